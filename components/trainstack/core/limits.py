@@ -1,0 +1,13 @@
+"""How much input is accepted. All are far above real use, and docs/check.md lists them."""
+
+FILE_BYTES = 64 * 2**20
+FILES = 20_000
+NESTING = 100
+#: Values in one file, with every alias expanded.
+VALUES = 5_000_000
+JOBS = 100_000
+#: Pools, teams or runtimes of one cluster.
+DECLARATIONS = 1_000
+POOL_NODES = 100_000
+REPLICATED_JOBS = 100
+INT32 = 2**31 - 1

@@ -1,0 +1,44 @@
+"""Kubernetes' rules for names, and the labels and annotations that several layers share."""
+
+import re
+
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+RFC_1035_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+LABEL_KEY = re.compile(
+    r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+)
+ENV_NAME = re.compile(r"[ -<>-~]+")
+
+TRAINER_API = "trainer.kubeflow.org/v1alpha1"
+ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+HOSTNAME = "kubernetes.io/hostname"
+
+KUEUE_API = "kueue.x-k8s.io/v1beta2"
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_PRIORITY = "kueue.x-k8s.io/priority-class"
+KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+
+VOLCANO_API = "scheduling.volcano.sh/v1beta1"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+VOLCANO_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+
+COSCHEDULING_API = "scheduling.x-k8s.io/v1alpha1"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+
+#: Rules to silence for one manifest, separated by commas.
+IGNORE = "trainstack.dev/ignore"
+#: The project and stack that made an object.
+OWNER = "trainstack.dev/owner"
+#: On a TrainJob and the objects that exist for it alone: the hash of the job's definition.
+REVISION = "trainstack.dev/revision"
+RUN = "trainstack.dev/run"
+#: What an object serves, so that its deletion can be checked against running jobs.
+FOR_JOB = "trainstack.dev/job"
+FOR_NAMESPACE = "trainstack.dev/namespace"
+FOR_POOL = "trainstack.dev/pool"
+#: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
+SPEC_HASH = "trainstack.dev/spec-hash"

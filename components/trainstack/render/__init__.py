@@ -1,0 +1,1 @@
+"""From a spec to plain manifests. Pure, like core."""

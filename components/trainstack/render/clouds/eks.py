@@ -1,0 +1,48 @@
+"""Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
+
+from trainstack.core.fields import Taint
+from trainstack.core.quantity import MI, UNIT, Resources
+from trainstack.core.spec import MachineSpec, PoolSpec
+from trainstack.render.clouds.cloud import Cloud, usable
+from trainstack.render.networks import efa
+
+
+def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    if pool.provisioner == "managed":
+        block = pool.node_group and pool.node_group.capacity_block
+        capacity = "CAPACITY_BLOCK" if block else "SPOT" if pool.spot else "ON_DEMAND"
+        return {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
+    labels = {
+        "karpenter.sh/nodepool": name,
+        "karpenter.sh/capacity-type": "spot" if pool.spot else "on-demand",
+    }
+    prefix = "karpenter.k8s.aws/"
+    if pool.provisioner == "auto":
+        prefix = "eks.amazonaws.com/"
+        labels[prefix + "compute-type"] = "auto"
+    if pool.machine:
+        labels[prefix + "instance-family"] = pool.machine.partition(".")[0]
+    if machine and machine.gpu_model and machine.gpu_resource == "nvidia.com/gpu":
+        labels[prefix + "instance-gpu-name"] = machine.gpu_model
+        labels[prefix + "instance-gpu-count"] = str(machine.gpus)
+    return labels
+
+
+def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+    built_in = pool.provisioner == "auto" and name == "system"
+    return [Taint(key="CriticalAddonsOnly", effect="NoSchedule")] if built_in else []
+
+
+def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+    cap = {"managed": 110 if machine.cpus < 30 else 250, "auto": 110}.get(pool.provisioner, machine.max_pods)
+    # nodeadm reserves memory by the machine's own pod limit, whatever cap the group then applies.
+    node = usable(machine, pool, (255 + 11 * machine.max_pods) * MI, min(cap, machine.max_pods))
+    if machine.efa:
+        node["memory"] -= efa.PREALLOCATED_HUGEPAGES
+        node[efa.HUGEPAGES] = efa.PREALLOCATED_HUGEPAGES
+        if pool.network != "none":
+            node[efa.RESOURCE] = machine.efa * UNIT
+    return node
+
+
+CLOUD = Cloud(_labels, _taints, _allocatable)

@@ -1,0 +1,6 @@
+"""Fast networks, by the name that machines and pools give them."""
+
+from trainstack.core.pools import Network
+from trainstack.render.networks import efa, gpudirect
+
+NETWORKS: dict[str, Network] = {"efa": efa.NETWORK, "tcpxo": gpudirect.TCPXO, "rdma": gpudirect.RDMA}

@@ -1,0 +1,37 @@
+"""AWS Elastic Fabric Adapter. The image must hold libfabric and aws-ofi-nccl."""
+
+from trainstack.core.findings import Manifest
+from trainstack.core.pools import Network, Pool
+from trainstack.core.quantity import MI, UNIT, spell_all
+
+RESOURCE = "vpc.amazonaws.com/efa"
+HUGEPAGES = "hugepages-2Mi"
+#: The EFA driver sets 5128 pages aside; AWS's example asks for 5120Mi of them.
+PREALLOCATED_HUGEPAGES = 5128 * 2 * MI
+_PAGES_PER_NODE = 2560
+
+_ENV = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}
+#: Asking for device RDMA aborts libfabric on the G families, whose adapters cannot read GPU memory.
+_RDMA_ENV = {"FI_EFA_USE_DEVICE_RDMA": "1"}
+
+
+def _attach(pool: Pool, gpus: int) -> Manifest | str:
+    adapters, of = pool.allocatable.get(RESOURCE, 0) // UNIT, pool.gpus_per_node
+    if not adapters:
+        return f"state {RESOURCE} in pools.{pool.name}.allocatable"
+    if adapters * gpus < of:
+        return f"ask for at least {-(-of // adapters)} GPUs per node, the share of one adapter"
+    share = {RESOURCE: adapters * gpus // of * UNIT}
+    if pages := min(_PAGES_PER_NODE, pool.allocatable.get(HUGEPAGES, 0) // (2 * MI)) * gpus // of:
+        share[HUGEPAGES] = pages * 2 * MI
+    env = _ENV | (_RDMA_ENV if (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn")) else {})
+    container = {
+        "name": "node",
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "resources": {"requests": spell_all(share), "limits": spell_all(share)},
+        "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+    }
+    return {"spec": {"containers": [container]}}
+
+
+NETWORK = Network("EFA", _attach)
