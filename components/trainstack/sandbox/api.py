@@ -1,0 +1,52 @@
+"""A client of the sandbox's API server, in plain dictionaries."""
+
+import ssl
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+from lightkube import Client, KubeConfig
+from lightkube.generic_resource import create_global_resource, create_namespaced_resource
+
+Manifest = dict[str, Any]
+
+_ADMISSION = "admissionregistration.k8s.io"
+
+# Generic resources are dictionaries, and spare the start the import of lightkube's models.
+KINDS: dict[str, Any] = {
+    kind: create(group, "v1", kind, f"{kind.lower()}s")
+    for create, group, kind in [
+        (create_global_resource, "", "Namespace"),
+        (create_global_resource, "", "Node"),
+        (create_global_resource, "", "PersistentVolume"),
+        (create_global_resource, "apiextensions.k8s.io", "CustomResourceDefinition"),
+        (create_global_resource, _ADMISSION, "MutatingWebhookConfiguration"),
+        (create_global_resource, _ADMISSION, "ValidatingWebhookConfiguration"),
+        (create_namespaced_resource, "", "PersistentVolumeClaim"),
+        (create_namespaced_resource, "", "Pod"),
+        (create_namespaced_resource, "", "Secret"),
+        (create_namespaced_resource, "", "ServiceAccount"),
+    ]
+}
+
+
+def connect(kubeconfig: Path) -> Client:
+    import httpx2
+
+    # Without trust_env, a proxy in the environment cannot capture loopback traffic.
+    return Client(KubeConfig.from_file(kubeconfig), timeout=httpx2.Timeout(60), trust_env=False)
+
+
+def create(client: Client, manifest: Manifest) -> Manifest:
+    created: Manifest = client.create(KINDS[manifest["kind"]](manifest))
+    return created
+
+
+def answers(url: str, certificate: Path) -> bool:
+    """Whether a health endpoint says yes."""
+    https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate))
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(url, timeout=5):
+            return True
+    except OSError:
+        return False

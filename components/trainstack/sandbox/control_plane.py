@@ -1,0 +1,119 @@
+"""Starts Kubernetes' own programs, and the stand-in for its kubelets."""
+
+import os
+import secrets
+import sys
+
+from . import api, credentials
+from .install import program
+from .layout import Layout
+from .processes import LOOPBACK, free_port
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+# Not node-lifecycle: it would mark every node unreachable, as none sends a heartbeat.
+_CONTROLLERS = (
+    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,"
+    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
+    "serviceaccount,statefulset,ttl-after-finished"
+)
+
+
+def start_api_server(layout: Layout) -> None:
+    credentials.write_certificate(layout)
+    certificate, key = layout.certificate, layout.key
+    etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))
+    layout.daemon("etcd").start(
+        [
+            program("etcd"),
+            "--data-dir=data",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            # Loopback is open to the machine's other users.
+            *(
+                flag
+                for side in ("--", "--peer-")
+                for flag in (
+                    f"{side}client-cert-auth",
+                    f"{side}trusted-ca-file={certificate}",
+                    f"{side}cert-file={certificate}",
+                    f"{side}key-file={key}",
+                )
+            ),
+        ],
+        env={"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine in ("arm64", "aarch64") else {},
+    )
+
+    port, token = free_port(), secrets.token_hex(16)
+    credentials.write_kubeconfig(layout, port, token)
+    server = layout.daemon("kube-apiserver")
+    tokens = server.write("tokens.csv", f"{token},admin,admin,system:masters\n")
+    server.start(
+        [
+            program("kube-apiserver"),
+            f"--etcd-servers={etcd}",
+            f"--etcd-cafile={certificate}",
+            f"--etcd-certfile={certificate}",
+            f"--etcd-keyfile={key}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={port}",
+            f"--tls-cert-file={certificate}",
+            f"--tls-private-key-file={key}",
+            f"--token-auth-file={tokens}",
+            "--authorization-mode=RBAC",
+            "--endpoint-reconciler-type=none",
+            # A webhook that names a Service is then dialled on loopback too.
+            "--service-cluster-ip-range=127.96.0.0/16",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--allow-privileged",
+            "--enable-admission-plugins=ExtendedResourceToleration",
+            # It taints new nodes as not ready, for node-lifecycle to undo.
+            "--disable-admission-plugins=TaintNodesByCondition",
+        ]
+    )
+    wait_for_api_server(layout)
+
+
+def wait_for_api_server(layout: Layout) -> None:
+    from lightkube import KubeConfig
+
+    url = f"{KubeConfig.from_file(layout.kubeconfig).clusters[credentials.CONTEXT].server}/readyz"
+    layout.daemon("kube-apiserver").wait_until(
+        lambda: api.answers(url, layout.certificate), needs=[layout.daemon("etcd")]
+    )
+
+
+def start_controllers(layout: Layout) -> None:
+    """Call after the CRDs exist: the garbage collector looks for new kinds only twice a minute."""
+    common = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
+    # The default of 20 requests a second makes a large gang's pods trickle in.
+    common += ["--kube-api-qps=200", "--kube-api-burst=400"]
+    layout.daemon("kube-controller-manager").start(
+        [
+            program("kube-controller-manager"),
+            *common,
+            f"--controllers={_CONTROLLERS}",
+            # The default is a system folder, which it would create.
+            "--flex-volume-plugin-dir=volume-plugins",
+        ]
+    )
+    layout.daemon("kube-scheduler").start([program("kube-scheduler"), *common])
+    layout.daemon("kubelet").start(
+        [sys.executable, "-m", f"{__package__}.kubelet", layout.kubeconfig],
+        env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+
+
+def wait_for_controllers(layout: Layout) -> None:
+    """No pod is admitted to a namespace before the controller manager has given it a ServiceAccount."""
+    with api.connect(layout.kubeconfig) as client:
+        layout.daemon("kube-controller-manager").wait_until(
+            lambda: any(client.list(api.KINDS["ServiceAccount"], namespace="default"))
+        )

@@ -1,0 +1,137 @@
+"""Installs a pinned program on first use: from conda-forge, or by building its Go module."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .cache import cache_root, cached
+from .errors import SandboxError, failure
+from .pins import CONDA_PROGRAMS, GO_MODULES, GO_PROGRAMS, GoProgram
+from .processes import end_tree
+
+MANIFESTS = "manifests.json"
+# Marks a sandbox's own bin folder, whose `pulumi` is a wrapper and not a Pulumi to use.
+WRAPPER_MARK = ".trainstack-sandbox"
+
+
+def program(name: str) -> Path:
+    """The path of a program, installed if need be."""
+    if name == "pulumi" and (own := _pulumi_on_path()):
+        return own
+    if name in CONDA_PROGRAMS:
+        return _conda_package(CONDA_PROGRAMS[name]) / "bin" / name
+    if name in GO_PROGRAMS:
+        return _go_program(name) / name
+    known = ", ".join(sorted([*CONDA_PROGRAMS, *GO_PROGRAMS]))
+    raise SandboxError(f"The sandbox has no program named {name!r}; it has {known}.")
+
+
+def _pulumi_on_path() -> Path | None:
+    folders = [folder for folder in os.get_exec_path() if not os.path.exists(f"{folder}/{WRAPPER_MARK}")]
+    found = shutil.which("pulumi", path=os.pathsep.join(folders))
+    return Path(found).absolute() if found else None
+
+
+def _conda_package(spec: str) -> Path:
+    def fill(prefix: Path) -> None:
+        import asyncio
+
+        import rattler
+
+        async def install() -> None:
+            downloads = cache_root() / "conda-downloads"
+            records = await rattler.solve(
+                ["conda-forge"],
+                [spec],
+                gateway=rattler.Gateway(cache_dir=downloads / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+        try:
+            asyncio.run(install())
+        except Exception as error:  # rattler's errors share no base class
+            raise SandboxError(f"Could not install {spec} from conda-forge: {error}") from error
+
+    return cached(spec.replace("=", "-"), f"Installing {spec}", fill)
+
+
+def _go_program(name: str) -> Path:
+    pin = GO_PROGRAMS[name]
+    digest = hashlib.sha256(repr(pin).encode())
+    for source in sorted((GO_MODULES / pin.module).iterdir()):
+        digest.update(source.read_bytes())
+    key = f"{name}-{digest.hexdigest()[:12]}"
+    # Outside `cached`, whose spinner cannot nest with that of installing Go.
+    go = None if (cache_root() / key / ".complete").exists() else _go(pin)
+    doing = f"Building {name} (once; it can take minutes)"
+    return cached(key, doing, lambda folder: _build(go or _go(pin), pin, folder / name))
+
+
+def _go(pin: GoProgram) -> Path:
+    """The Go on PATH if it is new enough for the module, else conda-forge's."""
+    if found := shutil.which("go"):
+        wanted = (GO_MODULES / pin.module / "go.mod").read_text()
+        local = {**os.environ, "GOTOOLCHAIN": "local"}
+        has = subprocess.run([found, "version"], env=local, capture_output=True, text=True).stdout
+        if _go_version(has) >= _go_version(wanted):
+            return Path(found)
+    return program("go")
+
+
+def _go_version(text: str) -> list[int]:
+    match = re.search(r"\bgo ?(\d+(?:\.\d+)+)", text)
+    return [int(part) for part in match[1].split(".")] if match else []
+
+
+def _build(go: Path, pin: GoProgram, binary: Path) -> None:
+    log = binary.with_name("build.log")
+    env = {key: value for key, value in os.environ.items() if key not in ("GOOS", "GOARCH", "GOROOT")}
+    env |= {"CGO_ENABLED": "0", "GOWORK": "off"}
+
+    with tempfile.TemporaryDirectory(dir=binary.parent) as work, log.open("w") as errors:
+
+        def run(*args: str) -> str:
+            with subprocess.Popen(
+                [go, *args], cwd=work, env=env, stdout=subprocess.PIPE, stderr=errors, text=True
+            ) as process:
+                try:
+                    output, _ = process.communicate()
+                except BaseException:
+                    end_tree(process.pid)
+                    raise
+            if process.returncode:
+                errors.write(output)
+                errors.flush()
+                raise failure(f"Could not build {binary.name}", log)
+            return output
+
+        for source in (GO_MODULES / pin.module).iterdir():
+            shutil.copyfile(source, Path(work, source.name))
+        upstream = Path(json.loads(run("mod", "download", "-json", pin.upstream))["Dir"])
+        for path in pin.embeds:
+            shutil.copyfile(upstream / path, Path(work, Path(path).name))
+        # Debug information would cost a good part of the build's time and memory.
+        flags = ["-buildvcs=false", "-trimpath", "-gcflags=all=-dwarf=false", f"-ldflags=-s -w {pin.ldflags}"]
+        run("build", *flags, "-o", str(binary), pin.package)
+    _add_companions(pin, upstream, binary.parent)
+
+
+def _add_companions(pin: GoProgram, upstream: Path, folder: Path) -> None:
+    import yaml
+
+    for path in pin.keeps:
+        shutil.copyfile(upstream / path, folder / Path(path).name)
+    for name, text in pin.scripts.items():
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    # Kept as JSON: parsing megabytes of YAML would add seconds to every start.
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    files = [file for pattern in pin.manifests for file in sorted(upstream.glob(pattern))]
+    documents = [each for file in files for each in yaml.load_all(file.read_bytes(), loader) if each]
+    (folder / MANIFESTS).write_text(json.dumps(documents))

@@ -1,0 +1,226 @@
+"""A sandbox's life: up, commands against it, down."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from . import environment
+from .errors import SandboxError
+from .install import program
+from .layout import Layout
+from .processes import handling, signals_deferred
+from .progress import step
+
+StrPath = str | os.PathLike[str]
+
+
+class Sandbox:
+    """One local cluster and its Pulumi state, kept in `home`. Several homes can run at once."""
+
+    def __init__(self, home: StrPath | None = None) -> None:
+        from platformdirs import user_state_path
+
+        chosen = (
+            home or os.environ.get("TRAINSTACK_SANDBOX_HOME") or user_state_path("trainstack") / "sandbox"
+        )
+        self.home = Path(chosen).resolve()
+        self._layout = Layout(self.home / "trainstack-run")
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self._layout.kubeconfig
+
+    @property
+    def running(self) -> bool:
+        """Whether a start finished and its etcd lives; true also while the API server is stopped."""
+        return self._layout.started.exists() and self._layout.daemon("etcd").process() is not None
+
+    @staticmethod
+    def tool(name: str) -> Path:
+        """The path of `helm`, `kubectl`, `actionlint` or `pulumi`, installed on first use."""
+        return program(name)
+
+    def pids(self) -> dict[str, int]:
+        """The programs that are running, by name."""
+        return {each.name: found.pid for each in self._layout.daemons() if (found := each.process())}
+
+    def log(self, name: str) -> Path:
+        return self._layout.daemon(name).log
+
+    def up(
+        self,
+        nodes: Sequence[dict[str, Any]],
+        schedulers: Collection[str] = (),
+        contexts: Collection[str] = (),
+        volcano_config: str | None = None,
+    ) -> None:
+        """Start the cluster, or update the nodes, contexts and Volcano configuration of a running one."""
+        from . import api, control_plane, credentials, operators
+        from .nodes import sync
+
+        if unknown := set(schedulers) - set(operators.SCHEDULERS):
+            raise SandboxError(f"The sandbox runs {_listed(operators.SCHEDULERS)}, not {_listed(unknown)}.")
+        layout, wanted = self._layout, sorted(set(schedulers))
+
+        def settle() -> None:
+            credentials.set_contexts(layout, contexts)
+            with api.connect(layout.kubeconfig) as client:
+                sync(client, nodes)
+            operators.wait(layout)
+            control_plane.wait_for_controllers(layout)
+
+        with self._locked():
+            if self.running:
+                self._require_schedulers(wanted)
+                if "volcano" in wanted:
+                    operators.configure_volcano(layout, volcano_config)
+                self._revive()
+                settle()
+                return
+            for name in (*control_plane.PROGRAMS, "kubectl", "helm", *operators.names(wanted)):
+                program(name)
+            program("pulumi")
+            program("pulumi-resource-kubernetes")
+            with self._starting(wanted):
+                control_plane.start_api_server(layout)
+                if "volcano" in wanted:
+                    operators.configure_volcano(layout, volcano_config)
+                operators.start(layout, wanted)
+                control_plane.start_controllers(layout)
+                settle()
+
+    def up_api_server(self) -> None:
+        """Start only etcd and the API server, with no CRDs, webhooks or controllers."""
+        from . import control_plane
+
+        with self._locked():
+            if self.running:
+                raise SandboxError("The sandbox is running already. Run `trainstack sandbox down` first.")
+            for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
+                program(name)
+            with self._starting(None):
+                control_plane.start_api_server(self._layout)
+
+    def stop_api_server(self) -> None:
+        """Begin an outage. The cluster's objects and the other programs stay."""
+        self._require_running()
+        self._layout.daemon("kube-apiserver").stop()
+
+    def start_api_server(self) -> None:
+        """End an outage, on the same port."""
+        from . import control_plane
+
+        self._require_running()
+        self._layout.daemon("kube-apiserver").revive()
+        control_plane.wait_for_api_server(self._layout)
+
+    def down(self) -> None:
+        """Stop every program, and forget the cluster and the Pulumi state that described it."""
+        if self._layout.root.exists():
+            with self._locked():
+                self._discard()
+
+    def env(self) -> dict[str, str]:
+        return environment.variables(self._layout, os.environ)
+
+    def exec(self, command: Sequence[StrPath], cwd: StrPath | None = None) -> int:
+        """Run a command on this terminal, and return its exit status as a shell would."""
+        process = self.popen(command, cwd)
+        # The terminal sends Ctrl-C to the command too, and Pulumi takes a second one as "abandon the state".
+        with (
+            handling([signal.SIGINT], lambda _: None),
+            handling([signal.SIGTERM, signal.SIGHUP], process.send_signal),
+        ):
+            status = process.wait()
+        return status if status >= 0 else 128 - status
+
+    def run(
+        self, command: Sequence[StrPath], cwd: StrPath | None = None, **options: Any
+    ) -> subprocess.CompletedProcess[Any]:
+        """`subprocess.run` in the sandbox. An `env` is added to the sandbox's own."""
+        with self._launching(command, options) as merged:
+            return subprocess.run(command, cwd=cwd, **merged)
+
+    def popen(
+        self, command: Sequence[StrPath], cwd: StrPath | None = None, **options: Any
+    ) -> subprocess.Popen[Any]:
+        """`subprocess.Popen` in the sandbox. An `env` is added to the sandbox's own."""
+        with self._launching(command, options) as merged:
+            return subprocess.Popen(command, cwd=cwd, **merged)
+
+    @contextmanager
+    def _launching(self, command: Sequence[StrPath], options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        self._require_running()
+        if not command:
+            raise SandboxError("Give a command to run, such as `kubectl get pods`.")
+        try:
+            yield {**options, "env": self.env() | dict(options.get("env") or {})}
+        except OSError as error:
+            raise SandboxError(f"Could not run {command[0]}: {error}") from error
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """One change at a time; and termination unwinds as Ctrl-C does, so that clean-up runs."""
+        from filelock import FileLock
+
+        self.home.mkdir(parents=True, exist_ok=True)
+        with (
+            FileLock(self.home / "trainstack.lock"),
+            handling([signal.SIGTERM, signal.SIGHUP], lambda number: sys.exit(128 + number)),
+        ):
+            yield
+
+    @contextmanager
+    def _starting(self, schedulers: list[str] | None) -> Iterator[None]:
+        self._discard()  # whatever a killed start or a reboot left
+        self._layout.root.mkdir(mode=0o700)
+        try:
+            with step("Starting the sandbox"):
+                environment.write_tools(self._layout)
+                yield
+                for daemon in self._layout.daemons():
+                    daemon.check()
+                self._layout.started.write_text(json.dumps(schedulers))
+        except BaseException:
+            self._stop()  # the logs stay
+            raise
+
+    def _revive(self) -> None:
+        self.start_api_server()
+        for daemon in self._layout.daemons():
+            daemon.revive()
+
+    def _stop(self) -> None:
+        with signals_deferred():
+            self._layout.started.unlink(missing_ok=True)
+            for daemon in self._layout.daemons():
+                daemon.stop()
+
+    def _discard(self) -> None:
+        self._stop()
+        if self._layout.root.exists():
+            shutil.rmtree(self._layout.root)
+
+    def _require_running(self) -> None:
+        if not self.running:
+            raise SandboxError("The sandbox is not running. Run `trainstack sandbox up` first.")
+
+    def _require_schedulers(self, wanted: list[str]) -> None:
+        current = json.loads(self._layout.started.read_text())
+        if current != wanted:
+            has = "only its API server" if current is None else _listed(current)
+            raise SandboxError(
+                f"The sandbox is running with {has}, and this needs {_listed(wanted)}. "
+                "Run `trainstack sandbox down` first."
+            )
+
+
+def _listed(schedulers: Collection[str]) -> str:
+    return ", ".join(sorted(schedulers)) or "no batch scheduler"

@@ -1,0 +1,48 @@
+"""Adapts an operator's own CRDs and webhook configurations to a process on loopback."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from .install import MANIFESTS, program
+
+Manifest = dict[str, Any]
+
+# Kueue also ships webhooks for frameworks that it is not told to manage here.
+_KUEUE_GROUPS = {"kueue.x-k8s.io", "trainer.kubeflow.org", "jobset.x-k8s.io", "batch"}
+# The kinds whose v1beta1 and v1beta2 differ; Kueue waits until exactly these have a conversion webhook.
+_KUEUE_CONVERTED = {"clusterqueues", "cohorts", "localqueues", "multikueueclusters", "workloads"}
+
+
+def _shipped(name: str) -> list[Manifest]:
+    documents: list[Manifest] = json.loads(program(name).with_name(MANIFESTS).read_text())
+    return documents
+
+
+def crds(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    for crd in _shipped(name):
+        if crd["kind"] != "CustomResourceDefinition":
+            continue
+        if name == "kueue" and crd["spec"]["names"]["plural"] in _KUEUE_CONVERTED:
+            target = {"url": f"{url}/convert", "caBundle": ca_bundle}
+            webhook = {"clientConfig": target, "conversionReviewVersions": ["v1"]}
+            crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        yield crd
+
+
+def webhook_configurations(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    for configuration in _shipped(name):
+        if not configuration["kind"].endswith("WebhookConfiguration"):
+            continue
+        hooks = configuration["webhooks"]
+        if name == "kueue":
+            hooks = [hook for hook in hooks if _KUEUE_GROUPS.issuperset(hook["rules"][0]["apiGroups"])]
+        for hook in hooks:
+            path = hook["clientConfig"]["service"]["path"]
+            hook["clientConfig"] = {"url": url + path, "caBundle": ca_bundle}
+            if name == "jobset" and hook["rules"][0]["resources"] == ["pods"]:
+                # As JobSet's release does; the generated file would send it every pod.
+                own = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
+                hook["objectSelector"] = {"matchExpressions": [own]}
+        metadata = {"name": f"{name}-{configuration['metadata']['name']}"}
+        yield {**configuration, "metadata": metadata, "webhooks": hooks}

@@ -1,0 +1,163 @@
+"""The `pulumi` on the sandbox's PATH: it creates stacks on demand, and keeps Pulumi off the user's files.
+
+Each project has a twin in the sandbox, with only its name and copies of its stacks' configuration.
+Commands that take `--config-file` run in the user's project, pointed at the copy. Those that write or
+delete the stack's file without such an option run in the twin.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from . import stack_config
+from .errors import SandboxError
+from .install import program
+from .layout import Layout
+from .pins import VERSIONS
+
+_UP = {"up", "update", "preview", "pre", "watch", "import"}
+_DESTROY = {"destroy", "down", "dn"}
+_NEEDS_STACK = {*_UP, *_DESTROY, "refresh", "config", "logs"}
+_IN_TWIN = {
+    "init",
+    "new",
+    "select",
+    "unselect",
+    "rm",
+    "remove",
+    "delete",
+    "rename",
+    "change-secrets-provider",
+}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    words: list[str]  # the command and subcommand come first
+    stack: str | None
+    cwd: str | None
+    config_file: str | None
+    rest: list[str]  # the arguments, less --cwd and --config-file
+
+
+def parse(args: list[str]) -> Invocation:
+    def take(args: list[str], *options: list[str]) -> tuple[argparse.Namespace, list[str]]:
+        parser = argparse.ArgumentParser("pulumi", add_help=False, allow_abbrev=False)
+        for names in options:
+            parser.add_argument(*names)
+        return parser.parse_known_args(args)
+
+    end = args.index("--") if "--" in args else len(args)
+    paths, rest = take(args[:end], ["-C", "--cwd"], ["--config-file"])
+    # Pulumi's global options that take a value, which must not be mistaken for the command.
+    valued = [["--color"], ["--profiling"], ["--tracing"], ["--otel-traces"], ["-v", "--verbose"]]
+    found, others = take(rest, ["-s", "--stack"], *valued)
+    words = [word for word in others if not word.startswith("-")]
+    return Invocation(words, found.stack, paths.cwd, paths.config_file, rest + args[end:])
+
+
+def _find_project() -> Path | None:
+    files = (
+        folder / f"Pulumi.{ext}" for folder in (Path.cwd(), *Path.cwd().parents) for ext in ("yaml", "yml")
+    )
+    return next((file for file in files if file.is_file()), None)
+
+
+def _link_provider(layout: Layout) -> None:
+    """The engine asks for the provider at the SDK's version. One found on PATH would draw a warning."""
+    versions = {VERSIONS["provider"]}
+    with suppress(importlib.metadata.PackageNotFoundError):
+        versions.add(importlib.metadata.version("pulumi-kubernetes"))
+    provider = program("pulumi-resource-kubernetes")
+    for version in versions:
+        folder = layout.pulumi / "home" / "plugins" / f"resource-kubernetes-v{version}"
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (folder / provider.name).symlink_to(provider)
+
+
+def _selected_stack(pulumi: Path, twin: Path) -> str | None:
+    if named := os.environ.get("PULUMI_OPTION_STACK") or os.environ.get("PULUMI_STACK"):
+        return named
+    if not (twin / ".selected").exists():  # spares most commands a second start of Pulumi
+        return None
+    command = [str(pulumi), "stack", "--show-name", "--non-interactive"]
+    shown = subprocess.run(command, cwd=twin, capture_output=True, text=True)
+    return shown.stdout.strip() if shown.returncode == 0 else None
+
+
+def _create_stack(layout: Layout, pulumi: Path, twin: Path, stack: str) -> None:
+    if not any((layout.pulumi / ".pulumi" / "stacks" / twin.name).glob(f"{stack}.json*")):
+        command = [str(pulumi), "stack", "init", stack, "--no-select", "--non-interactive"]
+        done = subprocess.run(command, cwd=twin, capture_output=True, text=True)
+        if done.returncode:
+            raise SandboxError(f"Could not create stack {stack} in the sandbox: {done.stderr.strip()}")
+
+
+def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation) -> None:
+    """Set this process's directory and environment for Pulumi to inherit."""
+    from filelock import FileLock
+
+    project = yaml.safe_load(project_file.read_text())
+    if not isinstance(project, dict) or not isinstance(project.get("name"), str):
+        return  # Pulumi refuses it, and says why
+    command, subcommand = [*call.words, "", ""][:2]
+    if command in _DESTROY and any(arg.partition("=")[0] == "--remove" for arg in call.rest):
+        raise SandboxError(
+            "--remove would delete your stack's file. Use `pulumi stack rm` after the destroy."
+        )
+
+    twin = layout.pulumi / "projects" / Path(project["name"]).name
+    twin.mkdir(parents=True, exist_ok=True)
+    with FileLock(twin / ".lock"):
+        if not (twin / "Pulumi.yaml").exists():
+            (twin / "Pulumi.yaml").write_text(yaml.safe_dump({"name": project["name"], "runtime": "python"}))
+        if command == "stack" and subcommand in _IN_TWIN:
+            (twin / ".selected").touch()
+            if subcommand == "select":
+                os.environ["PULUMI_OPTION_CREATE"] = "true"
+            os.chdir(twin)
+            return
+        stack = call.stack or _selected_stack(pulumi, twin)
+        if not stack:
+            if command in _NEEDS_STACK and not {"-h", "--help"} & set(call.rest):
+                raise SandboxError(
+                    "Name the stack with --stack, or run `pulumi stack select` in the sandbox."
+                )
+            return
+        os.environ["PULUMI_STACK"] = stack
+        name = stack.rpartition("/")[2]
+        if command in _NEEDS_STACK:
+            _create_stack(layout, pulumi, twin, name)
+        folder = project_file.parent / project.get("stackConfigDir", "")
+        original = Path(call.config_file or folder / f"Pulumi.{name}{project_file.suffix}")
+        if call.config_file and not original.is_file():
+            raise SandboxError(f"There is no file {original}.")
+        copy = twin / f"Pulumi.{name}.yaml"
+        stack_config.refresh(original, copy)
+        os.environ["PULUMI_OPTION_CONFIG_FILE"] = str(copy)
+
+
+def main(layout: Layout, args: list[str]) -> None:
+    call = parse(args)
+    try:
+        pulumi = program("pulumi")
+        _link_provider(layout)
+        if cwd := call.cwd or os.environ.pop("PULUMI_OPTION_CWD", None):
+            os.chdir(cwd)
+        if project_file := _find_project():
+            _redirect(layout, pulumi, project_file, call)
+        os.execv(pulumi, [str(pulumi), *call.rest])
+    except (SandboxError, OSError, yaml.YAMLError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main(Layout(Path(sys.argv[1])), sys.argv[2:])
