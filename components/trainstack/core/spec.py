@@ -114,6 +114,10 @@ class OperatorSpec(Model):
     repository: Text | None = Field(None, description="A mirror of the chart's repository")
     chart: Text | None = Field(None, description="A local chart folder or archive")
     namespace: Name | None = None
+    pool: Name | None = Field(None, description="Where its controllers run. Default: the system pool")
+    crds_applied: Text | None = Field(
+        None, description="The chart version whose CRDs you applied, where Helm would not upgrade them"
+    )
     values: dict[str, Any] = Field({}, description="Merged over the values that trainstack sets")
 
 

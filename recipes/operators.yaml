@@ -1,0 +1,133 @@
+# The Helm charts that trainstack installs, in install order. Device plugins come first, as they have
+# no webhooks for a later release to wait on. Schedulers come before Trainer, which looks for their
+# PodGroup CRDs only when it starts. A release is named after its chart.
+#
+#   version       The pin. `byTrainer` gives it per Trainer minor version instead.
+#   minimum       The oldest chart that understands `values`.
+#   controllers   Value paths that get the system pool's nodeSelector and tolerations.
+#   daemons       Value paths that get the tolerations of the pools that the operator serves.
+#   documents     Value paths that the chart wants as YAML text. They are merged as mappings first.
+#   staleCrds     The chart or a subchart has a crds/ folder, which Helm installs once and never upgrades.
+#   values        Ours; `clouds` adds to them on one cloud.
+#
+# Paths and versions were read from each chart's source at the pinned tag.
+
+nvidia-device-plugin:
+  chart: nvidia-device-plugin
+  repository: https://nvidia.github.io/k8s-device-plugin
+  version: "0.20.0"
+  namespace: kube-system
+  daemons: [tolerations]
+  clouds:
+    # Otherwise every GPU pod is handed all of a node's RDMA devices, which the EFA plugin allots.
+    eks: {mofedEnabled: false}
+
+gpu-operator:
+  chart: gpu-operator
+  repository: https://helm.ngc.nvidia.com/nvidia
+  version: v26.7.0
+  namespace: gpu-operator
+  controllers:
+    - {selector: operator.nodeSelector, tolerations: operator.tolerations}
+    - {selector: node-feature-discovery.master.nodeSelector, tolerations: node-feature-discovery.master.tolerations}
+    - {selector: node-feature-discovery.gc.nodeSelector, tolerations: node-feature-discovery.gc.tolerations}
+  daemons: [daemonsets.tolerations, node-feature-discovery.worker.tolerations]
+  clouds:
+    # The NVIDIA AMI has the driver and the container toolkit.
+    eks: {driver: {enabled: false}, toolkit: {enabled: false}}
+    gke:
+      driver: {enabled: false}
+      hostPaths: {driverInstallDir: /home/kubernetes/bin/nvidia}
+      toolkit: {installDir: /home/kubernetes/bin/nvidia}
+      # Outside kube-system, GKE admits system-critical pods only under a quota that names their class.
+      extraObjects:
+        - apiVersion: v1
+          kind: ResourceQuota
+          metadata: {name: critical-pods, namespace: "{{ .Release.Namespace }}"}
+          spec:
+            hard: {pods: "100000"}
+            scopeSelector:
+              matchExpressions:
+                - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+
+efa-device-plugin:
+  chart: aws-efa-k8s-device-plugin
+  repository: https://aws.github.io/eks-charts
+  version: v0.5.30
+  namespace: kube-system
+  daemons: [tolerations]
+
+volcano:
+  chart: volcano
+  repository: https://volcano-sh.github.io/helm-charts
+  version: "1.15.1"
+  minimum: "1.13"
+  namespace: volcano-system
+  controllers:
+    - {selector: custom.default_ns, tolerations: custom.default_tolerations}
+  documents: [custom.scheduler_config_override]
+  values:
+    custom:
+      scheduler_config_override:
+        # Without enqueue, suspended and finished PodGroups hold no quota. No action here evicts.
+        actions: allocate, backfill
+        tiers:
+          - plugins: [{name: priority}, {name: gang}, {name: conformance}]
+          - plugins:
+              - {name: drf}
+              - {name: predicates}
+              - {name: capacity}
+              - {name: nodeorder}
+              - {name: binpack}
+              - {name: network-topology-aware}
+
+kueue:
+  chart: kueue
+  repository: oci://registry.k8s.io/kueue/charts
+  version: "0.19.2"
+  # From 0.17 Kueue writes runtimePatches, which Trainer 2.1 lacks.
+  byTrainer: {"2.1": "0.16.9"}
+  minimum: "0.15"
+  namespace: kueue-system
+  controllers:
+    - {selector: controllerManager.nodeSelector, tolerations: controllerManager.tolerations}
+  documents: [managerConfig.controllerManagerConfigYaml]
+  values:
+    managerConfig:
+      # Replaces the chart's whole file. The ports that its probes and Services use are Kueue's defaults.
+      controllerManagerConfigYaml:
+        apiVersion: config.kueue.x-k8s.io/v1beta2
+        kind: Configuration
+        leaderElection: {leaderElect: true}
+        clientConnection: {qps: 300, burst: 500}
+        controller:
+          groupKindConcurrency: {Job.batch: 5, Pod: 5, Workload.kueue.x-k8s.io: 10}
+        integrations:
+          frameworks: [trainer.kubeflow.org/trainjob, jobset.x-k8s.io/jobset, batch/job]
+
+coscheduling:
+  chart: scheduler-plugins
+  repository: https://scheduler-plugins.sigs.k8s.io
+  version: "0.34.7"
+  namespace: scheduler-plugins
+  controllers:
+    - {selector: scheduler.nodeSelector, tolerations: scheduler.tolerations}
+    - {selector: controller.nodeSelector, tolerations: controller.tolerations}
+  staleCrds: true
+  values:
+    scheduler: {name: scheduler-plugins-scheduler}
+    # The chart's other plugins preempt, or need an agent on each node.
+    plugins: {enabled: [Coscheduling]}
+
+trainer:
+  chart: kubeflow-trainer
+  repository: oci://ghcr.io/kubeflow/charts
+  version: "2.3.0"
+  byTrainer: {"2.1": "2.1.0", "2.2": "2.2.1"}
+  namespace: kubeflow-system
+  controllers:
+    - {selector: manager.nodeSelector, tolerations: manager.tolerations}
+    - {selector: jobset.controller.nodeSelector, tolerations: jobset.controller.tolerations}
+    - {selector: runtimes.installer.nodeSelector, tolerations: runtimes.installer.tolerations}
+  # Trainer's own until 2.2, and JobSet's in every version.
+  staleCrds: true
