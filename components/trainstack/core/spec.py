@@ -52,12 +52,15 @@ class MachineSpec(Model):
 
     cpus: Positive
     memory_gib: Positive
+    arch: Literal["amd64", "arm64"] = "amd64"
     gpus: Count = 0
     gpu_resource: LabelKey = "nvidia.com/gpu"
     gpu_model: Text | None = Field(None, description="As the cloud's node labels spell it")
-    efa: Count = Field(0, description="EFA interfaces")
+    efa: Annotated[Count, Field(le=256)] = Field(0, description="EFA interfaces")
+    network_cards: Count = Field(0, description="EKS: given only where the first card cannot take EFA")
+    local_ssds: Count = Field(0, description="GKE: the local SSDs that come with the type")
     max_pods: Positive = 110
-    network: str | None = Field(None, description="efa, tcpxo or rdma")
+    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none")
     source: Text | None = None
 
 
@@ -69,7 +72,12 @@ class NodeGroupSpec(Model):
     reservation: Text | None = Field(None, description="A capacity reservation's id (EKS) or name (GKE)")
     capacity_block: Flag = Field(False, description="EKS: the reservation is a Capacity Block")
     role_arn: Text | None = Field(None, description="EKS: the nodes' IAM role")
-    subnets: list[Text] = Field([], description="EKS: subnet ids; one for a pool with EFA")
+    placement_group: Text | None = Field(
+        None, description="An existing placement group or policy. Default: a new one for a fast network"
+    )
+    subnets: list[Text] = Field(
+        [], description="EKS: subnet ids, one for a pool with EFA. GKE: vpc/subnet of each extra NIC"
+    )
     security_groups: list[Text] = Field([], description="EKS: with EFA, one must be open to itself")
     zones: list[Text] = Field([], description="GKE: node locations")
     service_account: Text | None = Field(None, description="GKE: the nodes' service account")
@@ -85,7 +93,7 @@ class PoolSpec(Model):
         "managed", description="What makes EKS nodes: a managed group, Karpenter or Auto Mode"
     )
     spot: Flag = False
-    network: str | None = Field(None, description="efa, tcpxo, rdma or none. Default: the machine's")
+    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none. Default: the machine's")
     networks: list[Text] = Field([], description="GKE: the Network objects of the extra NICs, in order")
     topology: dict[LabelKey, Positive] = Field(
         {}, description="Node labels from the widest domain to the narrowest, each with the nodes in one"

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from trainstack.core.fields import Taint
 from trainstack.core.quantity import GI, MI, UNIT, Resources
-from trainstack.core.spec import MachineSpec, PoolSpec
+from trainstack.core.spec import MachineSpec, NodeGroupSpec, PoolSpec
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,22 @@ def tiered(amount: int, tiers: Iterable[tuple[int, str]], beyond: str) -> int:
     return int(reserved)
 
 
-def usable(machine: MachineSpec, pool: PoolSpec, reserved_memory: int, max_pods: int) -> Resources:
-    """Capacity less the kubelet's reservations, its eviction margin and room for DaemonSets."""
+def boot_disk(pool: PoolSpec) -> int:
+    """Without a node group of ours the size is unknown, and taken to be what ours would have."""
+    return (pool.node_group or NodeGroupSpec()).disk_gib * GI
+
+
+def usable(
+    machine: MachineSpec, *, disk: int, max_pods: int, reserved_memory: int = 0, reserved_disk: int = GI
+) -> Resources:
+    """Capacity less the kubelet's reservations, its eviction margins and room for DaemonSets."""
     cpu = machine.cpus * UNIT
     memory = int(machine.memory_gib * GI * (1 - _VM_OVERHEAD)) - reserved_memory - _EVICTION_MARGIN
-    # Without a node group of ours the disk's size is unknown; 20 GiB is the smallest default.
-    disk = (pool.node_group.disk_gib if pool.node_group else 20) * GI
     node = {
         "cpu": cpu - tiered(cpu, ((UNIT, "6"), (UNIT, "1"), (2 * UNIT, "0.5")), "0.25"),
         "memory": memory // MI * MI,
         "pods": max_pods * UNIT,
-        "ephemeral-storage": (disk * 9 // 10 - GI) // MI * MI,
+        "ephemeral-storage": (disk * 9 // 10 - reserved_disk) // MI * MI,
     }
     if machine.gpus:
         node[machine.gpu_resource] = machine.gpus * UNIT

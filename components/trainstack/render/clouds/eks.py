@@ -3,16 +3,17 @@
 from trainstack.core.fields import Taint
 from trainstack.core.quantity import MI, UNIT, Resources
 from trainstack.core.spec import MachineSpec, PoolSpec
-from trainstack.render.clouds.cloud import Cloud, usable
+from trainstack.render.clouds.cloud import Cloud, boot_disk, usable
 from trainstack.render.networks import efa
 
 
 def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    labels: dict[str, str] = {"kubernetes.io/arch": machine.arch} if machine else {}
     if pool.provisioner == "managed":
         block = pool.node_group and pool.node_group.capacity_block
         capacity = "CAPACITY_BLOCK" if block else "SPOT" if pool.spot else "ON_DEMAND"
-        return {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
-    labels = {
+        return labels | {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
+    labels |= {
         "karpenter.sh/nodepool": name,
         "karpenter.sh/capacity-type": "spot" if pool.spot else "on-demand",
     }
@@ -36,12 +37,15 @@ def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Tain
 def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     cap = {"managed": 110 if machine.cpus < 30 else 250, "auto": 110}.get(pool.provisioner, machine.max_pods)
     # nodeadm reserves memory by the machine's own pod limit, whatever cap the group then applies.
-    node = usable(machine, pool, (255 + 11 * machine.max_pods) * MI, min(cap, machine.max_pods))
+    reserved = (255 + 11 * machine.max_pods) * MI
     if machine.efa:
-        node["memory"] -= efa.PREALLOCATED_HUGEPAGES
-        node[efa.HUGEPAGES] = efa.PREALLOCATED_HUGEPAGES
-        if pool.network != "none":
-            node[efa.RESOURCE] = machine.efa * UNIT
+        # Deducted even from a pool that uses no EFA, whose nodes may have the adapters all the same.
+        reserved += efa.PREALLOCATED_HUGEPAGES
+    node = usable(
+        machine, disk=boot_disk(pool), max_pods=min(cap, machine.max_pods), reserved_memory=reserved
+    )
+    if machine.efa and (pool.network or machine.network or "efa") == "efa":
+        node |= {efa.RESOURCE: machine.efa * UNIT, efa.HUGEPAGES: efa.PREALLOCATED_HUGEPAGES}
     return node
 
 

@@ -1,10 +1,10 @@
 """Any other cluster: its nodes have only the labels and taints that the pool declares."""
 
-from trainstack.render.clouds.cloud import Cloud, usable
+from trainstack.render.clouds.cloud import Cloud, boot_disk, usable
 
 CLOUD = Cloud(
     labels=lambda name, pool, machine: {},
     taints=lambda name, pool, machine: [],
-    allocatable=lambda pool, machine: usable(machine, pool, 0, machine.max_pods),
+    allocatable=lambda pool, machine: usable(machine, disk=boot_disk(pool), max_pods=machine.max_pods),
     labels_instance_type=False,
 )

@@ -3,4 +3,9 @@
 from trainstack.core.pools import Network
 from trainstack.render.networks import efa, gpudirect
 
-NETWORKS: dict[str, Network] = {"efa": efa.NETWORK, "tcpxo": gpudirect.TCPXO, "rdma": gpudirect.RDMA}
+NETWORKS: dict[str, Network] = {
+    "efa": efa.NETWORK,
+    "tcpx": gpudirect.TCPX,
+    "tcpxo": gpudirect.TCPXO,
+    "rdma": gpudirect.RDMA,
+}

@@ -11,12 +11,14 @@ PREALLOCATED_HUGEPAGES = 5128 * 2 * MI
 _PAGES_PER_NODE = 2560
 
 _ENV = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}
-#: Asking for device RDMA aborts libfabric on the G families, whose adapters cannot read GPU memory.
+#: Asking for device RDMA aborts libfabric where the adapter lacks it, so only the large types get it.
 _RDMA_ENV = {"FI_EFA_USE_DEVICE_RDMA": "1"}
 
 
 def _attach(pool: Pool, gpus: int) -> Manifest | str:
-    adapters, of = pool.allocatable.get(RESOURCE, 0) // UNIT, pool.gpus_per_node
+    adapters = pool.allocatable.get(RESOURCE, 0) // UNIT
+    # Without GPUs to divide a node by, a pod takes all of it.
+    gpus, of = (min(gpus, pool.gpus_per_node), pool.gpus_per_node) if pool.gpus_per_node else (1, 1)
     if not adapters:
         return f"state {RESOURCE} in pools.{pool.name}.allocatable"
     if adapters * gpus < of:
@@ -24,7 +26,8 @@ def _attach(pool: Pool, gpus: int) -> Manifest | str:
     share = {RESOURCE: adapters * gpus // of * UNIT}
     if pages := min(_PAGES_PER_NODE, pool.allocatable.get(HUGEPAGES, 0) // (2 * MI)) * gpus // of:
         share[HUGEPAGES] = pages * 2 * MI
-    env = _ENV | (_RDMA_ENV if (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn")) else {})
+    large = adapters > 1 and (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn"))
+    env = _ENV | (_RDMA_ENV if large else {})
     container = {
         "name": "node",
         "env": [{"name": name, "value": value} for name, value in env.items()],

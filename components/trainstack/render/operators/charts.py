@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from trainstack.core.findings import Manifest
@@ -10,6 +11,9 @@ from trainstack.core.spec import Spec
 
 #: The contents of recipes/operators.yaml.
 Registry = Mapping[str, Mapping[str, Any]]
+
+#: The post-renderer that keeps a chart's CRDs when its release goes.
+KEEP_CRDS = Path(__file__).with_name("keep-crds.sh")
 
 _TRAINER_CRDS = " ".join(
     f"{plural}.trainer.kubeflow.org"
@@ -30,8 +34,10 @@ class Release:
     version: str
     values: dict[str, Any]
     local: bool = False
-    #: Whether the cluster could hold CRDs of another version, which Helm would leave as they are.
+    #: Whether the chart has CRDs that Helm installs once and never upgrades.
     stale_crds: bool = False
+    #: The version whose CRDs the user has applied.
+    crds_applied: str | None = None
     #: Cluster-scoped RBAC that the chart omits.
     grants: tuple[Manifest, ...] = ()
 
@@ -40,18 +46,17 @@ def minor(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"[0-9]{1,9}", version)[:2])
 
 
+def exact(version: str) -> str:
+    return version.removeprefix("v") + (".0" if version.count(".") == 1 else "")
+
+
 def planned_version(operator: str, spec: Spec, registry: Registry) -> str:
     """The exact release that `trainer.version` and `scheduler.version` stand for."""
     entry = registry[operator]
     trainer = ".".join(map(str, minor(spec.trainer.version)))
     pin = str(entry.get("byTrainer", {}).get(trainer, entry["version"]))
     asked = {spec.scheduler.kind: spec.scheduler.version, "trainer": spec.trainer.version}.get(operator)
-    if not asked:
-        return pin
-    asked = asked.removeprefix("v")
-    if asked.count(".") == 2:
-        return asked
-    return pin if minor(pin) == minor(asked) else f"{asked}.0"
+    return pin if not asked or (asked.count(".") == 1 and minor(asked) == minor(pin)) else exact(asked)
 
 
 def scheduler_version(spec: Spec, registry: Registry) -> str | None:
@@ -59,20 +64,20 @@ def scheduler_version(spec: Spec, registry: Registry) -> str | None:
     return planned_version(kind, spec, registry) if kind in registry else None
 
 
-def upgrade_refusal(release: Release, installed: str) -> str | None:
+def upgrade_refusal(release: Release, installed: str, wanted: str) -> str | None:
     """Why Helm alone cannot take the release from the installed version, with the steps that can."""
-    if installed == release.version:
+    if installed == wanted:
         return None
-    change = f"{release.name} cannot go from {installed} to {release.version}"
+    change = f"{release.name} cannot go from {installed} to {wanted}"
     trainer = release.operator == "trainer"
-    if trainer and minor(installed) < (2, 3) < minor(release.version):
+    if trainer and minor(installed) < (2, 3) < minor(wanted):
         return f"{change}: Trainer's upgrades must pass through 2.3. Set trainer.version to 2.3 first."
-    if not release.stale_crds:
+    if not release.stale_crds or release.crds_applied == wanted:
         return None
-    source = release.chart if release.local else f"{release.chart} --version {release.version}"
+    source = release.chart if release.local else f"{release.chart} --version {wanted}"
     source += f" --repo {release.repository}" if release.repository else ""
     steps = [f"helm show crds {source} | kubectl apply --server-side --force-conflicts -f -"]
-    if trainer and minor(installed) < (2, 3) <= minor(release.version):
+    if trainer and minor(installed) < (2, 3) <= minor(wanted):
         # The CRDs become templates in 2.3, and Helm takes over only objects marked as the release's.
         steps += [
             f"kubectl label --overwrite crd {_TRAINER_CRDS} app.kubernetes.io/managed-by=Helm",
@@ -83,6 +88,6 @@ def upgrade_refusal(release: Release, installed: str) -> str | None:
         [
             f"{change} yet: Helm would leave its CRDs at the old version. Run",
             *(f"  {step}" for step in steps),
-            f'and then set operators.{release.operator}.crdsApplied to "{release.version}".',
+            f'and then set operators.{release.operator}.crdsApplied to "{wanted}".',
         ]
     )

@@ -82,7 +82,7 @@ def _check_coverage(
             yield rules.OPERATOR_MISSING.at(
                 ("pools", pool.name, "provisioner"),
                 "the EFA plugin's chart skips Auto Mode nodes, so pods that ask for EFA would stay Pending",
-                "run the plugin yourself and set operators.efa-device-plugin.installed, or set `network: none`",
+                "run it yourself and set operators.efa-device-plugin.installed, or set `network: none`",
             )
 
 
@@ -101,7 +101,8 @@ def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, r
         version=version,
         values=values,
         local=bool(given.chart),
-        stale_crds=entry.get("staleCrds", False) and given.crds_applied != version,
+        stale_crds=entry.get("staleCrds", False),
+        crds_applied=given.crds_applied,
         grants=_trainer_grants(name, namespace, version, values) if operator == "trainer" else (),
     )
 

@@ -9,6 +9,7 @@ from trainstack.core.findings import Manifest
 from trainstack.core.merge import nest
 from trainstack.core.pools import Pool
 from trainstack.core.spec import Spec
+from trainstack.render.operators.charts import exact, minor
 
 
 def lookup(values: Any, path: str) -> Any:
@@ -83,7 +84,11 @@ def _kueue(spec: Spec, pools: Sequence[Pool]) -> Manifest:
 
 def _trainer(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     jobset = spec.operators.get("jobset")
-    return _at("jobset.install", not (jobset and jobset.installed))
+    values = _at("jobset.install", not (jobset and jobset.installed))
+    if minor(spec.trainer.version) == (2, 1):
+        # The 2.1 chart takes its image's tag from an appVersion that its source does not set.
+        values["image"] = {"tag": f"v{exact(spec.trainer.version)}"}
+    return values
 
 
 _DERIVED: dict[str, Callable[[Spec, Sequence[Pool]], Manifest]] = {

@@ -1,0 +1,70 @@
+"""Write the `pools` section from a real cluster, or show where a cluster file differs from it."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from trainstack.core import documents
+from trainstack.core.findings import Invalid
+from trainstack.discover.groups import Group, Unreadable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a cluster file to compare")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--eks", metavar="CLUSTER", help="read this EKS cluster's managed node groups")
+    source.add_argument("--context", metavar="NAME", help="read the Nodes of this kubeconfig context")
+    parser.add_argument("--region", help="with --eks; default: the file's location, else AWS's settings")
+    parser.add_argument("--profile", help="with --eks: the AWS profile")
+    parser.add_argument("--kubeconfig", metavar="PATH", help="with --context; default: as for kubectl")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        return _compare(args) if args.file else _write(args)
+    except Invalid as error:
+        print(error, file=sys.stderr)
+    except (Unreadable, OSError) as error:
+        print(f"trainstack discover: {error}", file=sys.stderr)
+    return 2
+
+
+def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
+    for option, source in (("region", "eks"), ("profile", "eks"), ("kubeconfig", "context")):
+        if getattr(args, option) and getattr(args, source) is None:
+            raise Unreadable(f"--{option} goes with --{source}")
+    if args.eks is not None:
+        from trainstack.discover import eks
+
+        return eks.read(args.eks, args.region or region, args.profile)
+    from trainstack.discover import nodes
+
+    return nodes.read(args.context, args.kubeconfig)
+
+
+def _write(args: argparse.Namespace) -> int:
+    from trainstack.discover.section import section
+
+    document, notes = section(_read(args))
+    if args.eks and not document["pools"]:
+        notes.append("the cluster has no managed node groups; --context finds nodes of any kind")
+    print(documents.dump([document]), end="")
+    _tell(notes)
+    return 0
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from trainstack.discover.differences import compare
+    from trainstack.planning import plan_file
+    from trainstack.render.node_pools.eks import region
+
+    plan = plan_file(args.file)
+    differences, notes = compare(plan.pools, _read(args, region(plan.spec.cluster)), live=args.eks is None)
+    print("\n".join(differences) or f"{args.file}: the pools match the cluster")
+    _tell(notes)
+    return 1 if differences else 0
+
+
+def _tell(notes: list[str]) -> None:
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)

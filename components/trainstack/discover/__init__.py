@@ -1,0 +1,1 @@
+"""Read a cluster's real pools, to write the `pools` section or to check one."""
