@@ -7,6 +7,8 @@ from pathlib import Path
 
 from .progress import step
 
+_COMPLETE = ".complete"
+
 
 def cache_root() -> Path:
     if configured := os.environ.get("TRAINSTACK_CACHE"):
@@ -16,22 +18,26 @@ def cache_root() -> Path:
     return user_cache_path("trainstack")
 
 
+def installed(key: str) -> Path | None:
+    folder = cache_root() / key
+    return folder if (folder / _COMPLETE).exists() else None
+
+
 def cached(key: str, doing: str, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`, filled once however many processes ask.
 
     A marker commits the entry, rather than a rename, because conda packages record their own path.
     """
     folder = cache_root() / key
-    complete = folder / ".complete"
-    if complete.exists():
+    if installed(key):
         return folder
     from filelock import FileLock
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with step(doing), FileLock(folder.parent / f"{key}.lock"):
-        if not complete.exists():
+        if not installed(key):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             fill(folder)
-            complete.touch()
+            (folder / _COMPLETE).touch()
     return folder

@@ -28,6 +28,8 @@ def start_api_server(layout: Layout) -> None:
             program("etcd"),
             "--data-dir=data",
             "--unsafe-no-fsync",
+            # Without it, a watch on a quiet kind fails after 3 s with "Too large resource version".
+            "--experimental-watch-progress-notify-interval=2s",
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls={peer}",

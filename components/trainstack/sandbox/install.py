@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .cache import cache_root, cached
+from .cache import cache_root, cached, installed
 from .errors import SandboxError, failure
 from .pins import CONDA_PROGRAMS, GO_MODULES, GO_PROGRAMS, GoProgram
 from .processes import end_tree
@@ -67,10 +67,10 @@ def _go_program(name: str) -> Path:
     for source in sorted((GO_MODULES / pin.module).iterdir()):
         digest.update(source.read_bytes())
     key = f"{name}-{digest.hexdigest()[:12]}"
-    # Outside `cached`, whose spinner cannot nest with that of installing Go.
-    go = None if (cache_root() / key / ".complete").exists() else _go(pin)
-    doing = f"Building {name} (once; it can take minutes)"
-    return cached(key, doing, lambda folder: _build(go or _go(pin), pin, folder / name))
+    if folder := installed(key):
+        return folder
+    go = _go(pin)
+    return cached(key, f"Building {name} from source", lambda folder: _build(go, pin, folder / name))
 
 
 def _go(pin: GoProgram) -> Path:
@@ -92,7 +92,8 @@ def _go_version(text: str) -> list[int]:
 def _build(go: Path, pin: GoProgram, binary: Path) -> None:
     log = binary.with_name("build.log")
     env = {key: value for key, value in os.environ.items() if key not in ("GOOS", "GOARCH", "GOROOT")}
-    env |= {"CGO_ENABLED": "0", "GOWORK": "off"}
+    # Pulumi needs a later patch release of Go than conda-forge has; Go fetches that as a module.
+    env |= {"CGO_ENABLED": "0", "GOWORK": "off", "GOTOOLCHAIN": "auto"}
 
     with tempfile.TemporaryDirectory(dir=binary.parent) as work, log.open("w") as errors:
 

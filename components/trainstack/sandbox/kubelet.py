@@ -112,7 +112,7 @@ def _follow(kubeconfig: Path, kind: str, act: Callable[[Client, Manifest], None]
     while True:
         try:
             # A new watch begins with every object that exists, so nothing is lost over an outage.
-            for event, item in client.watch(KINDS[kind], namespace=namespace):
+            for event, item in client.watch(KINDS[kind], namespace=namespace, resource_version="0"):
                 if event == "ERROR":
                     break
                 if event in ("ADDED", "MODIFIED"):

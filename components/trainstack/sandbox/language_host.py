@@ -63,8 +63,6 @@ class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
             **os.environ,
             "PULUMI_CONFIG": json.dumps(dict(request.config)),
             "PULUMI_CONFIG_SECRET_KEYS": json.dumps(list(request.configSecretKeys)),
-            # A rehearsal leaves nothing in the user's project.
-            "PYTHONDONTWRITEBYTECODE": "1",
         }
         command = [python, "-u", self.launcher, *flags, request.info.entry_point, *request.args]
         try:

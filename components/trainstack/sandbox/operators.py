@@ -109,12 +109,22 @@ def _kueue(operator: Operator) -> None:
     operator.run_manager("config.kueue.x-k8s.io/v1beta2", settings)
 
 
-# In a folder of its own, because Volcano reloads on any change in the folder.
+# In a folder of its own, because Volcano reads it again on any change in the folder.
 _VOLCANO_CONFIG = "config/scheduler.yaml"
 
 
 def configure_volcano(layout: Layout, config: str | None) -> None:
-    layout.daemon("volcano-scheduler").write(_VOLCANO_CONFIG, config or DEFAULT_VOLCANO_CONFIG)
+    """Write the configuration. A scheduler that runs with another is stopped, to start with this one."""
+    daemon, text = layout.daemon("volcano-scheduler"), config or DEFAULT_VOLCANO_CONFIG
+    file = daemon.folder / _VOLCANO_CONFIG
+    if not file.exists() or file.read_text() != text:
+        daemon.stop()
+        daemon.log.unlink(missing_ok=True)
+        daemon.write(_VOLCANO_CONFIG, text)
+
+
+def _volcano_is_ready(daemon: Daemon) -> bool:
+    return b"completes Initialization" in daemon.log.read_bytes()
 
 
 def _volcano_scheduler(operator: Operator) -> None:
@@ -122,7 +132,10 @@ def _volcano_scheduler(operator: Operator) -> None:
         f"--kubeconfig={operator.layout.kubeconfig}",
         f"--scheduler-conf={operator.daemon.folder / _VOLCANO_CONFIG}",
         "--leader-elect=false",
+        # Otherwise a bad configuration is only logged, and a default that schedules differently is used.
+        "--disable-default-scheduler-config",
         "--cache-dumper=false",
+        "-v=2",  # logs when it is ready
         # Relative, because a socket's whole path may have only about 100 bytes.
         DEBUG_SOCKET_DIR="sockets",
     )
@@ -184,9 +197,11 @@ def _established(client: Client, name: str) -> bool:
 
 
 def wait(layout: Layout) -> None:
-    """Wait until every webhook answers."""
+    """Wait until every webhook answers, and Volcano has read its configuration."""
     daemons = layout.daemons()
     for daemon in daemons:
         url = daemon.folder / "ready-url"
         if url.exists():
             daemon.wait_until(partial(api.answers, url.read_text(), layout.certificate), needs=daemons)
+        elif daemon.name == "volcano-scheduler":
+            daemon.wait_until(partial(_volcano_is_ready, daemon))

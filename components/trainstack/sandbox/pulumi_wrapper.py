@@ -65,7 +65,9 @@ def parse(args: list[str]) -> Invocation:
 
 def _find_project() -> Path | None:
     files = (
-        folder / f"Pulumi.{ext}" for folder in (Path.cwd(), *Path.cwd().parents) for ext in ("yaml", "yml")
+        folder / f"Pulumi.{ext}"
+        for folder in (Path.cwd(), *Path.cwd().parents)
+        for ext in ("yaml", "yml", "json")
     )
     return next((file for file in files if file.is_file()), None)
 
@@ -113,6 +115,8 @@ def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation
         raise SandboxError(
             "--remove would delete your stack's file. Use `pulumi stack rm` after the destroy."
         )
+    if (command, subcommand) == ("config", "cp"):
+        raise SandboxError("`config cp` edits your stacks' files. Run it outside the sandbox.")
 
     twin = layout.pulumi / "projects" / Path(project["name"]).name
     twin.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,41 @@
+"""Tests in this folder run real programs. They install what is missing, and never skip."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from trainstack.sandbox import Sandbox
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.sandbox)
+
+
+@pytest.fixture(scope="module")
+def new_sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[], Sandbox]]:
+    """Makes sandboxes in temporary homes, not yet started, and takes them down after the module."""
+    with ExitStack() as stack:
+
+        def new() -> Sandbox:
+            box = Sandbox(tmp_path_factory.mktemp("sandbox"))
+            stack.callback(box.down)
+            return box
+
+        yield new
+
+
+@pytest.fixture(scope="module")
+def start_sandbox(new_sandbox: Callable[[], Sandbox]) -> Callable[..., Sandbox]:
+    """Like `new_sandbox`, but started; takes the arguments of `Sandbox.up`."""
+
+    def start(*args, **options) -> Sandbox:
+        box = new_sandbox()
+        box.up(*args, **options)
+        return box
+
+    return start
