@@ -32,3 +32,8 @@ def machine_types(cloud: str) -> dict[str, Any]:
 def machine(cloud: str, name: str) -> MachineSpec | None:
     entry = machine_types(cloud).get(name)
     return MachineSpec.model_validate(entry) if entry else None
+
+
+def recipe(name: str) -> dict[str, Any]:
+    own = load(f"runtimes/{name}")
+    return {**recipe(own["extends"]), **own} if "extends" in own else dict(own)

@@ -57,6 +57,7 @@ class Workspace(Model):
 class Source(Model):
     storage_uri: Text
     env: dict[EnvName, Text] = {}
+    secret_env: dict[EnvName, SecretKey] = {}
     secret_ref: dict[Literal["name"], DottedName] | None = None
 
 

@@ -1,6 +1,7 @@
 """Kubernetes' rules for names, and the labels and annotations that several layers share."""
 
 import re
+from functools import lru_cache
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 RFC_1035_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -19,6 +20,8 @@ HOSTNAME = "kubernetes.io/hostname"
 KUEUE_API = "kueue.x-k8s.io/v1beta2"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_PRIORITY = "kueue.x-k8s.io/priority-class"
+#: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
+KUEUE_SUSPENDED = "trainstack-suspended"
 KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 VOLCANO_API = "scheduling.volcano.sh/v1beta1"
@@ -40,5 +43,18 @@ RUN = "trainstack.dev/run"
 FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"
 FOR_POOL = "trainstack.dev/pool"
+PRIORITY = "trainstack.dev/priority"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
+
+_PLACEHOLDER = re.compile(r"\$\{[^}]*\}|\{\{.*\}\}|^\$[A-Za-z_]\w*$|^\$\(\w+\)$|^<[\w -]+>$")
+
+
+def is_placeholder(value: object) -> bool:
+    """Whether a template engine or a reader has yet to fill the value in."""
+    return isinstance(value, str) and bool(_PLACEHOLDER.search(value[:1000]))
+
+
+@lru_cache(maxsize=1024)
+def is_label(key: str, value: str) -> bool:
+    return bool(LABEL_KEY.fullmatch(key) and LABEL_VALUE.fullmatch(value))

@@ -7,7 +7,7 @@ from trainstack.core.findings import Manifest
 from trainstack.core.quantity import Resources, parse_all
 
 
-def dig(value: Any, *keys: str) -> Any:
+def dig(value: Any, *keys: str | int) -> Any:
     """The value under the keys, or None where one is missing."""
     for key in keys:
         if not value:

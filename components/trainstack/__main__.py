@@ -1,0 +1,3 @@
+from trainstack.cli import main
+
+raise SystemExit(main())

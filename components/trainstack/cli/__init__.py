@@ -1,0 +1,68 @@
+"""The command line. Each command's module is imported only when it runs."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "plan": "Show each job's gang, pool, quota and verdict",
+    "render": "Print a cluster file's manifests",
+    "check": "Find what is wrong with Trainer manifests",
+    "import": "Turn Trainer manifests into a cluster file",
+    "discover": "Write the pools section from a real cluster",
+    "status": "Show each job's live state, and why it is stuck",
+    "sandbox": "Run a local cluster to rehearse on",
+    "init": "Start a Pulumi project",
+    "schema": "Print the cluster file's JSON Schema",
+}
+_MODULES = {"import": "import_"}
+#: These build a great many objects and then exit, so collecting garbage is only a cost.
+_BATCH = ("plan", "render", "check")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 no error, 1 errors found, 2 bad usage or an unreadable file."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="trainstack", description="GPU training on Kubernetes, checked first."
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            if name in _BATCH and argv is None:
+                gc.disable()
+            module = import_module(f"trainstack.cli.{_MODULES.get(name, name)}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    if args.version:
+        from importlib.metadata import version
+
+        print("trainstack", version("trainstack"))
+        return 0
+    if not args.command:
+        parser.error("name a command")
+    return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from trainstack.core.findings import Invalid
+
+    try:
+        return int(args.run(args))
+    except Invalid as error:
+        print(error, file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"trainstack: {error.filename or 'error'}: {error.strerror or error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

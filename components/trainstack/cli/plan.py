@@ -1,0 +1,118 @@
+"""trainstack plan"""
+
+import argparse
+from pathlib import Path
+
+from trainstack.core.findings import Finding, Invalid, has_errors
+from trainstack.output import as_json, as_markdown, as_text, usage
+from trainstack.planning import Plan, changes, plan_source, source
+from trainstack.planning.changes import Change
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="the cluster file")
+    parser.add_argument(
+        "--base", type=Path, metavar="OLD_FILE", help="show what changes against this version"
+    )
+    parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        read = source.read(args.file)
+        plan = plan_source(read)
+        old = source.read(args.base) if args.base else None
+        # An empty base stands for a cluster that is new.
+        base = old and (plan_source(old) if old.data else Plan(plan.spec.model_copy(update={"teams": {}})))
+    except Invalid as error:
+        _print_failure(error.findings, args.format)
+        return 1
+    changed = (
+        changes.compare(base or Plan(plan.spec), plan, read) if base or args.format == "markdown" else {}
+    )
+    findings = plan.findings
+    if args.format == "markdown":
+        print(as_markdown.comment(plan, base, changed))
+    elif args.format == "json":
+        jobs = (as_json.job(job.report, pool=job.pool) for job in plan.jobs.values())
+        if base:
+            jobs = (
+                as_json.job(c.job.report, change=c.kind, earlierRuntime=c.earlier_runtime, pool=c.job.pool)
+                for c in changed.values()
+            )
+        print(as_json.document(jobs, findings))
+    else:
+        _print_tables(plan, changed)
+        _print_findings(findings)
+    return int(has_errors(findings))
+
+
+def _print_failure(findings: list[Finding], form: str) -> None:
+    if form == "json":
+        print(as_json.document([], findings))
+    elif form == "markdown":
+        print("\n".join(["## trainstack plan", "", *as_markdown.findings(findings)]))
+    else:
+        _print_findings(findings)
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        print(as_text.printable(str(finding)), end="\n\n")
+    print(as_text.summary(findings))
+
+
+def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
+    rows = []
+    for job in [change.job for change in changed.values()] or plan.jobs.values():
+        report = job.report
+        gang = report.pod_group.min_member if report.pod_group else "-"
+        row = [
+            job.name,
+            job.namespace,
+            job.pool or "-",
+            report.queue or "-",
+            report.pods,
+            gang,
+            report.gpus,
+            report.verdict,
+        ]
+        if change := changed.get(job.name):
+            stops = f" (if unfinished, needs allowStop: [{change.stops}])" if change.stops else ""
+            row += [
+                change.kind,
+                ", ".join(change.keys) + stops + (" earlier runtime" if change.earlier_runtime else ""),
+            ]
+        rows.append(row)
+    header = ["job", "namespace", "pool", "queue", "pods", "gang", "gpus", "verdict"]
+    as_text.print_table(header + (["change", "why"] if changed else []), rows)
+    as_text.print_table(
+        ("pool", "machine", "nodes", "network", "gpus in use", "waiting"),
+        (
+            (
+                name,
+                pool.spec.machine or "-",
+                pool.spec.nodes,
+                pool.network.title if pool.network else "-",
+                as_text.bar(use.starting, pool.gpus) if pool.gpus else "-",
+                use.waiting,
+            )
+            for (name, use), pool in zip(usage.pools(plan).items(), plan.pools.values(), strict=True)
+        ),
+    )
+    as_text.print_table(
+        ("team", "pool", "quota", "borrow", "gpus in use", "waiting"),
+        (
+            (
+                team,
+                pool,
+                "-" if use.size is None else use.size,
+                use.borrow or "-",
+                as_text.bar(
+                    use.starting, plan.pools[pool].gpus if use.size is None else use.size + use.borrow
+                ),
+                use.waiting,
+            )
+            for (team, pool), use in usage.teams(plan).items()
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Each queueing system's arithmetic, read from its own objects."""

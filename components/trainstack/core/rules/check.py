@@ -1,0 +1,41 @@
+"""A rule about a job as Trainer builds it is one function under the `check` decorator."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainstack.core.cluster import Cluster
+from trainstack.core.findings import KeyPath, Manifest, Rule, Severity
+from trainstack.core.trainer.build import Build
+
+
+class Problem(NamedTuple):
+    subject: Manifest
+    path: KeyPath
+    message: str
+    #: Where the rule's own remedy or severity is not the best one.
+    remedy: str | None = None
+    severity: Severity | None = None
+
+
+Problems = Iterator[Problem]
+Finder = Callable[[Build, Cluster], Problems]
+
+
+@dataclass(frozen=True)
+class Check:
+    rule: Rule
+    find: Finder
+    #: An error means that the job never starts.
+    blocks: bool
+    #: It holds whatever the job says, so it also applies to a runtime alone.
+    of_runtime: bool
+
+
+def check(
+    name: str, severity: Severity, remedy: str, *, blocks: bool = False, of_runtime: bool = False
+) -> Callable[[Finder], Check]:
+    """The function's docstring is the rule's summary."""
+    return lambda find: Check(
+        Rule(name, severity, " ".join((find.__doc__ or "").split()), remedy), find, blocks, of_runtime
+    )

@@ -1,0 +1,1 @@
+"""Plans and findings as people and other programs read them."""

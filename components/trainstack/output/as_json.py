@@ -1,0 +1,53 @@
+"""The JSON form of plan and check."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from trainstack.core.analysis import Report
+from trainstack.core.findings import Finding
+from trainstack.core.quantity import spell_all
+
+
+def job(report: Report, **more: Any) -> dict[str, Any]:
+    group = report.pod_group
+    return {
+        "name": report.name,
+        "namespace": report.namespace,
+        "accepted": report.accepted,
+        "verdict": report.verdict,
+        **more,
+        "queue": report.queue,
+        "gpus": report.gpus,
+        "podSets": [
+            {
+                "name": pod_set.name,
+                "pods": pod_set.pods,
+                "requests": spell_all(pod_set.requests),
+                "nodeSelector": pod_set.pod.get("nodeSelector", {}),
+                "tolerations": pod_set.pod.get("tolerations", []),
+                "env": pod_set.env,
+            }
+            for pod_set in report.pod_sets
+        ],
+        "podGroup": group and {"minMember": group.min_member, "minResources": spell_all(group.min_resources)},
+    }
+
+
+def finding(found: Finding) -> dict[str, Any]:
+    return {
+        "rule": found.rule,
+        "severity": found.severity,
+        "message": found.message,
+        "remedy": found.remedy,
+        "file": found.file,
+        "line": found.line,
+        "path": found.dotted_path,
+    }
+
+
+def document(jobs: Iterable[dict[str, Any]], findings: Iterable[Finding]) -> str:
+    """One job or finding to a line: readable, and several times faster than indenting."""
+    encode = json.JSONEncoder(check_circular=False).encode
+    lists = (",\n  ".join(map(encode, items)) for items in (jobs, map(finding, findings)))
+    return '{{"jobs": [\n  {}],\n "findings": [\n  {}]}}'.format(*lists)

@@ -1,0 +1,42 @@
+"""Findings and tables for a terminal."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from trainstack.core.findings import Finding
+from trainstack.core.quantity import counted
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STYLES = {"starts": "green", "waits": "yellow", "never": "red", "restart": "red", "delete": "red"}
+
+
+def printable(text: str) -> str:
+    """Users' text must not drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def summary(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(counted(counts[severity], severity) for severity in ("error", "warning", "note"))
+
+
+def bar(used: int, of: int, width: int = 20) -> str:
+    filled = min(width, -(-used * width // of)) if of else 0
+    return f"[{'#' * filled}{'.' * (width - filled)}] {used}/{of}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title.upper(), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell)), _STYLES.get(str(cell), "")) for cell in row))
+    if table.row_count:
+        console = Console()
+        # Into a file or a pipe, a row stays on one line.
+        (console if console.is_terminal else Console(width=400)).print(table, "")

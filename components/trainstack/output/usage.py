@@ -1,0 +1,45 @@
+"""How much of each pool and each quota a plan's jobs use."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from trainstack.planning import Plan
+from trainstack.render.platform import gpu_limits
+
+
+class Use(NamedTuple):
+    """In GPUs."""
+
+    starting: int
+    waiting: int
+    #: The pool's size; for a team its quota, None without one.
+    size: int | None
+    borrow: int = 0
+
+
+def _tally(plan: Plan) -> Counter[tuple[str | None, str | None, str]]:
+    tally: Counter[tuple[str | None, str | None, str]] = Counter()
+    for job in plan.jobs.values():
+        for team in (None, job.spec.team) if job.spec else ():
+            tally[team, job.pool, job.report.verdict] += job.report.gpus
+    return tally
+
+
+def pools(plan: Plan) -> dict[str, Use]:
+    tally = _tally(plan)
+    return {
+        name: Use(tally[None, name, "starts"], tally[None, name, "waits"], pool.gpus)
+        for name, pool in plan.pools.items()
+    }
+
+
+def teams(plan: Plan) -> dict[tuple[str, str], Use]:
+    """By team and GPU pool, where the team may use the pool."""
+    tally, uses = _tally(plan), {}
+    for name, team in plan.spec.teams.items():
+        for pool in plan.pools.values():
+            own, borrow = gpu_limits(team, pool.name)
+            if pool.gpu_resource and (own or borrow != 0):
+                starting, waiting = tally[name, pool.name, "starts"], tally[name, pool.name, "waits"]
+                uses[name, pool.name] = Use(starting, waiting, None if borrow is None else own, borrow or 0)
+    return uses

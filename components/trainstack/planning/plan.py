@@ -1,0 +1,61 @@
+"""The result of planning."""
+
+from dataclasses import dataclass, field
+
+from trainstack.core.analysis import Report
+from trainstack.core.findings import Finding, Manifest
+from trainstack.core.job_spec import JobSpec
+from trainstack.core.pools import Pool
+from trainstack.core.spec import Spec
+from trainstack.render.jobs import Run
+from trainstack.render.operators import Release
+
+
+@dataclass(slots=True)
+class JobPlan:
+    name: str
+    report: Report
+    #: None where the entry is malformed.
+    spec: JobSpec | None = None
+    pool: str | None = None
+    #: None where the job could not be rendered.
+    run: Run | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def namespace(self) -> str:
+        return self.report.namespace
+
+
+@dataclass
+class Plan:
+    spec: Spec
+    pools: dict[str, Pool] = field(default_factory=dict)
+    releases: list[Release] = field(default_factory=list)
+    #: Namespaces and RBAC, by team.
+    teams: dict[str, list[Manifest]] = field(default_factory=dict)
+    #: The scheduler's objects.
+    queues: list[Manifest] = field(default_factory=list)
+    #: The shared runtimes, by name.
+    runtimes: dict[str, Manifest] = field(default_factory=dict)
+    jobs: dict[str, JobPlan] = field(default_factory=dict)
+    #: Those that belong to no one job.
+    platform_findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Each once, in the order of the files. Jobs on one faulty runtime all report its fault."""
+        every = dict.fromkeys(
+            [*self.platform_findings, *(f for job in self.jobs.values() for f in job.findings)]
+        )
+        return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
+
+    @property
+    def platform_manifests(self) -> list[Manifest]:
+        return [*(m for team in self.teams.values() for m in team), *self.queues, *self.runtimes.values()]
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        """What this stack applies, in an order that kubectl can follow."""
+        runs = [m for job in self.jobs.values() if job.run for m in job.run.manifests]
+        return runs if self.spec.manage == "jobs" else self.platform_manifests + runs

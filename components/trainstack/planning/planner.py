@@ -1,0 +1,242 @@
+"""Plan a platform, then its runtimes and jobs one at a time."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from trainstack import catalog
+from trainstack.core import capacity, pod_shapes, revision, shapes
+from trainstack.core.analysis import Analysis, Report
+from trainstack.core.cluster import Cluster
+from trainstack.core.findings import Finding, Invalid, KeyPath, Manifest, has_errors
+from trainstack.core.job_spec import JobSpec, RuntimeSpec
+from trainstack.core.quota.refusals import EXCEEDS_QUOTA
+from trainstack.core.spec import Spec
+from trainstack.core.trainer import admission, policies, releases, schema
+from trainstack.planning import attribution, platform, rules, validation
+from trainstack.planning.plan import JobPlan, Plan
+from trainstack.planning.source import Source
+from trainstack.render import jobs, node_pools, operators, recipes, runtimes, teams
+from trainstack.render.platform import Seat, gpu_limits
+from trainstack.render.recipes import Base
+from trainstack.render.runtimes import Runtime, Sized
+from trainstack.render.schedulers import SCHEDULERS
+
+#: The fields of a job that its pinned runtime depends on, besides its size.
+_POD_FIELDS = {
+    "volumes",
+    "workspace",
+    "service_account",
+    "image_pull_secrets",
+    "max_restarts",
+    "pod_spec",
+    "initializer",
+}
+
+
+def plan_source(source: Source) -> Plan:
+    spec, findings, broken = validation.validate(source)
+    findings = [*source.findings, *findings]
+    try:
+        planner = Planner(spec, source, broken)
+    except Invalid as error:
+        raise Invalid(map(source.locate, [*findings, *error.findings])) from None
+    planner.plan.platform_findings += map(source.locate, findings)
+    for name, runtime in spec.runtimes.items():
+        planner.add_runtime(name, runtime)
+    priorities = spec.scheduler.priorities
+    for name in sorted(spec.jobs, key=lambda name: -priorities.get(spec.jobs[name].priority or "", 0)):
+        planner.add_job(name, spec.jobs[name])
+    planned = planner.plan.jobs
+    planner.plan.jobs = {
+        name: planned.get(name) or JobPlan(name, Report(name, "", accepted=False, verdict="never"))
+        for name in source.data.get("jobs", ())
+    }
+    return planner.plan
+
+
+class Planner:
+    def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
+        """`broken` lists entries whose faults are reported already, so that references to them stay quiet."""
+        self._source = source
+        self._platform, findings = platform.resolve(spec, broken)
+        pools = self._platform.pools
+        self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
+        self._scheduler = SCHEDULERS[spec.scheduler.kind]
+        self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
+        self._sized: dict[object, Sized] = {}
+        self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
+        plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
+        findings += rules.quotas(self._platform, self._scheduler, self._broken)
+        findings += self._collisions()
+        if not any(path[0] in ("pools", "machines") for path in self._broken):
+            plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
+            findings += more + node_pools.findings(spec, pools)
+        plan.platform_findings = self._kept(findings)
+        groups = [pool.node_group for pool in pools.values()]
+        self._analysis = Analysis(
+            Cluster(self._platform.release, plan.queues, groups, platform.kueue_version(spec))
+        )
+
+    def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
+        """Errors cannot be silenced here: a green preview must mean that the job can start."""
+        return [
+            self._source.locate(finding)
+            for finding in findings
+            if finding.severity == "error"
+            or not any(finding.rule in (names or ()) for names in (self.plan.spec.ignore, *ignored))
+        ]
+
+    def _collisions(self) -> Iterable[Finding]:
+        seen = set()
+        for manifest in self.plan.platform_manifests:
+            kind, metadata = manifest["kind"], manifest["metadata"]
+            key = (kind, metadata.get("namespace"), metadata["name"])
+            if key in seen:
+                remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
+                yield rules.NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
+            seen.add(key)
+
+    def _missing(self, path: KeyPath, section: str, name: str, known: Collection[str]) -> list[Finding]:
+        quiet = name in known or (section, name) in self._broken
+        return [] if quiet else [rules.unknown(path, section.removesuffix("s"), name, known)]
+
+    def _conform(self, path: KeyPath, value: Any, shape: shapes.Fields) -> tuple[Any, list[Finding]]:
+        conformed, misfits = shapes.conform(value, shape)
+        faults = [misfit for misfit in misfits if misfit.kind in ("invalid", "placeholder")]
+        return conformed, [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
+
+    def _patches(self, path: KeyPath, pod_spec: Manifest | None) -> tuple[list[Manifest], list[Finding]]:
+        if not pod_spec:
+            return [], []
+        patch, findings = self._conform((*path, "podSpec"), pod_spec, pod_shapes.POD_PATCH)
+        return [patch], findings
+
+    def _base(self, path: KeyPath, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
+        release, defaults = self._platform.release, catalog.load("defaults")
+        if declared.recipe is None:
+            spec, findings = self._conform((*path, "spec"), declared.spec, schema.runtime_spec(release))
+            findings = findings or list(
+                rules.gang_policies(self._platform, self._scheduler, (*path, "spec"), spec)
+            )
+            return findings or recipes.from_spec(spec, defaults)
+        if declared.recipe not in catalog.listing("runtimes"):
+            return [rules.unknown((*path, "recipe"), "recipe", declared.recipe, catalog.listing("runtimes"))]
+        recipe = catalog.recipe(declared.recipe)
+        for policy in set(policies.declared(recipe["spec"])) - set(release.policies):
+            first = next(each.minor for each in releases.RELEASES.values() if policy in each.policies)
+            message = (
+                f"recipe {declared.recipe} needs the {policy} policy, which Trainer {release.minor} lacks"
+            )
+            return [rules.UNSUPPORTED.at((*path, "recipe"), message, f"use Trainer {first} or later")]
+        version = self.plan.spec.trainer.version.removeprefix("v")
+        return recipes.from_recipe(
+            declared.recipe, recipe, defaults, name, version if version.count(".") == 2 else release.latest
+        )
+
+    def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
+        path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
+        patches, findings = self._patches(path, declared.pod_spec)
+        findings += self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
+        base = self._base(path, name, declared)
+        findings += [] if isinstance(base, Base) else base
+        findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
+        if findings or not pool or not isinstance(base, Base):
+            self._broken.add(path)
+        else:
+            runtime = runtimes.declare(name, declared, base, pool)
+            self._runtimes[name] = runtime, patches
+            sized = runtimes.size(self._platform, runtime, None, patches, claim=name)
+            seat = Seat(pool, runtime.num_nodes, declared.topology)
+            spec, _ = self._scheduler.enlist(self._platform, seat, sized.spec)
+            self.plan.runtimes[name] = shared = jobs.shared_runtime(runtime, spec)
+            findings += (
+                attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared)
+            )
+            findings += rules.overlap(self._platform, pool)
+            if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
+                findings.append(
+                    rules.NO_SHARED_GANG.at(path, f"jobs submitted by hand to {name} are not gang-scheduled")
+                )
+        kept = self._kept(findings, declared.ignore)
+        self.plan.platform_findings += kept
+        return kept
+
+    def add_job(self, name: str, job: JobSpec) -> JobPlan:
+        path, spec = ("jobs", name), self.plan.spec
+        namespace = spec.namespace(job.team) if job.team in spec.teams else job.team
+        self.plan.jobs[name] = plan = JobPlan(
+            name, Report(name, namespace, accepted=False, verdict="never"), job
+        )
+        patches, findings = self._patches(path, job.pod_spec)
+        findings += self._missing((*path, "team"), "teams", job.team, spec.teams)
+        findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
+        findings += rules.job_settings(self._platform, path, job)
+        runtime, inherited = self._runtimes.get(job.runtime, (None, []))
+        if runtime:
+            findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
+        if runtime and job.team in spec.teams and not findings:
+            findings = self._render(plan, job, runtime, inherited + patches)
+        plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
+        return plan
+
+    def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest], claim: str) -> Sized:
+        # Most jobs differ only in what the TrainJob carries, and can share one spec.
+        if (
+            not _POD_FIELDS.isdisjoint(job.model_fields_set)
+            or runtime.base.always
+            or runtime.declared.workspace
+        ):
+            return runtimes.size(self._platform, runtime, job, patches, claim)
+        image = job.image if "mpi" in runtime.spec.get("mlPolicy", ()) else None
+        key = (runtime.name, job.num_nodes, image, *(job.resources_per_node or {}).items())
+        if key not in self._sized:
+            self._sized[key] = runtimes.size(self._platform, runtime, job, patches, claim)
+        return self._sized[key]
+
+    def _render(
+        self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest]
+    ) -> list[Finding]:
+        name, path, pool = plan.name, ("jobs", plan.name), runtime.pool
+        job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
+        sized = self._size(runtime, job, patches, jobs.claim_name(name, job_revision))
+        seat = Seat(
+            pool,
+            nodes,
+            job.topology or runtime.declared.topology,
+            name,
+            job.team,
+            plan.namespace,
+            job.priority,
+        )
+        run = jobs.run(self._platform, self._scheduler, runtime, seat, job, job_revision, sized.spec)
+        if run.pod_group:
+            self._analysis.cluster.add_pod_group(run.pod_group)
+        report = self._analysis.job(run.runtime, run.job)
+        plan.run, plan.report, plan.pool = run, report, pool.name
+        findings = [
+            attribution.to_job(finding, name, job, runtime)
+            for finding in self._in_team_terms(report, job, pool.name)
+        ]
+        findings += rules.job_storage(path, job, runtime, nodes, report.pod_sets)
+        if sized.slow_network and pool.network and not has_errors(findings):
+            findings.append(
+                rules.SLOW_NETWORK.at(
+                    path, f"its {nodes} nodes would use TCP, not {pool.network.title}", sized.slow_network
+                )
+            )
+        return findings
+
+    def _in_team_terms(self, report: Report, job: JobSpec, pool: str) -> Iterable[Finding]:
+        """A queue's refusal as the team's quota; none where the queue only repeats the pool's size."""
+        for finding in report.findings:
+            if finding.rule != EXCEEDS_QUOTA.name:
+                yield finding
+                continue
+            own, borrow = gpu_limits(self.plan.spec.teams[job.team], pool)
+            if borrow is not None and report.gpus > own + borrow:
+                message = f"needs {report.gpus} GPUs of pool {pool}; team {job.team} has {own} and may borrow {borrow}"
+                remedy = f"raise teams.{job.team}.quota.{pool} to {report.gpus - borrow}, or shrink the job"
+                yield replace(finding, message=message, remedy=remedy)
+            elif not any(other.rule == rule.name for other in report.findings for rule in capacity.RULES):
+                yield finding

@@ -1,0 +1,52 @@
+"""A runtime's or a job's options, as patches of a pod template."""
+
+from trainstack.core.findings import Manifest
+from trainstack.core.job_spec import PodOptions, SecretKey, Volume
+
+
+def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
+    """Secrets come first, so that a literal can refer to one. An empty value is left out: Kueue would drop it."""
+    return [
+        *(
+            {"name": n, "valueFrom": {"secretKeyRef": {"name": s.name, "key": s.key}}}
+            for n, s in (secrets or {}).items()
+        ),
+        *(
+            {"name": name, "value": value} if value else {"name": name}
+            for name, value in (literals or {}).items()
+        ),
+    ]
+
+
+def _volume(name: str, volume: Volume) -> Manifest:
+    sources = {
+        "persistentVolumeClaim": volume.claim_name and {"claimName": volume.claim_name},
+        "secret": volume.secret and {"secretName": volume.secret},
+        "configMap": volume.config_map and {"name": volume.config_map},
+        "hostPath": volume.host_path and {"path": volume.host_path},
+        "emptyDir": volume.empty_dir,
+    }
+    return {"name": name, **{kind: source for kind, source in sources.items() if source is not None}}
+
+
+def identity(options: PodOptions) -> Manifest:
+    """What every pod of the job needs, initializers included."""
+    pod: Manifest = {}
+    if options.service_account:
+        pod["serviceAccountName"] = options.service_account
+    if options.image_pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in options.image_pull_secrets]
+    return pod
+
+
+def mounts(options: PodOptions) -> Manifest:
+    if not options.volumes:
+        return {}
+    mounted = [
+        {"name": name, "mountPath": volume.mount_path, **({"readOnly": True} if volume.read_only else {})}
+        for name, volume in options.volumes.items()
+    ]
+    return {
+        "containers": [{"name": "node", "volumeMounts": mounted}],
+        "volumes": [_volume(name, volume) for name, volume in options.volumes.items()],
+    }

@@ -1,0 +1,16 @@
+# XGBoost, one worker per GPU.
+spec:
+  mlPolicy: {xgboost: {}}
+  template:
+    spec:
+      replicatedJobs:
+        - name: node
+          template:
+            metadata:
+              labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}
+            spec:
+              template:
+                spec:
+                  containers:
+                    - name: node
+                      image: ghcr.io/kubeflow/trainer/xgboost-runtime:v$VERSION

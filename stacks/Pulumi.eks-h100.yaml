@@ -1,0 +1,2 @@
+config:
+  trainstack:spec: stacks/eks-h100.yaml

@@ -1,0 +1,2 @@
+config:
+  trainstack:spec: stacks/gke-h100.yaml

@@ -1,0 +1,2 @@
+config:
+  trainstack:spec: stacks/sandbox.yaml

@@ -1,0 +1,30 @@
+cluster: {name: sandbox, cloud: eks}
+trainer: {version: "2.2"}
+scheduler: {kind: kueue, version: "0.17.0"}
+pools:
+  system: {machine: m7i.2xlarge, nodes: 1}
+  h100:
+    machine: p5.48xlarge
+    nodes: 8
+    labels: {nodeGroup: gpu-worker}
+    taints:
+      - dedicated=worker-workload:NoSchedule
+      - dedicated=worker-workload:NoExecute
+teams:
+  research: {quota: {h100: 32}, borrow: {h100: 16}}
+runtimes:
+  torch-distributed: {recipe: torch, pool: h100}
+jobs:
+  llama-sft:
+    team: research
+    runtime: torch-distributed
+    numNodes: 4
+    image: registry.example.com/ml/sft:1.4
+    command: [torchrun, train.py]
+    env: {LR: 3e-4}
+  probe:
+    team: research
+    runtime: torch-distributed
+    resourcesPerNode: {nvidia.com/gpu: 2}
+    image: registry.example.com/ml/probe:0.3
+    command: [torchrun, probe.py]
