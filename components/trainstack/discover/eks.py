@@ -1,5 +1,7 @@
 """An EKS cluster's managed node groups, read through boto3."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from trainstack.core import names
@@ -23,9 +25,12 @@ def read(cluster: str, region: str | None = None, profile: str | None = None) ->
     try:
         session = boto3.Session(region_name=region, profile_name=profile)
         eks, ec2 = session.client("eks"), session.client("ec2")
+        describe = cache(lambda name: ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"][0])
         listing = eks.get_paginator("list_nodegroups").paginate(clusterName=cluster)
         return [
-            _group(eks.describe_nodegroup(clusterName=cluster, nodegroupName=name)["nodegroup"], ec2)
+            _group(
+                eks.describe_nodegroup(clusterName=cluster, nodegroupName=name)["nodegroup"], ec2, describe
+            )
             for name in listing.search("nodegroups")
         ]
     except exceptions.NoCredentialsError:
@@ -49,7 +54,7 @@ def _explain(error: Any, cluster: str, region: str) -> str:
     return " ".join(str(error).split())
 
 
-def _group(group: Manifest, ec2: Any) -> Group:
+def _group(group: Manifest, ec2: Any, describe: Callable[[str], Manifest]) -> Group:
     name, template = group["nodegroupName"], _template(group.get("launchTemplate"), ec2)
     # EKS's own default applies when neither the group nor its template names a type.
     types = [template["InstanceType"]] if "InstanceType" in template else group.get("instanceTypes")
@@ -76,7 +81,7 @@ def _group(group: Manifest, ec2: Any) -> Group:
         taints=tuple(map(Taint.model_validate, group.get("taints") or ())),
         allocatable={efa.RESOURCE: adapters * UNIT},
         live=False,
-        hardware=hardware(ec2.describe_instance_types(InstanceTypes=[machine])["InstanceTypes"][0]),
+        hardware=hardware(describe(machine)),
         notes=notes,
     )
 

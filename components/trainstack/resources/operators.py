@@ -7,7 +7,6 @@ import asyncio
 import os
 import re
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import pulumi
@@ -32,12 +31,11 @@ def install(prefix: str, releases: Sequence[Release], opts: pulumi.ResourceOptio
     for release in releases:
         name = f"{prefix}-{release.operator}"
         grants = [_grant(name, manifest, opts) for manifest in release.grants]
-        check = pulumi.ResourceHook(
-            f"{name}-upgrade", partial(_check_upgrade, release), pulumi.ResourceHookOptions(on_dry_run=True)
-        )
         own = pulumi.ResourceOptions(
             depends_on=[*previous, *grants],
-            hooks=pulumi.ResourceHookBinding(before_update=[check], on_error=on_error),
+            hooks=pulumi.ResourceHookBinding(
+                before_update=[_upgrade_check(name, release)], on_error=on_error
+            ),
         )
         previous = [_release(name, release, opts.merge(own))]
     return previous
@@ -84,12 +82,15 @@ def _portable(path: Path) -> str:
     return os.path.join(".", os.path.relpath(path.resolve())) if inside else str(path)
 
 
-def _check_upgrade(release: Release, args: pulumi.ResourceHookArgs) -> None:
-    # The provider puts the chart's own version in the inputs, also for a local chart.
-    installed, wanted = ((inputs or {}).get("version") for inputs in (args.old_inputs, args.new_inputs))
-    known = all(isinstance(version, str) and version for version in (installed, wanted))
-    if known and (refusal := upgrade_refusal(release, str(installed), str(wanted))):
-        raise pulumi.RunError(refusal)
+def _upgrade_check(name: str, release: Release) -> pulumi.ResourceHook:
+    def check(args: pulumi.ResourceHookArgs) -> None:
+        # The provider puts the chart's own version in the inputs, also for a local chart.
+        installed, wanted = ((inputs or {}).get("version") for inputs in (args.old_inputs, args.new_inputs))
+        known = all(isinstance(version, str) and version for version in (installed, wanted))
+        if known and (refusal := upgrade_refusal(release, str(installed), str(wanted))):
+            raise pulumi.RunError(refusal)
+
+    return pulumi.ResourceHook(f"{name}-upgrade", check, pulumi.ResourceHookOptions(on_dry_run=True))
 
 
 async def _await_webhook(args: pulumi.ErrorHookArgs) -> bool:

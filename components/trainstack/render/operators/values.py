@@ -65,13 +65,14 @@ def _efa_plugin(spec: Spec, pools: Sequence[Pool]) -> Manifest:
 
 
 def _volcano(spec: Spec, pools: Sequence[Pool]) -> Manifest:
-    # Volcano drops the last level, which is the node itself, and numbers the tiers up from there.
-    hierarchies = dict.fromkeys(
-        (*(key for key in pool.spec.topology if key != names.HOSTNAME), names.HOSTNAME) for pool in pools
-    )
+    # Volcano takes the last entry for the node itself, never reads it, and numbers the tiers up from
+    # the one before. It refuses a repeated label, so the entry is another if the host is a level.
+    hierarchies = dict.fromkeys(tuple(pool.spec.topology) for pool in pools if pool.spec.topology)
     types = {
-        f"topology-{index}": [{"nodeLabel": key} for key in levels]
-        for index, levels in enumerate(levels for levels in hierarchies if len(levels) > 1)
+        f"topology-{index}": [
+            {"nodeLabel": key} for key in (*levels, "node" if names.HOSTNAME in levels else names.HOSTNAME)
+        ]
+        for index, levels in enumerate(hierarchies)
     }
     source = {"source": "label", "enabled": True, "config": {"networkTopologyTypes": types}}
     return _at("custom.controller_config_override.networkTopologyDiscovery", [source]) if types else {}

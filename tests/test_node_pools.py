@@ -1,0 +1,242 @@
+"""Node groups and node pools: their rules, and what is registered under Pulumi's mocks."""
+
+import asyncio
+import sys
+
+import boto3
+import pulumi
+import pytest
+from pulumi.runtime.mocks import MockMonitor
+
+from test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
+from test_operators import resolved
+from trainstack.render import node_pools
+from trainstack.resources.node_pools import create
+
+ON_EKS = {"roleArn": ROLE, "subnets": ["subnet-1"], "securityGroups": ["sg-1"]}
+ON_GKE = {"subnets": [f"vpc-{n}/subnet-{n}" for n in range(8)]}
+MEGA = H100 | {"machine": "a3-megagpu-8g"}
+L4 = {"machine": "g2-standard-8", "nodes": 4}
+
+
+def on_eks(pool=H100, **group):
+    cluster = {"name": "prod", "cloud": "eks", "location": "us-east-1"}
+    return {"cloud": "eks", "cluster": cluster, "pools": {"gpu": pool | {"nodeGroup": ON_EKS | group}}}
+
+
+def on_gke(pool=MEGA, location="us-east4-a", name="gpu", **group):
+    cluster = {"name": "prod", "cloud": "gke", "location": location}
+    group = ON_GKE | group if pool["machine"] == MEGA["machine"] else group
+    return {"cloud": "gke", "cluster": cluster, "pools": {name: pool | {"nodeGroup": group}}}
+
+
+class Recorder(pulumi.runtime.Mocks, MockMonitor):
+    """Keeps each resource's inputs and its options, by kind."""
+
+    def __init__(self):
+        MockMonitor.__init__(self, self)
+        self.inputs, self.requests = {}, {}
+
+    def RegisterResource(self, request):
+        self.requests[request.type.rpartition(":")[2]] = request
+        return super().RegisterResource(request)
+
+    def RegisterResourceHook(self, request):
+        pass
+
+    def new_resource(self, args):
+        self.inputs[args.typ.rpartition(":")[2]] = args.inputs
+        return f"{args.name}-id", {"name": "generated", "latestVersion": 1, **args.inputs}
+
+    def call(self, args):
+        return {}, None
+
+
+def register(case, options=pulumi.ResourceOptions):
+    spec, pools = resolved(**case)
+    assert node_pools.findings(spec, pools) == []
+    recorder = Recorder()
+    asyncio.set_event_loop(asyncio.new_event_loop())
+    pulumi.runtime.set_mocks(recorder, monitor=recorder)
+    pulumi.runtime.test(lambda: create("test", spec.cluster, pools["gpu"], options()).urn)()
+    return recorder
+
+
+def as_request(value, shape):
+    """Pulumi's inputs as the AWS API's. Fails on any name or enum value that botocore's model lacks."""
+    if shape.type_name == "structure":
+        names = {name.lower(): name for name in shape.members}
+        renamed = {names[API_NAMES.get(key, key).lower()]: item for key, item in value.items()}
+        return {name: as_request(item, shape.members[name]) for name, item in renamed.items()}
+    if shape.type_name == "list":
+        return [as_request(item, shape.member) for item in value]
+    if shape.type_name == "string" and shape.enum:
+        assert value in shape.enum
+    return {"integer": int, "boolean": lambda text: text == "true"}.get(shape.type_name, lambda same: same)(
+        value
+    )
+
+
+API_NAMES = {
+    "nodeRoleArn": "nodeRole",
+    "subnetIds": "subnets",
+    "securityGroups": "Groups",
+    "vpcSecurityGroupIds": "SecurityGroupIds",
+}
+
+
+def replay(recorder, eks):  # noqa: F811
+    ec2 = boto3.client("ec2")
+    template, group = (dict(recorder.inputs[kind]) for kind in ("LaunchTemplate", "NodeGroup"))
+    assert template.pop("region") == group.pop("region") == "us-east-1"
+    data = as_request(template, ec2.meta.service_model.shape_for("RequestLaunchTemplateData"))
+    made = ec2.create_launch_template(LaunchTemplateName="gpu", LaunchTemplateData=data)["LaunchTemplate"]
+    group["launchTemplate"] |= {"id": made["LaunchTemplateId"]}
+    eks.create_nodegroup(**as_request(group, eks.meta.service_model.shape_for("CreateNodegroupRequest")))
+
+
+@pytest.mark.parametrize(
+    ("pool", "group"),
+    [
+        (H100, {}),
+        (H100, {"reservation": "cr-1", "capacityBlock": True}),
+        (H100 | {"network": "none", "spot": True}, {"minNodes": 0}),
+        (H100 | {"allocatable": {EFA: 4}}, {"placementGroup": "ours"}),
+        (H100 | {"machine": "p6-b300.48xlarge"}, {"reservation": "cr-1"}),
+        ({"machine": "trn1.32xlarge", "nodes": 2, "taints": ["neuron:PreferNoSchedule"]}, {}),
+        ({"machine": "m7g.xlarge", "nodes": 3}, {}),
+    ],
+)
+def test_a_node_group_replayed_into_moto_is_discovered_as_its_pool(pool, group, eks, capsys):  # noqa: F811
+    replay(register(on_eks(pool, **group)), eks)
+    assert written(capsys) == {"pools": {"gpu": pool}}
+
+
+@pytest.mark.parametrize(
+    ("machine", "kinds"),
+    [("p5.48xlarge", ["efa"] + ["efa-only"] * 31), ("p6-b300.48xlarge", ["interface"] + ["efa-only"] * 16)],
+)
+def test_each_network_card_gets_one_interface(machine, kinds):
+    interfaces = register(on_eks(H100 | {"machine": machine})).inputs["LaunchTemplate"]["networkInterfaces"]
+    assert [(each["networkCardIndex"], each["interfaceType"]) for each in interfaces] == list(
+        enumerate(kinds)
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "placement"),
+    [
+        (on_eks(), {"groupName": "generated"}),
+        (on_eks(placementGroup="ours"), {"groupName": "ours"}),
+        (on_eks(reservation="cr-1"), None),
+        (on_eks(H100 | {"network": "none"}), None),
+    ],
+)
+def test_efa_nodes_are_placed_together_unless_reserved(case, placement):
+    assert register(case).inputs["LaunchTemplate"].get("placement") == placement
+
+
+@pytest.mark.parametrize(
+    ("machine", "image"),
+    [("p5.48xlarge", "x86_64_NVIDIA"), ("trn1.32xlarge", "x86_64_NEURON"), ("m7g.xlarge", "ARM_64_STANDARD")],
+)
+def test_the_image_suits_the_machine(machine, image):
+    assert register(on_eks(H100 | {"machine": machine})).inputs["NodeGroup"]["amiType"] == f"AL2023_{image}"
+
+
+@pytest.mark.parametrize(
+    ("cloud", "kind", "size"),
+    [(on_eks, "NodeGroup", "scalingConfig.desiredSize"), (on_gke, "NodePool", "nodeCount")],
+)
+def test_only_an_autoscaled_size_is_ignored(cloud, kind, size):
+    assert size in register(cloud(minNodes=1)).requests[kind].ignoreChanges
+    assert size not in register(cloud()).requests[kind].ignoreChanges
+
+
+@pytest.mark.parametrize(("cloud", "kind"), [(on_eks, "NodeGroup"), (on_gke, "NodePool")])
+def test_guards_are_on_the_group_alone(cloud, kind):
+    def guarded():
+        guard = pulumi.ResourceHook("guard", lambda args: None)
+        return pulumi.ResourceOptions(hooks=pulumi.ResourceHookBinding(before_delete=[guard]))
+
+    requests = register(cloud(), guarded).requests
+    assert [name for name, request in requests.items() if request.hooks.before_delete] == [kind]
+    assert [name for name, request in requests.items() if request.deleteBeforeReplace] == [kind]
+
+
+def test_a_gke_pool_has_its_gpus_nics_and_reservation():
+    labels = {"team": "ml", "cloud.google.com/gke-nodepool": "gpu"}
+    inputs = register(on_gke(MEGA | {"labels": labels}, reservation="ours")).inputs["NodePool"]
+    config = inputs["nodeConfig"]
+    assert (inputs["nodeCount"], inputs["nodeLocations"]) == (4, ["us-east4-a"])
+    assert inputs["networkConfig"]["additionalNodeNetworkConfigs"][7] == {
+        "network": "vpc-7",
+        "subnetwork": "subnet-7",
+    }
+    assert config["guestAccelerators"] == [
+        {
+            "type": "nvidia-h100-mega-80gb",
+            "count": 8,
+            "gpuDriverInstallationConfig": {"gpuDriverVersion": "LATEST"},
+        }
+    ]
+    assert config["ephemeralStorageLocalSsdConfig"] == {"localSsdCount": 16}
+    assert config["reservationAffinity"]["values"] == ["ours"]
+    assert "placementPolicy" not in inputs
+    # GKE adds its own label and its own GPU taint.
+    assert config["labels"] == {"team": "ml"}
+    assert config["taints"] == [{"key": "dedicated", "value": "gpu", "effect": "NO_EXECUTE"}]
+
+
+def test_gke_counts_are_per_zone_and_autoscaling_bounds_are_totals():
+    regional = {"location": "us-east4", "zones": ["us-east4-a", "us-east4-b"]}
+    assert register(on_gke(L4, **regional)).inputs["NodePool"]["nodeCount"] == 2
+    inputs = register(on_gke(L4, **regional, minNodes=1)).inputs["NodePool"]
+    assert inputs["autoscaling"] == {"totalMinNodeCount": 1, "totalMaxNodeCount": 4}
+    assert "nodeCount" not in inputs
+
+
+def test_a_missing_extra_gets_one_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pulumi_gcp", None)
+    spec, pools = resolved(**on_gke())
+    with pytest.raises(pulumi.RunError, match=r"^.*trainstack\[gcp\]'$"):
+        create("test", spec.cluster, pools["gpu"], pulumi.ResourceOptions())
+
+
+@pytest.mark.parametrize(
+    ("case", "rule", "path"),
+    [
+        (on_eks() | {"cloud": "generic", "cluster": {"name": "a"}}, "conflict", "nodeGroup"),
+        (on_eks({"allocatable": {"cpu": 8}, "nodes": 1}), "incomplete", "nodeGroup"),
+        (on_eks(roleArn=None), "incomplete", "nodeGroup.roleArn"),
+        (on_eks(subnets=[]), "incomplete", "nodeGroup.subnets"),
+        (on_eks(securityGroups=[]), "incomplete", "nodeGroup.securityGroups"),
+        (on_eks(capacityBlock=True), "incomplete", "nodeGroup.reservation"),
+        (
+            on_eks(capacityBlock=True, reservation="r", placementGroup="p"),
+            "conflict",
+            "nodeGroup.placementGroup",
+        ),
+        (on_eks(subnets=["a", "b"]), "conflict", "nodeGroup.subnets"),
+        (on_eks(minNodes=5), "conflict", "nodeGroup.minNodes"),
+        (on_eks(zones=["a"]), "conflict", "nodeGroup.zones"),
+        (on_eks(H100 | {"spot": True}, reservation="r"), "conflict", "nodeGroup.reservation"),
+        (on_eks(H100 | {"provisioner": "karpenter"}), "conflict", "provisioner"),
+        (on_eks(H100 | {"nodes": 0}), "conflict", "nodes"),
+        (on_eks(H100 | {"taints": [f"t{n}:NoSchedule" for n in range(51)]}), "conflict", "taints"),
+        (on_eks(H100 | {"allocatable": {EFA: 33}}), "conflict", "network"),
+        (on_eks(H100 | {"labels": {"kubernetes.io/role": "gpu"}}), "conflict", "labels.kubernetes.io/role"),
+        (on_gke(roleArn=ROLE), "conflict", "nodeGroup.roleArn"),
+        (on_gke(location="us-east4"), "incomplete", "nodeGroup.zones"),
+        (on_gke(zones=["a", "b"]), "conflict", "nodeGroup.zones"),
+        (on_gke(L4, zones=["a", "b", "c"]), "conflict", "nodeGroup.zones"),
+        (on_gke(subnets=["a/b"]), "incomplete", "nodeGroup.subnets"),
+        (on_gke(L4, subnets=["a"]), "incomplete", "nodeGroup.subnets[0]"),
+        (on_gke(location=None), "incomplete", "cluster.location"),
+        (on_gke(name="8xh100"), "conflict", "pools.8xh100"),
+    ],
+)
+def test_rules(case, rule, path):
+    """Every case that `register` takes is a quiet one."""
+    [finding] = node_pools.findings(*resolved(**case))
+    assert (finding.rule, finding.dotted_path.removeprefix("pools.gpu.")) == (f"node-group-{rule}", path)
