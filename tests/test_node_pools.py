@@ -11,6 +11,7 @@ from pulumi.runtime.mocks import MockMonitor
 from test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from test_operators import resolved
 from trainstack.render import node_pools
+from trainstack.resources.inputs import UNKNOWN
 from trainstack.resources.node_pools import create
 
 ON_EKS = {"roleArn": ROLE, "subnets": ["subnet-1"], "securityGroups": ["sg-1"]}
@@ -52,12 +53,12 @@ class Recorder(pulumi.runtime.Mocks, MockMonitor):
         return {}, None
 
 
-def register(case, options=pulumi.ResourceOptions):
+def register(case, options=pulumi.ResourceOptions, preview=False):
     spec, pools = resolved(**case)
     assert node_pools.findings(spec, pools) == []
     recorder = Recorder()
     asyncio.set_event_loop(asyncio.new_event_loop())
-    pulumi.runtime.set_mocks(recorder, monitor=recorder)
+    pulumi.runtime.set_mocks(recorder, monitor=recorder, preview=preview)
     pulumi.runtime.test(lambda: create("test", spec.cluster, pools["gpu"], options()).urn)()
     return recorder
 
@@ -196,6 +197,13 @@ def test_gke_counts_are_per_zone_and_autoscaling_bounds_are_totals():
     assert "nodeCount" not in inputs
 
 
+def test_what_a_preview_does_not_know_reaches_the_provider_as_unknown():
+    group = register(on_eks(roleArn=UNKNOWN), preview=True).requests["NodeGroup"].object
+    assert (group["nodeRoleArn"], group["clusterName"]) == (pulumi.runtime.rpc.UNKNOWN, "prod")
+    pool = register(on_gke(subnets=[UNKNOWN] * 8), preview=True).requests["NodePool"].object
+    assert pool["networkConfig"]["additionalNodeNetworkConfigs"][0]["network"] == pulumi.runtime.rpc.UNKNOWN
+
+
 def test_a_missing_extra_gets_one_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "pulumi_gcp", None)
     spec, pools = resolved(**on_gke())
@@ -231,7 +239,7 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
         (on_gke(zones=["a", "b"]), "conflict", "nodeGroup.zones"),
         (on_gke(L4, zones=["a", "b", "c"]), "conflict", "nodeGroup.zones"),
         (on_gke(subnets=["a/b"]), "incomplete", "nodeGroup.subnets"),
-        (on_gke(L4, subnets=["a"]), "incomplete", "nodeGroup.subnets[0]"),
+        (on_gke(L4, subnets=["projects/p/a"]), "incomplete", "nodeGroup.subnets[0]"),
         (on_gke(location=None), "incomplete", "cluster.location"),
         (on_gke(name="8xh100"), "conflict", "pools.8xh100"),
     ],

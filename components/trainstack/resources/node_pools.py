@@ -3,12 +3,14 @@
 import copy
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import pulumi
 
 from trainstack.core.pools import Pool
 from trainstack.core.spec import ClusterSpec
 from trainstack.render.node_pools import eks, gke, settings
+from trainstack.resources.inputs import UNKNOWN
 
 _EXTRAS = {"eks": "aws", "gke": "gcp"}
 
@@ -30,8 +32,17 @@ def create(prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceO
     return make(f"{prefix}-{pool.name}", cluster, pool, opts)
 
 
+def _with_unknowns(value: Any) -> Any:
+    """A preview's stand-ins as Pulumi's own unknown, which a provider neither validates nor looks up."""
+    if isinstance(value, dict):
+        return {key: _with_unknowns(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_unknowns(item) for item in value]
+    return pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == UNKNOWN else value
+
+
 def _node_group(name: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    aws, region = sdk(cluster), eks.region(cluster)
+    aws, region = sdk(cluster), _with_unknowns(eks.region(cluster))
     # These disturb no node until the group takes them up, so the caller's guards stay on the group.
     unguarded = copy.copy(opts)
     unguarded.hooks = unguarded.delete_before_replace = None
@@ -40,13 +51,13 @@ def _node_group(name: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.Resour
     if settings.needs_placement(pool):
         placement = aws.ec2.PlacementGroup(name, strategy="cluster", region=region, opts=unguarded).name
     template = aws.ec2.LaunchTemplate(
-        name, **eks.launch_template(pool, placement), region=region, opts=unguarded
+        name, **_with_unknowns(eks.launch_template(pool, placement)), region=region, opts=unguarded
     )
     # A fixed group's size must follow its bounds, or EKS refuses the new ones.
     autoscaled = ["scalingConfig.desiredSize"] if settings.autoscales(pool) else []
     group: pulumi.Resource = aws.eks.NodeGroup(
         name,
-        **eks.node_group(cluster, pool),
+        **_with_unknowns(eks.node_group(cluster, pool)),
         # A number, because $Latest differs from the saved version on every run.
         launch_template={"id": template.id, "version": template.latest_version.apply(lambda n: str(int(n)))},
         region=region,
@@ -59,6 +70,8 @@ def _node_pool(name: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.Resourc
     # A change of the initial count would replace the pool.
     ignored = ["initialNodeCount", *(["nodeCount"] if settings.autoscales(pool) else [])]
     node_pool: pulumi.Resource = sdk(cluster).container.NodePool(
-        name, **gke.node_pool(cluster, pool), opts=opts.merge(pulumi.ResourceOptions(ignore_changes=ignored))
+        name,
+        **_with_unknowns(gke.node_pool(cluster, pool)),
+        opts=opts.merge(pulumi.ResourceOptions(ignore_changes=ignored)),
     )
     return node_pool

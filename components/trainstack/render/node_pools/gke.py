@@ -31,7 +31,7 @@ def node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
         # GKE's counts are per zone.
         inputs["node_count"] = pool.spec.nodes // len(locations)
     if group.subnets:
-        pairs = [dict(zip(("network", "subnetwork"), nic.split("/"), strict=True)) for nic in group.subnets]
+        pairs = [{"network": nic.split("/")[0], "subnetwork": nic.split("/")[-1]} for nic in group.subnets]
         inputs["network_config"] = {"additional_node_network_configs": pairs}
     if group.placement_group:
         inputs["placement_policy"] = {"type": "COMPACT", "policy_name": group.placement_group}

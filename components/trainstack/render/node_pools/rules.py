@@ -135,7 +135,7 @@ def _gke(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
             "list each one's vpc/subnet in `subnets`, in the order of the pool's `networks`",
         )
     for index, subnet in enumerate(group.subnets):
-        if not re.fullmatch(r"[^/]+/[^/]+", subnet):
+        if not re.fullmatch(r"([^/]+/)?[^/]+", subnet):
             yield INCOMPLETE.at(
                 _path(pool, "subnets", index), f"{subnet!r} is not a pair", "write vpc/subnet"
             )
