@@ -21,9 +21,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         read = source.read(args.file)
         plan = plan_source(read)
-        old = source.read(args.base) if args.base else None
-        # An empty base stands for a cluster that is new.
-        base = old and (plan_source(old) if old.data else Plan(plan.spec.model_copy(update={"teams": {}})))
+        base = _plan_base(args.base, plan) if args.base else None
     except Invalid as error:
         _print_failure(error.findings, args.format)
         return 1
@@ -45,6 +43,12 @@ def run(args: argparse.Namespace) -> int:
         _print_tables(plan, changed)
         _print_findings(findings)
     return int(has_errors(findings))
+
+
+def _plan_base(path: Path, plan: Plan) -> Plan:
+    """An empty file stands for a cluster that is new."""
+    read = source.read(path)
+    return plan_source(read) if read.data else Plan(plan.spec.model_copy(update={"teams": {}}))
 
 
 def _print_failure(findings: list[Finding], form: str) -> None:

@@ -55,6 +55,9 @@ def start(sandbox: Sandbox, file: Path) -> None:
     spec = plan.spec
     nodes = [node for pool in plan.pools.values() for node in pools.nodes(pool)]
     sandbox.up(nodes, {spec.scheduler.kind} - {"none"}, [spec.cluster.context or spec.cluster.name])
+    programs = ("kubernetes", "trainer", "jobset", spec.scheduler.kind, "pulumi", "provider")
+    versions = ", ".join(f"{program} {VERSIONS[program]}" for program in programs if program in VERSIONS)
+    print(f"The sandbox has {len(nodes)} nodes, and runs no container. Versions: {versions}", file=sys.stderr)
     for program, wanted in (("trainer", spec.trainer.version), (spec.scheduler.kind, spec.scheduler.version)):
         if (
             wanted

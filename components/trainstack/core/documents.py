@@ -18,6 +18,7 @@ DUPLICATE_KEY = Rule(
     "duplicate-key", "error", "A key is given twice, so one value would be lost.", "remove or rename one"
 )
 INPUT_LIMIT = Rule("input-limit", "error", "The input is past a stated limit.", "split or simplify it")
+RULES = [YAML_SYNTAX, DUPLICATE_KEY, INPUT_LIMIT]
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}

@@ -47,7 +47,9 @@ PRIORITY = "trainstack.dev/priority"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
 
-_PLACEHOLDER = re.compile(r"\$\{[^}]*\}|\{\{.*\}\}|^\$[A-Za-z_]\w*$|^\$\(\w+\)$|^<[\w -]+>$")
+#: Put in place of a template expression that would not parse as YAML.
+UNEXPANDED = "__unexpanded__"
+_PLACEHOLDER = re.compile(rf"{UNEXPANDED}|" r"\$\{|\{\{|^\$[A-Za-z_]\w*$|^\$\(\w+\)$|^<[\w -]+>$")
 
 
 def is_placeholder(value: object) -> bool:

@@ -35,7 +35,8 @@ class Fields:
 @dataclass(slots=True)
 class Misfit:
     #: unquoted: text that kubectl would send as a number or boolean. quoted: the reverse.
-    kind: Literal["invalid", "unquoted", "quoted", "placeholder"]
+    #: A placeholder stands for one value; a missing-part, for a mapping, a list or a key.
+    kind: Literal["invalid", "unquoted", "quoted", "placeholder", "missing-part"]
     path: KeyPath
     message: str
     remedy: str
@@ -67,7 +68,8 @@ def _conform(value: Any, shape: Any, path: KeyPath, misfits: list[Misfit]) -> An
         raise ValueError(f"expected {'a list' if kind is list else 'a mapping'}; write one")
     except ValueError as error:
         if is_placeholder(value):
-            misfits.append(Misfit("placeholder", path, f"{value} is not filled in", "expand it first"))
+            gap: Any = "placeholder" if kind in (str, tuple) else "missing-part"
+            misfits.append(Misfit(gap, path, f"{value} is not filled in", "expand it first"))
         else:
             message, _, remedy = str(error).rpartition("; ")
             misfits.append(Misfit("invalid", path, message, remedy))
@@ -84,7 +86,7 @@ def _conform_fields(value: dict[str, Any], shape: Fields, path: KeyPath, misfits
             if item is not None and (item := _conform(item, inner or ANY, (*path, key), misfits)) is not None:
                 result[key] = item
         elif is_placeholder(key):
-            misfits.append(Misfit("placeholder", (*path, key), f"{key} is not filled in", "expand it first"))
+            misfits.append(Misfit("missing-part", (*path, key), f"{key} is not filled in", "expand it first"))
         else:
             misfits.append(
                 Misfit("invalid", (*path, key), f"unknown field {key!r}", suggest(key, shape.shapes))

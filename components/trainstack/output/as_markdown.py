@@ -8,11 +8,11 @@ from trainstack.core.findings import Finding
 from trainstack.output import as_text, usage
 from trainstack.output.usage import Use
 from trainstack.planning import JobPlan, Plan
-from trainstack.planning.changes import Change
+from trainstack.planning.changes import Change, Kind
 
 #: GitHub refuses a comment over 65,536 characters.
 _TABLE_CHARACTERS = 14_000
-_ORDER = ("restart", "delete", "update", "create", "same")
+_ORDER: tuple[Kind, ...] = ("restart", "delete", "update", "create", "same")
 
 
 def _text(value: object) -> str:

@@ -8,10 +8,12 @@ from trainstack.planning.plan import JobPlan, Plan
 from trainstack.planning.rules import EARLIER_RUNTIME
 from trainstack.planning.source import Source
 
+Kind = Literal["create", "same", "update", "restart", "delete"]
+
 
 @dataclass(frozen=True)
 class Change:
-    kind: Literal["create", "same", "update", "restart", "delete"]
+    kind: Kind
     before: JobPlan | None
     after: JobPlan | None
     #: The job's keys that differ.

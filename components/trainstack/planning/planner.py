@@ -103,7 +103,7 @@ class Planner:
 
     def _conform(self, path: KeyPath, value: Any, shape: shapes.Fields) -> tuple[Any, list[Finding]]:
         conformed, misfits = shapes.conform(value, shape)
-        faults = [misfit for misfit in misfits if misfit.kind in ("invalid", "placeholder")]
+        faults = [misfit for misfit in misfits if misfit.kind not in ("unquoted", "quoted")]
         return conformed, [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
 
     def _patches(self, path: KeyPath, pod_spec: Manifest | None) -> tuple[list[Manifest], list[Finding]]:

@@ -72,7 +72,7 @@ def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath) -> Fi
     if kind == "value_error":
         message, _, remedy = str(error["ctx"]["error"]).rpartition("; ")
         return INVALID_VALUE.at(path, message or remedy, remedy if message else None)
-    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}
+    shown: dict[type, str] = {dict: "a mapping", list: "a list", type(None): "nothing"}
     found = next((text for each, text in shown.items() if isinstance(value, each)), None) or repr(
         str(as_typed(value))[:80]
     )

@@ -32,6 +32,7 @@ def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
         "ClusterTrainingRuntime",
         runtime.name,
         labels={"trainer.kubeflow.org/framework": runtime.base.recipe or policy},
+        annotations={names.FOR_POOL: runtime.pool.name},
         spec=spec,
     )
 

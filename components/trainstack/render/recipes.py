@@ -45,7 +45,7 @@ def _fill(value: Any, values: dict[str, Any]) -> Any:
 
 def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, trainer_version: str) -> Base:
     variants = recipe.get("variants", {})
-    variant = variants.get(torchtune.model_of(runtime)) or next(iter(variants.values()), {})
+    variant: Manifest = variants.get(torchtune.model_of(runtime)) or next(iter(variants.values()), {})
     values = {"VERSION": trainer_version, **recipe.get("values", {}), **variant}
     spec = merge(nest(untyped(defaults["jobSet"]), "template", "spec"), _fill(recipe["spec"], values))
     training = merge(

@@ -131,6 +131,12 @@ class Kueue:
         name = dig(build.job, "metadata", "labels", names.KUEUE_QUEUE)
         return name or (None if self._local_queue(build.namespace, "default") is None else "default")
 
+    def most(self, build: Build, queue: str, resource: str) -> int | None:
+        """The most of a resource that the job's queue can grant in any one flavor."""
+        account = self.queues.get(dig(self._local_queue(build.namespace, queue), "clusterQueue"))
+        limits = [int(account.most(key)) for key in account.quota if key[1] == resource] if account else []
+        return max(limits, default=None)
+
     def admit(self, build: Build, queue: str) -> Admission | Finding | str:
         """An admission, now or later; why there will never be one; or what is missing to tell."""
         local = self._local_queue(build.namespace, queue)

@@ -9,7 +9,8 @@ from trainstack.core.trainer.releases import Release
 
 
 def _resource(spec: Fields) -> Fields:
-    return Fields({"metadata": k8s.METADATA, "spec": spec}, text="apiVersion kind", any="status")
+    status = Fields({"conditions": [Fields(text="type status", open=True)]}, open=True)
+    return Fields({"metadata!": k8s.METADATA, "spec!": spec, "status": status}, text="apiVersion kind")
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Plain manifests, from anyone: read them, join them, and run the same analysis as plan."""

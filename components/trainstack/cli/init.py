@@ -1,0 +1,69 @@
+"""trainstack init"""
+
+import argparse
+import json
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from string import Template
+
+from trainstack import catalog
+from trainstack.render.clouds import CLOUDS
+from trainstack.render.schedulers import SCHEDULERS
+
+
+def _stack_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,62}", text):
+        raise argparse.ArgumentTypeError("use lower-case letters, digits and dashes")
+    return text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(), help="default: the current one")
+    parser.add_argument("--cloud", choices=CLOUDS, default="eks")
+    parser.add_argument("--scheduler", choices=SCHEDULERS, default="kueue")
+    parser.add_argument(
+        "--stack", type=_stack_name, default="dev", help="also the cluster's name (default: dev)"
+    )
+
+
+def _requirement() -> str:
+    """This very installation, as pip can find it again. The name alone is not ours on PyPI."""
+    origin = json.loads(metadata.distribution("trainstack").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return "# Add trainstack's wheel or git URL here."
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    return f"trainstack @ git+{origin['url']}@{commit}" if commit else f"trainstack @ {origin['url']}"
+
+
+def run(args: argparse.Namespace) -> int:
+    scaffold = catalog.load("project")
+    values = {
+        "project": re.sub(r"[^A-Za-z0-9_.-]+", "-", args.folder.resolve().name) or "training",
+        "stack": args.stack,
+        "cloud": args.cloud,
+        "scheduler": args.scheduler,
+        "pools": scaffold["pools"]
+        .get(args.cloud, scaffold["pools"]["generic"])
+        .rstrip()
+        .replace("\n", "\n  "),
+        "team": "{quota: {gpu: 32}}" if SCHEDULERS[args.scheduler].enforces_quota else "{}",
+        "requirement": _requirement(),
+    }
+    files = {
+        args.folder / Template(name).substitute(values): Template(text).substitute(values)
+        for name, text in scaffold["files"].items()
+    }
+    if existing := [str(path) for path in files if path.exists()]:
+        print(f"trainstack: nothing was written, as these exist: {', '.join(existing)}", file=sys.stderr)
+        return 2
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        print(f"wrote {path}")
+    print(
+        f"\nNext, in {args.folder.resolve()}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up\n"
+        f"  trainstack sandbox exec -- pulumi up -s {args.stack}"
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""Turn checked manifests into a cluster file."""

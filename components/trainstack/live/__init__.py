@@ -1,0 +1,1 @@
+"""Reading a real cluster, and the few writes that Pulumi cannot make."""

@@ -1,0 +1,158 @@
+"""The Kubernetes API in plain dictionaries."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import yaml
+from lightkube import ConfigError, KubeConfig
+from lightkube.config import client_adapter
+from lightkube.config.kubeconfig import SingleConfig
+
+from trainstack.core.findings import Manifest
+from trainstack.core.spec import ClusterSpec
+
+#: Set by `trainstack sandbox exec`, to the sandbox's kubeconfig.
+SANDBOX = "TRAINSTACK_SANDBOX"
+
+
+class Unreachable(Exception):
+    """The cluster cannot be read or written. The text holds no credentials."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """One context of one kubeconfig; never whichever happens to be current."""
+
+    context: str
+    #: The file, unless the kubeconfig was given as text.
+    path: Path | None
+    config: SingleConfig
+
+
+def is_text(kubeconfig: str) -> bool:
+    return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
+
+
+def find_target(cluster: ClusterSpec) -> Target:
+    sandbox = os.environ.get(SANDBOX)
+    if not sandbox:
+        return _find(cluster, cluster.kubeconfig)
+    # A rehearsal must not reach a real cluster, whatever the file says.
+    try:
+        target = _find(cluster, cluster.kubeconfig or sandbox)
+        if urlsplit(target.config.cluster.server).hostname in ("127.0.0.1", "localhost", "::1"):
+            return target
+    except Unreachable:
+        pass
+    return _find(cluster, sandbox)
+
+
+def _find(cluster: ClusterSpec, kubeconfig: str | None) -> Target:
+    context = cluster.context or cluster.name
+    try:
+        if kubeconfig and is_text(kubeconfig):
+            # Text that a program hands over describes the one cluster that it made.
+            config = KubeConfig.from_dict(yaml.load(kubeconfig, yaml.CSafeLoader))
+            context = cluster.context or config.current_context or context
+            candidates: list[tuple[Path | None, KubeConfig]] = [(None, config)]
+        else:
+            listed = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+            paths = [Path(each).expanduser() for each in listed]
+            candidates = [(path, KubeConfig.from_file(path)) for path in paths if path.is_file()]
+        for path, config in candidates:
+            if context in config.contexts and (single := config.get(context)):
+                return Target(context, path, single)
+    except (ConfigError, yaml.YAMLError, LookupError, TypeError, AttributeError, OSError):
+        raise Unreachable("the kubeconfig is malformed or unreadable") from None
+    advice = (
+        "run `trainstack sandbox up` with this cluster file"
+        if SANDBOX in os.environ
+        else "set cluster.context"
+    )
+    raise Unreachable(f"the kubeconfig has no context {context!r}; {advice}")
+
+
+def _path(api_version: str, kind: str, namespace: str | None, name: str | None = None) -> str:
+    plural = re.sub("y$", "ie", re.sub("s$", "se", kind.lower())) + "s"
+    parts = (
+        "apis" if "/" in api_version else "api",
+        api_version,
+        namespace and f"namespaces/{namespace}",
+        plural,
+        name,
+    )
+    return "/".join(filter(None, parts))
+
+
+def _path_of(manifest: Manifest) -> str:
+    metadata = manifest["metadata"]
+    return _path(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"), metadata["name"])
+
+
+class Api:
+    def __init__(self, target: Target) -> None:
+        self.context = target.context
+        local = urlsplit(target.config.cluster.server).hostname == "127.0.0.1"
+        settings = client_adapter.ConnectionParams(
+            timeout=httpx2.Timeout(60, connect=10), trust_env=not local
+        )
+        try:
+            self._http = client_adapter.Client(target.config, settings)
+        except (ConfigError, OSError, ValueError) as error:
+            raise Unreachable(
+                f"cannot use the credentials of context {self.context}: {type(error).__name__}"
+            ) from None
+
+    def _send(self, method: str, path: str, **options: Any) -> Any:
+        """None if there is no such object, or no such kind."""
+        try:
+            response = self._http.request(method, path, **options)
+            return None if response.status_code == 404 else response.raise_for_status().json()
+        except httpx2.HTTPStatusError as error:
+            reason = f"{error.response.status_code} {error.response.text[:400]}"
+        except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
+            reason = str(error) or type(error).__name__
+        raise Unreachable(f"context {self.context}: {method} /{path}: {reason}")
+
+    def get(self, manifest: Manifest) -> Manifest | None:
+        """The live object with the manifest's kind and name."""
+        return self._send("GET", _path_of(manifest))  # type: ignore[no-any-return]
+
+    def list(
+        self, api_version: str, kind: str, namespace: str | None = None, **selectors: str
+    ) -> Iterator[Manifest]:
+        for item in self._pages(_path(api_version, kind, namespace), selectors):
+            yield {"apiVersion": api_version, "kind": kind, **item}
+
+    def _pages(self, path: str, selectors: dict[str, str]) -> Iterator[Manifest]:
+        parameters = {"limit": "500", **selectors}
+        while page := self._send("GET", path, params=parameters):
+            yield from page.get("items") or ()
+            if not page["metadata"].get("continue"):
+                return
+            parameters["continue"] = page["metadata"]["continue"]
+
+    def patch(self, manifest: Manifest, patch: Manifest) -> Manifest | None:
+        headers = {"Content-Type": "application/merge-patch+json"}
+        parameters = {"fieldManager": "trainstack-hooks"}
+        return self._send("PATCH", _path_of(manifest), json=patch, headers=headers, params=parameters)  # type: ignore[no-any-return]
+
+    def delete(self, manifest: Manifest) -> None:
+        """That very object, and not a later one of its name."""
+        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": "Foreground"}
+        self._send("DELETE", _path_of(manifest), json=options)
+
+    def contents(self, namespace: str) -> Iterator[Manifest]:
+        """Every object of every kind that deleting the namespace would take with it."""
+        groups = [group["preferredVersion"]["groupVersion"] for group in self._send("GET", "apis")["groups"]]
+        for root in ("api/v1", *(f"apis/{group}" for group in groups)):
+            for resource in (self._send("GET", root) or {}).get("resources", ()):
+                if resource["namespaced"] and "deletecollection" in resource["verbs"]:
+                    for item in self._pages(f"{root}/namespaces/{namespace}/{resource['name']}", {}):
+                        yield {"kind": resource["kind"], **item}

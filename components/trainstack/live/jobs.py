@@ -1,0 +1,81 @@
+"""TrainJobs as they are on the cluster."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from trainstack.core import names
+from trainstack.core.findings import Manifest
+from trainstack.core.pods import dig
+from trainstack.core.runs import LiveJob, annotation
+from trainstack.live.api import Api, Unreachable
+
+_POLL_SECONDS = 1.0
+
+
+def stub(namespace: str, name: str) -> Manifest:
+    return {
+        "apiVersion": names.TRAINER_API,
+        "kind": "TrainJob",
+        "metadata": {"name": name, "namespace": namespace},
+    }
+
+
+def read(api: Api, namespaces: Iterable[str | None], *, pools: bool = False) -> list[LiveJob]:
+    """None stands for every namespace. `pools` also looks up each job's pool, in its runtime."""
+    found = []
+    for namespace in namespaces:
+        jobs = list(api.list(names.TRAINER_API, "TrainJob", namespace))
+        pool_of = {}
+        for kind, scope in (
+            (("TrainingRuntime", namespace), ("ClusterTrainingRuntime", None)) if pools and jobs else ()
+        ):
+            for runtime in api.list(names.TRAINER_API, kind, scope):
+                metadata = runtime["metadata"]
+                pool_of[metadata.get("namespace"), metadata["name"]] = annotation(runtime, names.FOR_POOL)
+        for job in jobs:
+            reference = job["spec"]["runtimeRef"]
+            home = job["metadata"]["namespace"] if reference.get("kind") == "TrainingRuntime" else None
+            found.append(LiveJob(job, pool_of.get((home, reference["name"]))))
+    return found
+
+
+def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Manifest | None:
+    conditions = dig(manifest, "status", "conditions") or ()
+    return next((c for c in conditions if c.get("type") == kind and c.get("status") == status), None)
+
+
+def workloads(api: Api, job: Manifest) -> list[Manifest]:
+    metadata = job["metadata"]
+    selector = f"kueue.x-k8s.io/job-uid={metadata['uid']}"
+    return list(api.list(names.KUEUE_API, "Workload", metadata["namespace"], labelSelector=selector))
+
+
+def poll(done: Callable[[], object], seconds: float) -> bool:
+    """Whether it came true in time. An API server that drops out for a moment does not end the wait."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if done():
+                return True
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+
+
+def set_active(api: Api, job: Manifest, active: bool) -> bool:
+    """Suspend or release a job the way Kueue allows: through its Workload. Returns whether it took effect."""
+    live = api.get(job)
+    if live is None:
+        return True
+    for workload in workloads(api, live):
+        api.patch(workload, {"spec": {"active": active}})
+
+    def stopped() -> bool:
+        # The queue label is frozen until the job is suspended and has given back its quota.
+        suspended = dig(api.get(job), "spec", "suspend")
+        return bool(suspended) and not any(condition(w, "QuotaReserved") for w in workloads(api, live))
+
+    return active or poll(stopped, 600)

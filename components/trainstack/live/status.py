@@ -1,0 +1,123 @@
+"""A job's live state and, for one that is stuck, the cause."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from trainstack.core import names
+from trainstack.core.findings import Manifest
+from trainstack.core.pods import dig
+from trainstack.live.api import Api
+from trainstack.live.jobs import condition
+
+State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
+
+_JOB_SET = "jobset.sigs.k8s.io/jobset-name"
+_FAULTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
+_PATIENT = ("ContainerCreating", "PodInitializing", None)
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    #: queue, taint, capacity, selector, refused or pod; with the cluster's own words.
+    cause: str = ""
+    detail: str = ""
+    running: int = 0
+    pods: int = 0
+
+
+class Namespace:
+    """One reading of a namespace, for any number of its jobs."""
+
+    def __init__(self, api: Api, namespace: str, only: str | None = None) -> None:
+        named = {"fieldSelector": f"metadata.name={only}"} if only else {}
+
+        def by_name(api_version: str, kind: str) -> dict[str, Manifest]:
+            return {m["metadata"]["name"]: m for m in api.list(api_version, kind, namespace, **named)}
+
+        self.jobs = by_name(names.TRAINER_API, "TrainJob")
+        self._job_sets = by_name("jobset.x-k8s.io/v1alpha2", "JobSet")
+        self._groups = by_name(names.VOLCANO_API, "PodGroup")
+        self._workloads = {
+            dig(workload, "metadata", "labels", "kueue.x-k8s.io/job-uid"): workload
+            for workload in api.list(names.KUEUE_API, "Workload", namespace)
+        }
+        selector = {"labelSelector": f"{_JOB_SET}={only}" if only else _JOB_SET}
+        self._pods: dict[str, list[Manifest]] = defaultdict(list)
+        for pod in api.list("v1", "Pod", namespace, **selector):
+            self._pods[pod["metadata"]["labels"][_JOB_SET]].append(pod)
+        owners = {
+            m["metadata"]["uid"]: name for found in (self.jobs, self._job_sets) for name, m in found.items()
+        }
+        for job in api.list("batch/v1", "Job", namespace, **selector):
+            owners[job["metadata"]["uid"]] = job["metadata"]["labels"][_JOB_SET]
+        self._faults = {
+            owners.get(event["involvedObject"].get("uid")): event.get("message", "")
+            for event in api.list("v1", "Event", namespace, fieldSelector="type=Warning")
+            if event.get("reason") in _FAULTS
+        }
+
+    def status(self, name: str) -> Status:
+        job = self.jobs.get(name)
+        if job is None:
+            return Status("absent")
+        if condition(job, "Complete"):
+            return Status("complete")
+        if failure := condition(job, "Failed"):
+            return Status("failed", detail=failure.get("message", ""))
+        pods = [pod for pod in self._pods[name] if dig(pod, "status", "phase") in ("Pending", "Running")]
+        if not pods and name in self._faults and name not in self._job_sets:
+            return Status("stuck", "refused", self._faults[name])
+        if job["spec"].get("suspend"):
+            return self._held(job)
+        running = sum(pod["status"]["phase"] == "Running" for pod in pods)
+        state, cause, detail = self._progress(name, pods, running)
+        return Status(state, cause, detail, running, len(pods))
+
+    def _held(self, job: Manifest) -> Status:
+        queue = dig(job, "metadata", "labels", names.KUEUE_QUEUE)
+        workload = self._workloads.get(job["metadata"]["uid"])
+        if queue in (None, names.KUEUE_SUSPENDED) or dig(workload, "spec", "active") is False:
+            return Status("suspended")
+        if condition(workload, "QuotaReserved"):
+            return Status("starting")
+        waiting = condition(workload, "QuotaReserved", "False") or {}
+        return Status("queued", "queue", waiting.get("message", f"waiting for LocalQueue {queue}"))
+
+    def _progress(self, name: str, pods: list[Manifest], running: int) -> tuple[State, str, str]:
+        stages = dig(self._job_sets.get(name), "spec", "replicatedJobs") or ()
+        reported = dig(self.jobs[name], "status", "jobsStatus") or ()
+        up = {stage["name"]: stage.get("ready", 0) + stage.get("succeeded", 0) for stage in reported}
+        if (
+            pods
+            and running == len(pods)
+            and all(up.get(s["name"], 0) >= s.get("replicas", 1) for s in stages)
+        ):
+            return "running", "", ""
+        for pod in pods:
+            if unplaced := condition(pod, "PodScheduled", "False"):
+                group = condition(self._groups.get(name), "Unschedulable") or {}
+                words = " ".join(dict.fromkeys(filter(None, (unplaced.get("message"), group.get("message")))))
+                cause = _cause(words)
+                return "queued" if cause == "queue" else "stuck", cause, words
+            for status in [
+                *pod["status"].get("initContainerStatuses", ()),
+                *pod["status"].get("containerStatuses", ()),
+            ]:
+                if (reason := dig(status, "state", "waiting", "reason")) not in _PATIENT:
+                    return (
+                        "stuck",
+                        "pod",
+                        f"{reason}: {dig(status, 'state', 'waiting', 'message') or status['name']}",
+                    )
+        if not pods and name in self._faults:
+            return "stuck", "refused", self._faults[name]
+        return "starting", "", ""
+
+
+def _cause(words: str) -> str:
+    """The scheduler lists every node's reason; the one that got furthest is the one to mend."""
+    lowered = words.lower()
+    causes = (("queue", "queue"), ("insufficient", "capacity"), ("taint", "taint"), ("selector", "selector"))
+    return next((cause for word, cause in causes if word in lowered), "capacity")

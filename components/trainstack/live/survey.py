@@ -1,0 +1,186 @@
+"""Compare a plan with the cluster before anything is registered: what to refuse, and what to leave as it is."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from trainstack.core import names, revision, runs
+from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.core.runs import Consent, LiveJob, annotation
+from trainstack.live import jobs, ledger
+from trainstack.live.api import Api
+from trainstack.planning import JobPlan, Plan
+from trainstack.planning.rules import EARLIER_RUNTIME
+from trainstack.render.platform import manifest
+
+RUNTIME_HELD = Rule(
+    "shared-runtime-held",
+    "warning",
+    "Jobs submitted by hand use a shared runtime, and editing it could stop them; the edit waits.",
+    "run `pulumi up` again once they have finished, or declare the runtime under a new name",
+)
+RULES = [RUNTIME_HELD]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What the cluster has of a declared job."""
+
+    #: The TrainJob of this very run.
+    job: LiveJob | None = None
+    #: Its pinned runtime.
+    runtime: Manifest | None = None
+    #: The PodGroup that its pods name, if that is ours to keep.
+    pod_group: Manifest | None = None
+    cleaned_up: bool = False
+    recorded: bool = False
+    #: A TrainJob of an earlier run has its name.
+    replaces: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_over(self) -> bool:
+        return self.cleaned_up or bool(self.job and self.job.finished)
+
+
+class Survey:
+    """One reading of the cluster, taken as it is needed. Without an API, the cluster looks empty."""
+
+    def __init__(self, api: Api | None, consent: Consent, plan: Plan) -> None:
+        self._api, self._consent, self._plan = api, consent, plan
+        # A team's stack may have no rights beyond its namespace.
+        own = {job.namespace for job in plan.jobs.values()} or {
+            plan.spec.namespace(t) for t in plan.spec.teams
+        }
+        self._scopes: list[str | None] = [*sorted(own)] if plan.spec.manage == "jobs" else [None]
+        self.jobs = {(job.namespace, job.name): job for job in (jobs.read(api, self._scopes) if api else ())}
+        self._runtimes = cache(self._read_runtimes)
+        self._records = cache(self._read_records)
+
+    def _read_runtimes(self, namespace: str) -> dict[str, Manifest]:
+        found = self._api.list(names.TRAINER_API, "TrainingRuntime", namespace) if self._api else ()
+        return {runtime["metadata"]["name"]: runtime for runtime in found}
+
+    def _read_records(self, namespace: str) -> dict[str, dict[str, int]]:
+        owners = [
+            *(entry for entry in self._consent.adopt if entry.startswith("stack:")),
+            self._consent.owner,
+        ]
+        return ledger.read(self._api, owners, namespace) if self._api else {}
+
+    def get(self, wanted: Manifest) -> Manifest | None:
+        return self._api.get(wanted) if self._api else None
+
+    def ownership(self, path: KeyPath, manifests: list[Manifest]) -> list[Finding]:
+        existing = filter(None, map(self.get, manifests))
+        return [runs.foreign(path, live) for live in existing if not self._consent.may_manage(live)]
+
+    def platform(self) -> list[Finding]:
+        plan = self._plan
+        if plan.spec.manage == "all":
+            findings = [f for team, made in plan.teams.items() for f in self.ownership(("teams", team), made)]
+            return findings + self.ownership(("scheduler",), plan.queues)
+        needed = [
+            m
+            for m in plan.platform_manifests
+            if m["kind"] == "LocalQueue" and m["metadata"]["namespace"] in self._scopes
+        ]
+        needed += [
+            m
+            for m in plan.queues
+            if m["kind"] == "Queue" and annotation(m, names.FOR_NAMESPACE) in self._scopes
+        ]
+        missing = [m for m in needed if self._api and not self.get(m)]
+        return [runs.PLATFORM_MISSING.at(("manage",), f"{runs.reference(m)} does not exist") for m in missing]
+
+    def shared_runtime(self, name: str) -> tuple[Manifest | None, list[Finding]]:
+        """The live runtime if it must stay as it is: Kueue stops a job whose runtime changes."""
+        wanted, path = self._plan.runtimes[name], ("runtimes", name)
+        live = self.get(wanted) if self._plan.spec.manage == "all" else None
+        if live is None:
+            return None, []
+        if not self._consent.may_manage(live):
+            return None, [runs.foreign(path, live)]
+        users = [job for job in runs.dependents(wanted, self.jobs.values()) if not job.finished]
+        if not users or annotation(live, names.SPEC_HASH) == revision.digest(wanted["spec"]):
+            return None, []
+        listed = ", ".join(f"{job.namespace}/{job.name}" for job in users[:10])
+        return live, [
+            RUNTIME_HELD.at(
+                path,
+                f"the shared runtime stays as it is while {listed} use it; new declared jobs get the edit",
+            )
+        ]
+
+    def submission(self, plan: JobPlan) -> Submission:
+        if plan.run is None:
+            return Submission()
+        wanted, path = LiveJob(plan.run.job), ("jobs", plan.name)
+        live, records = (
+            self.jobs.get((plan.namespace, plan.name)),
+            self._records(plan.namespace).get(plan.name, {}),
+        )
+        if refusal := runs.refuse_submission(wanted, live, records, self._consent):
+            return Submission(findings=[refusal])
+        runtime = self._runtimes(plan.namespace).get(plan.run.runtime["metadata"]["name"])
+        if runtime and not self._consent.may_manage(runtime):
+            return Submission(findings=[runs.foreign(path, runtime)])
+        recorded = wanted.revision in records
+        if live is None and recorded:
+            note = runs.CLEANED_UP.at(
+                path, f"{plan.name} was submitted before and has been deleted; it will not run again"
+            )
+            return Submission(None, runtime, cleaned_up=True, recorded=True, findings=[note])
+        if live is None:
+            return Submission(
+                findings=self.ownership(path, [m for m in (plan.run.pod_group, plan.run.claim) if m])
+            )
+        if live.revision != wanted.revision and self._consent.made(live.manifest):
+            return Submission(replaces=True)
+        findings = []
+        if (
+            runtime
+            and not live.finished
+            and annotation(runtime, names.SPEC_HASH) != revision.digest(plan.run.runtime["spec"])
+        ):
+            findings.append(EARLIER_RUNTIME.at(path, f"{plan.name} remains on the earlier runtime"))
+        pod_group = self._pod_group(plan, runtime) if runtime else plan.run.pod_group
+        return Submission(live, runtime, pod_group, recorded=recorded, findings=findings)
+
+    def _pod_group(self, plan: JobPlan, runtime: Manifest) -> Manifest | None:
+        """The PodGroup that suits the runtime on the cluster, which may be an earlier one than the plan's."""
+        assert plan.run
+        if annotation(runtime, names.SPEC_HASH) == revision.digest(plan.run.runtime["spec"]):
+            return plan.run.pod_group
+        for api_version in (
+            () if "podGroupPolicy" in runtime["spec"] else (names.VOLCANO_API, names.COSCHEDULING_API)
+        ):
+            stub = manifest(api_version, "PodGroup", plan.name, namespace=plan.namespace)
+            if (live := self.get(stub)) and self._consent.made(live):
+                stub["metadata"]["annotations"] = {
+                    names.FOR_JOB: plan.name,
+                    names.REVISION: plan.run.revision,
+                }
+                return {**stub, "spec": live["spec"]}
+        return None if "podGroupPolicy" in runtime["spec"] else plan.run.pod_group
+
+    def removals(self) -> list[Finding]:
+        """For a plan that holds all of the stack's jobs."""
+        declared = {(job.namespace, job.name): job for job in self._plan.jobs.values()}
+        malformed = {job.name for job in declared.values() if job.run is None}
+        gone = (job for key, job in self.jobs.items() if key not in declared and job.name not in malformed)
+        findings = [finding for job in gone if (finding := runs.refuse_removal(job, self._consent))]
+        old_names = {
+            (namespace, job_revision): name
+            for namespace in {job.namespace for job in declared.values() if job.run}
+            for name, records in self._records(namespace).items()
+            for job_revision in records
+            if (namespace, name) not in declared
+            and revision.token(namespace, name, job_revision) not in self._consent.allow_stop
+        }
+        for key, job in declared.items():
+            old_name = job.run and old_names.get((job.namespace, job.run.revision))
+            old = self.jobs.get((job.namespace, old_name or ""))
+            is_new = key not in self.jobs and job.run and job.name not in self._records(job.namespace)
+            if job.run and old_name and is_new and (old is None or old.finished):
+                findings.append(runs.refuse_rename(LiveJob(job.run.job), old_name))
+        return findings

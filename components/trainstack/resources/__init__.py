@@ -1,0 +1,1 @@
+"""The Pulumi components, and the only code that imports pulumi."""

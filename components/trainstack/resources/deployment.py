@@ -1,0 +1,76 @@
+"""Check a plan against the cluster, and register it only if nothing is wrong."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pulumi
+
+from trainstack.core.findings import Finding, Invalid
+from trainstack.core.runs import Consent
+from trainstack.live.api import Unreachable
+from trainstack.live.survey import Submission, Survey
+from trainstack.output.as_text import printable
+from trainstack.planning import JobPlan, Plan, Source
+from trainstack.resources import node_pools
+from trainstack.resources.connection import Connection, rehearsing
+from trainstack.resources.inputs import Inputs
+from trainstack.resources.registrar import Registrar
+
+#: Warnings and notes beyond these are left to `trainstack plan`.
+_MOST_LOGGED = 30
+
+
+@contextmanager
+def as_run_errors() -> Iterator[None]:
+    """A RunError prints no traceback. It also fails the program, so that Pulumi deletes nothing."""
+    try:
+        yield
+    except Invalid as error:
+        raise pulumi.RunError(printable(str(error))) from None
+    except Unreachable as error:
+        raise pulumi.RunError(f"cannot read the cluster, so every job counts as running: {error}") from None
+    except OSError as error:
+        raise pulumi.RunError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def summary(job: JobPlan) -> dict[str, Any]:
+    report = job.report
+    return {
+        "namespace": job.namespace,
+        "pods": report.pods,
+        "gpus": report.gpus,
+        "queue": report.queue,
+        "pool": job.pool,
+    }
+
+
+class Deployment:
+    def __init__(self, name: str, plan: Plan, source: Source, given: Inputs) -> None:
+        """Reads the cluster, and registers nothing."""
+        self._name, self._plan, self._source, self._inputs = name, plan, source, given
+        owner = f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}"
+        self._consent = Consent(owner, set(plan.spec.allow_stop), set(plan.spec.adopt))
+        if any(pool.spec.node_group for pool in plan.pools.values()) and not rehearsing():
+            # A missing extra must fail before anything is registered.
+            node_pools.sdk(plan.spec.cluster)
+        self._connection = Connection(plan.spec.cluster)
+        self.survey = Survey(self._connection.api, self._consent, plan)
+
+    def judge(self, findings: Iterable[Finding]) -> None:
+        """Raises Invalid on any error, and logs the rest."""
+        located = list(dict.fromkeys(map(self._source.locate, findings)))
+        if errors := [finding for finding in located if finding.severity == "error"]:
+            raise Invalid(errors)
+        for finding in [f for f in located if f.rule not in self._plan.spec.ignore][:_MOST_LOGGED]:
+            (pulumi.log.warn if finding.severity == "warning" else pulumi.log.info)(printable(str(finding)))
+
+    def job_findings(self, job: JobPlan, submission: Submission) -> list[Finding]:
+        """That a job which is over could not start today is no fault."""
+        return submission.findings + ([] if submission.is_over else job.findings)
+
+    def start(self, root: pulumi.Resource, parents: Mapping[tuple[str, str], pulumi.Resource]) -> Registrar:
+        self._connection.bind(self._name, root)
+        registrar = Registrar(self._name, root, self._plan, self._connection, self._consent, self._inputs)
+        registrar.platform(parents)
+        return registrar

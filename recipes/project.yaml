@@ -1,0 +1,71 @@
+# What `trainstack init` writes.
+pools:
+  eks: |
+    system: {machine: m7i.2xlarge, nodes: 2}
+    gpu:
+      machine: p5.48xlarge
+      nodes: 4
+      labels: {nodeGroup: gpu-worker}
+      taints: [dedicated=gpu-worker:NoSchedule]
+  gke: |
+    system: {machine: n2-standard-8, nodes: 2}
+    gpu:
+      machine: a3-megagpu-8g
+      nodes: 4
+      taints: [dedicated=gpu-worker:NoSchedule]
+      # Your cluster's Network objects, one for each GPU NIC.
+      networks: [gpu-net-1, gpu-net-2, gpu-net-3, gpu-net-4, gpu-net-5, gpu-net-6, gpu-net-7, gpu-net-8]
+  generic: |
+    system:
+      allocatable: {cpu: 8, memory: 30Gi}
+      nodes: 2
+      labels: {nodeGroup: system}
+    gpu:
+      allocatable: {cpu: 96, memory: 1000Gi, nvidia.com/gpu: 8}
+      nodes: 4
+      labels: {nodeGroup: gpu-worker}
+      taints: [dedicated=gpu-worker:NoSchedule]
+files:
+  requirements.txt: |
+    $requirement
+  Pulumi.yaml: |
+    name: "$project"
+    description: GPU training on Kubernetes with Kubeflow Trainer v2
+    runtime: python
+    main: stacks/
+    stackConfigDir: stacks
+    config:
+      # Nothing may reach whichever kube context happens to be current.
+      pulumi:disable-default-providers:
+        value: [kubernetes]
+  stacks/__main__.py: |
+    from pathlib import Path
+
+    import pulumi
+
+    from trainstack import TrainingPlatform
+
+    # Pulumi runs the program in this folder; the configured path is relative to the project.
+    project = Path(__file__).resolve().parent.parent
+    platform = TrainingPlatform("platform", project / pulumi.Config("trainstack").require("spec"))
+
+    pulumi.export("jobs", platform.jobs)
+  stacks/Pulumi.$stack.yaml: |
+    config:
+      trainstack:spec: stacks/$stack.yaml
+  stacks/$stack.yaml: |
+    cluster: {name: $stack, cloud: $cloud, context: $stack}
+    trainer: {version: "2.3"}
+    scheduler: {kind: $scheduler}
+    pools:
+      $pools
+    teams:
+      research: $team
+    runtimes:
+      torch-distributed: {recipe: torch, pool: gpu}
+    jobs:
+      first-run:
+        team: research
+        runtime: torch-distributed
+        numNodes: 2
+        command: [torchrun, --no-python, nvidia-smi]
