@@ -22,9 +22,11 @@ jobs:
     image: registry.example.com/ml/sft:1.4
     command: [torchrun, train.py]
     env: {LR: 3e-4}
+    waitFor: start
   probe:
     team: research
     runtime: torch-distributed
     resourcesPerNode: {nvidia.com/gpu: 2}
     image: registry.example.com/ml/probe:0.3
     command: [torchrun, probe.py]
+    waitFor: start

@@ -20,6 +20,7 @@ DUPLICATE_KEY = Rule(
 INPUT_LIMIT = Rule("input-limit", "error", "The input is past a stated limit.", "split or simplify it")
 RULES = [YAML_SYNTAX, DUPLICATE_KEY, INPUT_LIMIT]
 
+_TOO_DEEP = f"nesting is deeper than {limits.NESTING} levels"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
 BOOLEANS = {
@@ -91,6 +92,9 @@ def parse(data: bytes | str, file: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         message = " ".join(filter(None, (error.problem, error.context)))
+        if "nesting" in message:
+            # The scanner looks ahead, and may reach its own limit before the parser reaches ours.
+            raise _refusal(INPUT_LIMIT, file, line, _TOO_DEEP) from None
         if "tab " in message or "cannot start any token" in message:
             remedy = "indent with spaces, not a tab; quote a value that starts with @, % or `"
             raise _refusal(YAML_SYNTAX, file, line, f"{message} (a tab?)", remedy) from None
@@ -149,7 +153,7 @@ def _build(parser: Any, file: str) -> list[Any]:
             stack.append(top := _Open(value, event.anchor, values))
             values += 1
             if len(stack) > limits.NESTING:
-                raise _refusal(INPUT_LIMIT, file, line, f"nesting is deeper than {limits.NESTING} levels")
+                raise _refusal(INPUT_LIMIT, file, line, _TOO_DEEP)
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             done = stack.pop()
@@ -167,7 +171,7 @@ def _build(parser: Any, file: str) -> list[Any]:
             value, size, height = anchors[event.anchor]
             values += size
             if len(stack) + height > limits.NESTING:
-                raise _refusal(INPUT_LIMIT, file, line, f"nesting is deeper than {limits.NESTING} levels")
+                raise _refusal(INPUT_LIMIT, file, line, _TOO_DEEP)
             if top is not None:
                 top.height = max(top.height, height + 1)
         else:

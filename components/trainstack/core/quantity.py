@@ -27,15 +27,13 @@ _ACCELERATOR = re.compile(r".*/gpu(\.shared)?|nvidia\.com/mig-.*|aws\.amazon\.co
 
 @lru_cache(maxsize=4096)
 def parse(value: str | int) -> int:
-    """Read a quantity as apimachinery does, rounding away from zero. Raises ValueError."""
+    """Read a quantity as apimachinery does, rounding away from zero and capping at 2^63-1. Raises ValueError."""
     match = _GRAMMAR.fullmatch(str(value))
     if not match:
         raise ValueError(f"{value!r} is not a Kubernetes quantity; {_advice(str(value))}")
     digits, exponent, suffix = match.groups()
     scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
-    nanos = ceil(abs(Fraction(digits)) * scale * UNIT)
-    if nanos > _LARGEST:
-        raise ValueError(f"{value!r} is above the largest Kubernetes quantity, 2^63-1")
+    nanos = min(ceil(abs(Fraction(digits)) * scale * UNIT), _LARGEST)
     return -nanos if digits.startswith("-") else nanos
 
 

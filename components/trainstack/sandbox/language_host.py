@@ -42,7 +42,8 @@ class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
         return language_pb2.GetRequiredPackagesResponse()
 
     def Cancel(self, request: Any, context: Any) -> Empty:
-        self.signal_programs(signal.SIGINT)
+        # Not SIGINT, whose traceback would bury the reason for cancelling.
+        self.signal_programs(signal.SIGTERM)
         return Empty()
 
     def Run(self, request: language_pb2.RunRequest, context: Any) -> language_pb2.RunResponse:
@@ -71,8 +72,8 @@ class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
             return language_pb2.RunResponse(error=f"could not start {python}: {error.strerror}")
         self.programs.append(program)
         status = program.wait()
-        if status in (0, _ALREADY_REPORTED):
-            return language_pb2.RunResponse(bail=status == _ALREADY_REPORTED)
+        if status in (0, _ALREADY_REPORTED, -signal.SIGTERM):
+            return language_pb2.RunResponse(bail=status != 0)
         return language_pb2.RunResponse(error=f"Program exited with non-zero exit code: {status}")
 
     def signal_programs(self, number: signal.Signals) -> None:

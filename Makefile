@@ -1,0 +1,48 @@
+# Each target sets up what it needs. Python 3.11 or later, make and git are enough.
+PYTHON ?= python3
+BIN := .venv/bin
+SANDBOX := $(BIN)/trainstack sandbox
+
+.PHONY: up down test quick lint differential chaos bench docs
+
+up: .venv/run  ## Start the sandbox, run `pulumi up`, and show the pods
+	$(SANDBOX) up stacks/sandbox.yaml
+	$(SANDBOX) exec -- pulumi up --stack sandbox --yes
+	$(SANDBOX) exec -- kubectl get pods --all-namespaces --output wide
+
+down: .venv/run
+	$(SANDBOX) down
+
+test: lint  ## Everything, the sandbox tests included
+	$(BIN)/pytest
+
+quick: lint  ## Without the sandbox tests
+	$(BIN)/pytest -m "not sandbox"
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+differential: .venv/dev  ## All generated jobs against the real schedulers; `test` runs a slice
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_differential.py -s
+
+chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py -s
+
+bench: .venv/run  ## The ratios of docs/performance.md
+	$(BIN)/python benchmarks/ratios.py
+
+docs: .venv/run
+	$(BIN)/python -m trainstack.rulebook > docs/rules.md
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[dev]"
+	touch $@ .venv/run

@@ -1,0 +1,157 @@
+"""A seeded sequence of edits, refreshes and killed `up`s loses no run and repeats none."""
+
+import copy
+import os
+import random
+import time
+from collections import Counter
+
+import builders
+from builders import GPU, job
+from rehearsal import Rehearsal, eventually, nodes_of
+from trainstack.core import names, runs
+from trainstack.core.analysis import finished
+
+STEPS = 60 if "TRAINSTACK_FULL" in os.environ else 10
+SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))
+
+
+class Scenario:
+    def __init__(self, stack, data):
+        self.stack, self.data, self.rng = stack, data, random.Random(SEED)
+        #: The identity of every run that is going and that nobody has allowed to be stopped.
+        self.protected = {}
+        #: For every run ever seen, the UID of its TrainJob.
+        self.seen = {}
+        self.added = 0
+
+    def pick(self, names):
+        return self.rng.choice(sorted(names)) if names else None
+
+    def over(self):
+        return self.data["jobs"].keys() - self.protected.keys()
+
+    def apply(self):
+        """An `up`, which half the time is first killed at some point and recovered from."""
+        self.stack.write(self.data)
+        if self.rng.random() < 0.5:
+            process = self.stack.start_up()
+            # Kill it after so many of its steps, so that the moment does not depend on the machine.
+            steps = self.rng.randint(1, 8)
+            for line in process.stdout:
+                steps -= any(word in line for word in ("creating", "updating (", "deleting", "replacing"))
+                if not steps:
+                    break
+            time.sleep(self.rng.random() / 20)
+            self.stack.kill(process)
+            self.check()
+            self.stack.recover()
+            self.killed += 1
+        self.stack.up(*(["--refresh"] if self.rng.random() < 0.4 else []))
+
+    killed = 0
+
+    def add(self):
+        self.added += 1
+        staged = (
+            {"initializer": {"model": {"storageUri": "hf://org/model"}}} if self.rng.random() < 0.4 else {}
+        )
+        self.data["jobs"][f"job-{self.added}"] = job(
+            resourcesPerNode={GPU: 1}, env={"N": self.added}, **staged
+        )
+        self.apply()
+        self.protect(f"job-{self.added}")
+
+    def protect(self, name):
+        self.stack.running(name, 1)
+        self.protected[name] = self.stack.identity(name)
+
+    def edit_platform(self):
+        self.data["runtimes"]["torch"] |= {
+            "env": {"EDIT": self.rng.randint(0, 999)},
+            "maxRestarts": self.rng.randint(1, 5),
+        }
+        self.data["teams"]["research"] = {"quota": {"h100": self.rng.randint(48, 64)}}
+        self.data["trainer"]["version"] = self.rng.choice(["2.2", "2.3"])
+        self.apply()
+
+    def refused_edit(self):
+        if name := self.pick(self.protected):
+            edited = copy.deepcopy(self.data)
+            entry = edited["jobs"].pop(name)
+            edited["jobs"] |= self.rng.choice(
+                [{}, {f"{name}-new": entry}, {name: entry | {"args": ["--more"]}}]
+            )
+            assert f"{name} has not finished" in self.stack.write(edited).up(fails=True)
+
+    def allowed_restart(self):
+        if name := self.pick(self.protected):
+            self.data["allowStop"] = [self.stack.token(name)]
+            del self.protected[name]
+            self.rerun(name)
+
+    def rerun(self, name=None):
+        if name := name or self.pick(self.over()):
+            self.data["jobs"][name]["run"] = self.data["jobs"][name].get("run", 1) + 1
+            self.apply()
+            self.protect(name)
+
+    def finish(self):
+        if name := self.pick(self.protected):
+            del self.protected[name]
+            self.stack.end(name)
+            self.apply()
+
+    def clean_up(self):
+        if name := self.pick(self.over() & self.stack.jobs().keys()):
+            self.stack.run("kubectl", "delete", "trainjob", "-n", "research", name)
+            self.stack.write(self.data).pulumi("refresh", "--yes", "--skip-preview")
+            self.apply()
+
+    def remove(self):
+        if name := self.pick(self.over()):
+            del self.data["jobs"][name]
+            self.apply()
+
+    def check(self):
+        jobs = self.stack.jobs()
+        assert {name: self.stack.identity(name) for name in self.protected} == self.protected
+        for name, each in jobs.items():
+            uid = each["metadata"]["uid"]
+            assert self.seen.setdefault((name, runs.annotation(each, names.REVISION)), uid) == uid, (
+                f"{name} ran twice"
+            )
+        return jobs
+
+
+def test_random_edits_and_kills(start_sandbox, tmp_path):
+    data = builders.cluster("volcano", "2.2", jobs={})
+    stack = Rehearsal(start_sandbox(nodes_of(builders.plan(data)), ["volcano"], []), tmp_path)
+    scenario, done = Scenario(stack, data), Counter()
+    actions = [
+        "add",
+        "add",
+        "edit_platform",
+        "refused_edit",
+        "allowed_restart",
+        "rerun",
+        "finish",
+        "finish",
+        "clean_up",
+        "remove",
+    ]
+    for step in range(STEPS):
+        action = "add" if step < 2 else scenario.rng.choice(actions)
+        print(step, action, flush=True)
+        getattr(scenario, action)()
+        done[action] += 1
+        jobs = scenario.check()
+        assert {name for name, each in jobs.items() if not finished(each)} == scenario.protected.keys()
+    print(dict(done), f"{scenario.killed} killed, {len(scenario.seen)} runs")
+    assert scenario.killed
+    stack.write(scenario.data).quiet()
+    eventually(
+        lambda: (
+            {group["metadata"]["name"] for group in stack.list(names.VOLCANO_API, "PodGroup")} <= jobs.keys()
+        )
+    )

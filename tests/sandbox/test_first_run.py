@@ -1,0 +1,91 @@
+"""The README's path: this checkout's own project, from `pulumi up` to `pulumi destroy`."""
+
+import json
+
+import pytest
+
+import builders
+from rehearsal import Rehearsal, eventually
+from trainstack.cli.sandbox import start
+
+
+@pytest.fixture(scope="module")
+def stack(new_sandbox):
+    box = new_sandbox()
+    start(box, builders.ROOT / "stacks/sandbox.yaml")
+    stack = Rehearsal(box, builders.ROOT, "sandbox")
+    stack.pulumi("up", "--yes")
+    return stack
+
+
+def assert_on_tainted_gpu_nodes(stack, pods):
+    nodes = {node["metadata"]["name"]: node for node in stack.list("v1", "Node")}
+    for pod in pods:
+        node = nodes[pod["spec"]["nodeName"]]
+        assert node["status"]["allocatable"][builders.GPU] == "8"
+        assert {taint["effect"] for taint in node["spec"]["taints"]} == {"NoSchedule", "NoExecute"}
+
+
+def test_pods_are_bound_to_the_gpu_nodes(stack):
+    pods = stack.running("llama-sft", 4)
+    assert_on_tainted_gpu_nodes(stack, pods + stack.running("probe", 1))
+    env = {entry["name"]: entry.get("value") for entry in pods[0]["spec"]["containers"][0]["env"]}
+    assert (env["LR"], env["PET_NNODES"]) == ("3e-4", "4")
+    outputs = json.loads(stack.pulumi("stack", "output", "jobs", "--json"))
+    assert outputs["llama-sft"] == {
+        "namespace": "research",
+        "pods": 4,
+        "gpus": 32,
+        "queue": "research",
+        "pool": "h100",
+    }
+
+
+def test_what_controllers_write_is_no_drift(stack):
+    stack.running("llama-sft", 4)
+    assert stack.jobs()["llama-sft"]["spec"]["runtimePatches"]
+    stack.quiet()
+    stack.pulumi("refresh", "--yes")
+    stack.quiet()
+
+
+def test_status_shows_the_running_jobs(stack):
+    def states():
+        output = stack.run("trainstack", "status", "stacks/sandbox.yaml", "--format", "json")
+        return [(job["state"], job["running"]) for job in json.loads(output)["jobs"]]
+
+    assert eventually(lambda: states() == [("running", 4), ("running", 1)])
+
+
+def test_a_bare_job_from_kubectl_lands_there_too_and_is_queued(stack):
+    spec = {"runtimeRef": {"name": "torch-distributed"}}
+    stack.apply(builders.train_job("by-hand", {"namespace": "research"}, spec, numNodes=1))
+    assert_on_tainted_gpu_nodes(stack, stack.running("by-hand", 1))
+    assert stack.jobs()["by-hand"]["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "default"
+    stack.run("kubectl", "delete", "trainjob", "-n", "research", "by-hand", "--cascade=foreground")
+
+
+def test_a_bad_job_fails_the_preview_and_touches_nothing(stack, tmp_path):
+    other = Rehearsal(stack.box, tmp_path, "bad")
+    other.write(
+        builders.cluster("kueue", teams={"other": {}}, jobs={"big": builders.job(team="other", numNodes=16)})
+    )
+    for output in (other.pulumi("preview", fails=True), other.up(fails=True)):
+        assert "cluster.yaml:" in output
+        assert "needs 16 pods of 8 GPUs; pool h100 holds 8" in output
+        assert "raise pools.h100.nodes to 16" in output
+    assert "other" not in {each["metadata"]["name"] for each in stack.list("v1", "Namespace")}
+
+
+def test_destroy_waits_for_the_jobs_and_then_leaves_nothing(stack):
+    before = stack.identity("llama-sft")
+    assert "has not finished" in stack.destroy(fails=True)
+    # Without the program the guards cannot run, and the engine refuses.
+    stack.pulumi("destroy", "--yes", "--skip-preview", fails=True, env={"PULUMI_RUN_PROGRAM": "false"})
+    assert stack.identity("llama-sft") == before
+    stack.end("llama-sft")
+    stack.end("probe")
+    stack.destroy()
+    kinds = "trainjobs,trainingruntimes,clustertrainingruntimes,clusterqueues,cohorts,resourceflavors,workloads,pods"
+    assert stack.run("kubectl", "get", kinds, "-A", "-o", "name") == ""
+    assert "research" not in stack.run("kubectl", "get", "namespaces")

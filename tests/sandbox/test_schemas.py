@@ -1,0 +1,49 @@
+"""A real API server, with each Trainer release's own CRDs, takes everything that is rendered."""
+
+import gzip
+import subprocess
+
+import pytest
+
+import builders
+import generators
+from rehearsal import Rehearsal
+from trainstack.core.trainer.releases import RELEASES
+from trainstack.sandbox import Sandbox
+
+OTHERS = ("volcano-1.15.1", "kueue-0.19.2", "coscheduling-0.34.7")
+
+
+@pytest.mark.parametrize("version", builders.VERSIONS)
+def test_the_whole_matrix_is_accepted(new_sandbox, version):
+    files = [
+        builders.shared(f"crds/{name}.yaml.gz") for name in (f"trainer-{RELEASES[version].latest}", *OTHERS)
+    ]
+    box = new_sandbox()
+    box.up_api_server()
+    cluster = Rehearsal(box)
+    for file in files:
+        cluster.run("kubectl", "create", "-f", "-", input=gzip.decompress(file.read_bytes()).decode())
+    cluster.run("kubectl", "wait", "crd", "--all", "--for=condition=Established")
+    cluster.apply(builders.manifest("v1", "Namespace", "research"))
+    for scheduler in builders.SCHEDULERS:
+        plans = [
+            builders.plan(generators.matrix_cluster(*each))
+            for each in generators.MATRIX
+            if each[1:] == (version, scheduler)
+        ]
+        manifests = [manifest for plan in plans for manifest in plan.manifests]
+        output = cluster.apply(*manifests, flags=["--dry-run=server", "--validate=strict"])
+        assert output.count("(server dry run)") == len(manifests)
+    misspelt = builders.train_job(numnodes=1)
+    assert "numnodes" in cluster.apply(misspelt, flags=["--dry-run=server", "--validate=strict"], fails=True)
+    box.down()
+
+
+def test_the_workflow_passes_actionlint():
+    result = subprocess.run(
+        [Sandbox.tool("actionlint"), builders.ROOT / "examples/github/trainstack.yml"],
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, result.stdout) == (0, "")

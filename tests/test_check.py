@@ -1,0 +1,269 @@
+"""`check` and `import` on files as people have them."""
+
+import io
+import json
+import random
+import sys
+
+import pytest
+import yaml
+
+import builders
+from builders import ROOT, runtime, shared, train_job
+from trainstack.core import documents
+from trainstack.core.quantity import parse_all
+
+CAUSES = {
+    "ancestor-label-on-pod": "trainer-step-missing",
+    "dra-claim-erased": "dra-claim-erased",
+    "gang-waits-on-dependson": "gang-waits-on-itself",
+    "gpu-request-without-limit": "invalid-resources",
+    "kueue-explicit-false": "kueue-drops-zero-value",
+    "mpi-command-replaces-sshd": "mpi-command-replaces-sshd",
+    "name-too-long": "name-too-long",
+    "trainer-block-omitted": "trainer-block-omitted",
+    "ttl-reruns-failed-job": "ttl-reruns-job",
+    "volcano-queue-too-small": "gang-exceeds-quota",
+}
+JOB = """apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata: {name: tune}
+spec:
+  runtimeRef: {name: rt}
+  trainer:
+    numNodes: 2
+"""
+
+
+@pytest.fixture
+def check(cli, tmp_path):
+    def run(text, *words, form="json"):
+        (tmp_path / "runtime.yml").write_text(documents.dump([runtime()]))
+        (tmp_path / "job.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return cli("check", tmp_path, "--format", form, *words)
+
+    return run
+
+
+def found(result, *severities):
+    return [
+        f["rule"] for f in result.json()["findings"] if f["severity"] in (severities or ("error", "warning"))
+    ]
+
+
+@pytest.mark.parametrize("case", CAUSES)
+def test_each_case_gets_its_cause_and_its_repair_gets_nothing(cli, case):
+    faulty = cli("check", shared(f"cases/{case}.yaml"), "--format", "json")
+    assert (faulty.status, found(faulty)) == (1, [CAUSES[case]])
+    repaired = cli("check", shared(f"cases/{case}.ok.yaml"), "--format", "json")
+    assert (repaired.status, found(repaired)) == (0, [])
+
+
+def pod_sets(result):
+    return [
+        [{**p, "requests": parse_all(p["requests"])} for p in job["podSets"]] for job in result.json()["jobs"]
+    ]
+
+
+@pytest.mark.parametrize("case", CAUSES)
+def test_import_then_plan_gives_the_same_pod_sets(cli, tmp_path, case):
+    source, imported = shared(f"cases/{case}.ok.yaml"), tmp_path / "cluster.yaml"
+    imported.write_text(cli("import", source).out)
+    planned = cli("plan", imported, "--format", "json")
+    assert planned.status == 0
+    assert pod_sets(planned) == pod_sets(cli("check", source, "--format", "json"))
+
+
+def test_import_lifts_placement_and_lists_what_it_leaves(cli, tmp_path):
+    toleration = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule", "operator": "Equal"}
+    spec = builders.runtime_spec(
+        builders.replicated(pod={"nodeSelector": {"pool": "a100"}, "tolerations": [toleration]})
+    )
+    env = [
+        {"name": "LR", "value": "3e-4"},
+        {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+    ]
+    manifests = [
+        runtime(spec),
+        runtime(spec, "other"),
+        train_job(env=env),
+        train_job("lost", spec={"runtimeRef": {"name": "gone"}}),
+    ]
+    (tmp_path / "in.yaml").write_text(documents.dump([*manifests, builders.manifest("v1", "Service", "web")]))
+    result = cli("import", tmp_path / "in.yaml")
+    written = yaml.safe_load(result.out)
+    assert [(pool["labels"], pool["taints"]) for pool in written["pools"].values()] == [
+        ({"pool": "a100"}, ["dedicated=gpu:NoSchedule"])
+    ]
+    assert "tolerations" not in result.out
+    assert written["jobs"]["tune"]["env"] == {"LR": "3e-4"}
+    for left_out in ("variable IP", "TrainJob lost", "Service", "pools.a100"):
+        assert left_out in result.err
+
+
+@pytest.mark.parametrize("stack", ["sandbox", "eks-h100", "gke-h100"])
+def test_our_own_stacks_are_clean(cli, monkeypatch, stack):
+    file = ROOT / f"stacks/{stack}.yaml"
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(cli("render", "--nodes", file).out.encode()))
+    )
+    checked = cli("check", "-", "--format", "json")
+    assert checked.json()["findings"] == []
+    assert {job["verdict"] for job in checked.json()["jobs"]} == {"starts"}
+    assert pod_sets(checked) == pod_sets(cli("plan", file, "--format", "json"))
+
+
+def as_listed(text):
+    job = yaml.safe_load(text)
+    job["metadata"] |= {
+        "uid": "1",
+        "creationTimestamp": None,
+        "managedFields": [{"fieldsV1": {"f:spec": {".": {}}}}],
+    }
+    job["spec"] |= {"suspend": False, "managedBy": "trainer.kubeflow.org/trainjob-controller"}
+    return json.dumps(
+        {"apiVersion": "v1", "kind": "List", "items": [job | {"status": {"conditions": []}}]}, indent="\t"
+    )
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: f"---\n# Source: chart/é.yaml\n---\n{text}---\n# the end\n",
+        lambda text: f"{text}---\nkind: Deployment\napiVersion: apps/v1\nspec: 3\n---\n- not\n- kubernetes\n",
+        as_listed,
+    ],
+)
+def test_as_people_save_it(check, save):
+    assert check(save(JOB)).json()["jobs"] == check(JOB).json()["jobs"]
+
+
+def test_unquoted_text_is_kept_as_typed_with_a_warning(check):
+    result = check(JOB + "    env:\n    - {name: LR, value: 3e-4}\n    - {name: MODE, value: on}\n")
+    assert result.json()["jobs"][0]["podSets"][0]["env"].items() >= {"LR": "3e-4", "MODE": "on"}.items()
+    assert (result.status, found(result)) == (0, ["unquoted-text"] * 2)
+    assert found(check(JOB + '    env: [{name: LR, value: "3e-4"}]\n')) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        JOB.replace("2\n", "${NUM_NODES}\n"),
+        JOB.replace("2\n", "{{ .Values.nodes }}\n"),
+        JOB
+        + "    resourcesPerNode:\n      requests: {nvidia.com/gpu: 1}\n      limits: {nvidia.com/gpu: ${GPUS}}\n",
+        JOB + "    resourcesPerNode:\n      {{- toYaml .Values.resources | nindent 6 }}\n",
+        JOB + "    ${EXTRA}\n",
+        JOB + "    {{- if .Values.a }}\n    image: a\n    {{- else }}\n    image: b\n    {{- end }}\n",
+        JOB.replace("{name: tune}", "\n  name: {{ .Release.Name }}-train").replace("rt}", "$RUNTIME}"),
+    ],
+)
+def test_a_placeholder_is_undecided_and_no_error(check, text):
+    result = check(text)
+    assert (result.status, found(result)) == (0, [])
+    assert "undecided" in found(result, "note")
+
+
+def test_a_fault_beside_a_placeholder_is_still_found(check):
+    text = JOB.replace("2\n", "${N}\n") + "    env: [{name: PET_NNODES, value: x}]\n"
+    assert found(check(text)) == ["reserved-env"]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        (JOB.replace("numNodes", "numnodes"), 7, "write 'numNodes'"),
+        (JOB.replace("kind:", "Kind:"), 2, "write 'kind'"),
+        (JOB + "    resourcesPerNode:\n      limits: {memory: 1GB}\n", 9, "write 1Gi"),
+        (JOB + "    numNodes: 3\n", 8, "duplicate key"),
+        (JOB + "\timage: a\n", 8, "tab"),
+        (JOB + "  labels: {a: b}\n", 8, "--trainer 2.1"),
+    ],
+)
+def test_a_slip_gets_its_line_and_cause(check, text, line, words):
+    result = check(text, form="text")
+    assert result.status == 1
+    assert f"job.yaml:{line}: error" in result.out
+    assert f"{line} | {text.splitlines()[line - 1]}" in result.out
+    assert words in result.out
+
+
+def test_a_rule_can_be_silenced(check):
+    faulty = JOB.replace("2\n", "0\n")
+    assert check(faulty).status == 1
+    assert check(faulty, "--ignore", "num-nodes-not-positive").status == 0
+    assert (
+        check(
+            faulty.replace("tune}", "tune, annotations: {trainstack.dev/ignore: num-nodes-not-positive}}")
+        ).status
+        == 0
+    )
+    assert check(faulty, "--ignore", "num-nodes").status == 2
+
+
+def test_formats_for_ci_keep_text_as_text(check):
+    text = JOB + '    "a%0A\\n::error::b": 1\n'
+    [result] = check(text, form="sarif").json()["runs"][0]["results"]
+    assert (result["ruleId"], result["level"]) == ("refused-by-schema", "error")
+    assert result["locations"][0]["physicalLocation"]["region"] == {"startLine": 8}
+    [annotation] = check(text, form="github").out.splitlines()
+    assert annotation.startswith("::error file=")
+    assert "line=8,title=refused-by-schema::unknown field 'a%250A" in annotation
+
+
+def test_an_unreadable_path_is_bad_usage(cli, tmp_path):
+    for command in ("check", "plan", "render", "import"):
+        result = cli(command, tmp_path / "absent.yaml")
+        assert result.status == 2
+        assert "absent.yaml: No such file" in result.err
+
+
+def leaves(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from leaves(item)
+
+
+JUNK = [None, "", "x", "${X}", 0, -1, 2**40, True, [], {}, [{}], ["x"], [None], {"name": "x"}, {"x": None}]
+
+
+def test_a_value_of_any_type_anywhere_gives_no_traceback(cli, tmp_path):
+    from test_rules import CASES
+
+    rng, path = random.Random(3), tmp_path / "f.json"
+    for index in range(1500):
+        manifests = json.loads(json.dumps(rng.choice(CASES)[1](rng.random() < 0.5)))
+        holder, key = rng.choice(list(leaves(manifests)))
+        holder[key] = rng.choice(JUNK)
+        path.write_text(json.dumps(manifests))
+        assert cli(*(["import"] if index % 3 == 0 else ["check", "--format", "json"]), path).status in (0, 1)
+
+
+def test_nor_in_a_cluster_file(cli, tmp_path):
+    rng, path = random.Random(4), tmp_path / "f.json"
+    for _ in range(1500):
+        spec = rng.choice(
+            [
+                builders.runtime_spec(),
+                builders.mpi_spec(launcher={"dependsOn": [{"name": "node", "status": "Ready"}]}),
+            ]
+        )
+        job = builders.job(
+            numNodes=rng.choice([1, 2]),
+            env={"A": "b"},
+            podSpec={"containers": [{"name": "node"}]},
+            volumes={"v": {"mountPath": "/v", "emptyDir": {}}},
+        )
+        data = builders.cluster(
+            rng.choice(builders.SCHEDULERS),
+            team={"quota": {"h100": 8}},
+            runtime={"spec": spec, "image": "i"},
+            jobs={"j": job},
+        )
+        holder, key = rng.choice(list(leaves(data)))
+        holder[key] = rng.choice(JUNK)
+        path.write_text(json.dumps(data))
+        assert cli("plan", path, "--format", rng.choice(["json", "markdown"])).status in (0, 1)

@@ -1,0 +1,166 @@
+"""What the components register, under Pulumi's mocks. Users' state depends on the pinned values."""
+
+import asyncio
+
+import pulumi
+import pytest
+from pulumi.runtime.mocks import MockMonitor
+
+import trainstack
+from builders import GPU, cluster, job, plan
+from trainstack.core import revision
+from trainstack.core.job_spec import JobSpec
+
+TRAINER = "kubernetes:trainer.kubeflow.org/v1alpha1"
+REVISION = ['metadata.annotations["trainstack.dev/revision"]']
+
+
+class Echo(pulumi.runtime.Mocks):
+    def new_resource(self, args):
+        return args.name, args.inputs
+
+    def call(self, args):
+        return {}
+
+
+class Recorder(MockMonitor):
+    def RegisterResource(self, request):
+        if request.type != "pulumi:pulumi:Stack":
+            self.requests.append(request)
+        return super().RegisterResource(request)
+
+
+@pytest.fixture
+def register():
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    monitor = Recorder(Echo())
+    monitor.requests = []
+    pulumi.runtime.set_mocks(Echo(), project="project", stack="stack", preview=True, monitor=monitor)
+
+    def run(program):
+        monitor.requests.clear()
+        pulumi.runtime.test(lambda: program() and None)()
+        return list(monitor.requests)
+
+    run.requests = monitor.requests
+    yield run
+    asyncio.set_event_loop(None)
+    loop.close()
+
+
+def test_types_names_and_replacement_are_pinned(register):
+    data = cluster(
+        jobs={"sft": job(initializer={"model": {"storageUri": "hf://org/model"}})},
+        operators={"trainer": {"installed": True}},
+    )
+    requests = register(lambda: trainstack.TrainingPlatform("p", data))
+    assert {(r.type, r.name) for r in requests} == {
+        ("trainstack:index:TrainingPlatform", "p"),
+        ("pulumi:index:Stash", "p-cluster"),
+        ("pulumi:providers:kubernetes", "p"),
+        ("kubernetes:helm.sh/v3:Release", "p-volcano"),
+        ("kubernetes:core/v1:Namespace", "p/research"),
+        ("kubernetes:scheduling.volcano.sh/v1beta1:Queue", "p/research"),
+        ("kubernetes:scheduling.volcano.sh/v1beta1:Queue", "p/research-h100"),
+        (f"{TRAINER}:ClusterTrainingRuntime", "p/torch"),
+        ("kubernetes:core/v1:ConfigMap", "p/research/trainstack-runs-885e5015e6"),
+        (f"{TRAINER}:TrainingRuntime", "p/research/sft-9939df589d"),
+        (f"{TRAINER}:TrainJob", "p/research/sft"),
+        ("kubernetes:scheduling.volcano.sh/v1beta1:PodGroup", "p/research/sft"),
+    }
+    assert {r.parent.rpartition("$")[2] for r in requests[1:]} == {"trainstack:index:TrainingPlatform::p"}
+    objects = [r for r in requests if r.type.startswith("kubernetes:")]
+    assert all("providers:kubernetes::p::" in r.provider for r in objects)
+    [train_job] = [r for r in objects if r.type.endswith(":TrainJob")]
+    assert (list(train_job.replaceOnChanges), train_job.deleteBeforeReplace) == (REVISION, True)
+    assert train_job.object["metadata"]["annotations"]["trainstack.dev/owner"] == "stack:project/stack/p"
+    hooks = {
+        name for r in objects for name in (*r.hooks.before_delete, *r.hooks.after_delete, *r.hooks.on_error)
+    }
+    assert hooks == {
+        f"p-{name}" for name in ("guard", "guard-operator", "forget", "sweep", "retry", "operator-retry")
+    }
+
+
+def test_the_hand_composed_types_are_pinned(register):
+    def program():
+        pool = trainstack.GpuPool("gpu", allocatable={"cpu": 8, "memory": "32Gi", GPU: 2}, nodes=2)
+        team = trainstack.Team("research")
+        scheduler = trainstack.Scheduler("s", kind="none", cluster={"name": "c"}, pools=[pool], teams=[team])
+        runtime = trainstack.TrainingRuntime("torch", scheduler=scheduler, pool=pool, recipe="torch")
+        made = trainstack.TrainJob("sft", team=team, runtime=runtime, num_nodes=2)
+        assert (made.pods, made.gpus, made.pool, made.namespace) == (2, 4, "gpu", "research")
+
+    parents = {
+        r.type.rpartition(":")[2]: r.parent.rpartition("$")[2]
+        for r in register(program)
+        if r.type.startswith("kubernetes:")
+    }
+    assert parents["Namespace"] == "trainstack:index:Team::research"
+    assert parents["ConfigMap"] == "trainstack:index:Scheduler::s"
+    assert parents["ClusterTrainingRuntime"] == "trainstack:index:TrainingRuntime::torch"
+    assert parents["TrainJob"] == parents["TrainingRuntime"] == "trainstack:index:TrainJob::sft"
+
+
+EVERY_KEY = {
+    "team": "a", "runtime": "b", "image": "i", "command": ["c"], "args": ["a"], "env": {"A": "b"}, "numNodes": 2,
+    "secretEnv": {"S": {"name": "n", "key": "k"}}, "resourcesPerNode": {"memory": "1Gi"}, "numProcPerNode": 2,
+    "volumes": {"v": {"mountPath": "/v", "claimName": "c"}}, "workspace": {"size": "1Gi"}, "serviceAccount": "s",
+    "imagePullSecrets": ["p"], "maxRestarts": 1, "topology": {"required": "rack"}, "podSpec": {"hostIPC": True},
+    "initializer": {"model": {"storageUri": "hf://a/b"}}, "priority": "p", "activeDeadlineSeconds": 9, "run": 2,
+    "labels": {"a": "b"}, "suspend": True, "waitFor": "start", "waitSeconds": 9, "ignore": ["x"],
+}  # fmt: skip
+
+
+def test_what_replaces_a_job_is_pinned():
+    assert EVERY_KEY.keys() == {field.alias for field in JobSpec.model_fields.values()}
+    assert revision.revision(JobSpec.model_validate(EVERY_KEY)) == "d54685f5d1"
+    without = {
+        key: {k: v for k, v in EVERY_KEY.items() if k != key}
+        for key in EVERY_KEY.keys() - {"team", "runtime"}
+    }
+    in_place = {
+        key
+        for key, rest in without.items()
+        if revision.revision(JobSpec.model_validate(rest)) == "d54685f5d1"
+    }
+    assert in_place == {"labels", "suspend", "waitFor", "waitSeconds", "ignore"}
+
+
+def test_an_invalid_spec_registers_nothing_and_names_the_call(register):
+    data = cluster(jobs={"fine": job(), "big": job(num_nodes=99), "odd": job(env={"PET_NNODES": 1})})
+    with pytest.raises(pulumi.RunError, match=r"(?s)test_components\.py:\d+: error: jobs\.big.*jobs\.odd"):
+        register(lambda: trainstack.TrainingPlatform("p", data))
+    assert register.requests == []
+
+
+def test_a_secret_that_would_be_stored_as_text_is_refused(register):
+    def program():
+        env = [{"name": "A", "value": pulumi.Output.secret("swordfish")}]
+        trainstack.TrainingPlatform(
+            "p", cluster(jobs={"j": job(podSpec={"containers": [{"name": "node", "env": env}]})})
+        )
+
+    with pytest.raises(pulumi.RunError, match=r"jobs\.j\.podSpec.*plain text") as caught:
+        register(program)
+    assert "swordfish" not in str(caught.value)
+
+
+def test_unknown_outputs_still_preview_every_object(register):
+    def program():
+        unknown = pulumi.Output.from_input("x").apply(lambda _: pulumi.UNKNOWN)
+        trainstack.TrainingPlatform("p", cluster(jobs={"j": job(image=unknown)}), kubeconfig=unknown)
+
+    assert f"{TRAINER}:TrainJob" in {request.type for request in register(program)}
+
+
+def test_edges_grow_with_the_jobs_and_not_with_the_platform(register):
+    def edges(count):
+        data = cluster("kueue", jobs={f"job-{n}": job() for n in range(count)})
+        assert len(plan(data).queues) > 5
+        return sum(
+            len(r.dependencies) for r in register(lambda: trainstack.TrainingPlatform(f"p{count}", data))
+        )
+
+    assert edges(41) - edges(1) == 2 * 40
