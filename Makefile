@@ -41,8 +41,10 @@ $(BIN)/python:
 
 .venv/run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m compileall -q components
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
+# Byte-compiling the cloud SDKs would take minutes.
+.venv/dev: .venv/run
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[dev]"
-	touch $@ .venv/run
+	touch $@

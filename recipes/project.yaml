@@ -54,7 +54,7 @@ files:
     config:
       trainstack:spec: stacks/$stack.yaml
   stacks/$stack.yaml: |
-    cluster: {name: $stack, cloud: $cloud, context: $stack}
+    cluster: {name: "$stack", cloud: $cloud, context: "$stack"}
     trainer: {version: "2.3"}
     scheduler: {kind: $scheduler}
     pools:

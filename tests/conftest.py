@@ -1,7 +1,10 @@
+import asyncio
 import json
 from types import SimpleNamespace
 
+import pulumi
 import pytest
+from pulumi.runtime.mocks import MockMonitor
 
 from trainstack.cli import main
 
@@ -19,3 +22,38 @@ def cli(capfd):
         return SimpleNamespace(status=status, out=out, err=err, json=lambda: json.loads(out))
 
     return run
+
+
+class Echo(pulumi.runtime.Mocks):
+    def new_resource(self, args):
+        return args.name, args.inputs
+
+    def call(self, args):
+        return {}
+
+
+class Recorder(MockMonitor):
+    def RegisterResource(self, request):
+        if request.type != "pulumi:pulumi:Stack":
+            self.requests.append(request)
+        return super().RegisterResource(request)
+
+
+@pytest.fixture
+def register():
+    """Runs a program under Pulumi's mocks, and returns what it registered."""
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    monitor = Recorder(Echo())
+    monitor.requests = []
+    pulumi.runtime.set_mocks(Echo(), project="project", stack="stack", preview=True, monitor=monitor)
+
+    def run(program):
+        monitor.requests.clear()
+        pulumi.runtime.test(lambda: program() and None)()
+        return list(monitor.requests)
+
+    run.requests = monitor.requests
+    yield run
+    asyncio.set_event_loop(None)
+    loop.close()

@@ -1,10 +1,7 @@
 """What the components register, under Pulumi's mocks. Users' state depends on the pinned values."""
 
-import asyncio
-
 import pulumi
 import pytest
-from pulumi.runtime.mocks import MockMonitor
 
 import trainstack
 from builders import GPU, cluster, job, plan
@@ -13,40 +10,6 @@ from trainstack.core.job_spec import JobSpec
 
 TRAINER = "kubernetes:trainer.kubeflow.org/v1alpha1"
 REVISION = ['metadata.annotations["trainstack.dev/revision"]']
-
-
-class Echo(pulumi.runtime.Mocks):
-    def new_resource(self, args):
-        return args.name, args.inputs
-
-    def call(self, args):
-        return {}
-
-
-class Recorder(MockMonitor):
-    def RegisterResource(self, request):
-        if request.type != "pulumi:pulumi:Stack":
-            self.requests.append(request)
-        return super().RegisterResource(request)
-
-
-@pytest.fixture
-def register():
-    loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    monitor = Recorder(Echo())
-    monitor.requests = []
-    pulumi.runtime.set_mocks(Echo(), project="project", stack="stack", preview=True, monitor=monitor)
-
-    def run(program):
-        monitor.requests.clear()
-        pulumi.runtime.test(lambda: program() and None)()
-        return list(monitor.requests)
-
-    run.requests = monitor.requests
-    yield run
-    asyncio.set_event_loop(None)
-    loop.close()
 
 
 def test_types_names_and_replacement_are_pinned(register):

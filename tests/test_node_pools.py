@@ -211,40 +211,43 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
         create("test", spec.cluster, pools["gpu"], pulumi.ResourceOptions())
 
 
+CONFLICT, INCOMPLETE = "node-group-conflict", "node-group-incomplete"
+
+
 @pytest.mark.parametrize(
     ("case", "rule", "path"),
     [
-        (on_eks() | {"cloud": "generic", "cluster": {"name": "a"}}, "conflict", "nodeGroup"),
-        (on_eks({"allocatable": {"cpu": 8}, "nodes": 1}), "incomplete", "nodeGroup"),
-        (on_eks(roleArn=None), "incomplete", "nodeGroup.roleArn"),
-        (on_eks(subnets=[]), "incomplete", "nodeGroup.subnets"),
-        (on_eks(securityGroups=[]), "incomplete", "nodeGroup.securityGroups"),
-        (on_eks(capacityBlock=True), "incomplete", "nodeGroup.reservation"),
+        (on_eks() | {"cloud": "generic", "cluster": {"name": "a"}}, CONFLICT, "nodeGroup"),
+        (on_eks({"allocatable": {"cpu": 8}, "nodes": 1}), INCOMPLETE, "nodeGroup"),
+        (on_eks(roleArn=None), INCOMPLETE, "nodeGroup.roleArn"),
+        (on_eks(subnets=[]), INCOMPLETE, "nodeGroup.subnets"),
+        (on_eks(securityGroups=[]), INCOMPLETE, "nodeGroup.securityGroups"),
+        (on_eks(capacityBlock=True), INCOMPLETE, "nodeGroup.reservation"),
         (
             on_eks(capacityBlock=True, reservation="r", placementGroup="p"),
-            "conflict",
+            CONFLICT,
             "nodeGroup.placementGroup",
         ),
-        (on_eks(subnets=["a", "b"]), "conflict", "nodeGroup.subnets"),
-        (on_eks(minNodes=5), "conflict", "nodeGroup.minNodes"),
-        (on_eks(zones=["a"]), "conflict", "nodeGroup.zones"),
-        (on_eks(H100 | {"spot": True}, reservation="r"), "conflict", "nodeGroup.reservation"),
-        (on_eks(H100 | {"provisioner": "karpenter"}), "conflict", "provisioner"),
-        (on_eks(H100 | {"nodes": 0}), "conflict", "nodes"),
-        (on_eks(H100 | {"taints": [f"t{n}:NoSchedule" for n in range(51)]}), "conflict", "taints"),
-        (on_eks(H100 | {"allocatable": {EFA: 33}}), "conflict", "network"),
-        (on_eks(H100 | {"labels": {"kubernetes.io/role": "gpu"}}), "conflict", "labels.kubernetes.io/role"),
-        (on_gke(roleArn=ROLE), "conflict", "nodeGroup.roleArn"),
-        (on_gke(location="us-east4"), "incomplete", "nodeGroup.zones"),
-        (on_gke(zones=["a", "b"]), "conflict", "nodeGroup.zones"),
-        (on_gke(L4, zones=["a", "b", "c"]), "conflict", "nodeGroup.zones"),
-        (on_gke(subnets=["a/b"]), "incomplete", "nodeGroup.subnets"),
-        (on_gke(L4, subnets=["projects/p/a"]), "incomplete", "nodeGroup.subnets[0]"),
-        (on_gke(location=None), "incomplete", "cluster.location"),
-        (on_gke(name="8xh100"), "conflict", "pools.8xh100"),
+        (on_eks(subnets=["a", "b"]), CONFLICT, "nodeGroup.subnets"),
+        (on_eks(minNodes=5), CONFLICT, "nodeGroup.minNodes"),
+        (on_eks(zones=["a"]), CONFLICT, "nodeGroup.zones"),
+        (on_eks(H100 | {"spot": True}, reservation="r"), CONFLICT, "nodeGroup.reservation"),
+        (on_eks(H100 | {"provisioner": "karpenter"}), CONFLICT, "provisioner"),
+        (on_eks(H100 | {"nodes": 0}), CONFLICT, "nodes"),
+        (on_eks(H100 | {"taints": [f"t{n}:NoSchedule" for n in range(51)]}), CONFLICT, "taints"),
+        (on_eks(H100 | {"allocatable": {EFA: 33}}), CONFLICT, "network"),
+        (on_eks(H100 | {"labels": {"kubernetes.io/role": "gpu"}}), CONFLICT, "labels.kubernetes.io/role"),
+        (on_gke(roleArn=ROLE), CONFLICT, "nodeGroup.roleArn"),
+        (on_gke(location="us-east4"), INCOMPLETE, "nodeGroup.zones"),
+        (on_gke(zones=["a", "b"]), CONFLICT, "nodeGroup.zones"),
+        (on_gke(L4, zones=["a", "b", "c"]), CONFLICT, "nodeGroup.zones"),
+        (on_gke(subnets=["a/b"]), INCOMPLETE, "nodeGroup.subnets"),
+        (on_gke(L4, subnets=["projects/p/a"]), INCOMPLETE, "nodeGroup.subnets[0]"),
+        (on_gke(location=None), INCOMPLETE, "cluster.location"),
+        (on_gke(name="8xh100"), CONFLICT, "pools.8xh100"),
     ],
 )
 def test_rules(case, rule, path):
     """Every case that `register` takes is a quiet one."""
     [finding] = node_pools.findings(*resolved(**case))
-    assert (finding.rule, finding.dotted_path.removeprefix("pools.gpu.")) == (f"node-group-{rule}", path)
+    assert (finding.rule, finding.dotted_path.removeprefix("pools.gpu.")) == (rule, path)

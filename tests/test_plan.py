@@ -163,6 +163,9 @@ STAGED = {"spec": mpi_spec(launcher={"dependsOn": [{"name": "node", "status": "R
 SOURCE = {"model": {"storageUri": "hf://org/model"}}
 
 #: Rule, a sound cluster, and the edit that makes it fire.
+IN_ONE_RACK = changed(one(numNodes=4, topology={"required": RACK}), "pools.h100.topology", {RACK: 4})
+OWN_SPEC = one(runtime={"spec": runtime_spec()}, numNodes=2)
+OWN_MPI = one(runtime={"spec": mpi_spec()}, numNodes=2, command=["mpirun"])
 CASES = [
     ("unknown-key", one(), "jobs.sft.numNode", 2),
     ("invalid-value", one(), "jobs.sft.numNodes", True),
@@ -174,7 +177,7 @@ CASES = [
     ("unsupported", one(runtime={"spec": runtime_spec(podGroupPolicy={"volcano": {}})}), "scheduler.kind", "kueue"),
     ("kueue-version-mismatch", one("kueue", "2.1"), "scheduler.version", "0.17.3"),
     ("kueue-version-mismatch", one("kueue", "2.3"), "scheduler.version", "0.16.0"),
-    ("multiple-ml-policies", one(runtime={"spec": runtime_spec()}), "runtimes.torch.spec.mlPolicy.flux", {}),
+    ("multiple-ml-policies", OWN_SPEC, "runtimes.torch.spec.mlPolicy.flux", {}),
     ("pools-overlap", one(), "pools.twin", cluster()["pools"]["h100"]),
     ("quota-exceeds-pool", one(team={"quota": {"h100": 40}}), "teams.other", {"quota": {"h100": 32}}),
     ("quota-not-enforced", one(team={"quota": {"h100": 8}}), "scheduler.kind", "coscheduling"),
@@ -183,14 +186,14 @@ CASES = [
     ("disk-size-assumed", on_eks(), "jobs.sft.resourcesPerNode", {GPU: 8, "ephemeral-storage": "100Gi"}),
     ("workspace-not-shared", one(initializer=SOURCE), "jobs.sft.numNodes", 2),
     ("shared-runtime-without-gang", one("none", runtime=STAGED), "scheduler.kind", "volcano"),
-    ("gang-exceeds-domain", changed(one(numNodes=4, topology={"required": RACK}), "pools.h100.topology", {RACK: 4}), "jobs.sft.numNodes", 5),
+    ("gang-exceeds-domain", IN_ONE_RACK, "jobs.sft.numNodes", 5),
     ("no-node-matches", one(), "jobs.sft.podSpec", {"nodeSelector": {"zone": "a"}}),
     ("pod-exceeds-node", one(), "jobs.sft.resourcesPerNode", {GPU: 8, "memory": "2Ti"}),
     ("no-gpu-requested", one(), "jobs.sft.resourcesPerNode", {"cpu": 4}),
     ("name-too-long", cluster(jobs={"x" * 40: job()}), f"jobs.{'x' * 40}.initializer", SOURCE),
-    ("ttl-reruns-job", one(runtime={"spec": runtime_spec()}), "runtimes.torch.spec.template.spec.ttlSecondsAfterFinished", 9),
-    ("rendezvous-unresolvable", one(runtime={"spec": runtime_spec()}, numNodes=2), "runtimes.torch.spec.template.spec.network", {"subdomain": "x"}),
-    ("mpi-command-replaces-sshd", one(runtime={"spec": mpi_spec()}, numNodes=2, command=["mpirun"]), "runtimes.torch.spec", mpi_spec(worker={"step": "trainer"})),
+    ("ttl-reruns-job", OWN_SPEC, "runtimes.torch.spec.template.spec.ttlSecondsAfterFinished", 9),
+    ("rendezvous-unresolvable", OWN_SPEC, "runtimes.torch.spec.template.spec.network", {"subdomain": "x"}),
+    ("mpi-command-replaces-sshd", OWN_MPI, "runtimes.torch.spec", mpi_spec(worker={"step": "trainer"})),
 ]  # fmt: skip
 
 

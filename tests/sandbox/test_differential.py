@@ -19,6 +19,8 @@ from trainstack.core.pods import dig
 
 FULL = "TRAINSTACK_FULL" in os.environ
 CASES = 22 if FULL else 8
+FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
+SEEDS = range(FIRST_SEED, FIRST_SEED + (8 if FULL else 4))
 FAULTS = ("nodes", "packing", "gpus", "memory", "selector", "affinity", "quota", "name", "resource")
 #: How long a job that has not started is given to prove the verdict wrong.
 GRACE_SECONDS = 10
@@ -94,9 +96,6 @@ def test_about_a_third_are_impossible():
     assert verdicts.total() >= (200 if FULL else 40)
     assert 0.2 < verdicts["never"] / verdicts.total() < 0.45
     assert verdicts["waits"]
-
-
-SEEDS = range(8 if FULL else 4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from builders import ROOT
 from trainstack.sandbox import Sandbox, SandboxError, control_plane
 
 SCHEDULERS = ["kueue", "volcano", "coscheduling"]
@@ -388,3 +390,9 @@ def test_an_interrupted_start_leaves_no_process(new_sandbox, number):
         assert processes_of(interrupted)
         interrupted.down()
     assert processes_of(interrupted) == []
+
+
+def test_the_manuals_example(tmp_path):
+    [example] = re.findall(r"(?ms)^```python\n(.*?)^```$", (ROOT / "docs/sandbox.md").read_text())
+    done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
+    assert re.search(r"gpu-0 +Ready", done.stdout), done.stderr

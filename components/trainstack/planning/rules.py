@@ -147,7 +147,7 @@ def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Fi
     if job.priority and job.priority not in priorities:
         remedy = suggest(job.priority, priorities) if priorities else "declare it in scheduler.priorities"
         yield UNKNOWN_NAME.at((*path, "priority"), f"there is no priority {job.priority!r}", remedy)
-    if job.active_deadline_seconds and platform.release.longest_argument is None:
+    if job.active_deadline_seconds and not platform.release.deadlines:
         yield UNSUPPORTED.at(
             (*path, "activeDeadlineSeconds"),
             f"Trainer {platform.release.minor} has no deadlines",

@@ -76,11 +76,11 @@ class TrainingPlatform(pulumi.ComponentResource):
             deployment.judge(findings)
 
             super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
-            registrar = deployment.start(self, {})
+            workloads = deployment.start(self, {})
             for runtime, (held, _) in runtimes.items():
-                registrar.runtime(runtime, held, self)
+                workloads.runtime(runtime, held, self)
             for job, submission in submissions:
-                registrar.job(job, submission, self)
+                workloads.job(job, submission, self)
         self.jobs = {job.name: summary(job) for job in plan.jobs.values()}
         self.register_outputs({})
 
@@ -151,7 +151,7 @@ class Scheduler(pulumi.ComponentResource):
                 findings + self._planner.plan.platform_findings + self._deployment.survey.platform()
             )
             super().__init__("trainstack:index:Scheduler", name, None, opts)
-            self._registrar = self._deployment.start(self, parts)
+            self._workloads = self._deployment.start(self, parts)
         self.register_outputs({})
 
     def _declare(self, model: type[M], path: tuple[str, str], settings: Mapping[str, Any]) -> M:
@@ -183,7 +183,7 @@ class TrainingRuntime(pulumi.ComponentResource):
             held, findings = deployment.survey.shared_runtime(name)
             deployment.judge(findings)
             super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
-            scheduler._registrar.runtime(name, held, self)
+            scheduler._workloads.runtime(name, held, self)
         self.register_outputs({})
 
 
@@ -215,7 +215,7 @@ class TrainJob(pulumi.ComponentResource):
             submission = deployment.survey.submission(job)
             deployment.judge(deployment.job_findings(job, submission))
             super().__init__("trainstack:index:TrainJob", name, None, opts)
-            scheduler._registrar.job(job, submission, self)
+            scheduler._workloads.job(job, submission, self)
         self.name = name
         vars(self).update(outputs := summary(job))
         self.register_outputs(outputs)

@@ -23,7 +23,7 @@ class Connection:
 
     def __init__(self, cluster: ClusterSpec) -> None:
         self.api: Api | None = None
-        self.blind_because = "its kubeconfig is not known yet"
+        self._blind_because = "its kubeconfig is not known yet"
         self._cluster = cluster
         self._target: Target | None = None
         self._uid = UNKNOWN
@@ -41,8 +41,14 @@ class Connection:
                 raise pulumi.RunError(
                     f"cannot read the cluster, so every job counts as running: {error}"
                 ) from None
-            self.blind_because = str(error)
+            self._blind_because = str(error)
             pulumi.log.warn(f"this preview cannot see the cluster, so every job counts as running: {error}")
+
+    def require(self) -> Api:
+        """Raises Unreachable where there is none."""
+        if self.api is None:
+            raise Unreachable(self._blind_because)
+        return self.api
 
     def bind(self, name: str, parent: pulumi.Resource) -> None:
         """Refuse another cluster than the stack's first. A Stash keeps the value that it was created with."""

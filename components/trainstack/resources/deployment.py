@@ -1,6 +1,6 @@
 """Check a plan against the cluster, and register it only if nothing is wrong."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,10 +12,12 @@ from trainstack.live.api import Unreachable
 from trainstack.live.survey import Submission, Survey
 from trainstack.output.as_text import printable
 from trainstack.planning import JobPlan, Plan, Source
-from trainstack.resources import node_pools
+from trainstack.resources import node_pools, platform
+from trainstack.resources.applier import Applier
 from trainstack.resources.connection import Connection, rehearsing
+from trainstack.resources.hooks import Hooks
 from trainstack.resources.inputs import Inputs
-from trainstack.resources.registrar import Registrar
+from trainstack.resources.workloads import Workloads
 
 #: Warnings and notes beyond these are left to `trainstack plan`.
 _MOST_LOGGED = 30
@@ -69,8 +71,11 @@ class Deployment:
         """That a job which is over could not start today is no fault."""
         return submission.findings + ([] if submission.is_over else job.findings)
 
-    def start(self, root: pulumi.Resource, parents: Mapping[tuple[str, str], pulumi.Resource]) -> Registrar:
-        self._connection.bind(self._name, root)
-        registrar = Registrar(self._name, root, self._plan, self._connection, self._consent, self._inputs)
-        registrar.platform(parents)
-        return registrar
+    def start(self, root: pulumi.Resource, parents: platform.Parents) -> Workloads:
+        """Register the platform, and return what registers runtimes and jobs on it."""
+        name, connection = self._name, self._connection
+        connection.bind(name, root)
+        provider = connection.provider(name, root, self._inputs.kubeconfig)
+        hooks = Hooks(name, connection, self._consent)
+        applier = Applier(name, root, self._consent.owner, provider, hooks, self._inputs)
+        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents), connection.api)

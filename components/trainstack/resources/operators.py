@@ -3,9 +3,7 @@
 helm.v3.Release rather than helm.v4.Chart, which drops hooks: Volcano's certificate comes from one.
 """
 
-import asyncio
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,11 +12,10 @@ import pulumi_kubernetes as kubernetes
 
 from trainstack.core.findings import Manifest
 from trainstack.render.operators.charts import KEEP_CRDS, Release, upgrade_refusal
+from trainstack.resources import retries
 
 #: Long enough for an autoscaler to bring up a system node and for it to pull the images.
 _TIMEOUT_SECONDS = 900
-_WEBHOOK_TRIES = 12
-_LATE_WEBHOOK = re.compile(r"failed calling webhook|conversion webhook for .* failed")
 
 
 def install(prefix: str, releases: Sequence[Release], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
@@ -26,7 +23,7 @@ def install(prefix: str, releases: Sequence[Release], opts: pulumi.ResourceOptio
 
     Call it even with none: releases that are being removed still name the hook that it registers.
     """
-    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", _await_webhook)]
+    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retries.is_transient)]
     previous: list[pulumi.Resource] = []
     for release in releases:
         name = f"{prefix}-{release.operator}"
@@ -91,12 +88,3 @@ def _upgrade_check(name: str, release: Release) -> pulumi.ResourceHook:
             raise pulumi.RunError(refusal)
 
     return pulumi.ResourceHook(f"{name}-upgrade", check, pulumi.ResourceHookOptions(on_dry_run=True))
-
-
-async def _await_webhook(args: pulumi.ErrorHookArgs) -> bool:
-    """An earlier release's pods are ready before its webhook answers, and Kueue's sees every hook Job."""
-    tries = len(args.errors)
-    if not 0 < tries < _WEBHOOK_TRIES or not _LATE_WEBHOOK.search(args.errors[0]):
-        return False
-    await asyncio.sleep(min(2 * tries, 15))
-    return True

@@ -20,8 +20,10 @@ class Release:
     merges_resources: bool
     #: Whose resourcesPerNode the PodGroup counts.
     gang_sees_resources: Literal["nobody", "trainer", "all"]
-    #: The TrainJob schema bounds its lists and strings, and has activeDeadlineSeconds.
+    #: The TrainJob schema bounds its lists and strings.
     longest_argument: int | None
+    #: A TrainJob has activeDeadlineSeconds.
+    deadlines: bool
     claim_templates: bool
     env_injection: bool
     #: The webhook checks initializer mounts, storage URIs, flux processes and torchtune's arguments.
@@ -43,6 +45,7 @@ _2_1 = Release(
     merges_resources=False,
     gang_sees_resources="nobody",
     longest_argument=None,
+    deadlines=False,
     claim_templates=False,
     env_injection=False,
     strict_inputs=False,
@@ -61,6 +64,7 @@ _2_2 = replace(
     textual_process_count=False,
     gang_sees_resources="trainer",
     longest_argument=65536,
+    deadlines=True,
     claim_templates=True,
     ttl_reruns_completed=False,
     jax_needs_trainer_step=True,

@@ -1,0 +1,100 @@
+"""Register what jobs stand on: node pools, operators, teams and queues."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pulumi
+from pulumi import Resource
+
+from trainstack.core import names
+from trainstack.core.runs import annotation
+from trainstack.planning import Plan
+from trainstack.resources import node_pools, operators
+from trainstack.resources.applier import Applier
+from trainstack.resources.connection import rehearsing
+
+#: By ("pools" | "teams", name), the component that a hand-composed program has for it.
+Parents = Mapping[tuple[str, str], Resource]
+
+#: Other queue objects refer to these kinds, and each kind to the one before it.
+_REFERRED_TO = ("Topology", "ResourceFlavor", "Cohort")
+#: A priority's value cannot change, and running jobs keep the one they had.
+_PRIORITY_CLASS: dict[str, Any] = {"replace_on_changes": ["value"], "delete_before_replace": True}
+
+
+@dataclass
+class Foundation:
+    """What must exist before a runtime or a job, and outlast it."""
+
+    operators: list[Resource]
+    #: By namespace; under None, what the jobs of every namespace need.
+    needs: dict[str | None, list[Resource]] = field(default_factory=lambda: defaultdict(list))
+
+
+def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
+    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents)))
+    foundation.needs[None] += foundation.operators
+    if plan.spec.manage == "all":
+        _teams(applier, plan, parents, foundation)
+        _queues(applier, plan, foundation)
+    return foundation
+
+
+def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
+    # A rehearsal has its nodes already, and must create nothing in a cloud.
+    if plan.spec.manage == "jobs" or rehearsing():
+        return []
+    guard = applier.hooks.guard_nodes
+    binding = pulumi.ResourceHookBinding(before_delete=[guard], before_update=[guard])
+    return [
+        node_pools.create(
+            applier.prefix,
+            plan.spec.cluster,
+            pool,
+            pulumi.ResourceOptions(parent=parents.get(("pools", name), applier.root), hooks=binding),
+        )
+        for name, pool in plan.pools.items()
+        if pool.spec.node_group
+    ]
+
+
+def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Resource]:
+    # A rehearsal runs the upstream operators already.
+    releases = [
+        replace(release, values=applier.inputs.restore(release.values))
+        for release in plan.releases
+        if release.local or not rehearsing()
+    ]
+    binding = pulumi.ResourceHookBinding(before_delete=[applier.hooks.guard_operator])
+    options = pulumi.ResourceOptions(
+        parent=applier.root, provider=applier.provider, depends_on=nodes, hooks=binding
+    )
+    return operators.install(applier.prefix, releases, options) or nodes
+
+
+def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation) -> None:
+    # A team may live in a namespace that another team creates.
+    for team in sorted(plan.teams, key=lambda team: not plan.spec.teams[team].create_namespace):
+        parent, home = parents.get(("teams", team), applier.root), foundation.needs[plan.spec.namespace(team)]
+        for manifest in plan.teams[team]:
+            if manifest["kind"] == "Namespace":
+                sweep = {"after_delete": [applier.hooks.sweep]}
+                home.append(applier.apply(manifest, parent, [], sweep, retain_on_delete=True))
+            else:
+                applier.apply(manifest, parent, home)
+
+
+def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
+    before = foundation.operators
+    for kind in _REFERRED_TO:
+        made: list[Resource] = [
+            applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind
+        ]
+        before = made or before
+    for manifest in (m for m in plan.queues if m["kind"] not in _REFERRED_TO):
+        namespace = annotation(manifest, names.FOR_NAMESPACE)
+        needs = foundation.needs[namespace]
+        options = _PRIORITY_CLASS if manifest["kind"] == "PriorityClass" else {}
+        needs.append(applier.apply(manifest, applier.root, before + (needs if namespace else []), **options))

@@ -1,0 +1,101 @@
+"""The manual's examples work, and its tables are complete."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from builders import ROOT, plan, rules
+from trainstack import rulebook
+from trainstack.core import documents, job_spec, spec
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    # tests/test_check.py and tests/sandbox/test_lifecycle.py run the examples of these two.
+    return [
+        pytest.param(text, id=f"{page.stem}-{index}")
+        for page in PAGES
+        if page.name not in ("check.md", "sandbox.md")
+        for index, text in enumerate(re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text()))
+    ]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_a_fragment_fits_the_readmes_cluster(text):
+    [data] = documents.parse((ROOT / "stacks/sandbox.yaml").read_bytes(), "sandbox.yaml")
+    [fragment] = documents.parse(text, "fragment")
+    for key, value in fragment.items():
+        data[key] = {**data.get(key, {}), **value} if isinstance(value, dict) else value
+    assert not rules(plan(data), "error")
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_a_command_prints_what_is_shown(text, tmp_path):
+    shutil.copytree(ROOT / "stacks", tmp_path / "stacks")
+    script = "\n".join(line[2:] for line in text.splitlines() if line.startswith("$ "))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    result = subprocess.run(
+        ["sh", "-c", script], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+    shown = [line for line in text.splitlines() if not line.startswith("$ ")]
+    assert [line.rstrip() for line in result.stdout.splitlines()] == shown
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_a_program_registers_its_jobs(text, register, monkeypatch):
+    monkeypatch.chdir(ROOT / "stacks")
+    requests = register(lambda: exec(text, {"__name__": "example"}))
+    assert any(request.type.endswith(":TrainJob") for request in requests)
+
+
+def test_the_readme_shows_the_file_that_make_up_deploys():
+    assert (ROOT / "stacks/sandbox.yaml").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_three_teams_on_two_pools_take_few_lines(cli):
+    path = ROOT / "examples/three-teams.yaml"
+    assert cli("plan", path, "--format", "json").json()["findings"] == []
+    assert len(path.read_text().splitlines()) <= 50
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_every_key_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    models = (
+        spec.Spec,
+        spec.ClusterSpec,
+        spec.SchedulerSpec,
+        spec.PoolSpec,
+        spec.NodeGroupSpec,
+        spec.TeamSpec,
+    )
+    for model in (*models, job_spec.RuntimeSpec, job_spec.JobSpec, job_spec.Volume, job_spec.Workspace):
+        assert [
+            f.alias for f in model.model_fields.values() if not re.search(rf"[`.]{f.alias}[`:]", manual)
+        ] == []
+
+
+def test_the_rules_page_is_current():
+    assert (ROOT / "docs/rules.md").read_text() == rulebook.page(), "run `make docs`"
+
+
+def test_every_rule_has_a_remedy_and_a_test():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    listed = [rule for section in rulebook.SECTIONS.values() for rule in section]
+    assert len(listed) == len(rulebook.RULES)
+    assert [rule.name for rule in listed if not (rule.summary and rule.remedy and rule.name in tests)] == []
