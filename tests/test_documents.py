@@ -65,6 +65,9 @@ def test_merge_keys_and_lines():
     [
         ("a: 1\nb: 2\na: 3\n", "duplicate-key", 3, "first given on line 1"),
         ("a:\n\tb: 1\n", "yaml-syntax", 2, "tab"),
+        ("a:\n  b: 1\n\tc: 1\n".encode("utf-16"), "yaml-syntax", 3, "indented with a tab"),
+        ("a: 1\nb:\xa02\nc: 3\n", "yaml-syntax", 2, "no-break space"),
+        ("```yaml\na: 1\n```\n", "yaml-syntax", 1, "fence"),
         ("a: 1\nb: *c\n", "yaml-syntax", 2, "alias"),
         ("a: &a [*a]\n", "yaml-syntax", 1, "alias"),
         ("a: 1\n<<: 3\n", "yaml-syntax", 2, "mapping"),

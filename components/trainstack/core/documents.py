@@ -21,6 +21,12 @@ INPUT_LIMIT = Rule("input-limit", "error", "The input is past a stated limit.", 
 RULES = [YAML_SYNTAX, DUPLICATE_KEY, INPUT_LIMIT]
 
 _TOO_DEEP = f"nesting is deeper than {limits.NESTING} levels"
+#: Causes of a syntax error that are hard to see, with their remedies.
+_SLIPS = (
+    (r"^[ -]*\t", "the line is indented with a tab", "indent with spaces"),
+    (r"(^[ -]*|:)\xa0", "the line has a no-break space", "type a plain space in its place"),
+    (r"^```", "the line is a Markdown fence", "remove it"),
+)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
 BOOLEANS = {
@@ -90,19 +96,39 @@ def parse(data: bytes | str, file: str) -> list[Any]:
     try:
         return _build(yaml.CBaseLoader(data), file)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        message = " ".join(filter(None, (error.problem, error.context)))
-        if "nesting" in message:
-            # The scanner looks ahead, and may reach its own limit before the parser reaches ours.
-            raise _refusal(INPUT_LIMIT, file, line, _TOO_DEEP) from None
-        if "tab " in message or "cannot start any token" in message:
-            remedy = "indent with spaces, not a tab; quote a value that starts with @, % or `"
-            raise _refusal(YAML_SYNTAX, file, line, f"{message} (a tab?)", remedy) from None
-        raise _refusal(YAML_SYNTAX, file, line, message) from None
+        raise _syntax_error(error, decode(data, file), file) from None
     except yaml.reader.ReaderError as error:
-        line = data[: error.position].count(b"\n") + 1 if isinstance(data, bytes) else 1
-        message = f"the file is not UTF-8 or UTF-16 text: {error.reason}"
-        raise _refusal(YAML_SYNTAX, file, line, message, "save it as UTF-8") from None
+        raise _not_text(error, data, file) from None
+
+
+def decode(data: bytes | str, file: str) -> str:
+    """The text as the parser sees it. Raises Invalid."""
+    try:
+        return str(yaml.reader.Reader(data).buffer).removeprefix("\ufeff").removesuffix("\0")
+    except yaml.reader.ReaderError as error:
+        raise _not_text(error, data, file) from None
+
+
+def _not_text(error: yaml.reader.ReaderError, data: bytes | str, file: str) -> Invalid:
+    line = data[: error.position].count(b"\n") + 1 if isinstance(data, bytes) else 1
+    message = f"the file is not UTF-8 or UTF-16 text: {error.reason}"
+    return _refusal(YAML_SYNTAX, file, line, message, "save it as UTF-8")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    message = " ".join(filter(None, (error.problem, error.context)))
+    if "nesting" in message:
+        # The scanner looks ahead, and may reach its own limit before the parser reaches ours.
+        return _refusal(INPUT_LIMIT, file, line, _TOO_DEEP)
+    # The parser may notice a slip only on the next line, or where its block ends.
+    lines = ["", *text.splitlines(), ""]
+    for number in (line, line - 1, error.context_mark.line + 1 if error.context_mark else line):
+        for pattern, cause, remedy in _SLIPS:
+            if number < len(lines) and re.search(pattern, lines[number][:1000]):
+                return _refusal(YAML_SYNTAX, file, number, f"{cause}: {message}", remedy)
+    remedy = "check the indentation, and quote a value that holds ': ' or starts with a symbol"
+    return _refusal(YAML_SYNTAX, file, line, message, remedy)
 
 
 def _refusal(rule: Rule, file: str, line: int, message: str, remedy: str | None = None) -> Invalid:
@@ -125,7 +151,7 @@ def _build(parser: Any, file: str) -> list[Any]:
     anchors: dict[str, tuple[Any, int, int]] = {}
     stack: list[_Open] = []
     top: Any = None
-    values = characters = 0
+    values = 0
     value: Any
     while (event := parser.get_event()) is not None:
         kind, line = type(event), event.start_mark.line + 1
@@ -141,12 +167,11 @@ def _build(parser: Any, file: str) -> list[Any]:
                     anchors[event.anchor] = (value, 1, 0)
                 continue
             # Long text weighs more, or aliases of it would expand without bound.
-            characters = len(value)
-            values += 1 + characters // 64
+            values += (size := 1 + len(value) // 64)
             if event.implicit[0]:
                 value = _plain(value)
             if event.anchor:
-                anchors[event.anchor] = (value, 1 + characters // 64, 0)
+                anchors[event.anchor] = (value, size, 0)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             value = Map() if kind is yaml.MappingStartEvent else Seq()
             value.line, value.lines = line, {} if kind is yaml.MappingStartEvent else []

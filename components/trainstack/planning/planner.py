@@ -2,36 +2,23 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any
 
 from trainstack import catalog
-from trainstack.core import capacity, pod_shapes, revision, shapes
+from trainstack.core import capacity, revision
 from trainstack.core.analysis import Analysis, Report
 from trainstack.core.cluster import Cluster
 from trainstack.core.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.core.job_spec import JobSpec, RuntimeSpec
 from trainstack.core.quota.refusals import EXCEEDS_QUOTA
 from trainstack.core.spec import Spec
-from trainstack.core.trainer import admission, policies, releases, schema
-from trainstack.planning import attribution, platform, rules, validation
+from trainstack.planning import attribution, bases, platform, rules, validation
 from trainstack.planning.plan import JobPlan, Plan
 from trainstack.planning.source import Source
-from trainstack.render import jobs, node_pools, operators, recipes, runtimes, teams
+from trainstack.render import jobs, node_pools, operators, runtimes, teams
 from trainstack.render.platform import Seat, gpu_limits
 from trainstack.render.recipes import Base
 from trainstack.render.runtimes import Runtime, Sized
 from trainstack.render.schedulers import SCHEDULERS
-
-#: The fields of a job that its pinned runtime depends on, besides its size.
-_POD_FIELDS = {
-    "volumes",
-    "workspace",
-    "service_account",
-    "image_pull_secrets",
-    "max_restarts",
-    "pod_spec",
-    "initializer",
-}
 
 
 def plan_source(source: Source) -> Plan:
@@ -101,44 +88,11 @@ class Planner:
         quiet = name in known or (section, name) in self._broken
         return [] if quiet else [rules.unknown(path, section.removesuffix("s"), name, known)]
 
-    def _conform(self, path: KeyPath, value: Any, shape: shapes.Fields) -> tuple[Any, list[Finding]]:
-        conformed, misfits = shapes.conform(value, shape)
-        faults = [misfit for misfit in misfits if misfit.kind not in ("unquoted", "quoted")]
-        return conformed, [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
-
-    def _patches(self, path: KeyPath, pod_spec: Manifest | None) -> tuple[list[Manifest], list[Finding]]:
-        if not pod_spec:
-            return [], []
-        patch, findings = self._conform((*path, "podSpec"), pod_spec, pod_shapes.POD_PATCH)
-        return [patch], findings
-
-    def _base(self, path: KeyPath, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
-        release, defaults = self._platform.release, catalog.load("defaults")
-        if declared.recipe is None:
-            spec, findings = self._conform((*path, "spec"), declared.spec, schema.runtime_spec(release))
-            findings = findings or list(
-                rules.gang_policies(self._platform, self._scheduler, (*path, "spec"), spec)
-            )
-            return findings or recipes.from_spec(spec, defaults)
-        if declared.recipe not in catalog.listing("runtimes"):
-            return [rules.unknown((*path, "recipe"), "recipe", declared.recipe, catalog.listing("runtimes"))]
-        recipe = catalog.recipe(declared.recipe)
-        for policy in set(policies.declared(recipe["spec"])) - set(release.policies):
-            first = next(each.minor for each in releases.RELEASES.values() if policy in each.policies)
-            message = (
-                f"recipe {declared.recipe} needs the {policy} policy, which Trainer {release.minor} lacks"
-            )
-            return [rules.UNSUPPORTED.at((*path, "recipe"), message, f"use Trainer {first} or later")]
-        version = self.plan.spec.trainer.version.removeprefix("v")
-        return recipes.from_recipe(
-            declared.recipe, recipe, defaults, name, version if version.count(".") == 2 else release.latest
-        )
-
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
         path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
-        patches, findings = self._patches(path, declared.pod_spec)
+        patches, findings = bases.patches(path, declared.pod_spec)
         findings += self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
-        base = self._base(path, name, declared)
+        base = bases.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
         findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
         if findings or not pool or not isinstance(base, Base):
@@ -168,7 +122,7 @@ class Planner:
         self.plan.jobs[name] = plan = JobPlan(
             name, Report(name, namespace, accepted=False, verdict="never"), job
         )
-        patches, findings = self._patches(path, job.pod_spec)
+        patches, findings = bases.patches(path, job.pod_spec)
         findings += self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
         findings += rules.job_settings(self._platform, path, job)
@@ -181,15 +135,9 @@ class Planner:
         return plan
 
     def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest], claim: str) -> Sized:
-        # Most jobs differ only in what the TrainJob carries, and can share one spec.
-        if (
-            not _POD_FIELDS.isdisjoint(job.model_fields_set)
-            or runtime.base.always
-            or runtime.declared.workspace
-        ):
+        key = runtimes.sizing_key(runtime, job)
+        if key is None:
             return runtimes.size(self._platform, runtime, job, patches, claim)
-        image = job.image if "mpi" in runtime.spec.get("mlPolicy", ()) else None
-        key = (runtime.name, job.num_nodes, image, *(job.resources_per_node or {}).items())
         if key not in self._sized:
             self._sized[key] = runtimes.size(self._platform, runtime, job, patches, claim)
         return self._sized[key]

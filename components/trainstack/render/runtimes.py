@@ -1,6 +1,6 @@
 """Derive a runtime spec: the declared runtime with its pool's placement, then one job's own needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from trainstack.core import pods, quantity
@@ -9,12 +9,19 @@ from trainstack.core.job_spec import JobSpec, PodOptions, RuntimeSpec, Workspace
 from trainstack.core.merge import merge, nest
 from trainstack.core.pools import Pool
 from trainstack.core.quantity import UNIT
+from trainstack.core.revision import IN_PLACE
 from trainstack.core.trainer.build import NODE, TRAINER
 from trainstack.render import options, recipes, templates
 from trainstack.render.platform import Platform
 from trainstack.render.recipes import Base
 
 WORKSPACE = "initializer"
+#: The fields of a job that `sizing_key` covers, or that `size` never reads.
+_COMMON_FIELDS = {
+    *("runtime", "num_nodes", "image", "resources_per_node"),
+    *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
+    *("active_deadline_seconds", "run", *IN_PLACE),
+}
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,9 @@ def declare(name: str, declared: RuntimeSpec, base: Base, pool: Pool) -> Runtime
     def apply(job: Manifest) -> Manifest:
         if not templates.runs_code(base.spec, job):
             return job
-        own = {"env": options.env(declared.env, declared.secret_env)}
+        own: Manifest = {"env": options.env(declared.env, declared.secret_env)}
         if templates.step(job) == TRAINER:
-            own |= {"command": declared.command, "args": declared.args}  # type: ignore[dict-item]
+            own |= {"command": declared.command, "args": declared.args}
         container = {key: value for key, value in own.items() if value}
         return _patch_node(job, container) if container else job
 
@@ -80,6 +87,14 @@ def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manif
     if given.max_restarts is not None:
         result = merge(result, nest(given.max_restarts, "template", "spec", "failurePolicy", "maxRestarts"))
     return result
+
+
+def sizing_key(runtime: Runtime, job: JobSpec) -> Hashable | None:
+    """Equal for jobs that `size` gives the same spec, as it does most; None if the job needs its own."""
+    if not job.model_fields_set <= _COMMON_FIELDS or runtime.base.always or runtime.declared.workspace:
+        return None
+    image = job.image if templates.mpi(runtime.spec) is not None else None
+    return (runtime.name, job.num_nodes, image, *(job.resources_per_node or {}).items())
 
 
 def size(

@@ -1,5 +1,7 @@
 """Kueue: a flavor for each pool, a ClusterQueue for each team, and a cohort that holds the rest."""
 
+from typing import Any
+
 from trainstack.core import names, pods
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
@@ -16,8 +18,8 @@ _STAGE_ALLOWANCE = {"cpu": UNIT, "memory": 4 * GI}
 _FLAVOR_ITEMS = 8
 
 
-def _kueue(kind: str, name: str, **more: object) -> Manifest:
-    return manifest(names.KUEUE_API, kind, name, **more)  # type: ignore[arg-type]
+def _kueue(kind: str, name: str, **more: Any) -> Manifest:
+    return manifest(names.KUEUE_API, kind, name, **more)
 
 
 def _flavor_labels(pool: Pool) -> dict[str, str]:
