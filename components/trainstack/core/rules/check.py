@@ -16,6 +16,8 @@ class Problem(NamedTuple):
     #: Where the rule's own remedy or severity is not the best one.
     remedy: str | None = None
     severity: Severity | None = None
+    #: Runtimes often leave this to their jobs, so it is no fault of a runtime alone.
+    job_may_supply: bool = False
 
 
 Problems = Iterator[Problem]
@@ -28,7 +30,7 @@ class Check:
     find: Finder
     #: An error means that the job never starts.
     blocks: bool
-    #: It holds whatever the job says, so it also applies to a runtime alone.
+    #: It also applies to a runtime alone.
     of_runtime: bool
 
 
@@ -36,6 +38,9 @@ def check(
     name: str, severity: Severity, remedy: str, *, blocks: bool = False, of_runtime: bool = False
 ) -> Callable[[Finder], Check]:
     """The function's docstring is the rule's summary."""
-    return lambda find: Check(
-        Rule(name, severity, " ".join((find.__doc__ or "").split()), remedy), find, blocks, of_runtime
-    )
+
+    def decorate(find: Finder) -> Check:
+        summary = " ".join((find.__doc__ or "").split())
+        return Check(Rule(name, severity, summary, remedy), find, blocks, of_runtime)
+
+    return decorate

@@ -1,14 +1,20 @@
 """Gangs that deadlock, do nothing, or reserve the wrong amount."""
 
+from collections.abc import Iterator
+
 from trainstack.core import gang, names
 from trainstack.core.cluster import Cluster
 from trainstack.core.findings import KeyPath, Manifest, Severity
 from trainstack.core.pods import dig
 from trainstack.core.quantity import counted, gpus, total
 from trainstack.core.rules.check import Problem, Problems, check
-from trainstack.core.trainer.build import Build, PodSet
+from trainstack.core.trainer.build import JOB_SET, Build, PodSet
 
 _POLICY = ("spec", "podGroupPolicy")
+_DEADLOCK_REMEDY = (
+    "remove dependsOn, or replace podGroupPolicy with a PodGroup of only the pods that start together"
+)
+_SCHEDULER_NAMES = {"volcano": "volcano", "coscheduling": "scheduler-plugins-scheduler"}
 
 
 def _gang_scheduled(pod_set: PodSet) -> bool:
@@ -24,42 +30,44 @@ def _origin(build: Build, key: str) -> tuple[Manifest, KeyPath]:
 @check(
     "gang-waits-on-itself",
     "error",
-    "remove dependsOn, or replace podGroupPolicy with a PodGroup of only the pods that start together",
+    _DEADLOCK_REMEDY,
     blocks=True,
     of_runtime=True,
 )
 def waits_on_itself(build: Build, cluster: Cluster) -> Problems:
     """The gang counts pods that are created only after others of it run, or never, so none is scheduled."""
     group = build.pod_group
-    scheduled = {member.name for member in group.members if _gang_scheduled(member)} if group else set()
-    if not group or not scheduled:
+    if not group or (len(group.members) == 1 and group.members[0].pods >= group.min_member):
         return
+    scheduled = {member.name for member in group.members if _gang_scheduled(member)}
+    # With no schedulerName at all, the default scheduler may still have the coscheduling plugin. It never
+    # has Volcano's, so that deadlock only begins once schedulerName is set.
+    severity: Severity = "error" if scheduled or group.scheduler == "coscheduling" else "warning"
+    scheduled = scheduled or {member.name for member in group.members}
     before = gang.predecessors(build.pod_sets)
     late = [member for member in group.members if scheduled & before[member.name].keys()]
+    first = scheduled - {member.name for member in late}
+    gone = []
     # Volcano counts pods that another scheduler ran to completion; kube-scheduler no longer sees them.
-    gone = [
-        member
-        for member in group.members
-        if group.scheduler == "coscheduling"
-        and any(before[name].get(member.name) == "Complete" for name in scheduled - {m.name for m in late})
-    ]
+    if group.scheduler == "coscheduling":
+        gone = [m for m in group.members if any(before[name].get(m.name) == "Complete" for name in first)]
     present = sum(member.pods for member in group.members if member not in late and member not in gone)
     if present >= group.min_member:
         return
     message = f"minMember is {group.min_member}, but only {counted(present, 'pod')} can exist at first"
     if late:
-        waits = ", ".join(late[0].waits_for)
-        yield Problem(
-            build.runtime,
-            (*late[0].path, "dependsOn"),
-            f"{message}: {late[0].name} waits for {waits} (dependsOn)",
-        )
+        path, order = (*late[0].path, "dependsOn"), "dependsOn"
+        if dig(build.job_set, "startupPolicy", "startupPolicyOrder") == "InOrder":
+            path, order = (*JOB_SET, "startupPolicy"), "startupPolicy"
+        message += f": {late[0].name} waits for {', '.join(late[0].waits_for)} ({order})"
+        yield Problem(build.runtime, path, message, _DEADLOCK_REMEDY.replace("dependsOn", order), severity)
     elif gone:
         yield Problem(
             *_origin(build, "minMember"), f"{message}: {gone[0].name} has finished by then (dependsOn)"
         )
     else:
-        yield Problem(*_origin(build, "minMember"), message, f"set minMember to {present}")
+        remedy = f"set minMember to {present}" if group.manifest else "give every replicatedJob a replica"
+        yield Problem(*_origin(build, "minMember"), message, remedy, severity, job_may_supply=True)
 
 
 @check(
@@ -70,20 +78,16 @@ def without_scheduler(build: Build, cluster: Cluster) -> Problems:
     group, main = build.pod_group, build.main
     if not (group and main):
         return
-    name = main.pod.get("schedulerName", "default-scheduler")
+    name, wanted = main.pod.get("schedulerName"), _SCHEDULER_NAMES[group.scheduler]
     if not _gang_scheduled(main):
         # A cluster's default scheduler may have the coscheduling plugin built in.
-        severity: Severity | None = None if group.scheduler == "volcano" else "warning"
-        wanted = "volcano" if group.scheduler == "volcano" else "scheduler-plugins-scheduler"
+        severity: Severity = "error" if group.scheduler == "volcano" else "warning"
         message = f"{main.name} has no schedulerName, so its {group.scheduler} PodGroup has no effect"
         yield Problem(build.runtime, main.pod_path, message, f"set schedulerName: {wanted}", severity)
-    elif name == ("scheduler-plugins-scheduler" if group.scheduler == "volcano" else "volcano"):
+    elif name != wanted and name in _SCHEDULER_NAMES.values():
         message = f"the scheduler {name} does not read {group.scheduler} PodGroups"
         yield Problem(
-            build.runtime,
-            (*main.pod_path, "schedulerName"),
-            message,
-            "use the scheduler that the policy names",
+            build.runtime, (*main.pod_path, "schedulerName"), message, f"set schedulerName: {wanted}"
         )
 
 
@@ -100,9 +104,8 @@ def size_wrong(build: Build, cluster: Cluster) -> Problems:
     group = build.pod_group
     if group and (pods := sum(member.pods for member in group.members)) > group.min_member:
         message = f"the gang has {pods} pods and its minMember is {group.min_member}, so part of it can start"
-        yield Problem(
-            *_origin(build, "minMember"), message, f"set minMember to {pods}" if group.manifest else None
-        )
+        remedy = f"set minMember to {pods}" if group.manifest else None
+        yield Problem(*_origin(build, "minMember"), message, remedy)
 
 
 @check(
@@ -111,44 +114,53 @@ def size_wrong(build: Build, cluster: Cluster) -> Problems:
 def resources_wrong(build: Build, cluster: Cluster) -> Problems:
     """minResources has other GPUs than the pods: Trainer reads no limits and, before 2.3, not every override."""
     group = build.pod_group
-    if group and (group.min_resources or not group.manifest):
-        real, reserved = gpus(total((m.pods, m.requests) for m in group.members)), gpus(group.min_resources)
-        if real != reserved:
-            message = f"the pods need {counted(real, 'GPU')} and the PodGroup reserves {reserved}"
-            yield Problem(*_origin(build, "minResources"), message)
+    if not group or (group.manifest and not group.min_resources):
+        return
+    needed = gpus(total((member.pods, member.requests) for member in group.members))
+    if needed != (reserved := gpus(group.min_resources)):
+        message = f"the pods need {counted(needed, 'GPU')} and the PodGroup reserves {reserved}"
+        yield Problem(*_origin(build, "minResources"), message)
 
 
 @check("queue-misplaced", "error", "move it to where the scheduler reads it")
 def queue_misplaced(build: Build, cluster: Cluster) -> Problems:
     """A queue is named where nothing reads it, so the job bypasses its quota."""
-    group, metadata = build.pod_group, build.job["metadata"]
+    group = build.pod_group
     if group and group.scheduler == "volcano" and "podGroupPolicy" in build.runtime["spec"]:
-        places: list[tuple[Manifest, KeyPath]] = [
-            (m, ("metadata", kind)) for m in (build.job, build.runtime) for kind in ("annotations", "labels")
-        ]
-        places.append((build.runtime, ("spec", "template", "metadata", "labels")))
-        named = [(m, path, dig(m, *path, names.VOLCANO_QUEUE)) for m, path in places]
-        named += [
-            (build.runtime, p.pod_path[:-1], p.metadata("annotations").get(names.VOLCANO_QUEUE))
-            for p in build.pod_sets
-        ]
-        for subject, path, queue in named:
+        for subject, path, entries in _unread_by_volcano(build):
+            queue = entries.get(names.VOLCANO_QUEUE) if entries else None
             if queue and queue != group.queue:
                 message = f"Volcano queue {queue!r} is named where Trainer does not look; the job goes to {group.queue!r}"
                 remedy = "put the annotation in the runtime's spec.template.metadata"
                 yield Problem(subject, (*path, names.VOLCANO_QUEUE), message, remedy)
-    if names.KUEUE_QUEUE not in metadata.get("labels", ()):
-        for where in (("metadata", "annotations"), ("spec", "labels"), ("spec", "annotations")):
-            if dig(build.job, *where, names.KUEUE_QUEUE):
+    if names.KUEUE_QUEUE not in build.job["metadata"].get("labels", ()):
+        for section, kind in (("metadata", "annotations"), ("spec", "labels"), ("spec", "annotations")):
+            if names.KUEUE_QUEUE in build.job[section].get(kind, ()):
                 message = "Kueue reads its queue only from the TrainJob's own labels"
-                yield Problem(build.job, (*where, names.KUEUE_QUEUE), message, "move it to metadata.labels")
+                yield Problem(
+                    build.job, (section, kind, names.KUEUE_QUEUE), message, "move it to metadata.labels"
+                )
+
+
+def _unread_by_volcano(build: Build) -> Iterator[tuple[Manifest, KeyPath, dict[str, str] | None]]:
+    """The labels and annotations in which people name a queue in vain."""
+    for subject in (build.job, build.runtime):
+        for kind in ("annotations", "labels"):
+            yield subject, ("metadata", kind), dig(subject, "metadata", kind)
+    path = ("spec", "template", "metadata", "labels")
+    yield build.runtime, path, dig(build.runtime, *path)
+    yield build.job, ("spec", "labels"), build.job["spec"].get("labels")
+    for pod_set in build.pod_sets:
+        yield (
+            build.runtime,
+            (*pod_set.pod_path[:-1], "metadata", "annotations"),
+            pod_set.metadata("annotations"),
+        )
 
 
 @check("topology-hard-by-default", "warning", "write out mode and highestTierAllowed", of_runtime=True)
 def topology_hard_by_default(build: Build, cluster: Cluster) -> Problems:
     """An empty networkTopology confines the gang to a single tier-1 HyperNode."""
-    topology = dig(build.runtime, "spec", "podGroupPolicy", "volcano", "networkTopology")
-    if topology == {}:
-        yield Problem(
-            build.runtime, (*_POLICY, "volcano", "networkTopology"), "networkTopology: {} means hard, tier 1"
-        )
+    path = (*_POLICY, "volcano", "networkTopology")
+    if dig(build.runtime, *path) == {}:
+        yield Problem(build.runtime, path, "networkTopology: {} means hard, tier 1")

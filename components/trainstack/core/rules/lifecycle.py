@@ -5,15 +5,20 @@ from typing import Any
 
 from trainstack.core import pods
 from trainstack.core.cluster import Cluster
-from trainstack.core.findings import KeyPath, dotted
+from trainstack.core.findings import KeyPath
 from trainstack.core.pods import dig
 from trainstack.core.rules.check import Problem, Problems, check
 from trainstack.core.trainer import releases
 from trainstack.core.trainer.build import JOB_SET, TRAINER_PATH, Build
 
 #: Go fields that are no pointers and are omitted when empty, so that a round trip loses them.
-_OMITTED_FALSE = ("readOnly",)
-_OMITTED_TEXT = ("value", "subPath", "subPathExpr", "medium", "containerName", "apiVersion")
+_OMITTED_TEXT = ("value", "subPath", "subPathExpr", "medium", "containerName", "apiVersion", "name")
+_OMITTED_MAPS = ("requests", "limits", "volumeAttributes", "labels", "annotations")
+#: The volume sources whose readOnly is a pointer, and so survives.
+_KEEP_READ_ONLY = ("csi", "azureDisk")
+#: The fields of a patch that cannot change.
+_FROZEN = ("containers", "initContainers", "volumes", "imagePullSecrets", "securityContext")
+_LARGE_GANG = 8
 
 
 @check(
@@ -24,58 +29,63 @@ _OMITTED_TEXT = ("value", "subPath", "subPathExpr", "medium", "containerName", "
 )
 def ttl_reruns_job(build: Build, cluster: Cluster) -> Problems:
     """When a TTL deletes the JobSet, Trainer creates it again and the training reruns."""
-    if "ttlSecondsAfterFinished" in build.job_set:
+    key = "ttlSecondsAfterFinished"
+    if key in build.job_set:
         which = "a finished job" if build.release.ttl_reruns_completed else "a failed job"
-        yield Problem(
-            build.runtime,
-            (*JOB_SET, "ttlSecondsAfterFinished"),
-            f"{which} would run again after every expiry",
-        )
+        yield Problem(build.runtime, (*JOB_SET, key), f"{which} would run again after every expiry")
+    for pod_set in build.pod_sets:
+        # While a JobSet runs, it makes any Job that it finds missing.
+        if key in pod_set.job["spec"] and any(
+            p.waits_for.get(pod_set.name) == "Complete" for p in build.pod_sets
+        ):
+            message = f"{pod_set.name} would run again after every expiry, for as long as the training lasts"
+            yield Problem(
+                build.runtime, (*pod_set.path, "template", "spec", key), message, "remove it", "warning"
+            )
 
 
 @check("kueue-version-mismatch", "error", "use a Kueue release that suits this Trainer", blocks=True)
 def kueue_version_mismatch(build: Build, cluster: Cluster) -> Problems:
     """Kueue 0.15 and 0.16 work only with Trainer 2.1, and later ones only with 2.2 and later."""
-    if (mismatch := releases.kueue_mismatch(build.release, cluster.kueue_version)) and cluster.kueue.queue_of(
-        build
-    ):
+    mismatch = releases.kueue_mismatch(build.release, cluster.kueue_version)
+    if mismatch and cluster.kueue.queue_of(build):
         yield Problem(build.job, ("metadata", "labels"), *mismatch)
 
 
 def _zero_values(value: Any, path: KeyPath) -> Iterator[KeyPath]:
     for key, item in enumerate(value) if isinstance(value, list) else value.items():
-        if isinstance(item, dict | list) and (item or key not in ("args", "command", "env", "volumeMounts")):
-            yield from _zero_values(item, (*path, key))
-        elif item == [] or (item is False and key in _OMITTED_FALSE) or (item == "" and key in _OMITTED_TEXT):
+        if item:
+            if not isinstance(item, str | int):
+                yield from _zero_values(item, (*path, key))
+        elif _is_omitted(path[-1], key, item):
             yield (*path, key)
+
+
+def _is_omitted(parent: str | int, key: str | int, empty: Any) -> bool:
+    if empty is False:
+        return key == "readOnly" and parent not in _KEEP_READ_ONLY
+    if isinstance(empty, dict):
+        return key in _OMITTED_MAPS
+    return key in _OMITTED_TEXT if isinstance(empty, str) else isinstance(empty, list)
 
 
 @check("kueue-drops-zero-value", "error", "leave the field out: that is its default", blocks=True)
 def kueue_drops_zero_value(build: Build, cluster: Cluster) -> Problems:
     """Kueue up to 0.19.2 writes the job back without its explicit zero values, which immutability forbids."""
-    if (
-        build.release.patch_field != "runtimePatches"
-        or not cluster.kueue_is_lossy
-        or not cluster.kueue.queue_of(build)
-    ):
+    immutable = build.release.patch_field == "runtimePatches"
+    if not (immutable and cluster.kueue_is_lossy and cluster.kueue.queue_of(build)):
         return
     spec = build.job["spec"]
-    frozen: list[tuple[Any, KeyPath]] = [
-        (spec[key], ("spec", key)) for key in ("trainer", "initializer") if key in spec
-    ]
+    frozen: list[tuple[Any, KeyPath]] = [(spec.get(key), ("spec", key)) for key in ("trainer", "initializer")]
     for patch in build.patches:
-        frozen += [
-            (patch.pod[k], (*patch.path, "spec", k))
-            for k in ("containers", "initContainers", "volumes")
-            if patch.pod.get(k)
-        ]
+        frozen += [(patch.pod.get(key), (*patch.path, "spec", key)) for key in _FROZEN]
     for value, path in frozen:
-        for zero in _zero_values(value, path):
-            yield Problem(
-                build.job,
-                zero,
-                f"Kueue drops the explicit {dotted(zero[-1:])}, its write is refused, and the job stays suspended",
+        # A frozen field may vanish whole: its rule compares only what is on both sides.
+        for zero in _zero_values(value, path) if value and isinstance(value, dict | list) else ():
+            message = (
+                f"Kueue drops the explicit {zero[-1]}, its write is refused, and the job stays suspended"
             )
+            yield Problem(build.job, zero, message)
 
 
 @check("kueue-undercharges", "warning", "repeat the runtime's resources in resourcesPerNode")
@@ -85,11 +95,8 @@ def kueue_undercharges(build: Build, cluster: Cluster) -> Problems:
     if asked and lead and lead.node and build.release.merges_resources and cluster.kueue.queue_of(build):
         free = pods.real_requests(lead.node).keys() - pods.real_requests({"resources": asked}).keys()
         if free:
-            yield Problem(
-                build.job,
-                (*TRAINER_PATH, "resourcesPerNode"),
-                f"the pods get {', '.join(sorted(free))} outside the quota",
-            )
+            message = f"the pods get {', '.join(sorted(free))} outside the quota"
+            yield Problem(build.job, (*TRAINER_PATH, "resourcesPerNode"), message)
 
 
 @check(
@@ -97,10 +104,14 @@ def kueue_undercharges(build: Build, cluster: Cluster) -> Problems:
 )
 def kueue_stages_time_out(build: Build, cluster: Cluster) -> Problems:
     """Kueue counts a job as not ready until its last stage runs, and from 0.19 evicts it after a timeout."""
-    staged = next((pod_set for pod_set in build.pod_sets if "Complete" in pod_set.waits_for.values()), None)
-    if staged and cluster.kueue.queue_of(build):
-        message = f"the time that {staged.name} waits for {', '.join(staged.waits_for)} counts toward Kueue's readiness timeout"
-        yield Problem(build.runtime, (*staged.path, "dependsOn"), message)
+    for pod_set in build.pod_sets:
+        if "Complete" in pod_set.waits_for.values() and cluster.kueue.queue_of(build):
+            awaited = ", ".join(pod_set.waits_for)
+            message = (
+                f"the time that {pod_set.name} waits for {awaited} counts toward Kueue's readiness timeout"
+            )
+            yield Problem(build.runtime, (*pod_set.path, "dependsOn"), message)
+            return
 
 
 @check(
@@ -109,13 +120,9 @@ def kueue_stages_time_out(build: Build, cluster: Cluster) -> Problems:
 def ranks_restart_alone(build: Build, cluster: Cluster) -> Problems:
     """By default containers restart one at a time, and a large job's ranks then keep missing each other."""
     main = build.main
-    if (
-        build.policy
-        and main
-        and main.pods >= 8
-        and not dig(build.job_set, "failurePolicy", "maxRestarts")
-        and main.job["spec"].get("backoffLimit") != 0
-    ):
+    if not (build.policy and main and main.pods >= _LARGE_GANG):
+        return
+    if not dig(build.job_set, "failurePolicy", "maxRestarts") and main.job["spec"].get("backoffLimit") != 0:
         yield Problem(
             build.runtime, main.pod_path, f"a lost pod of {main.name} restarts alone, not with its gang"
         )

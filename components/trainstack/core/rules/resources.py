@@ -1,6 +1,7 @@
 """Resources, and the process counts that follow from them."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from trainstack.core import pods
 from trainstack.core.cluster import Cluster
@@ -17,11 +18,13 @@ from trainstack.core.quantity import (
     parse_all,
     spell,
 )
+from trainstack.core.rules import commands
 from trainstack.core.rules.check import Problem, Problems, check
 from trainstack.core.trainer import policies
 from trainstack.core.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
 
 _PER_NODE = (*TRAINER_PATH, "resourcesPerNode")
+_EFA = "vpc.amazonaws.com/efa"
 
 
 def _written(pod_set: PodSet) -> Manifest:
@@ -35,31 +38,45 @@ def _overridden(build: Build) -> list[PodSet]:
     return [pod_set for pod_set in build.pod_sets if pod_set.overridden and pod_set.node is not None]
 
 
-def _place(build: Build, pod_set: PodSet, container: Manifest) -> tuple[Manifest, KeyPath]:
-    if container is pod_set.node and pod_set in _overridden(build):
-        return build.job, _PER_NODE
-    return build.runtime, (*pod_set.container_path(container), "resources")
+def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tuple[Manifest, KeyPath]:
+    """Where a resource of the final container was written."""
+    subject, path = build.runtime, (*pod_set.container_path(container), "resources")
+    written = container.get("resources", {})
+    asked = dig(build.trainer, "resourcesPerNode") or {}
+    in_job = name in asked.get("requests", ()) or name in asked.get("limits", ())
+    if in_job and container is pod_set.node and pod_set.overridden:
+        subject, path, written = build.job, _PER_NODE, asked
+    return subject, (*path, "requests" if name in written.get("requests", ()) else "limits", name)
 
 
-def _faults(requests: Manifest, limits: Manifest) -> Iterator[tuple[str, str, str]]:
-    for name, value in (limits | requests).items():
-        nanos, limit = parse(value), parse(limits[name]) if name in limits else None
-        exact = is_extended(name) or name.startswith("hugepages-")
-        if nanos < 0:
-            yield name, f"{name} is negative", "use zero or more"
-        elif exact and limit is None:
-            yield name, f"{name} has a request and no limit", f"add the limit {name}: {value}"
-        elif limit is not None and (nanos > limit or (exact and nanos != limit)):
-            yield name, f"{name} has request {value} and limit {limits[name]}", "set both to the same value"
-        elif exact and nanos % UNIT:
-            yield name, f"{name} is {value}, and devices are not divisible", "use a whole number"
-        elif "/" not in name and not exact and name not in ("cpu", "memory", "ephemeral-storage"):
-            yield (
-                name,
-                f"{name!r} is not a resource",
-                "use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu",
-            )
-        elif name.startswith("hugepages-") and not {"cpu", "memory"} & (limits.keys() | requests.keys()):
+@lru_cache(maxsize=4096)
+def _fault(name: str, request: str, limit: str | None) -> tuple[str, str] | None:
+    """What the API server has against one resource of a container, and the remedy."""
+    nanos = parse(request)
+    exact = is_extended(name) or name.startswith("hugepages-")
+    if nanos < 0:
+        return f"{name} is negative", "use zero or more"
+    if "/" not in name and not exact and name not in ("cpu", "memory", "ephemeral-storage"):
+        return (
+            f"{name!r} is not a resource",
+            "use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu",
+        )
+    if exact and limit is None:
+        return f"{name} has a request and no limit", f"add the limit {name}: {request}"
+    if limit is not None and (nanos > parse(limit) or (exact and nanos != parse(limit))):
+        return f"{name} has request {request} and limit {limit}", "set both to the same value"
+    if exact and nanos % UNIT:
+        return f"{name} is {request}, and devices are not divisible", "use a whole number"
+    return None
+
+
+def _faults(resources: Manifest) -> Iterator[tuple[str, str, str]]:
+    limits = resources.get("limits", {})
+    requests = limits | resources.get("requests", {})
+    for name, request in requests.items():
+        if fault := _fault(name, request, limits.get(name)):
+            yield name, *fault
+        elif "memory" not in requests and "cpu" not in requests and name.startswith("hugepages-"):
             yield name, "hugepages come without cpu or memory", "request memory too"
 
 
@@ -68,17 +85,16 @@ def _faults(requests: Manifest, limits: Manifest) -> Iterator[tuple[str, str, st
     "error",
     "give GPUs and other devices a whole limit equal to the request",
     blocks=True,
+    of_runtime=True,
 )
 def invalid_resources(build: Build, cluster: Cluster) -> Problems:
     """A device has a request without an equal limit, or a request is above its limit. No pod appears."""
     for pod_set in build.pod_sets:
         for container in pods.containers(pod_set.pod):
-            if resources := container.get("resources"):
-                requests = resources.get("requests", {})
-                for name, message, remedy in _faults(requests, resources.get("limits", {})):
-                    subject, path = _place(build, pod_set, container)
-                    side = "requests" if name in requests else "limits"
-                    yield Problem(subject, (*path, side, name), f"in {pod_set.name}, {message}", remedy)
+            for name, message, remedy in _faults(container["resources"]) if "resources" in container else ():
+                yield Problem(
+                    *_place(build, pod_set, container, name), f"in {pod_set.name}, {message}", remedy
+                )
 
 
 @check("limit-range-exceeded", "error", "request less, or change the LimitRange", blocks=True)
@@ -87,28 +103,29 @@ def limit_range_exceeded(build: Build, cluster: Cluster) -> Problems:
     for item in cluster.container_limits.get(build.namespace, ()):
         for pod_set in build.pod_sets:
             for container in pods.containers(pod_set.pod):
-                limits = parse_all(dig(container, "resources", "limits"))
-                defaults = {
-                    name: n for name, n in parse_all(item.get("default")).items() if name not in limits
-                }
-                asked = pods.real_requests(container) | limits
-                for name, most in (parse_all(item.get("max")) | defaults).items():
-                    if asked.get(name, 0) > most:
-                        message = f"{pod_set.name} asks for {spell(asked[name])} {name}; the LimitRange allows {spell(most)}"
-                        yield Problem(*_place(build, pod_set, container), message)
+                for name, asked, most in _excess(container, item):
+                    message = (
+                        f"{pod_set.name} asks for {spell(asked)} {name}; the LimitRange allows {spell(most)}"
+                    )
+                    yield Problem(*_place(build, pod_set, container, name), message)
 
 
-@check("memory-without-unit", "error", "add a unit, as in 512Mi or 64Gi")
+def _excess(container: Manifest, item: Manifest) -> Iterator[tuple[str, int, int]]:
+    limits = parse_all(dig(container, "resources", "limits"))
+    defaults = {name: nanos for name, nanos in parse_all(item.get("default")).items() if name not in limits}
+    asked = pods.real_requests(container) | limits
+    for name, most in (parse_all(item.get("max")) | defaults).items():
+        if asked.get(name, 0) > most:
+            yield name, asked[name], most
+
+
+@check("memory-without-unit", "error", "add a unit, as in 512Mi or 64Gi", of_runtime=True)
 def memory_without_unit(build: Build, cluster: Cluster) -> Problems:
     """Memory is below 1 MiB: a bare number is bytes, and the suffix m is thousandths of one."""
     for pod_set in build.pod_sets:
         if pod_set.node and 0 < (nanos := pod_set.requests.get("memory", 0)) < MI:
-            subject, path = _place(build, pod_set, pod_set.node)
-            yield Problem(
-                subject,
-                (*path, "requests", "memory"),
-                f"{pod_set.name} asks for {spell(nanos)} bytes of memory",
-            )
+            message = f"{pod_set.name} asks for {spell(nanos)} bytes of memory"
+            yield Problem(*_place(build, pod_set, pod_set.node, "memory"), message)
 
 
 @check("dra-claim-erased", "error", "remove resourcesPerNode, and set the resources in the runtime")
@@ -117,11 +134,8 @@ def dra_claim_erased(build: Build, cluster: Cluster) -> Problems:
     for pod_set in _overridden(build):
         wanted = _written(pod_set).get("claims") or dig(build.trainer, "resourcesPerNode", "claims")
         if wanted and not dig(pod_set.node, "resources", "claims"):
-            yield Problem(
-                build.job,
-                _PER_NODE,
-                f"resourcesPerNode removes the claim {wanted[0]['name']!r} from {pod_set.name}",
-            )
+            message = f"resourcesPerNode removes the claim {wanted[0]['name']!r} from {pod_set.name}"
+            yield Problem(build.job, _PER_NODE, message)
 
 
 @check("devices-dropped", "error", "repeat the devices in resourcesPerNode")
@@ -143,85 +157,81 @@ def devices_dropped(build: Build, cluster: Cluster) -> Problems:
 @check("resources-ignored", "error", "add mlPolicy: {numNodes: 1} to the runtime")
 def resources_ignored(build: Build, cluster: Cluster) -> Problems:
     """Trainer 2.3 ignores resourcesPerNode when the runtime has no mlPolicy."""
-    if build.release.merges_resources and "mlPolicy" not in build.runtime["spec"]:
-        asked = pods.real_requests({"resources": build.asked("resourcesPerNode")})
-        if (
-            build.lead
-            and build.lead.node
-            and not asked.items() <= pods.real_requests(build.lead.node).items()
-        ):
-            yield Problem(build.job, _PER_NODE, "the runtime has no mlPolicy, so the pods keep its resources")
+    lead = build.lead
+    if "mlPolicy" in build.runtime["spec"] or not (build.release.merges_resources and lead and lead.node):
+        return
+    asked = pods.real_requests({"resources": build.asked("resourcesPerNode")})
+    if not asked.items() <= pods.real_requests(lead.node).items():
+        yield Problem(build.job, _PER_NODE, "the runtime has no mlPolicy, so the pods keep its resources")
 
 
 @check("process-count-mismatch", "error", "name the GPUs in resourcesPerNode, or set numProcPerNode")
 def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
     """The processes per node differ from the pod's GPUs. A warning where the number was written out."""
-    main = build.main
-    if not (main and main.node and isinstance(build.processes, int) and build.trainer is not None):
+    main, processes = build.main, build.processes
+    if not (main and main.node and isinstance(processes, int) and build.trainer is not None):
         return
     devices = gpus(pods.real_requests(main.node))
-    if not devices or devices == build.processes:
+    if devices == processes:
         return
-    message = f"each pod has {counted(devices, 'GPU')} and would run {build.processes} process(es)"
-    if build.asked("numProcPerNode") is not None or build.settings.get("numProcPerNode", "auto") not in (
-        "auto",
-        1,
-    ):
-        path = (*TRAINER_PATH, "numProcPerNode")
-        severity: Severity | None = "warning" if build.processes > devices else "note"
-        yield Problem(
-            build.job, path, message, f"set numProcPerNode to {devices}, unless that is meant", severity
-        )
-    elif not policies.counted_gpus(policies.consulted_resources(build)):
+    chosen = "numProcPerNode" in build.trainer or build.settings.get("numProcPerNode", 1) not in (1, "auto")
+    if not devices:
+        claims = dig(main.node, "resources", "claims")
+        if claims and build.policy == "torch" and processes > 1 and not chosen:
+            message = f"Trainer does not count claimed devices, so each pod would run {processes} processes"
+            yield Problem(build.job, TRAINER_PATH, message, "set numProcPerNode", "warning")
+        return
+    message = (
+        f"each pod has {counted(devices, 'GPU')} and would run {processes} process{'es' * (processes != 1)}"
+    )
+    if chosen:
+        remedy = f"set numProcPerNode to {devices}, unless that is meant"
+        severity: Severity = "warning" if processes > devices else "note"
+        yield Problem(build.job, (*TRAINER_PATH, "numProcPerNode"), message, remedy, severity)
+    elif policies.counted_gpus(policies.consulted_resources(build)):
+        message += ": Trainer counts any one resource with gpu in its name"
+        yield Problem(build.job, _PER_NODE, message, f"set numProcPerNode to {devices}", "warning")
+    else:
         message += (
             ": Trainer counts only resources with gpu in their name, in resourcesPerNode if that is set"
         )
-        yield Problem(build.job, _PER_NODE, message, severity=None if build.policy == "torch" else "warning")
+        obeyed = build.policy == "torch" and not commands.counts_its_processes(build, main)
+        yield Problem(build.job, _PER_NODE, message, severity="error" if obeyed else "warning")
 
 
 @check("no-gpu-requested", "warning", "request GPUs, or use nodes without them")
 def no_gpu_requested(build: Build, cluster: Cluster) -> Problems:
     """The training pods select GPU nodes and request no GPU."""
     main = build.main
-    if not main or gpus(main.requests) or main.pod.get("resourceClaims") or not main.pod.get("nodeSelector"):
+    if not (main and main.pod.get("nodeSelector")) or gpus(main.requests) or main.pod.get("resourceClaims"):
         return
-    selected = [group for group in cluster.node_groups if not pods.unselected(main.pod, group.labels)]
-    hinted = any(
-        "gpu" in text or "accelerator" in text for pair in main.pod["nodeSelector"].items() for text in pair
-    )
-    if all(gpus(group.allocatable) for group in selected) if selected else hinted:
+    if selected := [group for group in cluster.node_groups if not pods.unselected(main.pod, group.labels)]:
+        on_gpu_nodes = all(gpus(group.allocatable) for group in selected)
+    else:
+        selector = str(main.pod["nodeSelector"])
+        on_gpu_nodes = "gpu" in selector or "accelerator" in selector
+    if on_gpu_nodes:
         yield Problem(build.job, _PER_NODE, f"{main.name} runs on GPU nodes and asks for no GPU")
 
 
-@check("fast-network-unused", "warning", "request vpc.amazonaws.com/efa in the runtime")
+@check("fast-network-unused", "warning", f"request {_EFA} in the runtime")
 def fast_network_unused(build: Build, cluster: Cluster) -> Problems:
     """A job of several GPU nodes would talk over TCP although its machines have a fast network."""
-    main, efa = build.main, "vpc.amazonaws.com/efa"
-    if (
-        main
-        and efa not in main.requests
-        and gpus(main.requests)
-        and sum(p.pods for p in build.pod_sets if gpus(p.requests)) > 1
-    ):
-        # Declared pools are covered when their runtimes are derived.
-        nodes = [
-            g
-            for g in cluster.node_groups
-            if not g.pool and gpus(g.allocatable) and not pods.unselected(main.pod, g.labels)
-        ]
-        if nodes and all(
-            g.allocatable.get(efa) and gpus(g.allocatable) == gpus(main.requests) for g in nodes
-        ):
-            yield Problem(build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none")
+    main = build.main
+    # Declared pools are covered when their runtimes are derived.
+    if not main or _EFA in main.requests or not cluster.node_groups or cluster.node_groups[0].pool:
+        return
+    if sum(pod_set.pods for pod_set in build.pod_sets if gpus(pod_set.requests)) < 2:
+        return
+    selected = (node for node in cluster.node_groups if not pods.unselected(main.pod, node.labels))
+    sizes = [node.allocatable for node in selected if gpus(node.allocatable)]
+    if sizes and all(size.get(_EFA) and gpus(size) == gpus(main.requests) for size in sizes):
+        yield Problem(build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none")
 
 
 @check("initializer-holds-gpu", "warning", "remove the GPUs from the initializer", of_runtime=True)
 def initializer_holds_gpu(build: Build, cluster: Cluster) -> Problems:
     """An initializer keeps GPUs idle while it downloads."""
     for pod_set in build.pod_sets:
-        if pod_set.step in INITIALIZERS.values() and gpus(pod_set.requests):
-            yield Problem(
-                build.runtime,
-                pod_set.pod_path,
-                f"{pod_set.name} requests {counted(gpus(pod_set.requests), 'GPU')}",
-            )
+        if pod_set.step in INITIALIZERS.values() and (count := gpus(pod_set.requests)):
+            yield Problem(build.runtime, pod_set.pod_path, f"{pod_set.name} requests {counted(count, 'GPU')}")
