@@ -1,5 +1,8 @@
 """Each rule about manifests: a case where it fires, and the nearest one where it is quiet."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import pytest
 
 from builders import (
@@ -17,6 +20,7 @@ from builders import (
     train_job,
 )
 from trainstack.core import names
+from trainstack.core.rules import CHECKS
 from trainstack.core.trainer import policies
 
 EFA = "vpc.amazonaws.com/efa"
@@ -25,6 +29,9 @@ QUEUED = {"labels": {names.KUEUE_QUEUE: "q"}}
 TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
 VOLCANO = {"schedulerName": "volcano"}
 AFTER_MODEL = [{"name": "model-initializer", "status": "Complete"}]
+SSHD = {"command": ["/usr/sbin/sshd", "-De"]}
+CLAIMS = {"resourceClaims": [{"name": "card", "resourceClaimTemplateName": "one-card"}]}
+MIG = "nvidia.com/mig-1g.10gb"
 
 
 def pair(*jobs, job=None, more=(), **spec):
@@ -75,99 +82,794 @@ def limit_range(**item):
     return manifest("v1", "LimitRange", "l", spec={"limits": [{"type": "Container", **item}]})
 
 
-def either(fault, good, bad):
-    return bad if fault else good
+def alone(*jobs, **spec):
+    return [runtime(runtime_spec(*jobs, **spec))]
 
 
-def racks(fault):
-    return [node(name, {"rack": name if fault else "r"}, **{GPU: 1}) for name in "ab"]
+def asking(**trainer):
+    return pair(job=train_job(**trainer))
 
 
-#: Rule, then a function from "has the fault" to manifests, then options of `check`.
-CASES = [
-    ("refused-by-schema", lambda f: pair(policy={"torch": either(f, {}, {"numProcPerNode": 2})})),
-    ("refused-by-schema", lambda f: pair(job=train_job(numNodes=either(f, 2, "2")))),
-    ("refused-by-schema", lambda f: pair(job=train_job(either(f, "tune", "Tune")))),
-    ("refused-by-webhook", lambda f: pair(replicated(replicas=1 + f))),
-    ("refused-by-webhook", lambda f: pair(job=train_job(command=["tune", "run" if f else "ls"]))),
-    ("multiple-ml-policies", lambda f: pair(policy={"jax": {}, **either(f, {}, {"xgboost": {}})})),
-    ("runtime-not-found", lambda f: [runtime(kind=either(f, "ClusterTrainingRuntime", "TrainingRuntime")), train_job()]),
-    ("undecided", lambda f: pair(more=either(f, [node("a")], []))),
-    ("name-too-long", lambda f: pair(job=train_job("x" * (48 + f)))),
-    ("name-too-long", lambda f: pair(job=train_job("x" * 48, numNodes=10 + f))),
-    ("refused-by-jobset", lambda f: pair(*[initializer(), replicated(dependsOn=AFTER_MODEL)][:: -1 if f else 1])),
-    ("num-nodes-not-positive", lambda f: pair(job=train_job(numNodes=1 - f))),
-    ("patch-target-missing", lambda f: pair(job=patched({"containers": [{"name": either(f, "node", "nod")}]}))),
-    ("patch-target-missing", lambda f: pair(job=patched({}, either(f, "node", "nodes")))),
-    ("invalid-pod", lambda f: pair(replicated(pod=either(f, {}, {"volumes": []})))),
-    ("invalid-pod", lambda f: pair(replicated(pod={"tolerations": [{"key": "a", "effect": either(f, "NoSchedule", "NO_SCHEDULE")}]}))),
-    ("priority-class-missing", lambda f: pair(replicated(pod={"priorityClassName": "high"}), more=[manifest("scheduling.k8s.io/v1", "PriorityClass", either(f, "high", "hi"))])),
-    ("shm-too-small", lambda f: pair(replicated(container={"resources": resources(1 + f), "volumeMounts": []}))),
-    ("mesh-injection", lambda f: pair(replicated(metadata={"labels": either(f, {"sidecar.istio.io/inject": "false"}, {})}), more=[manifest("v1", "Namespace", "default", {"labels": {"istio-injection": "enabled"}})])),
-    ("tolerations-replaced", lambda f: pair(replicated(pod={"tolerations": [TAINT]}), job=patched({"tolerations": [{"key": "spot"}, *either(f, [TAINT], [])]}))),
-    ("invalid-resources", lambda f: pair(replicated(container={"resources": {either(f, "limits", "requests"): {GPU: 1}}}))),
-    ("invalid-resources", lambda f: pair(job=train_job(resourcesPerNode={"limits": {GPU: 1 + f}}))),
-    ("limit-range-exceeded", lambda f: pair(more=[limit_range(max={"cpu": 4 - f})])),
-    ("memory-without-unit", lambda f: pair(job=train_job(resourcesPerNode=resources(memory=either(f, "512Mi", "512m"))))),
-    ("dra-claim-erased", lambda f: pair(replicated(container={"resources": {"claims": [{"name": "c"}]}}), job=train_job(**either(f, {}, {"resourcesPerNode": resources(0)})))),
-    ("devices-dropped", lambda f: pair(replicated(container={"resources": resources(**{EFA: 4})}), job=train_job(resourcesPerNode=resources(**either(f, {EFA: 4}, {})))), {"version": "2.2"}),
-    ("resources-ignored", lambda f: [runtime({k: v for k, v in runtime_spec(policy={}).items() if v or not f}), train_job(resourcesPerNode=resources(2))]),
-    ("process-count-mismatch", lambda f: pair(job=train_job(resourcesPerNode=resources(1 - f)))),
-    ("process-count-mismatch", lambda f: pair(replicated(container={"resources": resources(0, **{"nvidia.com/mig-1g.10gb": 1})}), job=train_job(**either(f, {"numProcPerNode": 1}, {})))),
-    ("no-gpu-requested", lambda f: pair(replicated(container={"resources": resources(1 - f)}, pod={"nodeSelector": {"pool": "gpu"}}))),
-    ("fast-network-unused", lambda f: pair(replicated(container={"resources": resources(4, **either(f, {EFA: 1}, {}))}), more=[node(n, **{EFA: 1}) for n in "ab"])),
-    ("initializer-holds-gpu", lambda f: pair(initializer(container={"resources": resources(int(f))}), replicated())),
-    ("trainer-step-missing", lambda f: pair(replicated(step=either(f, "trainer", None), metadata={"labels": {STEP: "trainer"}}))),
-    ("trainer-block-omitted", lambda f: pair(policy={"numNodes": 2, "torch": {}}, job=train_job(spec={"trainer": either(f, {}, None)}))),
-    ("rendezvous-unresolvable", lambda f: pair(replicated(either(f, "node", "worker")))),
-    ("rendezvous-unresolvable", lambda f: pair(job_set={"network": {"subdomain": either(f, "tune", "other")}})),
-    ("reserved-env", lambda f: pair(job=train_job(env=[{"name": either(f, "PET_MAX_RESTARTS", "PET_NNODES"), "value": "a"}]))),
-    ("controller-cannot-build", lambda f: pair(policy={"flux": {}}, job=train_job(spec=either(f, {}, {"trainer": {}})))),
-    ("controller-cannot-build", lambda f: pair(replicated(step=either(f, "trainer", None)), policy={"jax": {}}), {"version": "2.2"}),
-    ("port-overwritten", lambda f: pair(replicated(container={"ports": [{"containerPort": 80, **either(f, {"name": "web"}, {})}]}))),
-    ("initializer-unordered", lambda f: pair(initializer(), replicated(dependsOn=either(f, AFTER_MODEL, [])), job=train_job(spec={"initializer": {"model": {}}})), {"version": "2.2"}),
-    ("mpi-command-replaces-sshd", lambda f: mpi(train_job(command=["mpirun"]), worker={"step": either(f, None, "trainer")})),
-    ("mpi-workers-not-overridden", lambda f: mpi(train_job(resourcesPerNode=resources(8)), as_node=not f)),
-    ("mpi-workers-not-overridden", lambda f: mpi(train_job(image=f"example.com/train:{1 + f}"))),
-    ("mpi-never-completes", lambda f: mpi(job_set=either(f, None, {}))),
-    ("mpi-extra-pods", lambda f: mpi(train_job(numNodes=2 - f))),
-    ("gang-waits-on-itself", lambda f: gang(initializer(pod=either(f, {}, VOLCANO)), replicated(pod=VOLCANO, dependsOn=AFTER_MODEL))),
-    ("gang-waits-on-itself", lambda f: gang(initializer(), replicated(pod={"schedulerName": "second"}, dependsOn=either(f, [], AFTER_MODEL)), policy="coscheduling")),
-    ("gang-waits-on-itself", lambda f: pair(replicated(pod=VOLCANO, metadata={"annotations": {names.VOLCANO_GROUP: "g"}}), more=[manifest(names.VOLCANO_API, "PodGroup", "g", spec={"minMember": 2 + f})])),
-    ("gang-without-scheduler", lambda f: gang(replicated(pod=either(f, VOLCANO, {})))),
-    ("two-gang-policies", lambda f: pair(replicated(pod=VOLCANO), podGroupPolicy={"volcano": {}, **either(f, {}, {"coscheduling": {}})})),
-    ("gang-size-wrong", lambda f: gang(replicated("cache", None, replicas=1 + f, pod=VOLCANO), replicated(pod=VOLCANO))),
-    ("gang-resources-wrong", lambda f: gang(job=train_job(resourcesPerNode=resources(1 + f))), {"version": "2.1"}),
-    ("queue-misplaced", lambda f: gang(job=train_job(metadata={"annotations": either(f, {}, {names.VOLCANO_QUEUE: "q"})}))),
-    ("topology-hard-by-default", lambda f: pair(replicated(pod=VOLCANO), podGroupPolicy={"volcano": {"networkTopology": either(f, {"mode": "soft"}, {})}})),
-    ("ttl-reruns-job", lambda f: pair(job_set=either(f, {}, {"ttlSecondsAfterFinished": 0}))),
-    ("kueue-version-mismatch", lambda f: pair(job=train_job(metadata=either(f, {}, QUEUED))), {"version": "2.1", "kueue": (0, 17, 3)}),
-    ("kueue-drops-zero-value", lambda f: pair(job=train_job(metadata=QUEUED, env=[{"name": "A", **either(f, {}, {"value": ""})}]))),
-    ("kueue-undercharges", lambda f: pair(job=train_job(metadata=QUEUED, resourcesPerNode=either(f, resources(), {"limits": {GPU: 1}})))),
-    ("kueue-stages-time-out", lambda f: queued(initializer(), replicated(dependsOn=either(f, [], AFTER_MODEL)))),
-    ("ranks-restart-alone", lambda f: pair(job=train_job(numNodes=16), job_set={"failurePolicy": {"maxRestarts": 1 - f}})),
-    ("no-node-matches", lambda f: pair(replicated(pod={"tolerations": either(f, [TAINT], [])}), more=[node("a", taints=[TAINT])])),
-    ("no-node-matches", lambda f: [*queued(replicated(pod={"tolerations": [TAINT]}), flavor={"tolerations": [{"key": "spot"}, *either(f, [TAINT], [])]}), node("a", taints=[TAINT])]),
-    ("pod-exceeds-node", lambda f: pair(job=train_job(numNodes=1, resourcesPerNode=resources(4 + f)), more=[node("a"), node("b")])),
-    ("gang-exceeds-pool", lambda f: pair(job=train_job(numNodes=3 + f, resourcesPerNode=resources(3)), more=[node(n) for n in "abc"])),
-    ("gang-exceeds-domain", lambda f: pair(replicated(metadata={"annotations": {names.KUEUE_REQUIRED_TOPOLOGY: "rack"}}), more=racks(f))),
-    ("queue-unusable", lambda f: queued(name=either(f, "q", "queue"))),
-    ("queue-unusable", lambda f: queued(**either(f, {}, {"namespaceSelector": None}))),
-    ("queue-unusable", lambda f: queued(stopPolicy=either(f, "None", "Hold"))),
-    ("gang-exceeds-quota", lambda f: queued(gpus=2 - f)),
-    ("resource-not-covered", lambda f: [*queued(), limit_range(defaultRequest={either(f, "cpu", "ephemeral-storage"): 1})]),
-    ("no-flavor-matches", lambda f: queued(flavor={"nodeTaints": either(f, [], [TAINT])})),
-]  # fmt: skip
+def without_trainer():
+    return train_job(spec={"trainer": None})
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
+def only_if(condition, value):
+    """The value, or an empty one of its type."""
+    return value if condition else type(value)()
+
+
+class Case(NamedTuple):
+    rule: str
+    #: From "has the fault" to manifests.
+    make: Callable[[bool], list]
+    severity: str
+    #: Of `check`.
+    options: dict
+
+
+CASES = []
+
+
+def fires(rule, severity="error", **options):
+    def register(make):
+        CASES.append(Case(rule, make, severity, options))
+        return make
+
+    return register
+
+
+# Admission
+
+
+@fires("refused-by-schema")
+def a_field_of_an_older_release(fault):
+    return pair(policy={"torch": only_if(fault, {"numProcPerNode": 2})})
+
+
+@fires("refused-by-schema")
+def a_quoted_number(fault):
+    return asking(numNodes="2" if fault else 2)
+
+
+@fires("refused-by-schema")
+def a_capital_in_the_name(fault):
+    return pair(job=train_job("Tune" if fault else "tune"))
+
+
+@fires("refused-by-schema")
+def an_underscore_in_a_runtimes_name(fault):
+    return [runtime(name="llama3_2" if fault else "llama3.2")]
+
+
+@fires("refused-by-webhook")
+def replicas_on_the_trainer_step(fault):
+    return pair(replicated(replicas=2 if fault else 1))
+
+
+@fires("refused-by-webhook")
+def torchtune_on_another_runtime(fault):
+    return asking(command=["tune", "run" if fault else "ls"])
+
+
+@fires("refused-by-webhook")
+def a_manager_without_a_domain(fault):
+    return asking(spec={"runtimePatches": [{"manager": "me" if fault else "example.com/me"}]})
+
+
+@fires("multiple-ml-policies")
+def two_ml_policies(fault):
+    return pair(policy={"jax": {}, **only_if(fault, {"xgboost": {}})})
+
+
+@fires("runtime-not-found")
+def a_runtime_of_the_other_kind(fault):
+    return [runtime(kind="TrainingRuntime" if fault else "ClusterTrainingRuntime"), train_job()]
+
+
+@fires("undecided", "note")
+def no_nodes(fault):
+    return pair(more=only_if(not fault, [node("a")]))
+
+
+# JobSet
+
+
+@fires("name-too-long")
+def a_long_name(fault):
+    return pair(job=train_job("x" * (49 if fault else 48)))
+
+
+@fires("name-too-long")
+def a_second_digit_in_the_pod_index(fault):
+    return pair(job=train_job("x" * 48, numNodes=11 if fault else 10))
+
+
+@fires("name-too-long")
+def a_long_generated_name(fault):
+    return [runtime(), train_job() | {"metadata": {"generateName": "x" * (44 if fault else 43)}}]
+
+
+@fires("name-too-long")
+def a_long_name_under_flux(fault):
+    return pair(policy={"flux": {}}, job=train_job("x" * (48 if fault else 47)))
+
+
+@fires("name-too-long")
+def a_name_twice_in_the_coordinators_address(fault):
+    job = train_job("x" * (27 if fault else 26))
+    return pair(job=job, job_set={"coordinator": {"replicatedJob": "node"}})
+
+
+@fires("name-too-long")
+def a_long_claim_name(fault):
+    claim = "c" * (59 if fault else 58)
+    mounting = replicated(container={"volumeMounts": [{"name": claim, "mountPath": "/data"}]})
+    return pair(mounting, job_set={"volumeClaimPolicies": [{"templates": [{"metadata": {"name": claim}}]}]})
+
+
+@fires("refused-by-jobset")
+def a_dependency_listed_later(fault):
+    jobs = [initializer(), replicated(dependsOn=AFTER_MODEL)]
+    return pair(*(reversed(jobs) if fault else jobs))
+
+
+@fires("refused-by-jobset")
+def an_unknown_failure_reason(fault):
+    reason = "OOMKilled" if fault else "PodFailurePolicy"
+    rule = {"name": "", "action": "FailJobSet", "onJobFailureReasons": [reason]}
+    return pair(job_set={"failurePolicy": {"rules": [rule]}})
+
+
+@fires("refused-by-jobset")
+def a_dash_in_a_failure_rules_name(fault):
+    rule = {"name": "on-oom" if fault else "onOom", "action": "FailJobSet"}
+    return pair(job_set={"failurePolicy": {"rules": [rule]}})
+
+
+@fires("refused-by-jobset")
+def a_coordinator_beyond_the_pods(fault):
+    return pair(job_set={"coordinator": {"replicatedJob": "node", "podIndex": 2 if fault else 1}})
+
+
+@fires("num-nodes-not-positive")
+def zero_nodes(fault):
+    return asking(numNodes=0 if fault else 1)
+
+
+@fires("patch-target-missing")
+def a_patch_of_a_misspelt_container(fault):
+    return pair(job=patched({"containers": [{"name": "nod" if fault else "node"}]}))
+
+
+@fires("patch-target-missing")
+def a_patch_of_a_misspelt_replicated_job(fault):
+    return pair(job=patched({}, "nodes" if fault else "node"))
+
+
+# Pods
+
+
+@fires("invalid-pod")
+def a_mount_without_its_volume(fault):
+    return pair(replicated(pod=only_if(fault, {"volumes": []})))
+
+
+@fires("invalid-pod")
+def an_underscore_in_a_volumes_name(fault):
+    return pair(job=patched({"volumes": [{"name": "my_data" if fault else "my-data", "emptyDir": {}}]}))
+
+
+@fires("invalid-pod")
+def an_effect_in_the_clouds_spelling(fault):
+    toleration = {"key": "a", "effect": "NO_SCHEDULE" if fault else "NoSchedule"}
+    return pair(replicated(pod={"tolerations": [toleration]}))
+
+
+@fires("invalid-pod")
+def an_operator_in_lower_case_in_a_runtime_alone(fault):
+    return alone(replicated(pod={"tolerations": [{"key": "a", "operator": "exists" if fault else "Exists"}]}))
+
+
+@fires("invalid-pod")
+def no_image_in_a_patched_container(fault):
+    container = {"image": "" if fault else "example.com/train:1"}
+    return pair(replicated(container=container), job=patched({"containers": [{"name": "node"}]}))
+
+
+@fires("invalid-pod")
+def a_claim_that_the_pod_lacks(fault):
+    return pair(
+        replicated(container={"resources": {"claims": [{"name": "card"}]}}, pod=only_if(not fault, CLAIMS))
+    )
+
+
+@fires("priority-class-missing", "warning")
+def a_misspelt_priority_class(fault):
+    priority = manifest("scheduling.k8s.io/v1", "PriorityClass", "hi" if fault else "high")
+    return pair(replicated(pod={"priorityClassName": "high"}), more=[priority])
+
+
+@fires("shm-too-small", "warning")
+def several_gpus_without_shared_memory(fault):
+    return pair(replicated(container={"resources": resources(2 if fault else 1), "volumeMounts": []}))
+
+
+@fires("mesh-injection", "warning")
+def a_namespace_in_the_mesh(fault):
+    namespace = manifest("v1", "Namespace", "default", {"labels": {"istio-injection": "enabled"}})
+    labels = only_if(not fault, {"sidecar.istio.io/inject": "false"})
+    return pair(replicated(metadata={"labels": labels}), more=[namespace])
+
+
+@fires("tolerations-replaced", "warning")
+def a_patch_with_fewer_tolerations(fault):
+    job = patched({"tolerations": [{"key": "spot"}, *only_if(not fault, [TAINT])]})
+    return pair(replicated(pod={"tolerations": [TAINT]}), job=job)
+
+
+@fires("tolerations-replaced", "warning")
+def a_flavor_with_fewer_tolerations(fault):
+    flavor = {"tolerations": [{"key": "spot"}, *only_if(not fault, [TAINT])]}
+    return queued(replicated(pod={"tolerations": [TAINT]}), flavor=flavor)
+
+
+@fires("tolerations-replaced")
+def a_flavor_that_drops_the_toleration_of_its_own_taint(fault):
+    flavor = {"nodeTaints": [TAINT], "tolerations": only_if(fault, [{"key": "spot"}])}
+    return queued(replicated(pod={"tolerations": [TAINT]}), flavor=flavor)
+
+
+# Resources
+
+
+@fires("invalid-resources")
+def a_gpu_request_without_a_limit(fault):
+    return pair(replicated(container={"resources": {"requests" if fault else "limits": {GPU: 1}}}))
+
+
+@fires("invalid-resources")
+def the_same_in_a_runtime_alone(fault):
+    return a_gpu_request_without_a_limit(fault)[:1]
+
+
+@fires("invalid-resources", version="2.2")
+def a_request_that_replaces_the_limit(fault):
+    return asking(resourcesPerNode={"requests" if fault else "limits": {GPU: 1}})
+
+
+@fires("invalid-resources")
+def a_limit_merged_over_a_smaller_request(fault):
+    return asking(resourcesPerNode={"limits": {GPU: 2 if fault else 1}})
+
+
+@fires("limit-range-exceeded")
+def more_than_the_limit_range(fault):
+    return pair(more=[limit_range(max={"cpu": 3 if fault else 4})])
+
+
+@fires("memory-without-unit")
+def millibytes(fault):
+    return asking(resourcesPerNode=resources(memory="512m" if fault else "512Mi"))
+
+
+@fires("dra-claim-erased")
+def resources_over_a_claim(fault):
+    claiming = replicated(container={"resources": {"claims": [{"name": "card"}]}}, pod=CLAIMS)
+    return pair(claiming, job=train_job(**only_if(fault, {"resourcesPerNode": resources(0)})))
+
+
+@fires("devices-dropped", version="2.2")
+def resources_that_replace_efa(fault):
+    job = train_job(resourcesPerNode=resources(**only_if(not fault, {EFA: 4})))
+    return pair(replicated(container={"resources": resources(**{EFA: 4})}), job=job)
+
+
+@fires("resources-ignored")
+def resources_without_an_ml_policy(fault):
+    spec = runtime_spec(policy={})
+    if fault:
+        del spec["mlPolicy"]
+    return [runtime(spec), train_job(resourcesPerNode=resources(2))]
+
+
+@fires("process-count-mismatch")
+def an_override_without_the_gpus(fault):
+    return asking(resourcesPerNode=resources(0 if fault else 1))
+
+
+@fires("process-count-mismatch")
+def mig_slices(fault):
+    job = train_job(**only_if(not fault, {"numProcPerNode": 1}))
+    return pair(replicated(container={"resources": resources(0, **{MIG: 1})}), job=job)
+
+
+@fires("process-count-mismatch", "warning")
+def claimed_gpus(fault):
+    claiming = replicated(container={"resources": resources(0) | {"claims": [{"name": "card"}]}}, pod=CLAIMS)
+    return pair(claiming, job=train_job(**only_if(not fault, {"numProcPerNode": 1})))
+
+
+@fires("process-count-mismatch", "warning")
+def a_second_resource_with_gpu_in_its_name(fault):
+    return mpi(
+        train_job(resourcesPerNode={"requests": {}, "limits": only_if(fault, {"a.io/gpumem": 9}) | {GPU: 1}})
+    )
+
+
+@fires("no-gpu-requested", "warning")
+def no_gpu_on_gpu_nodes(fault):
+    container = {"resources": resources(0 if fault else 1)}
+    return pair(replicated(container=container, pod={"nodeSelector": {"pool": "gpu"}}))
+
+
+@fires("fast-network-unused", "warning")
+def efa_nodes_and_no_request(fault):
+    container = {"resources": resources(4, **only_if(not fault, {EFA: 1}))}
+    return pair(replicated(container=container), more=[node(name, **{EFA: 1}) for name in "ab"])
+
+
+@fires("initializer-holds-gpu", "warning")
+def a_gpu_in_the_initializer(fault):
+    return pair(initializer(container={"resources": resources(1 if fault else 0)}), replicated())
+
+
+# Wiring
+
+
+@fires("trainer-step-missing")
+def the_label_on_the_pod(fault):
+    return pair(replicated(step=None if fault else "trainer", metadata={"labels": {STEP: "trainer"}}))
+
+
+@fires("trainer-step-missing")
+def the_label_on_the_pod_of_a_runtime_alone(fault):
+    return the_label_on_the_pod(fault)[:1]
+
+
+@fires("trainer-step-missing")
+def the_label_on_the_runtime(fault):
+    spec = runtime_spec(replicated(step=None if fault else "trainer"), policy={"xgboost": {}})
+    return [runtime(spec, labels={STEP: "trainer"}), without_trainer()]
+
+
+@fires("trainer-step-missing")
+def a_command_for_an_unlabelled_launcher(fault):
+    return mpi(train_job(**only_if(fault, {"command": ["mpirun"]})), launcher={"step": None})
+
+
+@fires("initializer-step-missing", version="2.2")
+def an_initializers_label_on_its_pod(fault):
+    step = "model-initializer"
+    download = replicated(step, None if fault else step, metadata={"labels": {STEP: step}})
+    job = train_job(spec={"initializer": {"model": {"storageUri": "hf://org/model"}}})
+    return pair(download, replicated(dependsOn=AFTER_MODEL), job=job)
+
+
+@fires("trainer-block-omitted")
+def torch_without_a_trainer_block(fault):
+    return pair(policy={"numNodes": 2, "torch": {}}, job=without_trainer() if fault else train_job())
+
+
+@fires("trainer-block-omitted", version="2.2")
+def jax_without_a_trainer_block(fault):
+    return pair(policy={"numNodes": 2 if fault else 1, "jax": {}}, job=without_trainer())
+
+
+@fires("rendezvous-unresolvable")
+def a_trainer_not_named_node(fault):
+    return pair(replicated("worker" if fault else "node"))
+
+
+@fires("rendezvous-unresolvable")
+def another_subdomain(fault):
+    return pair(job_set={"network": {"subdomain": "other" if fault else "tune"}})
+
+
+@fires("host-network-dns", "warning")
+def host_network_without_cluster_dns(fault):
+    return pair(
+        replicated(pod={"hostNetwork": True, **only_if(not fault, {"dnsPolicy": "ClusterFirstWithHostNet"})})
+    )
+
+
+@fires("reserved-env")
+def a_reserved_variable(fault):
+    return asking(env=[{"name": "PET_NNODES" if fault else "PET_MAX_RESTARTS", "value": "a"}])
+
+
+@fires("controller-cannot-build")
+def flux_without_num_nodes(fault):
+    return pair(policy={"flux": {}}, job=train_job(spec=only_if(fault, {"trainer": {}})))
+
+
+@fires("controller-cannot-build", version="2.2")
+def jax_without_a_trainer_step(fault):
+    return pair(replicated(step=None if fault else "trainer"), policy={"jax": {}})
+
+
+@fires("controller-cannot-build")
+def an_empty_mpi_implementation(fault):
+    spec = mpi_spec()
+    spec["mlPolicy"]["mpi"]["mpiImplementation"] = "" if fault else "OpenMPI"
+    return [runtime(spec)]
+
+
+@fires("port-overwritten", "warning")
+def an_unnamed_port(fault):
+    return pair(
+        replicated(container={"ports": [{"containerPort": 80, **only_if(not fault, {"name": "web"})}]})
+    )
+
+
+@fires("initializer-unordered", "warning", version="2.2")
+def training_beside_the_download(fault):
+    job = train_job(spec={"initializer": {"model": {}}})
+    return pair(initializer(), replicated(dependsOn=only_if(not fault, AFTER_MODEL)), job=job)
+
+
+# MPI
+
+
+@fires("mpi-names-wrong")
+def workers_not_named_node(fault):
+    workers = replicated("worker" if fault else "node", None, container=SSHD)
+    success = {"successPolicy": {"operator": "All", "targetReplicatedJobs": ["launcher"]}}
+    return pair(workers, replicated("launcher"), policy={"mpi": {}}, job_set=success)
+
+
+@fires("mpi-names-wrong", "warning")
+def a_workers_container_not_named_node(fault):
+    return mpi(worker={"container": only_if(fault, {"name": "sshd"})})
+
+
+@fires("mpi-command-replaces-sshd")
+def a_command_for_labelled_workers(fault):
+    return mpi(train_job(command=["mpirun"]), worker={"step": "trainer" if fault else None})
+
+
+@fires("mpi-command-replaces-sshd", version="2.1")
+def args_for_labelled_workers(fault):
+    job = train_job(args=["train.py" if fault else "mpirun train.py || /usr/sbin/sshd -De"])
+    return mpi(job, worker={"step": "trainer", "container": SSHD})
+
+
+@fires("mpi-workers-not-overridden")
+def gpus_for_the_launcher_only(fault):
+    return mpi(train_job(resourcesPerNode=resources(8)), as_node=not fault)
+
+
+@fires("mpi-workers-not-overridden", "warning")
+def an_image_for_the_launcher_only(fault):
+    return mpi(train_job(image="example.com/train:2" if fault else "example.com/train:1"))
+
+
+@fires("mpi-never-completes")
+def no_success_policy(fault):
+    return mpi(job_set={} if fault else None)
+
+
+@fires("mpi-extra-pods", "warning")
+def one_mpi_node(fault):
+    return mpi(train_job(numNodes=1 if fault else 2))
+
+
+@fires("mpi-extra-pods")
+def several_launchers(fault):
+    spec = mpi_spec()
+    spec["mlPolicy"]["numNodes"] = 4 if fault else 1
+    return [runtime(spec)]
+
+
+# Gangs
+
+
+@fires("gang-waits-on-itself")
+def an_initializer_in_the_gang(fault):
+    return gang(initializer(pod=only_if(fault, VOLCANO)), replicated(pod=VOLCANO, dependsOn=AFTER_MODEL))
+
+
+@fires("gang-waits-on-itself")
+def an_initializer_that_coscheduling_no_longer_sees(fault):
+    training = replicated(pod={"schedulerName": "second"}, dependsOn=only_if(fault, AFTER_MODEL))
+    return gang(initializer(), training, policy="coscheduling")
+
+
+@fires("gang-waits-on-itself")
+def stages_under_the_default_schedulers_coscheduling(fault):
+    return gang(initializer(), replicated(dependsOn=only_if(fault, AFTER_MODEL)), policy="coscheduling")
+
+
+@fires("gang-waits-on-itself")
+def startup_in_order(fault):
+    startup = {"startupPolicy": {"startupPolicyOrder": "InOrder" if fault else "AnyOrder"}}
+    return gang(initializer(pod=VOLCANO), replicated(pod=VOLCANO), job_set=startup)
+
+
+@fires("gang-waits-on-itself")
+def a_launcher_that_waits_for_its_workers(fault):
+    launcher = {"pod": VOLCANO, "dependsOn": only_if(fault, [{"name": "node", "status": "Ready"}])}
+    return mpi(worker={"pod": VOLCANO}, launcher=launcher, podGroupPolicy={"volcano": {}})
+
+
+@fires("gang-waits-on-itself")
+def an_own_pod_group_larger_than_the_job(fault):
+    group = manifest(names.VOLCANO_API, "PodGroup", "g", spec={"minMember": 3 if fault else 2})
+    return pair(replicated(pod=VOLCANO, metadata={"annotations": {names.VOLCANO_GROUP: "g"}}), more=[group])
+
+
+@fires("gang-without-scheduler")
+def no_scheduler_name(fault):
+    return gang(replicated(pod=only_if(not fault, VOLCANO)))
+
+
+@fires("two-gang-policies")
+def both_gang_policies(fault):
+    return pair(
+        replicated(pod=VOLCANO), podGroupPolicy={"volcano": {}, **only_if(fault, {"coscheduling": {}})}
+    )
+
+
+@fires("gang-size-wrong", "warning")
+def replicas_in_the_gang(fault):
+    return gang(replicated("cache", None, replicas=2 if fault else 1, pod=VOLCANO), replicated(pod=VOLCANO))
+
+
+@fires("gang-resources-wrong", "warning", version="2.1")
+def an_override_that_the_gang_misses(fault):
+    return gang(job=train_job(resourcesPerNode=resources(2 if fault else 1)))
+
+
+@fires("gang-resources-wrong", "warning")
+def a_gang_of_limits_only(fault):
+    return gang(
+        replicated(pod=VOLCANO, container={"resources": {"limits": {GPU: 1}} if fault else resources()})
+    )
+
+
+@fires("queue-misplaced")
+def a_volcano_queue_on_the_job(fault):
+    return gang(job=train_job(metadata={"annotations": only_if(fault, {names.VOLCANO_QUEUE: "q"})}))
+
+
+@fires("queue-misplaced")
+def a_kueue_queue_as_an_annotation(fault):
+    return asking(metadata={"annotations" if fault else "labels": QUEUED["labels"]})
+
+
+@fires("topology-hard-by-default", "warning")
+def an_empty_network_topology(fault):
+    policy = {"volcano": {"networkTopology": only_if(not fault, {"mode": "soft"})}}
+    return pair(replicated(pod=VOLCANO), podGroupPolicy=policy)
+
+
+# Lifecycle
+
+
+@fires("ttl-reruns-job")
+def a_ttl_on_the_job_set(fault):
+    return pair(job_set=only_if(fault, {"ttlSecondsAfterFinished": 0}))
+
+
+@fires("ttl-reruns-job", "warning")
+def a_ttl_on_an_awaited_job(fault):
+    ttl = {"ttlSecondsAfterFinished": 60}
+    return pair(initializer(spec=only_if(fault, ttl)), replicated(dependsOn=AFTER_MODEL, spec=ttl))
+
+
+@fires("kueue-version-mismatch", version="2.1", kueue=(0, 17, 3))
+def a_newer_kueue(fault):
+    return asking(metadata=only_if(fault, QUEUED))
+
+
+@fires("kueue-drops-zero-value")
+def an_empty_variable(fault):
+    return asking(metadata=QUEUED, env=[{"name": "A", **only_if(fault, {"value": ""})}])
+
+
+@fires("kueue-drops-zero-value")
+def read_only_false_where_it_is_no_pointer(fault):
+    claim = {"persistentVolumeClaim": {"claimName": "data", "readOnly": False}}
+    driver = {"csi": {"driver": "example.com", "readOnly": False}}
+    return pair(job=patched({"volumes": [{"name": "data", **(claim if fault else driver)}]}, metadata=QUEUED))
+
+
+@fires("kueue-drops-zero-value")
+def an_empty_list_in_a_security_context(fault):
+    context = {"runAsNonRoot": False, **only_if(fault, {"supplementalGroups": []})}
+    return pair(job=patched({"securityContext": context}, metadata=QUEUED))
+
+
+@fires("kueue-undercharges", "warning")
+def resources_that_only_the_runtime_has(fault):
+    return asking(metadata=QUEUED, resourcesPerNode={"limits": {GPU: 1}} if fault else resources())
+
+
+@fires("kueue-stages-time-out", "note")
+def stages_under_kueue(fault):
+    return queued(initializer(), replicated(dependsOn=only_if(fault, AFTER_MODEL)))
+
+
+@fires("ranks-restart-alone", "note")
+def a_large_job_without_restarts(fault):
+    return pair(job=train_job(numNodes=16), job_set={"failurePolicy": {"maxRestarts": 0 if fault else 1}})
+
+
+# Nodes and queues
+
+
+@fires("no-node-matches")
+def an_untolerated_taint(fault):
+    return pair(
+        replicated(pod={"tolerations": only_if(not fault, [TAINT])}), more=[node("a", taints=[TAINT])]
+    )
+
+
+@fires("no-node-matches")
+def a_toleration_lost_to_a_flavor(fault):
+    return [*a_flavor_with_fewer_tolerations(fault), node("a", taints=[TAINT])]
+
+
+@fires("pod-exceeds-node")
+def gpus_that_fit_only_in_total(fault):
+    job = train_job(numNodes=1, resourcesPerNode=resources(5 if fault else 4))
+    return pair(job=job, more=[node("a"), node("b")])
+
+
+@fires("pod-exceeds-node")
+def nodes_that_advertise_no_gpu(fault):
+    return pair(more=[node("a", **{GPU: 0 if fault else 2})])
+
+
+@fires("gang-exceeds-pool")
+def pods_that_fit_only_in_total(fault):
+    job = train_job(numNodes=4 if fault else 3, resourcesPerNode=resources(3))
+    return pair(job=job, more=[node(name) for name in "abc"])
+
+
+@fires("gang-exceeds-domain")
+def a_gang_across_racks(fault):
+    nodes = [node(name, {"rack": name if fault else "one"}, **{GPU: 1}) for name in "ab"]
+    return pair(replicated(metadata={"annotations": {names.KUEUE_REQUIRED_TOPOLOGY: "rack"}}), more=nodes)
+
+
+@fires("queue-unusable")
+def a_misspelt_local_queue(fault):
+    return queued(name="queue" if fault else "q")
+
+
+@fires("queue-unusable")
+def no_namespace_selector(fault):
+    return queued(**only_if(fault, {"namespaceSelector": None}))
+
+
+@fires("queue-unusable")
+def a_stopped_queue(fault):
+    return queued(stopPolicy="Hold" if fault else "None")
+
+
+@fires("queue-unusable")
+def a_closed_volcano_queue(fault):
+    return gang(
+        more=[
+            manifest(names.VOLCANO_API, "Queue", "default", status={"state": "Closed" if fault else "Open"})
+        ]
+    )
+
+
+@fires("gang-exceeds-quota")
+def a_small_cluster_queue(fault):
+    return queued(gpus=1 if fault else 2)
+
+
+@fires("gang-exceeds-quota")
+def a_small_volcano_queue(fault):
+    return gang(
+        more=[manifest(names.VOLCANO_API, "Queue", "default", spec={"capability": {GPU: 1 if fault else 2}})]
+    )
+
+
+@fires("resource-not-covered")
+def a_resource_that_a_limit_range_adds(fault):
+    return [*queued(), limit_range(defaultRequest={"ephemeral-storage" if fault else "cpu": 1})]
+
+
+@fires("no-flavor-matches")
+def a_flavors_untolerated_taint(fault):
+    return queued(flavor={"nodeTaints": only_if(fault, [TAINT])})
+
+
+# A job without its runtime
+
+
+@fires("name-too-long")
+def a_long_name_alone(fault):
+    return a_long_name(fault)[1:]
+
+
+@fires("invalid-resources", version="2.2")
+def a_request_without_a_limit_alone(fault):
+    return a_request_that_replaces_the_limit(fault)[1:]
+
+
+@fires("invalid-resources", "warning")
+def a_request_whose_limit_the_runtime_may_have(fault):
+    return a_request_that_replaces_the_limit(fault)[1:]
+
+
+@fires("kueue-drops-zero-value")
+def read_only_false_alone(fault):
+    return read_only_false_where_it_is_no_pointer(fault)[1:]
+
+
+@fires("gang-exceeds-quota", "warning")
+def a_small_queue_without_the_runtime(fault):
+    return [train_job(metadata=QUEUED, resourcesPerNode=resources(5 if fault else 4)), *kueue(gpus=8)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.rule}:{case.make.__name__}")
 def test_fires_on_the_fault_and_is_quiet_without(case):
-    name, make, options = (*case, {})[:3]
-    faulty, sound = check(*make(True), **options), check(*make(False), **options)
-    assert name in rules(faulty, *ALL)
-    assert name not in rules(sound, *ALL)
+    faulty, sound = check(*case.make(True), **case.options), check(*case.make(False), **case.options)
+    assert case.rule in rules(faulty, case.severity)
+    assert case.rule not in rules(sound, *ALL)
     assert not rules(sound, "error")
     assert all(finding.line and finding.remedy for finding in faulty.findings)
+
+
+def test_every_rule_about_a_job_has_a_case():
+    assert {each.rule.name for each in CHECKS} - {case.rule for case in CASES} == {"env-claimed-twice"}
+
+
+OWN_RENDEZVOUS = {"command": ["torchrun", "--rdzv-endpoint=etcd:2379", "train.py"]}
+LEGITIMATE = {
+    "a runtime that leaves the image to its jobs": alone(replicated(container={"image": None})),
+    "a runtime that leaves a volume to its jobs": alone(replicated(pod={"volumes": []})),
+    "a rendezvous of its own": pair(replicated("worker", container=OWN_RENDEZVOUS)),
+    "a rendezvous of its own and no trainer block": pair(
+        replicated(container=OWN_RENDEZVOUS), policy={"numNodes": 2, "torch": {}}, job=without_trainer()
+    ),
+    "variables of its own and no trainer block": pair(
+        replicated(container={"env": [{"name": "PET_NNODES", "value": "2"}]}),
+        policy={"numNodes": 2, "torch": {}},
+        job=without_trainer(),
+    ),
+    "one process on a MIG slice": pair(
+        replicated(container={"resources": resources(0, **{MIG: 1})}),
+        job=train_job(command=["python3", "a.py"]),
+    ),
+    "a plain runtime of the job's size without a step": pair(
+        replicated(step=None, spec={"parallelism": 2}), policy={}
+    ),
+    "MPI with a hostfile of its own": alone(
+        replicated("worker", None, container=SSHD),
+        replicated("launcher", container={"command": ["mpirun", "--hostfile", "/tmp/hosts", "./bench"]}),
+        policy={"mpi": {}},
+    ),
+    "workers that end by themselves": mpi(worker={"container": {"command": ["/wait.sh"]}}, job_set={}),
+    "a job applied to its queue's namespace": [
+        *queued()[:-1],
+        manifest(names.KUEUE_API, "LocalQueue", "q", {"namespace": "research"}, spec={"clusterQueue": "cq"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", LEGITIMATE)
+def test_an_unusual_shape_that_works_is_no_error(name):
+    assert not rules(check(*LEGITIMATE[name]), "error")
+
+
+def test_a_fault_is_shown_where_it_was_written():
+    def paths(*manifests):
+        return [finding.dotted_path for finding in check(*manifests).findings if finding.severity == "error"]
+
+    mount = {"name": "data", "mountPath": "/data"}
+    [in_patch] = paths(*pair(job=patched({"containers": [{"name": "node", "volumeMounts": [mount]}]})))
+    assert in_patch.startswith("spec.runtimePatches[0]")
+    assert in_patch.endswith("containers[0].volumeMounts[0]")
+    unlimited = replicated(container={"resources": {"requests": {EFA: 1}}})
+    [in_runtime] = paths(*pair(unlimited, job=train_job(resourcesPerNode=resources())))
+    assert in_runtime.endswith(f"containers[0].resources.requests.{EFA}")
+    assert paths(*a_long_generated_name(fault=True)) == ["metadata.generateName"]
 
 
 def test_a_name_claimed_by_two_plugins(monkeypatch):

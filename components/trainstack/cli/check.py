@@ -3,6 +3,7 @@
 import argparse
 
 from trainstack.checking import join, reading
+from trainstack.core.analysis import Report
 from trainstack.core.findings import has_errors, suggest
 from trainstack.core.quantity import counted
 from trainstack.core.trainer import releases
@@ -15,47 +16,69 @@ def _release(version: str) -> releases.Release:
     raise argparse.ArgumentTypeError(f"use one of {', '.join(releases.RELEASES)}")
 
 
+def _kueue_version(version: str) -> tuple[int, ...]:
+    try:
+        return releases.numbers(version)
+    except ValueError:
+        raise argparse.ArgumentTypeError("write a version such as 0.19.2") from None
+
+
 def _rules(listed: str) -> list[str]:
+    # The rule book imports the planner, which is slow to load.
     from trainstack.rulebook import RULES
 
-    for name in set(listed.split(",")) - RULES.keys():
-        raise argparse.ArgumentTypeError(f"no rule {name!r}; {suggest(name, RULES)}")
-    return listed.split(",")
+    wanted = listed.replace(",", " ").split()
+    for name in wanted:
+        if name not in RULES:
+            raise argparse.ArgumentTypeError(f"no rule {name!r}; {suggest(name, RULES)}")
+    return wanted
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, folders, or - for standard input")
     parser.add_argument("--trainer", type=_release, default="2.3", metavar="VERSION", help="default: 2.3")
+    parser.add_argument(
+        "--kueue", type=_kueue_version, metavar="VERSION", help="default: 0.19.2; with Trainer 2.1, 0.16"
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument(
-        "--kueue", type=releases.numbers, metavar="VERSION", help="default: 0.19.2; with Trainer 2.1, 0.16"
+        "--ignore", type=_rules, action="extend", default=[], metavar="RULE[,RULE]", help="rules to silence"
     )
-    parser.add_argument("--ignore", type=_rules, action="extend", default=[], metavar="RULE[,RULE]")
     parser.add_argument("--format", choices=("text", "json", "sarif", "github"), default="text")
 
 
 def run(args: argparse.Namespace) -> int:
     given = reading.read(args.paths)
     result = join.check(given, args.trainer, args.kueue, args.ignore)
-    findings, reports = result.findings, [checked.report for checked in result.jobs]
     if args.format == "json":
-        print(as_json.document(map(as_json.job, reports), findings))
-    elif args.format != "text":
-        print(for_ci.sarif(findings) if args.format == "sarif" else for_ci.github(findings))
+        print(as_json.document((as_json.job(checked.report) for checked in result.jobs), result.findings))
+    elif args.format == "sarif":
+        print(for_ci.sarif(result.findings))
+    elif args.format == "github":
+        print(for_ci.github(result.findings), end="")
     else:
-        rows = (
-            (r.name, r.namespace, r.pods, r.pod_group.min_member if r.pod_group else "-", r.gpus, r.verdict)
-            for r in reports
-        )
-        as_text.print_table(("job", "namespace", "pods", "gang", "gpus", "verdict"), rows)
-        for finding in findings:
-            heading, _, fix = str(finding).rpartition("\n  fix: ")
-            source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
-            print(as_text.printable(f"{heading}\n{source}\n  fix: {fix}\n"))
-        print(
-            f"{counted(len(reports), 'TrainJob')} checked against Trainer {args.trainer.minor}: {as_text.summary(findings)}"
-        )
-    return int(has_errors(findings))
+        _print_text(given, result, args.trainer)
+    return int(has_errors(result.findings))
+
+
+def _row(report: Report) -> tuple[object, ...]:
+    # Without the runtime, zero would be a guess.
+    pods, gpus = (report.pods, report.gpus) if report.pod_sets else ("-", "-")
+    gang = report.pod_group.min_member if report.pod_group else "-"
+    return report.name, report.namespace, pods, gang, gpus, report.verdict
+
+
+def _print_text(given: reading.Input, result: join.Result, release: releases.Release) -> None:
+    header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
+    as_text.print_table(header, (_row(checked.report) for checked in result.jobs))
+    for finding in result.findings:
+        heading = str(finding).removesuffix(f"\n  fix: {finding.remedy}")
+        source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
+        print(as_text.printable(f"{heading}\n{source}\n  fix: {finding.remedy}\n"))
+    checked = f"{counted(len(result.jobs), 'TrainJob')} and {counted(len(result.runtimes), 'runtime')}"
+    print(f"{checked} checked against Trainer {release.minor}: {as_text.summary(result.findings)}")
+    if not result.objects and any("pools" in each.data or "jobs" in each.data for each in given.documents):
+        print("For a cluster file, run `trainstack plan`.")

@@ -1,40 +1,70 @@
 """trainstack import"""
 
 import argparse
+import copy
 import sys
+from collections.abc import Iterator
 
 from trainstack.checking import join, reading
 from trainstack.cli.check import add_input_arguments
 from trainstack.core import documents
-from trainstack.core.findings import Invalid, has_errors
+from trainstack.core.analysis import Report
+from trainstack.core.findings import Finding, Invalid, Manifest, has_errors
+from trainstack.importing import differences
 from trainstack.importing.cluster_file import Importer
 from trainstack.output import as_text
+from trainstack.planning import Source, plan_source
 
 add_arguments = add_input_arguments
 
 
 def run(args: argparse.Namespace) -> int:
-    """Prints the cluster file; what it could not carry over goes to standard error and into its header."""
+    """Prints the cluster file. What to know of it goes to standard error and into its header."""
     given = reading.read(args.paths)
     if has_errors(given.findings):
         raise Invalid(given.findings)
-    result = join.check(given, args.trainer)
-    importer = Importer(result)
+    result = join.check(given, args.trainer, args.kueue)
+    for finding in result.findings:
+        if finding.severity == "error":
+            print(as_text.printable(str(finding)), file=sys.stderr)
+    importer = Importer(result, args.trainer)
     cluster_file = importer.cluster_file()
-    known = {id(each.document) for each in result.objects}
-    others = (
-        f"{d.data['kind']} in {d.file}: keep managing it yourself"
-        for d in given.documents
-        if id(d) not in known and "kind" in d.data
-    )
-    notes = [
-        as_text.printable(" ".join(note.split())) for note in dict.fromkeys([*importer.left_out, *others])
-    ]
+    notes = [f"not carried over: {note}" for note in (*importer.left_out, *_strangers(given, result))]
+    if cluster_file["runtimes"]:
+        notes += _rehearse(cluster_file, importer.reports)
+    # One line each, so that none can end its comment.
+    notes = [as_text.printable(" ".join(note.split())) for note in dict.fromkeys(notes)]
     for note in notes:
-        print(f"not carried over: {note}", file=sys.stderr)
+        print(note, file=sys.stderr)
     if not cluster_file["runtimes"]:
         print("trainstack: found no runtime to import", file=sys.stderr)
         return 1
-    header = "".join(f"# Not carried over: {note}\n" for note in notes)
-    sys.stdout.buffer.write((header + documents.dump([cluster_file])).encode())
+    header = "".join(f"# {note}\n" for note in notes)
+    sys.stdout.buffer.write((header + documents.dump([cluster_file])).encode(errors="replace"))
     return 0
+
+
+def _strangers(given: reading.Input, result: join.Result) -> Iterator[str]:
+    known = {id(each.document) for each in result.objects}
+    for document in given.documents:
+        if id(document) not in known and "kind" in document.data:
+            yield f"{document.data['kind']} in {document.file}: keep managing it yourself"
+    for finding in given.findings:
+        yield f"{finding.file}:{finding.line}: {finding.message}"
+
+
+def _rehearse(cluster_file: Manifest, reports: dict[str, Report]) -> Iterator[str]:
+    """Plan the result, so that nothing changes or breaks unannounced."""
+    try:
+        plan = plan_source(Source(copy.deepcopy(cluster_file)))
+    except Invalid as error:
+        yield from _to_fix(error.findings)
+        return
+    for name, before in reports.items():
+        if (after := plan.jobs[name].report).pod_sets:
+            yield from (f"changed: {name}: {change}" for change in differences.between(before, after))
+    yield from _to_fix(plan.findings)
+
+
+def _to_fix(findings: list[Finding]) -> Iterator[str]:
+    return (f"to fix: {f.dotted_path}: {f.message} [{f.rule}]" for f in findings if f.severity == "error")

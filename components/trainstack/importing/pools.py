@@ -8,71 +8,95 @@ from trainstack.core import placement, pods, quantity
 from trainstack.core.findings import Manifest
 from trainstack.core.placement import NodeGroup
 from trainstack.core.quantity import Resources
-from trainstack.core.trainer.build import PodSet
+from trainstack.core.trainer.build import Build, PodSet
+from trainstack.render import templates
 
 
 def liftable(toleration: Manifest) -> bool:
     """Whether it tolerates exactly one taint, so that the taint yields it again."""
     exact = bool(toleration.get("value")) != (toleration.get("operator") == "Exists")
-    return (
-        exact
-        and bool(toleration.get("key") and toleration.get("effect"))
-        and "tolerationSeconds" not in toleration
-    )
+    named = bool(toleration.get("key") and toleration.get("effect"))
+    return exact and named and "tolerationSeconds" not in toleration
 
 
 def unique(wanted: str, taken: Collection[str]) -> str:
-    name = re.sub("[^a-z0-9.]+", "-", wanted.lower()).strip("-.")[:50] or "default"
-    return next(
-        each for n in range(1, len(taken) + 2) if (each := name if n == 1 else f"{name}-{n}") not in taken
-    )
+    """A valid name like the wanted one."""
+    stem = re.sub("[^a-z0-9.]+", "-", wanted.lower())[:50].strip("-.") or "default"
+    name, number = stem, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def follows_pool(build: Build, pod_set: PodSet) -> bool:
+    """Whether the runtime's pool will place these pods. A helper that selects its own nodes keeps them."""
+    spec = build.runtime["spec"]
+    trains = templates.runs_code(spec, templates.jobs(spec)[pod_set.index])
+    return trains or not pod_set.pod.get("nodeSelector")
 
 
 @dataclass
 class Lifted:
     labels: dict[str, str]
     taints: list[str]
-    #: The Nodes that the pods may use; without any, the size is guessed from the jobs.
+    #: The Nodes that the pods may use. Without any, the size is what the jobs need.
     nodes: list[NodeGroup]
-    largest: Resources = field(default_factory=dict)
-    pods: int = 1
+    largest_pod: Resources = field(default_factory=dict)
+    most_pods: int = 1
+
+    def hold(self, pod_sets: list[PodSet]) -> None:
+        self.most_pods = max(self.most_pods, sum(pod_set.pods for pod_set in pod_sets))
+        for pod_set in pod_sets:
+            for resource, nanos in pod_set.requests.items():
+                self.largest_pod[resource] = max(self.largest_pod.get(resource, 0), nanos)
 
     def declaration(self) -> Manifest:
-        size, count = self.largest or {"cpu": quantity.UNIT}, self.pods
+        size, count = self.largest_pod or {"cpu": quantity.UNIT}, self.most_pods
         if self.nodes:
-            size = max(
-                (node.allocatable for node in self.nodes), key=lambda a: (quantity.gpus(a), a.get("cpu", 0))
-            )
-            count = sum(quantity.gpus(node.allocatable) == quantity.gpus(size) for node in self.nodes)
+            sizes = [node.allocatable for node in self.nodes]
+            size = max(sizes, key=lambda each: (quantity.gpus(each), each.get("cpu", 0)))
+            count = sum(quantity.gpus(each) == quantity.gpus(size) for each in sizes)
         declared = {
             "allocatable": quantity.spell_all(size),
             "nodes": count,
             "labels": self.labels,
             "taints": self.taints,
+            # The manifests set up their own fast network, and a pool with EFA would add to it.
+            "network": "none" if "vpc.amazonaws.com/efa" in size else None,
         }
         return {key: value for key, value in declared.items() if value}
 
 
 class Pools:
-    def __init__(self, nodes: list[NodeGroup]) -> None:
-        self._nodes = nodes
+    def __init__(self) -> None:
         self._names: dict[object, str] = {}
         self.lifted: dict[str, Lifted] = {}
 
-    def of(self, main: PodSet, pod_sets: list[PodSet]) -> str:
-        """The pool of a job's training pods, grown to hold the job."""
-        labels = main.pod.get("nodeSelector", {})
-        taints = [pods.spell_taint(t) for t in main.pod.get("tolerations", ()) if liftable(t)]
+    def lift(self, build: Build, nodes: list[NodeGroup]) -> str:
+        """The pool of a job's training pods. Pods that select other nodes get pools too."""
+        main = build.main
+        assert main
+        selector = main.pod.get("nodeSelector", {})
+        members: dict[str, list[PodSet]] = {}
+        home = self._pool(main, selector, nodes)
+        for pod_set in build.pod_sets:
+            labels = pod_set.pod.get("nodeSelector", {})
+            if follows_pool(build, pod_set):
+                labels = selector | labels
+            at_home = follows_pool(build, pod_set) and labels.items() <= selector.items()
+            name = home if at_home else self._pool(pod_set, labels, nodes)
+            members.setdefault(name, []).append(pod_set)
+        for name, pod_sets in members.items():
+            self.lifted[name].hold(pod_sets)
+        return home
+
+    def _pool(self, pod_set: PodSet, labels: dict[str, str], nodes: list[NodeGroup]) -> str:
+        taints = [pods.spell_taint(each) for each in pod_set.pod.get("tolerations", ()) if liftable(each)]
         key = (frozenset(labels.items()), frozenset(taints))
         if key not in self._names:
-            self._names[key] = name = unique(
-                next(iter(labels.values()), "default").replace(".", "-"), self.lifted
-            )
-            nodes = [node for node in self._nodes if not placement.exclusion(main.pod, main.requests, node)]
-            self.lifted[name] = Lifted(labels, taints, nodes)
-        pool = self.lifted[self._names[key]]
-        pool.pods = max(pool.pods, sum(pod_set.pods for pod_set in pod_sets))
-        for pod_set in pod_sets:
-            for resource, nanos in pod_set.requests.items():
-                pool.largest[resource] = max(pool.largest.get(resource, 0), nanos)
+            wanted = next(iter(labels.values()), "default").replace(".", "-")
+            self._names[key] = name = unique(wanted, self.lifted)
+            usable = [node for node in nodes if not placement.exclusion(pod_set.pod, pod_set.requests, node)]
+            self.lifted[name] = Lifted(labels, taints, usable)
         return self._names[key]

@@ -2,57 +2,63 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import PurePath
+from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-from trainstack.core.findings import Finding
+from trainstack.core.findings import Finding, Rule
+
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def _text(finding: Finding) -> str:
+    return f"{finding.message}. Fix: {finding.remedy}"
 
 
 def sarif(findings: list[Finding]) -> str:
+    # The rule book imports the planner, which is slow to load.
     from trainstack.rulebook import RULES
 
-    rules = [
-        {
-            "id": name,
-            "shortDescription": {"text": RULES[name].summary},
-            "help": {"text": RULES[name].remedy},
-            "defaultConfiguration": {"level": RULES[name].severity},
-        }
-        for name in sorted({finding.rule for finding in findings})
-    ]
-    results = [
-        {
-            "ruleId": finding.rule,
-            "level": finding.severity,
-            "message": {"text": f"{finding.message}. Fix: {finding.remedy}"},
-            "locations": [
-                {
-                    "physicalLocation": {
-                        "artifactLocation": {"uri": quote(PurePath(finding.file or "").as_posix())},
-                        "region": {"startLine": finding.line or 1},
-                    }
-                }
-            ],
-        }
-        for finding in findings
-    ]
-    run = {"tool": {"driver": {"name": "trainstack", "rules": rules}}, "results": results}
-    return json.dumps(
-        {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]},
-        indent=2,
-    )
+    rules = [_sarif_rule(RULES[name]) for name in sorted({finding.rule for finding in findings})]
+    run = {
+        "tool": {"driver": {"name": "trainstack", "rules": rules}},
+        "results": [_sarif_result(finding) for finding in findings],
+    }
+    log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+    return json.dumps(log, indent=2)
+
+
+def _sarif_rule(rule: Rule) -> dict[str, Any]:
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "help": {"text": rule.remedy},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _sarif_result(finding: Finding) -> dict[str, Any]:
+    path = Path(finding.file or "")
+    uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
+    place = {"artifactLocation": {"uri": uri}, "region": {"startLine": finding.line or 1}}
+    return {
+        "ruleId": finding.rule,
+        "level": finding.severity,
+        "message": {"text": _text(finding)},
+        "locations": [{"physicalLocation": place}],
+    }
+
+
+def github(findings: Iterable[Finding]) -> str:
+    """One workflow command to a line."""
+    lines = []
+    for finding in findings:
+        place = f"file={_escaped(finding.file or '', ':,')},line={finding.line or 1}"
+        level = _GITHUB_LEVELS[finding.severity]
+        lines.append(f"::{level} {place},title={finding.rule}::{_escaped(_text(finding))}\n")
+    return "".join(lines)
 
 
 def _escaped(text: str, also: str = "") -> str:
     """So that users' text can neither end the command nor start another."""
-    return "".join(
-        f"%{ord(character):02X}" if character in f"%\r\n{also}" else character for character in text
-    )
-
-
-def github(findings: Iterable[Finding]) -> str:
-    return "\n".join(
-        f"::{finding.severity.replace('note', 'notice')} file={_escaped(finding.file or '', ':,')},"
-        f"line={finding.line or 1},title={finding.rule}::{_escaped(f'{finding.message}. Fix: {finding.remedy}')}"
-        for finding in findings
-    )
+    return text.translate({ord(character): f"%{ord(character):02X}" for character in f"%\r\n{also}"})

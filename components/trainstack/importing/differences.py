@@ -1,0 +1,39 @@
+"""Where the pods of a planned job differ from those of the manifests that it came from."""
+
+from collections.abc import Iterator, Mapping
+
+from trainstack.core import pods
+from trainstack.core.analysis import Report
+from trainstack.core.quantity import counted, spell_all
+from trainstack.core.trainer.build import PodSet
+
+
+def between(before: Report, after: Report) -> Iterator[str]:
+    planned = {pod_set.name: pod_set for pod_set in after.pod_sets}
+    for old in before.pod_sets:
+        new = planned.get(old.name)
+        if new is None:
+            yield f"{old.name} is no longer made"
+            continue
+        if new.pods != old.pods:
+            yield f"{old.name} has {counted(new.pods, 'pod')}, not {old.pods}"
+        new_traits = _traits(new)
+        for trait, values in _traits(old).items():
+            if keys := _differing(values, new_traits[trait]):
+                yield f"{old.name} differs in its {trait}: {', '.join(keys)}"
+
+
+def _traits(pod_set: PodSet) -> dict[str, Mapping[str, object]]:
+    return {
+        "requests": spell_all(pod_set.requests),
+        "nodeSelector": pod_set.pod.get("nodeSelector", {}),
+        "tolerations": {
+            pods.spell_taint({"key": "*", "effect": "*", **each}): each.get("operator") or "Equal"
+            for each in pod_set.pod.get("tolerations", ())
+        },
+        "env": pod_set.env,
+    }
+
+
+def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return [key for key in {**old, **new} if old.get(key) != new.get(key)]
