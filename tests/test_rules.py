@@ -685,6 +685,12 @@ def resources_that_only_the_runtime_has(fault):
     return asking(metadata=QUEUED, resourcesPerNode={"limits": {GPU: 1}} if fault else resources())
 
 
+@fires("kueue-assigns-no-flavor", "warning")
+def pods_without_requests(fault):
+    container = {"resources": only_if(not fault, resources())}
+    return queued(replicated(container=container), flavor={"nodeLabels": {"pool": "a100"}})
+
+
 @fires("kueue-stages-time-out", "note")
 def stages_under_kueue(fault):
     return queued(initializer(), replicated(dependsOn=only_if(fault, AFTER_MODEL)))

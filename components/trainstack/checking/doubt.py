@@ -33,6 +33,7 @@ _READ_COUNTS = _ROOM | _names(
 )
 _READ_RESOURCES = _ROOM | _names(
     gangs.resources_wrong,
+    lifecycle.kueue_assigns_no_flavor,
     lifecycle.kueue_undercharges,
     mpi.workers_not_overridden,
     resources.devices_dropped,

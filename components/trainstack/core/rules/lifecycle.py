@@ -7,6 +7,7 @@ from trainstack.core import pods
 from trainstack.core.cluster import Cluster
 from trainstack.core.findings import KeyPath
 from trainstack.core.pods import dig
+from trainstack.core.quota.kueue import Admission
 from trainstack.core.rules.check import Problem, Problems, check
 from trainstack.core.trainer import releases
 from trainstack.core.trainer.build import JOB_SET, TRAINER_PATH, Build
@@ -97,6 +98,27 @@ def kueue_undercharges(build: Build, cluster: Cluster) -> Problems:
         if free:
             message = f"the pods get {', '.join(sorted(free))} outside the quota"
             yield Problem(build.job, (*TRAINER_PATH, "resourcesPerNode"), message)
+
+
+@check("kueue-assigns-no-flavor", "warning", "request at least cpu and memory")
+def kueue_assigns_no_flavor(build: Build, cluster: Cluster) -> Problems:
+    """Pods that request nothing get no ResourceFlavor, and so neither its node labels nor its tolerations."""
+    main = build.main
+    if not main or main.requests or not (queue := cluster.kueue.queue_of(build)):
+        return
+    admission = cluster.kueue.admit(build, queue)
+    if not isinstance(admission, Admission) or admission.flavors[main.name]:
+        return
+    offered = (
+        each["name"]
+        for group in admission.account.spec.get("resourceGroups", ())
+        for each in group["flavors"]
+    )
+    for name in offered:
+        if {"nodeLabels", "tolerations"} & cluster.kueue.flavors.get(name, {}).keys():
+            message = f"{main.name} requests nothing, so Kueue does not send it to the nodes of flavor {name}"
+            yield Problem(build.runtime, main.pod_path, message)
+            return
 
 
 @check(
