@@ -4,5 +4,6 @@
   entry: trainstack check
   language: python
   types_or: [yaml, json]
-  # One process, so that a job meets its runtime.
-  require_serial: true
+  # The whole tree, so that a changed job meets its unchanged runtime.
+  args: [.]
+  pass_filenames: false

@@ -1,5 +1,7 @@
 """What the components register, under Pulumi's mocks. Users' state depends on the pinned values."""
 
+from base64 import b64encode
+
 import pulumi
 import pytest
 
@@ -108,6 +110,21 @@ def test_a_secret_that_would_be_stored_as_text_is_refused(register):
     with pytest.raises(pulumi.RunError, match=r"jobs\.j\.podSpec.*plain text") as caught:
         register(program)
     assert "swordfish" not in str(caught.value)
+
+
+def test_a_secret_variable_is_in_the_secret_alone(register):
+    def program():
+        secret = pulumi.Output.secret("swordfish")
+        runtime = {"recipe": "torch", "env": {"A": secret}}
+        source = {"model": {"storageUri": "hf://org/model", "env": {"C": secret}}}
+        jobs = {"j": job(env={"B": secret}, args=[secret], initializer=source)}
+        trainstack.TrainingPlatform("p", cluster(runtime=runtime, jobs=jobs))
+
+    texts = [(r.type, str(r.object)) for r in register(program)]
+    assert not [kind for kind, text in texts if "swordfish" in text]
+    assert [kind for kind, text in texts if b64encode(b"swordfish").decode() in text] == [
+        "kubernetes:core/v1:Secret"
+    ] * 2
 
 
 def test_unknown_outputs_still_preview_every_object(register):

@@ -170,6 +170,7 @@ CASES = [
     ("unknown-key", one(), "jobs.sft.numNode", 2),
     ("invalid-value", one(), "jobs.sft.numNodes", True),
     ("invalid-value", one(), "pools.h100.taints", ["dedicated=gpu"]),
+    ("invalid-value", one(), "jobs.${NAME}", job()),
     ("unknown-name", one(), "jobs.sft.team", "reserch"),
     ("unknown-name", one(), "jobs.sft.priority", "high"),
     ("unknown-name", on_eks(), "pools.h100.machine", "p5.48xlarg"),
@@ -203,6 +204,22 @@ def test_fires_on_the_edit_and_is_quiet_without(rule, sound, path, value):
     assert rule in rules(
         plan(changed(yaml.safe_load(documents.dump([sound])), path, value)), "error", "warning", "note"
     )
+
+
+def test_a_whole_number_may_be_quoted_or_have_a_zero_fraction():
+    for spelling in ('"2"', "2.0"):
+        [nodes] = documents.parse(spelling, "test")
+        assert plan(one(numNodes=nodes)).jobs["sft"].report.pods == 2
+        own = one(runtime={"spec": runtime_spec(policy={"torch": {}, "numNodes": nodes})})
+        assert plan(own).jobs["sft"].report.pods == 2
+
+
+def test_a_spec_that_asks_only_for_gpus_can_take_efa():
+    bare = runtime_spec(replicated(container={"resources": {"limits": {GPU: 8}}}))
+    data = changed(on_eks(), "runtimes.torch", {"pool": "h100", "spec": bare, "numNodes": 2})
+    result = plan(data)
+    assert result.findings == []
+    assert "vpc.amazonaws.com/efa" in result.jobs["sft"].report.pod_sets[0].requests
 
 
 def test_only_warnings_can_be_silenced():

@@ -119,6 +119,36 @@ def test_platform_edits_restart_nothing(stack):
     stack.quiet()
 
 
+def test_what_the_server_keeps_from_changing_is_replaced(stack):
+    data = platform(jobs={})
+    data["pools"]["h100"]["topology"] = {"rack": 4}
+    stack.write(data).up()
+    data["pools"]["h100"] |= {"topology": {"block": 8, "rack": 4}}
+    data["runtimes"]["torch"]["maxRestarts"] = 7
+    data["teams"] = {"renamed": {"namespace": "research"}}
+    stack.write(data).pulumi("up", "--yes")
+    queues = stack.list("kueue.x-k8s.io/v1beta2", "LocalQueue")
+    assert [queue["spec"]["clusterQueue"] for queue in queues] == ["renamed"] * 2
+    [topology] = stack.list("kueue.x-k8s.io/v1beta2", "Topology")
+    assert topology["spec"]["levels"][0] == {"nodeLabel": "block"}
+    stack.quiet()
+
+    data = platform("none", teams=data["teams"], jobs={})
+    for value in (1, 2):
+        data["scheduler"]["priorities"] = {"urgent": value}
+        stack.write(data).pulumi("up", "--yes")
+    assert stack.run("kubectl", "get", "priorityclass", "urgent", "-o", "jsonpath={.value}") == "2"
+
+    # As if an `up` had been killed between a job's runtime and the job.
+    data["jobs"] = {"sft": job(team="renamed", **SMALL)}
+    left = builders.plan(data).jobs["sft"].run.runtime
+    left["metadata"]["annotations"]["trainstack.dev/owner"] = f"stack:trainstack/{stack.stack}/platform"
+    stack.apply(left)
+    data["runtimes"]["torch"]["maxRestarts"] = 9
+    stack.write(data).pulumi("up", "--yes")
+    stack.running("sft", 1)
+
+
 def test_a_finished_job_runs_again_only_when_told(stack):
     data = platform(jobs={"sft": job(**SMALL), "broken": job(maxRestarts=0, **SMALL)})
     before = started(stack, data)

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ _BATCH = ("plan", "render", "check")
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 no error, 1 errors found, 2 bad usage or an unreadable file."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows pipe's encoding lacks most of the characters that users' text may hold.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="trainstack", description="GPU training on Kubernetes, checked first."
     )

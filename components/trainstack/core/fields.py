@@ -27,8 +27,9 @@ class Model(BaseModel):
 
 
 def _integer(value: Any) -> Any:
-    # Quoted digits are a number too. 010 is left out: YAML libraries disagree on its value.
-    return int(value) if isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,19}", value) else value
+    # Quoted digits and 2.0 are whole numbers too. 010 is left out: YAML libraries disagree on its value.
+    match = isinstance(value, str) and re.fullmatch(r"(0|-?[1-9][0-9]{0,19})(\.0)?", value)
+    return int(match[1]) if match else value
 
 
 def _boolean(value: Any) -> Any:

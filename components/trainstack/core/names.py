@@ -49,7 +49,9 @@ SPEC_HASH = "trainstack.dev/spec-hash"
 
 #: Put in place of a template expression that would not parse as YAML.
 UNEXPANDED = "__unexpanded__"
-_PLACEHOLDER = re.compile(rf"{UNEXPANDED}|" r"\$\{|\{\{|^\$[A-Za-z_]\w*$|^\$\(\w+\)$|^<[\w -]+>$")
+_PLACEHOLDER = re.compile(
+    rf"{UNEXPANDED}|" r"\$\{|\{\{|^\$[A-Za-z_]\w*$|^\$\(\w+\)$|<[\w -]+>|__[A-Z][A-Z0-9_]*__"
+)
 
 
 def is_placeholder(value: object) -> bool:

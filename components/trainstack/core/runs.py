@@ -40,6 +40,9 @@ PLATFORM_MISSING = Rule(
 )
 RULES = [STOPS_RUN, RERUNS, NOT_OURS, CLEANED_UP, PLATFORM_MISSING]
 
+#: By kind, the field of a scheduler's object that we set and that cannot change.
+FIXED_FIELD = {"PriorityClass": ("value",), "LocalQueue": ("spec", "clusterQueue")}
+
 #: For one job name, the revisions that were submitted, each with its `run`.
 Records = Mapping[str, int]
 
@@ -115,6 +118,18 @@ class Consent:
         return (
             f"wait for it to finish, or end it with `kubectl delete trainjob -n {job.namespace} {job.name}`"
         )
+
+
+def is_outdated(wanted: Manifest, live: Manifest) -> bool:
+    """Whether the live object may have to be made anew, as it differs where the API server allows no change."""
+    match wanted["kind"]:
+        case "TrainJob":
+            return LiveJob(live).revision != LiveJob(wanted).revision
+        case "TrainingRuntime" | "ClusterTrainingRuntime":
+            return annotation(live, names.SPEC_HASH) != revision.digest(wanted["spec"])
+        case kind if kind in FIXED_FIELD:
+            return bool(dig(live, *FIXED_FIELD[kind]) != dig(wanted, *FIXED_FIELD[kind]))
+    return False
 
 
 def foreign(path: KeyPath, live: Manifest) -> Finding:

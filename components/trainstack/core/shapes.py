@@ -111,6 +111,9 @@ def _conform_scalar(value: Any, shape: Any, path: KeyPath, misfits: list[Misfit]
             raise ValueError(f"{text!r} is not a boolean; write true or false")
         result: Any = BOOLEANS[text]
     elif shape == INTEGER or (shape == INT_OR_TEXT and type(value) is int):
+        if type(value) is Bare:
+            # kubectl sends 2.0 as 2.
+            text = text.removesuffix(".0")
         if not (len(text) < 20 and text.isascii() and text.removeprefix("-").isdigit()):
             raise ValueError(f"{text!r} is not a whole number; write one")
         if abs(result := int(text)) > INT32:

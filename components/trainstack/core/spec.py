@@ -144,7 +144,7 @@ class Spec(Model):
     operators: dict[str, OperatorSpec] = {}
     teams: dict[Name, Annotated[TeamSpec, BeforeValidator(_empty_as_mapping)]] = {}
     runtimes: dict[DottedName, RuntimeSpec] = {}
-    jobs: dict[str, JobSpec] = {}
+    jobs: dict[Name, JobSpec] = {}
     manage: Literal["all", "jobs"] = Field("all", description="jobs: another stack provides the platform")
     allow_stop: list[Text] = Field([], description="Runs that may be stopped, as namespace/name@revision")
     adopt: list[Text] = Field([], description="Existing objects to take over, as Kind/[namespace/]name")

@@ -1,5 +1,6 @@
 """Compare a plan with the cluster before anything is registered: what to refuse, and what to leave as it is."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -33,8 +34,6 @@ class Submission:
     pod_group: Manifest | None = None
     cleaned_up: bool = False
     recorded: bool = False
-    #: A TrainJob of an earlier run has its name.
-    replaces: bool = False
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -53,6 +52,8 @@ class Survey:
         }
         self._scopes: list[str | None] = [*sorted(own)] if plan.spec.manage == "jobs" else [None]
         self.jobs = {(job.namespace, job.name): job for job in (jobs.read(api, self._scopes) if api else ())}
+        #: By reference, the live objects that must make way for what is declared.
+        self.outdated: dict[str, Manifest] = {}
         self._runtimes = cache(self._read_runtimes)
         self._records = cache(self._read_records)
 
@@ -70,15 +71,23 @@ class Survey:
     def get(self, wanted: Manifest) -> Manifest | None:
         return self._api.get(wanted) if self._api else None
 
-    def ownership(self, path: KeyPath, manifests: list[Manifest]) -> list[Finding]:
-        existing = filter(None, map(self.get, manifests))
-        return [runs.foreign(path, live) for live in existing if not self._consent.may_manage(live)]
+    def _claim(self, path: KeyPath, manifests: Iterable[Manifest]) -> Iterator[Finding]:
+        for wanted in manifests:
+            live = self.get(wanted)
+            if live and self._consent.may_manage(live):
+                self._supersede(wanted, live)
+            elif live:
+                yield runs.foreign(path, live)
+
+    def _supersede(self, wanted: Manifest, live: Manifest | None) -> None:
+        if live and runs.is_outdated(wanted, live):
+            self.outdated[runs.reference(wanted)] = live
 
     def platform(self) -> list[Finding]:
         plan = self._plan
         if plan.spec.manage == "all":
-            findings = [f for team, made in plan.teams.items() for f in self.ownership(("teams", team), made)]
-            return findings + self.ownership(("scheduler",), plan.queues)
+            findings = [f for team, made in plan.teams.items() for f in self._claim(("teams", team), made)]
+            return [*findings, *self._claim(("scheduler",), plan.queues)]
         needed = [
             m
             for m in plan.platform_manifests
@@ -101,7 +110,8 @@ class Survey:
         if not self._consent.may_manage(live):
             return None, [runs.foreign(path, live)]
         users = [job for job in runs.dependents(wanted, self.jobs.values()) if not job.finished]
-        if not users or annotation(live, names.SPEC_HASH) == revision.digest(wanted["spec"]):
+        if not users or not runs.is_outdated(wanted, live):
+            self._supersede(wanted, live)
             return None, []
         listed = ", ".join(f"{job.namespace}/{job.name}" for job in users[:10])
         return live, [
@@ -131,17 +141,15 @@ class Survey:
             )
             return Submission(None, runtime, cleaned_up=True, recorded=True, findings=[note])
         if live is None:
-            return Submission(
-                findings=self.ownership(path, [m for m in (plan.run.pod_group, plan.run.claim) if m])
-            )
+            self._supersede(plan.run.runtime, runtime)
+            others = filter(None, (plan.run.pod_group, plan.run.claim))
+            return Submission(findings=list(self._claim(path, others)))
         if live.revision != wanted.revision and self._consent.made(live.manifest):
-            return Submission(replaces=True)
+            self._supersede(plan.run.job, live.manifest)
+            self._supersede(plan.run.runtime, runtime)
+            return Submission()
         findings = []
-        if (
-            runtime
-            and not live.finished
-            and annotation(runtime, names.SPEC_HASH) != revision.digest(plan.run.runtime["spec"])
-        ):
+        if runtime and not live.finished and runs.is_outdated(plan.run.runtime, runtime):
             findings.append(EARLIER_RUNTIME.at(path, f"{plan.name} remains on the earlier runtime"))
         pod_group = self._pod_group(plan, runtime) if runtime else plan.run.pod_group
         return Submission(live, runtime, pod_group, recorded=recorded, findings=findings)
@@ -149,7 +157,7 @@ class Survey:
     def _pod_group(self, plan: JobPlan, runtime: Manifest) -> Manifest | None:
         """The PodGroup that suits the runtime on the cluster, which may be an earlier one than the plan's."""
         assert plan.run
-        if annotation(runtime, names.SPEC_HASH) == revision.digest(plan.run.runtime["spec"]):
+        if not runs.is_outdated(plan.run.runtime, runtime):
             return plan.run.pod_group
         for api_version in (
             () if "podGroupPolicy" in runtime["spec"] else (names.VOLCANO_API, names.COSCHEDULING_API)

@@ -186,7 +186,14 @@ def _with_network(job: Manifest, pool: Pool) -> tuple[Manifest, str | None]:
     if isinstance(attachment, str):
         return job, attachment
     # Merged twice: what the user wrote wins, and keeps its place in each list.
-    return templates.with_pod_template(job, merge(merge(template, attachment), template)), None
+    job = templates.with_pod_template(job, merge(merge(template, attachment), template))
+    requests = pods.real_requests(pods.named(templates.pod(job)["containers"], NODE) or {})
+    if any(name.startswith("hugepages-") for name in requests) and requests.keys().isdisjoint(
+        {"cpu", "memory"}
+    ):
+        # Kubernetes takes hugepages only beside one of them.
+        job = _patch_node(job, {"resources": {"requests": {"cpu": "100m"}}})
+    return job, None
 
 
 def _with_initializers(spec: Manifest, base: Base, sources: Collection[str]) -> Manifest:

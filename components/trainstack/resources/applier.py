@@ -9,7 +9,7 @@ from typing import Any
 
 import pulumi
 
-from trainstack.core import names
+from trainstack.core import names, runs
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
 from trainstack.resources.hooks import Hooks
@@ -22,7 +22,7 @@ _APPLY = {
 }
 
 
-def annotated(manifest: Manifest, annotations: Mapping[str, str]) -> Manifest:
+def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
     result: Manifest = merge(manifest, nest(dict(annotations), "metadata", "annotations"))
     return result
 
@@ -46,15 +46,22 @@ class Applier:
         **options: Any,
     ) -> pulumi.CustomResource:
         """The object is marked as this stack's, and its deletion is guarded."""
-        metadata = manifest["metadata"]
+        metadata, hooks = manifest["metadata"], dict(hooks or {})
         api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
+        annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}
+        if runs.reference(manifest) in self.hooks.outdated:
+            hooks["before_create"] = [self.hooks.clear_way]
+            if pulumi.runtime.is_dry_run():
+                # The provider previews a replacement as a patch of the old object, which the server would
+                # refuse. It sends none while an input is unknown.
+                annotations[names.SPEC_HASH] = pulumi.Output.from_input(pulumi.UNKNOWN)
         binding = pulumi.ResourceHookBinding(
-            before_delete=[self.hooks.guard], on_error=[self.hooks.retry], **(hooks or {})
+            before_delete=[self.hooks.guard], on_error=[self.hooks.retry], **hooks
         )
         return pulumi.CustomResource(
             f"kubernetes:{api_version}:{manifest['kind']}",
             "/".join(filter(None, (self.prefix, metadata.get("namespace"), metadata["name"]))),
-            self.inputs.restore(annotated(manifest, {**_APPLY, names.OWNER: self.owner})),
+            self.inputs.restore(annotated(manifest, annotations)),
             pulumi.ResourceOptions(
                 parent=parent, provider=self.provider, depends_on=list(depends_on), hooks=binding, **options
             ),

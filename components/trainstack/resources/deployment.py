@@ -76,6 +76,6 @@ class Deployment:
         name, connection = self._name, self._connection
         connection.bind(name, root)
         provider = connection.provider(name, root, self._inputs.kubeconfig)
-        hooks = Hooks(name, connection, self._consent)
+        hooks = Hooks(name, connection, self._consent, self.survey.outdated)
         applier = Applier(name, root, self._consent.owner, provider, hooks, self._inputs)
         return Workloads(applier, self._plan, platform.register(applier, self._plan, parents), connection.api)

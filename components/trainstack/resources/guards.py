@@ -38,7 +38,9 @@ class Guards:
             )
 
     def deletion(self, args: pulumi.ResourceHookArgs) -> None:
-        doomed: Manifest = dict(args.old_inputs or {})
+        self.removal(dict(args.old_inputs or {}), args.urn)
+
+    def removal(self, doomed: Manifest, urn: str) -> None:
         metadata, name = doomed["metadata"], runs.reference(doomed)
         served = metadata["name"] if doomed["kind"] == "TrainJob" else annotation(doomed, names.FOR_JOB)
         try:
@@ -48,7 +50,7 @@ class Guards:
             if not self.consent.may_manage(live):
                 raise pulumi.RunError(
                     f"{name} is no longer the one that this stack made [{runs.NOT_OURS.name}]\n"
-                    f"  forget it with `pulumi state delete '{args.urn}'`, or allow its deletion with `adopt: [{name}]`"
+                    f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
                 )
             affected = runs.dependents(doomed, self._candidates(doomed, live, served))
         except Unreachable as error:

@@ -4,11 +4,12 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pulumi
 
 from trainstack.core import names, runs
+from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
 from trainstack.core.runs import Consent, LiveJob, annotation
 from trainstack.live import jobs, ledger, status
@@ -22,8 +23,10 @@ _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
 
 class Hooks:
-    def __init__(self, prefix: str, connection: Connection, consent: Consent) -> None:
-        self._connection, self._consent = connection, consent
+    def __init__(
+        self, prefix: str, connection: Connection, consent: Consent, outdated: Mapping[str, Manifest]
+    ) -> None:
+        self._connection, self._consent, self.outdated = connection, consent, outdated
         self._guards = guards = Guards(prefix, connection, consent)
         self._goals: dict[tuple[str, str], tuple[str, int]] = {}
 
@@ -58,11 +61,11 @@ class Hooks:
         return self._connection.require()
 
     def _clear_way(self, args: pulumi.ResourceHookArgs) -> None:
-        """Delete an earlier run that a killed `up` left out of Pulumi's state."""
-        wanted = LiveJob(dict(args.new_inputs or {}))
-        live = self._api.get(wanted.manifest)
-        if live and self._consent.made(live) and LiveJob(live).revision != wanted.revision:
-            self._guards.refuse(f"replacing {wanted.name}", [LiveJob(live)])
+        """Delete an outdated object that Pulumi does not know: a killed `up` made it, or it was adopted."""
+        wanted = dict(args.new_inputs or {})
+        live, seen = self._api.get(wanted), self.outdated[runs.reference(wanted)]
+        if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
+            self._guards.removal(live, args.urn)
             self._api.delete(live)
             jobs.poll(lambda: self._api.get(live) is None, 600)
 

@@ -69,8 +69,9 @@ class Inputs:
         references = {}
 
         def refer(variable: str, text: str) -> None:
-            key = text.removeprefix("secret://")
-            self.secrets.setdefault(path[:2], {})[key] = self.hidden[key]
+            # Not the stand-in itself, which `restore` would replace by the secret.
+            key = text.removeprefix("secret-")
+            self.secrets.setdefault(path[:2], {})[key] = self.hidden[text]
             references[variable] = {"name": secret_name(path[:2]), "key": key}
 
         env = plain.get("env")

@@ -9,7 +9,7 @@ import pulumi
 from pulumi import Resource
 
 from trainstack.core import names
-from trainstack.core.runs import annotation
+from trainstack.core.runs import FIXED_FIELD, annotation
 from trainstack.planning import Plan
 from trainstack.resources import node_pools, operators
 from trainstack.resources.applier import Applier
@@ -20,8 +20,6 @@ Parents = Mapping[tuple[str, str], Resource]
 
 #: Other queue objects refer to these kinds, and each kind to the one before it.
 _REFERRED_TO = ("Topology", "ResourceFlavor", "Cohort")
-#: A priority's value cannot change, and running jobs keep the one they had.
-_PRIORITY_CLASS: dict[str, Any] = {"replace_on_changes": ["value"], "delete_before_replace": True}
 
 
 @dataclass
@@ -96,5 +94,7 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
     for manifest in (m for m in plan.queues if m["kind"] not in _REFERRED_TO):
         namespace = annotation(manifest, names.FOR_NAMESPACE)
         needs = foundation.needs[namespace]
-        options = _PRIORITY_CLASS if manifest["kind"] == "PriorityClass" else {}
+        options: dict[str, Any] = {}
+        if fixed := FIXED_FIELD.get(manifest["kind"]):
+            options = {"replace_on_changes": [".".join(fixed)], "delete_before_replace": True}
         needs.append(applier.apply(manifest, applier.root, before + (needs if namespace else []), **options))

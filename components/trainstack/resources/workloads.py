@@ -146,11 +146,7 @@ class Workloads:
             # A killed `up` may have submitted it and not recorded that.
             if not submission.recorded and self._api and not pulumi.runtime.is_dry_run():
                 ledger.record(self._api, self._applier.owner, LiveJob(manifest))
-        bound = {
-            "before_create": [hooks.clear_way] if submission.replaces else [],
-            "after_create": [hooks.record, *wait],
-            "before_update": [hooks.switch],
-        }
+        bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.switch]}
         return self._apply(manifest, parent, [runtime], bound, ignore_changes=ignored, **_ON_NEW_REVISION)
 
     def _as_it_is(self, live: Any) -> Any:

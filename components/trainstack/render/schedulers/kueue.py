@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainstack.core import names, pods
+from trainstack.core import names, pods, revision
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
 from trainstack.core.pools import Pool
@@ -26,6 +26,13 @@ def _flavor_labels(pool: Pool) -> dict[str, str]:
     return dict(list(pool.selector.items())[:_FLAVOR_ITEMS])
 
 
+def _flavor_name(pool: Pool) -> str:
+    """With a topology, its labels and levels cannot change and it cannot go while in use; so new ones get a new name."""
+    if not pool.spec.topology:
+        return pool.name
+    return f"{pool.name[:52]}-{revision.digest([_flavor_labels(pool), list(pool.spec.topology)])}"
+
+
 def _flavor(pool: Pool) -> list[Manifest]:
     # No tolerations: they would replace the pod's own. The GPU's own taint is tolerated only on real pods.
     taints = [t.manifest() for t in pool.taints if t.key != pool.gpu_resource][:_FLAVOR_ITEMS]
@@ -34,14 +41,14 @@ def _flavor(pool: Pool) -> list[Manifest]:
         for key, value in {"nodeLabels": _flavor_labels(pool), "nodeTaints": taints}.items()
         if value
     }
-    annotations = {names.FOR_POOL: pool.name}
+    name, annotations = _flavor_name(pool), {names.FOR_POOL: pool.name}
     if not pool.spec.topology:
-        return [_kueue("ResourceFlavor", pool.name, annotations=annotations, spec=spec)]
+        return [_kueue("ResourceFlavor", name, annotations=annotations, spec=spec)]
     levels = [{"nodeLabel": label} for label in dict.fromkeys([*pool.spec.topology, names.HOSTNAME])]
-    spec = {"nodeLabels": {"kubernetes.io/os": "linux"}, **spec, "topologyName": pool.name}
+    spec = {"nodeLabels": {"kubernetes.io/os": "linux"}, **spec, "topologyName": name}
     return [
-        _kueue("Topology", pool.name, annotations=annotations, spec={"levels": levels}),
-        _kueue("ResourceFlavor", pool.name, annotations=annotations, spec=spec),
+        _kueue("Topology", name, annotations=annotations, spec={"levels": levels}),
+        _kueue("ResourceFlavor", name, annotations=annotations, spec=spec),
     ]
 
 
@@ -65,7 +72,7 @@ def _resource_groups(platform: Platform, team: str | None) -> list[Manifest]:
         }
 
     flavors = [
-        {"name": pool.name, "resources": [quota(pool, r) for r in covered]}
+        {"name": _flavor_name(pool), "resources": [quota(pool, r) for r in covered]}
         for pool in platform.pools.values()
     ]
     return [{"coveredResources": covered, "flavors": flavors}] if covered else []
