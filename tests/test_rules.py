@@ -205,7 +205,8 @@ def a_name_twice_in_the_coordinators_address(fault):
 def a_long_claim_name(fault):
     claim = "c" * (59 if fault else 58)
     mounting = replicated(container={"volumeMounts": [{"name": claim, "mountPath": "/data"}]})
-    return pair(mounting, job_set={"volumeClaimPolicies": [{"templates": [{"metadata": {"name": claim}}]}]})
+    policy = {"templates": [{"metadata": {"name": claim}}], "retentionPolicy": {"whenDeleted": "Delete"}}
+    return pair(mounting, job_set={"volumeClaimPolicies": [policy]})
 
 
 @fires("refused-by-jobset")
@@ -678,6 +679,14 @@ def read_only_false_where_it_is_no_pointer(fault):
 def an_empty_list_in_a_security_context(fault):
     context = {"runAsNonRoot": False, **only_if(fault, {"supplementalGroups": []})}
     return pair(job=patched({"securityContext": context}, metadata=QUEUED))
+
+
+@fires("claim-blocks-resume")
+def a_queued_job_with_a_claim_template(fault):
+    mounting = replicated(container={"volumeMounts": [{"name": "work", "mountPath": "/work"}]})
+    retention = only_if(not fault, {"retentionPolicy": {"whenDeleted": "Delete"}})
+    claims = [{"templates": [{"metadata": {"name": "work"}}], **retention}]
+    return pair(mounting, job=train_job(metadata=QUEUED), job_set={"volumeClaimPolicies": claims})
 
 
 @fires("kueue-undercharges", "warning")

@@ -160,7 +160,7 @@ def test_a_required_topology_keeps_the_gang_in_one_domain(start_sandbox, tmp_pat
     data["runtimes"]["mpi"] = {"recipe": "mpi", "pool": "h100"}
     nodes = nodes_of(builders.plan(data))
     racks = {node["metadata"]["name"]: node["metadata"]["labels"].get(rack) for node in nodes}
-    stack = Rehearsal(start_sandbox(nodes, [scheduler], []), tmp_path).write(data)
+    stack = Rehearsal(start_sandbox(nodes, [scheduler], []), tmp_path)
     # On a real cluster, Volcano's controller makes these from the labels.
     for domain in set(filter(None, racks.values())) if scheduler == "volcano" else ():
         members = [
@@ -171,7 +171,10 @@ def test_a_required_topology_keeps_the_gang_in_one_domain(start_sandbox, tmp_pat
                 "topology.volcano.sh/v1alpha1", "HyperNode", domain, spec={"tier": 1, "members": members}
             )
         )
-    stack.up()
+    # Kueue 0.17.0 stalls on a launcher and workers beside a partly used domain, so they go first.
+    stack.write(data | {"jobs": {"mpi": jobs["mpi"]}}).up()
+    stack.running("mpi", 3)
+    stack.write(data).up()
     for name in ("together", "mpi"):
         assert len({racks[pod["spec"]["nodeName"]] for pod in stack.running(name, 3)}) == 1
     stack.box.down()

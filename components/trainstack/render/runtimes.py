@@ -222,7 +222,7 @@ def _with_workspace(
         }
     else:
         template = {"metadata": {"name": WORKSPACE}, "spec": claim_spec(workspace, shared=shared)}
-        spec = merge(spec, nest([{"templates": [template]}], "template", "spec", "volumeClaimPolicies"))
+        spec = recipes.with_claim_policies(spec, [{"templates": [template]}])
 
     def mount(job: Manifest) -> Manifest:
         name = templates.pod(job)["containers"][0]["name"]

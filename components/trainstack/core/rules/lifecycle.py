@@ -89,6 +89,19 @@ def kueue_drops_zero_value(build: Build, cluster: Cluster) -> Problems:
             yield Problem(build.job, zero, message)
 
 
+@check(
+    "claim-blocks-resume", "error", "add retentionPolicy: {whenDeleted: Delete}", blocks=True, of_runtime=True
+)
+def claim_blocks_resume(build: Build, cluster: Cluster) -> Problems:
+    """JobSet defaults a claim's retentionPolicy, and then refuses the update that resumes the job without it."""
+    for index, policy in enumerate(build.job_set.get("volumeClaimPolicies", ())):
+        if "retentionPolicy" not in policy:
+            held = cluster.kueue.queue_of(build) or build.job["spec"].get("suspend")
+            message = "without a retentionPolicy, a job that is queued or suspended can never be resumed"
+            path = (*JOB_SET, "volumeClaimPolicies", index)
+            yield Problem(build.runtime, path, message, severity=None if held else "note")
+
+
 @check("kueue-undercharges", "warning", "repeat the runtime's resources in resourcesPerNode")
 def kueue_undercharges(build: Build, cluster: Cluster) -> Problems:
     """Kueue lets resourcesPerNode replace the runtime's resources where Trainer 2.3 merges them."""
