@@ -1,14 +1,19 @@
 """The guards' decisions on a made-up cluster. tests/sandbox/test_guarantees.py puts them to the real engine."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Event
 from types import SimpleNamespace
 
 import pulumi
 import pytest
 
-from builders import API, cluster, job, manifest, plan
+from builders import API, GPU, cluster, job, manifest, plan
 from trainstack.core import names, runs
-from trainstack.live import ledger
-from trainstack.live.survey import Survey
+from trainstack.live import ledger, status
+from trainstack.live.survey import Survey, borrowed
+from trainstack.resources import hooks
 from trainstack.resources.guards import Guards
 
 OWNER = "stack:project/stack/p"
@@ -17,12 +22,15 @@ COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
 
 class Objects:
     def __init__(self, *manifests):
-        self.manifests = manifests
+        self.manifests, self.written = manifests, []
+
+    def patch(self, wanted, patch):
+        self.written.append(patch)
 
     def get(self, wanted):
         return next((m for m in self.manifests if runs.reference(m) == runs.reference(wanted)), None)
 
-    def list(self, api_version, kind, namespace=None):
+    def list(self, api_version, kind, namespace=None, **selectors):
         return [
             m
             for m in self.manifests
@@ -30,9 +38,9 @@ class Objects:
         ]
 
 
-def submitted(owner=OWNER, **status):
+def submitted(owner=OWNER, data=None, **status):
     """The ledger, the pinned runtime and the TrainJob of job sft."""
-    run = plan(cluster(jobs={"sft": job()})).jobs["sft"].run
+    run = plan(data or cluster(jobs={"sft": job()})).jobs["sft"].run
     for each in (run.runtime, run.job):
         each["metadata"]["annotations"][names.OWNER] = owner
     record = ledger.config_map(owner, "research") | {"data": {f"sft.{run.revision}": "1"}}
@@ -61,6 +69,7 @@ TOKEN = runs.LiveJob(submitted()[2]).token
         (submitted()[:1], {"sft": job(numNodes=2)}, consent(), {"reruns-finished-job"}),
         (submitted("stack:other"), {"sft": job()}, consent(), {"owned-by-another"}),
         (submitted("stack:other"), {"sft": job()}, consent(adopt=["stack:other"]), set()),
+        (submitted("stack:other"), {}, consent(adopt=["stack:other"]), set()),
     ],
 )
 def test_what_the_survey_refuses(live, jobs, allowed, expected):
@@ -72,8 +81,195 @@ def test_what_the_survey_refuses(live, jobs, allowed, expected):
     assert {f.rule for f in findings} - {"stays-on-earlier-runtime"} == expected
 
 
+def surveyed(data, *live, adopt=(), **options):
+    wanted = plan(data)
+    return Survey(Objects(*live), runs.Consent(OWNER, (), adopt, borrowed(wanted)), wanted, **options), wanted
+
+
+def submission(data, *live, **options):
+    survey, wanted = surveyed(data, *live, **options)
+    return survey.submission(wanted.jobs["sft"])
+
+
+SECRET = {"KEY": {"name": runs.secret_name(("runtimes", "torch")), "key": "k"}}
+RUNNING = {"jobsStatus": [{"name": "node", "ready": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("section", "edit", "reason"),
+    [
+        ("pools", {"taints": ["new=taint:NoSchedule"]}, "has the taint new=taint"),
+        ("pools", {"labels": {"pool": "other"}}, "lacks the label pool=h100"),
+        ("pools", {"allocatable": {"cpu": 48, "memory": "1000Gi", GPU: 8}}, "too little cpu"),
+        ("runtimes", {"secretEnv": {}}, "secret KEY is gone"),
+        ("pools", {"taints": []}, None),
+        ("runtimes", {"maxRestarts": 9}, None),
+    ],
+)
+def test_a_job_must_still_be_able_to_start_on_its_earlier_runtime(section, edit, reason):
+    def data():
+        return cluster(runtime={"recipe": "torch", "secretEnv": SECRET}, jobs={"sft": job()})
+
+    edited = data()
+    edited[section]["h100" if section == "pools" else "torch"] |= edit
+    for state, severity in (({}, "error"), (RUNNING, "warning")):
+        [finding] = submission(edited, *submitted(data=data(), **state)).findings
+        if reason:
+            assert (finding.rule, finding.severity) == ("strands-unfinished-job", severity)
+            assert reason in finding.message
+        else:
+            assert finding.rule == "stays-on-earlier-runtime"
+    assert not submission(edited, *submitted(data=data(), **COMPLETE)).findings
+
+
+def test_a_namespace_that_the_stack_does_not_make_must_exist():
+    data = cluster(team={"createNamespace": False})
+    assert [f.rule for f in surveyed(data)[0].platform()] == ["platform-missing"]
+    assert not surveyed(data, manifest("v1", "Namespace", "research"))[0].platform()
+    assert not surveyed(data, awaits_others=True)[0].platform()
+
+
+def test_a_teams_stack_needs_the_platform_only_to_submit():
+    data = cluster("none", manage="jobs", jobs={"sft": job()})
+    assert [f.message for f in submission(data).findings] == ["Namespace/research does not exist"]
+    data["scheduler"]["kind"] = "kueue"
+    assert not surveyed(data)[0].platform()
+    assert not submission(data, *submitted(**COMPLETE)).findings
+
+
+def test_a_cleaned_up_run_of_an_adopted_stack_is_yet_to_be_recorded():
+    found = submission(cluster(jobs={"sft": job()}), submitted("stack:other")[0], adopt=["stack:other"])
+    assert (found.cleaned_up, found.recorded) == (True, False)
+
+
+@pytest.mark.parametrize("live", [submitted(**COMPLETE), submitted()[:1]])
+def test_a_finished_job_does_not_run_again_in_its_teams_new_namespace(live):
+    data = cluster(team={"namespace": "other"}, jobs={"sft": job()})
+    assert [f.rule for f in submission(data, *live).findings] == ["reruns-finished-job"]
+    data["jobs"]["sft"]["run"] = 2
+    assert not submission(data, *live).findings
+
+
+def test_a_secret_of_someone_elses_is_not_overwritten():
+    theirs = manifest("v1", "Secret", "sft-job-secrets", {"namespace": "research"})
+    survey, _ = surveyed(cluster(), theirs)
+    assert [f.rule for f in survey.secret(("jobs", "sft"), ["research"])] == ["owned-by-another"]
+
+
+def test_an_adopted_job_gets_no_pod_group():
+    data = cluster(jobs={"sft": job(initializer={"model": {"storageUri": "hf://org/model"}})})
+    theirs = manifest(
+        API, "TrainJob", "sft", {"namespace": "research"}, spec={"runtimeRef": {"name": "stock"}}
+    )
+    found = submission(data, theirs, adopt=["TrainJob/research/sft"])
+    assert (found.job.manifest, found.pod_group) == (theirs, None)
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """Calls a hook as the engine would, while registrations take up the event loop's own threads."""
+    monkeypatch.setattr(pulumi, "ResourceHook", lambda name, action, options: action)
+    monkeypatch.setattr(pulumi, "ErrorHook", lambda name, action: action)
+
+    def bind(api, allowed=None):
+        return hooks.Hooks("p", SimpleNamespace(require=lambda: api), allowed or consent(), {})
+
+    async def call(hook, inputs):
+        loop, answered = asyncio.get_running_loop(), Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, answered.wait)
+        try:
+            await asyncio.wait_for(hook(SimpleNamespace(old_inputs=inputs, new_inputs=inputs, urn="urn")), 5)
+        finally:
+            answered.set()
+
+    return bind, lambda hook, inputs: asyncio.run(call(hook, inputs))
+
+
+def test_a_run_is_forgotten_only_once_it_is_no_longer_declared(bound):
+    (bind, call), api = bound, Objects()
+    made = bind(api)
+    made.declared.add(TOKEN)
+    call(made.forget, submitted()[1])
+    assert not api.written
+    call(bind(api).forget, submitted()[1])
+    assert api.written
+
+
+def test_a_namespace_that_a_team_still_uses_is_let_go(bound):
+    marks = {names.OWNER: OWNER, names.FOR_NAMESPACE: "research"}
+    namespace = manifest("v1", "Namespace", "research", {"annotations": marks})
+    (bind, call), api = bound, Objects(namespace, *submitted())
+    with pytest.raises(pulumi.RunError, match="would stop a run"):
+        call(bind(api).guard, namespace)
+    made = bind(api, runs.Consent(OWNER, (), (), borrowed={"research"}))
+    call(made.guard, namespace)
+    # The made-up cluster can delete nothing.
+    call(made.sweep, namespace)
+
+
+def test_waiting_outlasts_a_passing_refusal(bound, monkeypatch):
+    (bind, call), refused = bound, status.Status("stuck", "refused", "no")
+    states = iter([refused, status.Status("running"), refused])
+    monkeypatch.setattr(hooks.jobs, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(status.Namespace, "status", lambda self, name: next(states))
+    wait = bind(Objects()).wait_for("research", "sft", "start", 60)
+    call(wait, submitted()[2])
+    monkeypatch.setattr(hooks, "_REFUSAL_SECONDS", -1)
+    with pytest.raises(pulumi.RunError, match="did not start: it is stuck"):
+        call(wait, submitted()[2])
+
+
+def test_waiting_does_not_quote_a_secret_image(bound, monkeypatch):
+    bind, call = bound
+    monkeypatch.setattr(
+        status.Namespace, "status", lambda self, name: status.Status("failed", "", "swordfish")
+    )
+    with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):
+        call(bind(Objects()).wait_for("research", "sft", "start", 60, secretive=True), submitted()[2])
+
+
+def state_of(*live, suspend=False, **pod_status):
+    named = {"namespace": "research", "uid": "1"}
+    labelled = named | {"labels": {"jobset.sigs.k8s.io/jobset-name": "sft"}}
+    api = Objects(
+        manifest(API, "TrainJob", "sft", named, spec={"suspend": suspend}),
+        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "sft", named, spec={}),
+        manifest("v1", "Pod", "sft-0", labelled, status=pod_status),
+        *live,
+    )
+    found = status.Namespace(api, "research").status("sft")
+    return found.state, found.cause
+
+
+@pytest.mark.parametrize(("used", "expected"), [("16", ("queued", "queue")), ("8", ("stuck", "capacity"))])
+def test_status_tells_a_full_volcano_queue_from_a_full_cluster(used, expected):
+    needs = {"queue": "q", "minResources": {GPU: "8"}}
+    group = manifest(names.VOLCANO_API, "PodGroup", "sft", {"namespace": "research"}, spec=needs)
+    figures = {"spec": {"capability": {GPU: "16"}}, "status": {"allocated": {GPU: used}}}
+    queue = manifest(names.VOLCANO_API, "Queue", "q", **figures)
+    unplaced = {"type": "PodScheduled", "status": "False", "message": "pod group is not ready"}
+    assert state_of(group, queue, phase="Pending", conditions=[unplaced]) == expected
+
+
+def test_status_shows_a_suspension_that_did_not_take():
+    fault = {"reason": "TrainJobResourcesCreationFailed", "involvedObject": {"uid": "1"}}
+    event = manifest("v1", "Event", "e", {"namespace": "research"}, **fault)
+    assert state_of(event, suspend=True, phase="Running") == ("stuck", "refused")
+
+
 def guards(*live):
     return Guards("p", SimpleNamespace(require=lambda: Objects(*live)), consent())
+
+
+@pytest.mark.parametrize("queues", ["volcano", "kueue"])
+@pytest.mark.parametrize("scheduler", ["volcano", "kueue", "none"])
+def test_a_queue_outlasts_only_the_jobs_of_its_own_scheduler(queues, scheduler):
+    queue = plan(cluster(queues)).queues[-1]
+    queue["metadata"]["annotations"][names.OWNER] = OWNER
+    guard = guards(queue, *submitted(data=cluster(scheduler, jobs={"sft": job()})))
+    with pytest.raises(pulumi.RunError, match="would stop") if queues == scheduler else nullcontext():
+        guard.removal(queue, "urn")
 
 
 GROUP = {"scalingConfig": {"minSize": 2, "maxSize": 8}, "launchTemplate": {"version": "1"}, "__defaults": []}

@@ -1,12 +1,14 @@
 """Which changes would lose a run or repeat one, given the jobs that exist."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from trainstack.core import names, revision
+from trainstack.core import names, placement, pods, revision
 from trainstack.core.analysis import finished
 from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.core.pods import dig
+from trainstack.core.pools import Pool
+from trainstack.core.quantity import Resources
 
 STOPS_RUN = Rule(
     "stops-unfinished-job",
@@ -35,10 +37,16 @@ CLEANED_UP = Rule(
 PLATFORM_MISSING = Rule(
     "platform-missing",
     "error",
-    "With `manage: jobs`, a namespace or queue is not on the cluster.",
+    "A namespace or queue that the stack uses and does not make is not on the cluster.",
     "bring up the platform's stack first",
 )
-RULES = [STOPS_RUN, RERUNS, NOT_OURS, CLEANED_UP, PLATFORM_MISSING]
+STRANDS = Rule(
+    "strands-unfinished-job",
+    "error",
+    "An unfinished job is on an earlier runtime, whose pods could not start after the change.",
+    "wait for it, undo the change, or submit it anew",
+)
+RULES = [STOPS_RUN, RERUNS, STRANDS, NOT_OURS, CLEANED_UP, PLATFORM_MISSING]
 
 #: By kind, the field of a scheduler's object that we set and that cannot change.
 FIXED_FIELD = {"PriorityClass": ("value",), "LocalQueue": ("spec", "clusterQueue")}
@@ -60,8 +68,21 @@ def reference(manifest: Manifest) -> str:
 @dataclass(frozen=True)
 class LiveJob:
     manifest: Manifest
-    #: As its runtime says; None if that does not.
-    pool: str | None = None
+    #: None if it was not looked up, or does not exist.
+    runtime: Manifest | None = None
+
+    @property
+    def pool(self) -> str | None:
+        """As its runtime says; None if that does not."""
+        return annotation(self.runtime, names.FOR_POOL)
+
+    def may_use(self, api_version: str) -> bool:
+        """False where it is known to bypass that scheduler, having been submitted before a switch."""
+        if api_version == names.KUEUE_API:
+            return bool(dig(self.manifest, "metadata", "labels", names.KUEUE_QUEUE))
+        if api_version == names.VOLCANO_API and self.runtime:
+            return any(pod.get("schedulerName") == "volcano" for pod in _pods(self.runtime))
+        return True
 
     @property
     def name(self) -> str:
@@ -89,6 +110,13 @@ class LiveJob:
         return finished(self.manifest)
 
     @property
+    def started(self) -> bool:
+        """Whether every stage has had its pods placed."""
+        stages = dig(self.manifest, "status", "jobsStatus")
+        placed = bool(stages) and all(stage.get("ready") or stage.get("succeeded") for stage in stages)
+        return placed and not self.manifest["spec"].get("suspend")
+
+    @property
     def token(self) -> str:
         return revision.token(self.namespace, self.name, self.revision)
 
@@ -101,6 +129,8 @@ class Consent:
     allow_stop: Collection[str]
     #: References of objects, and owners all of whose objects are taken over.
     adopt: Collection[str]
+    #: Namespaces that teams use and the stack does not own. One that it owned before is let go, not deleted.
+    borrowed: Collection[str] = ()
 
     def made(self, manifest: Manifest) -> bool:
         owner = annotation(manifest, names.OWNER)
@@ -170,10 +200,69 @@ def refuse_submission(
 
 
 def refuse_removal(live: LiveJob, consent: Consent) -> Finding | None:
-    if consent.made(live.manifest) and consent.protects(live):
+    # An adopted stack's job that is not declared here stays with that stack.
+    if live.owner == consent.owner and consent.protects(live):
         message = f"{live.namespace}/{live.name} has not finished, and it was removed, renamed or moved, which would stop it"
         return STOPS_RUN.at(("jobs",), message, f"restore it, {consent.way_out(live)}")
     return None
+
+
+def stranded(live: LiveJob, reason: str) -> Finding:
+    """Only a warning for a job that runs, since it needs new pods only if one fails."""
+    verb = "restart" if live.started else "start"
+    message = (
+        f"{live.namespace}/{live.name} remains on the earlier runtime, and could not {verb} there: {reason}"
+    )
+    anew = f"`run: {live.run + 1}` and `allowStop: [{live.token}]`"
+    remedy = f"undo the edit until it has finished, or submit it anew with {anew}"
+    finding = STRANDS.at(("jobs", live.name), message, remedy)
+    return replace(finding, severity="warning") if live.started else finding
+
+
+def lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
+    """Why the pool that a runtime was pinned to no longer takes its pods."""
+    name = annotation(runtime, names.FOR_POOL)
+    if name is None:
+        return None
+    for pod in _pods(runtime):
+        requests = pods.pod_requests(pod)
+        # Any pool will do: one may have been renamed, and initializers run elsewhere.
+        reasons = {each: _refusal(pod, requests, pool) for each, pool in pools.items()}
+        if all(reasons.values()):
+            return f"pool {name} {reasons.get(name, 'is gone')}"
+    return None
+
+
+def _refusal(pod: Manifest, requests: Resources, pool: Pool) -> str | None:
+    fit, limit = placement.per_node(requests, pool.allocatable)
+    return placement.exclusion(pod, requests, pool.node_group) or (None if fit else f"has too little {limit}")
+
+
+def lost_secret(runtime: Manifest, wanted: Manifest, secret: str) -> str | None:
+    """Names a variable that the runtime reads from `secret`, under a key that `wanted` has given up."""
+    kept = _secret_keys(wanted, secret)
+    lost = (variable for key, variable in _secret_keys(runtime, secret).items() if key not in kept)
+    return next((f"the runtime's secret {variable} is gone" for variable in lost), None)
+
+
+def _secret_keys(runtime: Manifest, secret: str) -> dict[str, str]:
+    return {
+        source["key"]: variable["name"]
+        for pod in _pods(runtime)
+        for container in pod["containers"]
+        for variable in container.get("env", ())
+        if (source := dig(variable, "valueFrom", "secretKeyRef")) and source.get("name") == secret
+    }
+
+
+def _pods(runtime: Manifest) -> list[Manifest]:
+    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
+    return [pod for stage in stages if (pod := dig(stage, "template", "spec", "template", "spec"))]
+
+
+def secret_name(owner: KeyPath) -> str:
+    """The Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
+    return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"
 
 
 def refuse_rename(wanted: LiveJob, old_name: str) -> Finding:
@@ -181,6 +270,12 @@ def refuse_rename(wanted: LiveJob, old_name: str) -> Finding:
     return RERUNS.at(
         ("jobs", wanted.name), message, f"keep the name, or set `run: {wanted.run + 1}` to run it again"
     )
+
+
+def refuse_move(wanted: LiveJob, old_namespace: str) -> Finding:
+    message = f"{wanted.name} has run in namespace {old_namespace}, and would run again in {wanted.namespace}"
+    remedy = f"remove the job, or set `run: {wanted.run + 1}` to run it again"
+    return RERUNS.at(("jobs", wanted.name), message, remedy)
 
 
 def dependents(manifest: Manifest, jobs: Iterable[LiveJob]) -> list[LiveJob]:
@@ -201,6 +296,7 @@ def dependents(manifest: Manifest, jobs: Iterable[LiveJob]) -> list[LiveJob]:
     if served := annotation(manifest, names.FOR_JOB):
         run = (namespace, served, annotation(manifest, names.REVISION))
         return [job for job in jobs if (job.namespace, job.name, job.revision) == run]
+    jobs = [job for job in jobs if job.may_use(manifest["apiVersion"])]
     if priority := annotation(manifest, names.PRIORITY):
         return [job for job in jobs if annotation(job.manifest, names.PRIORITY) == priority]
     team, pool = annotation(manifest, names.FOR_NAMESPACE), annotation(manifest, names.FOR_POOL)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from trainstack.core import names
 from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
-from trainstack.core.runs import LiveJob, annotation
+from trainstack.core.runs import LiveJob
 from trainstack.live.api import Api, Unreachable
 
 _POLL_SECONDS = 1.0
@@ -20,22 +20,22 @@ def stub(namespace: str, name: str) -> Manifest:
     }
 
 
-def read(api: Api, namespaces: Iterable[str | None], *, pools: bool = False) -> list[LiveJob]:
-    """None stands for every namespace. `pools` also looks up each job's pool, in its runtime."""
+def read(api: Api, namespaces: Iterable[str | None], *, runtimes: bool = False) -> list[LiveJob]:
+    """None stands for every namespace. `runtimes` also looks up each job's runtime."""
     found = []
     for namespace in namespaces:
         jobs = list(api.list(names.TRAINER_API, "TrainJob", namespace))
-        pool_of = {}
+        by_name = {}
         for kind, scope in (
-            (("TrainingRuntime", namespace), ("ClusterTrainingRuntime", None)) if pools and jobs else ()
+            (("TrainingRuntime", namespace), ("ClusterTrainingRuntime", None)) if runtimes and jobs else ()
         ):
             for runtime in api.list(names.TRAINER_API, kind, scope):
                 metadata = runtime["metadata"]
-                pool_of[metadata.get("namespace"), metadata["name"]] = annotation(runtime, names.FOR_POOL)
+                by_name[metadata.get("namespace"), metadata["name"]] = runtime
         for job in jobs:
             reference = job["spec"]["runtimeRef"]
             home = job["metadata"]["namespace"] if reference.get("kind") == "TrainingRuntime" else None
-            found.append(LiveJob(job, pool_of.get((home, reference["name"]))))
+            found.append(LiveJob(job, by_name.get((home, reference["name"]))))
     return found
 
 

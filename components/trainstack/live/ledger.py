@@ -4,7 +4,6 @@ Pulumi forgets a TrainJob that someone deletes, and would submit it again. This 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from trainstack.core import revision
 from trainstack.core.findings import Manifest
@@ -18,14 +17,20 @@ def config_map(owner: str, namespace: str) -> Manifest:
     return manifest("v1", "ConfigMap", f"trainstack-runs-{revision.digest(owner)}", namespace=namespace)
 
 
-def read(api: Api, owners: Iterable[str], namespace: str) -> dict[str, dict[str, int]]:
+def read(api: Api, owner: str, namespace: str) -> dict[str, dict[str, int]]:
     """By job name, each submitted revision with its `run`."""
     records: dict[str, dict[str, int]] = defaultdict(dict)
-    for owner in owners:
-        for key, run in (api.get(config_map(owner, namespace)) or {}).get("data", {}).items():
-            name, _, job_revision = key.partition(".")
-            records[name][job_revision] = int(run) if run.isdecimal() else 1
+    for key, run in (api.get(config_map(owner, namespace)) or {}).get("data", {}).items():
+        name, _, job_revision = key.partition(".")
+        records[name][job_revision] = int(run) if run.isdecimal() else 1
     return records
+
+
+def everywhere(api: Api, owner: str) -> dict[str, str]:
+    """By `name.revision`, the namespace that each of the stack's runs was submitted to."""
+    name = config_map(owner, "")["metadata"]["name"]
+    found = api.list("v1", "ConfigMap", fieldSelector=f"metadata.name={name}")
+    return {key: each["metadata"]["namespace"] for each in found for key in each.get("data", ())}
 
 
 def record(api: Api, owner: str, job: LiveJob) -> None:

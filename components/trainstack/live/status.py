@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
-from trainstack.core import names
+from trainstack.core import names, quantity
 from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
-from trainstack.live.api import Api
+from trainstack.live.api import Api, Unreachable
 from trainstack.live.jobs import condition
+from trainstack.render.platform import manifest
 
 State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
 
@@ -39,6 +41,7 @@ class Namespace:
         self.jobs = by_name(names.TRAINER_API, "TrainJob")
         self._job_sets = by_name("jobset.x-k8s.io/v1alpha2", "JobSet")
         self._groups = by_name(names.VOLCANO_API, "PodGroup")
+        self._queue = cache(lambda name: _queue(api, name))
         self._workloads = {
             dig(workload, "metadata", "labels", "kueue.x-k8s.io/job-uid"): workload
             for workload in api.list(names.KUEUE_API, "Workload", namespace)
@@ -69,9 +72,12 @@ class Namespace:
         pods = [pod for pod in self._pods[name] if dig(pod, "status", "phase") in ("Pending", "Running")]
         if not pods and name in self._faults and name not in self._job_sets:
             return Status("stuck", "refused", self._faults[name])
-        if job["spec"].get("suspend"):
-            return self._held(job)
         running = sum(pod["status"]["phase"] == "Running" for pod in pods)
+        if job["spec"].get("suspend"):
+            # The TrainJob says so even where JobSet refuses to follow.
+            if pods and name in self._faults and not dig(self._job_sets.get(name), "spec", "suspend"):
+                return Status("stuck", "refused", self._faults[name], running, len(pods))
+            return self._held(job)
         state, cause, detail = self._progress(name, pods, running)
         return Status(state, cause, detail, running, len(pods))
 
@@ -97,6 +103,8 @@ class Namespace:
             return "running", "", ""
         for pod in pods:
             if unplaced := condition(pod, "PodScheduled", "False"):
+                if over := self._over_quota(name):
+                    return "queued", "queue", over
                 group = condition(self._groups.get(name), "Unschedulable") or {}
                 words = " ".join(dict.fromkeys(filter(None, (unplaced.get("message"), group.get("message")))))
                 cause = _cause(words)
@@ -114,6 +122,36 @@ class Namespace:
         if not pods and name in self._faults:
             return "stuck", "refused", self._faults[name]
         return "starting", "", ""
+
+    def _over_quota(self, name: str) -> str | None:
+        """Volcano words a full Queue like a full cluster, so its figures decide."""
+        group = self._groups.get(name)
+        queue_name = dig(group, "spec", "queue")
+        if not queue_name or dig(group, "status", "phase") == "Running":
+            return None
+        queue = self._queue(queue_name)
+        limits, used, wanted = (
+            quantity.parse_all(amounts or {})
+            for amounts in (
+                dig(queue, "spec", "capability"),
+                dig(queue, "status", "allocated"),
+                dig(group, "spec", "minResources"),
+            )
+        )
+        for resource, limit in limits.items():
+            taken, needed = used.get(resource, 0), wanted.get(resource, 0)
+            if needed and taken + needed > limit:
+                figures = f"{quantity.spell(taken)} of its {quantity.spell(limit)} {resource}"
+                return f"Queue {queue_name} has {figures} in use, and the job needs {quantity.spell(needed)}"
+        return None
+
+
+def _queue(api: Api, name: str) -> Manifest | None:
+    try:
+        return api.get(manifest(names.VOLCANO_API, "Queue", name))
+    except Unreachable:
+        # A team may have no rights beyond its namespace.
+        return None
 
 
 def _cause(words: str) -> str:

@@ -8,7 +8,7 @@ from trainstack.core import names, revision, runs
 from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.core.runs import Consent, LiveJob, annotation
 from trainstack.live import jobs, ledger
-from trainstack.live.api import Api
+from trainstack.live.api import Api, Unreachable
 from trainstack.planning import JobPlan, Plan
 from trainstack.planning.rules import EARLIER_RUNTIME
 from trainstack.render.platform import manifest
@@ -33,6 +33,7 @@ class Submission:
     #: The PodGroup that its pods name, if that is ours to keep.
     pod_group: Manifest | None = None
     cleaned_up: bool = False
+    #: Whether this stack's own ledger has the run.
     recorded: bool = False
     findings: list[Finding] = field(default_factory=list)
 
@@ -41,11 +42,19 @@ class Submission:
         return self.cleaned_up or bool(self.job and self.job.finished)
 
 
+def borrowed(plan: Plan) -> set[str]:
+    """The namespaces that teams use and that the stack does not make."""
+    spec = plan.spec
+    made = {spec.namespace(name) for name, team in spec.teams.items() if team.create_namespace}
+    return {spec.namespace(name) for name in spec.teams} - (made if spec.manage == "all" else set())
+
+
 class Survey:
     """One reading of the cluster, taken as it is needed. Without an API, the cluster looks empty."""
 
-    def __init__(self, api: Api | None, consent: Consent, plan: Plan) -> None:
-        self._api, self._consent, self._plan = api, consent, plan
+    def __init__(self, api: Api | None, consent: Consent, plan: Plan, *, awaits_others: bool = False) -> None:
+        """With `awaits_others`, other resources of the program come first, and may make what is missing."""
+        self._api, self._consent, self._plan, self._awaits_others = api, consent, plan, awaits_others
         # A team's stack may have no rights beyond its namespace.
         own = {job.namespace for job in plan.jobs.values()} or {
             plan.spec.namespace(t) for t in plan.spec.teams
@@ -55,18 +64,43 @@ class Survey:
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
         self._runtimes = cache(self._read_runtimes)
+        self._ledger = cache(self._read_ledger)
         self._records = cache(self._read_records)
+        self._homes = cache(self._read_homes)
+        self._missing = cache(self._read_missing)
 
     def _read_runtimes(self, namespace: str) -> dict[str, Manifest]:
         found = self._api.list(names.TRAINER_API, "TrainingRuntime", namespace) if self._api else ()
         return {runtime["metadata"]["name"]: runtime for runtime in found}
 
+    def _read_ledger(self, owner: str, namespace: str) -> dict[str, dict[str, int]]:
+        return ledger.read(self._api, owner, namespace) if self._api else {}
+
     def _read_records(self, namespace: str) -> dict[str, dict[str, int]]:
-        owners = [
-            *(entry for entry in self._consent.adopt if entry.startswith("stack:")),
-            self._consent.owner,
-        ]
-        return ledger.read(self._api, owners, namespace) if self._api else {}
+        """This stack's records, with those of the stacks that it adopts."""
+        adopted = [entry for entry in self._consent.adopt if entry.startswith("stack:")]
+        records: dict[str, dict[str, int]] = {}
+        for owner in (*adopted, self._consent.owner):
+            for name, revisions in self._ledger(owner, namespace).items():
+                records[name] = records.get(name, {}) | revisions
+        return records
+
+    def _read_homes(self) -> dict[str, str]:
+        try:
+            return ledger.everywhere(self._api, self._consent.owner) if self._api else {}
+        except Unreachable:
+            if self._plan.spec.manage == "all":
+                raise
+            return {}
+
+    def _moved(self, wanted: LiveJob) -> list[Finding]:
+        """A team's namespace is no part of a revision, so an edit of it alone would submit its jobs again."""
+        home = self._homes().get(f"{wanted.name}.{wanted.revision}")
+        if not home or revision.token(home, wanted.name, wanted.revision) in self._consent.allow_stop:
+            return []
+        old = self.jobs.get((home, wanted.name))
+        # The removal of an unfinished job is refused as that.
+        return [] if old and not old.finished else [runs.refuse_move(wanted, home)]
 
     def get(self, wanted: Manifest) -> Manifest | None:
         return self._api.get(wanted) if self._api else None
@@ -85,21 +119,44 @@ class Survey:
 
     def platform(self) -> list[Finding]:
         plan = self._plan
-        if plan.spec.manage == "all":
-            findings = [f for team, made in plan.teams.items() for f in self._claim(("teams", team), made)]
-            return [*findings, *self._claim(("scheduler",), plan.queues)]
-        needed = [
-            m
-            for m in plan.platform_manifests
-            if m["kind"] == "LocalQueue" and m["metadata"]["namespace"] in self._scopes
+        if plan.spec.manage == "jobs":
+            return []
+        findings = [f for team, made in plan.teams.items() for f in self._claim(("teams", team), made)]
+        findings += (
+            runs.PLATFORM_MISSING.at(
+                ("teams", team, "createNamespace"),
+                f"Namespace/{namespace} does not exist",
+                "create it, or remove `createNamespace: false`",
+            )
+            for team in plan.spec.teams
+            if (namespace := plan.spec.namespace(team)) in self._consent.borrowed
+            and self._lacks(manifest("v1", "Namespace", namespace))
+        )
+        return [*findings, *self._claim(("scheduler",), plan.queues)]
+
+    def _lacks(self, wanted: Manifest) -> bool:
+        return bool(self._api) and not self._awaits_others and not self.get(wanted)
+
+    def _read_missing(self, namespace: str) -> list[Finding]:
+        """What a team's stack needs of the platform's to submit a job. Jobs that exist need no asking."""
+        if self._plan.spec.manage == "all":
+            return []
+        missing = [
+            runs.reference(m)
+            for m in self._plan.queues
+            if m["kind"] in ("LocalQueue", "Queue")
+            and annotation(m, names.FOR_NAMESPACE) == namespace
+            and self._lacks(m)
         ]
-        needed += [
-            m
-            for m in plan.queues
-            if m["kind"] == "Queue" and annotation(m, names.FOR_NAMESPACE) in self._scopes
-        ]
-        missing = [m for m in needed if self._api and not self.get(m)]
-        return [runs.PLATFORM_MISSING.at(("manage",), f"{runs.reference(m)} does not exist") for m in missing]
+        # Every namespace has this, and a team may read it where it may not read the Namespace.
+        if self._lacks(manifest("v1", "ConfigMap", "kube-root-ca.crt", namespace=namespace)):
+            missing.append(f"Namespace/{namespace}")
+        return [runs.PLATFORM_MISSING.at(("manage",), f"{name} does not exist") for name in missing]
+
+    def secret(self, owner: KeyPath, namespaces: Iterable[str]) -> list[Finding]:
+        """For a job or runtime that has secret Outputs."""
+        name = runs.secret_name(owner)
+        return list(self._claim(owner, (manifest("v1", "Secret", name, namespace=n) for n in namespaces)))
 
     def shared_runtime(self, name: str) -> tuple[Manifest | None, list[Finding]]:
         """The live runtime if it must stay as it is: Kueue stops a job whose runtime changes."""
@@ -134,25 +191,41 @@ class Survey:
         runtime = self._runtimes(plan.namespace).get(plan.run.runtime["metadata"]["name"])
         if runtime and not self._consent.may_manage(runtime):
             return Submission(findings=[runs.foreign(path, runtime)])
-        recorded = wanted.revision in records
-        if live is None and recorded:
+        recorded = wanted.revision in self._ledger(self._consent.owner, plan.namespace).get(plan.name, {})
+        if live is None and wanted.revision in records:
             note = runs.CLEANED_UP.at(
                 path, f"{plan.name} was submitted before and has been deleted; it will not run again"
             )
-            return Submission(None, runtime, cleaned_up=True, recorded=True, findings=[note])
+            return Submission(None, runtime, cleaned_up=True, recorded=recorded, findings=[note])
         if live is None:
             self._supersede(plan.run.runtime, runtime)
             others = filter(None, (plan.run.pod_group, plan.run.claim))
-            return Submission(findings=list(self._claim(path, others)))
+            claims = self._claim(path, others)
+            return Submission(findings=[*self._missing(plan.namespace), *self._moved(wanted), *claims])
         if live.revision != wanted.revision and self._consent.made(live.manifest):
             self._supersede(plan.run.job, live.manifest)
             self._supersede(plan.run.runtime, runtime)
-            return Submission()
+            return Submission(findings=self._missing(plan.namespace))
+        if live.manifest["spec"]["runtimeRef"]["name"] != plan.run.runtime["metadata"]["name"]:
+            # It was adopted. Its pods name no PodGroup of ours, which would hold quota for nothing.
+            return Submission(live, runtime, recorded=recorded)
         findings = []
         if runtime and not live.finished and runs.is_outdated(plan.run.runtime, runtime):
-            findings.append(EARLIER_RUNTIME.at(path, f"{plan.name} remains on the earlier runtime"))
+            findings.append(self._left_behind(plan, live, runtime))
         pod_group = self._pod_group(plan, runtime) if runtime else plan.run.pod_group
         return Submission(live, runtime, pod_group, recorded=recorded, findings=findings)
+
+    def _left_behind(self, plan: JobPlan, live: LiveJob, runtime: Manifest) -> Finding:
+        """The planner has checked the job on today's runtime, and its pods come from an earlier one."""
+        assert plan.run
+        assert plan.spec
+        secret = runs.secret_name(("runtimes", plan.spec.runtime))
+        reason = runs.lost_place(runtime, self._plan.pools) or runs.lost_secret(
+            runtime, plan.run.runtime, secret
+        )
+        if reason and self._consent.protects(live):
+            return runs.stranded(live, reason)
+        return EARLIER_RUNTIME.at(("jobs", plan.name), f"{plan.name} remains on the earlier runtime")
 
     def _pod_group(self, plan: JobPlan, runtime: Manifest) -> Manifest | None:
         """The PodGroup that suits the runtime on the cluster, which may be an earlier one than the plan's."""

@@ -66,10 +66,10 @@ class TrainingPlatform(pulumi.ComponentResource):
             plan = plan_source(read)
             if has_errors(plan.platform_findings):
                 raise Invalid(finding for finding in plan.findings if finding.severity == "error")
-            deployment = Deployment(name, plan, read, given)
+            deployment = Deployment(name, plan, read, given, opts)
             survey = deployment.survey
             findings = plan.platform_findings + survey.platform() + survey.removals()
-            runtimes = {runtime: survey.shared_runtime(runtime) for runtime in plan.runtimes}
+            runtimes = {runtime: deployment.shared_runtime(runtime) for runtime in plan.runtimes}
             findings += (finding for _, found in runtimes.values() for finding in found)
             submissions = [(job, survey.submission(job)) for job in plan.jobs.values()]
             findings += (finding for pair in submissions for finding in deployment.job_findings(*pair))
@@ -146,7 +146,7 @@ class Scheduler(pulumi.ComponentResource):
                 self._planner = Planner(spec, self._source, broken)
             except Invalid as error:
                 raise Invalid(map(self._source.locate, error.findings)) from None
-            self._deployment = Deployment(name, self._planner.plan, self._source, self._inputs)
+            self._deployment = Deployment(name, self._planner.plan, self._source, self._inputs, opts)
             self._deployment.judge(
                 findings + self._planner.plan.platform_findings + self._deployment.survey.platform()
             )
@@ -180,7 +180,7 @@ class TrainingRuntime(pulumi.ComponentResource):
         with as_run_errors():
             spec = scheduler._declare(RuntimeSpec, ("runtimes", name), {**settings, "pool": pool.name})
             deployment.judge(scheduler._planner.add_runtime(name, spec))
-            held, findings = deployment.survey.shared_runtime(name)
+            held, findings = deployment.shared_runtime(name)
             deployment.judge(findings)
             super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
             scheduler._workloads.runtime(name, held, self)

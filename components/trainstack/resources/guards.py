@@ -9,7 +9,7 @@ import pulumi
 from trainstack.core import names, revision, runs
 from trainstack.core.findings import Manifest
 from trainstack.core.runs import Consent, LiveJob, annotation
-from trainstack.live import jobs
+from trainstack.live import jobs, ledger
 from trainstack.live.api import Unreachable
 from trainstack.resources.connection import Connection
 
@@ -42,16 +42,16 @@ class Guards:
 
     def removal(self, doomed: Manifest, urn: str) -> None:
         metadata, name = doomed["metadata"], runs.reference(doomed)
+        if doomed["kind"] == "Namespace" and metadata["name"] in self.consent.borrowed:
+            # Pulumi only forgets it.
+            return
         served = metadata["name"] if doomed["kind"] == "TrainJob" else annotation(doomed, names.FOR_JOB)
         try:
             live = self.connection.require().get(doomed)
             if live is None:
                 return
             if not self.consent.may_manage(live):
-                raise pulumi.RunError(
-                    f"{name} is no longer the one that this stack made [{runs.NOT_OURS.name}]\n"
-                    f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
-                )
+                raise pulumi.RunError(self._not_ours(live, urn, bool(served)))
             affected = runs.dependents(doomed, self._candidates(doomed, live, served))
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
@@ -63,12 +63,29 @@ class Guards:
                 f"Trainer keeps {name} while finished jobs refer to it; delete {listed} first"
             )
 
+    def _not_ours(self, live: Manifest, urn: str, of_job: bool) -> str:
+        name = runs.reference(live)
+        message = (
+            f"{name} is no longer the one that this stack made [{runs.NOT_OURS.name}]\n"
+            f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
+        )
+        if of_job and annotation(live, names.OWNER):
+            # Every job of a namespace depends on its ledger.
+            gate = ledger.config_map(self.consent.owner, live["metadata"]["namespace"])["metadata"]
+            message += (
+                "\n  if all of the namespace's jobs have moved, `pulumi state delete --target-dependents` "
+                f"of {self.prefix}/{gate['namespace']}/{gate['name']} forgets them at once "
+                "(`pulumi stack --show-urns` has its URN); then delete that ConfigMap"
+            )
+        return message
+
     def _candidates(self, doomed: Manifest, live: Manifest, served: str | None) -> list[LiveJob]:
         """The jobs that might need the object. `served` names the one job that it exists for."""
         api, namespace = self.connection.require(), doomed["metadata"].get("namespace")
         if not served:
             scope = namespace or annotation(doomed, names.FOR_NAMESPACE)
-            return jobs.read(api, [scope], pools=bool(annotation(doomed, names.FOR_POOL)))
+            by_runtime = doomed["kind"] == "Queue" or bool(annotation(doomed, names.FOR_POOL))
+            return jobs.read(api, [scope], runtimes=by_runtime)
         job = live if doomed["kind"] == "TrainJob" else api.get(jobs.stub(namespace, served))
         return [LiveJob(job)] if job else []
 
@@ -92,7 +109,7 @@ class Guards:
         if args.new_inputs and not _disturbs_nodes(args.old_inputs or {}, args.new_inputs):
             return
         pool = args.name.removeprefix(f"{self.prefix}-")
-        every = jobs.read(self.connection.require(), [None], pools=True)
+        every = jobs.read(self.connection.require(), [None], runtimes=True)
         self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.pool in (None, pool)])
 
 

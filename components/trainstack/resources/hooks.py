@@ -4,22 +4,28 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import pulumi
 
-from trainstack.core import names, runs
+from trainstack.core import names, revision, runs
 from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
 from trainstack.core.runs import Consent, LiveJob, annotation
 from trainstack.live import jobs, ledger, status
-from trainstack.live.api import Api
+from trainstack.live.api import Api, Unreachable
 from trainstack.resources import retries
 from trainstack.resources.connection import Connection
 from trainstack.resources.guards import Guards
 
 #: What Kubernetes itself keeps in every namespace.
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+#: Not the loop's own threads: registrations can fill those while they wait for the engine, and it for a hook.
+_THREADS = ThreadPoolExecutor(max_workers=256)
+#: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.
+_REFUSAL_SECONDS = 15
 
 
 class Hooks:
@@ -28,13 +34,15 @@ class Hooks:
     ) -> None:
         self._connection, self._consent, self.outdated = connection, consent, outdated
         self._guards = guards = Guards(prefix, connection, consent)
-        self._goals: dict[tuple[str, str], tuple[str, int]] = {}
+        self._goals: dict[tuple[str, str], tuple[str, int, bool]] = {}
+        #: The tokens of the runs that the program declares.
+        self.declared: set[str] = set()
 
         def hook(
             name: str, action: Callable[[pulumi.ResourceHookArgs], None], preview: bool = False
         ) -> pulumi.ResourceHook:
             async def run(args: pulumi.ResourceHookArgs) -> None:
-                await asyncio.to_thread(action, args)
+                await asyncio.get_running_loop().run_in_executor(_THREADS, action, args)
 
             return pulumi.ResourceHook(
                 f"{prefix}-{name}", run, pulumi.ResourceHookOptions(on_dry_run=preview)
@@ -51,10 +59,24 @@ class Hooks:
         self.sweep = hook("sweep", self._sweep)
         self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.is_transient)
 
-    def wait_for(self, namespace: str, name: str, goal: str, seconds: int) -> pulumi.ResourceHook:
+    def wait_for(
+        self, namespace: str, name: str, goal: str, seconds: int, *, secretive: bool = False
+    ) -> pulumi.ResourceHook:
         """The hook that waits for this job. Jobs share one, so that its name in the state is always registered."""
-        self._goals[namespace, name] = (goal, seconds)
+        self._goals[namespace, name] = (goal, seconds, secretive)
         return self._waiting
+
+    def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
+        """Record a run that another stack or a killed `up` submitted, once the ledger exists."""
+
+        def record(_: str) -> None:
+            try:
+                ledger.record(self._api, self._consent.owner, job)
+            except Unreachable as error:
+                raise pulumi.RunError(f"cannot record {job.token}: {error}") from None
+
+        if not pulumi.runtime.is_dry_run():
+            config_map.id.apply(record)
 
     @property
     def _api(self) -> Api:
@@ -74,10 +96,11 @@ class Hooks:
 
     def _forget(self, args: pulumi.ResourceHookArgs) -> None:
         old = args.old_inputs
-        name, job_revision = annotation(old, names.FOR_JOB), annotation(old, names.REVISION)
-        ledger.forget(
-            self._api, self._consent.owner, dig(old, "metadata", "namespace"), str(name), str(job_revision)
-        )
+        name, job_revision = str(annotation(old, names.FOR_JOB)), str(annotation(old, names.REVISION))
+        namespace = dig(old, "metadata", "namespace")
+        # Replacing the runtime of a declared run deletes it too.
+        if revision.token(namespace, name, job_revision) not in self.declared:
+            ledger.forget(self._api, self._consent.owner, namespace, name, job_revision)
 
     def _switch(self, args: pulumi.ResourceHookArgs) -> None:
         was, now = (
@@ -90,20 +113,23 @@ class Hooks:
     def _wait(self, args: pulumi.ResourceHookArgs) -> None:
         metadata = dig(args.new_inputs, "metadata")
         namespace, name = metadata["namespace"], metadata["name"]
-        goal, seconds = self._goals[namespace, name]
+        goal, seconds, secretive = self._goals[namespace, name]
         ends = {"complete", "failed", "absent", "running" if goal == "start" else "complete"}
-        seen = [status.Status("starting")]
+        seen, last_unrefused = status.Status("starting"), time.monotonic()
 
         def ended() -> bool:
-            seen[0] = status.Namespace(self._api, namespace, name).status(name)
-            return seen[0].state in ends or seen[0].cause == "refused"
+            nonlocal seen, last_unrefused
+            seen = status.Namespace(self._api, namespace, name).status(name)
+            if seen.cause != "refused":
+                last_unrefused = time.monotonic()
+            return seen.state in ends or time.monotonic() - last_unrefused > _REFUSAL_SECONDS
 
         in_time = jobs.poll(ended, seconds)
-        if not in_time or seen[0].state not in ("running", "complete"):
+        if not in_time or seen.state not in ("running", "complete"):
             late = "" if in_time else f" after {seconds} s"
-            raise pulumi.RunError(
-                f"{namespace}/{name} did not {goal}: it is {seen[0].state}{late}. {seen[0].detail}"
-            )
+            # The cluster's words may quote a secret image.
+            detail = f"See `kubectl describe trainjob -n {namespace} {name}`" if secretive else seen.detail
+            raise pulumi.RunError(f"{namespace}/{name} did not {goal}: it is {seen.state}{late}. {detail}")
 
     def _sweep(self, args: pulumi.ResourceHookArgs) -> None:
         """Pulumi retains a namespace. It is deleted here, unless it holds something of someone else's."""
@@ -111,6 +137,8 @@ class Hooks:
         if live is None or not self._consent.may_manage(live):
             return
         name = live["metadata"]["name"]
+        if name in self._consent.borrowed:
+            return
         for item in self._api.contents(name):
             metadata = item["metadata"]
             leaving = (

@@ -11,6 +11,7 @@ from pulumi.runtime.sync_await import _sync_await
 from trainstack.core import revision
 from trainstack.core.documents import as_typed
 from trainstack.core.findings import KeyPath, dotted
+from trainstack.core.runs import secret_name
 
 T = TypeVar("T")
 
@@ -93,6 +94,11 @@ class Inputs:
     def _hides(self, text: Any) -> bool:
         return isinstance(text, str) and text.removeprefix("secret://") in self.hidden
 
+    def shows_secrets(self, manifests: Any) -> bool:
+        """Whether the cluster will hold a secret of these as text."""
+        text = str(manifests) if self.hidden else ""
+        return any(stand_in in text for stand_in in self.hidden)
+
     def restore(self, value: Any) -> Any:
         """The value with its secret Outputs put back."""
         if not self.hidden:
@@ -111,10 +117,6 @@ def _may_be_secret(path: KeyPath) -> bool:
     return inner in (("image",), ("storageUri",), ("storage_uri",)) or (
         len(inner) == 2 and inner[0] in ("env", "command", "args")
     )
-
-
-def secret_name(owner: KeyPath) -> str:
-    return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"
 
 
 def secret_data(values: dict[str, pulumi.Output[Any]]) -> dict[str, pulumi.Output[str]]:

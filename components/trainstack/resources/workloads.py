@@ -9,9 +9,9 @@ from pulumi import Resource
 from trainstack.core import names, revision
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
-from trainstack.core.runs import LiveJob, annotation
+from trainstack.core.pods import dig
+from trainstack.core.runs import LiveJob, annotation, secret_name
 from trainstack.live import ledger
-from trainstack.live.api import Api
 from trainstack.live.survey import Submission
 from trainstack.planning import JobPlan, Plan
 from trainstack.render.platform import manifest as make_manifest
@@ -38,11 +38,30 @@ _FIXED_RUNTIME_FIELDS = [
 ]
 
 
+def _in_its_queue(manifest: Manifest, live: LiveJob) -> Manifest:
+    """Kueue refuses another queue for a job that runs, and a queue for one that started without."""
+    labels = dict(manifest["metadata"].get("labels", {}))
+    wanted, current = (
+        labels.get(names.KUEUE_QUEUE),
+        dig(live.manifest, "metadata", "labels", names.KUEUE_QUEUE),
+    )
+    if not wanted or (current and names.KUEUE_SUSPENDED in (wanted, current)):
+        return manifest
+    spec = manifest["spec"]
+    if current:
+        labels[names.KUEUE_QUEUE] = current
+    else:
+        labels = {k: v for k, v in labels.items() if k not in (names.KUEUE_QUEUE, names.KUEUE_PRIORITY)}
+        spec = spec | ({"suspend": True} if wanted == names.KUEUE_SUSPENDED else {})
+    metadata = {key: value for key, value in (manifest["metadata"] | {"labels": labels}).items() if value}
+    return {**manifest, "metadata": metadata, "spec": spec}
+
+
 class Workloads:
-    def __init__(self, applier: Applier, plan: Plan, foundation: Foundation, api: Api | None) -> None:
-        self._applier, self._plan, self._foundation, self._api = applier, plan, foundation, api
+    def __init__(self, applier: Applier, plan: Plan, foundation: Foundation) -> None:
+        self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
-        self._ledgers: dict[str, Resource] = {}
+        self._ledgers: dict[str, pulumi.CustomResource] = {}
 
     def runtime(self, name: str, held: Manifest | None, parent: Resource) -> None:
         """A shared runtime. `held` is the live one, if it must stay as it is."""
@@ -60,6 +79,9 @@ class Workloads:
         assert plan.spec
         run, hooks, gate = plan.run, self._hooks, self._ledger(plan.namespace)
         marks = {names.FOR_JOB: plan.name, names.REVISION: run.revision}
+        hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
+        if (submission.job or submission.cleaned_up) and not submission.recorded:
+            hooks.record_late(LiveJob(run.job), gate)
         needs = [gate, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
         if run.claim:
             # A claim may be bound only once a pod uses it.
@@ -72,7 +94,9 @@ class Workloads:
             return
         wait = []
         if plan.spec.wait_for and not plan.spec.suspend and not submission.job:
-            wait = [hooks.wait_for(plan.namespace, plan.name, plan.spec.wait_for, plan.spec.wait_seconds)]
+            goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
+            secretive = self._applier.inputs.shows_secrets([run.job, run.runtime])
+            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, secretive=secretive)]
         job = self._train_job(run.job, submission, parent, runtime, [] if run.pod_group else wait)
         if pod_group := submission.pod_group if submission.job else run.pod_group:
             # Owned by the TrainJob, so that it holds no quota once that is gone.
@@ -87,7 +111,7 @@ class Workloads:
                 **_ON_NEW_REVISION,
             )
 
-    def _ledger(self, namespace: str) -> Resource:
+    def _ledger(self, namespace: str) -> pulumi.CustomResource:
         """Jobs wait for their ledger and it for the platform, so that edges grow with jobs, not with their product."""
         if namespace not in self._ledgers:
             applier, needs = self._applier, self._foundation.needs
@@ -102,7 +126,7 @@ class Workloads:
         values = self._applier.inputs.secrets.get(owner)
         if not values:
             return []
-        name, data = inputs.secret_name(owner), inputs.secret_data(values)
+        name, data = secret_name(owner), inputs.secret_data(values)
         manifest = make_manifest("v1", "Secret", name, namespace=namespace, annotations=marks, data=data)
         needs = self._foundation.needs[namespace]
         return [self._apply(manifest, parent, needs, additional_secret_outputs=["data"])]
@@ -136,16 +160,13 @@ class Workloads:
     ) -> Resource:
         hooks, live, ignored = self._hooks, submission.job, []
         if live:
-            current = live.manifest["spec"]
+            manifest, current = _in_its_queue(manifest, live), live.manifest["spec"]
             free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
             kept = {key: self._as_it_is(current[key]) for key in _FIXED_JOB_FIELDS if key in current}
             manifest = {**manifest, "spec": free | kept}
             ignored = (
                 ["spec", "metadata.labels"] if live.finished else [f"spec.{k}" for k in _FIXED_JOB_FIELDS]
             )
-            # A killed `up` may have submitted it and not recorded that.
-            if not submission.recorded and self._api and not pulumi.runtime.is_dry_run():
-                ledger.record(self._api, self._applier.owner, LiveJob(manifest))
         bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.switch]}
         return self._apply(manifest, parent, [runtime], bound, ignore_changes=ignored, **_ON_NEW_REVISION)
 
