@@ -124,12 +124,7 @@ def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
 
     def expect(jobs):
         expected = {job.name: job.report.pods for job in jobs}
-        eventually(
-            lambda: started().items() >= expected.items(),
-            180,
-            1,
-            lambda: expected.items() - started().items(),
-        )
+        eventually(lambda: started() == expected, 180, 1, lambda: expected.items() ^ started().items())
         time.sleep(GRACE_SECONDS)
         assert started() == expected
 
