@@ -272,6 +272,13 @@ def test_a_queue_outlasts_only_the_jobs_of_its_own_scheduler(queues, scheduler):
         guard.removal(queue, "urn")
 
 
+def test_a_local_queue_outlasts_only_the_jobs_that_name_it():
+    data = cluster("kueue", jobs={"sft": job()})
+    live = [runs.LiveJob(submitted(data=data)[2])]
+    local = [queue for queue in plan(data).queues if queue["kind"] == "LocalQueue"]
+    assert [queue["metadata"]["name"] for queue in local if runs.dependents(queue, live)] == ["research"]
+
+
 GROUP = {"scalingConfig": {"minSize": 2, "maxSize": 8}, "launchTemplate": {"version": "1"}, "__defaults": []}
 
 

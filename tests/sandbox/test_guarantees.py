@@ -200,6 +200,14 @@ def test_suspend_without_kueue(stack):
     assert stack.identity("sft")[0] == uid
 
 
+def test_a_job_that_started_without_kueue_stays_outside_it(stack):
+    before = started(stack, platform("none", jobs={"sft": job(**SMALL)}))["sft"]
+    stack.write(platform(jobs={"sft": job(**SMALL)})).up()
+    assert stack.identity("sft") == before
+    stack.write(platform(jobs={"sft": job(suspend=True, **SMALL)})).up()
+    eventually(lambda: not stack.pods("sft"))
+
+
 def test_a_killed_up_and_an_outage_are_mended(stack):
     data = platform(jobs={f"job-{n}": job(**SMALL) for n in range(12)})
     process = stack.write(data).start_up()
@@ -373,6 +381,18 @@ def test_a_teams_stack_runs_on_the_platforms(stack):
     stack.end("sft")
     team.destroy()
     assert stack.list("kueue.x-k8s.io/v1beta2", "ClusterQueue")
+
+
+def test_jobs_move_to_another_stack_and_do_not_run_again(stack):
+    data = platform(jobs={"sft": job(**SMALL), "done": job(run=2, **SMALL)})
+    before = started(stack, data)["sft"]
+    stack.run("kubectl", "delete", "trainjob", "-n", "research", "done")
+    team, data = Rehearsal(stack.box, stack.folder / "team", "heir"), data | {"manage": "jobs"}
+    team.write(data | {"adopt": [f"stack:trainstack/{stack.stack}/platform"]}).up()
+    assert "--target-dependents" in stack.write(platform()).pulumi("preview", fails=True)
+    team.write(data).up()
+    assert list(stack.jobs()) == ["sft"]
+    assert stack.identity("sft") == before
 
 
 def test_components_composed_by_hand(stack):

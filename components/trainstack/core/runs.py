@@ -76,10 +76,15 @@ class LiveJob:
         """As its runtime says; None if that does not."""
         return annotation(self.runtime, names.FOR_POOL)
 
+    @property
+    def queue(self) -> str | None:
+        """Its LocalQueue, under Kueue."""
+        return dig(self.manifest, "metadata", "labels", names.KUEUE_QUEUE)  # type: ignore[no-any-return]
+
     def may_use(self, api_version: str) -> bool:
         """False where it is known to bypass that scheduler, having been submitted before a switch."""
         if api_version == names.KUEUE_API:
-            return bool(dig(self.manifest, "metadata", "labels", names.KUEUE_QUEUE))
+            return bool(self.queue)
         if api_version == names.VOLCANO_API and self.runtime:
             return any(pod.get("schedulerName") == "volcano" for pod in _pods(self.runtime))
         return True
@@ -297,6 +302,9 @@ def dependents(manifest: Manifest, jobs: Iterable[LiveJob]) -> list[LiveJob]:
         run = (namespace, served, annotation(manifest, names.REVISION))
         return [job for job in jobs if (job.namespace, job.name, job.revision) == run]
     jobs = [job for job in jobs if job.may_use(manifest["apiVersion"])]
+    if kind == "LocalQueue":
+        # A suspended job does not say which queue it will return to.
+        jobs = [job for job in jobs if job.queue in (name, names.KUEUE_SUSPENDED)]
     if priority := annotation(manifest, names.PRIORITY):
         return [job for job in jobs if annotation(job.manifest, names.PRIORITY) == priority]
     team, pool = annotation(manifest, names.FOR_NAMESPACE), annotation(manifest, names.FOR_POOL)

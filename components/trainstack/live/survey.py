@@ -1,6 +1,7 @@
 """Compare a plan with the cluster before anything is registered: what to refuse, and what to leave as it is."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -91,6 +92,7 @@ class Survey:
         except Unreachable:
             if self._plan.spec.manage == "all":
                 raise
+            # A team's stack may have no rights beyond its namespace.
             return {}
 
     def _moved(self, wanted: LiveJob) -> list[Finding]:
@@ -148,9 +150,10 @@ class Survey:
             and annotation(m, names.FOR_NAMESPACE) == namespace
             and self._lacks(m)
         ]
-        # Every namespace has this, and a team may read it where it may not read the Namespace.
-        if self._lacks(manifest("v1", "ConfigMap", "kube-root-ca.crt", namespace=namespace)):
-            missing.append(f"Namespace/{namespace}")
+        # A team may not be allowed to read its Namespace; then its rights in it show that it exists.
+        with suppress(Unreachable):
+            if self._lacks(manifest("v1", "Namespace", namespace)):
+                missing.append(f"Namespace/{namespace}")
         return [runs.PLATFORM_MISSING.at(("manage",), f"{name} does not exist") for name in missing]
 
     def secret(self, owner: KeyPath, namespaces: Iterable[str]) -> list[Finding]:

@@ -9,7 +9,6 @@ from pulumi import Resource
 from trainstack.core import names, revision
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
-from trainstack.core.pods import dig
 from trainstack.core.runs import LiveJob, annotation, secret_name
 from trainstack.live import ledger
 from trainstack.live.survey import Submission
@@ -41,10 +40,7 @@ _FIXED_RUNTIME_FIELDS = [
 def _in_its_queue(manifest: Manifest, live: LiveJob) -> Manifest:
     """Kueue refuses another queue for a job that runs, and a queue for one that started without."""
     labels = dict(manifest["metadata"].get("labels", {}))
-    wanted, current = (
-        labels.get(names.KUEUE_QUEUE),
-        dig(live.manifest, "metadata", "labels", names.KUEUE_QUEUE),
-    )
+    wanted, current = labels.get(names.KUEUE_QUEUE), live.queue
     if not wanted or (current and names.KUEUE_SUSPENDED in (wanted, current)):
         return manifest
     spec = manifest["spec"]
