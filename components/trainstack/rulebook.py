@@ -1,7 +1,7 @@
 """Every rule, for the reference page and for checking names that users give."""
 
 from trainstack.checking import join, objects
-from trainstack.core import analysis, capacity, documents, rules, runs
+from trainstack.core import analysis, capacity, documents, rules, runs, stranding
 from trainstack.core.findings import Rule
 from trainstack.core.quota import refusals
 from trainstack.core.trainer import admission
@@ -16,7 +16,7 @@ SECTIONS: dict[str, list[Rule]] = {
     "Jobs and runtimes": [check.rule for check in rules.CHECKS],
     "Nodes and queues": [*capacity.RULES, *refusals.RULES],
     "The cluster file": [*relations.RULES, *operators.RULES, *node_pools.RULES],
-    "Against the live cluster": [*runs.RULES, *survey.RULES],
+    "Against the live cluster": [*runs.RULES, *stranding.RULES, *survey.RULES],
 }
 RULES = {rule.name: rule for section in SECTIONS.values() for rule in section}
 

@@ -1,14 +1,12 @@
 """Which changes would lose a run or repeat one, given the jobs that exist."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from trainstack.core import names, placement, pods, revision
+from trainstack.core import names, revision
 from trainstack.core.analysis import finished
 from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.core.pods import dig
-from trainstack.core.pools import Pool
-from trainstack.core.quantity import Resources
 
 STOPS_RUN = Rule(
     "stops-unfinished-job",
@@ -40,13 +38,7 @@ PLATFORM_MISSING = Rule(
     "A namespace or queue that the stack uses and does not make is not on the cluster.",
     "bring up the platform's stack first",
 )
-STRANDS = Rule(
-    "strands-unfinished-job",
-    "error",
-    "An unfinished job is on an earlier runtime, whose pods could not start after the change.",
-    "wait for it, undo the change, or submit it anew",
-)
-RULES = [STOPS_RUN, RERUNS, STRANDS, NOT_OURS, CLEANED_UP, PLATFORM_MISSING]
+RULES = [STOPS_RUN, RERUNS, NOT_OURS, CLEANED_UP, PLATFORM_MISSING]
 
 #: By kind, the field of a scheduler's object that we set and that cannot change.
 FIXED_FIELD = {"PriorityClass": ("value",), "LocalQueue": ("spec", "clusterQueue")}
@@ -86,7 +78,7 @@ class LiveJob:
         if api_version == names.KUEUE_API:
             return bool(self.queue)
         if api_version == names.VOLCANO_API and self.runtime:
-            return any(pod.get("schedulerName") == "volcano" for pod in _pods(self.runtime))
+            return any(pod.get("schedulerName") == "volcano" for pod in pod_specs(self.runtime))
         return True
 
     @property
@@ -212,55 +204,7 @@ def refuse_removal(live: LiveJob, consent: Consent) -> Finding | None:
     return None
 
 
-def stranded(live: LiveJob, reason: str) -> Finding:
-    """Only a warning for a job that runs, since it needs new pods only if one fails."""
-    verb = "restart" if live.started else "start"
-    message = (
-        f"{live.namespace}/{live.name} remains on the earlier runtime, and could not {verb} there: {reason}"
-    )
-    anew = f"`run: {live.run + 1}` and `allowStop: [{live.token}]`"
-    remedy = f"undo the edit until it has finished, or submit it anew with {anew}"
-    finding = STRANDS.at(("jobs", live.name), message, remedy)
-    return replace(finding, severity="warning") if live.started else finding
-
-
-def lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
-    """Why the pool that a runtime was pinned to no longer takes its pods."""
-    name = annotation(runtime, names.FOR_POOL)
-    if name is None:
-        return None
-    for pod in _pods(runtime):
-        requests = pods.pod_requests(pod)
-        # Any pool will do: one may have been renamed, and initializers run elsewhere.
-        reasons = {each: _refusal(pod, requests, pool) for each, pool in pools.items()}
-        if all(reasons.values()):
-            return f"pool {name} {reasons.get(name, 'is gone')}"
-    return None
-
-
-def _refusal(pod: Manifest, requests: Resources, pool: Pool) -> str | None:
-    fit, limit = placement.per_node(requests, pool.allocatable)
-    return placement.exclusion(pod, requests, pool.node_group) or (None if fit else f"has too little {limit}")
-
-
-def lost_secret(runtime: Manifest, wanted: Manifest, secret: str) -> str | None:
-    """Names a variable that the runtime reads from `secret`, under a key that `wanted` has given up."""
-    kept = _secret_keys(wanted, secret)
-    lost = (variable for key, variable in _secret_keys(runtime, secret).items() if key not in kept)
-    return next((f"the runtime's secret {variable} is gone" for variable in lost), None)
-
-
-def _secret_keys(runtime: Manifest, secret: str) -> dict[str, str]:
-    return {
-        source["key"]: variable["name"]
-        for pod in _pods(runtime)
-        for container in pod["containers"]
-        for variable in container.get("env", ())
-        if (source := dig(variable, "valueFrom", "secretKeyRef")) and source.get("name") == secret
-    }
-
-
-def _pods(runtime: Manifest) -> list[Manifest]:
+def pod_specs(runtime: Manifest) -> list[Manifest]:
     stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
     return [pod for stage in stages if (pod := dig(stage, "template", "spec", "template", "spec"))]
 

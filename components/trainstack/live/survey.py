@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
-from trainstack.core import names, revision, runs
+from trainstack.core import names, revision, runs, stranding
 from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.core.runs import Consent, LiveJob, annotation
 from trainstack.live import jobs, ledger
@@ -223,11 +223,11 @@ class Survey:
         assert plan.run
         assert plan.spec
         secret = runs.secret_name(("runtimes", plan.spec.runtime))
-        reason = runs.lost_place(runtime, self._plan.pools) or runs.lost_secret(
+        reason = stranding.lost_place(runtime, self._plan.pools) or stranding.lost_secret(
             runtime, plan.run.runtime, secret
         )
         if reason and self._consent.protects(live):
-            return runs.stranded(live, reason)
+            return stranding.stranded(live, reason)
         return EARLIER_RUNTIME.at(("jobs", plan.name), f"{plan.name} remains on the earlier runtime")
 
     def _pod_group(self, plan: JobPlan, runtime: Manifest) -> Manifest | None:
