@@ -10,6 +10,7 @@ import pytest
 import builders
 from builders import GPU, job
 from rehearsal import Rehearsal, eventually, nodes_of
+from trainstack.live import jobs as live_jobs
 
 SMALL = {"resourcesPerNode": {GPU: 1}}
 
@@ -188,6 +189,18 @@ def test_suspend_and_resume_work_in_place(stack):
     stack.running("sft", 2)
     assert stack.identity("sft")[0] == uid
     stack.quiet()
+
+
+def test_a_suspension_that_was_cut_short_is_undone_unless_it_is_anothers(stack):
+    started(stack, platform(jobs={"ours": job(**SMALL), "theirs": job(**SMALL)}))
+    # All that an `up` has done if it is killed while Kueue stops the job.
+    assert live_jobs.set_active(stack.api, stack.jobs()["ours"], False)
+    [workload] = live_jobs.workloads(stack.api, stack.jobs()["theirs"])
+    stack.api.patch(workload, {"spec": {"active": False}})
+    eventually(lambda: not stack.pods("ours") and not stack.pods("theirs"))
+    stack.up()
+    stack.running("ours", 1)
+    assert stack.api.get(workload)["spec"]["active"] is False
 
 
 def test_suspend_without_kueue(stack):

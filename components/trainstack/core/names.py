@@ -44,6 +44,8 @@ FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"
 FOR_POOL = "trainstack.dev/pool"
 PRIORITY = "trainstack.dev/priority"
+#: A label on a Kueue Workload that we deactivated, unlike one that a person or Kueue did.
+DEACTIVATED = "trainstack.dev/deactivated"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
 

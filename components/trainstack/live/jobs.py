@@ -10,6 +10,7 @@ from trainstack.core.runs import LiveJob
 from trainstack.live.api import Api, Unreachable
 
 _POLL_SECONDS = 1.0
+_JOB_UID = "kueue.x-k8s.io/job-uid"
 
 
 def stub(namespace: str, name: str) -> Manifest:
@@ -46,8 +47,14 @@ def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Man
 
 def workloads(api: Api, job: Manifest) -> list[Manifest]:
     metadata = job["metadata"]
-    selector = f"kueue.x-k8s.io/job-uid={metadata['uid']}"
+    selector = f"{_JOB_UID}={metadata['uid']}"
     return list(api.list(names.KUEUE_API, "Workload", metadata["namespace"], labelSelector=selector))
+
+
+def deactivated(api: Api, namespace: str) -> set[str]:
+    """The UIDs of the jobs that `set_active` has suspended."""
+    found = api.list(names.KUEUE_API, "Workload", namespace, labelSelector=names.DEACTIVATED)
+    return {dig(workload, "metadata", "labels", _JOB_UID) for workload in found}
 
 
 def poll(done: Callable[[], object], seconds: float) -> bool:
@@ -70,8 +77,9 @@ def set_active(api: Api, job: Manifest, active: bool) -> bool:
     live = api.get(job)
     if live is None:
         return True
+    labels = {names.DEACTIVATED: None if active else "true"}
     for workload in workloads(api, live):
-        api.patch(workload, {"spec": {"active": active}})
+        api.patch(workload, {"metadata": {"labels": labels}, "spec": {"active": active}})
 
     def stopped() -> bool:
         # The queue label is frozen until the job is suspended and has given back its quota.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from trainstack.core import names, revision, runs, stranding
@@ -36,6 +36,7 @@ class Submission:
     cleaned_up: bool = False
     #: Whether this stack's own ledger has the run.
     recorded: bool = False
+    half_suspended: bool = False
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -69,6 +70,7 @@ class Survey:
         self._records = cache(self._read_records)
         self._homes = cache(self._read_homes)
         self._missing = cache(self._read_missing)
+        self._deactivated = cache(lambda namespace: jobs.deactivated(api, namespace) if api else set())
 
     def _read_runtimes(self, namespace: str) -> dict[str, Manifest]:
         found = self._api.list(names.TRAINER_API, "TrainingRuntime", namespace) if self._api else ()
@@ -209,14 +211,20 @@ class Survey:
             self._supersede(plan.run.job, live.manifest)
             self._supersede(plan.run.runtime, runtime)
             return Submission(findings=self._missing(plan.namespace))
+        kept = Submission(live, runtime, recorded=recorded, half_suspended=self._half_suspended(live))
         if live.manifest["spec"]["runtimeRef"]["name"] != plan.run.runtime["metadata"]["name"]:
             # It was adopted. Its pods name no PodGroup of ours, which would hold quota for nothing.
-            return Submission(live, runtime, recorded=recorded)
+            return kept
         findings = []
         if runtime and not live.finished and runs.is_outdated(plan.run.runtime, runtime):
             findings.append(self._left_behind(plan, live, runtime))
         pod_group = self._pod_group(plan, runtime) if runtime else plan.run.pod_group
-        return Submission(live, runtime, pod_group, recorded=recorded, findings=findings)
+        return replace(kept, pod_group=pod_group, findings=findings)
+
+    def _half_suspended(self, live: LiveJob) -> bool:
+        """Whether an `up` was killed between deactivating the job's Workload and taking it from its queue."""
+        held = live.queue not in (None, names.KUEUE_SUSPENDED) and live.manifest["spec"].get("suspend")
+        return bool(held) and live.manifest["metadata"]["uid"] in self._deactivated(live.namespace)
 
     def _left_behind(self, plan: JobPlan, live: LiveJob, runtime: Manifest) -> Finding:
         """The planner has checked the job on today's runtime, and its pods come from an earlier one."""

@@ -28,6 +28,19 @@ _THREADS = ThreadPoolExecutor(max_workers=256)
 _REFUSAL_SECONDS = 15
 
 
+def _mend(after: pulumi.CustomResource, what: str, write: Callable[[], object]) -> None:
+    """A write that belongs to no operation of the engine's, so that no hook would make it."""
+
+    def run(_: str) -> None:
+        try:
+            write()
+        except Unreachable as error:
+            raise pulumi.RunError(f"cannot {what}: {error}") from None
+
+    if not pulumi.runtime.is_dry_run():
+        after.id.apply(run)
+
+
 class Hooks:
     def __init__(
         self, prefix: str, connection: Connection, consent: Consent, outdated: Mapping[str, Manifest]
@@ -68,15 +81,11 @@ class Hooks:
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
         """Record a run that another stack or a killed `up` submitted, once the ledger exists."""
+        _mend(config_map, f"record {job.token}", lambda: ledger.record(self._api, self._consent.owner, job))
 
-        def record(_: str) -> None:
-            try:
-                ledger.record(self._api, self._consent.owner, job)
-            except Unreachable as error:
-                raise pulumi.RunError(f"cannot record {job.token}: {error}") from None
-
-        if not pulumi.runtime.is_dry_run():
-            config_map.id.apply(record)
+    def release_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
+        """Undo the half of a suspension that a killed `up` left, and that Pulumi's state does not show."""
+        _mend(config_map, f"resume {job.token}", lambda: jobs.set_active(self._api, job.manifest, True))
 
     @property
     def _api(self) -> Api:

@@ -78,6 +78,8 @@ class Workloads:
         hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
         if (submission.job or submission.cleaned_up) and not submission.recorded:
             hooks.record_late(LiveJob(run.job), gate)
+        if submission.half_suspended and not plan.spec.suspend:
+            hooks.release_late(LiveJob(run.job), gate)
         needs = [gate, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
         if run.claim:
             # A claim may be bound only once a pod uses it.
