@@ -23,13 +23,7 @@ class Scenario:
         self.protected = {}
         #: For every run ever seen, the UID of its TrainJob.
         self.seen = {}
-        self.added = 0
-
-    def pick(self, names):
-        return self.rng.choice(sorted(names)) if names else None
-
-    def over(self):
-        return self.data["jobs"].keys() - self.protected.keys()
+        self.added = self.killed = 0
 
     def apply(self):
         """An `up`, which half the time is first killed at some point and recovered from."""
@@ -43,31 +37,27 @@ class Scenario:
                 if not steps:
                     break
             time.sleep(self.rng.random() / 20)
+            self.killed += process.poll() is None
             self.stack.kill(process)
             self.check()
             self.stack.recover()
-            self.killed += 1
         self.stack.up(*(["--refresh"] if self.rng.random() < 0.4 else []))
 
-    killed = 0
-
-    def add(self):
+    def add(self, name):
         self.added += 1
         staged = (
             {"initializer": {"model": {"storageUri": "hf://org/model"}}} if self.rng.random() < 0.4 else {}
         )
-        self.data["jobs"][f"job-{self.added}"] = job(
-            resourcesPerNode={GPU: 1}, env={"N": self.added}, **staged
-        )
+        self.data["jobs"][name] = job(resourcesPerNode={GPU: 1}, env={"N": self.added}, **staged)
         self.apply()
-        self.protect(f"job-{self.added}")
+        self.protect(name)
 
     def protect(self, name):
         self.stack.running(name, 1)
         self.protected[name] = self.stack.identity(name)
 
-    def edit_platform(self):
-        self.data["runtimes"]["torch"] |= {
+    def edit_platform(self, runtime):
+        self.data["runtimes"][runtime] |= {
             "env": {"EDIT": self.rng.randint(0, 999)},
             "maxRestarts": self.rng.randint(1, 5),
         }
@@ -75,43 +65,52 @@ class Scenario:
         self.data["trainer"]["version"] = self.rng.choice(["2.2", "2.3"])
         self.apply()
 
-    def refused_edit(self):
-        if name := self.pick(self.protected):
-            edited = copy.deepcopy(self.data)
-            entry = edited["jobs"].pop(name)
-            edited["jobs"] |= self.rng.choice(
-                [{}, {f"{name}-new": entry}, {name: entry | {"args": ["--more"]}}]
-            )
-            assert f"{name} has not finished" in self.stack.write(edited).up(fails=True)
+    def refused_edit(self, name):
+        edited = copy.deepcopy(self.data)
+        entry = edited["jobs"].pop(name)
+        edited["jobs"] |= self.rng.choice([{}, {f"{name}-new": entry}, {name: entry | {"args": ["--more"]}}])
+        assert f"{name} has not finished" in self.stack.write(edited).up(fails=True)
 
-    def allowed_restart(self):
-        if name := self.pick(self.protected):
-            self.data["allowStop"] = [self.stack.token(name)]
-            del self.protected[name]
-            self.rerun(name)
+    def allowed_restart(self, name):
+        self.data["allowStop"] = [self.stack.token(name)]
+        del self.protected[name]
+        self.rerun(name)
 
-    def rerun(self, name=None):
-        if name := name or self.pick(self.over()):
-            self.data["jobs"][name]["run"] = self.data["jobs"][name].get("run", 1) + 1
-            self.apply()
-            self.protect(name)
+    def rerun(self, name):
+        self.data["jobs"][name]["run"] = self.data["jobs"][name].get("run", 1) + 1
+        self.apply()
+        self.protect(name)
 
-    def finish(self):
-        if name := self.pick(self.protected):
-            del self.protected[name]
-            self.stack.end(name)
-            self.apply()
+    def finish(self, name):
+        del self.protected[name]
+        self.stack.end(name)
+        self.apply()
 
-    def clean_up(self):
-        if name := self.pick(self.over() & self.stack.jobs().keys()):
-            self.stack.run("kubectl", "delete", "trainjob", "-n", "research", name)
-            self.stack.write(self.data).pulumi("refresh", "--yes", "--skip-preview")
-            self.apply()
+    def clean_up(self, name):
+        self.stack.run("kubectl", "delete", "trainjob", "-n", "research", name)
+        self.stack.write(self.data).pulumi("refresh", "--yes", "--skip-preview")
+        self.apply()
 
-    def remove(self):
-        if name := self.pick(self.over()):
-            del self.data["jobs"][name]
-            self.apply()
+    def remove(self, name):
+        del self.data["jobs"][name]
+        self.apply()
+
+    def step(self):
+        """Do one of the things that can be done now, and return its name."""
+        going, over = self.protected.keys(), self.data["jobs"].keys() - self.protected.keys()
+        subjects = [
+            *[(self.add, {f"job-{self.added + 1}"})] * 2,
+            (self.edit_platform, {"torch"}),
+            (self.refused_edit, going),
+            (self.allowed_restart, going),
+            (self.finish, going),
+            (self.rerun, over),
+            (self.remove, over),
+            (self.clean_up, over & self.stack.jobs().keys()),
+        ]
+        action, among = self.rng.choice([pair for pair in subjects if pair[1]])
+        action(self.rng.choice(sorted(among)))
+        return action.__name__
 
     def check(self):
         jobs = self.stack.jobs()
@@ -128,22 +127,9 @@ def test_random_edits_and_kills(start_sandbox, tmp_path):
     data = builders.cluster("volcano", "2.2", jobs={})
     stack = Rehearsal(start_sandbox(nodes_of(builders.plan(data)), ["volcano"], []), tmp_path)
     scenario, done = Scenario(stack, data), Counter()
-    actions = [
-        "add",
-        "add",
-        "edit_platform",
-        "refused_edit",
-        "allowed_restart",
-        "rerun",
-        "finish",
-        "finish",
-        "clean_up",
-        "remove",
-    ]
     for step in range(STEPS):
-        action = "add" if step < 2 else scenario.rng.choice(actions)
+        action = scenario.step()
         print(step, action, flush=True)
-        getattr(scenario, action)()
         done[action] += 1
         jobs = scenario.check()
         assert {name for name, each in jobs.items() if not finished(each)} == scenario.protected.keys()
