@@ -3,7 +3,6 @@
 import argparse
 import gzip
 import json
-import os
 import random
 import shutil
 import statistics
@@ -22,6 +21,13 @@ ROOT = Path(__file__).resolve().parents[1]
 TRAINSTACK = str(Path(sys.executable).with_name("trainstack"))
 ONE_MODEL = "import yaml, pydantic\nclass Model(pydantic.BaseModel):\n    name: str"
 C_LOADER = "import sys, yaml; list(yaml.load_all(open(sys.argv[1], 'rb'), yaml.CSafeLoader))"
+# A child's peak memory starts at its parent's, so a small process stands between.
+TIMER = """
+import os, subprocess, sys, time
+begun = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - begun, usage.ru_maxrss / 1024)
+"""
 BARE_PROGRAM = """
 import json, os, pulumi, pulumi_kubernetes
 provider = pulumi_kubernetes.Provider("bare", kubeconfig=os.environ["KUBECONFIG"], context="sandbox")
@@ -88,11 +94,12 @@ def measure(rounds: int, *commands: list[str | Path]) -> list[tuple[float, float
     samples: list[list[tuple[float, float]]] = [[] for _ in commands]
     for _ in range(rounds + 1):
         for command, taken in zip(commands, samples, strict=True):
-            begun = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            if os.waitstatus_to_exitcode(status) > (command[1] == "check"):
+            output = subprocess.check_output([sys.executable, "-S", "-c", TIMER, *command])
+            status, seconds, megabytes = map(float, output.split())
+            # The corpus has faulty manifests.
+            if status != (command[1] == "check"):
                 raise SystemExit(f"failed: {command}")
-            taken.append((time.perf_counter() - begun, usage.ru_maxrss / 1024))
+            taken.append((seconds, megabytes))
     return [(statistics.median(s for s, _ in taken[1:]), max(mb for _, mb in taken)) for taken in samples]
 
 

@@ -37,7 +37,8 @@ def test_a_fragment_fits_the_readmes_cluster(text):
 
 @pytest.mark.parametrize("text", blocks("console"))
 def test_a_command_prints_what_is_shown(text, tmp_path):
-    shutil.copytree(ROOT / "stacks", tmp_path / "stacks")
+    for folder in ("stacks", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     script = "\n".join(line[2:] for line in text.splitlines() if line.startswith("$ "))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     result = subprocess.run(
