@@ -143,4 +143,24 @@ def test_edges_grow_with_the_jobs_and_not_with_the_platform(register):
             len(r.dependencies) for r in register(lambda: trainstack.TrainingPlatform(f"p{count}", data))
         )
 
-    assert edges(41) - edges(1) == 2 * 40
+    assert edges(41) - edges(1) == 3 * 40
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "user", "used"),
+    [
+        ("kueue", "TrainJob", "ClusterQueue"),
+        ("kueue", "LocalQueue", "ClusterQueue"),
+        ("kueue", "ClusterQueue", "ResourceFlavor"),
+        ("kueue", "ResourceFlavor", "Topology"),
+        ("volcano", "TrainJob", "Queue"),
+    ],
+)
+def test_an_object_depends_directly_on_what_cannot_be_deleted_before_it(register, scheduler, user, used):
+    data = cluster(scheduler, jobs={"sft": job()})
+    data["pools"]["h100"]["topology"] = {"rack": 4}
+    users = [
+        r for r in register(lambda: trainstack.TrainingPlatform("p", data)) if r.type.endswith(f":{user}")
+    ]
+    assert users
+    assert all(any(f":{used}::" in urn for urn in r.dependencies) for r in users)

@@ -150,6 +150,13 @@ def test_what_the_server_keeps_from_changing_is_replaced(stack):
     stack.running("sft", 1)
 
 
+def test_a_job_can_be_stopped_together_with_its_queue(stack):
+    started(stack, platform(jobs={"sft": job(**SMALL)}))
+    stack.write(platform("none", jobs={}) | {"allowStop": [stack.token("sft")]}).up()
+    assert not stack.jobs()
+    assert not stack.list("kueue.x-k8s.io/v1beta2", "ClusterQueue")
+
+
 def test_a_finished_job_runs_again_only_when_told(stack):
     data = platform(jobs={"sft": job(**SMALL), "broken": job(maxRestarts=0, **SMALL)})
     before = started(stack, data)

@@ -29,6 +29,8 @@ class Foundation:
     operators: list[Resource]
     #: By namespace; under None, what the jobs of every namespace need.
     needs: dict[str | None, list[Resource]] = field(default_factory=lambda: defaultdict(list))
+    #: By name, the teams' cluster-wide queues.
+    queues: dict[str, Resource] = field(default_factory=dict)
 
 
 def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
@@ -85,16 +87,20 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
 
 
 def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
-    before = foundation.operators
+    """Each edge is direct: Pulumi does not order two deletions through a resource that stays.
+
+    Kueue holds an object until what refers to it has gone, so the wrong order hangs the `up`.
+    """
+    before = list(foundation.operators)
     for kind in _REFERRED_TO:
-        made: list[Resource] = [
-            applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind
-        ]
-        before = made or before
+        before += [applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind]
     for manifest in (m for m in plan.queues if m["kind"] not in _REFERRED_TO):
         namespace = annotation(manifest, names.FOR_NAMESPACE)
         needs = foundation.needs[namespace]
         options: dict[str, Any] = {}
         if fixed := FIXED_FIELD.get(manifest["kind"]):
             options = {"replace_on_changes": [".".join(fixed)], "delete_before_replace": True}
-        needs.append(applier.apply(manifest, applier.root, before + (needs if namespace else []), **options))
+        made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
+        needs.append(made)
+        if namespace and "namespace" not in manifest["metadata"]:
+            foundation.queues[manifest["metadata"]["name"]] = made

@@ -95,7 +95,12 @@ class Workloads:
             goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
             secretive = self._applier.inputs.shows_secrets([run.job, run.runtime])
             wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, secretive=secretive)]
-        job = self._train_job(run.job, submission, parent, runtime, [] if run.pod_group else wait)
+        # A queue cannot go before its jobs, and the ledger between them may stay.
+        queue = self._foundation.queues.get(
+            (submission.job and submission.job.queue) or plan.report.queue or ""
+        )
+        needs = [runtime, queue] if queue else [runtime]
+        job = self._train_job(run.job, submission, parent, needs, [] if run.pod_group else wait)
         if pod_group := submission.pod_group if submission.job else run.pod_group:
             # Owned by the TrainJob, so that it holds no quota once that is gone.
             uid = vars(job)["metadata"].apply(lambda metadata: metadata.get("uid", inputs.UNKNOWN))
@@ -153,7 +158,7 @@ class Workloads:
         manifest: Manifest,
         submission: Submission,
         parent: Resource,
-        runtime: Resource,
+        needs: Sequence[Resource],
         wait: list[pulumi.ResourceHook],
     ) -> Resource:
         hooks, live, ignored = self._hooks, submission.job, []
@@ -166,7 +171,7 @@ class Workloads:
                 ["spec", "metadata.labels"] if live.finished else [f"spec.{k}" for k in _FIXED_JOB_FIELDS]
             )
         bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.switch]}
-        return self._apply(manifest, parent, [runtime], bound, ignore_changes=ignored, **_ON_NEW_REVISION)
+        return self._apply(manifest, parent, needs, bound, ignore_changes=ignored, **_ON_NEW_REVISION)
 
     def _as_it_is(self, live: Any) -> Any:
         """What was read from the cluster may hold a secret image."""
