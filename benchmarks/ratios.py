@@ -134,6 +134,15 @@ def offline(folder: Path) -> None:
     report("check of 800 manifests / C loader", ours[0], base[0], 3)
 
 
+def pulumi(sandbox: Sandbox, project: Path, *words: str) -> float:
+    """The seconds that the command takes."""
+    begun = time.perf_counter()
+    result = sandbox.run(["pulumi", *words, "-s", "bench"], cwd=project, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(result.stdout[-3000:] + result.stderr)
+    return time.perf_counter() - begun
+
+
 def engine(folder: Path, count: int) -> None:
     """Each side gets a new sandbox, so that neither inherits the other's load."""
     file, seconds = cluster_file(folder, count, "none", nodes=4), {}
@@ -149,18 +158,11 @@ def engine(folder: Path, count: int) -> None:
         sandbox = Sandbox(folder / side / "sandbox")
         try:
             start(sandbox, file)
-            for step, words in (
-                ("preview", ["preview"]),
-                ("up", ["up", "--yes", "--skip-preview"]),
-                ("second preview", ["preview"]),
-            ):
-                begun = time.perf_counter()
-                result = sandbox.run(
-                    ["pulumi", *words, "-s", "bench"], cwd=stacks.parent, capture_output=True, text=True
-                )
-                if result.returncode:
-                    raise SystemExit(result.stdout[-3000:] + result.stderr)
-                seconds[side, step] = time.perf_counter() - begun
+            seconds[side, "preview"] = pulumi(sandbox, stacks.parent, "preview")
+            seconds[side, "up"] = pulumi(sandbox, stacks.parent, "up", "--yes", "--skip-preview")
+            # The first of these shares the cores with controllers that still work through the new jobs.
+            later = [pulumi(sandbox, stacks.parent, "preview") for _ in range(4)]
+            seconds[side, "second preview"] = statistics.median(later[1:])
         finally:
             sandbox.down()
     for step in ("preview", "up", "second preview"):
