@@ -103,6 +103,8 @@ def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
     plan = batch(seed)
     cluster = Rehearsal(start_sandbox(nodes_of(plan), {plan.spec.scheduler.kind} - {"none"}, []))
     cluster.apply(*plan.platform_manifests, *(job.run.runtime for job in plan.jobs.values()))
+    # Trainer remakes the JobSet of a job that is being deleted, so its pods can come back for a moment.
+    deleted = set()
 
     def started():
         """The jobs all of whose pods are bound, with how many those are."""
@@ -115,7 +117,7 @@ def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
         return {
             name: counts[name]
             for job_set in cluster.list("jobset.x-k8s.io/v1alpha2", "JobSet")
-            if (name := job_set["metadata"]["name"])
+            if (name := job_set["metadata"]["name"]) not in deleted
             and all(
                 stages[name, s["name"]] == s["replicas"] * dig(s, "template", "spec", "parallelism")
                 for s in job_set["spec"]["replicatedJobs"]
@@ -141,5 +143,6 @@ def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
     expect(having("starts"))
     for each in having("starts"):
         cluster.api.delete(cluster.api.get(each.run.job))
+        deleted.add(each.name)
     expect(having("waits"))
     cluster.box.down()
