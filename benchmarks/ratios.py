@@ -160,7 +160,7 @@ def engine(folder: Path, count: int) -> None:
             start(sandbox, file)
             seconds[side, "preview"] = pulumi(sandbox, stacks.parent, "preview")
             seconds[side, "up"] = pulumi(sandbox, stacks.parent, "up", "--yes", "--skip-preview")
-            # The first of these shares the cores with controllers that still work through the new jobs.
+            # The first of these may share the cores with controllers that still work through the new jobs.
             later = [pulumi(sandbox, stacks.parent, "preview") for _ in range(4)]
             seconds[side, "second preview"] = statistics.median(later[1:])
         finally:
