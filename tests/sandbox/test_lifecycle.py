@@ -282,6 +282,47 @@ def test_pulumi_runs_a_real_stack_without_touching_its_files(box, tmp_path):
     assert {path: path.read_text() for path in tmp_path.rglob("*.*") if path.suffix != ".pyc"} == files
 
 
+def up_in(box, project, version):
+    (project / "Pulumi.yaml").write_text(f"name: {project.name}\nruntime: python\n")
+    (project / "Pulumi.dev.yaml").write_text(f"config: {{version: {version}}}\n")
+    (project / "__main__.py").write_text("import pulumi as p; p.export('v', p.Config().require('version'))")
+    output(box, "pulumi", "up", "-s", "dev", "--yes", "--skip-preview", cwd=project)
+    assert output(box, "pulumi", "stack", "output", "v", "-s", "dev", cwd=project).strip() == version
+
+
+def test_an_up_rewrites_no_state_in_place_where_a_kill_would_tear_it(box, tmp_path):
+    up_in(box, tmp_path, "one")
+    files = [path for path in box.home.rglob(f"{tmp_path.name}/*") if path.is_file()]
+    assert {"dev.json", "Pulumi.dev.yaml"} <= {path.name for path in files}
+    # A hard link sees a write in place, and keeps the old text through a rename.
+    links = tmp_path / "links"
+    links.mkdir()
+    for path in files:
+        (links / path.name).hardlink_to(path)
+    before = {link.name: link.read_text() for link in links.iterdir()}
+
+    up_in(box, tmp_path, "two")
+    assert [link.name for link in links.iterdir() if link.read_text() != before[link.name]] == []
+
+
+def test_what_a_removed_or_half_made_stack_leaves_is_not_taken_for_a_stack(box, tmp_path):
+    up_in(box, tmp_path, "one")
+    [state] = box.home.rglob(f"stacks/{tmp_path.name}/dev.json")
+    output(box, "pulumi", "stack", "rm", "dev", "--yes", "--force", cwd=tmp_path)
+    state.with_name("dev.json.1886d3c0a1b2c3d4.tmp").touch()
+    up_in(box, tmp_path, "two")
+
+
+def test_pulumi_works_in_a_home_whose_name_means_something_in_a_url(tmp_path):
+    box = Sandbox(tmp_path / "50% of #2?")
+    box.up_api_server()
+    try:
+        up_in(box, tmp_path, "one")
+        assert list(box.home.rglob("dev.json"))
+    finally:
+        box.down()
+
+
 def test_everything_listens_on_loopback_only(box):
     sockets = [each for process in processes_of(box) for each in process.net_connections("inet")]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

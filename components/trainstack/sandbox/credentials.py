@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from .layout import Layout
+from .layout import Layout, write_atomically
 from .processes import LOOPBACK
 
 CONTEXT = "sandbox"
@@ -69,7 +69,4 @@ def set_contexts(layout: Layout, contexts: Collection[str]) -> None:
     target = {"cluster": CONTEXT, "user": CONTEXT}
     config["contexts"] = [{"name": name, "context": dict(target)} for name in sorted({CONTEXT, *contexts})]
     config["current-context"] = CONTEXT
-    draft = layout.kubeconfig.with_suffix(".new")
-    draft.touch(mode=0o600)
-    draft.write_text(yaml.safe_dump(config))
-    draft.replace(layout.kubeconfig)
+    write_atomically(layout.kubeconfig, yaml.safe_dump(config))

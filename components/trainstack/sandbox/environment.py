@@ -48,7 +48,9 @@ def variables(layout: Layout, inherited: Mapping[str, str]) -> dict[str, str]:
         "HELM_CONFIG_HOME": str(layout.root / "helm" / "config"),
         "HELM_DATA_HOME": str(layout.root / "helm" / "data"),
         "PULUMI_HOME": str(layout.pulumi / "home"),
-        "PULUMI_BACKEND_URL": f"file://{layout.pulumi}",
+        # The state is replaced by a rename, but its metadata file in place: a kill can leave that empty,
+        # and Pulumi then cannot load the stack.
+        "PULUMI_BACKEND_URL": f"{layout.pulumi.as_uri()}?metadata=skip",
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",

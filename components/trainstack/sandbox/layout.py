@@ -42,3 +42,11 @@ class Layout:
 
     def daemons(self) -> list[Daemon]:
         return [Daemon(command.parent) for command in sorted(self.root.glob("programs/*/command.json"))]
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Neither a reader nor a kill finds the file half written. Only its owner can read it."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.touch(mode=0o600)
+    draft.write_text(text)
+    draft.replace(path)

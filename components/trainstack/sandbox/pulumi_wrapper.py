@@ -19,7 +19,7 @@ import yaml
 from . import stack_config
 from .errors import SandboxError
 from .install import program
-from .layout import Layout
+from .layout import Layout, write_atomically
 from .pins import VERSIONS
 
 _UP = {"up", "update", "preview", "pre", "watch", "import"}
@@ -96,7 +96,9 @@ def _selected_stack(pulumi: Path, twin: Path) -> str | None:
 
 
 def _create_stack(layout: Layout, pulumi: Path, twin: Path, stack: str) -> None:
-    if not any((layout.pulumi / ".pulumi" / "stacks" / twin.name).glob(f"{stack}.json*")):
+    # By exact name, as backups and a killed write's temporary files lie beside the state.
+    folder = layout.pulumi / ".pulumi" / "stacks" / twin.name
+    if not any((folder / f"{stack}.json{compression}").exists() for compression in ("", ".gz", ".zst")):
         command = [str(pulumi), "stack", "init", stack, "--no-select", "--non-interactive"]
         done = subprocess.run(command, cwd=twin, capture_output=True, text=True)
         if done.returncode:
@@ -122,7 +124,9 @@ def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation
     twin.mkdir(parents=True, exist_ok=True)
     with FileLock(twin / ".lock"):
         if not (twin / "Pulumi.yaml").exists():
-            (twin / "Pulumi.yaml").write_text(yaml.safe_dump({"name": project["name"], "runtime": "python"}))
+            write_atomically(
+                twin / "Pulumi.yaml", yaml.safe_dump({"name": project["name"], "runtime": "python"})
+            )
         if command == "stack" and subcommand in _IN_TWIN:
             (twin / ".selected").touch()
             if subcommand == "select":

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import yaml
 
+from .layout import write_atomically
+
 PLACEHOLDER = "sandbox-placeholder"
 
 # These would point the default Kubernetes provider at a real cluster.
@@ -31,8 +33,8 @@ def refresh(original: Path, copy: Path) -> None:
     text = original.read_text() if original.exists() else ""
     seen = copy.with_suffix(".source")
     if not (copy.exists() and seen.exists() and seen.read_text() == text):
-        copy.write_text(private_copy(text, copy.read_text() if copy.exists() else ""))
-        seen.write_text(text)
+        write_atomically(copy, private_copy(text, copy.read_text() if copy.exists() else ""))
+        write_atomically(seen, text)
 
 
 def _entries(node: yaml.Node | None, name: str) -> list[tuple[yaml.Node, yaml.Node]]:
