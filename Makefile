@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
 
-.PHONY: up down test quick lint differential chaos bench docs
+.PHONY: up down test quick lint differential chaos bench docs goldens
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and show the pods
 	$(SANDBOX) up stacks/sandbox.yaml
@@ -35,6 +35,9 @@ bench: .venv/run  ## The ratios of docs/performance.md
 
 docs: .venv/run
 	$(BIN)/python -m trainstack.rulebook > docs/rules.md
+
+goldens: .venv/dev  ## Rewrite tests/goldens, after a change that is meant
+	TRAINSTACK_REWRITE_GOLDENS=1 $(BIN)/pytest -q tests/test_goldens.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

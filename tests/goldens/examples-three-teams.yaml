@@ -1,0 +1,1448 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: research
+  annotations:
+    trainstack.dev/namespace: research
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainstack-research
+  namespace: research
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/log
+  - events
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  - localqueues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainstack-research
+  namespace: research
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainstack-research
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-research
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainstack-research
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainstack-research
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainstack-research
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-research
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: applied
+  annotations:
+    trainstack.dev/namespace: applied
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainstack-applied
+  namespace: applied
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/log
+  - events
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  - localqueues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainstack-applied
+  namespace: applied
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainstack-applied
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-applied
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainstack-applied
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainstack-applied
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainstack-applied
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-applied
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: vision
+  annotations:
+    trainstack.dev/namespace: vision
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainstack-vision
+  namespace: vision
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/log
+  - events
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  - localqueues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainstack-vision
+  namespace: vision
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainstack-vision
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-vision
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainstack-vision
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainstack-vision
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainstack-vision
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-vision
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: system
+  annotations:
+    trainstack.dev/pool: system
+spec:
+  nodeLabels:
+    node.kubernetes.io/instance-type: m7i.2xlarge
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: h100
+  annotations:
+    trainstack.dev/pool: h100
+spec:
+  nodeLabels:
+    node.kubernetes.io/instance-type: p5.48xlarge
+    nodeGroup: h100
+  nodeTaints:
+  - key: dedicated
+    value: training
+    effect: NoSchedule
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: l40s
+  annotations:
+    trainstack.dev/pool: l40s
+spec:
+  nodeLabels:
+    node.kubernetes.io/instance-type: g6e.48xlarge
+    nodeGroup: l40s
+  nodeTaints:
+  - key: dedicated
+    value: training
+    effect: NoSchedule
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Cohort
+metadata:
+  name: trainstack
+spec:
+  resourceGroups:
+  - coveredResources:
+    - cpu
+    - ephemeral-storage
+    - hugepages-2Mi
+    - memory
+    - nvidia.com/gpu
+    - vpc.amazonaws.com/efa
+    flavors:
+    - name: system
+      resources:
+      - name: cpu
+        nominalQuota: 25230m
+      - name: ephemeral-storage
+        nominalQuota: 1347Gi
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: 97167Mi
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: h100
+      resources:
+      - name: cpu
+        nominalQuota: 1535600m
+      - name: ephemeral-storage
+        nominalQuota: 3592Gi
+      - name: hugepages-2Mi
+        nominalQuota: 82048Mi
+      - name: memory
+        nominalQuota: 15449808Mi
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "256"
+    - name: l40s
+      resources:
+      - name: cpu
+        nominalQuota: 767800m
+      - name: ephemeral-storage
+        nominalQuota: 1796Gi
+      - name: hugepages-2Mi
+        nominalQuota: 41024Mi
+      - name: memory
+        nominalQuota: 5767792Mi
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "16"
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: WorkloadPriorityClass
+metadata:
+  name: urgent
+  annotations:
+    trainstack.dev/priority: urgent
+value: 100
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: research
+  annotations:
+    trainstack.dev/namespace: research
+spec:
+  cohortName: trainstack
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: research
+  resourceGroups:
+  - coveredResources:
+    - cpu
+    - ephemeral-storage
+    - hugepages-2Mi
+    - memory
+    - nvidia.com/gpu
+    - vpc.amazonaws.com/efa
+    flavors:
+    - name: system
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: h100
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "40"
+        borrowingLimit: "16"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: l40s
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "8"
+        borrowingLimit: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: default
+  namespace: research
+  annotations:
+    trainstack.dev/namespace: research
+spec:
+  clusterQueue: research
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: research
+  namespace: research
+  annotations:
+    trainstack.dev/namespace: research
+spec:
+  clusterQueue: research
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: applied
+  annotations:
+    trainstack.dev/namespace: applied
+spec:
+  cohortName: trainstack
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: applied
+  resourceGroups:
+  - coveredResources:
+    - cpu
+    - ephemeral-storage
+    - hugepages-2Mi
+    - memory
+    - nvidia.com/gpu
+    - vpc.amazonaws.com/efa
+    flavors:
+    - name: system
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: h100
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "24"
+        borrowingLimit: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: l40s
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "8"
+        borrowingLimit: "8"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: applied
+  namespace: applied
+  annotations:
+    trainstack.dev/namespace: applied
+spec:
+  clusterQueue: applied
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: default
+  namespace: applied
+  annotations:
+    trainstack.dev/namespace: applied
+spec:
+  clusterQueue: applied
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: vision
+  annotations:
+    trainstack.dev/namespace: vision
+spec:
+  cohortName: trainstack
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: vision
+  resourceGroups:
+  - coveredResources:
+    - cpu
+    - ephemeral-storage
+    - hugepages-2Mi
+    - memory
+    - nvidia.com/gpu
+    - vpc.amazonaws.com/efa
+    flavors:
+    - name: system
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: h100
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "0"
+        borrowingLimit: "8"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+    - name: l40s
+      resources:
+      - name: cpu
+        nominalQuota: "0"
+      - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-2Mi
+        nominalQuota: "0"
+      - name: memory
+        nominalQuota: "0"
+      - name: nvidia.com/gpu
+        nominalQuota: "16"
+        borrowingLimit: "0"
+      - name: vpc.amazonaws.com/efa
+        nominalQuota: "0"
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: default
+  namespace: vision
+  annotations:
+    trainstack.dev/namespace: vision
+spec:
+  clusterQueue: vision
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: vision
+  namespace: vision
+  annotations:
+    trainstack.dev/namespace: vision
+spec:
+  clusterQueue: vision
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: torch-h100
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: deepspeed-h100
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      [[ $host =~ -launcher-0-0\. ]] && continue
+                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /usr/sbin/sshd
+                  - -De
+                  - -f
+                  - /home/mpiuser/.sshd_config
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+            parallelism: 1
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: torch-l40s
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: l40s
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1402Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "4"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1402Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "4"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: g6e.48xlarge
+                  nodeGroup: l40s
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: llama-sft-aff0b5ea1e
+  namespace: research
+  annotations:
+    trainstack.dev/job: llama-sft
+    trainstack.dev/revision: aff0b5ea1e
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+  mlPolicy:
+    torch: {}
+    numNodes: 4
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata:
+  name: llama-sft
+  namespace: research
+  labels:
+    kueue.x-k8s.io/queue-name: research
+    kueue.x-k8s.io/priority-class: urgent
+  annotations:
+    trainstack.dev/revision: aff0b5ea1e
+    trainstack.dev/run: "1"
+    trainstack.dev/priority: urgent
+spec:
+  runtimeRef:
+    kind: TrainingRuntime
+    name: llama-sft-aff0b5ea1e
+  trainer:
+    numNodes: 4
+    image: registry.example.com/ml/sft:1.4
+    command:
+    - torchrun
+    - train.py
+    env:
+    - name: LR
+      value: "3e-4"
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: ranker-pretrain-565c80e0b3
+  namespace: applied
+  annotations:
+    trainstack.dev/job: ranker-pretrain
+    trainstack.dev/revision: 565c80e0b3
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: registry.example.com/ml/ranker:2.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      [[ $host =~ -launcher-0-0\. ]] && continue
+                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                containers:
+                - name: node
+                  image: registry.example.com/ml/ranker:2.0
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: registry.example.com/ml/ranker:2.0
+                  command:
+                  - /usr/sbin/sshd
+                  - -De
+                  - -f
+                  - /home/mpiuser/.sshd_config
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1879Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: h100
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata:
+  name: ranker-pretrain
+  namespace: applied
+  labels:
+    kueue.x-k8s.io/queue-name: applied
+  annotations:
+    trainstack.dev/revision: 565c80e0b3
+    trainstack.dev/run: "1"
+spec:
+  runtimeRef:
+    kind: TrainingRuntime
+    name: ranker-pretrain-565c80e0b3
+  trainer:
+    numNodes: 2
+    image: registry.example.com/ml/ranker:2.0
+    command:
+    - mpirun
+    - python3
+    - pretrain.py
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: detector-e06279e934
+  namespace: vision
+  annotations:
+    trainstack.dev/job: detector
+    trainstack.dev/revision: e06279e934
+    trainstack.dev/pool: l40s
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "47"
+                      memory: 350Gi
+                      nvidia.com/gpu: "2"
+                    limits:
+                      cpu: "47"
+                      memory: 350Gi
+                      nvidia.com/gpu: "2"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: g6e.48xlarge
+                  nodeGroup: l40s
+                tolerations:
+                - key: dedicated
+                  value: training
+                  effect: NoSchedule
+                  operator: Equal
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata:
+  name: detector
+  namespace: vision
+  labels:
+    kueue.x-k8s.io/queue-name: vision
+  annotations:
+    trainstack.dev/revision: e06279e934
+    trainstack.dev/run: "1"
+spec:
+  runtimeRef:
+    kind: TrainingRuntime
+    name: detector-e06279e934
+  trainer:
+    numNodes: 1
+    image: registry.example.com/ml/detector:0.9
+    command:
+    - torchrun
+    - detect.py

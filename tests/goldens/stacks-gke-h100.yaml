@@ -1,0 +1,1494 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: research
+  annotations:
+    trainstack.dev/namespace: research
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainstack-research
+  namespace: research
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/log
+  - events
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  - localqueues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainstack-research
+  namespace: research
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainstack-research
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-research@example.com
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainstack-research
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainstack-research
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainstack-research
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-research@example.com
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: applied
+  annotations:
+    trainstack.dev/namespace: applied
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainstack-applied
+  namespace: applied
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/log
+  - events
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  - localqueues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trainstack-applied
+  namespace: applied
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trainstack-applied
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-applied@example.com
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trainstack-applied
+rules:
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trainstack-applied
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainstack-applied
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: ml-applied@example.com
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata:
+  name: research
+  annotations:
+    trainstack.dev/namespace: research
+spec:
+  weight: 1
+  reclaimable: false
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata:
+  name: research-h100
+  annotations:
+    trainstack.dev/namespace: research
+    trainstack.dev/pool: h100
+spec:
+  weight: 32
+  reclaimable: false
+  deserved:
+    nvidia.com/gpu: "32"
+  capability:
+    nvidia.com/gpu: "48"
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata:
+  name: applied
+  annotations:
+    trainstack.dev/namespace: applied
+spec:
+  weight: 1
+  reclaimable: false
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata:
+  name: applied-h100
+  annotations:
+    trainstack.dev/namespace: applied
+    trainstack.dev/pool: h100
+spec:
+  weight: 24
+  reclaimable: false
+  deserved:
+    nvidia.com/gpu: "24"
+  capability:
+    nvidia.com/gpu: "32"
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: torch-distributed
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: deepspeed-distributed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      [[ $host =~ -launcher-0-0\. ]] && continue
+                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /usr/sbin/sshd
+                  - -De
+                  - -f
+                  - /home/mpiuser/.sshd_config
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+            parallelism: 1
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: llama-sft-f5dc19dfa7
+  namespace: research
+  annotations:
+    trainstack.dev/job: llama-sft
+    trainstack.dev/revision: f5dc19dfa7
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: research-h100
+  mlPolicy:
+    torch: {}
+    numNodes: 4
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata:
+  name: llama-sft
+  namespace: research
+  annotations:
+    trainstack.dev/revision: f5dc19dfa7
+    trainstack.dev/run: "1"
+spec:
+  runtimeRef:
+    kind: TrainingRuntime
+    name: llama-sft-f5dc19dfa7
+  trainer:
+    numNodes: 4
+    image: registry.example.com/ml/sft:1.4
+    command:
+    - torchrun
+    - train.py
+    env:
+    - name: LR
+      value: "3e-4"
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: ranker-pretrain-07f1dd7d36
+  namespace: applied
+  annotations:
+    trainstack.dev/job: ranker-pretrain
+    trainstack.dev/revision: 07f1dd7d36
+    trainstack.dev/pool: h100
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: registry.example.com/ml/ranker:2.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      [[ $host =~ -launcher-0-0\. ]] && continue
+                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                containers:
+                - name: node
+                  image: registry.example.com/ml/ranker:2.0
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: registry.example.com/ml/ranker:2.0
+                  command:
+                  - /usr/sbin/sshd
+                  - -De
+                  - -f
+                  - /home/mpiuser/.sshd_config
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: applied-h100
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainJob
+metadata:
+  name: ranker-pretrain
+  namespace: applied
+  annotations:
+    trainstack.dev/revision: 07f1dd7d36
+    trainstack.dev/run: "1"
+spec:
+  runtimeRef:
+    kind: TrainingRuntime
+    name: ranker-pretrain-07f1dd7d36
+  trainer:
+    numNodes: 2
+    image: registry.example.com/ml/ranker:2.0
+    command:
+    - mpirun
+    - python3
+    - pretrain.py
