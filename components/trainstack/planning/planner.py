@@ -14,7 +14,7 @@ from trainstack.core.spec import Spec
 from trainstack.planning import attribution, bases, platform, rules, validation
 from trainstack.planning.plan import JobPlan, Plan
 from trainstack.planning.source import Source
-from trainstack.render import jobs, node_pools, operators, runtimes, teams
+from trainstack.render import jobs, launch, node_pools, operators, runtimes, teams
 from trainstack.render.platform import Seat, gpu_limits
 from trainstack.render.recipes import Base
 from trainstack.render.runtimes import Runtime, Sized
@@ -102,7 +102,9 @@ class Planner:
             self._runtimes[name] = runtime, patches
             sized = runtimes.size(self._platform, runtime, None, patches, claim=name)
             seat = Seat(pool, runtime.num_nodes, declared.topology)
-            spec, _ = self._scheduler.enlist(self._platform, seat, sized.spec)
+            started = launch.of_shared_runtime(runtime, sized.spec)
+            findings += started.findings
+            spec, _ = self._scheduler.enlist(self._platform, seat, started.spec)
             self.plan.runtimes[name] = shared = jobs.shared_runtime(runtime, spec)
             findings += (
                 attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared)
@@ -157,7 +159,8 @@ class Planner:
             plan.namespace,
             job.priority,
         )
-        run = jobs.run(self._platform, self._scheduler, runtime, seat, job, job_revision, sized.spec)
+        started = launch.of_job(runtime, name, job, sized.spec)
+        run = jobs.run(self._platform, self._scheduler, runtime, seat, job, job_revision, started)
         if run.pod_group:
             self._analysis.cluster.add_pod_group(run.pod_group)
         report = self._analysis.job(run.runtime, run.job)
@@ -166,6 +169,7 @@ class Planner:
             attribution.to_job(finding, name, job, runtime)
             for finding in self._in_team_terms(report, job, pool.name)
         ]
+        findings += started.findings
         findings += rules.job_storage(path, job, runtime, nodes, report.pod_sets)
         if sized.slow_network and pool.network and not has_errors(findings):
             findings.append(

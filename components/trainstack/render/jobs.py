@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from trainstack.core import names, pods, quantity, revision
+from trainstack.core import names, pods, revision
 from trainstack.core.findings import Manifest
 from trainstack.core.job_spec import JobSpec, Source, Workspace
-from trainstack.core.trainer.build import NODE
 from trainstack.render import options, runtimes, templates
+from trainstack.render.launch import Launch
 from trainstack.render.platform import Platform, Seat, manifest
 from trainstack.render.runtimes import Runtime
 from trainstack.render.schedulers.scheduler import Scheduler
@@ -48,11 +48,11 @@ def run(
     seat: Seat,
     job: JobSpec,
     job_revision: str,
-    spec: Manifest,
+    launch: Launch,
 ) -> Run:
-    """`spec` is the runtime, sized for the job."""
+    """The objects of one run of the job."""
     name, namespace = str(seat.job), seat.namespace
-    spec, pod_group = scheduler.enlist(platform, seat, spec)
+    spec, pod_group = scheduler.enlist(platform, seat, launch.spec)
     marks = {names.FOR_JOB: name, names.REVISION: job_revision}
     if pod_group:
         pod_group["metadata"]["annotations"] = marks
@@ -83,33 +83,11 @@ def run(
         annotations=annotations,
         spec={
             "runtimeRef": {"kind": "TrainingRuntime", "name": runtime_name},
-            "trainer": _trainer(seat, job, spec),
+            "trainer": launch.trainer,
             **fields,
         },
     )
     return Run(job_revision, pinned, train_job, pod_group, _claim(platform, runtime, seat, job, marks, spec))
-
-
-def _trainer(seat: Seat, job: JobSpec, spec: Manifest) -> Manifest:
-    """Always present and always with numNodes: without them Trainer injects nothing, or panics."""
-    processes = job.num_proc_per_node
-    if (
-        not processes
-        and "gpu" not in (seat.pool.gpu_resource or "gpu")
-        and spec["mlPolicy"].keys() & {"torch", "mpi"}
-    ):
-        # Trainer takes only resources with "gpu" in their name for accelerators.
-        node = pods.named(templates.jobs(spec), NODE) or templates.jobs(spec)[-1]
-        processes = quantity.gpus(pods.pod_requests(templates.pod(node)))
-    fields = {
-        "numNodes": seat.nodes,
-        "numProcPerNode": processes,
-        "image": job.image,
-        "command": job.command,
-        "args": job.args,
-        "env": options.env(job.env, job.secret_env),
-    }
-    return {key: value for key, value in fields.items() if value}
 
 
 def _source(source: Source) -> Manifest:
