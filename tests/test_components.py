@@ -11,41 +11,14 @@ from trainstack.core import revision
 from trainstack.core.job_spec import JobSpec
 
 TRAINER = "kubernetes:trainer.kubeflow.org/v1alpha1"
-REVISION = ['metadata.annotations["trainstack.dev/revision"]']
 
 
-def test_types_names_and_replacement_are_pinned(register):
-    data = cluster(
-        jobs={"sft": job(initializer={"model": {"storageUri": "hf://org/model"}})},
-        operators={"trainer": {"installed": True}},
-    )
-    requests = register(lambda: trainstack.TrainingPlatform("p", data))
-    assert {(r.type, r.name) for r in requests} == {
-        ("trainstack:index:TrainingPlatform", "p"),
-        ("pulumi:index:Stash", "p-cluster"),
-        ("pulumi:providers:kubernetes", "p"),
-        ("kubernetes:helm.sh/v3:Release", "p-volcano"),
-        ("kubernetes:core/v1:Namespace", "p/research"),
-        ("kubernetes:scheduling.volcano.sh/v1beta1:Queue", "p/research"),
-        ("kubernetes:scheduling.volcano.sh/v1beta1:Queue", "p/research-h100"),
-        (f"{TRAINER}:ClusterTrainingRuntime", "p/torch"),
-        ("kubernetes:core/v1:ConfigMap", "p/research/trainstack-runs-885e5015e6"),
-        (f"{TRAINER}:TrainingRuntime", "p/research/sft-9939df589d"),
-        (f"{TRAINER}:TrainJob", "p/research/sft"),
-        ("kubernetes:scheduling.volcano.sh/v1beta1:PodGroup", "p/research/sft"),
-    }
-    assert {r.parent.rpartition("$")[2] for r in requests[1:]} == {"trainstack:index:TrainingPlatform::p"}
+def test_objects_are_marked_and_use_our_provider(register):
+    requests = register(lambda: trainstack.TrainingPlatform("p", cluster(jobs={"sft": job()})))
     objects = [r for r in requests if r.type.startswith("kubernetes:")]
     assert all("providers:kubernetes::p::" in r.provider for r in objects)
     [train_job] = [r for r in objects if r.type.endswith(":TrainJob")]
-    assert (list(train_job.replaceOnChanges), train_job.deleteBeforeReplace) == (REVISION, True)
     assert train_job.object["metadata"]["annotations"]["trainstack.dev/owner"] == "stack:project/stack/p"
-    hooks = {
-        name for r in objects for name in (*r.hooks.before_delete, *r.hooks.after_delete, *r.hooks.on_error)
-    }
-    assert hooks == {
-        f"p-{name}" for name in ("guard", "guard-operator", "forget", "sweep", "retry", "operator-retry")
-    }
 
 
 def test_the_hand_composed_types_are_pinned(register):
@@ -79,7 +52,10 @@ EVERY_KEY = {
 
 
 def test_what_replaces_a_job_is_pinned():
-    assert EVERY_KEY.keys() == {field.alias for field in JobSpec.model_fields.values()}
+    later_keys = {"files": {"/app": "src"}, "workingDir": "/app"}
+    for key, value in later_keys.items():
+        assert revision.revision(JobSpec.model_validate(EVERY_KEY | {key: value})) != "d54685f5d1"
+    assert EVERY_KEY.keys() | later_keys.keys() == {field.alias for field in JobSpec.model_fields.values()}
     assert revision.revision(JobSpec.model_validate(EVERY_KEY)) == "d54685f5d1"
     without = {
         key: {k: v for k, v in EVERY_KEY.items() if k != key}

@@ -27,7 +27,8 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))
-def test_a_fragment_fits_the_readmes_cluster(text):
+def test_a_fragment_fits_the_readmes_cluster(text, monkeypatch):
+    monkeypatch.chdir(ROOT / "stacks")
     [data] = documents.parse((ROOT / "stacks/sandbox.yaml").read_bytes(), "sandbox.yaml")
     [fragment] = documents.parse(text, "fragment")
     for key, value in fragment.items():

@@ -705,6 +705,12 @@ def stages_under_kueue(fault):
     return queued(initializer(), replicated(dependsOn=only_if(fault, AFTER_MODEL)))
 
 
+@fires("kueue-evicts-training", "error")
+def a_stage_after_training_under_kueue(fault):
+    after = [{"name": "node", "status": "Complete" if fault else "Ready"}]
+    return queued(replicated(), replicated("export", None, dependsOn=after))
+
+
 @fires("ranks-restart-alone", "note")
 def a_large_job_without_restarts(fault):
     return pair(job=train_job(numNodes=16), job_set={"failurePolicy": {"maxRestarts": 0 if fault else 1}})

@@ -1069,6 +1069,8 @@ kind: TrainingRuntime
 metadata:
   name: llama-sft-aff0b5ea1e
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: llama-sft
     trainstack.dev/revision: aff0b5ea1e
@@ -1173,6 +1175,8 @@ kind: TrainingRuntime
 metadata:
   name: ranker-pretrain-565c80e0b3
   namespace: applied
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/job: ranker-pretrain
     trainstack.dev/revision: 565c80e0b3
@@ -1368,6 +1372,8 @@ kind: TrainingRuntime
 metadata:
   name: detector-e06279e934
   namespace: vision
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: detector
     trainstack.dev/revision: e06279e934

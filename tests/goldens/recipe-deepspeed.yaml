@@ -310,6 +310,8 @@ kind: TrainingRuntime
 metadata:
   name: train-411fd42473
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: 411fd42473

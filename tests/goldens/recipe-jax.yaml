@@ -215,6 +215,8 @@ kind: TrainingRuntime
 metadata:
   name: train-c2b7363706
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: jax
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: c2b7363706

@@ -310,6 +310,8 @@ kind: TrainingRuntime
 metadata:
   name: train-e6446cc0cc
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: e6446cc0cc

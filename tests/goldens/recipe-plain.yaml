@@ -214,6 +214,8 @@ kind: TrainingRuntime
 metadata:
   name: train-c9fad59869
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: plain
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: c9fad59869

@@ -215,6 +215,8 @@ kind: TrainingRuntime
 metadata:
   name: train-a46bfc685e
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: a46bfc685e

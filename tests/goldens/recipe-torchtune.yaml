@@ -299,26 +299,47 @@ spec:
         - name: model-initializer
           status: Complete
       volumeClaimPolicies:
-      - retentionPolicy:
-          whenDeleted: Delete
-        templates:
+      - templates:
         - metadata:
             name: initializer
+            labels:
+              trainstack.dev/kept: "true"
           spec:
             accessModes:
             - ReadWriteOnce
             resources:
               requests:
                 storage: 100Gi
+        retentionPolicy:
+          whenDeleted: Retain
   mlPolicy:
     torch: {}
     numNodes: 1
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: train-workspace
+  namespace: research
+  labels:
+    trainstack.dev/kept: "true"
+  annotations:
+    trainstack.dev/job: train
+    trainstack.dev/volume: initializer
+spec:
+  accessModes:
+  - ReadWriteOnce
+  resources:
+    requests:
+      storage: 100Gi
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
   name: train-feb5f5de82
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torchtune
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: feb5f5de82
@@ -364,6 +385,10 @@ spec:
                   value: gpu
                   effect: NoSchedule
                   operator: Equal
+                volumes:
+                - name: initializer
+                  persistentVolumeClaim:
+                    claimName: train-workspace
       - name: model-initializer
         template:
           metadata:
@@ -399,6 +424,10 @@ spec:
                   value: gpu
                   effect: NoSchedule
                   operator: Equal
+                volumes:
+                - name: initializer
+                  persistentVolumeClaim:
+                    claimName: train-workspace
       - name: node
         template:
           metadata:
@@ -444,6 +473,9 @@ spec:
                 - name: shm
                   emptyDir:
                     medium: Memory
+                - name: initializer
+                  persistentVolumeClaim:
+                    claimName: train-workspace
                 nodeSelector:
                   node.kubernetes.io/instance-type: p5.48xlarge
                 tolerations:
@@ -464,18 +496,6 @@ spec:
           status: Complete
         - name: model-initializer
           status: Complete
-      volumeClaimPolicies:
-      - retentionPolicy:
-          whenDeleted: Delete
-        templates:
-        - metadata:
-            name: initializer
-          spec:
-            accessModes:
-            - ReadWriteOnce
-            resources:
-              requests:
-                storage: 100Gi
   mlPolicy:
     torch: {}
     numNodes: 1

@@ -215,6 +215,8 @@ kind: TrainingRuntime
 metadata:
   name: train-c4a393fb42
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: xgboost
   annotations:
     trainstack.dev/job: train
     trainstack.dev/revision: c4a393fb42

@@ -32,6 +32,14 @@
     on_error:
     - p-retry
   retainOnDelete: true
+- type: kubernetes:core/v1:PersistentVolumeClaim
+  name: p/research/sft-workspace
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_delete:
+    - p-guard
+    on_error:
+    - p-retry
 - type: kubernetes:core/v1:Secret
   name: p/research/sft-job-secrets
   parent: trainstack:index:TrainingPlatform::p

@@ -878,6 +878,8 @@ kind: TrainingRuntime
 metadata:
   name: llama-sft-f5dc19dfa7
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: llama-sft
     trainstack.dev/revision: f5dc19dfa7
@@ -1089,6 +1091,8 @@ kind: TrainingRuntime
 metadata:
   name: ranker-pretrain-07f1dd7d36
   namespace: applied
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/job: ranker-pretrain
     trainstack.dev/revision: 07f1dd7d36

@@ -232,6 +232,8 @@ kind: TrainingRuntime
 metadata:
   name: llama-sft-f5dc19dfa7
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: llama-sft
     trainstack.dev/revision: f5dc19dfa7
@@ -338,6 +340,8 @@ kind: TrainingRuntime
 metadata:
   name: probe-1e412ae364
   namespace: research
+  labels:
+    trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/job: probe
     trainstack.dev/revision: 1e412ae364

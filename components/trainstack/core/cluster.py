@@ -108,6 +108,18 @@ class Cluster:
         self.node_groups = [*pools, *(_node(node) for node in objects.get("Node", ()) if _size(node))]
         self.kueue = Kueue(objects)
         self.volcano = Volcano(objects, self.node_groups)
+        #: Whether Kueue admits every job, as it does those of a cluster file.
+        self.queues_every_job = bool(kueue_version and self.node_groups and self.node_groups[0].pool)
+        #: Whether Kueue evicts a job that is slow to become ready; None if that is not known.
+        self.readiness_timeout: bool | None = None
+        settings = next(iter(objects.get("Configuration", ())), None)
+        if dig(settings, "featureGates", "DisableWaitForPodsReady"):
+            self.readiness_timeout = False
+        elif self.queues_every_job or self.kueue_version >= (0, 19):
+            self.readiness_timeout = True
+        elif settings:
+            waits = settings.get("waitForPodsReady")
+            self.readiness_timeout = isinstance(waits, dict) and waits.get("enable") is not False
         self.namespaces = self.kueue.namespaces
         self.priority_classes = [m["metadata"]["name"] for m in objects.get("PriorityClass", ())]
         #: By namespace, the limits that LimitRanges set for containers.

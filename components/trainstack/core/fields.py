@@ -70,6 +70,8 @@ Duration = Annotated[Text, _matching(re.compile(r"([0-9]{1,6}[hms]){1,3}"), "a d
 Version = Annotated[
     Text, _matching(re.compile(r"v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?"), "a version such as 2.3 or 2.3.0")
 ]
+AbsolutePath = Annotated[Text, _matching(re.compile(r"/[^\0:]*"), "a path that starts with /")]
+LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
 Quantities = dict[LabelKey, Quantity]
 Labels = dict[LabelKey, LabelValue]
 

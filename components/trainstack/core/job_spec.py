@@ -5,12 +5,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from trainstack.core.fields import (
+    AbsolutePath,
     Count,
     DottedName,
     EnvName,
     Flag,
     LabelKey,
     Labels,
+    LocalPath,
     Model,
     Name,
     Positive,
@@ -47,11 +49,13 @@ class Volume(Model):
 
 
 class Workspace(Model):
-    """The volume at /workspace that initializers fill: an existing claim, or one made for each run."""
+    """The volume at /workspace that initializers fill: an existing claim, or one made for the job."""
 
     claim_name: DottedName | None = None
     size: Quantity = "100Gi"
     storage_class: DottedName | None = None
+    disposable: Flag = Field(False, description="Delete the claim with the job. By default it is kept")
+    generation: Positive = Field(1, description="Raise it for a fresh claim; the earlier one stays")
 
 
 class Source(Model):
@@ -90,6 +94,10 @@ class PodOptions(Model):
     resources_per_node: Quantities | None = Field(None, description="Set as both requests and limits")
     volumes: dict[Name, Volume] | None = None
     workspace: Workspace | None = None
+    files: dict[AbsolutePath, LocalPath] | None = Field(
+        None, description="Mount path to a local file or folder"
+    )
+    working_dir: AbsolutePath | None = None
     service_account: DottedName | None = None
     image_pull_secrets: list[DottedName] | None = None
     max_restarts: Count | None = Field(None, description="Restarts of the whole gang. Recipes default to 3")

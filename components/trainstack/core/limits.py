@@ -11,3 +11,6 @@ DECLARATIONS = 1_000
 POOL_NODES = 100_000
 REPLICATED_JOBS = 100
 INT32 = 2**31 - 1
+#: The `files` of one job. A ConfigMap holds 1 MiB, and the runtime lists each file.
+SHIPPED_BYTES = 1_000_000
+SHIPPED_FILES = 1_000

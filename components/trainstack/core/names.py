@@ -14,6 +14,7 @@ ENV_NAME = re.compile(r"[ -<>-~]+")
 
 TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
+FRAMEWORK = "trainer.kubeflow.org/framework"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -46,6 +47,16 @@ FOR_POOL = "trainstack.dev/pool"
 PRIORITY = "trainstack.dev/priority"
 #: A label on a Kueue Workload that we deactivated, unlike one that a person or Kueue did.
 DEACTIVATED = "trainstack.dev/deactivated"
+#: A label on a claim that outlives its job.
+KEPT = "trainstack.dev/kept"
+#: On a claim: which of its job's volumes it is, so that the next run finds it.
+VOLUME = "trainstack.dev/volume"
+#: On a pod: the hash of its `files`.
+FILES = "trainstack.dev/files"
+#: On a TrainJob whose `allowStop` entry was there before it: the number that its own entry ends with.
+STOP_SERIAL = "trainstack.dev/stop-serial"
+#: On a pinned runtime that was edited by hand and restored: its generation after that.
+GENERATION = "trainstack.dev/generation"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
 

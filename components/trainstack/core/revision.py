@@ -10,6 +10,7 @@ from trainstack.core.trainer import torchtune
 
 #: These can change under a running job.
 IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore"}
+_NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": {"disposable"}}
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -20,7 +21,7 @@ def digest(value: Any) -> str:
 
 def definition(job: JobSpec) -> dict[str, Any]:
     """What the job's author wrote. Runtimes, pools and versions are left out, so their edits restart nothing."""
-    written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=IN_PLACE)
+    written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_HASHED)
     if job.resources_per_node:
         written["resourcesPerNode"] = quantity.parse_all(job.resources_per_node)
     return written
@@ -36,6 +37,11 @@ def runtime_name(name: str, job: JobSpec, job_revision: str) -> str:
     return f"{name.replace('-', '.')}.{job_revision}-{model}" if model else f"{name}-{job_revision}"
 
 
-def token(namespace: str, name: str, job_revision: str) -> str:
-    """How `allowStop` names a run. An entry that is left behind cannot stop a later run."""
-    return f"{namespace}/{name}@{job_revision}"
+def token(namespace: str, name: str, job_revision: str, serial: str | None = None) -> str:
+    """How `allowStop` names a run. `serial` tells it from an earlier run of the same revision."""
+    return f"{namespace}/{name}@{job_revision}" + (f".{serial}" if serial else "")
+
+
+def files_name(owner: str) -> str:
+    """The ConfigMap with the `files` of a pinned or shared runtime."""
+    return f"{owner[:240]}-files"

@@ -204,7 +204,7 @@ class Survey:
             return Submission(None, runtime, cleaned_up=True, recorded=recorded, findings=[note])
         if live is None:
             self._supersede(plan.run.runtime, runtime)
-            others = filter(None, (plan.run.pod_group, plan.run.claim))
+            others = filter(None, (plan.run.pod_group, plan.run.files, *plan.run.claims))
             claims = self._claim(path, others)
             return Submission(findings=[*self._missing(plan.namespace), *self._moved(wanted), *claims])
         if live.revision != wanted.revision and self._consent.made(live.manifest):

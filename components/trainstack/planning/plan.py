@@ -38,21 +38,29 @@ class Plan:
     queues: list[Manifest] = field(default_factory=list)
     #: The shared runtimes, by name.
     runtimes: dict[str, Manifest] = field(default_factory=dict)
+    #: By shared runtime, the ConfigMap of its `files` in each team's namespace.
+    runtime_files: dict[str, list[Manifest]] = field(default_factory=dict)
+    #: By shared runtime, what is wrong with it.
+    runtime_findings: dict[str, list[Finding]] = field(default_factory=dict)
     jobs: dict[str, JobPlan] = field(default_factory=dict)
-    #: Those that belong to no one job.
+    #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
         """Each once, in the order of the files. Jobs on one faulty runtime all report its fault."""
-        every = dict.fromkeys(
-            [*self.platform_findings, *(f for job in self.jobs.values() for f in job.findings)]
+        parts = (
+            self.platform_findings,
+            *self.runtime_findings.values(),
+            *(j.findings for j in self.jobs.values()),
         )
+        every = dict.fromkeys(finding for part in parts for finding in part)
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
 
     @property
     def platform_manifests(self) -> list[Manifest]:
-        return [*(m for team in self.teams.values() for m in team), *self.queues, *self.runtimes.values()]
+        parts = (*self.teams.values(), self.queues, *self.runtime_files.values(), self.runtimes.values())
+        return [manifest for part in parts for manifest in part]
 
     @property
     def manifests(self) -> list[Manifest]:

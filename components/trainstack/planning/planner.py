@@ -1,21 +1,24 @@
 """Plan a platform, then its runtimes and jobs one at a time."""
 
+import posixpath
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from trainstack import catalog
-from trainstack.core import capacity, revision
+from trainstack.core import capacity, names, revision
 from trainstack.core.analysis import Analysis, Report
 from trainstack.core.cluster import Cluster
 from trainstack.core.findings import Finding, Invalid, KeyPath, Manifest, has_errors
-from trainstack.core.job_spec import JobSpec, RuntimeSpec
+from trainstack.core.job_spec import JobSpec, PodOptions, RuntimeSpec
 from trainstack.core.quota.refusals import EXCEEDS_QUOTA
 from trainstack.core.spec import Spec
 from trainstack.planning import attribution, bases, platform, rules, validation
+from trainstack.planning.local_files import Entry, LocalFiles
 from trainstack.planning.plan import JobPlan, Plan
 from trainstack.planning.source import Source
-from trainstack.render import jobs, launch, node_pools, operators, runtimes, teams
-from trainstack.render.platform import Seat, gpu_limits
+from trainstack.render import jobs, launch, node_pools, operators, runtimes, storage, teams
+from trainstack.render.files import Bundle
+from trainstack.render.platform import Seat, gpu_limits, manifest
 from trainstack.render.recipes import Base
 from trainstack.render.runtimes import Runtime, Sized
 from trainstack.render.schedulers import SCHEDULERS
@@ -42,6 +45,10 @@ def plan_source(source: Source) -> Plan:
     return planner.plan
 
 
+def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(finding, path=(*path, *finding.path)) for finding in findings]
+
+
 class Planner:
     def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
         """`broken` lists entries whose faults are reported already, so that references to them stay quiet."""
@@ -51,10 +58,12 @@ class Planner:
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
+        self._local_files = LocalFiles()
         self._sized: dict[object, Sized] = {}
         self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
         plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
+        findings += rules.unused_platform_keys(spec)
         findings += self._collisions()
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
@@ -71,13 +80,13 @@ class Planner:
             self._source.locate(finding)
             for finding in findings
             if finding.severity == "error"
-            or not any(finding.rule in (names or ()) for names in (self.plan.spec.ignore, *ignored))
+            or not any(finding.rule in (listed or ()) for listed in (self.plan.spec.ignore, *ignored))
         ]
 
     def _collisions(self) -> Iterable[Finding]:
         seen = set()
-        for manifest in self.plan.platform_manifests:
-            kind, metadata = manifest["kind"], manifest["metadata"]
+        for each in self.plan.platform_manifests:
+            kind, metadata = each["kind"], each["metadata"]
             key = (kind, metadata.get("namespace"), metadata["name"])
             if key in seen:
                 remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
@@ -100,23 +109,64 @@ class Planner:
         else:
             runtime = runtimes.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
-            sized = runtimes.size(self._platform, runtime, None, patches, claim=name)
-            seat = Seat(pool, runtime.num_nodes, declared.topology)
-            started = launch.of_shared_runtime(runtime, sized.spec)
-            findings += started.findings
-            spec, _ = self._scheduler.enlist(self._platform, seat, started.spec)
-            self.plan.runtimes[name] = shared = jobs.shared_runtime(runtime, spec)
-            findings += (
-                attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared)
-            )
-            findings += rules.overlap(self._platform, pool)
-            if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
-                findings.append(
-                    rules.NO_SHARED_GANG.at(path, f"jobs submitted by hand to {name} are not gang-scheduled")
-                )
+            findings = self._publish(runtime, patches)
         kept = self._kept(findings, declared.ignore)
-        self.plan.platform_findings += kept
+        # A fault that leaves nothing to render is the platform's: no job can be registered without it.
+        if name in self._runtimes:
+            self.plan.runtime_findings[name] = kept
+        else:
+            self.plan.platform_findings += kept
         return kept
+
+    def _publish(self, runtime: Runtime, patches: list[Manifest]) -> list[Finding]:
+        """Add the runtime's ClusterTrainingRuntime to the plan, and return what is wrong with it."""
+        name, path, declared = runtime.name, ("runtimes", runtime.name), runtime.declared
+        stored = storage.of_shared_runtime(
+            name,
+            declared,
+            runtimes.size(runtime, None, patches).spec,
+            nodes=runtime.num_nodes,
+            downloads=runtimes.downloads(runtime, None),
+            templates_work=self._platform.release.claim_templates,
+        )
+        started = launch.of_shared_runtime(runtime, stored.spec)
+        seat = Seat(runtime.pool, runtime.num_nodes, declared.topology)
+        spec, _ = self._scheduler.enlist(self._platform, seat, started.spec)
+        bundle, findings = self._bundle(spec, {path: declared})
+        if bundle:
+            config_map = revision.files_name(f"{name}-runtime")
+            spec = bundle.mounted(spec, config_map)
+            self.plan.runtime_files[name] = [
+                manifest("v1", "ConfigMap", config_map, namespace=namespace, **bundle.body)
+                for namespace in sorted(set(map(self.plan.spec.namespace, self.plan.spec.teams)))
+            ]
+        self.plan.runtimes[name] = shared = jobs.shared_runtime(runtime, spec)
+        findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
+        findings += (*started.findings, *_under(path, stored.findings))
+        findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
+        if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
+            message = f"jobs submitted by hand to {name} are not gang-scheduled"
+            findings.append(rules.NO_SHARED_GANG.at(path, message))
+        return findings
+
+    def _bundle(
+        self, spec: Manifest, owners: dict[KeyPath, PodOptions]
+    ) -> tuple[Bundle | None, list[Finding]]:
+        """Read the `files` of a runtime and then of its job, whose entries win."""
+        entries = {
+            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
+                self._source.folder_of(path) / local, (*path, "files", mount_path)
+            )
+            for path, options in owners.items()
+            for mount_path, local in (options.files or {}).items()
+        }
+        if not entries:
+            return None, []
+        bundle = self._local_files.bundle(entries)
+        if isinstance(bundle, Finding):
+            return None, [bundle]
+        origins = [entry.origin for entry in entries.values()]
+        return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
 
     def add_job(self, name: str, job: JobSpec) -> JobPlan:
         path, spec = ("jobs", name), self.plan.spec
@@ -136,12 +186,12 @@ class Planner:
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
         return plan
 
-    def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest], claim: str) -> Sized:
+    def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
         key = runtimes.sizing_key(runtime, job)
         if key is None:
-            return runtimes.size(self._platform, runtime, job, patches, claim)
+            return runtimes.size(runtime, job, patches)
         if key not in self._sized:
-            self._sized[key] = runtimes.size(self._platform, runtime, job, patches, claim)
+            self._sized[key] = runtimes.size(runtime, job, patches)
         return self._sized[key]
 
     def _render(
@@ -149,7 +199,19 @@ class Planner:
     ) -> list[Finding]:
         name, path, pool = plan.name, ("jobs", plan.name), runtime.pool
         job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
-        sized = self._size(runtime, job, patches, jobs.claim_name(name, job_revision))
+        sized = self._size(runtime, job, patches)
+        stored = storage.of_job(
+            sized.spec,
+            runtime.declared,
+            job,
+            {names.FOR_JOB: name, names.REVISION: job_revision},
+            namespace=plan.namespace,
+            nodes=nodes,
+            downloads=runtimes.downloads(runtime, job),
+        )
+        bundle, unshipped = self._bundle(
+            stored.spec, {("runtimes", runtime.name): runtime.declared, path: job}
+        )
         seat = Seat(
             pool,
             nodes,
@@ -159,8 +221,10 @@ class Planner:
             plan.namespace,
             job.priority,
         )
-        started = launch.of_job(runtime, name, job, sized.spec)
-        run = jobs.run(self._platform, self._scheduler, runtime, seat, job, job_revision, started)
+        started = launch.of_job(runtime, name, job, stored.spec)
+        run = jobs.run(
+            self._platform, self._scheduler, runtime, seat, job, job_revision, started, stored.claims, bundle
+        )
         if run.pod_group:
             self._analysis.cluster.add_pod_group(run.pod_group)
         report = self._analysis.job(run.runtime, run.job)
@@ -170,7 +234,9 @@ class Planner:
             for finding in self._in_team_terms(report, job, pool.name)
         ]
         findings += started.findings
-        findings += rules.job_storage(path, job, runtime, nodes, report.pod_sets)
+        findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
+        findings += rules.unused_job_keys(path, job)
+        findings += rules.job_storage(path, runtime.pool, nodes, report.pod_sets, stored.claims)
         if sized.slow_network and pool.network and not has_errors(findings):
             findings.append(
                 rules.SLOW_NETWORK.at(

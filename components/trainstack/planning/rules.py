@@ -1,16 +1,21 @@
 """How the parts of a cluster file must relate."""
 
-from collections.abc import Collection, Iterator
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
 
 from trainstack.core import names, pods, quantity
 from trainstack.core.findings import Finding, KeyPath, Manifest, Rule, suggest
 from trainstack.core.job_spec import JobSpec, PodOptions
 from trainstack.core.pools import Pool
 from trainstack.core.quantity import counted
+from trainstack.core.spec import Spec
 from trainstack.core.trainer.build import PodSet
+from trainstack.render import templates
+from trainstack.render.files import Mount
 from trainstack.render.platform import Platform, gpu_limits
 from trainstack.render.runtimes import Runtime
 from trainstack.render.schedulers.scheduler import Scheduler
+from trainstack.render.storage import STORAGE_CONFLICT
 
 UNKNOWN_NAME = Rule(
     "unknown-name", "error", "A name refers to nothing that is declared or shipped.", "use a known name"
@@ -21,6 +26,7 @@ UNSUPPORTED = Rule(
     "The chosen Trainer release or scheduler lacks the recipe, policy or setting.",
     "choose a release or scheduler that has it",
 )
+NO_EFFECT = Rule("no-effect", "error", "A key would change nothing where it stands.", "remove it")
 POOLS_OVERLAP = Rule(
     "pools-overlap",
     "warning",
@@ -159,19 +165,68 @@ def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Fi
         )
 
 
+def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    if "wait_seconds" in job.model_fields_set and not job.wait_for:
+        yield NO_EFFECT.at((*path, "waitSeconds"), "nothing is waited for", "add `waitFor`, or remove this")
+    if job.initializer and not (job.initializer.dataset or job.initializer.model):
+        yield NO_EFFECT.at((*path, "initializer"), "there is neither a dataset nor a model to download")
+
+
+def unused_platform_keys(spec: Spec) -> Iterator[Finding]:
+    scheduler = spec.scheduler
+    if scheduler.version and scheduler.kind == "none":
+        yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")
+    if "pods_ready_timeout" in scheduler.model_fields_set and scheduler.kind != "kueue":
+        yield NO_EFFECT.at(("scheduler", "podsReadyTimeout"), "only Kueue has a readiness timeout")
+    for name, pool in spec.pools.items():
+        if pool.provisioner != "managed" and spec.cluster.cloud != "eks":
+            yield NO_EFFECT.at(("pools", name, "provisioner"), "this applies only on eks")
+    for name, operator in spec.operators.items():
+        for key in (
+            ("values", "chart", "repository", "pool") if operator.installed and name != "jobset" else ()
+        ):
+            if getattr(operator, key):
+                yield NO_EFFECT.at(("operators", name, key), f"{name} is installed already, and left alone")
+
+
+def volumes(path: KeyPath, options: PodOptions, runtime: Runtime) -> Iterator[Finding]:
+    """Volumes that would displace each other, or one that the runtime needs elsewhere."""
+    if not options.volumes:
+        return
+    needed = {
+        mount["name"]: mount["mountPath"]
+        for mount in pods.dig(templates.trainer(runtime.base.spec), "volumeMounts") or ()
+    }
+    for name, volume in options.volumes.items():
+        if runtime.base.recipe and needed.get(name, volume.mount_path) != volume.mount_path:
+            message = f"the recipe has a volume named {name} at {needed[name]}, which this would replace"
+            yield STORAGE_CONFLICT.at((*path, "volumes", name), message, "rename the volume")
+
+
+def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iterator[Finding]:
+    """Files that would displace a volume, each other, or the container's root."""
+    taken = {"/": "the image"}
+    for mount in pods.dig(templates.trainer(spec), "volumeMounts") or ():
+        taken[posixpath.normpath(mount["mountPath"])] = f"volume {mount['name']}"
+    for origin, files in mounts:
+        if files.path in taken:
+            message = f"{taken[files.path]} is mounted at {files.path} already"
+            yield STORAGE_CONFLICT.at(origin, message, "mount the files elsewhere, or in a folder below it")
+        taken[files.path] = "another entry of `files`"
+
+
 def job_storage(
-    path: KeyPath, job: JobSpec, runtime: Runtime, nodes: int, pod_sets: list[PodSet]
+    path: KeyPath, pool: Pool, nodes: int, pod_sets: list[PodSet], claims: list[Manifest]
 ) -> Iterator[Finding]:
-    pool = runtime.pool
     if "ephemeral-storage" not in pool.spec.allocatable and not pool.spec.node_group and pool.machine:
         asked = max((pod_set.requests.get("ephemeral-storage", 0) for pod_set in pod_sets), default=0)
         if asked > 10 * quantity.GI:
             message = f"the pods need {quantity.spell(asked)} of disk, and the size of pool {pool.name}'s is a guess"
             yield DISK_ASSUMED.at((*path, "resourcesPerNode", "ephemeral-storage"), message)
-    workspace = job.workspace or runtime.declared.workspace
-    used = runtime.base.recipe and (workspace or job.initializer or runtime.base.always)
-    if used and nodes > 1 and not (workspace and (workspace.claim_name or workspace.storage_class)):
-        yield WORKSPACE_CLASS.at(
-            (*path, "workspace"),
-            f"{counted(nodes, 'node')} share /workspace through the default storage class",
-        )
+    for claim in claims:
+        if (
+            "ReadWriteMany" in claim["spec"].get("accessModes", ())
+            and "storageClassName" not in claim["spec"]
+        ):
+            message = f"{counted(nodes, 'node')} share /workspace through the default storage class"
+            yield WORKSPACE_CLASS.at((*path, "workspace"), message)

@@ -33,10 +33,16 @@ class Source:
     from_python: bool = False
     findings: list[Finding] = field(default_factory=list)
 
+    def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
+        return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
+
+    def folder_of(self, path: KeyPath) -> Path:
+        """The folder of the file in which a key was written."""
+        origin = self._origin(path)
+        return Path(origin[0]).parent if origin else Path()
+
     def locate(self, finding: Finding) -> Finding:
-        origin = next(
-            (self.origins[finding.path[:n]] for n in (2, 1, 0) if finding.path[:n] in self.origins), None
-        )
+        origin = self._origin(finding.path)
         if finding.file or not origin:
             return finding
         return replace(

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from trainstack.core import names, pods, revision
 from trainstack.core.findings import Manifest
-from trainstack.core.job_spec import JobSpec, Source, Workspace
-from trainstack.render import options, runtimes, templates
+from trainstack.core.job_spec import JobSpec, Source
+from trainstack.render import options, templates
+from trainstack.render.files import Bundle
 from trainstack.render.launch import Launch
 from trainstack.render.platform import Platform, Seat, manifest
 from trainstack.render.runtimes import Runtime
@@ -18,27 +19,32 @@ class Run:
     runtime: Manifest
     job: Manifest
     pod_group: Manifest | None
-    claim: Manifest | None
+    claims: list[Manifest]
+    #: The ConfigMap of its `files`.
+    files: Manifest | None
 
     @property
     def manifests(self) -> list[Manifest]:
-        return [each for each in (self.claim, self.runtime, self.job, self.pod_group) if each]
+        return [each for each in (*self.claims, self.files, self.runtime, self.job, self.pod_group) if each]
+
+
+def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
+    """The label without which the Kubeflow SDK can list no job of the runtime's namespace."""
+    policy = next((name for name in spec["mlPolicy"] if name != "numNodes"), "plain")
+    return {names.FRAMEWORK: runtime.base.recipe or policy}
 
 
 def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
-    policy = next((name for name in spec["mlPolicy"] if name != "numNodes"), "plain")
+    # The SDK passes over a runtime without the label, and fails on a labelled one without an image.
+    has_image = pods.dig(templates.trainer(spec), "image")
     return manifest(
         names.TRAINER_API,
         "ClusterTrainingRuntime",
         runtime.name,
-        labels={"trainer.kubeflow.org/framework": runtime.base.recipe or policy},
+        labels=_framework(runtime, spec) if has_image else None,
         annotations={names.FOR_POOL: runtime.pool.name},
         spec=spec,
     )
-
-
-def claim_name(name: str, job_revision: str) -> str:
-    return f"{name}-{job_revision}"
 
 
 def run(
@@ -49,6 +55,8 @@ def run(
     job: JobSpec,
     job_revision: str,
     launch: Launch,
+    claims: list[Manifest],
+    bundle: Bundle | None,
 ) -> Run:
     """The objects of one run of the job."""
     name, namespace = str(seat.job), seat.namespace
@@ -56,12 +64,17 @@ def run(
     marks = {names.FOR_JOB: name, names.REVISION: job_revision}
     if pod_group:
         pod_group["metadata"]["annotations"] = marks
-    runtime_name = revision.runtime_name(name, job, job_revision)
+    runtime_name, files = revision.runtime_name(name, job, job_revision), None
+    if bundle:
+        config_map = revision.files_name(runtime_name)
+        spec = bundle.mounted(spec, config_map)
+        files = manifest("v1", "ConfigMap", config_map, namespace=namespace, annotations=marks, **bundle.body)
     pinned = manifest(
         names.TRAINER_API,
         "TrainingRuntime",
         runtime_name,
         namespace=namespace,
+        labels=_framework(runtime, spec),
         annotations={**marks, names.FOR_POOL: seat.pool.name},
         spec=spec,
     )
@@ -87,7 +100,7 @@ def run(
             **fields,
         },
     )
-    return Run(job_revision, pinned, train_job, pod_group, _claim(platform, runtime, seat, job, marks, spec))
+    return Run(job_revision, pinned, train_job, pod_group, claims, files)
 
 
 def _source(source: Source) -> Manifest:
@@ -97,21 +110,3 @@ def _source(source: Source) -> Manifest:
         "secretRef": source.secret_ref,
     }
     return {key: value for key, value in fields.items() if value}
-
-
-def _claim(
-    platform: Platform, runtime: Runtime, seat: Seat, job: JobSpec, marks: dict[str, str], spec: Manifest
-) -> Manifest | None:
-    """The workspace, for a Trainer whose JobSet cannot make claims."""
-    if platform.release.claim_templates or not runtime.base.recipe:
-        return None
-    name = claim_name(str(seat.job), marks[names.REVISION])
-    volume = pods.named(templates.pod(templates.jobs(spec)[0]).get("volumes"), runtimes.WORKSPACE)
-    if pods.dig(volume, "persistentVolumeClaim", "claimName") != name:
-        return None
-    claim = runtimes.claim_spec(
-        job.workspace or runtime.declared.workspace or Workspace(), shared=seat.nodes > 1
-    )
-    return manifest(
-        "v1", "PersistentVolumeClaim", name, namespace=seat.namespace, annotations=marks, spec=claim
-    )

@@ -96,16 +96,7 @@ def from_spec(spec: Manifest, defaults: Manifest) -> Base:
             job = merge(job, nest({"parallelism": count, "completions": count}, "template", "spec"))
         return {key: value for key, value in job.items() if key != "replicas"}
 
-    if claims := pods.dig(spec, "template", "spec", "volumeClaimPolicies"):
-        spec = with_claim_policies(spec, claims)
     return Base(templates.each(spec, normalise), max(num_nodes, 1))
-
-
-def with_claim_policies(spec: Manifest, policies: list[Manifest]) -> Manifest:
-    """JobSet's default is written out. Else Trainer's next update drops it, and JobSet refuses to resume."""
-    complete = [merge({"retentionPolicy": {"whenDeleted": "Delete"}}, policy) for policy in policies]
-    result: Manifest = merge(spec, nest(complete, "template", "spec", "volumeClaimPolicies"))
-    return result
 
 
 def with_complete_resources(pod: Manifest) -> Manifest:

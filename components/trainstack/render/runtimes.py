@@ -2,25 +2,24 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainstack.core import pods, quantity
 from trainstack.core.findings import Manifest
-from trainstack.core.job_spec import JobSpec, PodOptions, RuntimeSpec, Workspace
+from trainstack.core.job_spec import JobSpec, PodOptions, RuntimeSpec, Volume
 from trainstack.core.merge import merge, nest
 from trainstack.core.pools import Pool
 from trainstack.core.quantity import UNIT
 from trainstack.core.revision import IN_PLACE
 from trainstack.core.trainer.build import NODE, TRAINER
 from trainstack.render import options, recipes, templates
-from trainstack.render.platform import Platform
 from trainstack.render.recipes import Base
 
-WORKSPACE = "initializer"
 #: The fields of a job that `sizing_key` covers, or that `size` never reads.
 _COMMON_FIELDS = {
     *("runtime", "num_nodes", "image", "resources_per_node"),
     *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
-    *("active_deadline_seconds", "run", *IN_PLACE),
+    *("active_deadline_seconds", "run", "workspace", "files", *IN_PLACE),
 }
 
 
@@ -37,6 +36,14 @@ class Runtime:
     @property
     def num_nodes(self) -> int:
         return self.declared.num_nodes or self.base.num_nodes
+
+    @cached_property
+    def needs_the_jobs_image(self) -> bool:
+        """Whether a pinned copy must name the image that the TrainJob carries too.
+
+        Trainer gives that to no MPI worker, and the Kubeflow SDK cannot read a runtime without an image.
+        """
+        return templates.mpi(self.spec) is not None or not pods.dig(templates.trainer(self.spec), "image")
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manif
             ]
             job = _patch_node(job, {"image": image})
             job = templates.patched(job, {"spec": {"initContainers": helpers}}) if helpers else job
-        return templates.patched(job, {"spec": options.mounts(given)}) if given.volumes else job
+        return _patch_node(job, {"workingDir": given.working_dir}) if given.working_dir else job
 
     result = templates.each(spec, apply)
     if given.max_restarts is not None:
@@ -91,42 +98,59 @@ def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manif
 
 def sizing_key(runtime: Runtime, job: JobSpec) -> Hashable | None:
     """Equal for jobs that `size` gives the same spec, as it does most; None if the job needs its own."""
-    if not job.model_fields_set <= _COMMON_FIELDS or runtime.base.always or runtime.declared.workspace:
+    if not job.model_fields_set <= _COMMON_FIELDS:
         return None
-    image = job.image if templates.mpi(runtime.spec) is not None else None
+    image = job.image if runtime.needs_the_jobs_image else None
     return (runtime.name, job.num_nodes, image, *(job.resources_per_node or {}).items())
 
 
-def size(
-    platform: Platform, runtime: Runtime, job: JobSpec | None, patches: list[Manifest], claim: str
-) -> Sized:
-    """The final spec but for the scheduler's part; without a job, the shared runtime's.
+def _sources(runtime: Runtime, job: JobSpec | None) -> set[str]:
+    """The initializers that a recipe gets. A user's own spec has its own."""
+    asked = job.initializer.model_dump(exclude_none=True) if job and job.initializer else ()
+    return {*runtime.base.always, *asked} if runtime.base.recipe else set()
 
-    `patches` are the conformed podSpecs of the runtime and the job. `claim` names the workspace on Trainer 2.1.
+
+def downloads(runtime: Runtime, job: JobSpec | None) -> bool:
+    """Whether a recipe's initializers fill the workspace before training."""
+    return bool(_sources(runtime, job))
+
+
+def _volumes(declared: RuntimeSpec, job: JobSpec | None) -> dict[str, Volume]:
+    """The job's volumes, and those of the runtime whose names and mount paths the job leaves free."""
+    own = (job and job.volumes) or {}
+    taken = {volume.mount_path for volume in own.values()}
+    inherited = {name: v for name, v in (declared.volumes or {}).items() if v.mount_path not in taken}
+    return inherited | own
+
+
+def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Sized:
+    """The spec with its pods' placement and resources; without a job, the shared runtime's.
+
+    `patches` are the conformed podSpecs of the runtime and the job.
     """
     spec, pool, declared = runtime.spec, runtime.pool, runtime.declared
     nodes = (job and job.num_nodes) or runtime.num_nodes
     mpi = templates.mpi(spec)
     if job:
-        # The TrainJob carries the image, but Trainer gives it to no MPI worker.
-        spec = _with_options(spec, job, job.image if mpi is not None else None)
+        spec = _with_options(spec, job, job.image if runtime.needs_the_jobs_image else None)
         if nodes == 1 and mpi and mpi.get("runLauncherAsNode"):
             spec = recipes.without_workers(spec)
-    sources = {
-        *runtime.base.always,
-        *(job.initializer.model_dump(exclude_none=True) if job and job.initializer else ()),
-    }
-    workspace = (job and job.workspace) or declared.workspace
-    if runtime.base.recipe and (sources or workspace):
+    sources = _sources(runtime, job)
+    if sources:
         spec = _with_initializers(spec, runtime.base, sources)
-        spec = _with_workspace(platform, spec, workspace or Workspace(), claim, shared=nodes > 1)
+    volumes = _volumes(declared, job)
     asked = (declared.resources_per_node or {}) | ((job and job.resources_per_node) or {})
     identity = options.identity(declared) | (options.identity(job) if job else {})
+    if job and job.image_pull_secrets == []:
+        identity.pop("imagePullSecrets", None)
     slow_network = None
 
     def finish(replicated: Manifest) -> Manifest:
         nonlocal slow_network
         trains = templates.runs_code(spec, replicated)
+        if trains and volumes:
+            mounts = options.mounts(declared.model_copy(update={"volumes": volumes}))
+            replicated = templates.patched(replicated, {"spec": mounts})
         replicated = _placed(replicated, pool, identity, trains)
         for patch in patches if trains else ():
             replicated = templates.with_pod(
@@ -200,33 +224,3 @@ def _with_initializers(spec: Manifest, base: Base, sources: Collection[str]) -> 
     added = [job for kind, job in base.initializers.items() if kind in sources]
     waits = {"dependsOn": [{"name": job["name"], "status": "Complete"} for job in added]} if added else {}
     return templates.with_jobs(spec, [*added, *({**job, **waits} for job in templates.jobs(spec))])
-
-
-def claim_spec(workspace: Workspace, *, shared: bool) -> Manifest:
-    return {
-        "accessModes": ["ReadWriteMany" if shared else "ReadWriteOnce"],
-        "resources": {"requests": {"storage": workspace.size}},
-        **({"storageClassName": workspace.storage_class} if workspace.storage_class else {}),
-    }
-
-
-def _with_workspace(
-    platform: Platform, spec: Manifest, workspace: Workspace, claim: str, *, shared: bool
-) -> Manifest:
-    volumes = {}
-    if workspace.claim_name or not platform.release.claim_templates:
-        volumes = {
-            "volumes": [
-                {"name": WORKSPACE, "persistentVolumeClaim": {"claimName": workspace.claim_name or claim}}
-            ]
-        }
-    else:
-        template = {"metadata": {"name": WORKSPACE}, "spec": claim_spec(workspace, shared=shared)}
-        spec = recipes.with_claim_policies(spec, [{"templates": [template]}])
-
-    def mount(job: Manifest) -> Manifest:
-        name = templates.pod(job)["containers"][0]["name"]
-        container = {"name": name, "volumeMounts": [{"name": WORKSPACE, "mountPath": "/workspace"}]}
-        return templates.patched(job, {"spec": {"containers": [container], **volumes}})
-
-    return templates.each(spec, mount)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from trainstack.core import names
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge
-from trainstack.core.pods import dig
+from trainstack.core.pods import dig, named
 from trainstack.core.trainer.build import NODE, TRAINER
 
 
@@ -19,6 +19,12 @@ def step(job: Manifest) -> str | None:
 
 def pod(job: Manifest) -> Manifest:
     return job["template"]["spec"]["template"]["spec"]  # type: ignore[no-any-return]
+
+
+def trainer(spec: Manifest) -> Manifest | None:
+    """The training container of the trainer step."""
+    lead = next((job for job in jobs(spec) if step(job) == TRAINER), None)
+    return named(pod(lead)["containers"], NODE) if lead else None
 
 
 def mpi(spec: Manifest) -> Manifest | None:

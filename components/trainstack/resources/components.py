@@ -69,6 +69,7 @@ class TrainingPlatform(pulumi.ComponentResource):
             deployment = Deployment(name, plan, read, given, opts)
             survey = deployment.survey
             findings = plan.platform_findings + survey.platform() + survey.removals()
+            findings += (f for found in plan.runtime_findings.values() for f in found)
             runtimes = {runtime: deployment.shared_runtime(runtime) for runtime in plan.runtimes}
             findings += (finding for _, found in runtimes.values() for finding in found)
             submissions = [(job, survey.submission(job)) for job in plan.jobs.values()]

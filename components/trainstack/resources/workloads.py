@@ -81,9 +81,11 @@ class Workloads:
         if submission.half_suspended and not plan.spec.suspend:
             hooks.release_late(LiveJob(run.job), gate)
         needs = [gate, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
-        if run.claim:
+        if run.files:
+            needs.append(self._apply(run.files, parent, [gate]))
+        for wanted in run.claims:
             # A claim may be bound only once a pod uses it.
-            claim = annotated(run.claim, {"pulumi.com/skipAwait": "true"})
+            claim = annotated(wanted, {"pulumi.com/skipAwait": "true"})
             needs.append(self._apply(claim, parent, [gate], ignore_changes=["spec"]))
         runtime = self._runtime(
             run.runtime, submission.runtime, parent, needs, ["spec"], {"after_delete": [hooks.forget]}

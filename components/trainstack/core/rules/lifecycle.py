@@ -5,7 +5,7 @@ from typing import Any
 
 from trainstack.core import pods
 from trainstack.core.cluster import Cluster
-from trainstack.core.findings import KeyPath
+from trainstack.core.findings import KeyPath, Severity
 from trainstack.core.pods import dig
 from trainstack.core.quota.kueue import Admission
 from trainstack.core.rules.check import Problem, Problems, check
@@ -90,7 +90,7 @@ def kueue_drops_zero_value(build: Build, cluster: Cluster) -> Problems:
 
 
 @check(
-    "claim-blocks-resume", "error", "add retentionPolicy: {whenDeleted: Delete}", blocks=True, of_runtime=True
+    "claim-blocks-resume", "error", "add retentionPolicy: {whenDeleted: Retain}", blocks=True, of_runtime=True
 )
 def claim_blocks_resume(build: Build, cluster: Cluster) -> Problems:
     """JobSet defaults a claim's retentionPolicy, and then refuses the update that resumes the job without it."""
@@ -135,12 +135,41 @@ def kueue_assigns_no_flavor(build: Build, cluster: Cluster) -> Problems:
 
 
 @check(
+    "kueue-evicts-training",
+    "error",
+    "make the later stage a job of its own, or run it at the end of the training command",
+    of_runtime=True,
+)
+def kueue_evicts_training(build: Build, cluster: Cluster) -> Problems:
+    """A stage starts only after training, so Kueue never sees the job ready and evicts it at each timeout."""
+    main, timeout = build.main, cluster.readiness_timeout
+    if not main or len(build.pod_sets) < 2 or timeout is False:
+        return
+    if not (cluster.kueue.queue_of(build) or cluster.queues_every_job):
+        return
+    trains = {main.name, build.lead.name if build.lead else main.name}
+    for pod_set in build.pod_sets:
+        if any(pod_set.waits_for.get(name) == "Complete" for name in trains):
+            message = (
+                f"{pod_set.name} waits for the training to complete, and Kueue evicts a job whose stages "
+                "are not all ready within its waitForPodsReady timeout"
+            )
+            severity: Severity = "error" if timeout else "warning"
+            yield Problem(build.runtime, (*pod_set.path, "dependsOn"), message, severity=severity)
+
+
+@check(
     "kueue-stages-time-out", "note", "keep Kueue's waitForPodsReady timeout above the initializers' run time"
 )
 def kueue_stages_time_out(build: Build, cluster: Cluster) -> Problems:
     """Kueue counts a job as not ready until its last stage runs, and from 0.19 evicts it after a timeout."""
     for pod_set in build.pod_sets:
-        if "Complete" in pod_set.waits_for.values() and cluster.kueue.queue_of(build):
+        follows_training = build.main and pod_set.index > build.main.index and build.policy != "mpi"
+        if (
+            "Complete" in pod_set.waits_for.values()
+            and not follows_training
+            and cluster.kueue.queue_of(build)
+        ):
             awaited = ", ".join(pod_set.waits_for)
             message = (
                 f"the time that {pod_set.name} waits for {awaited} counts toward Kueue's readiness timeout"
