@@ -22,6 +22,7 @@ def matrix_cluster(recipe, version, scheduler):
             resourcesPerNode={GPU: 4},
             env={"LR": "3e-4", "EMPTY": ""},
             priority="high",
+            command=["python3", "train.py"] if recipe == "xgboost" else None,
             **({"initializer": SOURCES} if staged else {}),
         )
         for nodes, staged in product((1, 3), (False, True))

@@ -79,7 +79,7 @@ def test_a_reserved_variable_is_refused_wherever_it_is_set(policy, variable):
         "containers[0].env[0]": one(runtime={"spec": spec}),
     }
     for path, data in places.items():
-        [finding] = plan(data).findings
+        [finding] = (each for each in plan(data).findings if each.rule != "xgboost-workers-missing")
         assert (finding.rule, finding.severity) == ("reserved-env", "error")
         assert finding.dotted_path.endswith(path)
         assert variable in finding.message

@@ -88,7 +88,7 @@ def test_the_mpi_launcher_waits_until_its_workers_answer(tmp_path):
     *command, _, _ = templates.pod(templates.jobs(planned.run.runtime["spec"])[0])["initContainers"][0][
         "command"
     ]
-    (tmp_path / "hostfile").write_text("127.0.0.1 slots=4\nmpi-3-launcher-0-0.localhost slots=4\n")
+    (tmp_path / "hostfile").write_text("127.0.0.1 slots=4\n")
     with socket.socket() as worker:
         worker.bind(("127.0.0.1", 0))
         with subprocess.Popen([*command, tmp_path / "hostfile", str(worker.getsockname()[1])]) as waiting:

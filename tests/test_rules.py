@@ -800,6 +800,18 @@ def a_flavors_untolerated_taint(fault):
     return queued(flavor={"nodeTaints": only_if(fault, [TAINT])})
 
 
+@fires("xgboost-workers-missing")
+def one_xgboost_worker_for_several_gpus(fault):
+    job = train_job(command=["python", "train.py"], resourcesPerNode=resources(4 if fault else 1))
+    return pair(policy={"xgboost": {}}, job=job)
+
+
+@fires("torchtune-lora-ignored")
+def lora_arguments_for_a_full_fine_tune(fault):
+    recipe = "full_finetune_distributed" if fault else "lora_finetune_distributed"
+    return pair(job=train_job(command=["tune", "run", recipe], args=["model.lora_rank=8"]))
+
+
 # A job without its runtime
 
 

@@ -8,14 +8,20 @@ from trainstack.core.trainer import admission
 from trainstack.live import survey
 from trainstack.planning import local_files, source, validation
 from trainstack.planning import rules as relations
-from trainstack.render import node_pools, operators
+from trainstack.render import launch_rules, node_pools, operators
 
 SECTIONS: dict[str, list[Rule]] = {
     "Reading files": [*documents.RULES, *source.RULES, *validation.RULES, *objects.RULES, *analysis.RULES],
     "Admission": [*admission.RULES, *join.RULES],
     "Jobs and runtimes": [check.rule for check in rules.CHECKS],
     "Nodes and queues": [*capacity.RULES, *refusals.RULES],
-    "The cluster file": [*relations.RULES, *local_files.RULES, *operators.RULES, *node_pools.RULES],
+    "The cluster file": [
+        *relations.RULES,
+        *launch_rules.RULES,
+        *local_files.RULES,
+        *operators.RULES,
+        *node_pools.RULES,
+    ],
     "Against the live cluster": [*runs.RULES, *stranding.RULES, *survey.RULES],
 }
 RULES = {rule.name: rule for section in SECTIONS.values() for rule in section}

@@ -18,6 +18,7 @@ spec:
                   securityContext: &user {runAsUser: 1000, fsGroup: 1000}
                   initContainers:
                     # In place of dependsOn, which would take the launcher out of the gang.
+                    # It waits for its own name too: until that resolves, Open MPI 4 tries ssh to itself.
                     - name: wait-for-workers
                       image: $IMAGE
                       command:
@@ -25,8 +26,11 @@ spec:
                         - -c
                         - |
                           while read -r host _; do
-                            [[ $host =~ -launcher-0-0\. ]] && continue
-                            until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                            if [[ $host =~ -launcher-0-0\. ]]; then
+                              until getent hosts "$host" >/dev/null; do sleep 1; done
+                            else
+                              until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                            fi
                           done <"$0"
                         - /etc/mpi/hostfile
                         - "2222"
@@ -35,6 +39,14 @@ spec:
                   containers:
                     - name: node
                       image: $IMAGE
+                      env:
+                        # Open MPI 5 ignores Trainer's OMPI_MCA_orte_* and would run every rank here.
+                        # With prte_keep_fqdn_hostnames as well, it would take this pod for another.
+                        - {name: PRTE_MCA_prte_default_hostfile, value: /etc/mpi/hostfile}
+                        - {name: PRTE_MCA_plm_ssh_args, value: -o ConnectionAttempts=10}
+                        # By default a rank and all its threads are bound to one core. Versions 4 and 5.
+                        - {name: OMPI_MCA_hwloc_base_binding_policy, value: none}
+                        - {name: PRTE_MCA_hwloc_default_binding_policy, value: none}
         - name: node
           template:
             spec:
@@ -44,7 +56,18 @@ spec:
                   containers:
                     - name: node
                       image: $IMAGE
-                      command: [/usr/sbin/sshd, -De, -f, /home/mpiuser/.sshd_config]
+                      # sshd starts each login with a clean environment, so the container's is saved, in
+                      # memory, and read before mpirun's daemon starts. What mpirun sets for a rank comes
+                      # later and wins. sshd itself exits 0 on SIGTERM, which would count as finished.
+                      command:
+                        - /bin/sh
+                        - -c
+                        - |
+                          (umask 077; export -p >/dev/shm/pod.env) || exit
+                          trap 'exit 143' TERM
+                          /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                            -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                          wait $!
                       readinessProbe:
                         tcpSocket: {port: 2222}
 values:

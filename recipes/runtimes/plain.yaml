@@ -1,4 +1,5 @@
 # Pods with no launcher and no injected variables.
+anyImage: true
 spec:
   mlPolicy: {}
   template:

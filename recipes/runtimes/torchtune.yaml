@@ -1,4 +1,5 @@
-# Full fine-tuning with torchtune. A runtime named torchtune-MODEL tunes that model; any other, the first.
+# Fine-tuning with torchtune. A runtime named torchtune-MODEL tunes that model; one that names none, the first.
+# LoRA arguments switch the command to the LoRA recipe and config.
 spec:
   mlPolicy: {torch: {}}
   template:

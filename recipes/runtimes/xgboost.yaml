@@ -1,4 +1,4 @@
-# XGBoost, one worker per GPU.
+# XGBoost, one worker per GPU. A wrapper starts them, as Trainer only counts them.
 spec:
   mlPolicy: {xgboost: {}}
   template:

@@ -302,5 +302,18 @@ spec:
   trainer:
     numNodes: 2
     command:
+    - /bin/sh
+    - -c
+    - |
+      exec 3<&0
+      _env="/usr/bin/env --default-signal=INT,QUIT"
+      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+      _stop=0
+      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+      exit $((_code ? _code : _stop))
+    - trainstack-guard
     - python3
     - train.py

@@ -164,17 +164,17 @@ spec:
                     mountPath: /dev/shm
                   resources:
                     requests:
-                      cpu: "189"
-                      memory: 1879Gi
-                      nvidia.com/gpu: "8"
-                      vpc.amazonaws.com/efa: "32"
-                      hugepages-2Mi: 5Gi
+                      cpu: "23"
+                      memory: 234Gi
+                      nvidia.com/gpu: "1"
+                      vpc.amazonaws.com/efa: "4"
+                      hugepages-2Mi: 640Mi
                     limits:
-                      cpu: "189"
-                      memory: 1879Gi
-                      nvidia.com/gpu: "8"
-                      vpc.amazonaws.com/efa: "32"
-                      hugepages-2Mi: 5Gi
+                      cpu: "23"
+                      memory: 234Gi
+                      nvidia.com/gpu: "1"
+                      vpc.amazonaws.com/efa: "4"
+                      hugepages-2Mi: 640Mi
                   env:
                   - name: FI_PROVIDER
                     value: efa
@@ -304,5 +304,36 @@ spec:
   trainer:
     numNodes: 2
     command:
+    - /bin/sh
+    - -c
+    - |
+      _count=$1; shift
+      exec 3<&0
+      _env="/usr/bin/env --default-signal=INT,QUIT"
+      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+      _rank=0 _stop=0 _code=0 _pids= _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
+      trap '_stop=143; kill -TERM $_pids 2>/dev/null' TERM
+      for _sig in HUP INT QUIT USR1 USR2; do trap "kill -$_sig \$_pids 2>/dev/null" $_sig; done
+      while [ $_rank -lt $_count ]; do
+        _device=${_devices%%,*} _devices=${_devices#*,}
+        (
+          trap - INT QUIT
+          export DMLC_TASK_ID=$((DMLC_TASK_ID * _count + _rank)) CUDA_VISIBLE_DEVICES="${_device:-$_rank}"
+          exec $_env "$@"
+        ) <&3 3<&- &
+        _pids="$_pids $!" _rank=$((_rank + 1))
+      done
+      while [ -n "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
+        command -p sleep 1 & wait $!
+        _alive=
+        for _pid in $_pids; do
+          if kill -0 $_pid 2>/dev/null; then _alive="$_alive $_pid"; else wait $_pid || _code=$?; fi
+        done
+        _pids=$_alive
+      done
+      kill -TERM $_pids 2>/dev/null
+      exit $((_code ? _code : _stop))
+    - trainstack-workers
+    - "8"
     - python3
     - train.py

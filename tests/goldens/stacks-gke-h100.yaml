@@ -526,8 +526,11 @@ spec:
                   - -c
                   - |
                     while read -r host _; do
-                      [[ $host =~ -launcher-0-0\. ]] && continue
-                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
                     done <"$0"
                   - /etc/mpi/hostfile
                   - "2222"
@@ -569,23 +572,15 @@ spec:
                 containers:
                 - name: node
                   image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
-                  volumeMounts:
-                  - name: shm
-                    mountPath: /dev/shm
-                  - name: nvidia-libraries
-                    mountPath: /usr/local/nvidia
-                  - name: aperture-devices
-                    mountPath: /dev/aperture_devices
-                  resources:
-                    requests:
-                      cpu: "205"
-                      memory: 1684Gi
-                      nvidia.com/gpu: "8"
-                    limits:
-                      cpu: "205"
-                      memory: 1684Gi
-                      nvidia.com/gpu: "8"
                   env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
                   - name: LD_LIBRARY_PATH
                     value: /usr/local/nvidia/lib64
                   - name: NCCL_CROSS_NIC
@@ -638,6 +633,22 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -702,10 +713,14 @@ spec:
                 - name: node
                   image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
                   command:
-                  - /usr/sbin/sshd
-                  - -De
-                  - -f
-                  - /home/mpiuser/.sshd_config
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1128,8 +1143,11 @@ spec:
                   - -c
                   - |
                     while read -r host _; do
-                      [[ $host =~ -launcher-0-0\. ]] && continue
-                      until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
                     done <"$0"
                   - /etc/mpi/hostfile
                   - "2222"
@@ -1171,23 +1189,15 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/ranker:2.0
-                  volumeMounts:
-                  - name: shm
-                    mountPath: /dev/shm
-                  - name: nvidia-libraries
-                    mountPath: /usr/local/nvidia
-                  - name: aperture-devices
-                    mountPath: /dev/aperture_devices
-                  resources:
-                    requests:
-                      cpu: "205"
-                      memory: 1684Gi
-                      nvidia.com/gpu: "8"
-                    limits:
-                      cpu: "205"
-                      memory: 1684Gi
-                      nvidia.com/gpu: "8"
                   env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
                   - name: LD_LIBRARY_PATH
                     value: /usr/local/nvidia/lib64
                   - name: NCCL_CROSS_NIC
@@ -1240,6 +1250,22 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1304,10 +1330,14 @@ spec:
                 - name: node
                   image: registry.example.com/ml/ranker:2.0
                   command:
-                  - /usr/sbin/sshd
-                  - -De
-                  - -f
-                  - /home/mpiuser/.sshd_config
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1493,6 +1523,19 @@ spec:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
     command:
+    - /bin/sh
+    - -c
+    - |
+      exec 3<&0
+      _env="/usr/bin/env --default-signal=INT,QUIT"
+      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+      _stop=0
+      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+      exit $((_code ? _code : _stop))
+    - trainstack-guard
     - mpirun
     - python3
     - pretrain.py

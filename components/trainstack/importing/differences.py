@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from trainstack.core import pods
+from trainstack.core import expansion, pods
 from trainstack.core.analysis import Report
 from trainstack.core.quantity import counted, spell_all
 from trainstack.core.trainer.build import PodSet
@@ -31,7 +31,8 @@ def _traits(pod_set: PodSet) -> dict[str, Mapping[str, object]]:
             pods.spell_taint({"key": "*", "effect": "*", **each}): each.get("operator") or "Equal"
             for each in pod_set.pod.get("tolerations", ())
         },
-        "env": pod_set.env,
+        # One meaning has several spellings: `$$x` and `$x` both arrive as `$x`.
+        "env": {name: expansion.unescape(text, pod_set.env) or text for name, text in pod_set.env.items()},
     }
 
 

@@ -1,19 +1,23 @@
 """A TrainJob as an entry of the cluster file's `jobs`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from trainstack.core import names
+from trainstack.core import expansion, names
 from trainstack.core.findings import Manifest
 from trainstack.core.trainer.build import NODE, Build
+from trainstack.core.trainer.policies import POLICIES
 from trainstack.render import templates
+from trainstack.render.launch_rules import COUNT_PROCESSES
 
 _KUBECTL_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
+_Variables = tuple[dict[str, str], dict[str, Manifest], list[Manifest]]
 
 
 def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queued: bool) -> Manifest:
     spec, trainer = build.job["spec"], build.trainer or {}
-    processes = trainer.get("numProcPerNode")
-    literals, secrets, others = _split_env(trainer.get("env", []))
+    processes = trainer.get("numProcPerNode") if build.policy in COUNT_PROCESSES else None
+    defined = _defined(build)
+    literals, secrets, others = _split_env(trainer.get("env", []), defined)
     labels = build.job["metadata"].get("labels", {})
     job = {
         "team": build.namespace,
@@ -22,8 +26,8 @@ def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queue
         "numProcPerNode": processes if isinstance(processes, int) else None,
         "resourcesPerNode": resources,
         "image": trainer.get("image"),
-        "command": trainer.get("command"),
-        "args": trainer.get("args"),
+        "command": _typed(trainer.get("command", []), defined),
+        "args": _typed(trainer.get("args", []), defined),
         "env": literals,
         "secretEnv": secrets,
         "podSpec": others and {"containers": [{"name": NODE, "env": others}]},
@@ -40,6 +44,12 @@ def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queue
     return _without_empty(job)
 
 
+def verbatim_words(build: Build) -> Manifest:
+    """The command or args that an entry cannot spell. They go into the runtime's spec, which is not escaped."""
+    trainer, defined = build.trainer or {}, _defined(build)
+    return {key: trainer[key] for key in ("command", "args") if _typed(trainer.get(key, []), defined) is None}
+
+
 def left_out(build: Build) -> Iterator[str]:
     """What the entry has no place for."""
     spec, metadata = build.job["spec"], build.job["metadata"]
@@ -47,6 +57,8 @@ def left_out(build: Build) -> Iterator[str]:
         yield f"its annotations {', '.join(annotations)}"
     if priority := metadata.get("labels", {}).get(names.KUEUE_PRIORITY):
         yield f"its priority {priority}; declare it in scheduler.priorities"
+    if build.asked("numProcPerNode") and build.policy not in COUNT_PROCESSES:
+        yield "numProcPerNode, which its ML policy ignores"
     if "multikueue" in spec.get("managedBy", ""):
         yield "managedBy"
     if "generateName" in metadata:
@@ -54,7 +66,7 @@ def left_out(build: Build) -> Iterator[str]:
     for kind, source in spec.get("initializer", {}).items():
         if "storageUri" not in source:
             yield f"its {kind} initializer, which has no storageUri"
-        for variable in _split_env(source.get("env", []))[2]:
+        for variable in _split_source_env(source)[2]:
             yield f"the {kind} initializer's variable {variable['name']}; set it in the runtime's spec"
 
 
@@ -65,18 +77,38 @@ def _nodes(build: Build) -> int:
 
 
 def _source(source: Manifest) -> Manifest:
-    literals, secrets, _ = _split_env(source.get("env", []))
+    literals, secrets, _ = _split_source_env(source)
     return _without_empty({**source, "env": literals, "secretEnv": secrets})
 
 
-def _split_env(env: list[Manifest]) -> tuple[dict[str, str], dict[str, Manifest], list[Manifest]]:
+def _defined(build: Build) -> set[str]:
+    """The variables that a `$(NAME)` in the training container can refer to."""
+    node = (build.lead and build.lead.node) or {}
+    listed = {entry["name"] for owner in (node, build.trainer or {}) for entry in owner.get("env", ())}
+    injected = POLICIES[build.policy].reserved_env if build.policy else ()
+    return {*listed, *injected, "JOB_COMPLETION_INDEX"}
+
+
+def _typed(words: list[str], defined: Container[str]) -> list[str | None] | None:
+    """The words as the cluster file spells them, or None if it cannot spell them all."""
+    typed = [expansion.unescape(word, defined) for word in words]
+    return None if None in typed else typed
+
+
+def _split_source_env(source: Manifest) -> _Variables:
+    env = source.get("env", [])
+    return _split_env(env, {"STORAGE_URI", *(entry["name"] for entry in env)})
+
+
+def _split_env(env: list[Manifest], defined: Container[str]) -> _Variables:
     """Literal values, keys of Secrets, and the entries that stay as they are."""
     literals, secrets, others = {}, {}, []
     for variable in env:
         origin = variable.get("valueFrom")
         secret = origin.get("secretKeyRef") if isinstance(origin, dict) else None
-        if origin is None:
-            literals[variable["name"]] = variable.get("value", "")
+        typed = expansion.unescape(variable.get("value", ""), defined)
+        if origin is None and typed is not None:
+            literals[variable["name"]] = typed
         elif isinstance(secret, dict) and secret.keys() == {"name", "key"}:
             secrets[variable["name"]] = secret
         else:

@@ -5,6 +5,7 @@ from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
 from trainstack.core.pods import dig
 from trainstack.core.trainer.build import NODE, Build, PodSet
+from trainstack.importing.jobs import verbatim_words
 from trainstack.importing.pools import follows_pool, liftable
 from trainstack.render import templates
 
@@ -53,6 +54,8 @@ def _pod(build: Build, pod_set: PodSet, bake_resources: bool) -> Manifest:
         pod["tolerations"] = [each for each in pod.get("tolerations", ()) if each not in lifted]
         if pod.get("nodeSelector") == main.get("nodeSelector"):
             pod.pop("nodeSelector", None)
+    if pod_set is build.lead and (words := verbatim_words(build)):
+        pod = merge(pod, {"containers": [{"name": NODE, **words}]})
     if build.pod_group:
         pod.pop("schedulerName", None)
     return {key: value for key, value in pod.items() if value != []}

@@ -1,7 +1,10 @@
 """A runtime's or a job's options, as patches of a pod template."""
 
+from trainstack.core import expansion, pods
 from trainstack.core.findings import Manifest
 from trainstack.core.job_spec import PodOptions, SecretKey, Volume
+from trainstack.core.trainer.build import NODE, TRAINER
+from trainstack.render import templates
 
 
 def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
@@ -12,10 +15,27 @@ def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -
             for n, s in (secrets or {}).items()
         ),
         *(
-            {"name": name, "value": value} if value else {"name": name}
+            {"name": name, "value": expansion.escape(value)} if value else {"name": name}
             for name, value in (literals or {}).items()
+            if name not in (secrets or ())
         ),
     ]
+
+
+def training_container(spec: Manifest) -> Manifest | None:
+    """The container that a TrainJob's image, command and args go to."""
+    for job in templates.jobs(spec):
+        if templates.step(job) == TRAINER:
+            return pods.named(templates.pod(job)["containers"], NODE)
+    return None
+
+
+def patched(options: PodOptions) -> Manifest:
+    """What the podSpec sets on the training container."""
+    if not options.pod_spec:
+        return {}
+    container = pods.named(options.pod_spec.get("containers"), NODE) or {}
+    return {key: value for key, value in container.items() if value}
 
 
 def _volume(name: str, volume: Volume) -> Manifest:

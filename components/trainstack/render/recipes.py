@@ -23,6 +23,8 @@ class Base:
     #: The replicatedJobs that a job's `initializer` can add, and those that every job gets.
     initializers: dict[str, Manifest] = field(default_factory=dict)
     always: tuple[str, ...] = ()
+    #: The recipe asks nothing of a user's image, not even a shell.
+    any_image: bool = False
 
 
 def _fill(value: Any, values: dict[str, Any]) -> Any:
@@ -44,8 +46,7 @@ def _fill(value: Any, values: dict[str, Any]) -> Any:
 
 
 def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, trainer_version: str) -> Base:
-    variants = recipe.get("variants", {})
-    variant: Manifest = variants.get(torchtune.model_of(runtime)) or next(iter(variants.values()), {})
+    variant: Manifest = recipe.get("variants", {}).get(torchtune.tuned_by(runtime), {})
     values = {"VERSION": trainer_version, **recipe.get("values", {}), **variant}
     spec = merge(nest(untyped(defaults["jobSet"]), "template", "spec"), _fill(recipe["spec"], values))
     training = merge(
@@ -58,7 +59,7 @@ def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, t
         kind: _initializer(step, sources.get(kind), defaults, trainer_version)
         for kind, step in INITIALIZERS.items()
     }
-    return Base(spec, 1, name, initializers, tuple(sources))
+    return Base(spec, 1, name, initializers, tuple(sources), recipe.get("anyImage", False))
 
 
 def _initializer(step: str, source: str | None, defaults: Manifest, trainer_version: str) -> Manifest:

@@ -199,6 +199,30 @@ def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
         yield Problem(build.job, _PER_NODE, message, severity="error" if obeyed else "warning")
 
 
+@check(
+    "xgboost-workers-missing",
+    "error",
+    "ask for one GPU per pod; or state the command in a cluster file, under the xgboost recipe",
+)
+def xgboost_workers_missing(build: Build, cluster: Cluster) -> Problems:
+    """XGBoost waits for a worker per GPU, and nothing starts that many in a pod, so the job hangs.
+
+    A warning for an entrypoint, which may start them.
+    """
+    if build.policy != "xgboost" or not build.lead or build.trainer is None:
+        return
+    command, copies = commands.started(build, build.lead)
+    if (copies or 1) != build.processes and not commands.numbers_its_workers(command):
+        message = (
+            f"XGBoost would wait for {counted(build.lead.count * int(build.processes or 1), 'worker')}, "
+            f"{build.processes} in each pod, and each pod starts {copies or 1}"
+        )
+        severity: Severity = "error"
+        if not (build.asked("command") or dig(build.lead.node, "command")):
+            message, severity = f"{message}, unless the image's entrypoint starts more", "warning"
+        yield Problem(build.job, (*TRAINER_PATH, "command"), message, severity=severity)
+
+
 @check("no-gpu-requested", "warning", "request GPUs, or use nodes without them")
 def no_gpu_requested(build: Build, cluster: Cluster) -> Problems:
     """The training pods select GPU nodes and request no GPU."""

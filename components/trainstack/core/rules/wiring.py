@@ -9,7 +9,7 @@ from trainstack.core.pods import dig
 from trainstack.core.quantity import gpus
 from trainstack.core.rules import commands
 from trainstack.core.rules.check import Problem, Problems, check
-from trainstack.core.trainer import policies
+from trainstack.core.trainer import policies, torchtune
 from trainstack.core.trainer.build import INITIALIZERS, JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
 from trainstack.core.trainer.policies import POLICIES, STATUS_SERVER, Plugin
 
@@ -227,3 +227,25 @@ def initializer_unordered(build: Build, cluster: Cluster) -> Problems:
             and gang.predecessors(build.pod_sets)[lead.name].get(name) != "Complete"
         ):
             yield Problem(build.runtime, lead.path, f"{lead.name} starts before {name} has finished")
+
+
+@check("torchtune-lora-ignored", "error", "run a lora_finetune recipe with a LoRA config")
+def torchtune_lora_ignored(build: Build, cluster: Cluster) -> Problems:
+    """The arguments ask for LoRA, QLoRA or DoRA, and `tune run` would start a full fine-tune."""
+    if build.policy != "torch" or not build.lead:
+        return
+    words = commands.started(build, build.lead).command
+    if words[:2] != policies.TORCHTUNE_COMMAND or not (setting := torchtune.lora_setting(words)):
+        return
+    remedy = None
+    if build.asked("command") == policies.TORCHTUNE_COMMAND:
+        full = not torchtune.trainer_picks_lora(build)
+        remedy = (
+            "give model.lora_attn_modules in the job's own args, on one node; "
+            "or, under the torchtune recipe, remove the command"
+        )
+    else:
+        full = any(word.startswith("full_finetune") for word in words)
+    if full:
+        message = f"{setting} is a LoRA setting, and the job would run a full fine-tune"
+        yield Problem(build.job, (*TRAINER_PATH, "args"), message, remedy)
