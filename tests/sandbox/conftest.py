@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import builders
+from trainstack.cli.sandbox import scheduler_values
 from trainstack.sandbox import Sandbox
 
 
@@ -31,11 +33,17 @@ def new_sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[
 
 @pytest.fixture(scope="module")
 def start_sandbox(new_sandbox: Callable[[], Sandbox]) -> Callable[..., Sandbox]:
-    """Like `new_sandbox`, but started; takes the arguments of `Sandbox.up`."""
+    """Like `new_sandbox`, but started; takes the arguments of `Sandbox.up`.
 
-    def start(*args, **options) -> Sandbox:
+    Unless `chart_values` is given, each scheduler gets what Helm would for a file that changes no default.
+    """
+
+    def start(nodes, schedulers=(), contexts=(), **options) -> Sandbox:
+        defaults = {}
+        for kind in schedulers:
+            defaults |= scheduler_values(builders.plan(builders.cluster(kind)))
         box = new_sandbox()
-        box.up(*args, **options)
+        box.up(nodes, schedulers, contexts, **{"chart_values": defaults, **options})
         return box
 
     return start

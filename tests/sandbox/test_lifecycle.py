@@ -33,7 +33,7 @@ NODES = [node("gpu-0"), node("gpu-1"), {**node("system", gpus=0), "spec": {}}]
 
 @pytest.fixture(scope="module")
 def box(start_sandbox):
-    return start_sandbox(NODES, SCHEDULERS, ["prod"])
+    return start_sandbox(NODES, SCHEDULERS, ["prod"], chart_values={})
 
 
 @pytest.fixture
@@ -353,8 +353,9 @@ def test_other_schedulers_need_a_restart(box):
 
 
 def test_a_bad_volcano_configuration_is_refused_rather_than_ignored(box):
+    values = {"custom": {"scheduler_config_override": "actions: [allocate"}}
     with pytest.raises(SandboxError, match=r"(?s)volcano-scheduler exited.*Invalid scheduler conf"):
-        box.up(NODES, SCHEDULERS, volcano_config="actions: [allocate")
+        box.up(NODES, SCHEDULERS, chart_values={"volcano": values})
     box.up(NODES, SCHEDULERS)
 
 

@@ -2,10 +2,16 @@
 
 import argparse
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trainstack.core.findings import Invalid
+from trainstack.core.findings import Invalid, Manifest
+from trainstack.output import as_text
 from trainstack.sandbox import VERSIONS, Sandbox, SandboxError
+
+if TYPE_CHECKING:
+    from trainstack.planning import Plan
 
 _DEFAULT_FILE = Path("stacks/sandbox.yaml")
 _MOST_NODES = 2000
@@ -15,9 +21,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     up = actions.add_parser("up", help="start it, with the nodes of a cluster file's pools")
     up.add_argument("file", type=Path, nargs="?", help=f"default: {_DEFAULT_FILE}, or the only stack's file")
+    up.add_argument("--execute", action="store_true", help="run containers as local processes, on the CPU")
+    up.add_argument(
+        "--image",
+        type=_image_mapping,
+        action="append",
+        default=[],
+        metavar="PATTERN=PREFIX",
+        help="run the images that match in a conda prefix, a virtual environment, or a stock one such as torch",
+    )
     run_in = actions.add_parser("exec", help="run pulumi, kubectl or another command against it")
     run_in.add_argument("words", nargs="+", metavar="-- COMMAND")
-    actions.add_parser("down", help="stop it and forget its state")
+    actions.add_parser("claims", help="list the folder that holds each claim's files")
+    actions.add_parser("down", help="stop it, and delete its state and its claims' files")
+
+
+def _image_mapping(text: str) -> tuple[str, str]:
+    pattern, _, prefix = text.partition("=")
+    if not (pattern and prefix):
+        raise argparse.ArgumentTypeError(f"{text!r} is not PATTERN=PREFIX, such as 'example.com/ml/*=.venv'")
+    return pattern, prefix
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +49,9 @@ def run(args: argparse.Namespace) -> int:
         if args.action == "exec":
             return sandbox.exec(args.words)
         if args.action == "up":
-            start(sandbox, args.file or _default_file())
+            start(sandbox, args.file or _default_file(), execute=args.execute, images=dict(args.image))
+        elif args.action == "claims":
+            as_text.print_table(("claim", "folder"), sandbox.claims().items())
         else:
             sandbox.down()
     except SandboxError as error:
@@ -40,8 +65,13 @@ def _default_file() -> Path:
     return stacks[0] if len(stacks) == 1 else _DEFAULT_FILE
 
 
-def start(sandbox: Sandbox, file: Path) -> None:
-    """A job that can never start does not stop it: watching the preview fail is a rehearsal too."""
+def start(
+    sandbox: Sandbox, file: Path, *, execute: bool = False, images: Mapping[str, str] | None = None
+) -> None:
+    """Start the sandbox for a cluster file.
+
+    A job that can never start does not stop it: watching the preview fail is a rehearsal too.
+    """
     from trainstack.planning import plan_file
     from trainstack.render import pools
 
@@ -54,10 +84,13 @@ def start(sandbox: Sandbox, file: Path) -> None:
         raise SandboxError(f"the sandbox holds {_MOST_NODES} nodes at most; rehearse with smaller pools")
     spec = plan.spec
     nodes = [node for pool in plan.pools.values() for node in pools.nodes(pool)]
-    sandbox.up(nodes, {spec.scheduler.kind} - {"none"}, [spec.cluster.context or spec.cluster.name])
+    values = scheduler_values(plan)
+    contexts = [spec.cluster.context or spec.cluster.name]
+    sandbox.up(nodes, list(values), contexts, chart_values=values, execute=execute, images=images)
     programs = ("kubernetes", "trainer", "jobset", spec.scheduler.kind, "pulumi", "provider")
     versions = ", ".join(f"{program} {VERSIONS[program]}" for program in programs if program in VERSIONS)
-    print(f"The sandbox has {len(nodes)} nodes, and runs no container. Versions: {versions}", file=sys.stderr)
+    mode = "" if execute else ", and runs no container"
+    print(f"The sandbox has {len(nodes)} nodes{mode}. Versions: {versions}", file=sys.stderr)
     for program, wanted in (("trainer", spec.trainer.version), (spec.scheduler.kind, spec.scheduler.version)):
         if (
             wanted
@@ -68,3 +101,56 @@ def start(sandbox: Sandbox, file: Path) -> None:
                 f"note: {file} names {program} {wanted}; the sandbox runs {VERSIONS[program]}",
                 file=sys.stderr,
             )
+    if execute:
+        for line in _prepare_images(sandbox, plan, images or {}):
+            print(as_text.printable(line), file=sys.stderr)
+
+
+def scheduler_values(plan: "Plan") -> dict[str, Manifest]:
+    """The values that Helm gets for the plan's scheduler, by its kind; or would get, if we installed it."""
+    from trainstack import catalog
+    from trainstack.render.operators.values import chart_values
+
+    kind, registry = plan.spec.scheduler.kind, catalog.load("operators")
+    if kind not in registry:
+        return {}
+    if release := next((each for each in plan.releases if each.operator == kind), None):
+        return {kind: release.values}
+    return {kind: chart_values(kind, registry[kind], plan.spec, list(plan.pools.values()), None)}
+
+
+def _prepare_images(sandbox: Sandbox, plan: "Plan", own_images: Mapping[str, str]) -> Iterator[str]:
+    """Install the environments that the plan's jobs use, and tell which images execute."""
+    from trainstack.sandbox.images import matches
+
+    if why := sandbox.why_stand_in({"containers": []}):
+        yield f"No container will run, and every pod keeps the stand-in: {why}."
+        return
+    outcomes: dict[tuple[str, str | None], None] = {}
+    for pod in _pod_specs(plan):
+        for container in (*pod.get("initContainers", ()), *pod["containers"]):
+            outcomes[container.get("image", ""), sandbox.why_stand_in(pod, container)] = None
+    for image, why in outcomes:
+        yield (
+            f"{image} keeps the stand-in: {why}"
+            if why
+            else f"{image} executes, in {sandbox.install_image(image)}"
+        )
+    for pattern in own_images:
+        if not any(matches(image, pattern) for image, _ in outcomes):
+            yield f"note: --image {pattern} matches no image of the file's jobs"
+    if not outcomes:
+        yield "Pods of the recipes' stock images execute; each environment is installed when first needed."
+
+
+def _pod_specs(plan: "Plan") -> Iterator[Manifest]:
+    """The pods of the plan's jobs, with the image and command that Trainer puts on the training container."""
+    for job in plan.jobs.values():
+        trainer = job.run.job["spec"].get("trainer", {}) if job.run else {}
+        stated = {key: trainer[key] for key in ("image", "command", "args") if key in trainer}
+        for pod_set in job.report.pod_sets:
+            containers = [
+                {**each, **stated} if each["name"] == "node" and pod_set.step == "trainer" else each
+                for each in pod_set.pod["containers"]
+            ]
+            yield {**pod_set.pod, "containers": containers}

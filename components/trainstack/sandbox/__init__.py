@@ -1,4 +1,4 @@
-"""A local cluster of real programs, as plain processes on loopback. No container runs."""
+"""A local cluster of real programs, as plain processes on loopback."""
 
 from .errors import SandboxError
 from .lifecycle import Sandbox

@@ -1,5 +1,6 @@
 """A client of the sandbox's API server, in plain dictionaries."""
 
+import datetime
 import ssl
 import urllib.request
 from pathlib import Path
@@ -22,6 +23,8 @@ KINDS: dict[str, Any] = {
         (create_global_resource, "apiextensions.k8s.io", "CustomResourceDefinition"),
         (create_global_resource, _ADMISSION, "MutatingWebhookConfiguration"),
         (create_global_resource, _ADMISSION, "ValidatingWebhookConfiguration"),
+        (create_namespaced_resource, "", "ConfigMap"),
+        (create_namespaced_resource, "", "Event"),
         (create_namespaced_resource, "", "PersistentVolumeClaim"),
         (create_namespaced_resource, "", "Pod"),
         (create_namespaced_resource, "", "Secret"),
@@ -40,6 +43,11 @@ def connect(kubeconfig: Path) -> Client:
 def create(client: Client, manifest: Manifest) -> Manifest:
     created: Manifest = client.create(KINDS[manifest["kind"]](manifest))
     return created
+
+
+def timestamp() -> str:
+    """The present, as the API server writes times."""
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def answers(url: str, certificate: Path) -> bool:

@@ -18,8 +18,8 @@ def cache_root() -> Path:
     return user_cache_path("trainstack")
 
 
-def installed(key: str) -> Path | None:
-    folder = cache_root() / key
+def installed(key: str, root: Path | None = None) -> Path | None:
+    folder = (root or cache_root()) / key
     return folder if (folder / _COMPLETE).exists() else None
 
 

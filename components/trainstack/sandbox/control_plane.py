@@ -1,4 +1,4 @@
-"""Starts Kubernetes' own programs, and the stand-in for its kubelets."""
+"""Starts Kubernetes' own programs, and our kubelet."""
 
 import os
 import secrets
@@ -74,6 +74,10 @@ def start_api_server(layout: Layout) -> None:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
+            f"--kubelet-certificate-authority={certificate}",
+            f"--kubelet-client-certificate={certificate}",
+            f"--kubelet-client-key={key}",
+            "--kubelet-preferred-address-types=InternalIP",
             "--allow-privileged",
             "--enable-admission-plugins=ExtendedResourceToleration",
             # It taints new nodes as not ready, for node-lifecycle to undo.
@@ -107,6 +111,7 @@ def start_controllers(layout: Layout) -> None:
         ]
     )
     layout.daemon("kube-scheduler").start([program("kube-scheduler"), *common])
+    layout.kubelet_port()  # chosen now, so that the kubelet and the nodes cannot each choose one
     layout.daemon("kubelet").start(
         [sys.executable, "-m", f"{__package__}.kubelet", layout.kubeconfig],
         env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},

@@ -6,11 +6,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from .cache import cache_root, cached, installed
 from .errors import SandboxError, failure
+from .images import BY_NAME, Packages
 from .pins import CONDA_PROGRAMS, GO_MODULES, GO_PROGRAMS, GoProgram
 from .processes import end_tree
 
@@ -38,27 +41,62 @@ def _pulumi_on_path() -> Path | None:
 
 
 def _conda_package(spec: str) -> Path:
+    return cached(spec.replace("=", "-"), f"Installing {spec}", lambda prefix: _install_conda([spec], prefix))
+
+
+def environment_prefix(source: Packages | Path) -> Path:
+    """The folder of a container's environment, installed if need be."""
+    if isinstance(source, Path):
+        return source
+
     def fill(prefix: Path) -> None:
-        import asyncio
+        _install_conda(source.conda, prefix)
+        if source.pip:
+            _run_python(source, prefix, "-m", "pip", "install", "--disable-pip-version-check", *source.pip)
+        if source.imports:
+            _run_python(source, prefix, "-c", f"import {', '.join(source.imports)}")
 
-        import rattler
+    return cached(_environment_key(source), f"Installing the {source.name} environment", fill)
 
-        async def install() -> None:
-            downloads = cache_root() / "conda-downloads"
-            records = await rattler.solve(
-                ["conda-forge"],
-                [spec],
-                gateway=rattler.Gateway(cache_dir=downloads / "index"),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
-        try:
-            asyncio.run(install())
-        except Exception as error:  # rattler's errors share no base class
-            raise SandboxError(f"Could not install {spec} from conda-forge: {error}") from error
+def installed_environment(packages: Packages, cache: Path) -> Path | None:
+    return installed(_environment_key(packages), cache)
 
-    return cached(spec.replace("=", "-"), f"Installing {spec}", fill)
+
+def _environment_key(packages: Packages) -> str:
+    return f"image-{packages.name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:12]}"
+
+
+def _install_conda(specs: Sequence[str], prefix: Path) -> None:
+    import asyncio
+
+    import rattler
+
+    async def install() -> None:
+        downloads = cache_root() / "conda-downloads"
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class
+        raise SandboxError(f"Could not install {', '.join(specs)} from conda-forge: {error}") from error
+
+
+def _run_python(packages: Packages, prefix: Path, *args: str) -> None:
+    log = prefix / "install.log"
+    # -I keeps the packages of the user's own Python from counting as installed.
+    command = [str(prefix / "bin" / "python"), "-I", *args]
+    env = {**os.environ, "PATH": os.pathsep.join([str(prefix / "bin"), *os.get_exec_path()])}
+    with log.open("w") as output:
+        done = subprocess.run(command, env=env, stdout=output, stderr=output)
+    if done.returncode:
+        raise failure(f"Could not install the {packages.name} environment", log)
 
 
 def _go_program(name: str) -> Path:
@@ -136,3 +174,11 @@ def _add_companions(pin: GoProgram, upstream: Path, folder: Path) -> None:
     files = [file for pattern in pin.manifests for file in sorted(upstream.glob(pattern))]
     documents = [each for file in files for each in yaml.load_all(file.read_bytes(), loader) if each]
     (folder / MANIFESTS).write_text(json.dumps(documents))
+
+
+if __name__ == "__main__":
+    # The kubelet installs an environment this way when a pod first needs it.
+    try:
+        environment_prefix(BY_NAME[sys.argv[1]].source)
+    except SandboxError as refusal:
+        sys.exit(str(refusal))

@@ -1,91 +1,63 @@
-"""Stands in for the kubelets and a volume provisioner. It reports what they would, and runs nothing."""
+"""The one process that acts as every node's kubelet, and as a volume provisioner."""
 
-import datetime
 import logging
 import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from lightkube import ApiError, Client
-from lightkube.types import PatchType
 
+from . import claims, stand_in
 from .api import KINDS, Manifest, connect, create
+from .executor import logs
+from .executor.node import Node
+from .executor.pod import PodWorker, was_executed
+from .executor.settings import Settings
+from .layout import Layout, remove_tree
 
-EXIT_CODE = "sandbox.trainstack.dev/exit-code"
-_KILLED = 137
 _VOLUME_PREFIX = "sandbox-"
 
-
-def exit_code(pod: Manifest) -> int | None:
-    """How a running pod ends, or None while it goes on."""
-    metadata = pod["metadata"]
-    if (asked := metadata.get("annotations", {}).get(EXIT_CODE)) is not None:
-        return int(asked) if asked.isdecimal() and int(asked) < 256 else 1
-    if "deletionTimestamp" in metadata:
-        return _KILLED
-    if metadata.get("labels", {}).get("jobset.sigs.k8s.io/replicatedjob-name", "").endswith("initializer"):
-        return 0
-    return None
+Action = Callable[[Client, Manifest], None]
 
 
-def pod_status(pod: Manifest, code: int | None) -> Manifest:
-    """The status of a pod that runs, or that has exited with `code`."""
-    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    started = pod["status"].get("startTime", now)
+class Pods:
+    """Gives each pod that is bound to a node to a worker that executes it, or to the stand-in."""
 
-    def container(spec: Manifest, code: int | None) -> Manifest:
-        reason = "Error" if code else "Completed"
-        ended = {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}
-        return {
-            "name": spec["name"],
-            "image": spec.get("image", ""),
-            "imageID": "",
-            "restartCount": 0,
-            "ready": code is None,
-            "started": code is None,
-            "state": {"running": {"startedAt": started}} if code is None else {"terminated": ended},
-        }
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._node = layout, Node()
+        self._workers: dict[str, PodWorker] = {}
 
-    def init_container(spec: Manifest) -> Manifest:
-        is_sidecar = spec.get("restartPolicy") == "Always"
-        return container(spec, None) if is_sidecar and code is None else {**container(spec, 0), "ready": True}
+    def changed(self, client: Client, pod: Manifest) -> None:
+        metadata, phase = pod["metadata"], pod["status"]["phase"]
+        if not pod["spec"].get("nodeName"):
+            return
+        if worker := self._workers.get(metadata["uid"]):
+            worker.update(pod)
+        if phase in ("Succeeded", "Failed"):
+            if metadata.get("deletionGracePeriodSeconds"):
+                client.delete(KINDS["Pod"], metadata["name"], namespace=metadata["namespace"], grace_period=0)
+        elif not worker:
+            settings = Settings.read(self._layout)
+            # A pod stays with whichever took it, also when the mode changes.
+            if was_executed(pod) or (phase == "Pending" and not settings.why_stand_in(pod["spec"])):
+                worker = PodWorker(self._layout, client, self._node, settings, pod)
+                self._workers[metadata["uid"]] = worker
+                worker.thread.start()
+            else:
+                stand_in.advance(client, pod)
 
-    conditions = {"Initialized": True, "ContainersReady": code is None, "Ready": code is None}
-    return {
-        "phase": "Running" if code is None else "Failed" if code else "Succeeded",
-        "startTime": started,
-        "conditions": [
-            {"type": name, "status": str(holds), "lastTransitionTime": now}
-            for name, holds in conditions.items()
-        ],
-        "initContainerStatuses": [init_container(spec) for spec in pod["spec"].get("initContainers", [])],
-        "containerStatuses": [container(spec, code) for spec in pod["spec"]["containers"]],
-    }
-
-
-def _advance_pod(client: Client, pod: Manifest) -> None:
-    """Take one step; the change comes back as an event, which prompts the next."""
-    metadata, phase = pod["metadata"], pod["status"]["phase"]
-    name, namespace = metadata["name"], metadata["namespace"]
-    if not pod["spec"].get("nodeName"):
-        return
-    if phase in ("Succeeded", "Failed"):
-        if metadata.get("deletionGracePeriodSeconds"):
-            client.delete(KINDS["Pod"], name, namespace=namespace, grace_period=0)
-        return
-    code = exit_code(pod) if phase == "Running" or "deletionTimestamp" in metadata else None
-    if phase != "Running" or code is not None:
-        # The version makes a stale event fail, rather than overwrite what happened since.
-        patch = {
-            "metadata": {"resourceVersion": metadata["resourceVersion"]},
-            "status": pod_status(pod, code),
-        }
-        client.patch(KINDS["Pod"].Status, name, patch, namespace=namespace, patch_type=PatchType.STRATEGIC)
+    def deleted(self, client: Client, pod: Manifest) -> None:
+        uid = pod["metadata"]["uid"]
+        if worker := self._workers.pop(uid, None):
+            worker.update(None)
+        if not (worker and worker.thread.is_alive()):
+            remove_tree(self._layout.pod(uid))
 
 
-def _provision(client: Client, claim: Manifest) -> None:
+def _provision(layout: Layout, client: Client, claim: Manifest) -> None:
     """Offer a volume that is reserved for the claim; the real binder does the rest."""
     metadata, spec = claim["metadata"], claim["spec"]
     if spec.get("volumeName") or "deletionTimestamp" in metadata:
@@ -94,19 +66,20 @@ def _provision(client: Client, claim: Manifest) -> None:
         **{key: spec[key] for key in ("accessModes", "storageClassName", "volumeMode") if key in spec},
         "capacity": {"storage": spec["resources"]["requests"]["storage"]},
         "claimRef": {key: metadata[key] for key in ("name", "namespace", "uid")},
-        "hostPath": {"path": "/nonexistent"},
+        "hostPath": {"path": str(claims.create(layout, claim))},
     }
     name = _VOLUME_PREFIX + metadata["uid"]
     create(client, {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume})
 
 
-def _reclaim(client: Client, volume: Manifest) -> None:
+def _reclaim(layout: Layout, client: Client, volume: Manifest) -> None:
     name = volume["metadata"]["name"]
     if name.startswith(_VOLUME_PREFIX) and volume["status"].get("phase") == "Released":
+        claims.delete(layout, volume["spec"]["claimRef"])
         client.delete(KINDS["PersistentVolume"], name)
 
 
-def _follow(kubeconfig: Path, kind: str, act: Callable[[Client, Manifest], None]) -> None:
+def _follow(kubeconfig: Path, kind: str, on_change: Action, on_delete: Action | None) -> None:
     client = connect(kubeconfig)
     namespace = None if kind == "PersistentVolume" else "*"
     while True:
@@ -116,13 +89,15 @@ def _follow(kubeconfig: Path, kind: str, act: Callable[[Client, Manifest], None]
                 if event == "ERROR":
                     break
                 if event in ("ADDED", "MODIFIED"):
-                    _attempt(act, client, item)
+                    _attempt(on_change, client, item)
+                elif event == "DELETED" and on_delete:
+                    on_delete(client, item)
         except Exception as error:
             logging.warning("watching %ss again after: %r", kind, error)
         time.sleep(1)
 
 
-def _attempt(act: Callable[[Client, Manifest], None], client: Client, item: Manifest) -> None:
+def _attempt(act: Action, client: Client, item: Manifest) -> None:
     try:
         act(client, item)
     except ApiError as error:
@@ -133,11 +108,17 @@ def _attempt(act: Callable[[Client, Manifest], None], client: Client, item: Mani
             logging.warning("%s: %s", item["metadata"]["name"], error.status.message)
 
 
-def main(kubeconfig: Path) -> None:
-    duties = {"Pod": _advance_pod, "PersistentVolumeClaim": _provision, "PersistentVolume": _reclaim}
-    for kind, act in duties.items():
-        threading.Thread(target=_follow, args=(kubeconfig, kind, act)).start()
+def main(layout: Layout) -> None:
+    pods = Pods(layout)
+    duties: dict[str, tuple[Action, Action | None]] = {
+        "Pod": (pods.changed, pods.deleted),
+        "PersistentVolumeClaim": (partial(_provision, layout), None),
+        "PersistentVolume": (partial(_reclaim, layout), None),
+    }
+    for kind, actions in duties.items():
+        threading.Thread(target=_follow, args=(layout.kubeconfig, kind, *actions)).start()
+    logs.serve(layout, layout.kubelet_port())
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Layout(Path(sys.argv[1]).parent))

@@ -1,9 +1,12 @@
 """Where a running sandbox keeps its files."""
 
+import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .processes import Daemon
+from .processes import Daemon, free_port
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,45 @@ class Layout:
     def pulumi(self) -> Path:
         return self.root / "pulumi"
 
+    @property
+    def execution(self) -> Path:
+        """The settings of the executor."""
+        return self.root / "execution.json"
+
+    @property
+    def claims(self) -> Path:
+        """Holds a link NAMESPACE/NAME to the folder of each claim."""
+        return self.root / "claims"
+
+    def volume(self, key: str) -> Path:
+        return self.root / "volumes" / key
+
+    def pod(self, uid: str) -> Path:
+        return self.root / "pods" / uid
+
+    def kubelet_port(self) -> int:
+        """The port that serves logs, chosen on first use."""
+        file = self.root / "kubelet-port"
+        if not file.exists():
+            write_atomically(file, str(free_port()))
+        return int(file.read_text())
+
     def daemon(self, name: str) -> Daemon:
         return Daemon(self.root / "programs" / name)
 
     def daemons(self) -> list[Daemon]:
         return [Daemon(command.parent) for command in sorted(self.root.glob("programs/*/command.json"))]
+
+
+def remove_tree(folder: Path) -> None:
+    """Delete a folder if it exists, even where a container has made parts of it read-only."""
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink():
+                with suppress(FileNotFoundError):
+                    child.chmod(0o700)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -2,19 +2,18 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from . import environment
 from .errors import SandboxError
-from .install import program
-from .layout import Layout
+from .install import environment_prefix, program
+from .layout import Layout, remove_tree
 from .processes import handling, signals_deferred
 from .progress import step
 
@@ -59,29 +58,49 @@ class Sandbox:
         nodes: Sequence[dict[str, Any]],
         schedulers: Collection[str] = (),
         contexts: Collection[str] = (),
-        volcano_config: str | None = None,
+        *,
+        chart_values: Mapping[str, dict[str, Any]] | None = None,
+        execute: bool = False,
+        images: Mapping[str, StrPath] | None = None,
     ) -> None:
-        """Start the cluster, or update the nodes, contexts and Volcano configuration of a running one."""
+        """Start the cluster, or bring a running one in line with the arguments.
+
+        `chart_values` has the values of each scheduler's Helm chart; the default is the shipped ones.
+        With `execute`, new pods run as local processes if their images have an environment. `images` maps
+        more patterns of image names to prefixes.
+        """
         from . import api, control_plane, credentials, operators
+        from .chart_values import shipped
+        from .executor import settings
         from .nodes import sync
 
         if unknown := set(schedulers) - set(operators.SCHEDULERS):
             raise SandboxError(f"The sandbox runs {_listed(operators.SCHEDULERS)}, not {_listed(unknown)}.")
         layout, wanted = self._layout, sorted(set(schedulers))
+        values = {kind: (chart_values or {}).get(kind) or shipped(kind) for kind in wanted}
+        execution = settings.choose(execute, images or {})
 
         def settle() -> None:
             credentials.set_contexts(layout, contexts)
             with api.connect(layout.kubeconfig) as client:
-                sync(client, nodes)
+                sync(client, nodes, layout.kubelet_port())
             operators.wait(layout)
             control_plane.wait_for_controllers(layout)
 
         with self._locked():
             if self.running:
                 self._require_schedulers(wanted)
-                if "volcano" in wanted:
-                    operators.configure_volcano(layout, volcano_config)
-                self._revive()
+                if layout.execution.exists():
+                    execution.write(layout)
+                elif execute:
+                    raise SandboxError(
+                        "An older trainstack started this sandbox, and it cannot execute pods. "
+                        "Run `trainstack sandbox down` first."
+                    )
+                self.start_api_server()
+                operators.start(layout, values, first_time=False)
+                for daemon in layout.daemons():
+                    daemon.revive()
                 settle()
                 return
             for name in (*control_plane.PROGRAMS, "kubectl", "helm", *operators.names(wanted)):
@@ -89,12 +108,29 @@ class Sandbox:
             program("pulumi")
             program("pulumi-resource-kubernetes")
             with self._starting(wanted):
+                execution.write(layout)
                 control_plane.start_api_server(layout)
-                if "volcano" in wanted:
-                    operators.configure_volcano(layout, volcano_config)
-                operators.start(layout, wanted)
+                operators.start(layout, values, first_time=True)
                 control_plane.start_controllers(layout)
                 settle()
+
+    def why_stand_in(self, pod_spec: dict[str, Any], container: dict[str, Any] | None = None) -> str | None:
+        """Why a new pod, or one of its containers, would not execute; None if it would."""
+        from .executor.settings import Settings
+
+        return Settings.read(self._layout).why_stand_in(pod_spec, container)
+
+    def install_image(self, image: str) -> Path | None:
+        """Install an image's environment ahead of its first pod, and return its prefix if it has one."""
+        from .executor.settings import Settings
+
+        environment = Settings.read(self._layout).environment({"image": image})
+        return environment_prefix(environment.source) if environment else None
+
+    def claims(self) -> dict[str, Path]:
+        """The folder of each PersistentVolumeClaim, by NAMESPACE/NAME."""
+        self._require_running()
+        return {f"{link.parent.name}/{link.name}": link for link in sorted(self._layout.claims.glob("*/*"))}
 
     def up_api_server(self) -> None:
         """Start only etcd and the API server, with no CRDs, webhooks or controllers."""
@@ -192,11 +228,6 @@ class Sandbox:
             self._stop()  # the logs stay
             raise
 
-    def _revive(self) -> None:
-        self.start_api_server()
-        for daemon in self._layout.daemons():
-            daemon.revive()
-
     def _stop(self) -> None:
         with signals_deferred():
             self._layout.started.unlink(missing_ok=True)
@@ -205,8 +236,7 @@ class Sandbox:
 
     def _discard(self) -> None:
         self._stop()
-        if self._layout.root.exists():
-            shutil.rmtree(self._layout.root)
+        remove_tree(self._layout.root)
 
     def _require_running(self) -> None:
         if not self.running:

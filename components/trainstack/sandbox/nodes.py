@@ -9,12 +9,13 @@ from lightkube import ApiError, Client
 from .api import KINDS, Manifest, create
 from .errors import SandboxError
 from .pins import VERSIONS
+from .processes import LOOPBACK
 
 # Marks a node as ours to delete, and tells whether it changed.
 _DIGEST = "sandbox.trainstack.dev/digest"
 
 
-def as_registered(node: Manifest) -> Manifest:
+def as_registered(node: Manifest, kubelet_port: int) -> Manifest:
     """The node with what a kubelet would add on joining."""
     metadata, status = node["metadata"], node.get("status", {})
     allocatable = {"pods": "110", **status.get("allocatable", {})}
@@ -33,15 +34,17 @@ def as_registered(node: Manifest) -> Manifest:
             "conditions": [{"type": "Ready", "status": "True", "reason": "Sandbox"}],
             "nodeInfo": {"kubeletVersion": f"v{VERSIONS['kubernetes']}"},
             **status,
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
             "allocatable": allocatable,
         },
     }
 
 
-def sync(client: Client, nodes: Sequence[Manifest]) -> None:
+def sync(client: Client, nodes: Sequence[Manifest], kubelet_port: int) -> None:
     kind = KINDS["Node"]
     existing = {node["metadata"]["name"]: _digest(node) for node in client.list(kind)}
-    wanted = {node["metadata"]["name"]: as_registered(node) for node in nodes}
+    wanted = {node["metadata"]["name"]: as_registered(node, kubelet_port) for node in nodes}
     for name, node in wanted.items():
         try:
             if name not in existing:

@@ -2,13 +2,13 @@
 
 import json
 import shutil
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from lightkube import Client
+from lightkube import ApiError, Client
 
-from . import api, manifests
+from . import api, chart_values, manifests
 from .credentials import encoded
 from .install import program
 from .layout import Layout
@@ -20,21 +20,11 @@ SCHEDULERS = {
     "coscheduling": ("coscheduling",),
 }
 
-DEFAULT_VOLCANO_CONFIG = """\
-actions: "allocate, backfill"
-tiers:
-  - plugins:
-      - name: priority
-      - name: gang
-      - name: conformance
-  - plugins:
-      - name: drf
-      - name: predicates
-      - name: capacity
-      - name: nodeorder
-      - name: binpack
-      - name: network-topology-aware
-"""
+# What a scheduler without a health endpoint logs once it has accepted its configuration.
+_READY_LINES = {
+    "volcano-scheduler": b"completes Initialization",
+    "coscheduling": b"Starting Kubernetes Scheduler",
+}
 
 
 def names(schedulers: Collection[str]) -> list[str]:
@@ -46,8 +36,20 @@ def names(schedulers: Collection[str]) -> list[str]:
 class Operator:
     name: str
     layout: Layout
-    webhook_port: int = field(default_factory=free_port)
-    health_port: int = field(default_factory=free_port)
+    #: Those of its Helm chart.
+    values: api.Manifest
+    webhook_port: int
+    health_port: int
+
+    @staticmethod
+    def of(name: str, layout: Layout, values: api.Manifest) -> "Operator":
+        """One that has run keeps its ports, as its webhooks are registered."""
+        file = layout.daemon(name).folder / "config.json"
+        config = json.loads(file.read_text()) if file.exists() else {}
+        if "webhook" not in config:
+            return Operator(name, layout, values, free_port(), free_port())
+        health_port = int(config["health"]["healthProbeBindAddress"].rpartition(":")[2])
+        return Operator(name, layout, values, config["webhook"]["port"], health_port)
 
     @property
     def daemon(self) -> Daemon:
@@ -57,24 +59,33 @@ class Operator:
     def webhook_url(self) -> str:
         return f"https://{LOOPBACK}:{self.webhook_port}"
 
-    def run(self, *args: str, **env: str) -> None:
-        self.daemon.start([program(self.name), *args], {"KUBECONFIG": str(self.layout.kubeconfig), **env})
+    def run(self, args: Sequence[str], files: Mapping[str, str], **env: str) -> None:
+        """Start the program. One that runs with other arguments or files is restarted."""
+        daemon = self.daemon
+        for name, text in {**files, "arguments": json.dumps(args)}.items():
+            file = daemon.folder / name
+            if not file.exists() or file.read_text() != text:
+                daemon.stop()
+                daemon.log.unlink(missing_ok=True)
+                daemon.write(name, text)
+        daemon.start([program(self.name), *args], {"KUBECONFIG": str(self.layout.kubeconfig), **env})
 
     def run_manager(self, api_version: str, settings: api.Manifest) -> None:
         """Run a controller-runtime manager; all three take the same shape of file."""
         # The default place, under TMPDIR, and the only one that Trainer reads.
         certs = self.daemon.folder / "k8s-webhook-server" / "serving-certs"
-        shutil.copytree(self.layout.certificate.parent, certs)
+        if not certs.exists():
+            shutil.copytree(self.layout.certificate.parent, certs)
         webhook = {"host": LOOPBACK, "port": self.webhook_port}
         config = {
             "apiVersion": api_version,
             "kind": "Configuration",
+            **settings,
             "webhook": webhook if self.name == "trainer" else {**webhook, "certDir": str(certs)},
             "health": {"healthProbeBindAddress": f"{LOOPBACK}:{self.health_port}"},
             "metrics": {"bindAddress": "0"},
-            **settings,
         }
-        self.run(f"--config={self.daemon.write('config.json', json.dumps(config))}")
+        self.run(["--config=config.json"], {"config.json": json.dumps(config)})
         self.daemon.write("ready-url", f"http://{LOOPBACK}:{self.health_port}/readyz")
 
 
@@ -96,68 +107,70 @@ def _kueue(operator: Operator) -> None:
         "metadata": {"name": "kueue-webhook-server-cert", "namespace": "kueue-system"},
         "data": {"ca.crt": certificate, "ca.key": key, "tls.crt": certificate, "tls.key": key},
     }
-    with api.connect(operator.layout.kubeconfig) as client:
-        api.create(client, {"kind": "Namespace", "metadata": {"name": "kueue-system"}})
-        api.create(client, secret)
-    frameworks = ["trainer.kubeflow.org/trainjob", "jobset.x-k8s.io/jobset", "batch/job"]
-    settings = {
+    _put(operator.layout, secret)
+    settings = chart_values.kueue(operator.values)
+    # The rest is the chart's. These concern running as a pod, and listening on every address.
+    settings |= {
         "namespace": "kueue-system",
         "leaderElection": {"leaderElect": False},
-        "integrations": {"frameworks": frameworks},
-        "featureGates": {"VisibilityOnDemand": False},
+        "featureGates": {**settings["featureGates"], "VisibilityOnDemand": False},
     }
+    for key in ("internalCertManagement", "pprofBindAddress"):
+        settings.pop(key, None)
     operator.run_manager("config.kueue.x-k8s.io/v1beta2", settings)
 
 
-# In a folder of its own, because Volcano reads it again on any change in the folder.
-_VOLCANO_CONFIG = "config/scheduler.yaml"
-
-
-def configure_volcano(layout: Layout, config: str | None) -> None:
-    """Write the configuration. A scheduler that runs with another is stopped, to start with this one."""
-    daemon, text = layout.daemon("volcano-scheduler"), config or DEFAULT_VOLCANO_CONFIG
-    file = daemon.folder / _VOLCANO_CONFIG
-    if not file.exists() or file.read_text() != text:
-        daemon.stop()
-        daemon.log.unlink(missing_ok=True)
-        daemon.write(_VOLCANO_CONFIG, text)
-
-
-def _volcano_is_ready(daemon: Daemon) -> bool:
-    return b"completes Initialization" in daemon.log.read_bytes()
-
-
 def _volcano_scheduler(operator: Operator) -> None:
-    operator.run(
+    # In a folder of its own, because Volcano reads it again on any change in the folder.
+    config = "config/scheduler.yaml"
+    args = [
         f"--kubeconfig={operator.layout.kubeconfig}",
-        f"--scheduler-conf={operator.daemon.folder / _VOLCANO_CONFIG}",
+        f"--scheduler-conf={operator.daemon.folder / config}",
         "--leader-elect=false",
         # Otherwise a bad configuration is only logged, and a default that schedules differently is used.
         "--disable-default-scheduler-config",
         "--cache-dumper=false",
         "-v=2",  # logs when it is ready
-        # Relative, because a socket's whole path may have only about 100 bytes.
-        DEBUG_SOCKET_DIR="sockets",
-    )
+        *chart_values.volcano_feature_gates(operator.values),
+    ]
+    # Relative, because a socket's whole path may have only about 100 bytes.
+    operator.run(args, {config: chart_values.volcano_scheduler(operator.values)}, DEBUG_SOCKET_DIR="sockets")
 
 
 def _volcano_controllers(operator: Operator) -> None:
-    operator.run(f"--kubeconfig={operator.layout.kubeconfig}", "--leader-elect=false")
+    # They watch this ConfigMap, so a change needs no restart.
+    config = {
+        "kind": "ConfigMap",
+        "metadata": {"name": "volcano-controller-configmap", "namespace": "volcano-system"},
+        "data": {"volcano-controller.conf": chart_values.volcano_controllers(operator.values)},
+    }
+    _put(operator.layout, config)
+    operator.run([f"--kubeconfig={operator.layout.kubeconfig}", "--leader-elect=false"], {})
 
 
 def _coscheduling(operator: Operator) -> None:
-    plugins = {
-        "multiPoint": {"enabled": [{"name": "Coscheduling"}]},
-        "queueSort": {"enabled": [{"name": "Coscheduling"}], "disabled": [{"name": "*"}]},
-    }
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": str(operator.layout.kubeconfig)},
         "leaderElection": {"leaderElect": False},
-        "profiles": [{"schedulerName": "scheduler-plugins-scheduler", "plugins": plugins}],
+        "profiles": [chart_values.coscheduling_profile(operator.values)],
     }
-    operator.run(f"--config={operator.daemon.write('config.json', json.dumps(config))}", "--secure-port=0")
+    operator.run(["--config=config.json", "--secure-port=0"], {"config.json": json.dumps(config)})
+
+
+def _put(layout: Layout, manifest: api.Manifest) -> None:
+    """Create or replace an object that a chart would have installed, and its namespace."""
+    namespace: api.Manifest = {"kind": "Namespace", "metadata": {"name": manifest["metadata"]["namespace"]}}
+    with api.connect(layout.kubeconfig) as client:
+        for each in (namespace, manifest):
+            try:
+                api.create(client, each)
+            except ApiError as error:
+                if error.status.code != 409:
+                    raise
+                if each is manifest:
+                    client.replace(api.KINDS[each["kind"]](each))
 
 
 _START: dict[str, Callable[[Operator], None]] = {
@@ -170,10 +183,13 @@ _START: dict[str, Callable[[Operator], None]] = {
 }
 
 
-def start(layout: Layout, schedulers: Collection[str]) -> None:
-    operators = [Operator(name, layout) for name in names(schedulers)]
-    with api.connect(layout.kubeconfig) as client:
-        _register(layout, client, operators)
+def start(layout: Layout, values: Mapping[str, api.Manifest], *, first_time: bool) -> None:
+    """Start the operators, or give running ones new settings. `values` has each scheduler's chart values."""
+    of_program = {name: values[kind] for kind in values for name in SCHEDULERS[kind]}
+    operators = [Operator.of(name, layout, of_program.get(name, {})) for name in names(values)]
+    if first_time:
+        with api.connect(layout.kubeconfig) as client:
+            _register(layout, client, operators)
     for operator in operators:
         _START[operator.name](operator)
 
@@ -197,11 +213,15 @@ def _established(client: Client, name: str) -> bool:
 
 
 def wait(layout: Layout) -> None:
-    """Wait until every webhook answers, and Volcano has read its configuration."""
+    """Wait until every webhook answers, and each scheduler has read its configuration."""
     daemons = layout.daemons()
     for daemon in daemons:
         url = daemon.folder / "ready-url"
         if url.exists():
             daemon.wait_until(partial(api.answers, url.read_text(), layout.certificate), needs=daemons)
-        elif daemon.name == "volcano-scheduler":
-            daemon.wait_until(partial(_volcano_is_ready, daemon))
+        elif daemon.name in _READY_LINES:
+            daemon.wait_until(partial(_has_logged, daemon, _READY_LINES[daemon.name]))
+
+
+def _has_logged(daemon: Daemon, line: bytes) -> bool:
+    return line in daemon.log.read_bytes()

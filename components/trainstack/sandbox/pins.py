@@ -27,6 +27,7 @@ CONDA_PROGRAMS = {
     "kubectl": f"kubernetes-client={VERSIONS['kubernetes']}",
     "helm": "kubernetes-helm=4.2.0",
     "actionlint": "actionlint=1.7.12",
+    "bwrap": "bubblewrap=0.11.1",
     "go": "go-nocgo=1.26.3",
 }
 

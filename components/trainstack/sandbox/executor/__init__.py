@@ -1,0 +1,1 @@
+"""Runs pods' containers as local processes in Linux namespaces, without Docker or root."""
