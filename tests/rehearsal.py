@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import yaml
 
 import builders
 from trainstack.core import documents
@@ -163,3 +164,32 @@ class Rehearsal:
     def token(self, name, namespace=None):
         metadata = self.jobs(namespace)[name]["metadata"]
         return f"{metadata['namespace']}/{name}@{metadata['annotations']['trainstack.dev/revision']}"
+
+    def started(self, data):
+        """Deploy the cluster file, and return each job's identity once its pods run."""
+        self.write(data).up()
+        for name, entry in data["jobs"].items():
+            self.running(name, entry.get("numNodes", 1))
+        return {name: self.identity(name) for name in data["jobs"]}
+
+    def claims(self, namespace="research"):
+        """By name, the UIDs of the claims that are not being deleted."""
+        found = [claim["metadata"] for claim in self.list("v1", "PersistentVolumeClaim", namespace)]
+        return {each["name"]: each["uid"] for each in found if "deletionTimestamp" not in each}
+
+    @staticmethod
+    def claim_of(pod):
+        [source] = [
+            v["persistentVolumeClaim"] for v in pod["spec"]["volumes"] if "persistentVolumeClaim" in v
+        ]
+        return source["claimName"]
+
+    def kubeconfig_of_member(self, namespace):
+        """A kubeconfig for a ServiceAccount of the namespace; its group is `system:serviceaccounts:NAMESPACE`."""
+        config = yaml.safe_load(self.box.kubeconfig.read_text())
+        config["users"][0]["user"] = {
+            "token": self.run("kubectl", "create", "token", "default", "-n", namespace).strip()
+        }
+        path = self.folder / "member.kubeconfig"
+        path.write_text(yaml.safe_dump(config))
+        return path

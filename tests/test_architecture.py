@@ -20,10 +20,11 @@ MAY_IMPORT = {
     "planning": {"core", "render", "files", "catalog"},
     "importing": {"core", "render", "checking"},
     "discover": {"core", "render", "catalog", "planning"},
-    "live": {"core", "render", "planning"},
-    "rulebook": {"core", "render", "checking", "planning", "live"},
+    "live": {"core", "render", "runs"},
+    "runs": {"core", "render", "planning", "live"},
+    "rulebook": {"core", "render", "checking", "planning", "runs"},
     "output": {"core", "render", "planning", "rulebook"},
-    "resources": {"core", "render", "planning", "live", "output"},
+    "resources": {"core", "render", "planning", "live", "output", "runs"},
 }
 IMPURE = {
     "os",
@@ -63,7 +64,7 @@ def test_imports(path):
         assert "resources" not in ours
     elif not part.startswith("__"):
         assert ours <= MAY_IMPORT[part]
-    if part in ("core", "render"):
+    if part in ("core", "render", "runs"):
         assert not theirs & IMPURE
     # The sandbox's language host speaks the engine's protocol.
     if part != "resources" and path.name != "language_host.py":

@@ -1,5 +1,6 @@
 """What the components register, under Pulumi's mocks. Users' state depends on the pinned values."""
 
+import json
 from base64 import b64encode
 
 import pulumi
@@ -140,3 +141,14 @@ def test_an_object_depends_directly_on_what_cannot_be_deleted_before_it(register
     ]
     assert users
     assert all(any(f":{used}::" in urn for urn in r.dependencies) for r in users)
+
+
+@pytest.mark.parametrize("value", ["", "1", "a real kubeconfig"])
+def test_only_a_sandbox_counts_as_the_sandbox(register, monkeypatch, tmp_path, value):
+    if " " in value:
+        value = tmp_path / "kubeconfig"
+        tunnel = {"name": "sandbox", "cluster": {"server": "https://127.0.0.1:1"}}
+        value.write_text(json.dumps({"clusters": [tunnel], "contexts": [], "users": []}))
+    monkeypatch.setenv("TRAINSTACK_SANDBOX", str(value))
+    requests = register(lambda: trainstack.TrainingPlatform("p", cluster()))
+    assert "p-trainer" in [request.name for request in requests]

@@ -10,11 +10,16 @@ import pulumi
 import pytest
 
 from builders import API, GPU, cluster, job, manifest, plan
-from trainstack.core import names, runs
-from trainstack.live import ledger, status
-from trainstack.live.survey import Survey, borrowed
+from trainstack.core import names, revision
+from trainstack.live import status
+from trainstack.live.reader import Reader
 from trainstack.resources import hooks
 from trainstack.resources.guards import Guards
+from trainstack.runs import history, platform, record, reruns
+from trainstack.runs import submission as submissions
+from trainstack.runs.consent import Consent
+from trainstack.runs.dependents import dependents
+from trainstack.runs.live_job import LiveJob, reference
 
 OWNER = "stack:project/stack/p"
 COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
@@ -28,7 +33,7 @@ class Objects:
         self.written.append(patch)
 
     def get(self, wanted):
-        return next((m for m in self.manifests if runs.reference(m) == runs.reference(wanted)), None)
+        return next((m for m in self.manifests if reference(m) == reference(wanted)), None)
 
     def list(self, api_version, kind, namespace=None, **selectors):
         return [
@@ -39,19 +44,20 @@ class Objects:
 
 
 def submitted(owner=OWNER, data=None, **status):
-    """The ledger, the pinned runtime and the TrainJob of job sft."""
+    """The record, the pinned runtime and the TrainJob of job sft."""
     run = plan(data or cluster(jobs={"sft": job()})).jobs["sft"].run
     for each in (run.runtime, run.job):
         each["metadata"]["annotations"][names.OWNER] = owner
-    record = ledger.config_map(owner, "research") | {"data": {f"sft.{run.revision}": "1"}}
-    return record, run.runtime, run.job | {"status": status}
+    recorded = record.config_map(owner, "research") | {"data": {f"sft.{run.revision}": "1"}}
+    run.runtime["metadata"]["annotations"][names.SPEC_HASH] = revision.digest(run.runtime["spec"])
+    return recorded, run.runtime, run.job | {"status": status}
 
 
 def consent(allow_stop=(), adopt=()):
-    return runs.Consent(OWNER, allow_stop, adopt)
+    return Consent(OWNER, allow_stop, adopt)
 
 
-TOKEN = runs.LiveJob(submitted()[2]).token
+TOKEN = LiveJob(submitted()[2]).token
 
 
 @pytest.mark.parametrize(
@@ -72,26 +78,36 @@ TOKEN = runs.LiveJob(submitted()[2]).token
         (submitted("stack:other"), {}, consent(adopt=["stack:other"]), set()),
     ],
 )
-def test_what_the_survey_refuses(live, jobs, allowed, expected):
-    wanted = plan(cluster(jobs=jobs))
-    survey = Survey(Objects(*live), allowed, wanted)
-    findings = survey.removals() + [
-        f for each in wanted.jobs.values() for f in survey.submission(each).findings
-    ]
-    assert {f.rule for f in findings} - {"stays-on-earlier-runtime"} == expected
+def test_what_is_refused(live, jobs, allowed, expected):
+    found = compared(cluster(jobs=jobs, allowStop=list(allowed.allow_stop), adopt=list(allowed.adopt)), *live)
+    findings = [*found.removals, *(f for each in found.submissions.values() for f in each.findings)]
+    assert {f.rule for f in findings} == expected
 
 
-def surveyed(data, *live, adopt=(), **options):
-    wanted = plan(data)
-    return Survey(Objects(*live), runs.Consent(OWNER, (), adopt, borrowed(wanted)), wanted, **options), wanted
+def compared(data, *live, secret=None, **options):
+    """What the components would find, on a cluster of these objects."""
+    wanted, read = plan(data), Reader(Objects(*live)).snapshot
+    allowed = Consent.of(OWNER, wanted.spec)
+    past = history.read(wanted, allowed, read(history.queries(wanted, allowed)))
+    stack = platform.compare(wanted, past, read(platform.queries(wanted, allowed)), **options)
+    return SimpleNamespace(
+        history=past,
+        platform=stack.findings,
+        removals=list(reruns.refuse_removals(wanted, past)),
+        submissions={
+            name: submissions.compare(
+                wanted, each, past, stack, read(submissions.queries(wanted, each, past, secret)), secret
+            )
+            for name, each in wanted.jobs.items()
+        },
+    )
 
 
 def submission(data, *live, **options):
-    survey, wanted = surveyed(data, *live, **options)
-    return survey.submission(wanted.jobs["sft"])
+    return compared(data, *live, **options).submissions["sft"]
 
 
-SECRET = {"KEY": {"name": runs.secret_name(("runtimes", "torch")), "key": "k"}}
+SECRET = {"KEY": {"name": revision.secret_name(("runtimes", "torch")), "key": "k"}}
 RUNNING = {"jobsStatus": [{"name": "node", "ready": 1}]}
 
 
@@ -124,21 +140,21 @@ def test_a_job_must_still_be_able_to_start_on_its_earlier_runtime(section, edit,
 
 def test_a_namespace_that_the_stack_does_not_make_must_exist():
     data = cluster(team={"createNamespace": False})
-    assert [f.rule for f in surveyed(data)[0].platform()] == ["platform-missing"]
-    assert not surveyed(data, manifest("v1", "Namespace", "research"))[0].platform()
-    assert not surveyed(data, awaits_others=True)[0].platform()
+    assert [f.rule for f in compared(data).platform] == ["platform-missing"]
+    assert not compared(data, manifest("v1", "Namespace", "research")).platform
+    assert not compared(data, awaits_others=True).platform
 
 
 def test_a_teams_stack_needs_the_platform_only_to_submit():
     data = cluster("none", manage="jobs", jobs={"sft": job()})
     assert [f.message for f in submission(data).findings] == ["Namespace/research does not exist"]
     data["scheduler"]["kind"] = "kueue"
-    assert not surveyed(data)[0].platform()
+    assert not compared(data).platform
     assert not submission(data, *submitted(**COMPLETE)).findings
 
 
 def test_a_cleaned_up_run_of_an_adopted_stack_is_yet_to_be_recorded():
-    found = submission(cluster(jobs={"sft": job()}), submitted("stack:other")[0], adopt=["stack:other"])
+    found = submission(cluster(jobs={"sft": job()}, adopt=["stack:other"]), submitted("stack:other")[0])
     assert (found.cleaned_up, found.recorded) == (True, False)
 
 
@@ -152,8 +168,8 @@ def test_a_finished_job_does_not_run_again_in_its_teams_new_namespace(live):
 
 def test_a_secret_of_someone_elses_is_not_overwritten():
     theirs = manifest("v1", "Secret", "sft-job-secrets", {"namespace": "research"})
-    survey, _ = surveyed(cluster(), theirs)
-    assert [f.rule for f in survey.secret(("jobs", "sft"), ["research"])] == ["owned-by-another"]
+    found = submission(cluster(jobs={"sft": job()}), theirs, secret=theirs)
+    assert [f.rule for f in found.findings] == ["owned-by-another"]
 
 
 def test_an_adopted_job_gets_no_pod_group():
@@ -161,8 +177,8 @@ def test_an_adopted_job_gets_no_pod_group():
     theirs = manifest(
         API, "TrainJob", "sft", {"namespace": "research"}, spec={"runtimeRef": {"name": "stock"}}
     )
-    found = submission(data, theirs, adopt=["TrainJob/research/sft"])
-    assert (found.job.manifest, found.pod_group) == (theirs, None)
+    found = submission(data | {"adopt": ["TrainJob/research/sft"]}, theirs)
+    assert (found.job.manifest, found.run.pod_group) == (theirs, None)
 
 
 @pytest.fixture
@@ -172,7 +188,9 @@ def bound(monkeypatch):
     monkeypatch.setattr(pulumi, "ErrorHook", lambda name, action: action)
 
     def bind(api, allowed=None):
-        return hooks.Hooks("p", SimpleNamespace(require=lambda: api), allowed or consent(), {})
+        return hooks.Hooks(
+            "p", SimpleNamespace(require=lambda: api), SimpleNamespace(consent=allowed or consent())
+        )
 
     async def call(hook, inputs):
         loop, answered = asyncio.get_running_loop(), Event()
@@ -202,7 +220,7 @@ def test_a_namespace_that_a_team_still_uses_is_let_go(bound):
     (bind, call), api = bound, Objects(namespace, *submitted())
     with pytest.raises(pulumi.RunError, match="would stop a run"):
         call(bind(api).guard, namespace)
-    made = bind(api, runs.Consent(OWNER, (), (), borrowed={"research"}))
+    made = bind(api, Consent(OWNER, (), (), borrowed={"research"}))
     call(made.guard, namespace)
     # The made-up cluster can delete nothing.
     call(made.sweep, namespace)
@@ -274,9 +292,9 @@ def test_a_queue_outlasts_only_the_jobs_of_its_own_scheduler(queues, scheduler):
 
 def test_a_local_queue_outlasts_only_the_jobs_that_name_it():
     data = cluster("kueue", jobs={"sft": job()})
-    live = [runs.LiveJob(submitted(data=data)[2])]
+    live = [LiveJob(submitted(data=data)[2])]
     local = [queue for queue in plan(data).queues if queue["kind"] == "LocalQueue"]
-    assert [queue["metadata"]["name"] for queue in local if runs.dependents(queue, live)] == ["research"]
+    assert [queue["metadata"]["name"] for queue in local if dependents(queue, live)] == ["research"]
 
 
 GROUP = {"scalingConfig": {"minSize": 2, "maxSize": 8}, "launchTemplate": {"version": "1"}, "__defaults": []}
@@ -315,3 +333,55 @@ def test_an_operator_outlasts_every_unfinished_job():
     guards(*submitted(**COMPLETE)).operator(removal)
     with pytest.raises(pulumi.RunError, match="removing p-trainer would stop a run"):
         guards(*submitted()).operator(removal)
+
+
+def test_status_counts_restarts_and_flags_a_completion_by_eviction():
+    labels = {"jobset.sigs.k8s.io/jobset-name": "sft", "jobset.sigs.k8s.io/restart-attempt": "2"}
+    named, evicted = {"namespace": "research", "uid": "1"}, [{"type": "DisruptionTarget", "status": "True"}]
+    for conditions, cause in (([], ""), (evicted, "evicted")):
+        api = Objects(
+            manifest(API, "TrainJob", "sft", named, spec={}, status=COMPLETE),
+            manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "sft", named, status={"restarts": 2}),
+            manifest(
+                "v1",
+                "Pod",
+                "p",
+                named | {"labels": labels},
+                status={"phase": "Succeeded", "conditions": conditions},
+            ),
+        )
+        found = status.Namespace(api, "research").status("sft")
+        assert (found.state, found.cause, found.restarts) == ("complete", cause, 2)
+
+
+def test_a_preview_warns_of_the_pods_that_suspend_deletes():
+    data = cluster(jobs={"sft": job(suspend=True)})
+    assert [f.rule for f in submission(data, *submitted(jobsStatus=[{"active": 1}])).findings] == [
+        "suspend-deletes-pods"
+    ]
+    assert not submission(data, *submitted()).findings
+
+
+@pytest.mark.parametrize(
+    ("expandable", "rule"), [(True, "mounts-kept-claim"), (False, "kept-claim-unusable")]
+)
+def test_a_kept_claim_grows_where_its_class_allows(expandable, rule):
+    def data(size):
+        return cluster(jobs={"sft": job(workspace={"size": size, "storageClass": "gp3"})})
+
+    [claim] = plan(data("1Gi")).jobs["sft"].run.claims
+    claim["metadata"]["annotations"][names.OWNER] = OWNER
+    gp3 = manifest("storage.k8s.io/v1", "StorageClass", "gp3", allowVolumeExpansion=expandable)
+    found = submission(data("2Gi"), claim | {"status": {"phase": "Bound"}}, gp3)
+    assert [f.rule for f in found.findings] == [rule]
+    assert found.run.claims[0]["spec"]["resources"] == {"requests": {"storage": "2Gi"}}
+
+
+def test_a_hand_edit_that_cannot_be_undone_holds_back_only_updates_of_the_job():
+    recorded, runtime, live = submitted()
+    runtime["metadata"]["generation"] = 2
+    for labels, severity in ((None, "warning"), ({"a": "b"}, "error")):
+        data = cluster(runtime={"recipe": "torch", "maxRestarts": 9}, jobs={"sft": job(labels=labels)})
+        found = submission(data, recorded, runtime, live)
+        assert ("runtime-edited-by-hand", severity) in [(f.rule, f.severity) for f in found.findings]
+        assert not found.restores_runtime

@@ -123,6 +123,8 @@ def test_a_jobs_volume_replaces_the_runtimes_of_that_name():
     assert "/old" not in str(result.jobs["sft"].run.runtime)
 
 
+SCRATCH = {"v": {"mountPath": "/workspace", "emptyDir": {}}}
+NAMESAKE = {"initializer": {"mountPath": "/v", "claimName": "c"}}
 AT_WORKSPACE = {"data": {"mountPath": "/workspace", "claimName": "mine"}}
 
 
@@ -132,8 +134,8 @@ AT_WORKSPACE = {"data": {"mountPath": "/workspace", "claimName": "mine"}}
         ({"workspace": {"claimName": "shared"}}, {"workspace": {"size": "500Gi"}}, "storage-conflict", "jobs.sft.workspace.size"),
         ({"workspace": {"claimName": "a", "disposable": True}}, {}, "storage-conflict", "runtimes.torch.workspace.disposable"),
         ({}, {"workspace": {}, "volumes": AT_WORKSPACE}, "storage-conflict", "jobs.sft.workspace"),
-        ({}, {"initializer": DOWNLOAD, "volumes": {"v": {"mountPath": "/workspace", "emptyDir": {}}}}, "storage-conflict", "jobs.sft.volumes"),
-        ({}, {"workspace": {}, "volumes": {"initializer": {"mountPath": "/v", "claimName": "c"}}}, "storage-conflict", "jobs.sft.workspace"),
+        ({}, {"initializer": DOWNLOAD, "volumes": SCRATCH}, "storage-conflict", "jobs.sft.volumes"),
+        ({}, {"workspace": {}, "volumes": NAMESAKE}, "storage-conflict", "jobs.sft.workspace"),
         ({}, {"volumes": {"shm": {"mountPath": "/v", "claimName": "c"}}}, "storage-conflict", "jobs.sft.volumes.shm"),
         ({}, {"waitSeconds": 60}, "no-effect", "jobs.sft.waitSeconds"),
         ({}, {"initializer": {}}, "no-effect", "jobs.sft.initializer"),

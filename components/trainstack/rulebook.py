@@ -1,14 +1,14 @@
 """Every rule, for the reference page and for checking names that users give."""
 
 from trainstack.checking import join, objects
-from trainstack.core import analysis, capacity, documents, rules, runs, stranding
+from trainstack.core import analysis, capacity, documents, rules
 from trainstack.core.findings import Rule
 from trainstack.core.quota import refusals
 from trainstack.core.trainer import admission
-from trainstack.live import survey
 from trainstack.planning import local_files, source, validation
 from trainstack.planning import rules as relations
 from trainstack.render import launch_rules, node_pools, operators
+from trainstack.runs import claims, consent, earlier_runtime, platform, record, reruns, submission
 
 SECTIONS: dict[str, list[Rule]] = {
     "Reading files": [*documents.RULES, *source.RULES, *validation.RULES, *objects.RULES, *analysis.RULES],
@@ -22,7 +22,11 @@ SECTIONS: dict[str, list[Rule]] = {
         *operators.RULES,
         *node_pools.RULES,
     ],
-    "Against the live cluster": [*runs.RULES, *stranding.RULES, *survey.RULES],
+    "Against the live cluster": [
+        rule
+        for module in (consent, reruns, submission, earlier_runtime, claims, record, platform)
+        for rule in module.RULES
+    ],
 }
 RULES = {rule.name: rule for section in SECTIONS.values() for rule in section}
 

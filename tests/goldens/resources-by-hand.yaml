@@ -2,10 +2,13 @@
   name: main/research/trainstack-runs-603cd7e782
   parent: trainstack:index:Scheduler::main
   hooks:
+    before_create:
+    - main-restore-record
     before_delete:
     - main-guard
     on_error:
     - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:Namespace
   name: main/research
   parent: trainstack:index:Team::research
@@ -16,6 +19,7 @@
     - main-sweep
     on_error:
     - main-retry
+  deleteBeforeReplace: true
   retainOnDelete: true
 - type: kubernetes:helm.sh/v3:Release
   name: main-kueue
@@ -45,6 +49,7 @@
     - main-guard
     on_error:
     - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:Cohort
   name: main/trainstack
   parent: trainstack:index:Scheduler::main
@@ -53,6 +58,7 @@
     - main-guard
     on_error:
     - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:LocalQueue
   name: main/research/default
   parent: trainstack:index:Scheduler::main
@@ -83,6 +89,7 @@
     - main-guard
     on_error:
     - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:ResourceFlavor
   name: main/system
   parent: trainstack:index:Scheduler::main
@@ -91,6 +98,7 @@
     - main-guard
     on_error:
     - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:ClusterRole
   name: main-trainer
   parent: trainstack:index:Scheduler::main

@@ -17,10 +17,13 @@
   name: p/research/trainstack-runs-885e5015e6
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-restore-record
     before_delete:
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:Namespace
   name: p/research
   parent: trainstack:index:TrainingPlatform::p
@@ -31,15 +34,16 @@
     - p-sweep
     on_error:
     - p-retry
+  deleteBeforeReplace: true
   retainOnDelete: true
 - type: kubernetes:core/v1:PersistentVolumeClaim
   name: p/research/sft-workspace
   parent: trainstack:index:TrainingPlatform::p
   hooks:
-    before_delete:
-    - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
+  retainOnDelete: true
 - type: kubernetes:core/v1:Secret
   name: p/research/sft-job-secrets
   parent: trainstack:index:TrainingPlatform::p
@@ -48,6 +52,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:Secret
   name: p/research/torch-runtime-secrets
   parent: trainstack:index:TrainingPlatform::p
@@ -56,6 +61,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-efa-device-plugin
   parent: trainstack:index:TrainingPlatform::p
@@ -104,6 +110,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:Cohort
   name: p/trainstack
   parent: trainstack:index:TrainingPlatform::p
@@ -112,6 +119,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:LocalQueue
   name: p/research/default
   parent: trainstack:index:TrainingPlatform::p
@@ -142,6 +150,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:ResourceFlavor
   name: p/system
   parent: trainstack:index:TrainingPlatform::p
@@ -150,6 +159,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:Topology
   name: p/h100-3130c7926a
   parent: trainstack:index:TrainingPlatform::p
@@ -158,6 +168,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:WorkloadPriorityClass
   name: p/urgent
   parent: trainstack:index:TrainingPlatform::p
@@ -166,6 +177,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:ClusterRole
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -180,6 +192,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:ClusterRoleBinding
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -194,6 +207,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:Role
   name: p/research/trainstack-research
   parent: trainstack:index:TrainingPlatform::p
@@ -202,6 +216,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:RoleBinding
   name: p/research/trainstack-research
   parent: trainstack:index:TrainingPlatform::p
@@ -210,6 +225,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:ClusterTrainingRuntime
   name: p/torch
   parent: trainstack:index:TrainingPlatform::p
@@ -230,6 +246,8 @@
   name: p/research/sft
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-prepare-claims
     after_create:
     - p-record
     - p-wait

@@ -17,10 +17,13 @@
   name: p/research/trainstack-runs-885e5015e6
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-restore-record
     before_delete:
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:Namespace
   name: p/research
   parent: trainstack:index:TrainingPlatform::p
@@ -31,15 +34,16 @@
     - p-sweep
     on_error:
     - p-retry
+  deleteBeforeReplace: true
   retainOnDelete: true
 - type: kubernetes:core/v1:PersistentVolumeClaim
   name: p/research/sft-workspace
   parent: trainstack:index:TrainingPlatform::p
   hooks:
-    before_delete:
-    - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
+  retainOnDelete: true
 - type: kubernetes:core/v1:Secret
   name: p/research/sft-job-secrets
   parent: trainstack:index:TrainingPlatform::p
@@ -48,6 +52,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:Secret
   name: p/research/torch-runtime-secrets
   parent: trainstack:index:TrainingPlatform::p
@@ -56,6 +61,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-efa-device-plugin
   parent: trainstack:index:TrainingPlatform::p
@@ -100,6 +106,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:ClusterRoleBinding
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -114,6 +121,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:Role
   name: p/research/trainstack-research
   parent: trainstack:index:TrainingPlatform::p
@@ -122,6 +130,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:RoleBinding
   name: p/research/trainstack-research
   parent: trainstack:index:TrainingPlatform::p
@@ -130,6 +139,7 @@
     - p-guard
     on_error:
     - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:scheduling.k8s.io/v1:PriorityClass
   name: p/urgent
   parent: trainstack:index:TrainingPlatform::p
@@ -161,6 +171,8 @@
   name: p/research/sft
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-prepare-claims
     after_create:
     - p-record
     - p-wait

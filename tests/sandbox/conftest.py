@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import builders
+from rehearsal import Rehearsal
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.sandbox import Sandbox
 
@@ -47,3 +48,15 @@ def start_sandbox(new_sandbox: Callable[[], Sandbox]) -> Callable[..., Sandbox]:
         return box
 
     return start
+
+
+@pytest.fixture
+def stack(box, tmp_path, request):
+    """A new stack on the module's `box`, which is emptied afterwards."""
+    stack = Rehearsal(box, tmp_path, request.node.name.replace("_", "-")[:60])
+    yield stack
+    box.start_api_server()
+    stack.run("kubectl", "delete", "trainjobs", "--all", "-A", "--cascade=foreground")
+    kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors"
+    stack.run("kubectl", "delete", kinds, "--all", "-A")
+    stack.run("kubectl", "delete", "namespace", "research", "other", "--ignore-not-found")

@@ -9,8 +9,9 @@ from collections import Counter
 import builders
 from builders import GPU, job
 from rehearsal import Rehearsal, eventually, nodes_of
-from trainstack.core import names, runs
+from trainstack.core import names
 from trainstack.core.analysis import finished
+from trainstack.runs.live_job import annotation
 
 STEPS = 60 if "TRAINSTACK_FULL" in os.environ else 10
 SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))
@@ -117,7 +118,7 @@ class Scenario:
         assert {name: self.stack.identity(name) for name in self.protected} == self.protected
         for name, each in jobs.items():
             uid = each["metadata"]["uid"]
-            assert self.seen.setdefault((name, runs.annotation(each, names.REVISION)), uid) == uid, (
+            assert self.seen.setdefault((name, annotation(each, names.REVISION)), uid) == uid, (
                 f"{name} ran twice"
             )
         return jobs

@@ -24,28 +24,9 @@ def box(start_sandbox):
     return start_sandbox(nodes_of(builders.plan(platform())), ["kueue"], [])
 
 
-@pytest.fixture
-def stack(box, tmp_path, request):
-    """A new stack on an empty cluster."""
-    stack = Rehearsal(box, tmp_path, request.node.name.replace("_", "-")[:60])
-    yield stack
-    box.start_api_server()
-    stack.run("kubectl", "delete", "trainjobs", "--all", "-A", "--cascade=foreground")
-    kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors"
-    stack.run("kubectl", "delete", kinds, "--all", "-A")
-    stack.run("kubectl", "delete", "namespace", "research", "other", "--ignore-not-found")
-
-
-def started(stack, data):
-    stack.write(data).up()
-    for name, entry in data["jobs"].items():
-        stack.running(name, entry.get("numNodes", 1))
-    return {name: stack.identity(name) for name in data["jobs"]}
-
-
 def test_an_unfinished_job_is_stopped_only_with_its_own_opt_in(stack):
     data = platform(jobs={"sft": job(numNodes=2, **SMALL)})
-    before, token = started(stack, data)["sft"], stack.token("sft")
+    before, token = stack.started(data)["sft"], stack.token("sft")
     edited = data | {"jobs": {"sft": job(numNodes=3, **SMALL)}}
     attempts = [
         edited,
@@ -98,7 +79,7 @@ def test_platform_edits_restart_nothing(stack):
     data = platform(
         jobs={"sft": job(numNodes=2), "done": job(**SMALL)}, teams={"research": {"quota": {"h100": 24}}}
     )
-    started(stack, data)
+    stack.started(data)
     stack.end("done")
     before = {name: stack.identity(name) for name in data["jobs"]}
 
@@ -151,7 +132,7 @@ def test_what_the_server_keeps_from_changing_is_replaced(stack):
 
 
 def test_a_job_can_be_stopped_together_with_its_queue(stack):
-    started(stack, platform(jobs={"sft": job(**SMALL)}))
+    stack.started(platform(jobs={"sft": job(**SMALL)}))
     stack.write(platform("none", jobs={}) | {"allowStop": [stack.token("sft")]}).up()
     assert not stack.jobs()
     assert not stack.list("kueue.x-k8s.io/v1beta2", "ClusterQueue")
@@ -159,7 +140,7 @@ def test_a_job_can_be_stopped_together_with_its_queue(stack):
 
 def test_a_finished_job_runs_again_only_when_told(stack):
     data = platform(jobs={"sft": job(**SMALL), "broken": job(maxRestarts=0, **SMALL)})
-    before = started(stack, data)
+    before = stack.started(data)
     stack.end("sft")
     stack.end("broken", code=1)
     jobs = data["jobs"]
@@ -185,7 +166,7 @@ def test_a_finished_job_runs_again_only_when_told(stack):
 
 def test_suspend_and_resume_work_in_place(stack):
     data = platform(jobs={"sft": job(numNodes=2, env={"EMPTY": ""}, **SMALL)})
-    uid = started(stack, data)["sft"][0]
+    uid = stack.started(data)["sft"][0]
     paused = copy.deepcopy(data)
     paused["jobs"]["sft"]["suspend"] = True
     assert stack.write(paused).steps() == [("update", "TrainJob")]
@@ -199,7 +180,7 @@ def test_suspend_and_resume_work_in_place(stack):
 
 
 def test_a_suspension_that_was_cut_short_is_undone_unless_it_is_anothers(stack):
-    started(stack, platform(jobs={"ours": job(**SMALL), "theirs": job(**SMALL)}))
+    stack.started(platform(jobs={"ours": job(**SMALL), "theirs": job(**SMALL)}))
     # All that an `up` has done if it is killed while Kueue stops the job.
     assert live_jobs.set_active(stack.api, stack.jobs()["ours"], False)
     [workload] = live_jobs.workloads(stack.api, stack.jobs()["theirs"])
@@ -212,7 +193,7 @@ def test_a_suspension_that_was_cut_short_is_undone_unless_it_is_anothers(stack):
 
 def test_suspend_without_kueue(stack):
     data = platform("none", jobs={"sft": job(**SMALL)})
-    uid = started(stack, data)["sft"][0]
+    uid = stack.started(data)["sft"][0]
     stack.write(data | {"jobs": {"sft": job(suspend=True, **SMALL)}}).up()
     eventually(lambda: not stack.pods("sft"))
     stack.write(data).up()
@@ -221,7 +202,7 @@ def test_suspend_without_kueue(stack):
 
 
 def test_a_job_that_started_without_kueue_stays_outside_it(stack):
-    before = started(stack, platform("none", jobs={"sft": job(**SMALL)}))["sft"]
+    before = stack.started(platform("none", jobs={"sft": job(**SMALL)}))["sft"]
     stack.write(platform(jobs={"sft": job(**SMALL)})).up()
     assert stack.identity("sft") == before
     stack.write(platform(jobs={"sft": job(suspend=True, **SMALL)})).up()
@@ -280,7 +261,7 @@ def test_what_others_made_is_neither_adopted_nor_deleted(stack):
 
 def test_another_cluster_is_refused(stack, new_sandbox):
     data = platform(jobs={"sft": job(**SMALL)})
-    before = started(stack, data)
+    before = stack.started(data)
     other = new_sandbox()
     other.up_api_server()
     data["cluster"]["kubeconfig"] = str(other.kubeconfig)
@@ -361,7 +342,7 @@ def test_up_can_wait_and_fails_fast(stack):
 
 def test_status_names_the_cause(stack):
     data = platform(jobs={"runs": job(numNodes=2)}, teams={"research": {"quota": {"h100": 16}}, "other": {}})
-    started(stack, data)
+    stack.started(data)
     # These are forced past our refusal, or stranded by a cluster that differs from its file.
     data["jobs"] |= {
         "queued": job(),
@@ -405,7 +386,7 @@ def test_a_teams_stack_runs_on_the_platforms(stack):
 
 def test_jobs_move_to_another_stack_and_do_not_run_again(stack):
     data = platform(jobs={"sft": job(**SMALL), "done": job(run=2, **SMALL)})
-    before = started(stack, data)["sft"]
+    before = stack.started(data)["sft"]
     stack.run("kubectl", "delete", "trainjob", "-n", "research", "done")
     team, data = Rehearsal(stack.box, stack.folder / "team", "heir"), data | {"manage": "jobs"}
     team.write(data | {"adopt": [f"stack:trainstack/{stack.stack}/platform"]}).up()

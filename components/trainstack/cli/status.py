@@ -6,8 +6,11 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from trainstack.live.api import Api, Unreachable, find_target
-from trainstack.live.status import Namespace
+from pydantic.alias_generators import to_camel
+
+from trainstack.live.api import Api, find_target
+from trainstack.live.snapshot import Unreachable
+from trainstack.live.status import KeptClaim, Namespace, kept_claims
 from trainstack.output import as_text
 from trainstack.planning import plan_file
 
@@ -17,6 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
+def _as_json(claim: KeptClaim) -> dict[str, object]:
+    return {to_camel(key): value for key, value in asdict(claim).items()}
+
+
 def run(args: argparse.Namespace) -> int:
     """Exits 1 if a job has failed or is stuck."""
     plan = plan_file(args.file)
@@ -24,18 +31,24 @@ def run(args: argparse.Namespace) -> int:
     try:
         api = Api(find_target(plan.spec.cluster))
         namespaces = {name: Namespace(api, name) for name in {job.namespace for job in jobs}}
+        claims = kept_claims(api, namespaces)
     except Unreachable as error:
         print(f"trainstack: cannot read the cluster: {error}", file=sys.stderr)
         return 2
     found = [(job, namespaces[job.namespace].status(job.name)) for job in jobs]
     if args.format == "json":
-        print(
-            json.dumps(
-                {"jobs": [{"name": j.name, "namespace": j.namespace, **asdict(s)} for j, s in found]},
-                indent=2,
-            )
-        )
+        listed = [{"name": job.name, "namespace": job.namespace, **asdict(status)} for job, status in found]
+        print(json.dumps({"jobs": listed, "keptClaims": [_as_json(claim) for claim in claims]}, indent=2))
     else:
-        rows = ((j.name, j.namespace, s.state, f"{s.running}/{s.pods}", s.cause, s.detail) for j, s in found)
-        as_text.print_table(("job", "namespace", "state", "pods", "cause", "detail"), rows)
+        as_text.print_table(
+            ("job", "namespace", "state", "pods", "restarts", "cause", "detail"),
+            (
+                (j.name, j.namespace, s.state, f"{s.running}/{s.pods}", s.restarts, s.cause, s.detail)
+                for j, s in found
+            ),
+        )
+        as_text.print_table(
+            ("kept claim", "namespace", "job", "size", "in use", "to delete it"),
+            ((c.name, c.namespace, c.job, c.size, "yes" if c.in_use else "no", c.delete) for c in claims),
+        )
     return int(any(status.state in ("failed", "stuck") for _, status in found))

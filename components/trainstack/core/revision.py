@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from trainstack.core import quantity
+from trainstack.core.findings import KeyPath
 from trainstack.core.job_spec import JobSpec
 from trainstack.core.trainer import torchtune
 
@@ -45,3 +46,8 @@ def token(namespace: str, name: str, job_revision: str, serial: str | None = Non
 def files_name(owner: str) -> str:
     """The ConfigMap with the `files` of a pinned or shared runtime."""
     return f"{owner[:240]}-files"
+
+
+def secret_name(owner: KeyPath) -> str:
+    """The Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
+    return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"

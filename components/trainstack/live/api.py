@@ -2,7 +2,9 @@
 
 import os
 import re
+from base64 import b64decode
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,15 @@ import yaml
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 from lightkube.config.kubeconfig import SingleConfig
+from lightkube.config.models import Cluster
 
 from trainstack.core.findings import Manifest
 from trainstack.core.spec import ClusterSpec
+from trainstack.live.snapshot import Denied, Unreachable
 
 #: Set by `trainstack sandbox exec`, to the sandbox's kubeconfig.
 SANDBOX = "TRAINSTACK_SANDBOX"
-
-
-class Unreachable(Exception):
-    """The cluster cannot be read or written. The text holds no credentials."""
+_SANDBOX_AUTHORITY = b"trainstack-sandbox"
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,33 @@ def is_text(kubeconfig: str) -> bool:
     return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
 
 
-def find_target(cluster: ClusterSpec) -> Target:
-    sandbox = os.environ.get(SANDBOX)
-    if not sandbox:
-        return _find(cluster, cluster.kubeconfig)
-    # A rehearsal must not reach a real cluster, whatever the file says.
+def _is_sandbox(cluster: Cluster) -> bool:
+    """Whether the cluster's certificate is one that a sandbox made for itself."""
+    return _SANDBOX_AUTHORITY in b64decode(
+        b"".join(b64decode(cluster.certificate_auth_data or "").splitlines()[1:-1])
+    )
+
+
+def sandbox_kubeconfig() -> str | None:
+    """The kubeconfig of the sandbox that this process runs under, if it does."""
+    path = os.environ.get(SANDBOX)
     try:
+        return path if path and all(map(_is_sandbox, KubeConfig.from_file(path).clusters.values())) else None
+    except (ConfigError, yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError, OSError):
+        return None
+
+
+def find_target(cluster: ClusterSpec) -> Target:
+    if not os.environ.get(SANDBOX):
+        return _find(cluster, cluster.kubeconfig)
+    sandbox = sandbox_kubeconfig()
+    if not sandbox:
+        raise Unreachable(f"{SANDBOX} does not name a running sandbox's kubeconfig; unset it")
+    # A rehearsal must not reach a real cluster, whatever the file says, even through a tunnel on loopback.
+    with suppress(Unreachable, ValueError):
         target = _find(cluster, cluster.kubeconfig or sandbox)
-        if urlsplit(target.config.cluster.server).hostname in ("127.0.0.1", "localhost", "::1"):
+        if _is_sandbox(target.config.cluster):
             return target
-    except Unreachable:
-        pass
     return _find(cluster, sandbox)
 
 
@@ -72,7 +89,7 @@ def _find(cluster: ClusterSpec, kubeconfig: str | None) -> Target:
         raise Unreachable("the kubeconfig is malformed or unreadable") from None
     advice = (
         "run `trainstack sandbox up` with this cluster file"
-        if SANDBOX in os.environ
+        if os.environ.get(SANDBOX)
         else "set cluster.context"
     )
     raise Unreachable(f"the kubeconfig has no context {context!r}; {advice}")
@@ -116,6 +133,8 @@ class Api:
             return None if response.status_code == 404 else response.raise_for_status().json()
         except httpx2.HTTPStatusError as error:
             reason = f"{error.response.status_code} {error.response.text[:400]}"
+            if error.response.status_code == 403:
+                raise Denied(f"context {self.context}: {method} /{path}: {reason}") from None
         except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
             reason = str(error) or type(error).__name__
         raise Unreachable(f"context {self.context}: {method} /{path}: {reason}")
@@ -142,6 +161,16 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"}
         parameters = {"fieldManager": "trainstack-hooks"}
         return self._send("PATCH", _path_of(manifest), json=patch, headers=headers, params=parameters)  # type: ignore[no-any-return]
+
+    def create(self, manifest: Manifest) -> None:
+        """Make an object that does not exist."""
+        collection = _path(manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"))
+        self._send("POST", collection, json=manifest, params={"fieldManager": "trainstack-hooks"})
+
+    def replace(self, manifest: Manifest) -> Manifest | None:
+        """Write the whole object, unless it has changed since it was read."""
+        parameters = {"fieldManager": "trainstack-hooks"}
+        return self._send("PUT", _path_of(manifest), json=manifest, params=parameters)  # type: ignore[no-any-return]
 
     def delete(self, manifest: Manifest) -> None:
         """That very object, and not a later one of its name."""

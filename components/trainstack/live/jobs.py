@@ -1,13 +1,14 @@
 """TrainJobs as they are on the cluster."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from trainstack.core import names
 from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
-from trainstack.core.runs import LiveJob
-from trainstack.live.api import Api, Unreachable
+from trainstack.live.api import Api
+from trainstack.live.snapshot import Unreachable
+from trainstack.runs.live_job import LiveJob, with_runtimes
 
 _POLL_SECONDS = 1.0
 _JOB_UID = "kueue.x-k8s.io/job-uid"
@@ -21,23 +22,12 @@ def stub(namespace: str, name: str) -> Manifest:
     }
 
 
-def read(api: Api, namespaces: Iterable[str | None], *, runtimes: bool = False) -> list[LiveJob]:
+def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) -> list[LiveJob]:
     """None stands for every namespace. `runtimes` also looks up each job's runtime."""
-    found = []
-    for namespace in namespaces:
-        jobs = list(api.list(names.TRAINER_API, "TrainJob", namespace))
-        by_name = {}
-        for kind, scope in (
-            (("TrainingRuntime", namespace), ("ClusterTrainingRuntime", None)) if runtimes and jobs else ()
-        ):
-            for runtime in api.list(names.TRAINER_API, kind, scope):
-                metadata = runtime["metadata"]
-                by_name[metadata.get("namespace"), metadata["name"]] = runtime
-        for job in jobs:
-            reference = job["spec"]["runtimeRef"]
-            home = job["metadata"]["namespace"] if reference.get("kind") == "TrainingRuntime" else None
-            found.append(LiveJob(job, by_name.get((home, reference["name"]))))
-    return found
+    jobs = [job for namespace in namespaces for job in api.list(names.TRAINER_API, "TrainJob", namespace)]
+    scopes = [("ClusterTrainingRuntime", None), *(("TrainingRuntime", each) for each in namespaces)]
+    found = (each for kind, scope in scopes for each in api.list(names.TRAINER_API, kind, scope))
+    return with_runtimes(jobs, found if runtimes and jobs else ())
 
 
 def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Manifest | None:
@@ -49,12 +39,6 @@ def workloads(api: Api, job: Manifest) -> list[Manifest]:
     metadata = job["metadata"]
     selector = f"{_JOB_UID}={metadata['uid']}"
     return list(api.list(names.KUEUE_API, "Workload", metadata["namespace"], labelSelector=selector))
-
-
-def deactivated(api: Api, namespace: str) -> set[str]:
-    """The UIDs of the jobs that `set_active` has suspended."""
-    found = api.list(names.KUEUE_API, "Workload", namespace, labelSelector=names.DEACTIVATED)
-    return {dig(workload, "metadata", "labels", _JOB_UID) for workload in found}
 
 
 def poll(done: Callable[[], object], seconds: float) -> bool:

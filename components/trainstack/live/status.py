@@ -1,20 +1,23 @@
 """A job's live state and, for one that is stuck, the cause."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
 from trainstack.core import names, quantity
 from trainstack.core.findings import Manifest
 from trainstack.core.pods import dig
-from trainstack.live.api import Api, Unreachable
+from trainstack.live.api import Api
 from trainstack.live.jobs import condition
+from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.render.platform import manifest
 
 State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
 
 _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
+_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 _FAULTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
 _PATIENT = ("ContainerCreating", "PodInitializing", None)
 
@@ -22,11 +25,13 @@ _PATIENT = ("ContainerCreating", "PodInitializing", None)
 @dataclass(frozen=True)
 class Status:
     state: State
-    #: queue, taint, capacity, selector, refused or pod; with the cluster's own words.
+    #: queue, taint, capacity, selector, refused, pod or evicted; with the cluster's own words.
     cause: str = ""
     detail: str = ""
     running: int = 0
     pods: int = 0
+    #: Of the whole gang.
+    restarts: int = 0
 
 
 class Namespace:
@@ -62,11 +67,31 @@ class Namespace:
         }
 
     def status(self, name: str) -> Status:
+        restarts = dig(self._job_sets.get(name), "status", "restarts") or 0
+        return replace(self._state(name), restarts=restarts)
+
+    def _completion(self, name: str) -> Status:
+        """Complete, with a flag if a pod of the last attempt was evicted: it may have exited 0 unfinished."""
+        attempt = str(dig(self._job_sets.get(name), "status", "restarts") or 0)
+        for pod in self._pods[name]:
+            is_last = pod["metadata"]["labels"].get(_ATTEMPT, attempt) == attempt
+            if (
+                is_last
+                and pod["status"]["phase"] == "Succeeded"
+                and (cause := condition(pod, "DisruptionTarget"))
+            ):
+                detail = f"pod {pod['metadata']['name']} was evicted and exited 0, so the training may be unfinished"
+                return Status(
+                    "complete", "evicted", f"{detail}: {cause.get('message') or cause.get('reason')}"
+                )
+        return Status("complete")
+
+    def _state(self, name: str) -> Status:
         job = self.jobs.get(name)
         if job is None:
             return Status("absent")
         if condition(job, "Complete"):
-            return Status("complete")
+            return self._completion(name)
         if failure := condition(job, "Failed"):
             return Status("failed", detail=failure.get("message", ""))
         pods = [pod for pod in self._pods[name] if dig(pod, "status", "phase") in ("Pending", "Running")]
@@ -80,6 +105,16 @@ class Namespace:
             return self._held(job)
         state, cause, detail = self._progress(name, pods, running)
         return Status(state, cause, detail, running, len(pods))
+
+    def pods_mounting(self, claim: str) -> list[Manifest]:
+        return [
+            pod
+            for pods in self._pods.values()
+            for pod in pods
+            if any(
+                dig(v, "persistentVolumeClaim", "claimName") == claim for v in pod["spec"].get("volumes", ())
+            )
+        ]
 
     def _held(self, job: Manifest) -> Status:
         queue = dig(job, "metadata", "labels", names.KUEUE_QUEUE)
@@ -159,3 +194,40 @@ def _cause(words: str) -> str:
     lowered = words.lower()
     causes = (("queue", "queue"), ("insufficient", "capacity"), ("taint", "taint"), ("selector", "selector"))
     return next((cause for word, cause in causes if word in lowered), "capacity")
+
+
+@dataclass(frozen=True)
+class KeptClaim:
+    name: str
+    namespace: str
+    job: str
+    size: str
+    #: Whether a pod that has not ended mounts it.
+    in_use: bool
+    #: The command that deletes it.
+    delete: str
+
+
+def kept_claims(api: Api, namespaces: Mapping[str, Namespace]) -> list[KeptClaim]:
+    """The claims that outlive their jobs: in these namespaces, and in those of removed teams if we may look."""
+    try:
+        found = list(api.list("v1", "PersistentVolumeClaim", labelSelector=names.KEPT))
+    except Denied:
+        found = [
+            c
+            for each in namespaces
+            for c in api.list("v1", "PersistentVolumeClaim", each, labelSelector=names.KEPT)
+        ]
+    kept = []
+    for claim in found:
+        metadata = claim["metadata"]
+        name, namespace = metadata["name"], metadata["namespace"]
+        job = dig(metadata, "annotations", names.FOR_JOB) or metadata["labels"].get(_JOB_SET, "")
+        pods = namespaces[namespace].pods_mounting(name) if namespace in namespaces else []
+        in_use = any(pod["status"]["phase"] in ("Pending", "Running") for pod in pods)
+        # Kubernetes keeps a claim for as long as a pod names it, even one that has ended.
+        ended = f" pod/{' pod/'.join(pod['metadata']['name'] for pod in pods)}" if pods and not in_use else ""
+        size = dig(claim, "spec", "resources", "requests", "storage")
+        delete = f"kubectl delete -n {namespace} pvc/{name}{ended}"
+        kept.append(KeptClaim(name, namespace, job, size, in_use, delete))
+    return kept

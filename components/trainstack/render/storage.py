@@ -89,7 +89,7 @@ def of_job(
         for template in policy.get("templates", ()):
             generation = workspace.generation if workspace and _name(template) == VOLUME else 1
             claim = _claim(template, marks, namespace, generation, disposable=_is_disposable(policy))
-            spec = _with_volume(spec, _name(template), claim["metadata"]["name"])
+            spec = with_volume(spec, _name(template), claim["metadata"]["name"])
             claims.append(claim)
     return Storage(_without_templates(spec) if claims else spec, claims, findings)
 
@@ -224,7 +224,7 @@ def _claim(
     )
 
 
-def _with_volume(spec: Manifest, volume: str, claim: str) -> Manifest:
+def with_volume(spec: Manifest, volume: str, claim: str) -> Manifest:
     """Give the claim, as a volume of that name, to each pod that mounts it."""
 
     def add(job: Manifest) -> Manifest:

@@ -9,11 +9,12 @@ from typing import Any
 
 import pulumi
 
-from trainstack.core import names, runs
+from trainstack.core import names
 from trainstack.core.findings import Manifest
 from trainstack.core.merge import merge, nest
 from trainstack.resources.hooks import Hooks
 from trainstack.resources.inputs import Inputs
+from trainstack.runs.live_job import reference
 
 _APPLY = {
     # A fixed manager, so that a later `up` owns what a killed one wrote.
@@ -49,15 +50,17 @@ class Applier:
         metadata, hooks = manifest["metadata"], dict(hooks or {})
         api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}
-        if runs.reference(manifest) in self.hooks.outdated:
-            hooks["before_create"] = [self.hooks.clear_way]
+        if reference(manifest) in self.hooks.outdated:
+            hooks["before_create"] = [self.hooks.clear_way, *hooks.get("before_create", ())]
             if pulumi.runtime.is_dry_run():
                 # The provider previews a replacement as a patch of the old object, which the server would
                 # refuse. It sends none while an input is unknown.
                 annotations[names.SPEC_HASH] = pulumi.Output.from_input(pulumi.UNKNOWN)
         binding = pulumi.ResourceHookBinding(
-            before_delete=[self.hooks.guard], on_error=[self.hooks.retry], **hooks
+            **{"before_delete": [self.hooks.guard], "on_error": [self.hooks.retry], **hooks}
         )
+        # A replacement has the same name. Made first, it would be the very object that is then deleted.
+        options["delete_before_replace"] = True
         return pulumi.CustomResource(
             f"kubernetes:{api_version}:{manifest['kind']}",
             "/".join(filter(None, (self.prefix, metadata.get("namespace"), metadata["name"]))),

@@ -15,6 +15,7 @@ from trainstack.core.spec import PoolSpec, TeamSpec
 from trainstack.planning import Planner, Source, plan_source, source, validation
 from trainstack.resources.deployment import Deployment, as_run_errors, summary
 from trainstack.resources.inputs import Inputs
+from trainstack.runs import reruns
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -67,21 +68,26 @@ class TrainingPlatform(pulumi.ComponentResource):
             if has_errors(plan.platform_findings):
                 raise Invalid(finding for finding in plan.findings if finding.severity == "error")
             deployment = Deployment(name, plan, read, given, opts)
-            survey = deployment.survey
-            findings = plan.platform_findings + survey.platform() + survey.removals()
-            findings += (f for found in plan.runtime_findings.values() for f in found)
-            runtimes = {runtime: deployment.shared_runtime(runtime) for runtime in plan.runtimes}
-            findings += (finding for _, found in runtimes.values() for finding in found)
-            submissions = [(job, survey.submission(job)) for job in plan.jobs.values()]
-            findings += (finding for pair in submissions for finding in deployment.job_findings(*pair))
+            jobs = list(plan.jobs.values())
+            submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
+            in_use = {job.spec.runtime for job, each in submissions if job.spec and each.is_submitted}
+            runtimes = {
+                each: deployment.shared_runtime(each, has_submitted_job=each in in_use)
+                for each in plan.runtimes
+            }
+            findings = plan.platform_findings + deployment.platform.findings
+            findings += reruns.refuse_removals(plan, deployment.history)
+            findings += (finding for shared in runtimes.values() for finding in shared.findings)
+            findings += (finding for _, each in submissions for finding in each.findings)
             deployment.judge(findings)
 
             super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
             workloads = deployment.start(self, {})
-            for runtime, (held, _) in runtimes.items():
-                workloads.runtime(runtime, held, self)
+            for runtime, shared in runtimes.items():
+                workloads.runtime(runtime, shared, self)
             for job, submission in submissions:
                 workloads.job(job, submission, self)
+            workloads.keep_unretained_claims(deployment.platform, self)
         self.jobs = {job.name: summary(job) for job in plan.jobs.values()}
         self.register_outputs({})
 
@@ -149,7 +155,7 @@ class Scheduler(pulumi.ComponentResource):
                 raise Invalid(map(self._source.locate, error.findings)) from None
             self._deployment = Deployment(name, self._planner.plan, self._source, self._inputs, opts)
             self._deployment.judge(
-                findings + self._planner.plan.platform_findings + self._deployment.survey.platform()
+                findings + self._planner.plan.platform_findings + self._deployment.platform.findings
             )
             super().__init__("trainstack:index:Scheduler", name, None, opts)
             self._workloads = self._deployment.start(self, parts)
@@ -180,11 +186,14 @@ class TrainingRuntime(pulumi.ComponentResource):
         deployment = scheduler._deployment
         with as_run_errors():
             spec = scheduler._declare(RuntimeSpec, ("runtimes", name), {**settings, "pool": pool.name})
-            deployment.judge(scheduler._planner.add_runtime(name, spec))
-            held, findings = deployment.shared_runtime(name)
-            deployment.judge(findings)
+            findings = scheduler._planner.add_runtime(name, spec)
+            if name not in scheduler._planner.plan.runtimes:
+                raise Invalid(findings)
+            # Its jobs are yet to be declared, so any run of the stack's may be one of them.
+            shared = deployment.shared_runtime(name, has_submitted_job=any(deployment.history.runs.values()))
+            deployment.judge(shared.findings)
             super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
-            scheduler._workloads.runtime(name, held, self)
+            scheduler._workloads.runtime(name, shared, self)
         self.register_outputs({})
 
 
@@ -213,8 +222,8 @@ class TrainJob(pulumi.ComponentResource):
                 JobSpec, ("jobs", name), {**settings, "team": team.name, "runtime": runtime.name}
             )
             job = scheduler._planner.add_job(name, spec)
-            submission = deployment.survey.submission(job)
-            deployment.judge(deployment.job_findings(job, submission))
+            [submission] = deployment.submissions([job])
+            deployment.judge(submission.findings)
             super().__init__("trainstack:index:TrainJob", name, None, opts)
             scheduler._workloads.job(job, submission, self)
         self.name = name

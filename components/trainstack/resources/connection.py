@@ -8,14 +8,16 @@ from pulumi.runtime import settings
 from pulumi.runtime.mocks import MockMonitor
 
 from trainstack.core.spec import ClusterSpec
-from trainstack.live.api import SANDBOX, Api, Target, Unreachable, find_target, is_text
+from trainstack.live.api import Api, Target, find_target, is_text, sandbox_kubeconfig
+from trainstack.live.snapshot import Unreachable
 from trainstack.resources.inputs import UNKNOWN, wait
 
 _SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}}
 
 
 def rehearsing() -> bool:
-    return SANDBOX in os.environ
+    """Whether the program runs against the sandbox, which has its nodes and operators already."""
+    return sandbox_kubeconfig() is not None
 
 
 class Connection:
@@ -71,7 +73,7 @@ class Connection:
         )
         if source is None or (rehearsing() and not target):
             # Never the ambient kubeconfig's current context.
-            source = os.environ.get(SANDBOX) or os.path.expanduser("~/.kube/config")
+            source = sandbox_kubeconfig() or os.path.expanduser("~/.kube/config")
         elif not isinstance(source, str) or is_text(source):
             source = pulumi.Output.secret(source)
         return kubernetes.Provider(

@@ -6,12 +6,15 @@ from typing import Any
 
 import pulumi
 
-from trainstack.core import names, revision, runs
+from trainstack.core import names, revision
 from trainstack.core.findings import Manifest
-from trainstack.core.runs import Consent, LiveJob, annotation
-from trainstack.live import jobs, ledger
-from trainstack.live.api import Unreachable
+from trainstack.live import jobs
+from trainstack.live.snapshot import Unreachable
 from trainstack.resources.connection import Connection
+from trainstack.runs import claims, record
+from trainstack.runs.consent import NOT_OURS, STOPS_RUN, Consent
+from trainstack.runs.dependents import RUNTIME_KINDS, dependents
+from trainstack.runs.live_job import LiveJob, annotation, reference
 
 _MOST_LISTED = 10
 #: The inputs that hold the bounds of an EKS node group or a GKE node pool.
@@ -23,6 +26,7 @@ class Guards:
     prefix: str
     connection: Connection
     consent: Consent
+    is_preview: bool = False
 
     def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
         reasons = [
@@ -33,15 +37,13 @@ class Guards:
         if len(reasons) > _MOST_LISTED:
             reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
         if reasons:
-            raise pulumi.RunError(
-                "\n  ".join([f"{action} would stop a run [{runs.STOPS_RUN.name}]", *reasons])
-            )
+            raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
 
     def deletion(self, args: pulumi.ResourceHookArgs) -> None:
         self.removal(dict(args.old_inputs or {}), args.urn)
 
     def removal(self, doomed: Manifest, urn: str) -> None:
-        metadata, name = doomed["metadata"], runs.reference(doomed)
+        metadata, name = doomed["metadata"], reference(doomed)
         if doomed["kind"] == "Namespace" and metadata["name"] in self.consent.borrowed:
             # Pulumi only forgets it.
             return
@@ -52,26 +54,52 @@ class Guards:
                 return
             if not self.consent.may_manage(live):
                 raise pulumi.RunError(self._not_ours(live, urn, bool(served)))
-            affected = runs.dependents(doomed, self._candidates(doomed, live, served))
+            affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
             return
         self.refuse(f"deleting {name}", affected)
-        if not served and live["metadata"].get("finalizers") and "Runtime" in doomed["kind"] and affected:
+        # A preview still sees the job that is deleted before its pinned runtime.
+        is_held = doomed["kind"] in RUNTIME_KINDS and live["metadata"].get("finalizers")
+        if is_held and affected and not (served and self.is_preview):
             listed = ", ".join(f"{job.namespace}/{job.name}" for job in affected[:_MOST_LISTED])
+            raise pulumi.RunError(f"Trainer keeps {name} while jobs refer to it; delete {listed} first")
+        if doomed["kind"] == "PersistentVolumeClaim" and not claims.is_disposable(doomed):
             raise pulumi.RunError(
-                f"Trainer keeps {name} while finished jobs refer to it; delete {listed} first"
+                f"deleting {name} would lose what its job wrote, and it is not marked disposable\n"
+                f"  keep it with `pulumi state delete --target-dependents '{urn}'`, "
+                "or run `pulumi up` once with its job still declared"
             )
+        if doomed["kind"] == "TrainJob" and not self.is_preview:
+            self.keep_claims(LiveJob(live))
+
+    def keep_claims(self, job: LiveJob) -> None:
+        """Free the claims that release 0.1 had the job's JobSet make, and which would go with that."""
+        api = self.connection.require()
+        if not self.consent.made(job.manifest):
+            return
+        selector = f"{claims.JOB_SET_LABEL}={job.name}"
+        for claim in api.list("v1", "PersistentVolumeClaim", job.namespace, labelSelector=selector):
+            marks = claims.as_kept(claim, job.name) if claims.is_unmarked(claim) else {"annotations": {}}
+            marks["annotations"][names.OWNER] = self.consent.owner
+            api.patch(claim, {"metadata": {**marks, "ownerReferences": None}})
+
+    def _siblings(self, doomed: Manifest) -> list[Manifest]:
+        """The other objects of its kind, for one that serves a whole pool."""
+        if doomed["kind"] not in ("ResourceFlavor", "Topology"):
+            return []
+        listed = self.connection.require().list(doomed["apiVersion"], doomed["kind"])
+        return [each for each in listed if reference(each) != reference(doomed)]
 
     def _not_ours(self, live: Manifest, urn: str, of_job: bool) -> str:
-        name = runs.reference(live)
+        name = reference(live)
         message = (
-            f"{name} is no longer the one that this stack made [{runs.NOT_OURS.name}]\n"
+            f"{name} is no longer the one that this stack made [{NOT_OURS.name}]\n"
             f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
         )
         if of_job and annotation(live, names.OWNER):
-            # Every job of a namespace depends on its ledger.
-            gate = ledger.config_map(self.consent.owner, live["metadata"]["namespace"])["metadata"]
+            # Every job of a namespace depends on its record of runs.
+            gate = record.config_map(self.consent.owner, live["metadata"]["namespace"])["metadata"]
             message += (
                 "\n  if all of the namespace's jobs have moved, `pulumi state delete --target-dependents` "
                 f"of {self.prefix}/{gate['namespace']}/{gate['name']} forgets them at once "
@@ -82,7 +110,8 @@ class Guards:
     def _candidates(self, doomed: Manifest, live: Manifest, served: str | None) -> list[LiveJob]:
         """The jobs that might need the object. `served` names the one job that it exists for."""
         api, namespace = self.connection.require(), doomed["metadata"].get("namespace")
-        if not served:
+        # Someone may have submitted a job of their own to a pinned runtime.
+        if not served or doomed["kind"] == "TrainingRuntime":
             scope = namespace or annotation(doomed, names.FOR_NAMESPACE)
             by_runtime = doomed["kind"] == "Queue" or bool(annotation(doomed, names.FOR_POOL))
             return jobs.read(api, [scope], runtimes=by_runtime)
@@ -94,10 +123,12 @@ class Guards:
         if served:
             job_revision = annotation(doomed, names.REVISION) or ""
             token = revision.token(doomed["metadata"]["namespace"], served, job_revision)
-            if token in self.consent.allow_stop:
+            if doomed["kind"] == "TrainJob":
+                token = LiveJob(doomed).token
+            if self.consent.names_revision(token):
                 return
             way_out += f", or allow this with `allowStop: [{token}]`"
-        question = f"whether deleting {runs.reference(doomed)} stops a run"
+        question = f"whether deleting {reference(doomed)} stops a run"
         raise pulumi.RunError(
             f"cannot tell {question}, so it counts as running: {error}\n  {way_out}"
         ) from None

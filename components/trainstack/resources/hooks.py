@@ -5,20 +5,25 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pulumi
 
-from trainstack.core import names, revision, runs
+from trainstack.core import names, quantity, revision
 from trainstack.core.findings import Manifest
+from trainstack.core.merge import merge, nest
 from trainstack.core.pods import dig
-from trainstack.core.runs import Consent, LiveJob, annotation
-from trainstack.live import jobs, ledger, status
-from trainstack.live.api import Api, Unreachable
+from trainstack.live import jobs, status
+from trainstack.live.api import Api
+from trainstack.live.snapshot import Unreachable
 from trainstack.resources import retries
 from trainstack.resources.connection import Connection
 from trainstack.resources.guards import Guards
+from trainstack.runs import record
+from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob, annotation, reference
 
 #: What Kubernetes itself keeps in every namespace.
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
@@ -41,12 +46,18 @@ def _mend(after: pulumi.CustomResource, what: str, write: Callable[[], object]) 
         after.id.apply(run)
 
 
+def _size(claim: Manifest) -> int:
+    return quantity.parse(dig(claim, "spec", "resources", "requests", "storage") or 0)
+
+
 class Hooks:
-    def __init__(
-        self, prefix: str, connection: Connection, consent: Consent, outdated: Mapping[str, Manifest]
-    ) -> None:
-        self._connection, self._consent, self.outdated = connection, consent, outdated
-        self._guards = guards = Guards(prefix, connection, consent)
+    def __init__(self, prefix: str, connection: Connection, history: History) -> None:
+        self._connection, self._consent, self._history = connection, history.consent, history
+        self._guards = guards = Guards(prefix, connection, history.consent, pulumi.runtime.is_dry_run())
+        #: By reference, the live objects that must make way for what is declared.
+        self.outdated: dict[str, Manifest] = {}
+        #: By namespace and job, the claims of each run that is to be submitted.
+        self.claims: dict[tuple[str, str], list[Manifest]] = {}
         self._goals: dict[tuple[str, str], tuple[str, int, bool]] = {}
         #: The tokens of the runs that the program declares.
         self.declared: set[str] = set()
@@ -66,6 +77,8 @@ class Hooks:
         self.guard_nodes = hook("guard-nodes", guards.nodes, preview=True)
         self.clear_way = hook("clear-way", self._clear_way)
         self.record = hook("record", self._record)
+        self.restore_record = hook("restore-record", self._restore_record)
+        self.prepare_claims = hook("prepare-claims", self._prepare_claims)
         self.forget = hook("forget", self._forget)
         self.switch = hook("switch", self._switch)
         self._waiting = hook("wait", self._wait)
@@ -80,8 +93,29 @@ class Hooks:
         return self._waiting
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
-        """Record a run that another stack or a killed `up` submitted, once the ledger exists."""
-        _mend(config_map, f"record {job.token}", lambda: ledger.record(self._api, self._consent.owner, job))
+        """Record a run that another stack or a killed `up` submitted, once the record exists."""
+        _mend(config_map, f"record {job.token}", lambda: self._write_entry(job))
+
+    def rebuild_record(self, namespace: str) -> None:
+        """Make a deleted record again with its entries. Pulumi's state may not know that it has gone."""
+        wanted, entries = record.config_map(self._consent.owner, namespace), self._history.entries[namespace]
+        if entries and self._writes and self._api.get(wanted) is None:
+            wanted["metadata"]["annotations"] = {names.OWNER: self._consent.owner}
+            self._api.create({**wanted, "data": entries})
+
+    def restore_runtime(self, live: Manifest, spec: Manifest) -> None:
+        """Undo a hand edit of a pinned runtime."""
+        if self._writes and (restored := self._api.replace({**(self._api.get(live) or live), "spec": spec})):
+            generation = {names.GENERATION: str(restored["metadata"]["generation"])}
+            self._api.patch(restored, {"metadata": {"annotations": generation}})
+
+    def keep_claims(self, job: LiveJob) -> None:
+        if self._writes:
+            self._guards.keep_claims(job)
+
+    @property
+    def _writes(self) -> bool:
+        return self._connection.api is not None and not self._guards.is_preview
 
     def release_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
         """Undo the half of a suspension that a killed `up` left, and that Pulumi's state does not show."""
@@ -94,14 +128,40 @@ class Hooks:
     def _clear_way(self, args: pulumi.ResourceHookArgs) -> None:
         """Delete an outdated object that Pulumi does not know: a killed `up` made it, or it was adopted."""
         wanted = dict(args.new_inputs or {})
-        live, seen = self._api.get(wanted), self.outdated[runs.reference(wanted)]
+        live, seen = self._api.get(wanted), self.outdated[reference(wanted)]
         if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
             self._guards.removal(live, args.urn)
             self._api.delete(live)
             jobs.poll(lambda: self._api.get(live) is None, 600)
 
     def _record(self, args: pulumi.ResourceHookArgs) -> None:
-        ledger.record(self._api, self._consent.owner, LiveJob(dict(args.new_inputs or {})))
+        self._write_entry(LiveJob(dict(args.new_inputs or {})))
+
+    def _write_entry(self, job: LiveJob) -> None:
+        wanted = record.config_map(self._consent.owner, job.namespace)
+        entry = {"data": {record.key(job.name, job.revision): str(job.run)}}
+        if self._api.patch(wanted, entry) is None:
+            # It was deleted while it was empty, and Pulumi's state does not know.
+            wanted["metadata"]["annotations"] = {names.OWNER: self._consent.owner}
+            with suppress(Unreachable):  # Another job's hook may be first.
+                self._api.create(wanted)
+            self._api.patch(wanted, entry)
+
+    def _restore_record(self, args: pulumi.ResourceHookArgs) -> None:
+        """Give a record that is being replaced its entries back."""
+        self.rebuild_record(dig(args.new_inputs, "metadata", "namespace"))
+
+    def _prepare_claims(self, args: pulumi.ResourceHookArgs) -> None:
+        """Grow a kept claim for the run, or make it again if it was deleted and Pulumi's state does not know."""
+        job = LiveJob(dict(args.new_inputs or {}))
+        for wanted in self.claims.get((job.namespace, job.name), ()):
+            live = self._api.get(wanted)
+            if live is None:
+                self._api.create(
+                    merge(wanted, nest(self._consent.owner, "metadata", "annotations", names.OWNER))
+                )
+            elif _size(wanted) > _size(live):
+                self._api.patch(live, {"spec": {"resources": wanted["spec"]["resources"]}})
 
     def _forget(self, args: pulumi.ResourceHookArgs) -> None:
         old = args.old_inputs
@@ -109,7 +169,8 @@ class Hooks:
         namespace = dig(old, "metadata", "namespace")
         # Replacing the runtime of a declared run deletes it too.
         if revision.token(namespace, name, job_revision) not in self.declared:
-            ledger.forget(self._api, self._consent.owner, namespace, name, job_revision)
+            config_map = record.config_map(self._consent.owner, namespace)
+            self._api.patch(config_map, {"data": {record.key(name, job_revision): None}})
 
     def _switch(self, args: pulumi.ResourceHookArgs) -> None:
         was, now = (
@@ -156,7 +217,7 @@ class Hooks:
                 or item["kind"] == "Event"
             )
             if not leaving and (item["kind"], metadata["name"]) not in _BUILT_IN:
-                print(f"namespace {name} is kept: it still holds {runs.reference(item)}", flush=True)
+                print(f"namespace {name} is kept: it still holds {reference(item)}", flush=True)
                 return
         self._api.delete(live)
         jobs.poll(lambda: self._api.get(live) is None, 300)

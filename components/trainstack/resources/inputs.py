@@ -11,7 +11,7 @@ from pulumi.runtime.sync_await import _sync_await
 from trainstack.core import revision
 from trainstack.core.documents import as_typed
 from trainstack.core.findings import KeyPath, dotted
-from trainstack.core.runs import secret_name
+from trainstack.core.revision import secret_name
 
 T = TypeVar("T")
 

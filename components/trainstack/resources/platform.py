@@ -9,11 +9,12 @@ import pulumi
 from pulumi import Resource
 
 from trainstack.core import names
-from trainstack.core.runs import FIXED_FIELD, annotation
 from trainstack.planning import Plan
 from trainstack.resources import node_pools, operators
 from trainstack.resources.applier import Applier
 from trainstack.resources.connection import rehearsing
+from trainstack.runs.dependents import FIXED_FIELD
+from trainstack.runs.live_job import annotation
 
 #: By ("pools" | "teams", name), the component that a hand-composed program has for it.
 Parents = Mapping[tuple[str, str], Resource]
@@ -99,7 +100,7 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
         needs = foundation.needs[namespace]
         options: dict[str, Any] = {}
         if fixed := FIXED_FIELD.get(manifest["kind"]):
-            options = {"replace_on_changes": [".".join(fixed)], "delete_before_replace": True}
+            options = {"replace_on_changes": [".".join(fixed)]}
         made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
         needs.append(made)
         if namespace and "namespace" not in manifest["metadata"]:

@@ -1,0 +1,59 @@
+"""What was read of a cluster, as a value that pure functions can take."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainstack.core.findings import Manifest
+
+
+class Unreachable(Exception):
+    """The cluster cannot be read or written. The text holds no credentials."""
+
+
+class Denied(Unreachable):
+    """The user lacks the right."""
+
+
+class Query(NamedTuple):
+    """A request for objects of one kind. Without a namespace it covers the whole cluster."""
+
+    api_version: str
+    kind: str
+    namespace: str | None = None
+    name: str | None = None
+    #: A label selector.
+    labels: str | None = None
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Query":
+        """The query for the live object with the manifest's kind and name."""
+        metadata = manifest["metadata"]
+        return cls(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"), metadata["name"])
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The answers to some queries. Asking for what was not read is a KeyError."""
+
+    answers: Mapping[Query, tuple[Manifest, ...] | Denied] = field(default_factory=dict)
+    #: False where the cluster could not be reached. It then looks empty.
+    visible: bool = True
+
+    def list(self, *queries: Query) -> list[Manifest]:
+        """The objects that the queries found. Raises Denied if one of them was refused."""
+        found: list[Manifest] = []
+        for query in queries if self.visible else ():
+            answer = self.answers[query]
+            if isinstance(answer, Denied):
+                raise answer
+            found += answer
+        return found
+
+    def get(self, manifest: Manifest) -> Manifest | None:
+        """The live object with the manifest's kind and name. Raises Denied."""
+        return next(iter(self.list(Query.of(manifest))), None)
+
+    def allowed(self, queries: Iterable[Query]) -> Iterable[Query]:
+        """Those of the queries that the user had the right to make."""
+        return [query for query in queries if not isinstance(self.answers.get(query), Denied)]

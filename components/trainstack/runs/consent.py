@@ -1,0 +1,83 @@
+"""What a stack owns, and what its author has allowed."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import count
+
+from trainstack.core import names
+from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.core.spec import Spec
+from trainstack.runs.live_job import LiveJob, annotation, reference
+
+STOPS_RUN = Rule(
+    "stops-unfinished-job",
+    "error",
+    "The change would stop or replace a job that has not finished.",
+    "wait for it, undo the change, or name the run in allowStop",
+)
+NOT_OURS = Rule(
+    "owned-by-another",
+    "error",
+    "An object of that name exists, and this stack did not make it.",
+    "rename ours, or list it in adopt",
+)
+RULES = [STOPS_RUN, NOT_OURS]
+
+
+@dataclass(frozen=True)
+class Consent:
+    #: The stack, as the annotation on its objects names it.
+    owner: str
+    allow_stop: Collection[str]
+    #: References of objects, and owners all of whose objects are taken over.
+    adopt: Collection[str]
+    #: Namespaces that teams use and the stack does not own. One that it owned before is let go, not deleted.
+    borrowed: Collection[str] = ()
+
+    @classmethod
+    def of(cls, owner: str, spec: Spec) -> "Consent":
+        made = {spec.namespace(name) for name, team in spec.teams.items() if team.create_namespace}
+        borrowed = {spec.namespace(name) for name in spec.teams} - (made if spec.manage == "all" else set())
+        return cls(owner, set(spec.allow_stop), set(spec.adopt), borrowed)
+
+    def made(self, manifest: Manifest) -> bool:
+        """Whether this stack, or one that it adopts, made the object."""
+        owner = annotation(manifest, names.OWNER)
+        return owner == self.owner or owner in self.adopt
+
+    def may_manage(self, manifest: Manifest) -> bool:
+        return self.made(manifest) or reference(manifest) in self.adopt
+
+    def protects(self, job: LiveJob) -> bool:
+        """Whether the job must not be stopped."""
+        return not job.finished and not (self.made(job.manifest) and job.token in self.allow_stop)
+
+    def names_revision(self, token: str) -> bool:
+        """Whether an entry names any run of a revision. For a run that is gone, whose serial is not known."""
+        return any(entry == token or entry.startswith(f"{token}.") for entry in self.allow_stop)
+
+    def unused_serial(self, token: str) -> str | None:
+        """What sets a new run's token apart from the entries that are there already; None if nothing need."""
+        if token not in self.allow_stop:
+            return None
+        return next(str(serial) for serial in count(2) if f"{token}.{serial}" not in self.allow_stop)
+
+    def way_out(self, job: LiveJob, *, by: str = "allow this") -> str:
+        """How to get past the refusal of a change that would stop the job."""
+        if self.made(job.manifest):
+            return f"wait for it to finish, or {by} with `allowStop: [{job.token}]`"
+        return (
+            f"wait for it to finish, or end it with `kubectl delete trainjob -n {job.namespace} {job.name}`"
+        )
+
+
+def foreign(path: KeyPath, live: Manifest) -> Finding:
+    """The refusal of an object whose name someone else has taken."""
+    owner, name = annotation(live, names.OWNER), reference(live)
+    whose = f"belongs to the stack {owner}" if owner else "trainstack did not make it"
+    instead = "choose another name"
+    if live["kind"] == "Namespace":
+        instead = "use it without owning it with `createNamespace: false`"
+    return NOT_OURS.at(
+        path, f"{name} exists, and {whose}", f"{instead}, or take it over with `adopt: [{name}]`"
+    )

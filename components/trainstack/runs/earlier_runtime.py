@@ -1,0 +1,128 @@
+"""A submitted job's pinned runtime against today's: whether the job could still get its pods."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from trainstack.core import names, placement, pods, revision
+from trainstack.core.findings import Finding, Manifest, Rule
+from trainstack.core.job_spec import JobSpec
+from trainstack.core.pods import dig
+from trainstack.core.pools import Pool
+from trainstack.core.quantity import Resources
+from trainstack.planning.rules import EARLIER_RUNTIME
+from trainstack.runs.consent import Consent
+from trainstack.runs.dependents import is_outdated
+from trainstack.runs.live_job import LiveJob, annotation, pod_specs
+
+STRANDS = Rule(
+    "strands-unfinished-job",
+    "error",
+    "An unfinished job is on an earlier runtime, whose pods could not start after the change.",
+    "wait for it, undo the change, or submit it anew",
+)
+EDITED_BY_HAND = Rule(
+    "runtime-edited-by-hand",
+    "warning",
+    "Someone edited a job's pinned runtime. Kueue would stop the job at its next update, and it could not resume.",
+    "leave pinned runtimes alone; edit the cluster file, and raise the job's `run`",
+)
+RULES = [STRANDS, EDITED_BY_HAND]
+
+
+def findings(
+    live: LiveJob, job: JobSpec, wanted: Manifest, pools: Mapping[str, Pool], consent: Consent
+) -> Iterator[Finding]:
+    """What to say of an unfinished job whose runtime is not `wanted`, the one that the plan checked."""
+    runtime = live.runtime
+    assert runtime
+    if _was_edited(runtime):
+        yield _edited(live, job, wanted)
+    if not is_outdated(wanted, runtime):
+        return
+    secret = revision.secret_name(("runtimes", job.runtime))
+    reason = _lost_place(runtime, pools) or _lost_secret(runtime, wanted, secret)
+    if reason and consent.protects(live):
+        yield _stranded(live, reason)
+    else:
+        message = f"{live.name} remains on the earlier runtime, with the files and settings that it was submitted with"
+        yield EARLIER_RUNTIME.at(("jobs", live.name), message)
+
+
+def _was_edited(runtime: Manifest) -> bool:
+    """The API server counts the changes of a spec, and we make none."""
+    accepted = annotation(runtime, names.GENERATION) or "1"
+    return str(runtime["metadata"].get("generation", 1)) != accepted
+
+
+def can_be_restored(runtime: Manifest, wanted: Manifest) -> bool:
+    """Whether the runtime was edited by hand, and the plan still has the spec that it was made with."""
+    return _was_edited(runtime) and not is_outdated(wanted, runtime)
+
+
+def _edited(live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
+    assert live.runtime
+    metadata, path = live.runtime["metadata"], ("jobs", live.name)
+    message = f"TrainingRuntime {metadata['name']}, which {live.name} runs on, was edited by hand"
+    if can_be_restored(live.runtime, wanted):
+        return EDITED_BY_HAND.at(path, f"{message}; `up` restores it before it touches the job")
+    labels = live.manifest["metadata"].get("labels", {})
+    suspended = live.queue == names.KUEUE_SUSPENDED if live.queue else live.manifest["spec"].get("suspend")
+    is_updated = job.suspend != bool(suspended) or not (job.labels or {}).items() <= labels.items()
+    confirm = (
+        f"kubectl annotate --overwrite trainingruntime -n {live.namespace} {metadata['name']} "
+        f"{names.GENERATION}=N"
+    )
+    return EDITED_BY_HAND.at(
+        path,
+        f"{message}, and the file no longer has its spec; an update of the job could stop it",
+        f"undo the hand edit, and then say so with `{confirm}`, where N is its metadata.generation",
+        severity="error" if is_updated else "warning",
+    )
+
+
+def _stranded(live: LiveJob, reason: str) -> Finding:
+    """Only a warning for a job that runs, since it needs new pods only if one fails."""
+    verb = "restart" if live.started else "start"
+    message = (
+        f"{live.namespace}/{live.name} remains on the earlier runtime, and could not {verb} there: {reason}"
+    )
+    anew = f"`run: {live.run + 1}` and `allowStop: [{live.token}]`"
+    remedy = f"undo the edit until it has finished, or submit it anew with {anew}"
+    finding = STRANDS.at(("jobs", live.name), message, remedy)
+    return replace(finding, severity="warning") if live.started else finding
+
+
+def _lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
+    """Why the pool that a runtime was pinned to no longer takes its pods."""
+    name = annotation(runtime, names.FOR_POOL)
+    if name is None:
+        return None
+    for pod in pod_specs(runtime):
+        requests = pods.pod_requests(pod)
+        # Any pool will do: one may have been renamed, and initializers run elsewhere.
+        reasons = {each: _refusal(pod, requests, pool) for each, pool in pools.items()}
+        if all(reasons.values()):
+            return f"pool {name} {reasons.get(name, 'is gone')}"
+    return None
+
+
+def _refusal(pod: Manifest, requests: Resources, pool: Pool) -> str | None:
+    fit, limit = placement.per_node(requests, pool.allocatable)
+    return placement.exclusion(pod, requests, pool.node_group) or (None if fit else f"has too little {limit}")
+
+
+def _lost_secret(runtime: Manifest, wanted: Manifest, secret: str) -> str | None:
+    """Names a variable that the runtime reads from `secret`, under a key that `wanted` has given up."""
+    kept = _secret_keys(wanted, secret)
+    lost = (variable for key, variable in _secret_keys(runtime, secret).items() if key not in kept)
+    return next((f"the runtime's secret {variable} is gone" for variable in lost), None)
+
+
+def _secret_keys(runtime: Manifest, secret: str) -> dict[str, str]:
+    return {
+        source["key"]: variable["name"]
+        for pod in pod_specs(runtime)
+        for container in pod["containers"]
+        for variable in container.get("env", ())
+        if (source := dig(variable, "valueFrom", "secretKeyRef")) and source.get("name") == secret
+    }

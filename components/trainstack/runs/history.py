@@ -1,0 +1,108 @@
+"""The jobs on a cluster and the runs that a stack has recorded, indexed for the checks of each job."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trainstack.core import names
+from trainstack.core.findings import Finding, Manifest
+from trainstack.live.snapshot import Query, Snapshot
+from trainstack.planning import Plan
+from trainstack.runs import record
+from trainstack.runs.consent import Consent
+from trainstack.runs.live_job import LiveJob, with_runtimes
+
+#: A namespace and a name.
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class History:
+    consent: Consent
+    jobs: dict[Key, LiveJob]
+    #: The namespaced runtimes.
+    runtimes: dict[Key, Manifest]
+    #: By namespace, the entries of this stack's own record.
+    entries: dict[str, dict[str, str]]
+    #: The namespaces whose record was deleted, so that its entries are rebuilt.
+    rebuilt: frozenset[str]
+    #: By namespace, the runs of this stack and of those that it adopts.
+    runs: dict[str, record.Runs]
+    #: By entry, the namespace whose record has it.
+    homes: dict[str, str]
+
+    def runs_of(self, namespace: str, name: str) -> dict[str, int]:
+        """Each revision that was submitted under the name, with its `run`."""
+        return self.runs.get(namespace, {}).get(name, {})
+
+    @property
+    def findings(self) -> Iterator[Finding]:
+        for namespace in sorted(self.rebuilt):
+            listed = ", ".join(sorted(self.runs[namespace])[:10])
+            yield record.REBUILT.at(
+                ("teams",),
+                f"the record of runs in namespace {namespace} was deleted, and is rebuilt from what is left of "
+                f"{listed}; a job whose TrainJob and runtime are both gone would run again",
+            )
+
+
+def namespaces(plan: Plan) -> list[str]:
+    """The namespaces that the stack submits to. A team's stack may have no rights in the others."""
+    spec = plan.spec
+    used = {job.namespace for job in plan.jobs.values() if job.run} if spec.manage == "jobs" else ()
+    return sorted(used or set(map(spec.namespace, spec.teams)))
+
+
+def _listings(plan: Plan, kind: str) -> list[Query]:
+    scopes = namespaces(plan) if plan.spec.manage == "jobs" else [None]
+    return [Query(names.TRAINER_API, kind, scope) for scope in scopes]
+
+
+def _owners(consent: Consent) -> list[str]:
+    return [*(entry for entry in consent.adopt if entry.startswith("stack:")), consent.owner]
+
+
+def _shared_runtimes(plan: Plan) -> list[Query]:
+    return [Query(names.TRAINER_API, "ClusterTrainingRuntime")] if plan.spec.manage == "all" else []
+
+
+def queries(plan: Plan, consent: Consent) -> list[Query]:
+    """What `read` needs of the cluster."""
+    records = [record.config_map(owner, each) for owner in _owners(consent) for each in namespaces(plan)]
+    return [
+        *_listings(plan, "TrainJob"),
+        *_listings(plan, "TrainingRuntime"),
+        *_shared_runtimes(plan),
+        *map(Query.of, [*records, record.config_map(consent.owner, None)]),
+    ]
+
+
+def read(plan: Plan, consent: Consent, snapshot: Snapshot) -> History:
+    train_jobs = snapshot.list(*_listings(plan, "TrainJob"))
+    pinned = snapshot.list(*_listings(plan, "TrainingRuntime"))
+    traces = defaultdict(list)
+    for each in (*pinned, *train_jobs):
+        traces[each["metadata"]["namespace"]].append(each)
+
+    entries, rebuilt, runs = {}, set(), {}
+    for namespace in namespaces(plan):
+        found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(consent)]
+        *adopted, own = [(each or {}).get("data", {}) for each in found]
+        # The record is made before any runtime or job, so with one of those it must have been deleted.
+        if found[-1] is None and (own := record.rebuild(consent.owner, traces[namespace])):
+            rebuilt.add(namespace)
+        entries[namespace] = own
+        runs[namespace] = record.parse({key: run for each in (*adopted, own) for key, run in each.items()})
+
+    everywhere = [Query.of(record.config_map(consent.owner, None))]
+    records = snapshot.list(*(snapshot.allowed(everywhere) if plan.spec.manage == "jobs" else everywhere))
+    jobs = with_runtimes(train_jobs, [*pinned, *snapshot.list(*_shared_runtimes(plan))])
+    return History(
+        consent,
+        jobs={(job.namespace, job.name): job for job in jobs},
+        runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
+        entries=entries,
+        rebuilt=frozenset(rebuilt),
+        runs=runs,
+        homes={key: each["metadata"]["namespace"] for each in records for key in each.get("data", ())},
+    )

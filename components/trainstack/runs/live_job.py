@@ -1,0 +1,107 @@
+"""A TrainJob as it is on the cluster."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trainstack.core import names, revision
+from trainstack.core.analysis import finished
+from trainstack.core.findings import Manifest
+from trainstack.core.pods import dig
+
+
+def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
+    """The value of one of an object's annotations."""
+    return dig(manifest, "metadata", "annotations", key)  # type: ignore[no-any-return]
+
+
+def reference(manifest: Manifest) -> str:
+    """How `adopt` and messages name an object."""
+    metadata = manifest["metadata"]
+    return "/".join(filter(None, (manifest["kind"], metadata.get("namespace"), metadata["name"])))
+
+
+def run_number(text: str | None) -> int:
+    """A job's `run`, as an annotation or the record of runs holds it."""
+    return int(text) if text and text.isdecimal() else 1
+
+
+def pod_specs(runtime: Manifest | None) -> list[Manifest]:
+    """The pod spec of each of a runtime's replicatedJobs."""
+    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
+    return [pod for stage in stages if (pod := dig(stage, "template", "spec", "template", "spec"))]
+
+
+@dataclass(frozen=True)
+class LiveJob:
+    manifest: Manifest
+    #: None if it was not looked up, or does not exist.
+    runtime: Manifest | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @property
+    def owner(self) -> str | None:
+        return annotation(self.manifest, names.OWNER)
+
+    @property
+    def revision(self) -> str:
+        return annotation(self.manifest, names.REVISION) or ""
+
+    @property
+    def run(self) -> int:
+        return run_number(annotation(self.manifest, names.RUN))
+
+    @property
+    def token(self) -> str:
+        """The `allowStop` entry that names this run."""
+        serial = annotation(self.manifest, names.STOP_SERIAL)
+        return revision.token(self.namespace, self.name, self.revision, serial)
+
+    @property
+    def pool(self) -> str | None:
+        """Its pool, as its runtime says; None if that does not."""
+        return annotation(self.runtime, names.FOR_POOL)
+
+    @property
+    def queue(self) -> str | None:
+        """Its LocalQueue, under Kueue."""
+        return dig(self.manifest, "metadata", "labels", names.KUEUE_QUEUE)  # type: ignore[no-any-return]
+
+    @property
+    def finished(self) -> bool:
+        return finished(self.manifest)
+
+    @property
+    def has_pods(self) -> bool:
+        return any(stage.get("active") for stage in dig(self.manifest, "status", "jobsStatus") or ())
+
+    @property
+    def started(self) -> bool:
+        """Whether every stage has had its pods placed."""
+        stages = dig(self.manifest, "status", "jobsStatus")
+        placed = bool(stages) and all(stage.get("ready") or stage.get("succeeded") for stage in stages)
+        return placed and not self.manifest["spec"].get("suspend")
+
+    def uses(self, runtime: Manifest) -> bool:
+        """Whether its runtimeRef names that runtime."""
+        return _runtime_key(self.manifest) == (
+            runtime["metadata"].get("namespace"),
+            runtime["metadata"]["name"],
+        )
+
+
+def _runtime_key(job: Manifest) -> tuple[str | None, str]:
+    ref = job["spec"]["runtimeRef"]
+    return job["metadata"]["namespace"] if ref.get("kind") == "TrainingRuntime" else None, ref["name"]
+
+
+def with_runtimes(jobs: Iterable[Manifest], runtimes: Iterable[Manifest]) -> list[LiveJob]:
+    """Join each TrainJob with its runtime."""
+    by_key = {(each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in runtimes}
+    return [LiveJob(job, by_key.get(_runtime_key(job))) for job in jobs]

@@ -1,0 +1,99 @@
+"""Edits, renames, moves and removals that would stop a job or run one again."""
+
+from collections.abc import Iterator
+
+from trainstack.core import revision
+from trainstack.core.findings import Finding, Rule
+from trainstack.planning import Plan
+from trainstack.runs import record
+from trainstack.runs.consent import STOPS_RUN, foreign
+from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob
+
+RERUNS = Rule(
+    "reruns-finished-job",
+    "error",
+    "The change would run a finished job again without saying so.",
+    "raise the job's `run`",
+)
+RULES = [RERUNS]
+
+
+def refuse_edit(wanted: LiveJob, history: History) -> Finding | None:
+    """Why the declared job may not be applied over what exists, or existed, under its name."""
+    path, consent, title = ("jobs", wanted.name), history.consent, f"{wanted.namespace}/{wanted.name}"
+    live = history.jobs.get((wanted.namespace, wanted.name))
+    if live and not consent.made(live.manifest):
+        return None if consent.may_manage(live.manifest) else foreign(path, live.manifest)
+    earlier = {live.revision: live.run} if live else history.runs_of(wanted.namespace, wanted.name)
+    if not earlier or wanted.revision in earlier:
+        return None
+    if live and consent.protects(live):
+        message = f"{title} has not finished, and this edit would replace it: a TrainJob cannot change"
+        return STOPS_RUN.at(path, message, f"undo the edit, {consent.way_out(live)}")
+    last_run = max(earlier.values())
+    if wanted.run > last_run or any(_is_allowed(history, wanted.namespace, wanted.name, r) for r in earlier):
+        return None
+    message = f"{title} has run already, and this edit would run it again"
+    return RERUNS.at(path, message, f"undo the edit, or set `run: {last_run + 1}` to run it again")
+
+
+def _is_allowed(history: History, namespace: str, name: str, job_revision: str) -> bool:
+    """Whether `allowStop` names that run. An `up` may have stopped it, and then been killed."""
+    if live := history.jobs.get((namespace, name)):
+        return live.token in history.consent.allow_stop
+    return history.consent.names_revision(revision.token(namespace, name, job_revision))
+
+
+def _is_unfinished(history: History, namespace: str, name: str) -> bool:
+    live = history.jobs.get((namespace, name))
+    return live is not None and not live.finished
+
+
+def refuse_move(wanted: LiveJob, history: History) -> Finding | None:
+    """Refuse a finished job in its team's new namespace, which is no part of its revision."""
+    home = history.homes.get(record.key(wanted.name, wanted.revision))
+    # The removal of an unfinished job is refused as that.
+    if (
+        not home
+        or _is_allowed(history, home, wanted.name, wanted.revision)
+        or _is_unfinished(history, home, wanted.name)
+    ):
+        return None
+    message = f"{wanted.name} has run in namespace {home}, and would run again in {wanted.namespace}"
+    remedy = f"remove the job, or set `run: {wanted.run + 1}` to run it again"
+    return RERUNS.at(("jobs", wanted.name), message, remedy)
+
+
+def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
+    """Refuse to drop an unfinished job, or to rename a finished one. The plan must hold all the stack's jobs."""
+    consent = history.consent
+    declared = {(job.namespace, job.name) for job in plan.jobs.values()}
+    malformed = {job.name for job in plan.jobs.values() if job.run is None}
+    for key, live in history.jobs.items():
+        # An adopted stack's job that is not declared here stays with that stack.
+        if (
+            key not in declared
+            and live.name not in malformed
+            and live.owner == consent.owner
+            and consent.protects(live)
+        ):
+            message = f"{live.namespace}/{live.name} has not finished, and it was removed, renamed or moved, which would stop it"
+            yield STOPS_RUN.at(("jobs",), message, f"restore it, {consent.way_out(live)}")
+
+    old_names = {
+        (namespace, job_revision): name
+        for namespace, runs in history.runs.items()
+        for name, revisions in runs.items()
+        if (namespace, name) not in declared and not _is_unfinished(history, namespace, name)
+        for job_revision in revisions
+        if not _is_allowed(history, namespace, name, job_revision)
+    }
+    for job in plan.jobs.values():
+        is_new = (job.namespace, job.name) not in history.jobs and not history.runs_of(
+            job.namespace, job.name
+        )
+        if is_new and job.run and job.spec and (old_name := old_names.get((job.namespace, job.run.revision))):
+            message = f"{job.name} is {old_name} under a new name, and would run again"
+            remedy = f"keep the name, or set `run: {job.spec.run + 1}` to run it again"
+            yield RERUNS.at(("jobs", job.name), message, remedy)

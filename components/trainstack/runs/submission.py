@@ -1,0 +1,248 @@
+"""Compare a declared job with the cluster: what to refuse, and what to leave as it is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from trainstack.core import capacity, names, revision
+from trainstack.core.findings import Finding, Manifest, Rule
+from trainstack.core.pods import dig
+from trainstack.core.quota import refusals
+from trainstack.live.snapshot import Query, Snapshot
+from trainstack.planning import JobPlan, Plan
+from trainstack.render.jobs import Run
+from trainstack.render.platform import manifest
+from trainstack.runs import claims, earlier_runtime, platform, record, reruns
+from trainstack.runs.consent import foreign
+from trainstack.runs.dependents import is_outdated
+from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob, annotation, pod_specs
+
+CLEANED_UP = Rule(
+    "job-cleaned-up",
+    "note",
+    "The job ran and has been deleted from the cluster; it is not submitted again.",
+    "remove it, or raise its `run`",
+)
+SUSPEND_DELETES_PODS = Rule(
+    "suspend-deletes-pods",
+    "warning",
+    "Suspending a job deletes its pods, and what they have not saved to a volume is lost.",
+    "suspend it just after a checkpoint",
+)
+RULES = [CLEANED_UP, SUSPEND_DELETES_PODS]
+
+#: These say that an edit leaves no room for the job. Undoing the edit mends that, so they trap no one.
+_NO_ROOM = {rule.name for rule in (*capacity.RULES, *refusals.RULES)}
+_GROUP_APIS = (names.VOLCANO_API, names.COSCHEDULING_API)
+JOB_UID = "kueue.x-k8s.io/job-uid"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What to register for a declared job, given what the cluster has of it."""
+
+    #: With the claims, files and PodGroup that the run has or will get. None if the job is refused.
+    run: Run | None = None
+    #: The TrainJob of this very run.
+    job: LiveJob | None = None
+    #: Its pinned runtime, which stays as it is.
+    runtime: Manifest | None = None
+    #: The run was submitted, and someone has deleted its TrainJob.
+    cleaned_up: bool = False
+    #: Whether this stack's own record has the run.
+    recorded: bool = False
+    #: An `up` was killed between deactivating the job's Workload and taking it from its queue.
+    half_suspended: bool = False
+    #: The pinned runtime was edited by hand, and gets the run's spec back.
+    restores_runtime: bool = False
+    stop_serial: str | None = None
+    #: The live objects that must make way for the run's.
+    outdated: list[Manifest] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_submitted(self) -> bool:
+        return self.cleaned_up or self.job is not None
+
+
+def _deactivated(namespace: str) -> Query:
+    return Query(names.KUEUE_API, "Workload", namespace, labels=names.DEACTIVATED)
+
+
+def _files_stub(run: Run) -> Manifest:
+    metadata = run.runtime["metadata"]
+    return manifest("v1", "ConfigMap", revision.files_name(metadata["name"]), namespace=metadata["namespace"])
+
+
+def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
+    """The PodGroups that may be ours to keep for a job on this runtime."""
+    schedulers = any(pod.get("schedulerName") for pod in pod_specs(runtime))
+    if not runtime or "podGroupPolicy" in runtime["spec"] or not schedulers:
+        return []
+    return [manifest(api, "PodGroup", job.name, namespace=job.namespace) for api in _GROUP_APIS]
+
+
+def _mounts_files(runtime: Manifest | None) -> bool:
+    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
+    return any(annotation(dig(stage, "template", "spec", "template"), names.FILES) for stage in stages)
+
+
+def _live_runtime(run: Run, history: History) -> Manifest | None:
+    metadata = run.runtime["metadata"]
+    return history.runtimes.get((metadata["namespace"], metadata["name"]))
+
+
+def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None) -> list[Query]:
+    """What `compare` needs of the cluster."""
+    run = job.run
+    if run is None:
+        return []
+    runtime, live = _live_runtime(run, history), history.jobs.get((job.namespace, job.name))
+    objects = [run.pod_group, secret, *run.claims, *_group_stubs(job, runtime)]
+    objects += [_files_stub(run)] if run.files or _mounts_files(runtime) else []
+    wanted = [Query.of(each) for each in objects if each] + platform.prerequisites(plan, job.namespace)
+    wanted += claims.queries(job.namespace) if run.claims else []
+    return wanted + ([_deactivated(job.namespace)] if live and _is_held(live) else [])
+
+
+def compare(
+    plan: Plan,
+    job: JobPlan,
+    history: History,
+    stack: platform.Comparison,
+    snapshot: Snapshot,
+    secret: Manifest | None,
+) -> Submission:
+    """Decide what becomes of a declared job. `secret` is the Secret for its secret Outputs, if it has any."""
+    run = job.run
+    if run is None or job.spec is None:
+        return Submission(findings=job.findings)
+    wanted, path, consent = LiveJob(run.job), ("jobs", job.name), history.consent
+    live, runtime = history.jobs.get((job.namespace, job.name)), _live_runtime(run, history)
+    refusal = reruns.refuse_edit(wanted, history)
+    if not refusal and runtime and not consent.may_manage(runtime):
+        refusal = foreign(path, runtime)
+    if refusal:
+        return Submission(findings=[refusal, *job.findings])
+
+    left = stack.claims.get(job.namespace, {}).get(job.name, [])
+    is_this_run = live and (live.revision == wanted.revision or not consent.made(live.manifest))
+    if is_this_run or (not live and wanted.revision in history.runs_of(job.namespace, job.name)):
+        submitted = _as_submitted(job, run, history, snapshot, left)
+        if live is None:
+            note = f"{job.name} was submitted before and has been deleted; it will not run again"
+            return replace(submitted, cleaned_up=True, findings=[CLEANED_UP.at(path, note)])
+        return submitted if live.finished else _unfinished(plan, job, submitted, history, stack, snapshot)
+
+    stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
+    run = replace(run, runtime=stored.runtime, claims=stored.manifests)
+    findings = [*job.findings, *stored.findings, *platform.missing(plan, job.namespace, stack, snapshot)]
+    # A job that exists lets the runtime's faults pass as warnings. A new one does not.
+    findings += (f for f in plan.runtime_findings.get(job.spec.runtime, ()) if f.severity == "error")
+    findings += platform.not_ours(path, filter(None, (run.pod_group, run.files, secret)), consent, snapshot)
+    if not live and (moved := reruns.refuse_move(wanted, history)):
+        findings.append(moved)
+    outdated = [live.manifest] if live else []
+    outdated += [runtime] if runtime and is_outdated(run.runtime, runtime) else []
+    return Submission(
+        run, stop_serial=consent.unused_serial(wanted.token), outdated=outdated, findings=findings
+    )
+
+
+def _as_submitted(
+    job: JobPlan, run: Run, history: History, snapshot: Snapshot, left: list[Manifest]
+) -> Submission:
+    """The run with the objects that it has on the cluster, which may be earlier ones than the plan's."""
+    live, runtime, wanted = (
+        history.jobs.get((job.namespace, job.name)),
+        _live_runtime(run, history),
+        LiveJob(run.job),
+    )
+    if live and not live.uses(run.runtime):
+        # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
+        run = replace(run, pod_group=None, claims=[])
+    elif runtime:
+        stored = claims.for_submitted_run(run.claims, run.runtime, runtime, left)
+        run = replace(run, runtime=stored.runtime, claims=stored.manifests)
+        run = replace(
+            run,
+            files=_files(run, runtime, snapshot),
+            pod_group=_pod_group(job, run, runtime, history, snapshot),
+        )
+    else:
+        run = replace(run, claims=[])
+    recorded = history.entries[job.namespace].get(record.key(job.name, run.revision)) == str(wanted.run)
+    serial = annotation(live.manifest, names.STOP_SERIAL) if live else None
+    return Submission(run, live, runtime, recorded=recorded, stop_serial=serial)
+
+
+def _marked(stub: Manifest, run: Run) -> Manifest:
+    marks = {names.FOR_JOB: run.job["metadata"]["name"], names.REVISION: run.revision}
+    return {**stub, "metadata": {**stub["metadata"], "annotations": marks}}
+
+
+def _files(run: Run, runtime: Manifest, snapshot: Snapshot) -> Manifest | None:
+    """The files that the job was submitted with; today's only if those have been deleted."""
+    if not _mounts_files(runtime):
+        return None
+    stub = _files_stub(run)
+    live = snapshot.get(stub)
+    return _marked(stub, run) | platform.contents(live) if live else run.files
+
+
+def _pod_group(
+    job: JobPlan, run: Run, runtime: Manifest, history: History, snapshot: Snapshot
+) -> Manifest | None:
+    """The PodGroup that suits the runtime on the cluster."""
+    if not is_outdated(run.runtime, runtime):
+        return run.pod_group
+    stubs = _group_stubs(job, runtime)
+    for stub in stubs:
+        if (live := snapshot.get(stub)) and history.consent.made(live):
+            return _marked(stub, run) | {"spec": live["spec"]}
+    return run.pod_group if stubs else None
+
+
+def _unfinished(
+    plan: Plan,
+    job: JobPlan,
+    submitted: Submission,
+    history: History,
+    stack: platform.Comparison,
+    snapshot: Snapshot,
+) -> Submission:
+    live, runtime, run, spec = submitted.job, submitted.runtime, submitted.run, job.spec
+    assert live
+    assert run
+    assert spec
+    findings = [*_without_traps(job.findings), *platform.refuse_while_declared(stack, live, history.consent)]
+    if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
+        message = (
+            f"{live.namespace}/{live.name} is running, and suspending it will delete its pods; "
+            "it resumes from what it has saved to a volume"
+        )
+        findings.append(SUSPEND_DELETES_PODS.at(("jobs", job.name, "suspend"), message))
+    restores = False
+    if runtime and live.uses(runtime):
+        findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.consent)
+        restores = earlier_runtime.can_be_restored(runtime, run.runtime)
+    deactivated = snapshot.list(_deactivated(job.namespace)) if _is_held(live) else []
+    half_suspended = any(
+        dig(w, "metadata", "labels", JOB_UID) == live.manifest["metadata"]["uid"] for w in deactivated
+    )
+    return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
+
+
+def _is_held(live: LiveJob) -> bool:
+    """Whether Kueue holds the job back in its own queue."""
+    return live.queue not in (None, names.KUEUE_SUSPENDED) and bool(live.manifest["spec"].get("suspend"))
+
+
+def _without_traps(findings: Iterable[Finding]) -> list[Finding]:
+    """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
+    return [
+        finding
+        if finding.severity != "error" or finding.rule in _NO_ROOM
+        else replace(finding, severity="warning")
+        for finding in findings
+    ]
