@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from trainstack.cli.sandbox import start
-from trainstack.core import documents
-from trainstack.planning import plan_file
+from trainstack.kube import documents
+from trainstack.plan import plan_file
 from trainstack.sandbox import Sandbox
 
 ROOT = Path(__file__).resolve().parents[1]

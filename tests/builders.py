@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from trainstack.checking import join, reading
-from trainstack.core import documents
-from trainstack.core.trainer import releases
-from trainstack.planning import Source, plan_source
+from trainstack.kube import documents
+from trainstack.manifests import join, reading
+from trainstack.plan import Source, plan_source
+from trainstack.trainer import releases
 
 ROOT = Path(__file__).resolve().parents[1]
 GPU = "nvidia.com/gpu"

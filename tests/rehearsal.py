@@ -10,10 +10,10 @@ import psutil
 import yaml
 
 import builders
-from trainstack.core import documents
-from trainstack.core.spec import ClusterSpec
+from trainstack.clouds import pools
+from trainstack.kube import documents
 from trainstack.live.api import Api, find_target
-from trainstack.render import pools
+from trainstack.spec.cluster import ClusterSpec
 
 JOB_SET = "jobset.sigs.k8s.io/jobset-name"
 STAGE = "jobset.sigs.k8s.io/replicatedjob-name"

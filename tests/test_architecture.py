@@ -1,31 +1,26 @@
-"""Imports point toward core, and the commands that need no cluster stay light."""
+"""Imports point one way, deciding stays pure, and the commands that need no cluster stay light."""
 
 import ast
 import subprocess
 import sys
+from importlib.util import resolve_name
 
 import pytest
 
 from builders import ROOT
 
 PACKAGE = ROOT / "components/trainstack"
-#: What each part may import of the others.
-MAY_IMPORT = {
-    "core": set(),
-    "sandbox": set(),
-    "render": {"core"},
-    "files": {"core"},
-    "catalog": {"core"},
-    "checking": {"core", "files"},
-    "planning": {"core", "render", "files", "catalog"},
-    "importing": {"core", "render", "checking"},
-    "discover": {"core", "render", "catalog", "planning"},
-    "live": {"core", "render", "runs"},
-    "runs": {"core", "render", "planning", "live"},
-    "rulebook": {"core", "render", "checking", "planning", "runs"},
-    "output": {"core", "render", "planning", "rulebook"},
-    "resources": {"core", "render", "planning", "live", "output", "runs"},
-}
+SOURCES = sorted(PACKAGE.rglob("*.py"))
+COMPONENTS = ("gpu_pool", "team", "scheduler", "training_runtime", "train_job", "training_platform")
+#: Each part may import those before it.
+ORDER = (
+    *("limits", "findings", "kube", "trainer", "spec", "clouds", "runtimes", "schedulers", "operators"),
+    *("analysis", "plan", "manifests", "runs", "live", "rulebook", "output", "engine", *COMPONENTS),
+    *("cli", "__main__", "__init__"),
+)
+#: The snapshot is the value that pure code takes in place of a client.
+FOR_ANYONE = "trainstack.live.snapshot"
+PURE = {"findings", "kube", "trainer", "schedulers", "operators", "analysis", "runs"}
 IMPURE = {
     "os",
     "sys",
@@ -36,38 +31,42 @@ IMPURE = {
     "socket",
     "subprocess",
     "urllib",
-    "lightkube",
-    "httpx2",
+    "kubernetes",
     "boto3",
 }
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(path, source=None):
+    """The full name of everything that the file imports, by a relative name too."""
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(source or path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(PACKAGE.rglob("*.py")), ids=lambda path: str(path.relative_to(PACKAGE))
-)
+def test_a_relative_import_is_seen():
+    assert list(imports(PACKAGE / "kube/pods.py", "from ..engine import hooks")) == [
+        "trainstack.engine.hooks"
+    ]
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports(path):
     part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-    names = [name.split(".") for name in imports(path)]
-    ours, theirs = (
-        {name[1] for name in names if name[0] == "trainstack"} - {part},
-        {name[0] for name in names},
-    )
+    names = [name.split(".") for name in imports(path) if not name.startswith(FOR_ANYONE)]
+    ours = {name[1] for name in names if name[0] == "trainstack"} - {part}
+    theirs = {name[0] for name in names}
+    allowed = set() if part == "sandbox" else set(ORDER[: ORDER.index(part)])
     if part == "cli":
-        assert "resources" not in ours
-    elif not part.startswith("__"):
-        assert ours <= MAY_IMPORT[part]
-    if part in ("core", "render", "runs"):
+        allowed = allowed - {"engine", *COMPONENTS} | {"sandbox"}
+    assert ours <= allowed
+    if part in PURE:
         assert not theirs & IMPURE
     # The sandbox's language host speaks the engine's protocol.
-    if part != "resources" and path.name != "language_host.py":
+    if part not in ("engine", *COMPONENTS) and path.name != "language_host.py":
         assert not any(name.startswith("pulumi") for name in theirs)
 
 

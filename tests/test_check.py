@@ -16,8 +16,9 @@ import yaml
 
 import builders
 from builders import ROOT, VERSIONS, runtime, shared, train_job
-from trainstack.core import documents, limits
-from trainstack.core.quantity import parse_all
+from trainstack import limits
+from trainstack.kube import documents
+from trainstack.kube.quantity import parse_all
 
 CAUSES = {
     "ancestor-label-on-pod": "trainer-step-missing",

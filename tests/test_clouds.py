@@ -2,11 +2,11 @@
 
 import pytest
 
-from trainstack import catalog
-from trainstack.core.quantity import GI, MI, UNIT, parse
-from trainstack.core.spec import PoolSpec
-from trainstack.render.clouds import CLOUDS
-from trainstack.render.pools import resolve
+from trainstack.clouds import CLOUDS
+from trainstack.clouds.pools import resolve
+from trainstack.kube.quantity import GI, MI, UNIT, parse
+from trainstack.spec import catalog
+from trainstack.spec.cluster import PoolSpec
 
 EFA = "vpc.amazonaws.com/efa"
 

@@ -8,8 +8,8 @@ import pytest
 
 import trainstack
 from builders import GPU, cluster, job, plan
-from trainstack.core import revision
-from trainstack.core.job_spec import JobSpec
+from trainstack.spec import revision
+from trainstack.spec.jobs import JobSpec
 
 TRAINER = "kubernetes:trainer.kubeflow.org/v1alpha1"
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from builders import VERSIONS, shared
-from trainstack.core.quantity import parse_all
+from trainstack.kube.quantity import parse_all
 
 
 def by_value(job):

@@ -15,10 +15,10 @@ from moto import mock_aws
 
 from test_operators import resolved
 from trainstack.cli import discover
-from trainstack.discover import nodes
-from trainstack.discover.differences import compare
-from trainstack.discover.section import section
-from trainstack.render.pools import nodes as manifests
+from trainstack.clouds.discovery import nodes
+from trainstack.clouds.discovery.differences import compare
+from trainstack.clouds.discovery.section import section
+from trainstack.clouds.pools import nodes as manifests
 
 ROLE = "arn:aws:iam::123456789012:role/nodes"
 EFA = "vpc.amazonaws.com/efa"
@@ -159,8 +159,8 @@ def test_a_bad_kubeconfig_or_option_gets_one_line(capsys, tmp_path):
 
 
 def test_discover_does_not_import_pulumi():
-    modules = "trainstack.cli.discover, trainstack.planning, " + ", ".join(
-        f"trainstack.discover.{name}" for name in ("eks", "nodes", "section", "differences")
+    modules = "trainstack.cli.discover, trainstack.plan, " + ", ".join(
+        f"trainstack.clouds.discovery.{name}" for name in ("eks", "nodes", "section", "differences")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'pulumi' not in sys.modules"], check=True

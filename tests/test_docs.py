@@ -11,7 +11,9 @@ import pytest
 
 from builders import ROOT, plan, rules
 from trainstack import rulebook
-from trainstack.core import documents, job_spec, spec
+from trainstack.kube import documents
+from trainstack.spec import cluster as spec
+from trainstack.spec import jobs as job_spec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

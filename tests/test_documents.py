@@ -5,8 +5,9 @@ import pytest
 import yaml
 
 from builders import ROOT
-from trainstack.core import documents, limits
-from trainstack.core.findings import Invalid
+from trainstack import limits
+from trainstack.findings import Invalid
+from trainstack.kube import documents
 
 AS_TYPED = [
     "3e-4",

@@ -7,7 +7,7 @@ import pytest
 
 import trainstack
 from builders import RECIPES, ROOT, SCHEDULERS, job
-from trainstack.core import documents
+from trainstack.kube import documents
 
 GOLDENS = ROOT / "tests/goldens"
 SHIPPED = ["stacks/sandbox", "stacks/eks-h100", "stacks/gke-h100", "examples/three-teams"]

@@ -10,16 +10,18 @@ import pulumi
 import pytest
 
 from builders import API, GPU, cluster, job, manifest, plan
-from trainstack.core import names, revision
+from trainstack.engine import hooks
+from trainstack.engine.guards import Guards
+from trainstack.kube import names
+from trainstack.kube.objects import reference
 from trainstack.live import status
 from trainstack.live.reader import Reader
-from trainstack.resources import hooks
-from trainstack.resources.guards import Guards
 from trainstack.runs import history, platform, record, reruns
 from trainstack.runs import submission as submissions
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import dependents
-from trainstack.runs.live_job import LiveJob, reference
+from trainstack.runs.live_job import LiveJob
+from trainstack.spec import revision
 
 OWNER = "stack:project/stack/p"
 COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}

@@ -13,10 +13,10 @@ import yaml
 
 import builders
 from builders import GPU, check, cluster, job, plan, rules, runtime, runtime_spec, train_job
-from trainstack.core import documents, expansion, wrappers
-from trainstack.core.rules import commands
-from trainstack.core.trainer import torchtune
-from trainstack.render import launch, options, templates
+from trainstack.analysis.rules import commands
+from trainstack.kube import documents, expansion
+from trainstack.runtimes import launch, options
+from trainstack.trainer import templates, torchtune, wrappers
 
 PYTHON = ["python3", "train.py"]
 SECRET = {"name": "keys", "key": "token"}

@@ -3,10 +3,10 @@
 import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from trainstack import catalog
-from trainstack.core.spec import MachineSpec
-from trainstack.discover.eks import hardware
-from trainstack.render.networks import NETWORKS, nccl
+from trainstack.clouds.discovery.eks import hardware
+from trainstack.clouds.networks import NETWORKS, nccl
+from trainstack.spec import catalog
+from trainstack.spec.cluster import MachineSpec
 
 
 def machines(cloud):

@@ -10,9 +10,9 @@ from pulumi.runtime.mocks import MockMonitor
 
 from test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from test_operators import resolved
-from trainstack.render import node_pools
-from trainstack.resources.inputs import UNKNOWN
-from trainstack.resources.node_pools import create
+from trainstack.clouds import node_pools
+from trainstack.engine.inputs import UNKNOWN
+from trainstack.engine.node_pools import create
 
 ON_EKS = {"roleArn": ROLE, "subnets": ["subnet-1"], "securityGroups": ["sg-1"]}
 ON_GKE = {"subnets": [f"vpc-{n}/subnet-{n}" for n in range(8)]}

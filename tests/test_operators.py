@@ -5,14 +5,14 @@ import subprocess
 import pytest
 import yaml
 
-from trainstack import catalog
-from trainstack.core import documents
-from trainstack.core.spec import Spec
-from trainstack.render import operators
-from trainstack.render.clouds import CLOUDS
-from trainstack.render.operators.charts import KEEP_CRDS, upgrade_refusal
-from trainstack.render.operators.values import lookup
-from trainstack.render.pools import resolve
+from trainstack import operators
+from trainstack.clouds import CLOUDS
+from trainstack.clouds.pools import resolve
+from trainstack.kube import documents
+from trainstack.operators.charts import KEEP_CRDS, upgrade_refusal
+from trainstack.operators.values import lookup
+from trainstack.spec import catalog
+from trainstack.spec.cluster import Spec
 
 REGISTRY = catalog.load("operators")
 SYSTEM = {"machine": "m7i.2xlarge", "nodes": 2, "taints": ["system:NoSchedule"]}

@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from builders import GPU, ROOT, cluster, job, mpi_spec, plan, replicated, rules, runtime_spec
-from trainstack.core import documents, quantity
-from trainstack.core.findings import Invalid
-from trainstack.core.trainer.policies import POLICIES
-from trainstack.planning import plan_file
-from trainstack.render import templates
+from trainstack.findings import Invalid
+from trainstack.kube import documents, quantity
+from trainstack.plan import plan_file
+from trainstack.trainer import templates
+from trainstack.trainer.policies import POLICIES
 
 RACK = "example.com/rack"
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from builders import ROOT, SCHEDULERS, cluster, job
-from trainstack.render.clouds import CLOUDS
+from trainstack.clouds import CLOUDS
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)

@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 
-from trainstack.core.quantity import UNIT, parse, spell
+from trainstack.kube.quantity import UNIT, parse, spell
 
 
 @pytest.mark.parametrize(

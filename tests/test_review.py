@@ -3,7 +3,7 @@
 import pytest
 
 from builders import cluster, job
-from trainstack.core import documents
+from trainstack.kube import documents
 
 KEPT = {"kept": job(), "paused": job()}
 

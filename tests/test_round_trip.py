@@ -10,9 +10,10 @@ import pytest
 import builders
 import generators
 from builders import GPU, SCHEDULERS, VERSIONS, check, job, plan, rules
-from trainstack.core import names, pods, quantity
+from trainstack.clouds import pools
+from trainstack.kube import names, pods, quantity
 from trainstack.output import as_json
-from trainstack.render import pools, templates
+from trainstack.trainer import templates
 
 
 def assert_round_trip(planned, version):

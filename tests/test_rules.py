@@ -19,9 +19,9 @@ from builders import (
     runtime_spec,
     train_job,
 )
-from trainstack.core import names
-from trainstack.core.rules import CHECKS
-from trainstack.core.trainer import policies
+from trainstack.analysis.rules import CHECKS
+from trainstack.kube import names
+from trainstack.trainer import policies
 
 EFA = "vpc.amazonaws.com/efa"
 ALL = ("error", "warning", "note")

@@ -6,9 +6,10 @@ import os
 import pytest
 
 from builders import cluster, job, plan, replicated, rules, runtime_spec
-from trainstack.core import documents, limits, names
-from trainstack.planning import plan_file
-from trainstack.render import templates
+from trainstack import limits
+from trainstack.kube import documents, names
+from trainstack.plan import plan_file
+from trainstack.trainer import templates
 
 DOWNLOAD = {"model": {"storageUri": "hf://org/model"}}
 OWN_SPEC = {"spec": runtime_spec()}

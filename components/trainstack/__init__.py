@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainstack.resources.components import (
+    from trainstack.engine.components import (
         GpuPool,
         Scheduler,
         Team,
@@ -19,5 +19,5 @@ __all__ = ["GpuPool", "Scheduler", "Team", "TrainJob", "TrainingPlatform", "Trai
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the command line never imports pulumi.
     if name in __all__:
-        return getattr(import_module("trainstack.resources.components"), name)
+        return getattr(import_module("trainstack.engine.components"), name)
     raise AttributeError(f"module 'trainstack' has no attribute {name!r}")

@@ -1,14 +1,18 @@
 """Every rule, for the reference page and for checking names that users give."""
 
-from trainstack.checking import join, objects
-from trainstack.core import analysis, capacity, documents, rules
-from trainstack.core.findings import Rule
-from trainstack.core.quota import refusals
-from trainstack.core.trainer import admission
-from trainstack.planning import local_files, source, validation
-from trainstack.planning import rules as relations
-from trainstack.render import launch_rules, node_pools, operators
+from trainstack import operators
+from trainstack.analysis import capacity, rules
+from trainstack.analysis import verdicts as analysis
+from trainstack.clouds import node_pools
+from trainstack.findings import Rule
+from trainstack.kube import documents
+from trainstack.manifests import join, objects
+from trainstack.plan import rules as relations
 from trainstack.runs import claims, consent, earlier_runtime, platform, record, reruns, submission
+from trainstack.runtimes import launch_rules, local_files
+from trainstack.schedulers import refusals
+from trainstack.spec import source, validation
+from trainstack.trainer import admission
 
 SECTIONS: dict[str, list[Rule]] = {
     "Reading files": [*documents.RULES, *source.RULES, *validation.RULES, *objects.RULES, *analysis.RULES],

@@ -9,9 +9,9 @@ from collections import Counter
 import builders
 from builders import GPU, job
 from rehearsal import Rehearsal, eventually, nodes_of
-from trainstack.core import names
-from trainstack.core.analysis import finished
-from trainstack.runs.live_job import annotation
+from trainstack.analysis.verdicts import finished
+from trainstack.kube import names
+from trainstack.kube.objects import annotation
 
 STEPS = 60 if "TRAINSTACK_FULL" in os.environ else 10
 SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))

@@ -15,7 +15,7 @@ import builders
 import generators
 from builders import GPU, job
 from rehearsal import JOB_SET, STAGE, Rehearsal, eventually, nodes_of
-from trainstack.core.pods import dig
+from trainstack.kube.pods import dig
 
 FULL = "TRAINSTACK_FULL" in os.environ
 CASES = 22 if FULL else 8

@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
-from trainstack.planning import plan_file
-from trainstack.render.pools import nodes
+from trainstack.clouds.pools import nodes
+from trainstack.plan import plan_file
 
 POOLS = {
     "system": {"machine": "m7i.2xlarge", "nodes": 2},

@@ -6,8 +6,8 @@ import builders
 from builders import GPU, job, replicated, runtime_spec
 from rehearsal import STAGE, Rehearsal, eventually, nodes_of
 from trainstack.cli.sandbox import start
-from trainstack.core import names, quantity
-from trainstack.planning import plan_file
+from trainstack.kube import names, quantity
+from trainstack.plan import plan_file
 
 APIS = {"volcano": names.VOLCANO_API, "coscheduling": names.COSCHEDULING_API}
 

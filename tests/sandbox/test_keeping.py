@@ -9,8 +9,8 @@ from kubeflow.trainer import CustomTrainer, TrainerClient
 import builders
 from builders import GPU, job
 from rehearsal import eventually, nodes_of
-from trainstack.core import names
-from trainstack.render import templates
+from trainstack.kube import names
+from trainstack.trainer import templates
 
 SMALL = {"resourcesPerNode": {GPU: 1}}
 

@@ -8,8 +8,8 @@ import pytest
 import builders
 import generators
 from rehearsal import Rehearsal
-from trainstack.core.trainer.releases import RELEASES
 from trainstack.sandbox import Sandbox
+from trainstack.trainer.releases import RELEASES
 
 OTHERS = ("volcano-1.15.1", "kueue-0.19.2", "coscheduling-0.34.7")
 

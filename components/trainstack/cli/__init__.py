@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from trainstack.core.findings import Invalid
+    from trainstack.findings import Invalid
 
     try:
         return int(args.run(args))

@@ -2,12 +2,12 @@
 
 import argparse
 
-from trainstack.checking import join, reading
-from trainstack.core.analysis import Report
-from trainstack.core.findings import has_errors, suggest
-from trainstack.core.quantity import counted
-from trainstack.core.trainer import releases
+from trainstack.analysis.verdicts import Report
+from trainstack.findings import has_errors, suggest
+from trainstack.kube.quantity import counted
+from trainstack.manifests import join, reading
 from trainstack.output import as_json, as_text, for_ci
+from trainstack.trainer import releases
 
 
 def _release(version: str) -> releases.Release:

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from trainstack.core import documents
-from trainstack.core.findings import Invalid
-from trainstack.discover.groups import Group, Unreadable
+from trainstack.clouds.discovery.groups import Group, Unreadable
+from trainstack.findings import Invalid
+from trainstack.kube import documents
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,16 +34,16 @@ def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
         if getattr(args, option) and getattr(args, source) is None:
             raise Unreadable(f"--{option} goes with --{source}")
     if args.eks is not None:
-        from trainstack.discover import eks
+        from trainstack.clouds.discovery import eks
 
         return eks.read(args.eks, args.region or region, args.profile)
-    from trainstack.discover import nodes
+    from trainstack.clouds.discovery import nodes
 
     return nodes.read(args.context, args.kubeconfig)
 
 
 def _write(args: argparse.Namespace) -> int:
-    from trainstack.discover.section import section
+    from trainstack.clouds.discovery.section import section
 
     document, notes = section(_read(args))
     if args.eks and not document["pools"]:
@@ -54,9 +54,9 @@ def _write(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from trainstack.discover.differences import compare
-    from trainstack.planning import plan_file
-    from trainstack.render.node_pools.eks import region
+    from trainstack.clouds.discovery.differences import compare
+    from trainstack.clouds.node_pools.eks import region
+    from trainstack.plan import plan_file
 
     plan = plan_file(args.file)
     differences, notes = compare(plan.pools, _read(args, region(plan.spec.cluster)), live=args.eks is None)

@@ -5,15 +5,15 @@ import copy
 import sys
 from collections.abc import Iterator
 
-from trainstack.checking import join, reading
+from trainstack.analysis.verdicts import Report
 from trainstack.cli.check import add_input_arguments
-from trainstack.core import documents
-from trainstack.core.analysis import Report
-from trainstack.core.findings import Finding, Invalid, Manifest, has_errors
-from trainstack.importing import differences
-from trainstack.importing.cluster_file import Importer
+from trainstack.findings import Finding, Invalid, Manifest, has_errors
+from trainstack.kube import documents
+from trainstack.manifests import join, reading
+from trainstack.manifests.importing import differences
+from trainstack.manifests.importing.cluster_file import Importer
 from trainstack.output import as_text
-from trainstack.planning import Source, plan_source
+from trainstack.plan import Source, plan_source
 
 add_arguments = add_input_arguments
 

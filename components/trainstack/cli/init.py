@@ -8,9 +8,9 @@ from importlib import metadata
 from pathlib import Path
 from string import Template
 
-from trainstack import catalog
-from trainstack.render.clouds import CLOUDS
-from trainstack.render.schedulers import SCHEDULERS
+from trainstack.clouds import CLOUDS
+from trainstack.schedulers import SCHEDULERS
+from trainstack.spec import catalog
 
 
 def _stack_name(text: str) -> str:

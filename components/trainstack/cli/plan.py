@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from trainstack.core.findings import Finding, Invalid, has_errors
+from trainstack.findings import Finding, Invalid, has_errors
 from trainstack.output import as_json, as_markdown, as_text, usage
-from trainstack.planning import Plan, changes, plan_source, source
-from trainstack.planning.changes import Change
+from trainstack.plan import Plan, changes, plan_source
+from trainstack.plan.changes import Change
+from trainstack.spec import source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

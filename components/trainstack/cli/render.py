@@ -5,11 +5,11 @@ import json
 import sys
 from pathlib import Path
 
-from trainstack.core import documents
-from trainstack.core.findings import has_errors
+from trainstack.clouds import pools
+from trainstack.findings import has_errors
+from trainstack.kube import documents
 from trainstack.output import as_text
-from trainstack.planning import plan_file
-from trainstack.render import pools
+from trainstack.plan import plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainstack.core.findings import Invalid, Manifest
+from trainstack.findings import Invalid, Manifest
 from trainstack.output import as_text
 from trainstack.sandbox import VERSIONS, Sandbox, SandboxError
 
 if TYPE_CHECKING:
-    from trainstack.planning import Plan
+    from trainstack.plan import Plan
 
 _DEFAULT_FILE = Path("stacks/sandbox.yaml")
 _MOST_NODES = 2000
@@ -72,8 +72,8 @@ def start(
 
     A job that can never start does not stop it: watching the preview fail is a rehearsal too.
     """
-    from trainstack.planning import plan_file
-    from trainstack.render import pools
+    from trainstack.clouds import pools
+    from trainstack.plan import plan_file
 
     plan = plan_file(file)
     if faults := [
@@ -108,8 +108,8 @@ def start(
 
 def scheduler_values(plan: "Plan") -> dict[str, Manifest]:
     """The values that Helm gets for the plan's scheduler, by its kind; or would get, if we installed it."""
-    from trainstack import catalog
-    from trainstack.render.operators.values import chart_values
+    from trainstack.operators.values import chart_values
+    from trainstack.spec import catalog
 
     kind, registry = plan.spec.scheduler.kind, catalog.load("operators")
     if kind not in registry:

@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from trainstack import catalog
-from trainstack.core.spec import Spec
-from trainstack.render.clouds import CLOUDS
-from trainstack.render.schedulers import SCHEDULERS
+from trainstack.clouds import CLOUDS
+from trainstack.schedulers import SCHEDULERS
+from trainstack.spec import catalog
+from trainstack.spec.cluster import Spec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

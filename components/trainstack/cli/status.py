@@ -12,7 +12,7 @@ from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.status import KeptClaim, Namespace, kept_claims
 from trainstack.output import as_text
-from trainstack.planning import plan_file
+from trainstack.plan import plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

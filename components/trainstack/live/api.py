@@ -17,9 +17,9 @@ from lightkube.config import client_adapter
 from lightkube.config.kubeconfig import SingleConfig
 from lightkube.config.models import Cluster
 
-from trainstack.core.findings import Manifest
-from trainstack.core.spec import ClusterSpec
+from trainstack.findings import Manifest
 from trainstack.live.snapshot import Denied, Unreachable
+from trainstack.spec.cluster import ClusterSpec
 
 #: Set by `trainstack sandbox exec`, to the sandbox's kubeconfig.
 SANDBOX = "TRAINSTACK_SANDBOX"

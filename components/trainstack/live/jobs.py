@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 
-from trainstack.core import names
-from trainstack.core.findings import Manifest
-from trainstack.core.pods import dig
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import condition
+from trainstack.kube.pods import dig
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs.live_job import LiveJob, with_runtimes
@@ -28,11 +29,6 @@ def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) 
     scopes = [("ClusterTrainingRuntime", None), *(("TrainingRuntime", each) for each in namespaces)]
     found = (each for kind, scope in scopes for each in api.list(names.TRAINER_API, kind, scope))
     return with_runtimes(jobs, found if runtimes and jobs else ())
-
-
-def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Manifest | None:
-    conditions = dig(manifest, "status", "conditions") or ()
-    return next((c for c in conditions if c.get("type") == kind and c.get("status") == status), None)
 
 
 def workloads(api: Api, job: Manifest) -> list[Manifest]:

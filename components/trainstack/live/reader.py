@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from trainstack.core.findings import Manifest
+from trainstack.findings import Manifest
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Denied, Query, Snapshot
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainstack.core.findings import Manifest
+from trainstack.findings import Manifest
 
 
 class Unreachable(Exception):

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from trainstack.core import names, quantity
-from trainstack.core.findings import Manifest
-from trainstack.core.pods import dig
+from trainstack.findings import Manifest
+from trainstack.kube import names, quantity
+from trainstack.kube.objects import condition, manifest
+from trainstack.kube.pods import dig
 from trainstack.live.api import Api
-from trainstack.live.jobs import condition
 from trainstack.live.snapshot import Denied, Unreachable
-from trainstack.render.platform import manifest
 
 State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
 

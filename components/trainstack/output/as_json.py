@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from trainstack.core.analysis import Report
-from trainstack.core.findings import Finding
-from trainstack.core.quantity import spell_all
+from trainstack.analysis.verdicts import Report
+from trainstack.findings import Finding
+from trainstack.kube.quantity import spell_all
 
 
 def job(report: Report, **more: Any) -> dict[str, Any]:

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from trainstack.core.findings import Finding
+from trainstack.findings import Finding
 from trainstack.output import as_text, usage
 from trainstack.output.usage import Use
-from trainstack.planning import JobPlan, Plan
-from trainstack.planning.changes import Change, Kind
+from trainstack.plan import JobPlan, Plan
+from trainstack.plan.changes import Change, Kind
 
 #: GitHub refuses a comment over 65,536 characters.
 _TABLE_CHARACTERS = 14_000

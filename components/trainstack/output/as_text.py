@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from trainstack.core.findings import Finding
-from trainstack.core.quantity import counted
+from trainstack.findings import Finding
+from trainstack.kube.quantity import counted
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STYLES = {"starts": "green", "waits": "yellow", "never": "red", "restart": "red", "delete": "red"}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from trainstack.core.findings import Finding, Rule
+from trainstack.findings import Finding, Rule
 
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from trainstack.planning import Plan
-from trainstack.render.platform import gpu_limits
+from trainstack.plan import Plan
+from trainstack.schedulers.platform import gpu_limits
 
 
 class Use(NamedTuple):

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from trainstack.core import names, quantity
-from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.core.merge import merge
-from trainstack.core.pods import dig
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.kube import names, quantity
+from trainstack.kube.merge import merge
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.render import storage
 from trainstack.runs.consent import foreign
 from trainstack.runs.history import History
-from trainstack.runs.live_job import annotation, pod_specs
+from trainstack.runs.live_job import pod_specs
+from trainstack.runtimes import storage
 
 MOUNTS_KEPT = Rule(
     "mounts-kept-claim",

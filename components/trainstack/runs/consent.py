@@ -4,10 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
 
-from trainstack.core import names
-from trainstack.core.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.core.spec import Spec
-from trainstack.runs.live_job import LiveJob, annotation, reference
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, reference
+from trainstack.runs.live_job import LiveJob
+from trainstack.spec.cluster import Spec
 
 STOPS_RUN = Rule(
     "stops-unfinished-job",

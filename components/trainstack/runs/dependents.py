@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from trainstack.core import names, revision
-from trainstack.core.findings import Manifest
-from trainstack.core.pods import dig
-from trainstack.runs.live_job import LiveJob, annotation, pod_specs
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
+from trainstack.runs.live_job import LiveJob, pod_specs
+from trainstack.spec import revision
 
 RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
 #: By kind, the field of a scheduler's object that we set and that cannot change.

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from trainstack.core import names, placement, pods, revision
-from trainstack.core.findings import Finding, Manifest, Rule
-from trainstack.core.job_spec import JobSpec
-from trainstack.core.pods import dig
-from trainstack.core.pools import Pool
-from trainstack.core.quantity import Resources
-from trainstack.planning.rules import EARLIER_RUNTIME
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Finding, Manifest, Rule
+from trainstack.kube import names, placement, pods
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import Resources
+from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import is_outdated
-from trainstack.runs.live_job import LiveJob, annotation, pod_specs
+from trainstack.runs.live_job import LiveJob, pod_specs
+from trainstack.spec import revision
+from trainstack.spec.jobs import JobSpec
 
 STRANDS = Rule(
     "strands-unfinished-job",

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trainstack.core import names
-from trainstack.core.findings import Finding, Manifest
+from trainstack.findings import Finding, Manifest
+from trainstack.kube import names
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.planning import Plan
+from trainstack.plan import Plan
 from trainstack.runs import record
 from trainstack.runs.consent import Consent
 from trainstack.runs.live_job import LiveJob, with_runtimes

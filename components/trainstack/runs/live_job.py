@@ -1,23 +1,14 @@
 """A TrainJob as it is on the cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trainstack.core import names, revision
-from trainstack.core.analysis import finished
-from trainstack.core.findings import Manifest
-from trainstack.core.pods import dig
-
-
-def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
-    """The value of one of an object's annotations."""
-    return dig(manifest, "metadata", "annotations", key)  # type: ignore[no-any-return]
-
-
-def reference(manifest: Manifest) -> str:
-    """How `adopt` and messages name an object."""
-    metadata = manifest["metadata"]
-    return "/".join(filter(None, (manifest["kind"], metadata.get("namespace"), metadata["name"])))
+from trainstack.analysis.verdicts import finished
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
+from trainstack.spec import revision
 
 
 def run_number(text: str | None) -> int:

@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from trainstack.core import names, revision
-from trainstack.core.findings import Finding, KeyPath, Manifest, Rule, has_errors
-from trainstack.core.pods import dig
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, has_errors
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, manifest, reference
+from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.planning import Plan
-from trainstack.render.platform import manifest
+from trainstack.plan import Plan
 from trainstack.runs import claims, history
 from trainstack.runs.consent import STOPS_RUN, Consent, foreign
 from trainstack.runs.dependents import dependents, is_outdated
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob, annotation, reference
+from trainstack.runs.live_job import LiveJob
+from trainstack.spec import revision
 
 PLATFORM_MISSING = Rule(
     "platform-missing",

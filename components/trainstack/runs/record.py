@@ -6,10 +6,11 @@ Each entry is `NAME.REVISION: RUN`.
 
 from collections.abc import Iterable, Mapping
 
-from trainstack.core import names, revision
-from trainstack.core.findings import Manifest, Rule
-from trainstack.render.platform import manifest
-from trainstack.runs.live_job import annotation, run_number
+from trainstack.findings import Manifest, Rule
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, manifest
+from trainstack.runs.live_job import run_number
+from trainstack.spec import revision
 
 REBUILT = Rule(
     "record-rebuilt",

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from trainstack.core import revision
-from trainstack.core.findings import Finding, Rule
-from trainstack.planning import Plan
+from trainstack.findings import Finding, Rule
+from trainstack.plan import Plan
 from trainstack.runs import record
 from trainstack.runs.consent import STOPS_RUN, foreign
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
+from trainstack.spec import revision
 
 RERUNS = Rule(
     "reruns-finished-job",

@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from trainstack.core import capacity, names, revision
-from trainstack.core.findings import Finding, Manifest, Rule
-from trainstack.core.pods import dig
-from trainstack.core.quota import refusals
+from trainstack.analysis import capacity
+from trainstack.findings import Finding, Manifest, Rule
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, manifest
+from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.planning import JobPlan, Plan
-from trainstack.render.jobs import Run
-from trainstack.render.platform import manifest
+from trainstack.plan import JobPlan, Plan
+from trainstack.plan.run import Run
 from trainstack.runs import claims, earlier_runtime, platform, record, reruns
 from trainstack.runs.consent import foreign
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob, annotation, pod_specs
+from trainstack.runs.live_job import LiveJob, pod_specs
+from trainstack.schedulers import refusals
+from trainstack.spec import revision
 
 CLEANED_UP = Rule(
     "job-cleaned-up",

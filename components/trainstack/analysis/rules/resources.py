@@ -1,0 +1,261 @@
+"""Resources, and the process counts that follow from them."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.rules import commands
+from trainstack.analysis.rules.check import Problem, Problems, check
+from trainstack.findings import KeyPath, Manifest, Severity
+from trainstack.kube import pods
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import (
+    MI,
+    UNIT,
+    counted,
+    gpus,
+    is_accelerator,
+    is_extended,
+    parse,
+    parse_all,
+    spell,
+)
+from trainstack.trainer import policies
+from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
+
+_PER_NODE = (*TRAINER_PATH, "resourcesPerNode")
+_EFA = "vpc.amazonaws.com/efa"
+
+
+def _written(pod_set: PodSet) -> Manifest:
+    """The resources of container `node` before resourcesPerNode."""
+    return dig(pods.named(pod_set.template["spec"]["containers"], NODE), "resources") or {}
+
+
+def _overridden(build: Build) -> list[PodSet]:
+    if build.asked("resourcesPerNode") is None:
+        return []
+    return [pod_set for pod_set in build.pod_sets if pod_set.overridden and pod_set.node is not None]
+
+
+def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tuple[Manifest, KeyPath]:
+    """Where a resource of the final container was written."""
+    subject, path = build.runtime, (*pod_set.container_path(container), "resources")
+    written = container.get("resources", {})
+    asked = dig(build.trainer, "resourcesPerNode") or {}
+    in_job = name in asked.get("requests", ()) or name in asked.get("limits", ())
+    if in_job and container is pod_set.node and pod_set.overridden:
+        subject, path, written = build.job, _PER_NODE, asked
+    return subject, (*path, "requests" if name in written.get("requests", ()) else "limits", name)
+
+
+@lru_cache(maxsize=4096)
+def _fault(name: str, request: str, limit: str | None) -> tuple[str, str] | None:
+    """What the API server has against one resource of a container, and the remedy."""
+    nanos = parse(request)
+    exact = is_extended(name) or name.startswith("hugepages-")
+    if nanos < 0:
+        return f"{name} is negative", "use zero or more"
+    if "/" not in name and not exact and name not in ("cpu", "memory", "ephemeral-storage"):
+        return (
+            f"{name!r} is not a resource",
+            "use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu",
+        )
+    if exact and limit is None:
+        return f"{name} has a request and no limit", f"add the limit {name}: {request}"
+    if limit is not None and (nanos > parse(limit) or (exact and nanos != parse(limit))):
+        return f"{name} has request {request} and limit {limit}", "set both to the same value"
+    if exact and nanos % UNIT:
+        return f"{name} is {request}, and devices are not divisible", "use a whole number"
+    return None
+
+
+def _faults(resources: Manifest) -> Iterator[tuple[str, str, str]]:
+    limits = resources.get("limits", {})
+    requests = limits | resources.get("requests", {})
+    for name, request in requests.items():
+        if fault := _fault(name, request, limits.get(name)):
+            yield name, *fault
+        elif "memory" not in requests and "cpu" not in requests and name.startswith("hugepages-"):
+            yield name, "hugepages come without cpu or memory", "request memory too"
+
+
+@check(
+    "invalid-resources",
+    "error",
+    "give GPUs and other devices a whole limit equal to the request",
+    blocks=True,
+    of_runtime=True,
+)
+def invalid_resources(build: Build, cluster: Cluster) -> Problems:
+    """A device has a request without an equal limit, or a request is above its limit. No pod appears."""
+    for pod_set in build.pod_sets:
+        for container in pods.containers(pod_set.pod):
+            for name, message, remedy in _faults(container["resources"]) if "resources" in container else ():
+                yield Problem(
+                    *_place(build, pod_set, container, name), f"in {pod_set.name}, {message}", remedy
+                )
+
+
+@check("limit-range-exceeded", "error", "request less, or change the LimitRange", blocks=True)
+def limit_range_exceeded(build: Build, cluster: Cluster) -> Problems:
+    """A container asks for more than the namespace's LimitRange allows or sets as its default limit."""
+    for item in cluster.container_limits.get(build.namespace, ()):
+        for pod_set in build.pod_sets:
+            for container in pods.containers(pod_set.pod):
+                for name, asked, most in _excess(container, item):
+                    message = (
+                        f"{pod_set.name} asks for {spell(asked)} {name}; the LimitRange allows {spell(most)}"
+                    )
+                    yield Problem(*_place(build, pod_set, container, name), message)
+
+
+def _excess(container: Manifest, item: Manifest) -> Iterator[tuple[str, int, int]]:
+    limits = parse_all(dig(container, "resources", "limits"))
+    defaults = {name: nanos for name, nanos in parse_all(item.get("default")).items() if name not in limits}
+    asked = pods.real_requests(container) | limits
+    for name, most in (parse_all(item.get("max")) | defaults).items():
+        if asked.get(name, 0) > most:
+            yield name, asked[name], most
+
+
+@check("memory-without-unit", "error", "add a unit, as in 512Mi or 64Gi", of_runtime=True)
+def memory_without_unit(build: Build, cluster: Cluster) -> Problems:
+    """Memory is below 1 MiB: a bare number is bytes, and the suffix m is thousandths of one."""
+    for pod_set in build.pod_sets:
+        if pod_set.node and 0 < (nanos := pod_set.requests.get("memory", 0)) < MI:
+            message = f"{pod_set.name} asks for {spell(nanos)} bytes of memory"
+            yield Problem(*_place(build, pod_set, pod_set.node, "memory"), message)
+
+
+@check("dra-claim-erased", "error", "remove resourcesPerNode, and set the resources in the runtime")
+def dra_claim_erased(build: Build, cluster: Cluster) -> Problems:
+    """resourcesPerNode drops the container's DRA claims, its own included, so the trainer sees no device."""
+    for pod_set in _overridden(build):
+        wanted = _written(pod_set).get("claims") or dig(build.trainer, "resourcesPerNode", "claims")
+        if wanted and not dig(pod_set.node, "resources", "claims"):
+            message = f"resourcesPerNode removes the claim {wanted[0]['name']!r} from {pod_set.name}"
+            yield Problem(build.job, _PER_NODE, message)
+
+
+@check("devices-dropped", "error", "repeat the devices in resourcesPerNode")
+def devices_dropped(build: Build, cluster: Cluster) -> Problems:
+    """Before Trainer 2.3, resourcesPerNode replaces all of the runtime's resources, GPUs and EFA included."""
+    for pod_set in _overridden(build):
+        written = pods.real_requests({"resources": _written(pod_set)})
+        lost = [
+            name for name, n in written.items() if n and is_extended(name) and name not in pod_set.requests
+        ]
+        # Another kind of GPU in its place is a choice.
+        lost = [name for name in lost if not (is_accelerator(name) and gpus(pod_set.requests))]
+        if lost:
+            message = f"on Trainer {build.release.minor}, resourcesPerNode removes {', '.join(lost)} from {pod_set.name}"
+            harmless = not any(map(is_accelerator, lost)) and sum(p.pods for p in _overridden(build)) == 1
+            yield Problem(build.job, _PER_NODE, message, severity="warning" if harmless else None)
+
+
+@check("resources-ignored", "error", "add mlPolicy: {numNodes: 1} to the runtime")
+def resources_ignored(build: Build, cluster: Cluster) -> Problems:
+    """Trainer 2.3 ignores resourcesPerNode when the runtime has no mlPolicy."""
+    lead = build.lead
+    if "mlPolicy" in build.runtime["spec"] or not (build.release.merges_resources and lead and lead.node):
+        return
+    asked = pods.real_requests({"resources": build.asked("resourcesPerNode")})
+    if not asked.items() <= pods.real_requests(lead.node).items():
+        yield Problem(build.job, _PER_NODE, "the runtime has no mlPolicy, so the pods keep its resources")
+
+
+@check("process-count-mismatch", "error", "name the GPUs in resourcesPerNode, or set numProcPerNode")
+def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
+    """The processes per node differ from the pod's GPUs. A warning where the number was written out."""
+    main, processes = build.main, build.processes
+    if not (main and main.node and isinstance(processes, int) and build.trainer is not None):
+        return
+    devices = gpus(pods.real_requests(main.node))
+    if devices == processes:
+        return
+    chosen = "numProcPerNode" in build.trainer or build.settings.get("numProcPerNode", 1) not in (1, "auto")
+    if not devices:
+        claims = dig(main.node, "resources", "claims")
+        if claims and build.policy == "torch" and processes > 1 and not chosen:
+            message = f"Trainer does not count claimed devices, so each pod would run {processes} processes"
+            yield Problem(build.job, TRAINER_PATH, message, "set numProcPerNode", "warning")
+        return
+    message = (
+        f"each pod has {counted(devices, 'GPU')} and would run {processes} process{'es' * (processes != 1)}"
+    )
+    if chosen:
+        remedy = f"set numProcPerNode to {devices}, unless that is meant"
+        severity: Severity = "warning" if processes > devices else "note"
+        yield Problem(build.job, (*TRAINER_PATH, "numProcPerNode"), message, remedy, severity)
+    elif policies.counted_gpus(policies.consulted_resources(build)):
+        message += ": Trainer counts any one resource with gpu in its name"
+        yield Problem(build.job, _PER_NODE, message, f"set numProcPerNode to {devices}", "warning")
+    else:
+        message += (
+            ": Trainer counts only resources with gpu in their name, in resourcesPerNode if that is set"
+        )
+        obeyed = build.policy == "torch" and not commands.counts_its_processes(build, main)
+        yield Problem(build.job, _PER_NODE, message, severity="error" if obeyed else "warning")
+
+
+@check(
+    "xgboost-workers-missing",
+    "error",
+    "ask for one GPU per pod; or state the command in a cluster file, under the xgboost recipe",
+)
+def xgboost_workers_missing(build: Build, cluster: Cluster) -> Problems:
+    """XGBoost waits for a worker per GPU, and nothing starts that many in a pod, so the job hangs.
+
+    A warning for an entrypoint, which may start them.
+    """
+    if build.policy != "xgboost" or not build.lead or build.trainer is None:
+        return
+    command, copies = commands.started(build, build.lead)
+    if (copies or 1) != build.processes and not commands.numbers_its_workers(command):
+        message = (
+            f"XGBoost would wait for {counted(build.lead.count * int(build.processes or 1), 'worker')}, "
+            f"{build.processes} in each pod, and each pod starts {copies or 1}"
+        )
+        severity: Severity = "error"
+        if not (build.asked("command") or dig(build.lead.node, "command")):
+            message, severity = f"{message}, unless the image's entrypoint starts more", "warning"
+        yield Problem(build.job, (*TRAINER_PATH, "command"), message, severity=severity)
+
+
+@check("no-gpu-requested", "warning", "request GPUs, or use nodes without them")
+def no_gpu_requested(build: Build, cluster: Cluster) -> Problems:
+    """The training pods select GPU nodes and request no GPU."""
+    main = build.main
+    if not (main and main.pod.get("nodeSelector")) or gpus(main.requests) or main.pod.get("resourceClaims"):
+        return
+    if selected := [group for group in cluster.node_groups if not pods.unselected(main.pod, group.labels)]:
+        on_gpu_nodes = all(gpus(group.allocatable) for group in selected)
+    else:
+        selector = str(main.pod["nodeSelector"])
+        on_gpu_nodes = "gpu" in selector or "accelerator" in selector
+    if on_gpu_nodes:
+        yield Problem(build.job, _PER_NODE, f"{main.name} runs on GPU nodes and asks for no GPU")
+
+
+@check("fast-network-unused", "warning", f"request {_EFA} in the runtime")
+def fast_network_unused(build: Build, cluster: Cluster) -> Problems:
+    """A job of several GPU nodes would talk over TCP although its machines have a fast network."""
+    main = build.main
+    # Declared pools are covered when their runtimes are derived.
+    if not main or _EFA in main.requests or not cluster.node_groups or cluster.node_groups[0].pool:
+        return
+    if sum(pod_set.pods for pod_set in build.pod_sets if gpus(pod_set.requests)) < 2:
+        return
+    selected = (node for node in cluster.node_groups if not pods.unselected(main.pod, node.labels))
+    sizes = [node.allocatable for node in selected if gpus(node.allocatable)]
+    if sizes and all(size.get(_EFA) and gpus(size) == gpus(main.requests) for size in sizes):
+        yield Problem(build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none")
+
+
+@check("initializer-holds-gpu", "warning", "remove the GPUs from the initializer", of_runtime=True)
+def initializer_holds_gpu(build: Build, cluster: Cluster) -> Problems:
+    """An initializer keeps GPUs idle while it downloads."""
+    for pod_set in build.pod_sets:
+        if pod_set.step in INITIALIZERS.values() and (count := gpus(pod_set.requests)):
+            yield Problem(build.runtime, pod_set.pod_path, f"{pod_set.name} requests {counted(count, 'GPU')}")

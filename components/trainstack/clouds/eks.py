@@ -1,0 +1,52 @@
+"""Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
+
+from trainstack.clouds.networks import efa
+from trainstack.clouds.protocol import Cloud, boot_disk, usable
+from trainstack.kube.quantity import MI, UNIT, Resources
+from trainstack.spec.cluster import MachineSpec, PoolSpec
+from trainstack.spec.fields import Taint
+
+
+def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    labels: dict[str, str] = {"kubernetes.io/arch": machine.arch} if machine else {}
+    if pool.provisioner == "managed":
+        block = pool.node_group and pool.node_group.capacity_block
+        capacity = "CAPACITY_BLOCK" if block else "SPOT" if pool.spot else "ON_DEMAND"
+        return labels | {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
+    labels |= {
+        "karpenter.sh/nodepool": name,
+        "karpenter.sh/capacity-type": "spot" if pool.spot else "on-demand",
+    }
+    prefix = "karpenter.k8s.aws/"
+    if pool.provisioner == "auto":
+        prefix = "eks.amazonaws.com/"
+        labels[prefix + "compute-type"] = "auto"
+    if pool.machine:
+        labels[prefix + "instance-family"] = pool.machine.partition(".")[0]
+    if machine and machine.gpu_model and machine.gpu_resource == "nvidia.com/gpu":
+        labels[prefix + "instance-gpu-name"] = machine.gpu_model
+        labels[prefix + "instance-gpu-count"] = str(machine.gpus)
+    return labels
+
+
+def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+    built_in = pool.provisioner == "auto" and name == "system"
+    return [Taint(key="CriticalAddonsOnly", effect="NoSchedule")] if built_in else []
+
+
+def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+    cap = {"managed": 110 if machine.cpus < 30 else 250, "auto": 110}.get(pool.provisioner, machine.max_pods)
+    # nodeadm reserves memory by the machine's own pod limit, whatever cap the group then applies.
+    reserved = (255 + 11 * machine.max_pods) * MI
+    if machine.efa:
+        # Deducted even from a pool that uses no EFA, whose nodes may have the adapters all the same.
+        reserved += efa.PREALLOCATED_HUGEPAGES
+    node = usable(
+        machine, disk=boot_disk(pool), max_pods=min(cap, machine.max_pods), reserved_memory=reserved
+    )
+    if machine.efa and (pool.network or machine.network or "efa") == "efa":
+        node |= {efa.RESOURCE: machine.efa * UNIT, efa.HUGEPAGES: efa.PREALLOCATED_HUGEPAGES}
+    return node
+
+
+CLOUD = Cloud(_labels, _taints, _allocatable)

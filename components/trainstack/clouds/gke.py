@@ -1,0 +1,46 @@
+"""Google Kubernetes Engine, Standard mode."""
+
+from trainstack.clouds.protocol import Cloud, boot_disk, tiered, usable
+from trainstack.kube.quantity import GI, Resources
+from trainstack.spec.cluster import MachineSpec, PoolSpec
+from trainstack.spec.fields import Taint
+
+_MEMORY_TIERS = ((4 * GI, "25"), (4 * GI, "20"), (8 * GI, "10"), (112 * GI, "6"))
+_LOCAL_SSD = 375 * GI
+
+
+def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    labels = {"cloud.google.com/gke-nodepool": name}
+    if machine:
+        labels["kubernetes.io/arch"] = machine.arch
+    if machine and machine.gpu_model:
+        labels["cloud.google.com/gke-accelerator"] = machine.gpu_model
+    if pool.spot:
+        labels["cloud.google.com/gke-spot"] = "true"
+    if pool.node_group and pool.node_group.reservation:
+        labels["cloud.google.com/reservation-name"] = pool.node_group.reservation
+    return labels
+
+
+def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+    # GKE adds it only if a pool without GPUs came first. Tolerating it does no harm otherwise.
+    has_gpus = machine.gpus if machine else "nvidia.com/gpu" in pool.allocatable
+    taints = [Taint(key="nvidia.com/gpu", value="present", effect="NoSchedule")] if has_gpus else []
+    if machine and machine.arch == "arm64":
+        taints.append(Taint(key="kubernetes.io/arch", value="arm64", effect="NoSchedule"))
+    return taints
+
+
+def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+    # Our node pools put ephemeral storage on the local SSDs that come with a type.
+    disk = machine.local_ssds * _LOCAL_SSD if pool.node_group and machine.local_ssds else boot_disk(pool)
+    return usable(
+        machine,
+        disk=disk,
+        max_pods=machine.max_pods,
+        reserved_memory=tiered(machine.memory_gib * GI, _MEMORY_TIERS, "2"),
+        reserved_disk=min(disk // 2, disk * 35 // 100 + 6 * GI, 100 * GI),
+    )
+
+
+CLOUD = Cloud(_labels, _taints, _allocatable)

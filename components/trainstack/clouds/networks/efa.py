@@ -1,0 +1,40 @@
+"""AWS Elastic Fabric Adapter. The image must hold libfabric and aws-ofi-nccl."""
+
+from trainstack.clouds.pool import Network, Pool
+from trainstack.findings import Manifest
+from trainstack.kube.quantity import MI, UNIT, spell_all
+
+RESOURCE = "vpc.amazonaws.com/efa"
+HUGEPAGES = "hugepages-2Mi"
+#: The EFA driver sets 5128 pages aside; AWS's example asks for 5120Mi of them.
+PREALLOCATED_HUGEPAGES = 5128 * 2 * MI
+_PAGES_PER_NODE = 2560
+
+_ENV = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}
+#: Asking for device RDMA aborts libfabric where the adapter lacks it, so only the large types get it.
+_RDMA_ENV = {"FI_EFA_USE_DEVICE_RDMA": "1"}
+
+
+def _attach(pool: Pool, gpus: int) -> Manifest | str:
+    adapters = pool.allocatable.get(RESOURCE, 0) // UNIT
+    # Without GPUs to divide a node by, a pod takes all of it.
+    gpus, of = (min(gpus, pool.gpus_per_node), pool.gpus_per_node) if pool.gpus_per_node else (1, 1)
+    if not adapters:
+        return f"state {RESOURCE} in pools.{pool.name}.allocatable"
+    if adapters * gpus < of:
+        return f"ask for at least {-(-of // adapters)} GPUs per node, the share of one adapter"
+    share = {RESOURCE: adapters * gpus // of * UNIT}
+    if pages := min(_PAGES_PER_NODE, pool.allocatable.get(HUGEPAGES, 0) // (2 * MI)) * gpus // of:
+        share[HUGEPAGES] = pages * 2 * MI
+    large = adapters > 1 and (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn"))
+    env = _ENV | (_RDMA_ENV if large else {})
+    container = {
+        "name": "node",
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "resources": {"requests": spell_all(share), "limits": spell_all(share)},
+        "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+    }
+    return {"spec": {"containers": [container]}}
+
+
+NETWORK = Network("EFA", _attach)

@@ -1,0 +1,76 @@
+"""Arguments of pulumi-aws' ec2.LaunchTemplate and eks.NodeGroup."""
+
+import re
+from typing import Any
+
+from trainstack.clouds.networks import efa
+from trainstack.clouds.node_pools import settings
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Manifest
+from trainstack.kube.quantity import UNIT
+from trainstack.spec.cluster import ClusterSpec
+
+
+def region(cluster: ClusterSpec) -> str | None:
+    """The cluster's location, less a zone's letter. None leaves it to the provider."""
+    return re.sub(r"(?<=-[0-9])[a-z]$", "", cluster.location) if cluster.location else None
+
+
+def launch_template(pool: Pool, placement_group: Any) -> Manifest:
+    group = settings.group_of(pool)
+    disk = {"volume_size": group.disk_gib, "volume_type": "gp3", "encrypted": "true"}
+    inputs: Manifest = {
+        "block_device_mappings": [{"device_name": "/dev/xvda", "ebs": disk}],
+        "metadata_options": {"http_tokens": "required", "http_put_response_hop_limit": 2},
+    }
+    if pool.network:
+        inputs["network_interfaces"] = _interfaces(pool)
+    elif group.security_groups:
+        inputs["vpc_security_group_ids"] = group.security_groups
+    if placement_group is not None:
+        inputs["placement"] = {"group_name": placement_group}
+    if group.reservation:
+        target = {"capacity_reservation_id": group.reservation}
+        inputs["capacity_reservation_specification"] = {"capacity_reservation_target": target}
+    if group.capacity_block:
+        # EKS takes a Capacity Block's instance type only from the template.
+        inputs["instance_type"] = pool.spec.machine
+        inputs["instance_market_options"] = {"market_type": "capacity-block"}
+    return inputs
+
+
+def _interfaces(pool: Pool) -> list[Manifest]:
+    assert pool.machine
+    # Only the first interface has an address; efa-only ones use up none of the subnet's.
+    first = ["interface", "efa-only"] if pool.machine.network_cards > pool.machine.efa else ["efa"]
+    kinds = first + ["efa-only"] * (pool.allocatable[efa.RESOURCE] // UNIT - 1)
+    return [
+        {
+            "network_card_index": card,
+            "device_index": min(card, 1),
+            "interface_type": kind,
+            "security_groups": settings.group_of(pool).security_groups,
+            "delete_on_termination": "true",
+        }
+        for card, kind in enumerate(kinds)
+    ]
+
+
+def node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
+    assert pool.machine
+    group, least = settings.group_of(pool), settings.min_nodes(pool)
+    image = "STANDARD"
+    if pool.machine.gpus:
+        image = "NEURON" if pool.machine.gpu_resource == "aws.amazon.com/neuron" else "NVIDIA"
+    inputs: Manifest = {
+        "cluster_name": cluster.name,
+        "node_group_name": pool.name,
+        "node_role_arn": group.role_arn,
+        "subnet_ids": group.subnets,
+        "ami_type": f"AL2023_{'ARM_64' if pool.machine.arch == 'arm64' else 'x86_64'}_{image}",
+        "capacity_type": pool.labels["eks.amazonaws.com/capacityType"],
+        "scaling_config": {"min_size": least, "desired_size": least, "max_size": pool.spec.nodes},
+        "labels": settings.labels(pool),
+        "taints": settings.taints(pool, "eks"),
+    }
+    return inputs if group.capacity_block else inputs | {"instance_types": [pool.spec.machine]}

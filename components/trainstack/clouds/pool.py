@@ -1,0 +1,87 @@
+"""A pool, resolved: everything that runtimes, queues, operators and node groups derive from it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from trainstack.findings import Manifest
+from trainstack.kube import quantity
+from trainstack.kube.placement import NodeGroup
+from trainstack.kube.quantity import GI, MI, UNIT, Resources
+from trainstack.spec.cluster import MachineSpec, PoolSpec
+from trainstack.spec.fields import Taint
+
+
+@dataclass(frozen=True)
+class Network:
+    """A fast fabric between the nodes of a pool."""
+
+    title: str
+    #: The patch of a training pod's template that attaches a pod of so many GPUs; else why none can.
+    attach: Callable[["Pool", int], Manifest | str]
+    #: How many names the pool's `networks` must list.
+    interfaces: int = 0
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    spec: PoolSpec
+    machine: MachineSpec | None
+    #: Every label that the nodes are known to have, the cloud's own included.
+    labels: dict[str, str]
+    #: The labels that send a pod here.
+    selector: dict[str, str]
+    #: The declared taints and the cloud's own.
+    taints: tuple[Taint, ...]
+    #: What training pods can use of one node.
+    allocatable: Resources
+    network: Network | None = None
+
+    @cached_property
+    def tolerations(self) -> list[Manifest]:
+        return [taint.toleration() for taint in self.taints]
+
+    @cached_property
+    def gpu_resource(self) -> str | None:
+        return next((n for n, q in self.allocatable.items() if q and quantity.is_accelerator(n)), None)
+
+    @cached_property
+    def gpus_per_node(self) -> int:
+        return self.allocatable[self.gpu_resource] // UNIT if self.gpu_resource else 0
+
+    @property
+    def gpus(self) -> int:
+        return self.gpus_per_node * self.spec.nodes
+
+    @cached_property
+    def node_group(self) -> NodeGroup:
+        taints = [taint.manifest() for taint in self.taints]
+        return NodeGroup(
+            self.name, self.spec.nodes, self.labels, taints, self.allocatable, self.spec.topology, pool=True
+        )
+
+    def share(self, gpus: int, beside: Resources) -> Resources:
+        """The CPU and memory that go with so many GPUs, less what the pod's other containers take."""
+        wanted, of = (min(gpus, self.gpus_per_node), self.gpus_per_node) if self.gpu_resource else (1, 1)
+        share = {}
+        for name, margin, step in (("cpu", UNIT, UNIT // 10), ("memory", 2 * GI, MI)):
+            # The margin is for DaemonSets, which a stated `allocatable` may not have allowed for.
+            whole = self.allocatable.get(name, 0)
+            nanos = (whole - min(margin, whole // 10)) * wanted // of - beside.get(name, 0)
+            coarse = UNIT if name == "cpu" else GI
+            nanos -= nanos % (coarse if nanos >= 8 * coarse else step)
+            if nanos > 0:
+                share[name] = nanos
+        return share
+
+
+def system_pool(pools: Iterable[Pool]) -> Pool | None:
+    """Where controllers run: a pool without GPUs, else one whose GPUs are not set aside by a taint."""
+    hosts = [
+        pool
+        for pool in pools
+        if pool.spec.nodes
+        and (not pool.gpu_resource or all(taint.effect == "PreferNoSchedule" for taint in pool.taints))
+    ]
+    return min(hosts, key=lambda p: (bool(p.gpu_resource), p.name != "system", p.spec.spot), default=None)

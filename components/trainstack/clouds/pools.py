@@ -1,0 +1,51 @@
+"""Resolve a declared pool against its cloud and machine, and make Node objects of it."""
+
+from trainstack.clouds.networks import NETWORKS, efa
+from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import Cloud
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.quantity import UNIT, parse_all, spell_all
+from trainstack.spec.cluster import MachineSpec, PoolSpec
+
+
+def resolve(name: str, spec: PoolSpec, machine: MachineSpec | None, cloud: Cloud) -> Pool:
+    instance_type = {names.INSTANCE_TYPE: spec.machine} if spec.machine else {}
+    allocatable = cloud.allocatable(spec, machine) if machine else {"pods": 110 * UNIT}
+    allocatable |= parse_all(spec.allocatable)
+    network = spec.network or (machine and machine.network) or ("efa" if efa.RESOURCE in allocatable else "")
+    implied = cloud.labels(name, spec, machine)
+    return Pool(
+        name,
+        spec,
+        machine,
+        labels={"kubernetes.io/os": "linux", **implied, **instance_type, **spec.labels},
+        selector=instance_type | spec.labels if cloud.labels_instance_type else spec.labels or instance_type,
+        taints=tuple(
+            {(t.key, t.effect): t for t in (*cloud.taints(name, spec, machine), *spec.taints)}.values()
+        ),
+        allocatable=allocatable,
+        network=NETWORKS.get(network),
+    )
+
+
+def nodes(pool: Pool) -> list[Manifest]:
+    """The pool at its full size, for the sandbox and for `check`."""
+    allocatable = spell_all(pool.allocatable)
+    manifests = []
+    for index in range(pool.spec.nodes):
+        name = f"{pool.name[:56]}-{index}"
+        # Kueue confuses a domain with a node of the same name.
+        domains = {
+            key: f"{pool.name[:44]}-{size}x-{index // size}" for key, size in pool.spec.topology.items()
+        }
+        manifests.append(
+            {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": name, "labels": {**pool.labels, **domains, names.HOSTNAME: name}},
+                "spec": {"taints": [taint.manifest() for taint in pool.taints]},
+                "status": {"capacity": allocatable, "allocatable": allocatable},
+            }
+        )
+    return manifests

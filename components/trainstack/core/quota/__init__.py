@@ -1,1 +1,0 @@
-"""Each queueing system's arithmetic, read from its own objects."""

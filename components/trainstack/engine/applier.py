@@ -1,0 +1,71 @@
+"""One manifest as one Pulumi resource.
+
+Users' state holds the logical names, and the inputs that trigger a replacement. They must not change.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+
+from trainstack.engine.hooks import Hooks
+from trainstack.engine.inputs import Inputs
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.merge import merge, nest
+from trainstack.kube.objects import reference
+
+_APPLY = {
+    # A fixed manager, so that a later `up` owns what a killed one wrote.
+    "pulumi.com/patchFieldManager": "trainstack",
+    "pulumi.com/patchForce": "true",
+}
+
+
+def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
+    result: Manifest = merge(manifest, nest(dict(annotations), "metadata", "annotations"))
+    return result
+
+
+@dataclass(frozen=True)
+class Applier:
+    #: The root component's name, with which every logical name starts.
+    prefix: str
+    root: pulumi.Resource
+    owner: str
+    provider: pulumi.ProviderResource
+    hooks: Hooks
+    inputs: Inputs
+
+    def apply(
+        self,
+        manifest: Manifest,
+        parent: pulumi.Resource,
+        depends_on: Sequence[pulumi.Resource],
+        hooks: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> pulumi.CustomResource:
+        """The object is marked as this stack's, and its deletion is guarded."""
+        metadata, hooks = manifest["metadata"], dict(hooks or {})
+        api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
+        annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}
+        if reference(manifest) in self.hooks.outdated:
+            hooks["before_create"] = [self.hooks.clear_way, *hooks.get("before_create", ())]
+            if pulumi.runtime.is_dry_run():
+                # The provider previews a replacement as a patch of the old object, which the server would
+                # refuse. It sends none while an input is unknown.
+                annotations[names.SPEC_HASH] = pulumi.Output.from_input(pulumi.UNKNOWN)
+        binding = pulumi.ResourceHookBinding(
+            **{"before_delete": [self.hooks.guard], "on_error": [self.hooks.retry], **hooks}
+        )
+        # A replacement has the same name. Made first, it would be the very object that is then deleted.
+        options["delete_before_replace"] = True
+        return pulumi.CustomResource(
+            f"kubernetes:{api_version}:{manifest['kind']}",
+            "/".join(filter(None, (self.prefix, metadata.get("namespace"), metadata["name"]))),
+            self.inputs.restore(annotated(manifest, annotations)),
+            pulumi.ResourceOptions(
+                parent=parent, provider=self.provider, depends_on=list(depends_on), hooks=binding, **options
+            ),
+        )

@@ -1,0 +1,90 @@
+"""The cluster that a stack is bound to."""
+
+import os
+
+import pulumi
+import pulumi_kubernetes as kubernetes
+from pulumi.runtime import settings
+from pulumi.runtime.mocks import MockMonitor
+
+from trainstack.engine.inputs import UNKNOWN, wait
+from trainstack.live.api import Api, Target, find_target, is_text, sandbox_kubeconfig
+from trainstack.live.snapshot import Unreachable
+from trainstack.spec.cluster import ClusterSpec
+
+_SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}}
+
+
+def rehearsing() -> bool:
+    """Whether the program runs against the sandbox, which has its nodes and operators already."""
+    return sandbox_kubeconfig() is not None
+
+
+class Connection:
+    """`api` is None in a preview that cannot see the cluster, and under Pulumi's mocks."""
+
+    def __init__(self, cluster: ClusterSpec) -> None:
+        self.api: Api | None = None
+        self._blind_because = "its kubeconfig is not known yet"
+        self._cluster = cluster
+        self._target: Target | None = None
+        self._uid = UNKNOWN
+        if cluster.kubeconfig == UNKNOWN or isinstance(settings.get_monitor(), MockMonitor):
+            return
+        try:
+            self._target = find_target(cluster)
+            api = Api(self._target)
+            system = api.get(_SYSTEM_NAMESPACE)
+            if system is None:
+                raise Unreachable(f"context {api.context} is not a Kubernetes cluster")
+            self.api, self._uid = api, system["metadata"]["uid"]
+        except Unreachable as error:
+            if not pulumi.runtime.is_dry_run():
+                raise pulumi.RunError(
+                    f"cannot read the cluster, so every job counts as running: {error}"
+                ) from None
+            self._blind_because = str(error)
+            pulumi.log.warn(f"this preview cannot see the cluster, so every job counts as running: {error}")
+
+    def require(self) -> Api:
+        """Raises Unreachable where there is none."""
+        if self.api is None:
+            raise Unreachable(self._blind_because)
+        return self.api
+
+    def bind(self, name: str, parent: pulumi.Resource) -> None:
+        """Refuse another cluster than the stack's first. A Stash keeps the value that it was created with."""
+        options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"])
+        stash = pulumi.Stash(f"{name}-cluster", input=self._uid, opts=options)
+        first = wait(stash.output.future())
+        if self.api and first not in (None, self._uid):
+            raise pulumi.RunError(
+                f"this stack belongs to another cluster: context {self.api.context} has the kube-system UID "
+                f"{self._uid}, and the stack was made on {first}\n"
+                "  fix: point cluster.context back at that cluster, or use a new stack for this one"
+            )
+
+    def provider(
+        self, name: str, parent: pulumi.Resource, kubeconfig: pulumi.Output[str] | None
+    ) -> kubernetes.Provider:
+        cluster, target = self._cluster, self._target
+        source: pulumi.Input[str] | None = (
+            str(target.path) if target and target.path else kubeconfig or cluster.kubeconfig
+        )
+        if source is None or (rehearsing() and not target):
+            # Never the ambient kubeconfig's current context.
+            source = sandbox_kubeconfig() or os.path.expanduser("~/.kube/config")
+        elif not isinstance(source, str) or is_text(source):
+            source = pulumi.Output.secret(source)
+        return kubernetes.Provider(
+            name,
+            kubeconfig=source,
+            context=target.context if target else cluster.context or (None if kubeconfig else cluster.name),
+            # Constant, so that new credentials replace nothing. `bind` does the real check.
+            cluster_identifier="trainstack",
+            # Ownership is checked first, and an object that a killed `up` made must be taken up again.
+            upsert_existing_objects=True,
+            enable_secret_mutable=True,
+            enable_config_map_mutable=True,
+            opts=pulumi.ResourceOptions(parent=parent),
+        )

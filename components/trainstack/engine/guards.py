@@ -1,0 +1,166 @@
+"""Refuse an operation that would stop a run, going by the cluster as it is at that moment."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+
+from trainstack.engine.connection import Connection
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, reference
+from trainstack.live import jobs
+from trainstack.live.snapshot import Unreachable
+from trainstack.runs import claims, record
+from trainstack.runs.consent import NOT_OURS, STOPS_RUN, Consent
+from trainstack.runs.dependents import RUNTIME_KINDS, dependents
+from trainstack.runs.live_job import LiveJob
+from trainstack.spec import revision
+
+_MOST_LISTED = 10
+#: The inputs that hold the bounds of an EKS node group or a GKE node pool.
+_SIZES = ("scalingConfig", "autoscaling", "nodeCount")
+
+
+@dataclass(frozen=True)
+class Guards:
+    prefix: str
+    connection: Connection
+    consent: Consent
+    is_preview: bool = False
+
+    def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
+        reasons = [
+            f"{job.namespace}/{job.name} has not finished: {self.consent.way_out(job)}"
+            for job in affected
+            if self.consent.protects(job)
+        ]
+        if len(reasons) > _MOST_LISTED:
+            reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
+        if reasons:
+            raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
+
+    def deletion(self, args: pulumi.ResourceHookArgs) -> None:
+        self.removal(dict(args.old_inputs or {}), args.urn)
+
+    def removal(self, doomed: Manifest, urn: str) -> None:
+        metadata, name = doomed["metadata"], reference(doomed)
+        if doomed["kind"] == "Namespace" and metadata["name"] in self.consent.borrowed:
+            # Pulumi only forgets it.
+            return
+        served = metadata["name"] if doomed["kind"] == "TrainJob" else annotation(doomed, names.FOR_JOB)
+        try:
+            live = self.connection.require().get(doomed)
+            if live is None:
+                return
+            if not self.consent.may_manage(live):
+                raise pulumi.RunError(self._not_ours(live, urn, bool(served)))
+            affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
+        except Unreachable as error:
+            self._blind_deletion(doomed, served, error)
+            return
+        self.refuse(f"deleting {name}", affected)
+        # A preview still sees the job that is deleted before its pinned runtime.
+        is_held = doomed["kind"] in RUNTIME_KINDS and live["metadata"].get("finalizers")
+        if is_held and affected and not (served and self.is_preview):
+            listed = ", ".join(f"{job.namespace}/{job.name}" for job in affected[:_MOST_LISTED])
+            raise pulumi.RunError(f"Trainer keeps {name} while jobs refer to it; delete {listed} first")
+        if doomed["kind"] == "PersistentVolumeClaim" and not claims.is_disposable(doomed):
+            raise pulumi.RunError(
+                f"deleting {name} would lose what its job wrote, and it is not marked disposable\n"
+                f"  keep it with `pulumi state delete --target-dependents '{urn}'`, "
+                "or run `pulumi up` once with its job still declared"
+            )
+        if doomed["kind"] == "TrainJob" and not self.is_preview:
+            self.keep_claims(LiveJob(live))
+
+    def keep_claims(self, job: LiveJob) -> None:
+        """Free the claims that release 0.1 had the job's JobSet make, and which would go with that."""
+        api = self.connection.require()
+        if not self.consent.made(job.manifest):
+            return
+        selector = f"{claims.JOB_SET_LABEL}={job.name}"
+        for claim in api.list("v1", "PersistentVolumeClaim", job.namespace, labelSelector=selector):
+            marks = claims.as_kept(claim, job.name) if claims.is_unmarked(claim) else {"annotations": {}}
+            marks["annotations"][names.OWNER] = self.consent.owner
+            api.patch(claim, {"metadata": {**marks, "ownerReferences": None}})
+
+    def _siblings(self, doomed: Manifest) -> list[Manifest]:
+        """The other objects of its kind, for one that serves a whole pool."""
+        if doomed["kind"] not in ("ResourceFlavor", "Topology"):
+            return []
+        listed = self.connection.require().list(doomed["apiVersion"], doomed["kind"])
+        return [each for each in listed if reference(each) != reference(doomed)]
+
+    def _not_ours(self, live: Manifest, urn: str, of_job: bool) -> str:
+        name = reference(live)
+        message = (
+            f"{name} is no longer the one that this stack made [{NOT_OURS.name}]\n"
+            f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
+        )
+        if of_job and annotation(live, names.OWNER):
+            # Every job of a namespace depends on its record of runs.
+            gate = record.config_map(self.consent.owner, live["metadata"]["namespace"])["metadata"]
+            message += (
+                "\n  if all of the namespace's jobs have moved, `pulumi state delete --target-dependents` "
+                f"of {self.prefix}/{gate['namespace']}/{gate['name']} forgets them at once "
+                "(`pulumi stack --show-urns` has its URN); then delete that ConfigMap"
+            )
+        return message
+
+    def _candidates(self, doomed: Manifest, live: Manifest, served: str | None) -> list[LiveJob]:
+        """The jobs that might need the object. `served` names the one job that it exists for."""
+        api, namespace = self.connection.require(), doomed["metadata"].get("namespace")
+        # Someone may have submitted a job of their own to a pinned runtime.
+        if not served or doomed["kind"] == "TrainingRuntime":
+            scope = namespace or annotation(doomed, names.FOR_NAMESPACE)
+            by_runtime = doomed["kind"] == "Queue" or bool(annotation(doomed, names.FOR_POOL))
+            return jobs.read(api, [scope], runtimes=by_runtime)
+        job = live if doomed["kind"] == "TrainJob" else api.get(jobs.stub(namespace, served))
+        return [LiveJob(job)] if job else []
+
+    def _blind_deletion(self, doomed: Manifest, served: str | None, error: Unreachable) -> None:
+        way_out = "restore access"
+        if served:
+            job_revision = annotation(doomed, names.REVISION) or ""
+            token = revision.token(doomed["metadata"]["namespace"], served, job_revision)
+            if doomed["kind"] == "TrainJob":
+                token = LiveJob(doomed).token
+            if self.consent.names_revision(token):
+                return
+            way_out += f", or allow this with `allowStop: [{token}]`"
+        question = f"whether deleting {reference(doomed)} stops a run"
+        raise pulumi.RunError(
+            f"cannot tell {question}, so it counts as running: {error}\n  {way_out}"
+        ) from None
+
+    def operator(self, args: pulumi.ResourceHookArgs) -> None:
+        self.refuse(f"removing {args.name}", jobs.read(self.connection.require(), [None]))
+
+    def nodes(self, args: pulumi.ResourceHookArgs) -> None:
+        if args.new_inputs and not _disturbs_nodes(args.old_inputs or {}, args.new_inputs):
+            return
+        pool = args.name.removeprefix(f"{self.prefix}-")
+        every = jobs.read(self.connection.require(), [None], runtimes=True)
+        self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.pool in (None, pool)])
+
+
+def _disturbs_nodes(old: Any, new: Any) -> bool:
+    """Raising a pool's bounds only adds nodes. Any other change may drain them."""
+    return not all(
+        _grown(old.get(key), new.get(key)) if key in _SIZES else old.get(key) == new.get(key)
+        for key in _keys(old, new)
+    )
+
+
+def _grown(before: Any, after: Any) -> bool:
+    if isinstance(before, dict) and isinstance(after, dict):
+        return all(_grown(before.get(key), after.get(key)) for key in _keys(before, after))
+    numbers = isinstance(before, int | float) and isinstance(after, int | float)
+    return bool(after >= before if numbers else after == before)
+
+
+def _keys(old: Any, new: Any) -> list[str]:
+    """Without the provider's own bookkeeping."""
+    return [key for key in {*old, *new} if not key.startswith("__")]

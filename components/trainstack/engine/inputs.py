@@ -1,0 +1,126 @@
+"""Pulumi Outputs in a spec: plain values for the planner, with secrets kept out of it."""
+
+from base64 import b64encode
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pulumi
+from pulumi.runtime.sync_await import _sync_await
+
+from trainstack.findings import KeyPath, dotted
+from trainstack.kube.documents import as_typed
+from trainstack.spec import revision
+from trainstack.spec.revision import secret_name
+
+T = TypeVar("T")
+
+#: What stands for an Output that a preview does not know yet. It is valid as an image, a name and a URI.
+UNKNOWN = "not-known-yet"
+
+
+def wait(awaitable: Awaitable[T]) -> T:
+    """Which resources exist depends on these values, and resources inside `apply` vanish from previews."""
+    return _sync_await(awaitable)
+
+
+@dataclass
+class Inputs:
+    #: By the text that stands in for it, each secret or unknown Output.
+    hidden: dict[str, pulumi.Output[Any]] = field(default_factory=dict)
+    #: For ("jobs" | "runtimes", name), the values of its Secret.
+    secrets: dict[KeyPath, dict[str, pulumi.Output[Any]]] = field(default_factory=dict)
+    #: Kept as an Output too, so that the provider depends on what made it.
+    kubeconfig: pulumi.Output[Any] | None = None
+
+    def resolve(self, value: Any, path: KeyPath = ()) -> Any:
+        """A plain copy, in which secret variables and arguments have become references to a Secret."""
+        if isinstance(value, pulumi.Output):
+            return self._output(value, path)
+        if isinstance(value, Mapping):
+            return self._mapping(value, path)
+        if isinstance(value, list | tuple):
+            return [self.resolve(item, (*path, index)) for index, item in enumerate(value)]
+        return value
+
+    def _output(self, output: pulumi.Output[Any], path: KeyPath) -> Any:
+        known, secret = wait(output.is_known()), wait(output.is_secret())
+        if path == ("cluster", "kubeconfig"):
+            self.kubeconfig = output = output.apply(
+                lambda k: k if isinstance(k, str) else pulumi.Output.json_dumps(k)
+            )
+            return wait(output.future()) if known else UNKNOWN
+        if known and not secret:
+            return self.resolve(wait(output.future()), path)
+        if not secret:
+            return f"{UNKNOWN}://uri" if path[-1] in ("storageUri", "storage_uri") else UNKNOWN
+        if path[:1] != ("operators",) and not _may_be_secret(path):
+            raise pulumi.RunError(
+                f"{dotted(path)}: a secret here would be stored in the cluster as plain text\n"
+                "  fix: put it in env, command or args, which reach the pod through a Secret"
+            )
+        text = f"secret-{revision.digest(path)}"
+        self.hidden[text] = output
+        return f"secret://{text}" if path[-1] in ("storageUri", "storage_uri") else text
+
+    def _mapping(self, mapping: Mapping[str, Any], path: KeyPath) -> dict[str, Any]:
+        plain = {key: self.resolve(item, (*path, key)) for key, item in mapping.items()}
+        if not self.hidden or path[:1] not in (("jobs",), ("runtimes",)) or len(path) not in (2, 4):
+            return plain
+        references = {}
+
+        def refer(variable: str, text: str) -> None:
+            # Not the stand-in itself, which `restore` would replace by the secret.
+            key = text.removeprefix("secret-")
+            self.secrets.setdefault(path[:2], {})[key] = self.hidden[text]
+            references[variable] = {"name": secret_name(path[:2]), "key": key}
+
+        env = plain.get("env")
+        for variable in (
+            [name for name, text in env.items() if self._hides(text)] if isinstance(env, dict) else ()
+        ):
+            refer(variable, plain["env"].pop(variable))
+        for words in (plain[key] for key in ("command", "args") if isinstance(plain.get(key), list)):
+            for index, text in enumerate(words):
+                if self._hides(text):
+                    # The kubelet expands the reference, so the value is in no manifest.
+                    variable = text.upper().replace("-", "_")
+                    refer(variable, text)
+                    words[index] = f"$({variable})"
+        if references:
+            plain["secretEnv"] = {**plain.pop("secret_env", {}), **plain.get("secretEnv", {}), **references}
+        return plain
+
+    def _hides(self, text: Any) -> bool:
+        return isinstance(text, str) and text.removeprefix("secret://") in self.hidden
+
+    def shows_secrets(self, manifests: Any) -> bool:
+        """Whether the cluster will hold a secret of these as text."""
+        text = str(manifests) if self.hidden else ""
+        return any(stand_in in text for stand_in in self.hidden)
+
+    def restore(self, value: Any) -> Any:
+        """The value with its secret Outputs put back."""
+        if not self.hidden:
+            return value
+        if isinstance(value, dict):
+            return {key: self.restore(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.restore(item) for item in value]
+        return self.hidden[value.removeprefix("secret://")] if self._hides(value) else value
+
+
+def _may_be_secret(path: KeyPath) -> bool:
+    if path[0] not in ("jobs", "runtimes"):
+        return False
+    inner = path[4:] if path[2:3] == ("initializer",) else path[2:]
+    return inner in (("image",), ("storageUri",), ("storage_uri",)) or (
+        len(inner) == 2 and inner[0] in ("env", "command", "args")
+    )
+
+
+def secret_data(values: dict[str, pulumi.Output[Any]]) -> dict[str, pulumi.Output[str]]:
+    return {
+        key: output.apply(lambda value: b64encode(str(as_typed(value)).encode()).decode())
+        for key, output in values.items()
+    }

@@ -1,0 +1,90 @@
+"""Install the operators as Helm releases, one after another.
+
+helm.v3.Release rather than helm.v4.Chart, which drops hooks: Volcano's certificate comes from one.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pulumi
+import pulumi_kubernetes as kubernetes
+
+from trainstack.engine import retries
+from trainstack.findings import Manifest
+from trainstack.operators.charts import KEEP_CRDS, Release, upgrade_refusal
+
+#: Long enough for an autoscaler to bring up a system node and for it to pull the images.
+_TIMEOUT_SECONDS = 900
+
+
+def install(prefix: str, releases: Sequence[Release], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
+    """Register the releases, and return what must exist before their APIs are used.
+
+    Call it even with none: releases that are being removed still name the hook that it registers.
+    """
+    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retries.is_transient)]
+    previous: list[pulumi.Resource] = []
+    for release in releases:
+        name = f"{prefix}-{release.operator}"
+        grants = [_grant(name, manifest, opts) for manifest in release.grants]
+        own = pulumi.ResourceOptions(
+            depends_on=[*previous, *grants],
+            hooks=pulumi.ResourceHookBinding(
+                before_update=[_upgrade_check(name, release)], on_error=on_error
+            ),
+        )
+        previous = [_release(name, release, opts.merge(own))]
+    return previous
+
+
+def _release(name: str, release: Release, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    return kubernetes.helm.v3.Release(
+        name,
+        name=release.name,
+        namespace=release.namespace,
+        # Helm never deletes a namespace that it made, so an uninstall takes nothing else in it.
+        create_namespace=True,
+        chart=_portable(Path(release.chart)) if release.local else release.chart,
+        version=None if release.local else release.version,
+        repository_opts={"repo": release.repository} if release.repository else None,
+        values=release.values,
+        allow_null_values=True,
+        postrender=_portable(KEEP_CRDS),
+        # A failed install would hold on to the release's name, and no retry could have it.
+        atomic=True,
+        timeout=_TIMEOUT_SECONDS,
+        opts=opts,
+    )
+
+
+def _grant(name: str, manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    rbac, metadata = kubernetes.rbac.v1, manifest["metadata"]
+    if manifest["kind"] == "ClusterRole":
+        return rbac.ClusterRole(name, metadata=metadata, rules=manifest["rules"], opts=opts)
+    return rbac.ClusterRoleBinding(
+        name, metadata=metadata, role_ref=manifest["roleRef"], subjects=manifest["subjects"], opts=opts
+    )
+
+
+def _portable(path: Path) -> str:
+    """Relative if inside the project, so that another checkout sees no diff.
+
+    The provider runs in the program's folder.
+    """
+    root = Path(pulumi.get_root_directory()).resolve()
+    inside = (root / "Pulumi.yaml").is_file() and all(
+        p.resolve().is_relative_to(root) for p in (path, Path())
+    )
+    return os.path.join(".", os.path.relpath(path.resolve())) if inside else str(path)
+
+
+def _upgrade_check(name: str, release: Release) -> pulumi.ResourceHook:
+    def check(args: pulumi.ResourceHookArgs) -> None:
+        # The provider puts the chart's own version in the inputs, also for a local chart.
+        installed, wanted = ((inputs or {}).get("version") for inputs in (args.old_inputs, args.new_inputs))
+        known = all(isinstance(version, str) and version for version in (installed, wanted))
+        if known and (refusal := upgrade_refusal(release, str(installed), str(wanted))):
+            raise pulumi.RunError(refusal)
+
+    return pulumi.ResourceHook(f"{name}-upgrade", check, pulumi.ResourceHookOptions(on_dry_run=True))

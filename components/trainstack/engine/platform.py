@@ -1,0 +1,107 @@
+"""Register what jobs stand on: node pools, operators, teams and queues."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pulumi
+from pulumi import Resource
+
+from trainstack.engine import node_pools, operators
+from trainstack.engine.applier import Applier
+from trainstack.engine.connection import rehearsing
+from trainstack.kube import names
+from trainstack.kube.objects import annotation
+from trainstack.plan import Plan
+from trainstack.runs.dependents import FIXED_FIELD
+
+#: By ("pools" | "teams", name), the component that a hand-composed program has for it.
+Parents = Mapping[tuple[str, str], Resource]
+
+#: Other queue objects refer to these kinds, and each kind to the one before it.
+_REFERRED_TO = ("Topology", "ResourceFlavor", "Cohort")
+
+
+@dataclass
+class Foundation:
+    """What must exist before a runtime or a job, and outlast it."""
+
+    operators: list[Resource]
+    #: By namespace; under None, what the jobs of every namespace need.
+    needs: dict[str | None, list[Resource]] = field(default_factory=lambda: defaultdict(list))
+    #: By name, the teams' cluster-wide queues.
+    queues: dict[str, Resource] = field(default_factory=dict)
+
+
+def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
+    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents)))
+    foundation.needs[None] += foundation.operators
+    if plan.spec.manage == "all":
+        _teams(applier, plan, parents, foundation)
+        _queues(applier, plan, foundation)
+    return foundation
+
+
+def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
+    # A rehearsal has its nodes already, and must create nothing in a cloud.
+    if plan.spec.manage == "jobs" or rehearsing():
+        return []
+    guard = applier.hooks.guard_nodes
+    binding = pulumi.ResourceHookBinding(before_delete=[guard], before_update=[guard])
+    return [
+        node_pools.create(
+            applier.prefix,
+            plan.spec.cluster,
+            pool,
+            pulumi.ResourceOptions(parent=parents.get(("pools", name), applier.root), hooks=binding),
+        )
+        for name, pool in plan.pools.items()
+        if pool.spec.node_group
+    ]
+
+
+def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Resource]:
+    # A rehearsal runs the upstream operators already.
+    releases = [
+        replace(release, values=applier.inputs.restore(release.values))
+        for release in plan.releases
+        if release.local or not rehearsing()
+    ]
+    binding = pulumi.ResourceHookBinding(before_delete=[applier.hooks.guard_operator])
+    options = pulumi.ResourceOptions(
+        parent=applier.root, provider=applier.provider, depends_on=nodes, hooks=binding
+    )
+    return operators.install(applier.prefix, releases, options) or nodes
+
+
+def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation) -> None:
+    # A team may live in a namespace that another team creates.
+    for team in sorted(plan.teams, key=lambda team: not plan.spec.teams[team].create_namespace):
+        parent, home = parents.get(("teams", team), applier.root), foundation.needs[plan.spec.namespace(team)]
+        for manifest in plan.teams[team]:
+            if manifest["kind"] == "Namespace":
+                sweep = {"after_delete": [applier.hooks.sweep]}
+                home.append(applier.apply(manifest, parent, [], sweep, retain_on_delete=True))
+            else:
+                applier.apply(manifest, parent, home)
+
+
+def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
+    """Each edge is direct: Pulumi does not order two deletions through a resource that stays.
+
+    Kueue holds an object until what refers to it has gone, so the wrong order hangs the `up`.
+    """
+    before = list(foundation.operators)
+    for kind in _REFERRED_TO:
+        before += [applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind]
+    for manifest in (m for m in plan.queues if m["kind"] not in _REFERRED_TO):
+        namespace = annotation(manifest, names.FOR_NAMESPACE)
+        needs = foundation.needs[namespace]
+        options: dict[str, Any] = {}
+        if fixed := FIXED_FIELD.get(manifest["kind"]):
+            options = {"replace_on_changes": [".".join(fixed)]}
+        made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
+        needs.append(made)
+        if namespace and "namespace" not in manifest["metadata"]:
+            foundation.queues[manifest["metadata"]["name"]] = made

@@ -1,0 +1,1 @@
+"""Kubernetes' own rules: YAML as kubectl reads it, quantities, requests, selectors, patches and schemas."""

@@ -1,0 +1,44 @@
+"""Kubernetes objects as plain data: making one, and reading its metadata and conditions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trainstack.findings import Manifest
+from trainstack.kube.pods import dig
+
+
+def manifest(
+    api_version: str,
+    kind: str,
+    name: str,
+    *,
+    namespace: str | None = None,
+    labels: dict[str, str] | None = None,
+    annotations: dict[str, str] | None = None,
+    **body: Any,
+) -> Manifest:
+    """An object with that metadata. `body` holds its other top-level fields."""
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {k: v for k, v in metadata.items() if v},
+        **body,
+    }
+
+
+def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
+    """The value of one of an object's annotations."""
+    return dig(manifest, "metadata", "annotations", key)  # type: ignore[no-any-return]
+
+
+def reference(manifest: Manifest) -> str:
+    """How `adopt` and messages name an object."""
+    metadata = manifest["metadata"]
+    return "/".join(filter(None, (manifest["kind"], metadata.get("namespace"), metadata["name"])))
+
+
+def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Manifest | None:
+    """The object's condition of that type, if it has that status."""
+    conditions = dig(manifest, "status", "conditions") or ()
+    return next((c for c in conditions if c.get("type") == kind and c.get("status") == status), None)

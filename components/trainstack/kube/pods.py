@@ -1,0 +1,133 @@
+"""What Kubernetes makes of a pod spec: its requests, and the nodes that it may run on."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from trainstack.findings import Manifest
+from trainstack.kube.quantity import Resources, parse_all
+
+
+def dig(value: Any, *keys: str | int) -> Any:
+    """The value under the keys, or None where one is missing."""
+    for key in keys:
+        if not value:
+            return None
+        value = value.get(key)
+    return value
+
+
+def named(items: Iterable[Manifest] | None, name: str) -> Manifest | None:
+    for item in items or ():
+        if item.get("name") == name:
+            return item
+    return None
+
+
+def containers(pod: Manifest) -> list[Manifest]:
+    return [*pod.get("containers", ()), *pod.get("initContainers", ())]
+
+
+def written_requests(container: Manifest) -> Resources:
+    return parse_all(dig(container, "resources", "requests"))
+
+
+def real_requests(container: Manifest) -> Resources:
+    """The API server lets a limit stand in for a missing request, on Pods but not on templates."""
+    resources = container.get("resources")
+    return parse_all({**resources.get("limits", {}), **resources.get("requests", {})}) if resources else {}
+
+
+def pod_requests(pod: Manifest, read: Callable[[Manifest], Resources] = real_requests) -> Resources:
+    """Kubernetes' PodRequests: the larger of the running pod and its heaviest init step, plus overhead."""
+    running: Resources = {}
+    peak: Resources = {}
+    for container in pod.get("initContainers", ()):
+        step = _add(dict(running), read(container))
+        if container.get("restartPolicy") == "Always":
+            running = step
+        for name, nanos in step.items():
+            peak[name] = max(peak.get(name, 0), nanos)
+    for container in pod.get("containers", ()):
+        _add(running, read(container))
+    for name, nanos in peak.items():
+        running[name] = max(running.get(name, 0), nanos)
+    if "resources" in pod:
+        # A pod-level limit stands in only for what no container requests.
+        running = read(pod) | running | written_requests(pod)
+    return _add(running, parse_all(pod.get("overhead")))
+
+
+def _add(into: Resources, more: Resources) -> Resources:
+    for name, nanos in more.items():
+        into[name] = into.get(name, 0) + nanos
+    return into
+
+
+def untolerated(taints: Iterable[Manifest], tolerations: list[Manifest]) -> Manifest | None:
+    """The first taint that keeps the pod away."""
+    for taint in taints:
+        if taint.get("effect") != "PreferNoSchedule" and not any(_tolerates(t, taint) for t in tolerations):
+            return taint
+    return None
+
+
+def _tolerates(toleration: Manifest, taint: Manifest) -> bool:
+    return (
+        toleration.get("effect") in (None, "", taint.get("effect"))
+        and toleration.get("key") in (None, "", taint.get("key"))
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+def spell_taint(taint: Manifest) -> str:
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint.get('key')}{value}:{taint.get('effect')}"
+
+
+REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def unselected(pod: Manifest, labels: Mapping[str, str], *, known_keys_only: bool = False) -> str | None:
+    """Why the pod's selector or required affinity rules out a node with these labels.
+
+    Kueue compares a flavor on the flavor's own keys only.
+    """
+    for key, value in pod.get("nodeSelector", {}).items():
+        if labels.get(key) != value and (key in labels or not known_keys_only):
+            return f"lacks the label {key}={value}"
+    terms = dig(pod, *REQUIRED_AFFINITY, "nodeSelectorTerms")
+    if terms is None:
+        return None
+    for term in terms:
+        expressions = term.get("matchExpressions", [])
+        relevant = [e for e in expressions if e.get("key") in labels or not known_keys_only]
+        if (expressions or term.get("matchFields")) and all(holds(e, labels) for e in relevant):
+            return None
+    return "matches no term of the required node affinity"
+
+
+def holds(expression: Manifest, labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(expression.get("key", "")), expression.get("values", [])
+    match expression.get("operator"):
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" | "Lt" as operator:
+            try:
+                difference = int(value or "") - int(values[0])
+            except (ValueError, IndexError):
+                return False
+            return difference > 0 if operator == "Gt" else difference < 0
+    return False
+
+
+def selects(selector: Manifest, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector matches."""
+    return all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items()) and all(
+        holds(expression, labels) for expression in selector.get("matchExpressions", ())
+    )

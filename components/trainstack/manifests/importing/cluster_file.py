@@ -1,0 +1,171 @@
+"""Jobs, runtimes and teams from manifests, with a list of what could not be carried over."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.verdicts import Report
+from trainstack.findings import Manifest
+from trainstack.kube import quantity
+from trainstack.kube.pods import dig
+from trainstack.manifests.importing import jobs, runtimes
+from trainstack.manifests.importing.pools import Pools, unique
+from trainstack.manifests.join import Checked, Result
+from trainstack.manifests.objects import TRAINER_KINDS
+from trainstack.spec import revision
+from trainstack.trainer import templates
+from trainstack.trainer.build import Build
+from trainstack.trainer.releases import Release
+
+_QUEUE_KINDS = ("Queue", "ClusterQueue", "LocalQueue", "ResourceFlavor", "Cohort", "PodGroup")
+_NO_JOB = {"metadata": {"name": ""}, "spec": {}}
+
+
+class _Item(NamedTuple):
+    """A job on its runtime, or a runtime that no job uses."""
+
+    build: Build
+    cluster: Cluster
+    report: Report | None = None
+
+    @property
+    def local_queue(self) -> str | None:
+        return self.cluster.kueue.queue_of(self.build) if self.report else None
+
+    @property
+    def scheduler(self) -> str | None:
+        if self.local_queue:
+            return "kueue"
+        return self.build.pod_group.scheduler if self.build.pod_group else None
+
+
+class Importer:
+    def __init__(self, result: Result, release: Release) -> None:
+        self._result, self._release = result, release
+        self._pools = Pools()
+        self._runtimes: dict[str, Manifest] = {}
+        #: A runtime's name in the cluster file, by its digest. Jobs' patches can make several of one.
+        self._variants: dict[str, str] = {}
+        self._teams: dict[str, Manifest] = {}
+        self._jobs: dict[str, Manifest] = {}
+        #: What `check` says of each job that was carried over.
+        self.reports: dict[str, Report] = {}
+        self.left_out: list[str] = []
+
+    def cluster_file(self) -> Manifest:
+        items = list(self._items())
+        votes = Counter(item.scheduler for item in items if item.scheduler)
+        scheduler = votes.most_common(1)[0][0] if votes else "none"
+        for item in items:
+            self._add(item, scheduler)
+        self._list_the_rest()
+        installed = ["trainer", "jobset", *([scheduler] if votes else [])]
+        return {
+            "cluster": {"name": "imported", "cloud": "generic"},
+            "trainer": {"version": self._release.minor},
+            "scheduler": {"kind": scheduler},
+            "operators": {name: {"installed": True} for name in installed},
+            "pools": {name: pool.declaration() for name, pool in self._pools.lifted.items()},
+            "teams": self._teams,
+            "runtimes": self._runtimes,
+            "jobs": self._jobs,
+        }
+
+    def _items(self) -> Iterator[_Item]:
+        used = set()
+        for checked in self._result.jobs:
+            job, runtime = checked.job, checked.runtime
+            usable = checked.report.accepted and checked.report.pod_sets
+            if not (usable and job.manifest and runtime and runtime.manifest) or job.gaps or runtime.gaps:
+                self.left_out.append(f"TrainJob {job.name}: {_obstacle(checked)}")
+                continue
+            used.add(runtime)
+            analysis = self._result.surroundings.of(job)
+            yield _Item(analysis.predict(runtime.manifest, job.manifest), analysis.cluster, checked.report)
+        for runtime in self._result.runtimes:
+            if runtime in used:
+                continue
+            if runtime.gaps:
+                self.left_out.append(f"{runtime.kind} {runtime.name}: it is not fully expanded")
+            elif not runtime.manifest or not templates.jobs(runtime.manifest["spec"]):
+                self.left_out.append(f"{runtime.kind} {runtime.name}: it is invalid; see `trainstack check`")
+            else:
+                analysis = self._result.surroundings.of(runtime)
+                yield _Item(analysis.predict(runtime.manifest, _NO_JOB), analysis.cluster)
+
+    def _add(self, item: _Item, scheduler: str) -> None:
+        build = item.build
+        title = build.name or build.runtime["metadata"]["name"]
+        if build.name in self._jobs:
+            self.left_out.append(f"TrainJob {build.namespace}/{build.name}: another job has its name")
+            return
+        if item.scheduler not in (None, scheduler):
+            self.left_out.append(
+                f"{title}: its scheduler {item.scheduler}; a cluster has one, here {scheduler}"
+            )
+        pool = self._pools.lift(build, item.cluster.node_groups)
+        resources = runtimes.resources_per_node(build)
+        spec = runtimes.spec(build, scheduler, bake_resources=resources is None)
+        runtime = self._declare(build.runtime, {"pool": pool, "spec": spec})
+        if item.report is None:
+            return
+        team = self._teams.setdefault(build.namespace, {"createNamespace": False})
+        if quota := _gpu_quota(item):
+            team.setdefault("quota", {})[pool] = quota
+        self._jobs[build.name] = jobs.entry(build, runtime, resources, queued=bool(item.local_queue))
+        self.reports[build.name] = item.report
+        self.left_out += (f"{title}: {what}" for what in jobs.left_out(build))
+        if item.report.queue:
+            self.left_out.append(f"{title}: its queue {item.report.queue}; the team's queue takes its place")
+        if scheduler == "kueue" and item.scheduler == "kueue" and build.pod_group:
+            self.left_out.append(f"{title}: its {build.pod_group.scheduler} gang; Kueue alone admits it")
+
+    def _declare(self, original: Manifest, declared: Manifest) -> str:
+        wanted = original["metadata"]["name"]
+        key = revision.digest([wanted, declared])
+        if key not in self._variants:
+            self._variants[key] = name = unique(wanted, self._runtimes)
+            self._runtimes[name] = declared
+            if original["kind"] == "TrainingRuntime":
+                self.left_out.append(f"TrainingRuntime {wanted}: its namespace; every team can now use it")
+            if dig(original, "metadata", "labels") or dig(original, "metadata", "annotations"):
+                self.left_out.append(f"{original['kind']} {wanted}: its own labels and annotations")
+        return self._variants[key]
+
+    def _list_the_rest(self) -> None:
+        for name, pool in self._pools.lifted.items():
+            if not pool.nodes:
+                self.left_out.append(
+                    f"pools.{name}: no Node matches, so its size is only what the jobs need; set machine and nodes"
+                )
+        for each in self._result.objects:
+            if each.kind in _QUEUE_KINDS:
+                self.left_out.append(
+                    f"{each.kind} {each.name}: queues and gangs are derived from teams; only GPU limits were kept"
+                )
+            elif each.kind not in (*TRAINER_KINDS, "Node"):
+                self.left_out.append(f"{each.kind} {each.name}: keep managing it yourself")
+
+
+def _obstacle(checked: Checked) -> str:
+    if not checked.report.accepted:
+        return "it would be refused; see `trainstack check`"
+    if checked.job.gaps or (checked.runtime and checked.runtime.gaps):
+        return "it or its runtime is not fully expanded"
+    if not checked.runtime:
+        return "its runtime was not given"
+    return "it makes no pods; see `trainstack check`"
+
+
+def _gpu_quota(item: _Item) -> int | None:
+    """The most GPUs that the job's queue can grant."""
+    build, queues = item.build, item.cluster.volcano.queues
+    assert build.main
+    resource = next(filter(quantity.is_accelerator, build.main.requests), "")
+    most = None
+    if item.local_queue:
+        most = item.cluster.kueue.most(build, item.local_queue, resource)
+    elif build.pod_group and build.pod_group.queue in queues:
+        most = quantity.parse_all(dig(queues[build.pod_group.queue], "spec", "capability")).get(resource)
+    return most and most // quantity.UNIT

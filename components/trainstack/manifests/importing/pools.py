@@ -1,0 +1,102 @@
+"""Lift the selectors and tolerations that manifests repeat into pools."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from trainstack.findings import Manifest
+from trainstack.kube import placement, pods, quantity
+from trainstack.kube.placement import NodeGroup
+from trainstack.kube.quantity import Resources
+from trainstack.trainer import templates
+from trainstack.trainer.build import Build, PodSet
+
+
+def liftable(toleration: Manifest) -> bool:
+    """Whether it tolerates exactly one taint, so that the taint yields it again."""
+    exact = bool(toleration.get("value")) != (toleration.get("operator") == "Exists")
+    named = bool(toleration.get("key") and toleration.get("effect"))
+    return exact and named and "tolerationSeconds" not in toleration
+
+
+def unique(wanted: str, taken: Collection[str]) -> str:
+    """A valid name like the wanted one."""
+    stem = re.sub("[^a-z0-9.]+", "-", wanted.lower())[:50].strip("-.") or "default"
+    name, number = stem, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def follows_pool(build: Build, pod_set: PodSet) -> bool:
+    """Whether the runtime's pool will place these pods. A helper that selects its own nodes keeps them."""
+    spec = build.runtime["spec"]
+    trains = templates.runs_code(spec, templates.jobs(spec)[pod_set.index])
+    return trains or not pod_set.pod.get("nodeSelector")
+
+
+@dataclass
+class Lifted:
+    labels: dict[str, str]
+    taints: list[str]
+    #: The Nodes that the pods may use. Without any, the size is what the jobs need.
+    nodes: list[NodeGroup]
+    largest_pod: Resources = field(default_factory=dict)
+    most_pods: int = 1
+
+    def hold(self, pod_sets: list[PodSet]) -> None:
+        self.most_pods = max(self.most_pods, sum(pod_set.pods for pod_set in pod_sets))
+        for pod_set in pod_sets:
+            for resource, nanos in pod_set.requests.items():
+                self.largest_pod[resource] = max(self.largest_pod.get(resource, 0), nanos)
+
+    def declaration(self) -> Manifest:
+        size, count = self.largest_pod or {"cpu": quantity.UNIT}, self.most_pods
+        if self.nodes:
+            sizes = [node.allocatable for node in self.nodes]
+            size = max(sizes, key=lambda each: (quantity.gpus(each), each.get("cpu", 0)))
+            count = sum(quantity.gpus(each) == quantity.gpus(size) for each in sizes)
+        declared = {
+            "allocatable": quantity.spell_all(size),
+            "nodes": count,
+            "labels": self.labels,
+            "taints": self.taints,
+            # The manifests set up their own fast network, and a pool with EFA would add to it.
+            "network": "none" if "vpc.amazonaws.com/efa" in size else None,
+        }
+        return {key: value for key, value in declared.items() if value}
+
+
+class Pools:
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self.lifted: dict[str, Lifted] = {}
+
+    def lift(self, build: Build, nodes: list[NodeGroup]) -> str:
+        """The pool of a job's training pods. Pods that select other nodes get pools too."""
+        main = build.main
+        assert main
+        selector = main.pod.get("nodeSelector", {})
+        members: dict[str, list[PodSet]] = {}
+        home = self._pool(main, selector, nodes)
+        for pod_set in build.pod_sets:
+            labels = pod_set.pod.get("nodeSelector", {})
+            if follows_pool(build, pod_set):
+                labels = selector | labels
+            at_home = follows_pool(build, pod_set) and labels.items() <= selector.items()
+            name = home if at_home else self._pool(pod_set, labels, nodes)
+            members.setdefault(name, []).append(pod_set)
+        for name, pod_sets in members.items():
+            self.lifted[name].hold(pod_sets)
+        return home
+
+    def _pool(self, pod_set: PodSet, labels: dict[str, str], nodes: list[NodeGroup]) -> str:
+        taints = [pods.spell_taint(each) for each in pod_set.pod.get("tolerations", ()) if liftable(each)]
+        key = (frozenset(labels.items()), frozenset(taints))
+        if key not in self._names:
+            wanted = next(iter(labels.values()), "default").replace(".", "-")
+            self._names[key] = name = unique(wanted, self.lifted)
+            usable = [node for node in nodes if not placement.exclusion(pod_set.pod, pod_set.requests, node)]
+            self.lifted[name] = Lifted(labels, taints, usable)
+        return self._names[key]

@@ -1,0 +1,150 @@
+"""Join TrainJobs with their runtimes and surroundings, across files."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from trainstack.analysis.verdicts import UNDECIDED, Report
+from trainstack.findings import Finding, Manifest, Rule
+from trainstack.kube import names
+from trainstack.kube.pods import dig
+from trainstack.manifests import doubt, objects
+from trainstack.manifests.nearest import Namesakes
+from trainstack.manifests.objects import RUNTIME_KINDS, Object
+from trainstack.manifests.reading import Input
+from trainstack.manifests.surroundings import Surroundings
+from trainstack.trainer.releases import Release
+
+WRONG_REFERENCE = Rule(
+    "runtime-not-found",
+    "error",
+    "The runtime of that name is of the other kind, or in another namespace.",
+    "correct runtimeRef.kind, or move the runtime",
+)
+RULES = [WRONG_REFERENCE]
+
+_REFERENCE = ("spec", "runtimeRef")
+
+
+@dataclass
+class Checked:
+    job: Object
+    runtime: Object | None
+    report: Report
+
+
+@dataclass
+class Result:
+    surroundings: Surroundings
+    objects: list[Object]
+    jobs: list[Checked] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def runtimes(self) -> list[Object]:
+        return [each for each in self.objects if each.kind in RUNTIME_KINDS]
+
+
+def check(
+    given: Input, release: Release, kueue: tuple[int, ...] | None = None, ignore: Collection[str] = ()
+) -> Result:
+    loaded, findings = [], list(given.findings)
+    for document in given.documents:
+        each, found = objects.load(document, release)
+        if each:
+            loaded.append(each)
+            findings += (each.locate(finding) for finding in found if not each.ignores(finding.rule))
+    by_manifest = {id(each.manifest): each for each in loaded if each.manifest}
+
+    def keep(found: list[Finding], *involved: Object | None) -> None:
+        for finding in found:
+            subject = by_manifest[id(finding.subject)]
+            if not any(each.ignores(finding.rule) for each in (subject, *involved) if each):
+                findings.append(subject.locate(finding))
+
+    result = Result(Surroundings(loaded, release, kueue), loaded)
+    runtimes = _Runtimes(result.runtimes)
+    for job in loaded:
+        if job.kind == "TrainJob":
+            checked = _check_job(job, runtimes, result.surroundings)
+            result.jobs.append(checked)
+            keep(checked.report.findings, job, checked.runtime)
+    used = {checked.runtime for checked in result.jobs if checked.report.pod_sets}
+    for runtime in result.runtimes:
+        if runtime.manifest and runtime not in used:
+            keep(doubt.despite(runtime.gaps, result.surroundings.of(runtime).runtime(runtime.manifest)))
+    unique = dict.fromkeys(finding for finding in findings if finding.rule not in ignore)
+    result.findings = sorted(unique, key=lambda finding: (finding.file or "", finding.line or 0))
+    return result
+
+
+class _Runtimes:
+    def __init__(self, runtimes: list[Object]) -> None:
+        self._by_name: dict[str, list[Object]] = defaultdict(list)
+        for each in runtimes:
+            self._by_name[each.name].append(each)
+        self._matching: dict[tuple[str, str, str | None], Namesakes | None] = {}
+
+    def find(self, job: Object, manifest: Manifest) -> Object | Finding:
+        """The job's runtime, or why there is none."""
+        reference = manifest["spec"]["runtimeRef"]
+        name, kind = reference["name"], reference.get("kind", "ClusterTrainingRuntime")
+        named = self._by_name.get(name, [])
+        key = (name, kind, job.namespace)
+        if key not in self._matching:
+            matching = [each for each in named if each.kind == kind and _visible(each, job)]
+            self._matching[key] = Namesakes(matching) if matching else None
+        if namesakes := self._matching[key]:
+            return namesakes.nearest(job)
+        if not named or job.gaps or named[0].gaps:
+            message = f"{kind} {name} was not given, so the job's pods are not known"
+            return UNDECIDED.at(_REFERENCE, message, "pass the runtime too", subject=manifest)
+        if named[0].kind != kind:
+            message = f"the job refers to a {kind}, and {name} is a {named[0].kind}"
+            return WRONG_REFERENCE.at(_REFERENCE, message, f"set kind: {named[0].kind}", subject=manifest)
+        message = f"{kind} {name} is in namespace {named[0].namespace}, and the job in {job.namespace}"
+        return WRONG_REFERENCE.at(_REFERENCE, message, "put both in one namespace", subject=manifest)
+
+
+def _visible(runtime: Object, job: Object) -> bool:
+    if runtime.kind == "ClusterTrainingRuntime":
+        return True
+    # A manifest without a namespace goes wherever it is applied.
+    return None in (runtime.namespace, job.namespace) or runtime.namespace == job.namespace
+
+
+def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> Checked:
+    manifest = job.manifest
+    if manifest is None:
+        report = Report(job.name, job.namespace or "default")
+        if job.refused:
+            report.accepted, report.verdict = False, "never"
+        return Checked(job, None, report)
+    found = runtimes.find(job, manifest)
+    runtime = found if isinstance(found, Object) else None
+    if job.namespace is None:
+        _assume_namespace(manifest, runtime, surroundings)
+    gaps = job.gaps + (runtime.gaps if runtime else [])
+    analysis = surroundings.of(job)
+    if runtime and runtime.manifest:
+        report = analysis.job(runtime.manifest, manifest, hold=not gaps)
+    else:
+        report = doubt.without_runtime(analysis, manifest)
+    if gaps:
+        doubt.reconsider(report, gaps)
+    if report.verdict == "never":
+        # Nodes and queues could not change that.
+        report.findings = [finding for finding in report.findings if finding.rule != UNDECIDED.name]
+    if isinstance(found, Finding):
+        report.findings.append(found)
+    if job.refused or (found.refused if isinstance(found, Object) else found.severity == "error"):
+        report.accepted, report.verdict = False, "never"
+    return Checked(job, runtime, report)
+
+
+def _assume_namespace(job: Manifest, runtime: Object | None, surroundings: Surroundings) -> None:
+    """A job without one is applied with `kubectl -n` or Kustomize, to where its runtime or its queue is."""
+    if runtime and runtime.kind == "TrainingRuntime" and runtime.namespace:
+        job["metadata"]["namespace"] = runtime.namespace
+    elif namespace := surroundings.namespace_of_queue(dig(job, "metadata", "labels", names.KUEUE_QUEUE)):
+        job["metadata"]["namespace"] = namespace

@@ -1,0 +1,213 @@
+"""Documents to objects whose fields have the types that the model expects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any
+
+from trainstack.analysis import cluster
+from trainstack.analysis.verdicts import UNDECIDED
+from trainstack.findings import Finding, Invalid, KeyPath, Manifest, Rule, has_errors, suggest
+from trainstack.kube import documents, names, shapes
+from trainstack.kube.shapes import Fields, Misfit
+from trainstack.manifests import templates
+from trainstack.manifests.reading import Document
+from trainstack.trainer import schema
+from trainstack.trainer.admission import SCHEMA
+from trainstack.trainer.releases import RELEASES, Release
+
+UNQUOTED = Rule(
+    "unquoted-text",
+    "warning",
+    "Text such as 3e-4, 010 or on is unquoted. trainstack reads it as typed; kubectl does not, and the server refuses it.",
+    "put it in quotes",
+)
+RULES = [UNQUOTED]
+
+TRAINER_GROUP = "trainer.kubeflow.org"
+RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
+TRAINER_KINDS = {"TrainJob": schema.train_job, **dict.fromkeys(RUNTIME_KINDS, schema.runtime)}
+#: Where text that looks like a placeholder is a shell's or Kubernetes', or cannot change a verdict.
+_FREE_TEXT = {
+    "command",
+    "args",
+    "env",
+    "image",
+    "storageUri",
+    "subPathExpr",
+    "lifecycle",
+    "status",
+    "managedFields",
+}
+#: What to write in place of a field that a later Trainer dropped.
+_SUCCESSORS: dict[KeyPath, str] = {
+    ("spec", "podTemplateOverrides"): "use runtimePatches",
+    ("spec", "labels"): "set them in a runtimePatches entry",
+    ("spec", "annotations"): "set them in a runtimePatches entry",
+}
+
+
+@dataclass(slots=True, eq=False)
+class Object:
+    document: Document
+    group: str
+    kind: str
+    name: str
+    namespace: str | None
+    #: None where its shape is wrong, or too much of it is not filled in.
+    manifest: Manifest | None = None
+    refused: bool = False
+    #: Where it has placeholders. The empty path stands for anywhere.
+    gaps: list[KeyPath] = field(default_factory=list)
+
+    def locate(self, finding: Finding) -> Finding:
+        data, path = self.document.data, finding.path
+        if path == ("metadata", "name") and not _text(data.get("metadata"), "name"):
+            path = ("metadata", "generateName")
+        line = documents.line_of(data, path)
+        return replace(finding, path=path, file=self.document.file, line=line, subject=None)
+
+    def ignores(self, rule: str) -> bool:
+        metadata = self.document.data.get("metadata")
+        annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+        return rule in (_text(annotations, names.IGNORE) or "").replace(",", " ").split()
+
+
+def load(document: Document, release: Release) -> tuple[Object | None, list[Finding]]:
+    """No object for a kind that has no bearing on training. Findings are not yet located."""
+    data = document.data
+    if data.get("kind") == "ConfigMap" and (inner := _kueue_settings(document)):
+        # Its findings would have lines of the inner text, and Kueue is the judge of it.
+        return load(inner, release)[0], []
+    identity = _identify(data, release)
+    if identity is None:
+        return None, []
+    group, kind, shape, findings = identity
+    name = _name(data.get("metadata"))
+    loaded = Object(document, group, kind, name or "", _text(data.get("metadata"), "namespace"))
+    manifest, misfits = shapes.conform(data, shape)
+    if kind in TRAINER_KINDS and manifest:
+        misfits += _misnamed(loaded)
+
+    loaded.gaps = [misfit.path for misfit in misfits if misfit.kind in ("placeholder", "missing-part")]
+    if document.templated:
+        loaded.gaps += _placeholders(data, ())
+    partial = document.partial or any(misfit.kind == "missing-part" for misfit in misfits)
+    if partial:
+        loaded.gaps.append(())
+        misfits = [misfit for misfit in misfits if "is required" not in misfit.message]
+    findings += _findings(data, kind, release, misfits)
+    if loaded.gaps:
+        reason = document.partial or "has unexpanded placeholders"
+        message = f"{kind} {reason}, so not everything can be checked"
+        findings.append(UNDECIDED.at(loaded.gaps[0], message, "check the expanded output too"))
+
+    loaded.refused = has_errors(findings)
+    known_kind = group != TRAINER_GROUP or kind in TRAINER_KINDS
+    if manifest and known_kind and not partial and not any(misfit.kind == "invalid" for misfit in misfits):
+        loaded.manifest = manifest
+        if name and "metadata" in manifest:
+            manifest["metadata"]["name"] = name
+    return loaded, findings
+
+
+def _identify(data: Manifest, release: Release) -> tuple[str, str, Fields, list[Finding]] | None:
+    """The group, kind and shape. A Trainer object is known by a misspelt header too, and told so."""
+    folded = {key.lower(): value for key, value in data.items()}
+    api_version = folded.get("apiversion", "")
+    group, kind = cluster.group_and_kind({"apiVersion": api_version, "kind": folded.get("kind")})
+    if kind in TRAINER_KINDS and (not group or "kubeflow" in group):
+        findings = []
+        if api_version != names.TRAINER_API and not templates.has_placeholder(str(api_version)):
+            message = f"{kind} is not served as {api_version}" if api_version else "apiVersion is required"
+            findings.append(SCHEMA.at(("apiVersion",), message, f"write {names.TRAINER_API}"))
+        return TRAINER_GROUP, kind, TRAINER_KINDS[kind](release), findings
+    if group == TRAINER_GROUP and folded.get("kind") is None:
+        return group, "manifest", Fields(open=True), [SCHEMA.at((), "kind is required here", "add kind")]
+    if group == TRAINER_GROUP:
+        return group, kind, Fields(open=True), [_unknown_kind(kind, release)]
+    if (group, kind) in cluster.SHAPES and "kind" in data and "apiVersion" in data:
+        return group, kind, cluster.SHAPES[group, kind], []
+    return None
+
+
+def _unknown_kind(kind: str, release: Release) -> Finding:
+    message = f"Trainer {release.minor} has no kind {kind!r}"
+    if get_close_matches(kind[:100].lower(), [known.lower() for known in TRAINER_KINDS], cutoff=0.75):
+        return SCHEMA.at(("kind",), message, suggest(kind, TRAINER_KINDS))
+    return UNDECIDED.at(("kind",), f"passed over: {message}", "none, if it is of a later release")
+
+
+def _text(mapping: Any, key: str) -> str | None:
+    value = documents.as_typed(mapping.get(key)) if isinstance(mapping, dict) else None
+    return value if isinstance(value, str) else None
+
+
+def _name(metadata: Any) -> str | None:
+    """The API server cuts generateName to 58 characters, and adds five."""
+    prefix = _text(metadata, "generateName")
+    return _text(metadata, "name") or (f"{prefix[:58]}xxxxx" if prefix else None)
+
+
+def _misnamed(each: Object) -> Iterator[Misfit]:
+    """A TrainJob's name has stricter rules, which come with its admission."""
+    if not each.name:
+        yield Misfit("invalid", ("metadata",), "name is required here", "add name")
+    checks = [("namespace", each.namespace, names.DNS_LABEL)]
+    if each.kind in RUNTIME_KINDS:
+        checks.append(("name", each.name, names.DNS_SUBDOMAIN))
+    for key, value, pattern in checks:
+        if value and not pattern.fullmatch(value) and not templates.has_placeholder(value):
+            remedy = "use lower-case letters, digits and inner dashes"
+            yield Misfit("invalid", ("metadata", key), f"{value!r} is not a valid {key}", remedy)
+
+
+def _findings(data: Manifest, kind: str, release: Release, misfits: list[Misfit]) -> Iterator[Finding]:
+    faults_by_release: dict[str, set[KeyPath]] = {}
+    if kind in TRAINER_KINDS and any(misfit.kind == "invalid" for misfit in misfits):
+        for other in RELEASES.values():
+            _, others = shapes.conform(data, TRAINER_KINDS[kind](other))
+            faults_by_release[other.minor] = {misfit.path for misfit in others}
+    for misfit in misfits:
+        if misfit.kind == "unquoted":
+            yield UNQUOTED.at(misfit.path, misfit.message, misfit.remedy)
+        elif misfit.kind in ("invalid", "quoted"):
+            remedy = misfit.remedy
+            prefixes = {misfit.path[:length] for length in range(len(misfit.path) + 1)}
+            if taker := next((minor for minor, at in faults_by_release.items() if not prefixes & at), None):
+                instead = _SUCCESSORS.get(misfit.path, "remove it")
+                remedy = f"Trainer {release.minor} does not take this: {instead}, or pass --trainer {taker}"
+            yield SCHEMA.at(misfit.path, misfit.message, remedy)
+
+
+def _placeholders(value: Any, path: KeyPath) -> Iterator[KeyPath]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if templates.has_placeholder(key):
+                yield (*path, key)
+            elif key == "annotations" and isinstance(item, dict):
+                # Annotations hold prose and templates for other programs. Only a whole value counts.
+                yield from ((*path, key, name) for name in item if _is_one_placeholder(item[name]))
+            elif key not in _FREE_TEXT:
+                yield from _placeholders(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _placeholders(item, (*path, index))
+    elif isinstance(value, str) and templates.has_placeholder(value):
+        yield path
+
+
+def _is_one_placeholder(value: Any) -> bool:
+    return names.is_placeholder(value) and not any(mark in value for mark in '\n"')
+
+
+def _kueue_settings(document: Document) -> Document | None:
+    """Kueue's configuration, which can exempt resources from quota, is YAML inside a ConfigMap."""
+    text = _text(document.data.get("data"), "controller_manager_config.yaml")
+    try:
+        found = documents.parse(text or "", document.file)
+    except Invalid:
+        return None
+    if found and isinstance(found[0], documents.Map) and found[0].get("kind") == "Configuration":
+        return Document(document.file, found[0])
+    return None

@@ -1,0 +1,51 @@
+"""The Nodes, queues and PodGroups that a job meets."""
+
+from collections import defaultdict
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.verdicts import Analysis
+from trainstack.manifests.nearest import Namesakes
+from trainstack.manifests.objects import TRAINER_GROUP, Object
+from trainstack.trainer.releases import Release
+
+
+def _system(each: Object) -> str:
+    return each.group.removeprefix("config.") or each.kind
+
+
+class Surroundings:
+    def __init__(self, loaded: list[Object], release: Release, kueue: tuple[int, ...] | None) -> None:
+        self._release, self._kueue = release, kueue
+        by_identity: dict[object, list[Object]] = defaultdict(list)
+        self._queue_namespaces: dict[str, set[str | None]] = defaultdict(set)
+        for each in loaded:
+            if each.group != TRAINER_GROUP:
+                by_identity[each.group, each.kind, each.namespace, each.name].append(each)
+            if each.kind == "LocalQueue":
+                self._queue_namespaces[each.name].add(each.namespace)
+        self._agreed: list[Object] = []
+        self._disputed: list[Namesakes] = []
+        for first, *others in by_identity.values():
+            if all(other.manifest == first.manifest for other in others):
+                self._agreed.append(first)
+            else:
+                self._disputed.append(Namesakes([first, *others]))
+        self._analyses: dict[tuple[Object, ...], Analysis] = {}
+
+    def of(self, each: Object) -> Analysis:
+        """Jobs that meet the same objects share an analysis, and so compete for quota and nodes."""
+        chosen = tuple(namesakes.nearest(each) for namesakes in self._disputed)
+        if chosen not in self._analyses:
+            self._analyses[chosen] = Analysis(self._cluster([*self._agreed, *chosen]))
+        return self._analyses[chosen]
+
+    def _cluster(self, objects: list[Object]) -> Cluster:
+        # With one object unreadable, the rest of its system would give false alarms, so it is left out too.
+        unknown = {_system(each) for each in objects if each.gaps or not each.manifest}
+        known = (each.manifest for each in objects if each.manifest and _system(each) not in unknown)
+        return Cluster(self._release, known, kueue_version=self._kueue)
+
+    def namespace_of_queue(self, name: str) -> str | None:
+        """Where a LocalQueue of that name is, unless it is one that a job in `default` would find."""
+        namespaces = self._queue_namespaces.get(name, set())
+        return None if namespaces & {None, "default"} else min(filter(None, namespaces), default=None)

@@ -1,0 +1,30 @@
+"""Make YAML of text that Helm, Jinja or envsubst has yet to expand. Every line keeps its number."""
+
+import re
+
+from trainstack.kube.names import UNEXPANDED
+
+# Each stops at the next opening mark, so that unclosed ones cost no more than one pass.
+_GO = r"\{\{(?:(?!\{\{).)*?\}\}"
+_JINJA = r"\{%(?:(?!\{%).)*?%\}"
+_SHELL = r"\$\{[^{}\n]*\}"
+_EXPRESSION = re.compile(f"{_GO}|{_JINJA}|{_SHELL}", re.DOTALL)
+_COMMENT = re.compile(r"\{\{-? */\*")
+_DIRECTIVE = re.compile(rf"^[ \t]*(?:(?:{UNEXPANDED}[ \t]*)+|\$[A-Za-z_]\w*[ \t]*)$", re.MULTILINE)
+_PLACEHOLDER = re.compile(rf"{UNEXPANDED}|" r"\{\{|\$[{(A-Za-z_]|<[\w -]{1,100}>")
+
+
+def has_placeholder(text: str) -> bool:
+    """Also in the middle of a name, as in job-$USER. Commands and variables hold such text for good."""
+    return bool(_PLACEHOLDER.search(text))
+
+
+def mask(text: str) -> tuple[str, bool]:
+    """The text with a word for each expression, and whether whole lines were directives and are now blank."""
+
+    def word(match: re.Match[str]) -> str:
+        line_ends = "\n" * match[0].count("\n")
+        return line_ends if _COMMENT.match(match[0]) else UNEXPANDED + line_ends
+
+    masked, directives = _DIRECTIVE.subn("", _EXPRESSION.sub(word, text))
+    return masked, directives > 0

@@ -1,0 +1,126 @@
+"""Decide which operators to install, and describe the release of each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from trainstack.clouds.networks import NETWORKS
+from trainstack.clouds.pool import Pool, system_pool
+from trainstack.findings import Finding, Manifest
+from trainstack.operators import rules
+from trainstack.operators.charts import Registry, Release, minor, planned_version
+from trainstack.operators.values import chart_values
+from trainstack.spec.cluster import OperatorSpec, Spec
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def releases(
+    spec: Spec, pools: Mapping[str, Pool], registry: Registry
+) -> tuple[list[Release], list[Finding]]:
+    """The releases in install order, and what is wrong with them."""
+    findings = list(rules.check_section(spec, pools, registry))
+    if spec.manage == "jobs":
+        return [], findings
+    given = {operator: spec.operators.get(operator) or OperatorSpec() for operator in registry}
+    served = {operator: _served(operator, list(pools.values())) for operator in registry}
+    needed = _needed(spec, given, served)
+    findings += _check_coverage(spec, given, needed, pools)
+
+    chosen, homeless = [], []
+    for operator, entry in registry.items():
+        settings = given[operator]
+        if settings.installed or not (operator in needed if settings.enabled is None else settings.enabled):
+            continue
+        host = pools.get(settings.pool) if settings.pool else system_pool(pools.values())
+        # A file without pools says nothing of the nodes, so the charts' own placement stands.
+        if pools and not host and not settings.pool and "controllers" in entry:
+            homeless.append(operator)
+        values = chart_values(operator, entry, spec, served[operator], host)
+        chosen.append(_release(operator, settings, values, spec, registry))
+        findings += rules.check_release(chosen[-1], settings, spec, registry)
+    if homeless:
+        message = f"every pool is empty or a tainted GPU pool, so {' and '.join(homeless)} would stay Pending"
+        findings.append(rules.NO_SYSTEM_POOL.at(("pools",), message))
+    return chosen, findings
+
+
+def _served(operator: str, pools: list[Pool]) -> list[Pool]:
+    # Auto Mode brings its own NVIDIA plugin, and the EFA chart's affinity excludes its nodes.
+    own = [pool for pool in pools if pool.spec.provisioner != "auto"]
+    if operator == "efa-device-plugin":
+        return [pool for pool in own if pool.network is NETWORKS["efa"]]
+    if operator in ("nvidia-device-plugin", "gpu-operator"):
+        return [pool for pool in own if (pool.gpu_resource or "").startswith("nvidia.com/")]
+    return pools
+
+
+def _needed(spec: Spec, given: Mapping[str, OperatorSpec], served: Mapping[str, Sequence[Pool]]) -> set[str]:
+    needed = {"trainer", spec.scheduler.kind}
+    # GKE runs its own device plugin. Elsewhere it goes with drivers that trainstack knows nothing of.
+    if spec.cluster.cloud == "eks":
+        needed |= {plugin for plugin in ("nvidia-device-plugin", "efa-device-plugin") if served[plugin]}
+    if given["gpu-operator"].enabled or given["gpu-operator"].installed:
+        needed.discard("nvidia-device-plugin")
+    return needed
+
+
+def _check_coverage(
+    spec: Spec, given: Mapping[str, OperatorSpec], needed: set[str], pools: Mapping[str, Pool]
+) -> Iterator[Finding]:
+    for operator, settings in given.items():
+        if operator in needed and settings.enabled is False and not settings.installed:
+            message = f"{operator} is disabled, but jobs cannot start without it"
+            yield rules.OPERATOR_MISSING.at(("operators", operator, "enabled"), message)
+    plugin, bundle = given["nvidia-device-plugin"], given["gpu-operator"]
+    if plugin.enabled and (bundle.enabled or bundle.installed):
+        message = "the GPU operator runs a device plugin too, and a node can have only one"
+        yield rules.OPERATOR_SETTINGS.at(("operators", "nvidia-device-plugin", "enabled"), message)
+    if spec.cluster.cloud != "eks":
+        return
+    for pool in pools.values():
+        uncovered = pool.spec.provisioner == "auto" and pool.network is NETWORKS["efa"]
+        if uncovered and not given["efa-device-plugin"].installed:
+            yield rules.OPERATOR_MISSING.at(
+                ("pools", pool.name, "provisioner"),
+                "the EFA plugin's chart skips Auto Mode nodes, so pods that ask for EFA would stay Pending",
+                "run it yourself and set operators.efa-device-plugin.installed, or set `network: none`",
+            )
+
+
+def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, registry: Registry) -> Release:
+    entry = registry[operator]
+    name, namespace = entry["chart"], given.namespace or entry["namespace"]
+    version = given.version or planned_version(operator, spec, registry)
+    repository = (given.repository or entry["repository"]).rstrip("/")
+    oci = repository.startswith("oci://")
+    return Release(
+        operator,
+        name,
+        namespace,
+        chart=given.chart or (f"{repository}/{name}" if oci else name),
+        repository=None if given.chart or oci else repository,
+        version=version,
+        values=values,
+        local=bool(given.chart),
+        stale_crds=entry.get("staleCrds", False),
+        crds_applied=given.crds_applied,
+        grants=_trainer_grants(name, namespace, version, values) if operator == "trainer" else (),
+    )
+
+
+def _trainer_grants(release: str, namespace: str, version: str, values: Manifest) -> tuple[Manifest, ...]:
+    # Trainer's webhook looks up a Volcano job's priority class through a cache, which lists and watches.
+    verbs = ["get", "list", "watch"]
+    allowed = [{"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": verbs}]
+    if minor(version) < (2, 3):
+        # Without it, a job past its deadline reports Failed while its pods run on.
+        allowed.append({"apiGroups": ["jobset.x-k8s.io"], "resources": ["jobsets"], "verbs": ["delete"]})
+    suffix = str(values.get("nameOverride") or release)
+    full_name = values.get("fullnameOverride") or (release if suffix in release else f"{release}-{suffix}")
+    name = f"trainstack-{release}"
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": name}}
+    account = {"kind": "ServiceAccount", "name": f"{full_name}-controller-manager", "namespace": namespace}
+    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
+    return (
+        {**head, "kind": "ClusterRole", "rules": allowed},
+        {**head, "kind": "ClusterRoleBinding", "roleRef": role, "subjects": [account]},
+    )

@@ -1,0 +1,265 @@
+"""Plan a platform, then its runtimes and jobs one at a time."""
+
+import posixpath
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from trainstack import operators
+from trainstack.analysis import capacity
+from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.clouds import node_pools
+from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
+from trainstack.kube import names
+from trainstack.kube.objects import manifest
+from trainstack.plan import attribution, bases, platform, rules, teams
+from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.run import render_run, shared_runtime
+from trainstack.runtimes import launch, sizing, storage
+from trainstack.runtimes.files import Bundle
+from trainstack.runtimes.local_files import Entry, LocalFiles
+from trainstack.runtimes.recipes import Base
+from trainstack.runtimes.sizing import Runtime, Sized
+from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.platform import Seat, gpu_limits
+from trainstack.schedulers.refusals import EXCEEDS_QUOTA
+from trainstack.spec import catalog, revision, validation
+from trainstack.spec.cluster import Spec
+from trainstack.spec.jobs import JobSpec, PodOptions, RuntimeSpec
+from trainstack.spec.source import Source
+
+
+def plan_source(source: Source) -> Plan:
+    spec, findings, broken = validation.validate(source)
+    findings = [*source.findings, *findings]
+    try:
+        planner = Planner(spec, source, broken)
+    except Invalid as error:
+        raise Invalid(map(source.locate, [*findings, *error.findings])) from None
+    planner.plan.platform_findings += map(source.locate, findings)
+    for name, runtime in spec.runtimes.items():
+        planner.add_runtime(name, runtime)
+    priorities = spec.scheduler.priorities
+    for name in sorted(spec.jobs, key=lambda name: -priorities.get(spec.jobs[name].priority or "", 0)):
+        planner.add_job(name, spec.jobs[name])
+    planned = planner.plan.jobs
+    planner.plan.jobs = {
+        name: planned.get(name) or JobPlan(name, Report(name, "", accepted=False, verdict="never"))
+        for name in source.data.get("jobs", ())
+    }
+    return planner.plan
+
+
+def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(finding, path=(*path, *finding.path)) for finding in findings]
+
+
+class Planner:
+    def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
+        """`broken` lists entries whose faults are reported already, so that references to them stay quiet."""
+        self._source = source
+        self._platform, findings = platform.resolve(spec, broken)
+        pools = self._platform.pools
+        self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
+        self._scheduler = SCHEDULERS[spec.scheduler.kind]
+        self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
+        self._local_files = LocalFiles()
+        self._sized: dict[object, Sized] = {}
+        self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
+        plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
+        findings += rules.quotas(self._platform, self._scheduler, self._broken)
+        findings += rules.unused_platform_keys(spec)
+        findings += self._collisions()
+        if not any(path[0] in ("pools", "machines") for path in self._broken):
+            plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
+            findings += more + node_pools.findings(spec, pools)
+        plan.platform_findings = self._kept(findings)
+        groups = [pool.node_group for pool in pools.values()]
+        self._analysis = Analysis(
+            Cluster(self._platform.release, plan.queues, groups, platform.kueue_version(spec))
+        )
+
+    def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
+        """Errors cannot be silenced here: a green preview must mean that the job can start."""
+        return [
+            self._source.locate(finding)
+            for finding in findings
+            if finding.severity == "error"
+            or not any(finding.rule in (listed or ()) for listed in (self.plan.spec.ignore, *ignored))
+        ]
+
+    def _collisions(self) -> Iterable[Finding]:
+        seen = set()
+        for each in self.plan.platform_manifests:
+            kind, metadata = each["kind"], each["metadata"]
+            key = (kind, metadata.get("namespace"), metadata["name"])
+            if key in seen:
+                remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
+                yield rules.NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
+            seen.add(key)
+
+    def _missing(self, path: KeyPath, section: str, name: str, known: Collection[str]) -> list[Finding]:
+        quiet = name in known or (section, name) in self._broken
+        return [] if quiet else [rules.unknown(path, section.removesuffix("s"), name, known)]
+
+    def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
+        path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
+        patches, findings = bases.patches(path, declared.pod_spec)
+        findings += self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
+        base = bases.base(self._platform, self._scheduler, name, declared)
+        findings += [] if isinstance(base, Base) else base
+        findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
+        if findings or not pool or not isinstance(base, Base):
+            self._broken.add(path)
+        else:
+            runtime = sizing.declare(name, declared, base, pool)
+            self._runtimes[name] = runtime, patches
+            findings = self._publish(runtime, patches)
+        kept = self._kept(findings, declared.ignore)
+        # A fault that leaves nothing to render is the platform's: no job can be registered without it.
+        if name in self._runtimes:
+            self.plan.runtime_findings[name] = kept
+        else:
+            self.plan.platform_findings += kept
+        return kept
+
+    def _publish(self, runtime: Runtime, patches: list[Manifest]) -> list[Finding]:
+        """Add the runtime's ClusterTrainingRuntime to the plan, and return what is wrong with it."""
+        name, path, declared = runtime.name, ("runtimes", runtime.name), runtime.declared
+        stored = storage.of_shared_runtime(
+            name,
+            declared,
+            sizing.size(runtime, None, patches).spec,
+            nodes=runtime.num_nodes,
+            downloads=sizing.downloads(runtime, None),
+            templates_work=self._platform.release.claim_templates,
+        )
+        started = launch.of_shared_runtime(runtime, stored.spec)
+        seat = Seat(runtime.pool, runtime.num_nodes, declared.topology)
+        spec, _ = self._scheduler.enlist(self._platform, seat, started.spec)
+        bundle, findings = self._bundle(spec, {path: declared})
+        if bundle:
+            config_map = revision.files_name(f"{name}-runtime")
+            spec = bundle.mounted(spec, config_map)
+            self.plan.runtime_files[name] = [
+                manifest("v1", "ConfigMap", config_map, namespace=namespace, **bundle.body)
+                for namespace in sorted(set(map(self.plan.spec.namespace, self.plan.spec.teams)))
+            ]
+        self.plan.runtimes[name] = shared = shared_runtime(runtime, spec)
+        findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
+        findings += (*started.findings, *_under(path, stored.findings))
+        findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
+        if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
+            message = f"jobs submitted by hand to {name} are not gang-scheduled"
+            findings.append(rules.NO_SHARED_GANG.at(path, message))
+        return findings
+
+    def _bundle(
+        self, spec: Manifest, owners: dict[KeyPath, PodOptions]
+    ) -> tuple[Bundle | None, list[Finding]]:
+        """Read the `files` of a runtime and then of its job, whose entries win."""
+        entries = {
+            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
+                self._source.folder_of(path) / local, (*path, "files", mount_path)
+            )
+            for path, options in owners.items()
+            for mount_path, local in (options.files or {}).items()
+        }
+        if not entries:
+            return None, []
+        bundle = self._local_files.bundle(entries)
+        if isinstance(bundle, Finding):
+            return None, [bundle]
+        origins = [entry.origin for entry in entries.values()]
+        return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
+
+    def add_job(self, name: str, job: JobSpec) -> JobPlan:
+        path, spec = ("jobs", name), self.plan.spec
+        namespace = spec.namespace(job.team) if job.team in spec.teams else job.team
+        self.plan.jobs[name] = plan = JobPlan(
+            name, Report(name, namespace, accepted=False, verdict="never"), job
+        )
+        patches, findings = bases.patches(path, job.pod_spec)
+        findings += self._missing((*path, "team"), "teams", job.team, spec.teams)
+        findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
+        findings += rules.job_settings(self._platform, path, job)
+        runtime, inherited = self._runtimes.get(job.runtime, (None, []))
+        if runtime:
+            findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
+        if runtime and job.team in spec.teams and not findings:
+            findings = self._render(plan, job, runtime, inherited + patches)
+        plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
+        return plan
+
+    def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
+        key = sizing.sizing_key(runtime, job)
+        if key is None:
+            return sizing.size(runtime, job, patches)
+        if key not in self._sized:
+            self._sized[key] = sizing.size(runtime, job, patches)
+        return self._sized[key]
+
+    def _render(
+        self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest]
+    ) -> list[Finding]:
+        name, path, pool = plan.name, ("jobs", plan.name), runtime.pool
+        job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
+        sized = self._size(runtime, job, patches)
+        stored = storage.of_job(
+            sized.spec,
+            runtime.declared,
+            job,
+            {names.FOR_JOB: name, names.REVISION: job_revision},
+            namespace=plan.namespace,
+            nodes=nodes,
+            downloads=sizing.downloads(runtime, job),
+        )
+        bundle, unshipped = self._bundle(
+            stored.spec, {("runtimes", runtime.name): runtime.declared, path: job}
+        )
+        seat = Seat(
+            pool,
+            nodes,
+            job.topology or runtime.declared.topology,
+            name,
+            job.team,
+            plan.namespace,
+            job.priority,
+        )
+        started = launch.of_job(runtime, name, job, stored.spec)
+        run = render_run(
+            self._platform, self._scheduler, runtime, seat, job, job_revision, started, stored.claims, bundle
+        )
+        if run.pod_group:
+            self._analysis.cluster.add_pod_group(run.pod_group)
+        report = self._analysis.job(run.runtime, run.job)
+        plan.run, plan.report, plan.pool = run, report, pool.name
+        findings = [
+            attribution.to_job(finding, name, job, runtime)
+            for finding in self._in_team_terms(report, job, pool.name)
+        ]
+        findings += started.findings
+        findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
+        findings += rules.unused_job_keys(path, job)
+        findings += rules.job_storage(path, runtime.pool, nodes, report.pod_sets, stored.claims)
+        if sized.slow_network and pool.network and not has_errors(findings):
+            findings.append(
+                rules.SLOW_NETWORK.at(
+                    path, f"its {nodes} nodes would use TCP, not {pool.network.title}", sized.slow_network
+                )
+            )
+        return findings
+
+    def _in_team_terms(self, report: Report, job: JobSpec, pool: str) -> Iterable[Finding]:
+        """A queue's refusal as the team's quota; none where the queue only repeats the pool's size."""
+        for finding in report.findings:
+            if finding.rule != EXCEEDS_QUOTA.name:
+                yield finding
+                continue
+            own, borrow = gpu_limits(self.plan.spec.teams[job.team], pool)
+            if borrow is not None and report.gpus > own + borrow:
+                message = f"needs {report.gpus} GPUs of pool {pool}; team {job.team} has {own} and may borrow {borrow}"
+                remedy = f"raise teams.{job.team}.quota.{pool} to {report.gpus - borrow}, or shrink the job"
+                yield replace(finding, message=message, remedy=remedy)
+            elif not any(other.rule == rule.name for other in report.findings for rule in capacity.RULES):
+                yield finding

@@ -1,0 +1,232 @@
+"""How the parts of a cluster file must relate."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
+
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
+from trainstack.kube import names, pods, quantity
+from trainstack.kube.quantity import counted
+from trainstack.runtimes.files import Mount
+from trainstack.runtimes.sizing import Runtime
+from trainstack.runtimes.storage import STORAGE_CONFLICT
+from trainstack.schedulers.platform import Platform, gpu_limits
+from trainstack.schedulers.protocol import Scheduler
+from trainstack.spec.cluster import Spec
+from trainstack.spec.jobs import JobSpec, PodOptions
+from trainstack.trainer import templates
+from trainstack.trainer.build import PodSet
+
+UNKNOWN_NAME = Rule(
+    "unknown-name", "error", "A name refers to nothing that is declared or shipped.", "use a known name"
+)
+UNSUPPORTED = Rule(
+    "unsupported",
+    "error",
+    "The chosen Trainer release or scheduler lacks the recipe, policy or setting.",
+    "choose a release or scheduler that has it",
+)
+NO_EFFECT = Rule("no-effect", "error", "A key would change nothing where it stands.", "remove it")
+POOLS_OVERLAP = Rule(
+    "pools-overlap",
+    "warning",
+    "Pods meant for one pool can land on the nodes of another, outside that one's quota.",
+    "give the pool a label that no other has",
+)
+QUOTA_EXCEEDS_POOL = Rule(
+    "quota-exceeds-pool",
+    "warning",
+    "The teams' quotas add up to more than the pool has.",
+    "lower them, or add nodes",
+)
+QUOTA_NOT_ENFORCED = Rule(
+    "quota-not-enforced",
+    "warning",
+    "The scheduler has no queues, so quotas have no effect.",
+    "use kueue or volcano",
+)
+NAME_COLLISION = Rule(
+    "name-collision", "error", "Two declarations yield the same Kubernetes object.", "rename one"
+)
+SLOW_NETWORK = Rule(
+    "fast-network-lost",
+    "warning",
+    "A job of several nodes would use TCP although its pool has a fast network.",
+    "attach it",
+)
+DISK_ASSUMED = Rule(
+    "disk-size-assumed",
+    "warning",
+    "The job requests ephemeral storage, and nothing says how large the nodes' disks are.",
+    "state ephemeral-storage in the pool's allocatable",
+)
+WORKSPACE_CLASS = Rule(
+    "workspace-not-shared",
+    "warning",
+    "Several nodes need a ReadWriteMany workspace, which the default storage class of EKS and GKE cannot make.",
+    "set workspace.storageClass or workspace.claimName",
+)
+NO_SHARED_GANG = Rule(
+    "shared-runtime-without-gang",
+    "note",
+    "A runtime whose pods start in stages needs a PodGroup per job, which only declared jobs get.",
+    "declare such jobs in the cluster file",
+)
+EARLIER_RUNTIME = Rule(
+    "stays-on-earlier-runtime",
+    "note",
+    "A job keeps the runtime that it was submitted with; edits reach its next run.",
+    "raise the job's `run` to start it again on the new one",
+)
+RULES = [value for value in list(vars().values()) if isinstance(value, Rule)]
+
+
+def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Finding:
+    return UNKNOWN_NAME.at(path, f"there is no {noun} {name!r}", suggest(name, known))
+
+
+def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]) -> Iterator[Finding]:
+    teams = platform.spec.teams
+    for name, team in teams.items():
+        for key, amounts in (("quota", team.quota or {}), ("borrow", team.borrow)):
+            for pool in amounts:
+                path = ("teams", name, key, pool)
+                if pool not in platform.pools and ("pools", pool) not in broken:
+                    yield unknown(path, "pool", pool, platform.pools)
+                elif pool in platform.pools and not platform.pools[pool].gpu_resource:
+                    yield QUOTA_NOT_ENFORCED.at(
+                        path, f"quotas count GPUs, and pool {pool} has none", "remove it"
+                    )
+        if (team.quota or team.borrow) and not scheduler.enforces_quota:
+            message = f"scheduler {platform.spec.scheduler.kind} does not enforce quotas"
+            yield QUOTA_NOT_ENFORCED.at(("teams", name, "quota"), message)
+    for name, each in platform.pools.items():
+        shares = {team: own for team, spec in teams.items() if (own := gpu_limits(spec, name)[0])}
+        if each.gpu_resource and (promised := sum(shares.values())) > each.gpus:
+            message = f"quotas promise {' + '.join(map(str, shares.values()))} GPUs of pool {name}, which has {each.gpus}"
+            remedy = f"lower them, or raise pools.{name}.nodes to {-(-promised // each.gpus_per_node)}"
+            yield QUOTA_EXCEEDS_POOL.at(("teams", list(shares)[-1], "quota", name), message, remedy)
+
+
+def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
+    pod = {"nodeSelector": pool.selector}
+    for other in platform.pools.values():
+        useful = other is not pool and other.gpu_resource == pool.gpu_resource
+        if (
+            useful
+            and not pods.unselected(pod, other.labels)
+            and not pods.untolerated(other.node_group.taints, pool.tolerations)
+        ):
+            yield POOLS_OVERLAP.at(
+                ("pools", pool.name, "labels"), f"the pods of pool {pool.name} also fit pool {other.name}"
+            )
+
+
+def topology(
+    platform: Platform, scheduler: Scheduler, path: KeyPath, options: PodOptions, pool: Pool
+) -> Iterator[Finding]:
+    if options.topology:
+        level = options.topology.required or options.topology.preferred or ""
+        if not scheduler.knows_topology:
+            message = f"scheduler {platform.spec.scheduler.kind} cannot place by topology"
+            yield UNSUPPORTED.at((*path, "topology"), message, "use kueue or volcano")
+        elif level not in pool.spec.topology:
+            remedy = f"list it in pools.{pool.name}.topology, with the number of nodes in one domain"
+            yield UNKNOWN_NAME.at(
+                (*path, "topology"), f"pool {pool.name} has no topology level {level!r}", remedy
+            )
+
+
+def gang_policies(
+    platform: Platform, scheduler: Scheduler, path: KeyPath, spec: Manifest
+) -> Iterator[Finding]:
+    for policy in spec.get("podGroupPolicy", ()):
+        if policy != scheduler.gang_policy:
+            message = f"the runtime asks for {policy} gangs, and the cluster's scheduler is {platform.spec.scheduler.kind}"
+            yield UNSUPPORTED.at(
+                (*path, "podGroupPolicy", policy), message, "remove podGroupPolicy: it is derived for you"
+            )
+
+
+def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    priorities = platform.spec.scheduler.priorities
+    if job.priority and job.priority not in priorities:
+        remedy = suggest(job.priority, priorities) if priorities else "declare it in scheduler.priorities"
+        yield UNKNOWN_NAME.at((*path, "priority"), f"there is no priority {job.priority!r}", remedy)
+    if job.active_deadline_seconds and not platform.release.deadlines:
+        yield UNSUPPORTED.at(
+            (*path, "activeDeadlineSeconds"),
+            f"Trainer {platform.release.minor} has no deadlines",
+            "use 2.2 or later",
+        )
+    for key in (job.labels or {}).keys() & {names.KUEUE_QUEUE, names.KUEUE_PRIORITY}:
+        yield NAME_COLLISION.at(
+            (*path, "labels", key), f"{key} is set for you", "use the job's team and priority"
+        )
+
+
+def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    if "wait_seconds" in job.model_fields_set and not job.wait_for:
+        yield NO_EFFECT.at((*path, "waitSeconds"), "nothing is waited for", "add `waitFor`, or remove this")
+    if job.initializer and not (job.initializer.dataset or job.initializer.model):
+        yield NO_EFFECT.at((*path, "initializer"), "there is neither a dataset nor a model to download")
+
+
+def unused_platform_keys(spec: Spec) -> Iterator[Finding]:
+    scheduler = spec.scheduler
+    if scheduler.version and scheduler.kind == "none":
+        yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")
+    if "pods_ready_timeout" in scheduler.model_fields_set and scheduler.kind != "kueue":
+        yield NO_EFFECT.at(("scheduler", "podsReadyTimeout"), "only Kueue has a readiness timeout")
+    for name, pool in spec.pools.items():
+        if pool.provisioner != "managed" and spec.cluster.cloud != "eks":
+            yield NO_EFFECT.at(("pools", name, "provisioner"), "this applies only on eks")
+    for name, operator in spec.operators.items():
+        for key in (
+            ("values", "chart", "repository", "pool") if operator.installed and name != "jobset" else ()
+        ):
+            if getattr(operator, key):
+                yield NO_EFFECT.at(("operators", name, key), f"{name} is installed already, and left alone")
+
+
+def volumes(path: KeyPath, options: PodOptions, runtime: Runtime) -> Iterator[Finding]:
+    """Volumes that would displace each other, or one that the runtime needs elsewhere."""
+    if not options.volumes:
+        return
+    needed = {
+        mount["name"]: mount["mountPath"]
+        for mount in pods.dig(templates.trainer(runtime.base.spec), "volumeMounts") or ()
+    }
+    for name, volume in options.volumes.items():
+        if runtime.base.recipe and needed.get(name, volume.mount_path) != volume.mount_path:
+            message = f"the recipe has a volume named {name} at {needed[name]}, which this would replace"
+            yield STORAGE_CONFLICT.at((*path, "volumes", name), message, "rename the volume")
+
+
+def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iterator[Finding]:
+    """Files that would displace a volume, each other, or the container's root."""
+    taken = {"/": "the image"}
+    for mount in pods.dig(templates.trainer(spec), "volumeMounts") or ():
+        taken[posixpath.normpath(mount["mountPath"])] = f"volume {mount['name']}"
+    for origin, files in mounts:
+        if files.path in taken:
+            message = f"{taken[files.path]} is mounted at {files.path} already"
+            yield STORAGE_CONFLICT.at(origin, message, "mount the files elsewhere, or in a folder below it")
+        taken[files.path] = "another entry of `files`"
+
+
+def job_storage(
+    path: KeyPath, pool: Pool, nodes: int, pod_sets: list[PodSet], claims: list[Manifest]
+) -> Iterator[Finding]:
+    if "ephemeral-storage" not in pool.spec.allocatable and not pool.spec.node_group and pool.machine:
+        asked = max((pod_set.requests.get("ephemeral-storage", 0) for pod_set in pod_sets), default=0)
+        if asked > 10 * quantity.GI:
+            message = f"the pods need {quantity.spell(asked)} of disk, and the size of pool {pool.name}'s is a guess"
+            yield DISK_ASSUMED.at((*path, "resourcesPerNode", "ephemeral-storage"), message)
+    for claim in claims:
+        if (
+            "ReadWriteMany" in claim["spec"].get("accessModes", ())
+            and "storageClassName" not in claim["spec"]
+        ):
+            message = f"{counted(nodes, 'node')} share /workspace through the default storage class"
+            yield WORKSPACE_CLASS.at((*path, "workspace"), message)

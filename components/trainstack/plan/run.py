@@ -1,0 +1,115 @@
+"""One run of a job: a bare TrainJob, the runtime pinned for it, and what else exists for it alone."""
+
+from dataclasses import dataclass
+
+from trainstack.findings import Manifest
+from trainstack.kube import names, pods
+from trainstack.kube.objects import manifest
+from trainstack.runtimes import options
+from trainstack.runtimes.files import Bundle
+from trainstack.runtimes.launch import Launch
+from trainstack.runtimes.sizing import Runtime
+from trainstack.schedulers.platform import Platform, Seat
+from trainstack.schedulers.protocol import Scheduler
+from trainstack.spec import revision
+from trainstack.spec.jobs import JobSpec, Source
+from trainstack.trainer import templates
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    revision: str
+    runtime: Manifest
+    job: Manifest
+    pod_group: Manifest | None
+    claims: list[Manifest]
+    #: The ConfigMap of its `files`.
+    files: Manifest | None
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [each for each in (*self.claims, self.files, self.runtime, self.job, self.pod_group) if each]
+
+
+def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
+    """The label without which the Kubeflow SDK can list no job of the runtime's namespace."""
+    policy = next((name for name in spec["mlPolicy"] if name != "numNodes"), "plain")
+    return {names.FRAMEWORK: runtime.base.recipe or policy}
+
+
+def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
+    # The SDK passes over a runtime without the label, and fails on a labelled one without an image.
+    has_image = pods.dig(templates.trainer(spec), "image")
+    return manifest(
+        names.TRAINER_API,
+        "ClusterTrainingRuntime",
+        runtime.name,
+        labels=_framework(runtime, spec) if has_image else None,
+        annotations={names.FOR_POOL: runtime.pool.name},
+        spec=spec,
+    )
+
+
+def render_run(
+    platform: Platform,
+    scheduler: Scheduler,
+    runtime: Runtime,
+    seat: Seat,
+    job: JobSpec,
+    job_revision: str,
+    launch: Launch,
+    claims: list[Manifest],
+    bundle: Bundle | None,
+) -> Run:
+    """The objects of one run of the job."""
+    name, namespace = str(seat.job), seat.namespace
+    spec, pod_group = scheduler.enlist(platform, seat, launch.spec)
+    marks = {names.FOR_JOB: name, names.REVISION: job_revision}
+    if pod_group:
+        pod_group["metadata"]["annotations"] = marks
+    runtime_name, files = revision.runtime_name(name, job, job_revision), None
+    if bundle:
+        config_map = revision.files_name(runtime_name)
+        spec = bundle.mounted(spec, config_map)
+        files = manifest("v1", "ConfigMap", config_map, namespace=namespace, annotations=marks, **bundle.body)
+    pinned = manifest(
+        names.TRAINER_API,
+        "TrainingRuntime",
+        runtime_name,
+        namespace=namespace,
+        labels=_framework(runtime, spec),
+        annotations={**marks, names.FOR_POOL: seat.pool.name},
+        spec=spec,
+    )
+    labels, fields = scheduler.submit(seat, job.suspend)
+    if job.initializer:
+        sources = {"dataset": job.initializer.dataset, "model": job.initializer.model}
+        fields["initializer"] = {kind: _source(source) for kind, source in sources.items() if source}
+    if job.active_deadline_seconds:
+        fields["activeDeadlineSeconds"] = job.active_deadline_seconds
+    annotations = {names.REVISION: job_revision, names.RUN: str(job.run)}
+    if job.priority:
+        annotations[names.PRIORITY] = job.priority
+    train_job = manifest(
+        names.TRAINER_API,
+        "TrainJob",
+        name,
+        namespace=namespace,
+        labels=(job.labels or {}) | labels,
+        annotations=annotations,
+        spec={
+            "runtimeRef": {"kind": "TrainingRuntime", "name": runtime_name},
+            "trainer": launch.trainer,
+            **fields,
+        },
+    )
+    return Run(job_revision, pinned, train_job, pod_group, claims, files)
+
+
+def _source(source: Source) -> Manifest:
+    fields = {
+        "storageUri": source.storage_uri,
+        "env": options.env(source.env, source.secret_env),
+        "secretRef": source.secret_ref,
+    }
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,45 @@
+"""A team's namespace, and what its groups may do there."""
+
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import manifest
+from trainstack.spec.cluster import TeamSpec
+
+_GROUP = "rbac.authorization.k8s.io"
+_READ = ["get", "list", "watch"]
+
+
+def _rule(group: str, resources: str, verbs: list[str]) -> Manifest:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs}
+
+
+_IN_NAMESPACE = [
+    _rule("trainer.kubeflow.org", "trainjobs", [*_READ, "create", "update", "patch", "delete"]),
+    _rule("trainer.kubeflow.org", "trainingruntimes", _READ),
+    _rule("", "pods pods/log events persistentvolumeclaims", _READ),
+    _rule("batch", "jobs", _READ),
+    _rule("jobset.x-k8s.io", "jobsets", _READ),
+    _rule("kueue.x-k8s.io", "workloads localqueues", _READ),
+    _rule("scheduling.volcano.sh", "podgroups", _READ),
+    _rule("scheduling.x-k8s.io", "podgroups", _READ),
+]
+_IN_CLUSTER = [_rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ)]
+
+
+def objects(name: str, team: TeamSpec) -> list[Manifest]:
+    namespace, role = team.namespace or name, f"trainstack-{name}"
+    result = []
+    if team.create_namespace:
+        result.append(manifest("v1", "Namespace", namespace, annotations={names.FOR_NAMESPACE: namespace}))
+    subjects = [{"apiGroup": _GROUP, "kind": "Group", "name": group} for group in team.groups]
+    for kind, scope, rules in (
+        (("Role", namespace, _IN_NAMESPACE), ("ClusterRole", None, _IN_CLUSTER)) if subjects else ()
+    ):
+        reference = {"apiGroup": _GROUP, "kind": kind, "name": role}
+        result += [
+            manifest(f"{_GROUP}/v1", kind, role, namespace=scope, rules=rules),
+            manifest(
+                f"{_GROUP}/v1", f"{kind}Binding", role, namespace=scope, roleRef=reference, subjects=subjects
+            ),
+        ]
+    return result

@@ -1,1 +1,0 @@
-"""From a spec to plain manifests. Pure, like core."""

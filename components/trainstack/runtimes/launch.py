@@ -1,0 +1,160 @@
+"""How the training container starts: its image, command, arguments and variables."""
+
+from dataclasses import dataclass, field
+
+from trainstack.analysis.rules import commands
+from trainstack.findings import Finding, Manifest
+from trainstack.kube import expansion, pods, quantity
+from trainstack.runtimes import launch_rules, options
+from trainstack.runtimes.sizing import Runtime
+from trainstack.spec.jobs import JobSpec, PodOptions
+from trainstack.trainer import policies, templates, torchtune, wrappers
+from trainstack.trainer.build import NODE, TRAINER
+
+_WORDS = ("command", "args")
+#: The most items that a TrainJob's command may have. A runtime's has no limit.
+_LONGEST_COMMAND = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    #: The runtime's spec.
+    spec: Manifest
+    #: The TrainJob's spec.trainer; empty for a shared runtime.
+    trainer: Manifest = field(default_factory=dict)
+    #: Their paths are the cluster file's.
+    findings: list[Finding] = field(default_factory=list)
+    #: The training container never exits 0 after SIGTERM, so an eviction cannot pass for the job's end.
+    fails_when_evicted: bool = False
+
+
+def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
+    """The launch of jobs that are submitted by hand. `spec` is the runtime, sized."""
+    if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
+        spec = _with_one_gpu(runtime, spec)
+    spec, _, protected = _start(runtime, None, spec)
+    return Launch(spec, {}, list(launch_rules.of_runtime(runtime, spec)), protected)
+
+
+def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
+    """The launch of a declared job. `spec` is the runtime, sized for it."""
+    spec, words, protected = _start(runtime, job, spec)
+    fields = {
+        # Always present: without numNodes Trainer injects nothing, or panics.
+        "numNodes": job.num_nodes or runtime.num_nodes,
+        "numProcPerNode": job.num_proc_per_node or _uncounted_accelerators(runtime, spec),
+        "image": job.image,
+        **words,
+        "env": options.env(job.env, job.secret_env),
+    }
+    trainer = {key: value for key, value in fields.items() if value}
+    return Launch(spec, trainer, list(launch_rules.of_job(runtime, name, job, spec)), protected)
+
+
+def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
+    """A pod's accelerators, where Trainer misses them: it counts only resources with "gpu" in their name."""
+    if "gpu" in (runtime.pool.gpu_resource or "gpu") or not spec["mlPolicy"].keys() & {"torch", "mpi"}:
+        return None
+    node = pods.named(templates.jobs(spec), NODE) or templates.jobs(spec)[-1]
+    return quantity.gpus(pods.pod_requests(templates.pod(node)))
+
+
+def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
+    """The final spec, the TrainJob's command and args, and whether an eviction fails the container."""
+    words = {key: _escaped(typed) for key in _WORDS if job and (typed := getattr(job, key))}
+    sized = options.training_container(spec)
+    if sized is None:
+        return spec, words, False
+    container = _with_runtime_words(sized, runtime.declared, job)
+    patched_command = any("command" in options.patched(given) for given in (runtime.declared, job) if given)
+    args = words.get("args") or container.get("args", [])
+    recipes_own = not (runtime.declared.command or patched_command or "command" in words)
+    if runtime.base.recipe == "torchtune" and recipes_own and "command" in container:
+        container["command"] = torchtune.suited_to(container["command"], args)
+
+    command = words.get("command") or container.get("command", [])
+    protected = commands.fails_on_sigterm([*command, *args]) if command else False
+    # A podSpec is Kubernetes' own text, and so the way to have a command run exactly as written.
+    stated = "command" in words or (command and not patched_command)
+    if stated and not protected and _shell_is_safe(runtime, job, container):
+        wrapped = wrappers.wrap(command, _copies(spec, container, [*command, *args]))
+        if "command" in words and not len(command) <= _LONGEST_COMMAND < len(wrapped):
+            words["command"] = wrapped
+        else:
+            words.pop("command", None)
+            container["command"] = wrapped
+        protected = True
+    return (spec if container == sized else _with_container(spec, sized, container)), words, protected
+
+
+def _escaped(typed: list[str]) -> list[str]:
+    return [expansion.escape(word) for word in typed]
+
+
+def _with_runtime_words(container: Manifest, declared: PodOptions, job: JobSpec | None) -> Manifest:
+    """A copy with the runtime's command and args escaped, and without those that an empty list clears."""
+    container = dict(container)
+    for key in _WORDS:
+        typed = getattr(declared, key)
+        if job and getattr(job, key) == []:
+            container.pop(key, None)
+        elif typed is None or any(key in options.patched(given) for given in (declared, job) if given):
+            continue
+        elif typed:
+            container[key] = _escaped(typed)
+        else:
+            container.pop(key, None)
+    return container
+
+
+def _shell_is_safe(runtime: Runtime, job: JobSpec | None, container: Manifest) -> bool:
+    """Whether the image is known to have a shell, and that shell would pass on every variable."""
+    if runtime.base.recipe is None:
+        return False
+    if runtime.base.any_image:
+        # A job that is submitted by hand may bring any image.
+        stock = options.training_container(runtime.base.spec) or {}
+        if job is None or (job.image or container.get("image")) != stock.get("image"):
+            return False
+    own = (*(job.env or ()), *(job.secret_env or ())) if job else ()
+    return wrappers.pass_on((*own, *(entry["name"] for entry in container.get("env", ()))))
+
+
+def _copies(spec: Manifest, container: Manifest, words: list[str]) -> int:
+    """How many times a pod must start the command. XGBoost waits for a worker per GPU, and starts none."""
+    if "xgboost" not in spec["mlPolicy"] or commands.numbers_its_workers(words):
+        return 1
+    return max(1, policies.counted_gpus(container.get("resources", {})))
+
+
+def _with_container(spec: Manifest, old: Manifest, new: Manifest) -> Manifest:
+    def replace(job: Manifest) -> Manifest:
+        if templates.step(job) != TRAINER:
+            return job
+        pod = templates.pod(job)
+        return templates.with_pod(
+            job, {**pod, "containers": [new if c is old else c for c in pod["containers"]]}
+        )
+
+    return templates.each(spec, replace)
+
+
+def _with_one_gpu(runtime: Runtime, spec: Manifest) -> Manifest:
+    """The spec with one GPU's share of a node in place of the default, a whole node.
+
+    An XGBoost job that is submitted by hand brings its own command, which starts one worker in each pod.
+    The spec stays as it is if the runtime chose its resources, or if its network cannot be divided.
+    """
+    pool, declared = runtime.pool, runtime.declared
+    if pool.gpus_per_node < 2 or declared.resources_per_node or "resources" in options.patched(declared):
+        return spec
+    network = pool.network.attach(pool, 1) if pool.network else {}
+    if isinstance(network, str):
+        return spec
+    adapters = pods.named(pods.dig(network, "spec", "containers"), NODE) or {}
+    share = quantity.spell_all(pool.share(1, {}) | {str(pool.gpu_resource): quantity.UNIT})
+    share |= pods.dig(adapters, "resources", "limits") or {}
+    patch = {"spec": {"containers": [{"name": NODE, "resources": {"requests": share, "limits": share}}]}}
+    return templates.each(
+        spec, lambda job: templates.patched(job, patch) if templates.step(job) == TRAINER else job
+    )

@@ -1,0 +1,72 @@
+"""A runtime's or a job's options, as patches of a pod template."""
+
+from trainstack.findings import Manifest
+from trainstack.kube import expansion, pods
+from trainstack.spec.jobs import PodOptions, SecretKey, Volume
+from trainstack.trainer import templates
+from trainstack.trainer.build import NODE, TRAINER
+
+
+def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
+    """Secrets come first, so that a literal can refer to one. An empty value is left out: Kueue would drop it."""
+    return [
+        *(
+            {"name": n, "valueFrom": {"secretKeyRef": {"name": s.name, "key": s.key}}}
+            for n, s in (secrets or {}).items()
+        ),
+        *(
+            {"name": name, "value": expansion.escape(value)} if value else {"name": name}
+            for name, value in (literals or {}).items()
+            if name not in (secrets or ())
+        ),
+    ]
+
+
+def training_container(spec: Manifest) -> Manifest | None:
+    """The container that a TrainJob's image, command and args go to."""
+    for job in templates.jobs(spec):
+        if templates.step(job) == TRAINER:
+            return pods.named(templates.pod(job)["containers"], NODE)
+    return None
+
+
+def patched(options: PodOptions) -> Manifest:
+    """What the podSpec sets on the training container."""
+    if not options.pod_spec:
+        return {}
+    container = pods.named(options.pod_spec.get("containers"), NODE) or {}
+    return {key: value for key, value in container.items() if value}
+
+
+def _volume(name: str, volume: Volume) -> Manifest:
+    sources = {
+        "persistentVolumeClaim": volume.claim_name and {"claimName": volume.claim_name},
+        "secret": volume.secret and {"secretName": volume.secret},
+        "configMap": volume.config_map and {"name": volume.config_map},
+        "hostPath": volume.host_path and {"path": volume.host_path},
+        "emptyDir": volume.empty_dir,
+    }
+    return {"name": name, **{kind: source for kind, source in sources.items() if source is not None}}
+
+
+def identity(options: PodOptions) -> Manifest:
+    """What every pod of the job needs, initializers included."""
+    pod: Manifest = {}
+    if options.service_account:
+        pod["serviceAccountName"] = options.service_account
+    if options.image_pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in options.image_pull_secrets]
+    return pod
+
+
+def mounts(options: PodOptions) -> Manifest:
+    if not options.volumes:
+        return {}
+    mounted = [
+        {"name": name, "mountPath": volume.mount_path, **({"readOnly": True} if volume.read_only else {})}
+        for name, volume in options.volumes.items()
+    ]
+    return {
+        "containers": [{"name": "node", "volumeMounts": mounted}],
+        "volumes": [_volume(name, volume) for name, volume in options.volumes.items()],
+    }

@@ -1,0 +1,241 @@
+"""The workspace and other claims that are made for a job. They outlive it unless they are disposable."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.kube import names, pods
+from trainstack.kube.merge import merge, nest
+from trainstack.kube.objects import manifest
+from trainstack.spec.jobs import JobSpec, RuntimeSpec, Workspace
+from trainstack.trainer import templates
+from trainstack.trainer.build import NODE
+
+STORAGE_CONFLICT = Rule(
+    "storage-conflict",
+    "error",
+    "Two keys ask for storage in the same place, so one of them would be dropped.",
+    "remove one of them",
+)
+RULES = [STORAGE_CONFLICT]
+
+MOUNT_PATH = "/workspace"
+#: The name of the workspace's volume. Trainer 2.3 refuses an initializer that mounts none of this name.
+VOLUME = "initializer"
+_CLAIM_POLICIES = ("template", "spec", "volumeClaimPolicies")
+#: The keys that describe a claim for us to make, and so mean nothing beside `claimName`.
+_OF_A_NEW_CLAIM = ("size", "storage_class", "disposable", "generation")
+#: Kinds of volume that a pod has to itself or cannot write, so that no initializer can fill them.
+_UNSHARED = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    #: The runtime's spec, with the workspace mounted.
+    spec: Manifest
+    claims: list[Manifest] = field(default_factory=list)
+    #: Their paths start at the job or the runtime.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def workspace_of(runtime: RuntimeSpec, job: JobSpec | None) -> Workspace | None:
+    """The runtime's workspace with the job's keys over it. A job's own `claimName` replaces it whole."""
+    inherited, own = runtime.workspace, job and job.workspace
+    if not inherited or not own or own.claim_name:
+        return own or inherited
+    return inherited.model_copy(update=own.model_dump(exclude_unset=True))
+
+
+def of_shared_runtime(
+    name: str, declared: RuntimeSpec, spec: Manifest, *, nodes: int, downloads: bool, templates_work: bool
+) -> Storage:
+    """Storage for jobs that are submitted by hand: JobSet makes each one's claim from a template.
+
+    `downloads` says that a recipe's initializers need a workspace, asked for or not.
+    """
+    workspace = declared.workspace
+    if not templates_work and (workspace or downloads) and not (workspace and workspace.claim_name):
+        # Trainer 2.1 has no templates. Its convention is an existing claim with the runtime's name.
+        workspace = Workspace(claimName=name)
+    spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
+    policies = [_for_job_set(policy) for policy in pods.dig(spec, *_CLAIM_POLICIES) or ()]
+    spec = merge(spec, nest(policies, *_CLAIM_POLICIES)) if policies else spec
+    return Storage(spec, [], [*findings, *_unused_keys(declared.workspace)])
+
+
+def of_job(
+    spec: Manifest,
+    declared: RuntimeSpec,
+    job: JobSpec,
+    marks: dict[str, str],
+    *,
+    namespace: str,
+    nodes: int,
+    downloads: bool,
+) -> Storage:
+    """Storage for a declared job. Its claims are objects of their own, and not templates.
+
+    JobSet refuses a template whose claim exists and is bound, so a second run could never mount one.
+    """
+    workspace = workspace_of(declared, job)
+    if workspace and not job.workspace and _mounts_workspace(job):
+        # The job's own volume wins over the runtime's workspace.
+        workspace = None
+    spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
+    findings += _unused_keys(workspace) if job.workspace else ()
+    claims = []
+    for policy in pods.dig(spec, *_CLAIM_POLICIES) or ():
+        for template in policy.get("templates", ()):
+            generation = workspace.generation if workspace and _name(template) == VOLUME else 1
+            claim = _claim(template, marks, namespace, generation, disposable=_is_disposable(policy))
+            spec = with_volume(spec, _name(template), claim["metadata"]["name"])
+            claims.append(claim)
+    return Storage(_without_templates(spec) if claims else spec, claims, findings)
+
+
+def _mounts_workspace(job: JobSpec) -> bool:
+    return any(_is_workspace(volume.mount_path) for volume in (job.volumes or {}).values())
+
+
+def _is_workspace(mount_path: str) -> bool:
+    return posixpath.normpath(mount_path) == MOUNT_PATH
+
+
+def _name(template: Manifest) -> str:
+    return pods.dig(template, "metadata", "name") or ""
+
+
+def _is_disposable(policy: Manifest) -> bool:
+    return bool(pods.dig(policy, "retentionPolicy", "whenDeleted") == "Delete")
+
+
+def _unused_keys(workspace: Workspace | None) -> Iterator[Finding]:
+    for key in _OF_A_NEW_CLAIM if workspace and workspace.claim_name else ():
+        if workspace and key in workspace.model_fields_set:
+            alias = str(Workspace.model_fields[key].alias)
+            message = f"the workspace is the existing claim {workspace.claim_name}, so {alias} has no effect"
+            yield STORAGE_CONFLICT.at(("workspace", alias), message, f"remove {alias}, or claimName")
+
+
+def _with_workspace(
+    spec: Manifest, workspace: Workspace | None, *, nodes: int, downloads: bool
+) -> tuple[Manifest, list[Finding]]:
+    """Mount one volume at /workspace in every pod, if anything asks for it."""
+    if not workspace and not downloads:
+        return spec, []
+    findings: list[Finding] = []
+    path: KeyPath = ("workspace",) if workspace else ("volumes",)
+    if own := _own_volume(spec):
+        source = {key: value for key, value in own.items() if key != "name"}
+        if workspace:
+            message = f"volume {own['name']} is mounted at {MOUNT_PATH}, where the workspace would be"
+            return spec, [
+                STORAGE_CONFLICT.at(path, message, "remove `workspace`, or mount the volume elsewhere")
+            ]
+        if _UNSHARED & source.keys():
+            message = (
+                f"the initializers run in other pods, and cannot fill volume {own['name']} at {MOUNT_PATH}"
+            )
+            findings.append(STORAGE_CONFLICT.at(path, message, "use a claim, or mount the volume elsewhere"))
+    elif any(pods.named(templates.pod(job).get("volumes"), VOLUME) for job in templates.jobs(spec)):
+        message = f"the workspace's volume is named {VOLUME}, and so is another"
+        return spec, [STORAGE_CONFLICT.at(path, message, "rename that volume")]
+    elif workspace and workspace.claim_name:
+        source = {"persistentVolumeClaim": {"claimName": workspace.claim_name}}
+    else:
+        source = {}
+        policies = [*(pods.dig(spec, *_CLAIM_POLICIES) or ()), _policy(workspace or Workspace(), nodes)]
+        spec = merge(spec, nest(policies, *_CLAIM_POLICIES))
+
+    def mount(job: Manifest) -> Manifest:
+        container = _main_container(job)
+        if _workspace_mount(container):
+            return job
+        mounts = [{"name": VOLUME, "mountPath": MOUNT_PATH}]
+        patch: Manifest = {"containers": [{"name": container["name"], "volumeMounts": mounts}]}
+        patch |= {"volumes": [{"name": VOLUME, **source}]} if source else {}
+        return templates.patched(job, {"spec": patch})
+
+    return templates.each(spec, mount), findings
+
+
+def _main_container(job: Manifest) -> Manifest:
+    containers = templates.pod(job)["containers"]
+    return pods.named(containers, NODE) or next(iter(containers), {"name": NODE})
+
+
+def _workspace_mount(container: Manifest) -> Manifest | None:
+    return next((m for m in container.get("volumeMounts", ()) if _is_workspace(m["mountPath"])), None)
+
+
+def _own_volume(spec: Manifest) -> Manifest | None:
+    """The volume that the training pods mount at /workspace already."""
+    for job in templates.jobs(spec):
+        if templates.runs_code(spec, job) and (mount := _workspace_mount(_main_container(job))):
+            return pods.named(templates.pod(job).get("volumes"), mount["name"]) or {"name": mount["name"]}
+    return None
+
+
+def _policy(workspace: Workspace, nodes: int) -> Manifest:
+    """The workspace as an entry of a JobSet's volumeClaimPolicies."""
+    claim = {
+        "accessModes": ["ReadWriteMany" if nodes > 1 else "ReadWriteOnce"],
+        "resources": {"requests": {"storage": workspace.size}},
+        **({"storageClassName": workspace.storage_class} if workspace.storage_class else {}),
+    }
+    return {
+        "templates": [{"metadata": {"name": VOLUME}, "spec": claim}],
+        "retentionPolicy": {"whenDeleted": "Delete" if workspace.disposable else "Retain"},
+    }
+
+
+def _for_job_set(policy: Manifest) -> Manifest:
+    """The policy with its retention written out: JobSet's default deletes, and blocks resuming."""
+    if _is_disposable(policy):
+        return policy
+    label = nest({names.KEPT: "true"}, "metadata", "labels")
+    labelled = [merge(template, label) for template in policy.get("templates", ())]
+    return {**policy, "templates": labelled, "retentionPolicy": {"whenDeleted": "Retain"}}
+
+
+def _claim(
+    template: Manifest, marks: dict[str, str], namespace: str, generation: int, *, disposable: bool
+) -> Manifest:
+    """A kept claim has the same name in every run. A disposable one has each run's revision in its name."""
+    volume, job, metadata = _name(template), marks[names.FOR_JOB], template.get("metadata", {})
+    name = f"{job}-workspace" if volume == VOLUME else f"{volume}-{job}"
+    labels, annotations = dict(metadata.get("labels", {})), dict(metadata.get("annotations", {}))
+    annotations |= {names.FOR_JOB: job, names.VOLUME: volume if generation == 1 else f"{volume}/{generation}"}
+    if disposable:
+        name += f"-{marks[names.REVISION]}"
+        annotations |= marks
+    else:
+        name += f"-{generation}" if generation > 1 else ""
+        labels[names.KEPT] = "true"
+    return manifest(
+        "v1",
+        "PersistentVolumeClaim",
+        name,
+        namespace=namespace,
+        labels=labels,
+        annotations=annotations,
+        spec=template.get("spec", {}),
+    )
+
+
+def with_volume(spec: Manifest, volume: str, claim: str) -> Manifest:
+    """Give the claim, as a volume of that name, to each pod that mounts it."""
+
+    def add(job: Manifest) -> Manifest:
+        if not any(pods.named(c.get("volumeMounts"), volume) for c in pods.containers(templates.pod(job))):
+            return job
+        source = {"name": volume, "persistentVolumeClaim": {"claimName": claim}}
+        return templates.patched(job, {"spec": {"volumes": [source]}})
+
+    return templates.each(spec, add)
+
+
+def _without_templates(spec: Manifest) -> Manifest:
+    job_set = {key: value for key, value in spec["template"]["spec"].items() if key != "volumeClaimPolicies"}
+    return {**spec, "template": {**spec["template"], "spec": job_set}}

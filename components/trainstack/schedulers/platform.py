@@ -1,0 +1,35 @@
+"""What every part of rendering starts from."""
+
+from dataclasses import dataclass
+
+from trainstack.clouds.pool import Pool
+from trainstack.spec.cluster import Spec, TeamSpec
+from trainstack.spec.jobs import Topology
+from trainstack.trainer.releases import Release
+
+
+@dataclass(frozen=True)
+class Platform:
+    spec: Spec
+    release: Release
+    pools: dict[str, Pool]
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """Where a runtime's pods queue and run. A shared runtime has no job, team or namespace."""
+
+    pool: Pool
+    nodes: int
+    topology: Topology | None = None
+    job: str | None = None
+    team: str | None = None
+    namespace: str | None = None
+    priority: str | None = None
+
+
+def gpu_limits(team: TeamSpec, pool: str) -> tuple[int, int | None]:
+    """The team's own GPUs of the pool, and how many more it may borrow; None for any number."""
+    if team.quota is None and not team.borrow:
+        return 0, None
+    return (team.quota or {}).get(pool, 0), team.borrow.get(pool, 0)

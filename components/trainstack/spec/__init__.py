@@ -1,0 +1,1 @@
+"""The cluster file: its models, its includes, and what identifies a run."""

@@ -1,0 +1,155 @@
+"""The cluster file. Models check shape; rules check how the parts relate."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from trainstack import limits
+from trainstack.spec.fields import (
+    Count,
+    DottedName,
+    Duration,
+    Flag,
+    Integer,
+    LabelKey,
+    Labels,
+    Model,
+    Name,
+    Positive,
+    Quantities,
+    Taint,
+    Text,
+    Version,
+)
+from trainstack.spec.jobs import JobSpec, RuntimeSpec
+
+
+class ClusterSpec(Model):
+    name: Text
+    cloud: str = Field("generic", description="eks, gke or generic")
+    context: Text | None = Field(None, description="The kubeconfig context. Default: the cluster's name")
+    kubeconfig: Text | None = Field(None, description="A path, or the kubeconfig's text")
+    location: Text | None = Field(None, description="The cloud region or zone")
+
+
+class TrainerSpec(Model):
+    version: Version = "2.3"
+
+
+class SchedulerSpec(Model):
+    kind: str = Field("none", description="volcano, kueue, coscheduling or none")
+    version: Version | None = Field(None, description="Default: the pinned release that suits Trainer")
+    priorities: dict[Name, Annotated[Integer, Field(le=10**9)]] = Field(
+        {}, description="Names that jobs can give as `priority`. Higher starts first; nothing is preempted"
+    )
+    pods_ready_timeout: Duration = Field(
+        "2h", description="Kueue requeues a job whose pods, initializers included, take longer to start"
+    )
+
+
+class MachineSpec(Model):
+    """A machine type's nominal hardware."""
+
+    cpus: Positive
+    memory_gib: Positive
+    arch: Literal["amd64", "arm64"] = "amd64"
+    gpus: Count = 0
+    gpu_resource: LabelKey = "nvidia.com/gpu"
+    gpu_model: Text | None = Field(None, description="As the cloud's node labels spell it")
+    efa: Annotated[Count, Field(le=256)] = Field(0, description="EFA interfaces")
+    network_cards: Count = Field(0, description="EKS: given only where the first card cannot take EFA")
+    local_ssds: Count = Field(0, description="GKE: the local SSDs that come with the type")
+    max_pods: Positive = 110
+    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none")
+    source: Text | None = None
+
+
+class NodeGroupSpec(Model):
+    """Create the pool's EKS node group or GKE node pool."""
+
+    min_nodes: Count | None = Field(None, description="Default: `nodes`, a fixed size")
+    disk_gib: Positive = 500
+    reservation: Text | None = Field(None, description="A capacity reservation's id (EKS) or name (GKE)")
+    capacity_block: Flag = Field(False, description="EKS: the reservation is a Capacity Block")
+    role_arn: Text | None = Field(None, description="EKS: the nodes' IAM role")
+    placement_group: Text | None = Field(
+        None, description="An existing placement group or policy. Default: a new one for a fast network"
+    )
+    subnets: list[Text] = Field(
+        [], description="EKS: subnet ids, one for a pool with EFA. GKE: vpc/subnet of each extra NIC"
+    )
+    security_groups: list[Text] = Field([], description="EKS: with EFA, one must be open to itself")
+    zones: list[Text] = Field([], description="GKE: node locations")
+    service_account: Text | None = Field(None, description="GKE: the nodes' service account")
+
+
+class PoolSpec(Model):
+    machine: Text | None = Field(None, description="A type from the catalog or from `machines`")
+    allocatable: Quantities = Field({}, description="What pods can use of one node; overrides the machine's")
+    nodes: Annotated[Count, Field(le=limits.POOL_NODES)] = Field(description="The most it can grow to")
+    labels: Labels = {}
+    taints: list[Taint] = []
+    provisioner: Literal["managed", "karpenter", "auto"] = Field(
+        "managed", description="What makes EKS nodes: a managed group, Karpenter or Auto Mode"
+    )
+    spot: Flag = False
+    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none. Default: the machine's")
+    networks: list[Text] = Field([], description="GKE: the Network objects of the extra NICs, in order")
+    topology: dict[LabelKey, Positive] = Field(
+        {}, description="Node labels from the widest domain to the narrowest, each with the nodes in one"
+    )
+    node_group: NodeGroupSpec | None = None
+
+    @model_validator(mode="after")
+    def _has_size(self) -> Self:
+        if not self.machine and not self.allocatable:
+            raise ValueError("the pool's nodes have no size; give `machine` or `allocatable`")
+        return self
+
+
+class TeamSpec(Model):
+    quota: dict[str, Count] | None = Field(None, description="GPUs per pool. Without it, no limit")
+    borrow: dict[str, Count] = Field({}, description="Idle GPUs per pool that it may use beyond its quota")
+    groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
+    namespace: Name | None = Field(None, description="Default: the team's name")
+    create_namespace: Flag = Field(True, description="False uses an existing namespace without owning it")
+
+
+class OperatorSpec(Model):
+    installed: Flag | None = Field(None, description="True: it is there already, so leave it alone")
+    enabled: Flag | None = Field(None, description="Default: whether the cluster needs it")
+    version: Text | None = Field(None, description="The chart's version")
+    repository: Text | None = Field(None, description="A mirror of the chart's repository")
+    chart: Text | None = Field(None, description="A local chart folder or archive")
+    namespace: Name | None = None
+    pool: Name | None = Field(None, description="Where its controllers run. Default: the system pool")
+    crds_applied: Text | None = Field(
+        None, description="The chart version whose CRDs you applied, where Helm would not upgrade them"
+    )
+    values: dict[str, Any] = Field({}, description="Merged over the values that trainstack sets")
+
+
+def _empty_as_mapping(value: Any) -> Any:
+    return {} if value is None else value
+
+
+class Spec(Model):
+    """One cluster, described once."""
+
+    cluster: ClusterSpec
+    trainer: TrainerSpec = Field(default_factory=TrainerSpec)
+    scheduler: SchedulerSpec = Field(default_factory=SchedulerSpec)
+    machines: dict[str, MachineSpec] = {}
+    pools: dict[Name, PoolSpec] = {}
+    operators: dict[str, OperatorSpec] = {}
+    teams: dict[Name, Annotated[TeamSpec, BeforeValidator(_empty_as_mapping)]] = {}
+    runtimes: dict[DottedName, RuntimeSpec] = {}
+    jobs: dict[Name, JobSpec] = {}
+    manage: Literal["all", "jobs"] = Field("all", description="jobs: another stack provides the platform")
+    allow_stop: list[Text] = Field([], description="Runs that may be stopped, as namespace/name@revision")
+    adopt: list[Text] = Field([], description="Existing objects to take over, as Kind/[namespace/]name")
+    ignore: list[Text] = Field([], description="Rules to silence")
+    include: list[Text] = Field([], description="More files of this shape; patterns relative to this file")
+
+    def namespace(self, team: str) -> str:
+        return self.teams[team].namespace or team

@@ -1,0 +1,112 @@
+"""Field types of the cluster file. Each reads values as people type them, or says what is wrong."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import WithJsonSchema
+
+from trainstack import limits
+from trainstack.kube import names, quantity
+from trainstack.kube.documents import BOOLEANS, as_typed
+
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+#: As the EKS and GKE APIs spell them.
+CLOUD_EFFECTS: dict[str, Effect] = {
+    "NO_SCHEDULE": "NoSchedule",
+    "PREFER_NO_SCHEDULE": "PreferNoSchedule",
+    "NO_EXECUTE": "NoExecute",
+}
+
+
+class Model(BaseModel):
+    # Deferred, so that only the models in use are compiled.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True, protected_namespaces=()
+    )
+
+
+def _integer(value: Any) -> Any:
+    # Quoted digits and 2.0 are whole numbers too. 010 is left out: YAML libraries disagree on its value.
+    match = isinstance(value, str) and re.fullmatch(r"(0|-?[1-9][0-9]{0,19})(\.0)?", value)
+    return int(match[1]) if match else value
+
+
+def _boolean(value: Any) -> Any:
+    return BOOLEANS.get(value, value) if isinstance(value, str) else value
+
+
+def _matching(pattern: re.Pattern[str], expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not pattern.fullmatch(text):
+            raise ValueError(f"{text!r} is not allowed here; use {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _quantity(text: str) -> str:
+    if quantity.parse(text) < 0:
+        raise ValueError(f"{text} is negative; use zero or more")
+    return text
+
+
+def _scalar(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+Text = Annotated[str, BeforeValidator(as_typed), _scalar("string", "number", "boolean")]
+Integer = Annotated[int, Field(strict=True, ge=-limits.INT32, le=limits.INT32), BeforeValidator(_integer)]
+Count = Annotated[int, Field(strict=True, ge=0, le=limits.INT32), BeforeValidator(_integer)]
+Positive = Annotated[int, Field(strict=True, ge=1, le=limits.INT32), BeforeValidator(_integer)]
+Flag = Annotated[bool, Field(strict=True), BeforeValidator(_boolean)]
+Quantity = Annotated[str, BeforeValidator(as_typed), AfterValidator(_quantity), _scalar("string", "number")]
+Name = Annotated[Text, _matching(names.DNS_LABEL, "at most 63 lower-case letters, digits and inner dashes")]
+DottedName = Annotated[Text, _matching(names.DNS_SUBDOMAIN, "lower-case letters, digits, dashes and dots")]
+LabelKey = Annotated[str, _matching(names.LABEL_KEY, "a key such as team or example.com/team")]
+LabelValue = Annotated[Text, _matching(names.LABEL_VALUE, "at most 63 letters, digits and inner - _ .")]
+EnvName = Annotated[str, _matching(names.ENV_NAME, "printable ASCII without =")]
+Duration = Annotated[Text, _matching(re.compile(r"([0-9]{1,6}[hms]){1,3}"), "a duration such as 90m or 2h")]
+Version = Annotated[
+    Text, _matching(re.compile(r"v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?"), "a version such as 2.3 or 2.3.0")
+]
+AbsolutePath = Annotated[Text, _matching(re.compile(r"/[^\0:]*"), "a path that starts with /")]
+LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
+Quantities = dict[LabelKey, Quantity]
+Labels = dict[LabelKey, LabelValue]
+
+
+class Taint(Model):
+    """`key[=value]:Effect`, or the Kubernetes mapping."""
+
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Annotated[Effect, BeforeValidator(lambda effect: CLOUD_EFFECTS.get(str(effect), effect))]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, taint: Any) -> Any:
+        if not isinstance(taint, str):
+            return taint
+        pair, colon, effect = taint.rpartition(":")
+        if not colon:
+            raise ValueError(f"taint {taint!r} has no effect; write {taint}:NoSchedule")
+        key, _, value = pair.partition("=")
+        return {"key": key, "value": value, "effect": effect}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        mapping = handler.resolve_ref_schema(handler(schema))
+        mapping["type"] = ["string", "object"]
+        mapping["properties"]["effect"]["enum"] += list(CLOUD_EFFECTS)
+        return mapping
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+    def manifest(self) -> dict[str, str]:
+        return self.model_dump(exclude_defaults=True)
+
+    def toleration(self) -> dict[str, str]:
+        return {**self.manifest(), "operator": "Equal" if self.value else "Exists"}

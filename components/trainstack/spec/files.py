@@ -1,0 +1,11 @@
+"""Reading users' files."""
+
+from pathlib import Path
+
+from trainstack import limits
+
+
+def read_bytes(path: Path) -> bytes:
+    """At most one byte past the limit, which the parser then refuses."""
+    with path.open("rb") as stream:
+        return stream.read(limits.FILE_BYTES + 1)

@@ -1,0 +1,53 @@
+"""What identifies one run of a job. Users' clusters store these values, so they never change."""
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from trainstack.findings import KeyPath
+from trainstack.kube import quantity
+from trainstack.spec.jobs import JobSpec
+from trainstack.trainer import torchtune
+
+#: These can change under a running job.
+IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore"}
+_NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": {"disposable"}}
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest(value: Any) -> str:
+    return sha256(_encode(value).encode()).hexdigest()[:10]
+
+
+def definition(job: JobSpec) -> dict[str, Any]:
+    """What the job's author wrote. Runtimes, pools and versions are left out, so their edits restart nothing."""
+    written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_HASHED)
+    if job.resources_per_node:
+        written["resourcesPerNode"] = quantity.parse_all(job.resources_per_node)
+    return written
+
+
+def revision(job: JobSpec) -> str:
+    return digest(definition(job))
+
+
+def runtime_name(name: str, job: JobSpec, job_revision: str) -> str:
+    """The pinned runtime's name. Trainer reads a torchtune model from the last two of exactly three parts."""
+    model = torchtune.model_of(job.runtime)
+    return f"{name.replace('-', '.')}.{job_revision}-{model}" if model else f"{name}-{job_revision}"
+
+
+def token(namespace: str, name: str, job_revision: str, serial: str | None = None) -> str:
+    """How `allowStop` names a run. `serial` tells it from an earlier run of the same revision."""
+    return f"{namespace}/{name}@{job_revision}" + (f".{serial}" if serial else "")
+
+
+def files_name(owner: str) -> str:
+    """The ConfigMap with the `files` of a pinned or shared runtime."""
+    return f"{owner[:240]}-files"
+
+
+def secret_name(owner: KeyPath) -> str:
+    """The Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
+    return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"

@@ -1,0 +1,144 @@
+"""A cluster file with its includes joined, remembering where each part was written."""
+
+import glob
+import os
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from trainstack import limits
+from trainstack.findings import Finding, Invalid, KeyPath, Rule
+from trainstack.kube import documents
+from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
+from trainstack.spec import files
+
+BAD_INCLUDE = Rule(
+    "bad-include",
+    "error",
+    "An include names a missing file, or files include each other.",
+    "correct the pattern",
+)
+INVALID_VALUE = Rule(
+    "invalid-value", "error", "A value has the wrong type or form, or is missing.", "correct the value"
+)
+RULES = [BAD_INCLUDE, INVALID_VALUE]
+
+
+@dataclass
+class Source:
+    data: dict[str, Any] = field(default_factory=dict)
+    #: For a top-level key, and for each entry under it, the file and its document.
+    origins: dict[KeyPath, tuple[str, Any]] = field(default_factory=dict)
+    #: The data came from Python, whose keys may be snake_case.
+    from_python: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+    def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
+        return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
+
+    def folder_of(self, path: KeyPath) -> Path:
+        """The folder of the file in which a key was written."""
+        origin = self._origin(path)
+        return Path(origin[0]).parent if origin else Path()
+
+    def locate(self, finding: Finding) -> Finding:
+        origin = self._origin(finding.path)
+        if finding.file or not origin:
+            return finding
+        return replace(
+            finding, file=origin[0], line=documents.line_of(origin[1], finding.path) or 1, subject=None
+        )
+
+
+def read(path: Path) -> Source:
+    source = Source()
+    _read(source, path, (), set())
+    return source
+
+
+def _found(
+    rule: Rule, file: str, document: Any, path: KeyPath, message: str, remedy: str | None = None
+) -> Finding:
+    return replace(rule.at(path, message, remedy), file=file, line=documents.line_of(document, path) or 1)
+
+
+def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) -> None:
+    file = os.path.normpath(path)
+    seen.add(resolved := path.resolve())
+    found = documents.parse(files.read_bytes(path), file)
+    if not chain:
+        source.origins[()] = (file, found[0] if found else None)
+    for document in found:
+        if not isinstance(document, Map):
+            message = "a cluster file is a mapping with keys such as cluster, pools and jobs"
+            raise Invalid(
+                [_found(INVALID_VALUE, file, document, (), message, "start from `trainstack init`")]
+            )
+        _join(source, file, document, path.parent)
+        patterns = document.get("include") or []
+        for index, pattern in enumerate(patterns if isinstance(patterns, list) else [patterns]):
+            if problem := _include(source, path.parent, str(pattern), (*chain, resolved), seen):
+                rule, message = problem
+                source.findings.append(_found(rule, file, document, ("include", index), message))
+
+
+def _include(
+    source: Source, folder: Path, pattern: str, chain: tuple[Path, ...], seen: set[Path]
+) -> tuple[Rule, str] | None:
+    if "\0" in pattern or len(chain) > limits.NESTING:
+        return INPUT_LIMIT, f"includes are nested deeper than {limits.NESTING}, or this is no path"
+    wild = glob.has_magic(pattern)
+    matches = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]
+    # A folder may be empty of jobs. A misspelt one must not look as if they had all been removed.
+    fixed = Path(*takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
+    if not matches and not (wild and (folder / fixed).is_dir()):
+        return BAD_INCLUDE, f"{pattern} matches no file"
+    for match in matches:
+        resolved = match.resolve()
+        if resolved in chain and not (wild and resolved == chain[-1]):
+            return BAD_INCLUDE, f"include cycle: {os.path.normpath(match)} leads back to itself"
+        if len(seen) >= limits.FILES:
+            return INPUT_LIMIT, f"more than {limits.FILES:,} files are included"
+        if resolved not in seen and not (wild and match.is_dir()):
+            try:
+                _read(source, match, chain, seen)
+            except OSError as error:
+                return BAD_INCLUDE, f"cannot read {match}: {error.strerror}"
+    return None
+
+
+def _join(source: Source, file: str, document: Map, folder: Path) -> None:
+    """Entries add up across files, and none may be given twice."""
+    for key, value in document.items():
+        # Keys such as x-defaults only hold anchors.
+        if key == "include" or key.startswith(("x-", ".")) or value is None:
+            continue
+        if key == "operators" and isinstance(value, dict):
+            _anchor_charts(value, folder)
+        first = source.origins.setdefault((key,), (file, document))
+        joined = source.data.get(key)
+        if isinstance(value, dict) and isinstance(joined, dict | None):
+            joined = source.data.setdefault(key, {})
+            for name, entry in value.items():
+                if name in joined:
+                    source.findings.append(_twice(file, document, (key, name), source.origins[key, name]))
+                else:
+                    joined[name], source.origins[key, name] = entry, (file, document)
+        elif isinstance(value, list) and isinstance(joined, list):
+            source.data[key] = [*joined, *value]
+        elif joined is None:
+            source.data[key] = value
+        else:
+            source.findings.append(_twice(file, document, (key,), first))
+
+
+def _twice(file: str, document: Map, path: KeyPath, first: tuple[str, Any]) -> Finding:
+    message = f"duplicate key {path[-1]!r}, first given at {first[0]}:{documents.line_of(first[1], path)}"
+    return _found(DUPLICATE_KEY, file, document, path, message)
+
+
+def _anchor_charts(operators: dict[str, Any], folder: Path) -> None:
+    for operator in operators.values():
+        if isinstance(operator, dict) and isinstance(operator.get("chart"), str):
+            operator["chart"] = os.path.abspath(folder / operator["chart"])

@@ -1,0 +1,104 @@
+"""Raw data to a spec, with pydantic's errors as findings."""
+
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trainstack import limits
+from trainstack.findings import Finding, Invalid, KeyPath, Rule, suggest
+from trainstack.kube.documents import INPUT_LIMIT, as_typed
+from trainstack.spec.cluster import Spec
+from trainstack.spec.source import INVALID_VALUE, Source
+
+UNKNOWN_KEY = Rule(
+    "unknown-key", "error", "The cluster file has a key that means nothing there.", "use a known key"
+)
+RULES = [UNKNOWN_KEY]
+
+_SECTIONS = {
+    "machines": limits.DECLARATIONS,
+    "pools": limits.DECLARATIONS,
+    "teams": limits.DECLARATIONS,
+    "runtimes": limits.DECLARATIONS,
+    "jobs": limits.JOBS,
+}
+_EXPECTED = {
+    "dict_type": ("a mapping", "write key: value pairs"),
+    "model_type": ("a mapping", "write key: value pairs"),
+    "list_type": ("a list", "write it like [a, b]"),
+    "string_type": ("text", 'write one value, in quotes if it is empty ("") or holds a colon or a bracket'),
+    "int_type": ("a whole number", "write it in plain digits, such as 8"),
+    "bool_type": ("true or false", "write one of those"),
+}
+
+
+def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
+    """The spec less its broken entries, what is wrong with those, and their paths.
+
+    The rest is planned all the same, so that every finding comes at once. Raises Invalid if nothing can be.
+    """
+    data = source.data
+    for section, most in _SECTIONS.items():
+        if isinstance(data.get(section), dict) and len(data[section]) > most:
+            raise Invalid([source.locate(INPUT_LIMIT.at((section,), f"more than {most:,} {section}"))])
+    try:
+        return Spec.model_validate(data, by_name=source.from_python), [], set()
+    except ValidationError as error:
+        findings = findings_of(error, Spec, ())
+    broken = {finding.path[:2] for finding in findings}
+    if not all(len(path) == 2 and path[0] in _SECTIONS for path in broken):
+        raise Invalid(map(source.locate, [*source.findings, *findings]))
+    kept = {
+        key: {n: v for n, v in data[key].items() if (key, n) not in broken}
+        for key in data.keys() & _SECTIONS.keys()
+    }
+    return Spec.model_validate(data | kept, by_name=source.from_python), findings, broken
+
+
+def findings_of(error: ValidationError, model: type[BaseModel], prefix: KeyPath) -> list[Finding]:
+    return [_finding(details, model, prefix) for details in error.errors(include_url=False)]
+
+
+def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath) -> Finding:
+    inner = tuple(key for key in error["loc"] if key != "[key]")
+    path, kind, value = (*prefix, *inner), error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return UNKNOWN_KEY.at(
+            path, f"unknown key {path[-1]!r}", suggest(str(path[-1]), _keys(model, inner[:-1]))
+        )
+    if kind == "missing":
+        return INVALID_VALUE.at(path, f"{path[-1]} is required", f"add {path[-1]}")
+    if kind == "value_error":
+        message, _, remedy = str(error["ctx"]["error"]).rpartition("; ")
+        return INVALID_VALUE.at(path, message or remedy, remedy if message else None)
+    shown: dict[type, str] = {dict: "a mapping", list: "a list", type(None): "nothing"}
+    found = next((text for each, text in shown.items() if isinstance(value, each)), None) or repr(
+        str(as_typed(value))[:80]
+    )
+    if kind in _EXPECTED:
+        return INVALID_VALUE.at(path, f"expected {_EXPECTED[kind][0]}, found {found}", _EXPECTED[kind][1])
+    return INVALID_VALUE.at(
+        path, f"{found} is not allowed here", error["msg"].replace("Input should be", "make it")
+    )
+
+
+def _keys(model: type[BaseModel], path: KeyPath) -> list[str]:
+    """The keys of the model that the path leads to."""
+    annotation: Any = model
+    for key in path:
+        annotation = _inner(annotation)
+        if get_origin(annotation) in (dict, list):
+            annotation = get_args(annotation)[-1]
+        else:
+            annotation = next(
+                f.annotation for name, f in annotation.model_fields.items() if key in (name, f.alias)
+            )
+    return [field.alias or name for name, field in _inner(annotation).model_fields.items()]
+
+
+def _inner(annotation: Any) -> Any:
+    """Without Annotated and `| None`."""
+    while get_args(annotation) and get_origin(annotation) not in (dict, list):
+        annotation = get_args(annotation)[0]
+    return annotation

@@ -1,0 +1,262 @@
+"""What the API server's schema rules and Trainer's webhooks refuse, beyond a manifest's shape."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from trainstack import limits
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.kube import names, pods
+from trainstack.kube.pods import dig
+from trainstack.trainer import policies, torchtune
+from trainstack.trainer.build import (
+    INITIALIZERS,
+    JOB_SET,
+    LAUNCHER,
+    NODE,
+    STEP_CONTAINERS,
+    TRAINER_PATH,
+    Build,
+)
+from trainstack.trainer.releases import Release
+
+SCHEMA = Rule(
+    "refused-by-schema",
+    "error",
+    "The API server refuses the manifest under this release's CRDs.",
+    "correct the field",
+)
+WEBHOOK = Rule(
+    "refused-by-webhook", "error", "Trainer's validating webhook refuses the manifest.", "correct the field"
+)
+MANY_POLICIES = Rule(
+    "multiple-ml-policies",
+    "error",
+    "A runtime has at most one of torch, mpi, jax, xgboost and flux; with none it is plain.",
+    "keep one ML policy",
+)
+RULES = [SCHEMA, WEBHOOK, MANY_POLICIES]
+
+#: A path, what is wrong there, and the fix.
+Refusal = tuple[KeyPath, str, str]
+
+_WORDS = ("auto", "cpu", "gpu")
+_PROCESSES = (*TRAINER_PATH, "numProcPerNode")
+_MANAGER = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9/\-._~%!$&'()*+,;=:]+")
+
+
+def _found(rule: Rule, subject: Manifest, refusals: Iterator[Refusal]) -> list[Finding]:
+    return [rule.at(path, message, remedy, subject=subject) for path, message, remedy in refusals]
+
+
+def refuse_runtime(runtime: Manifest) -> list[Finding]:
+    spec = runtime["spec"]
+    findings = _found(SCHEMA, runtime, _runtime_schema(spec))
+    if len(declared := policies.declared(spec)) > 1:
+        message = f"a runtime takes one ML policy at most, and this one has {' and '.join(declared)}"
+        findings.append(MANY_POLICIES.at(("spec", "mlPolicy", declared[1]), message, subject=runtime))
+    if dig(runtime, "metadata", "labels", "trainer.kubeflow.org/webhook-validation") != "disabled":
+        findings += _found(WEBHOOK, runtime, _runtime_webhook(spec))
+    return findings
+
+
+def refuse_job(release: Release, job: Manifest) -> list[Finding]:
+    """What can be told without the runtime."""
+    return _found(SCHEMA, job, _job_schema(release, job)) + _found(WEBHOOK, job, _job_webhook(job["spec"]))
+
+
+def refuse_pair(build: Build) -> list[Finding]:
+    return _found(WEBHOOK, build.job, _pair_webhook(build))
+
+
+def refuses_env(build: Build) -> bool:
+    """Whether the webhook refuses the job's variables. The rule `reserved-env` reports them."""
+    if build.policy not in build.release.guarded_env or not _checks_policy(build) or not build.trainer:
+        return False
+    reserved = policies.POLICIES[build.policy].reserved_env
+    return any(entry["name"] in reserved for entry in build.trainer.get("env", ()))
+
+
+def _checks_policy(build: Build) -> bool:
+    return not build.release.textual_process_count or build.asked("numProcPerNode") is not None
+
+
+def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
+    return (
+        [name for name, count in Counter(item[key] for item in items).items() if count > 1]
+        if items[1:]
+        else []
+    )
+
+
+def _runtime_schema(spec: Manifest) -> Iterator[Refusal]:
+    job_set = dig(spec, "template", "spec") or {}
+    jobs = job_set.get("replicatedJobs", [])
+    if len(jobs) > limits.REPLICATED_JOBS:
+        yield (
+            (*JOB_SET, "replicatedJobs"),
+            f"more than {limits.REPLICATED_JOBS} replicatedJobs",
+            "use replicas",
+        )
+        return
+    for name in _repeated(jobs):
+        yield (*JOB_SET, "replicatedJobs"), f"two replicatedJobs are named {name!r}", "rename one"
+    for index, job in enumerate(jobs):
+        path = (*JOB_SET, "replicatedJobs", index)
+        if len(job.get("dependsOn", ())) > 5:
+            yield (*path, "dependsOn"), "dependsOn takes at most 5 entries", "remove some"
+        if "dependsOn" in job and dig(job_set, "startupPolicy", "startupPolicyOrder") == "InOrder":
+            yield (
+                (*path, "dependsOn"),
+                "dependsOn cannot be used with InOrder startup",
+                "remove startupPolicy",
+            )
+        pod = job["template"]["spec"]["template"]["spec"]
+        for items in (
+            pod["containers"],
+            pod.get("volumes", []),
+            *(c.get("env", []) for c in pods.containers(pod)),
+        ):
+            for name in _repeated(items):
+                yield (*path, "template", "spec", "template", "spec"), f"{name!r} is listed twice", "keep one"
+    policy = ("spec", "mlPolicy")
+    torch = dig(spec, "mlPolicy", "torch") or {}
+    processes = torch.get("numProcPerNode", "auto")
+    if processes not in _WORDS and not (isinstance(processes, int) and processes > 0):
+        yield (
+            (*policy, "torch", "numProcPerNode"),
+            f"{processes!r} is not allowed",
+            "use a number, auto, cpu or gpu",
+        )
+    if "elasticPolicy" in torch and "numNodes" in spec["mlPolicy"]:
+        yield (*policy, "numNodes"), "numNodes cannot be used with elasticPolicy", "remove one"
+    if any(NODE in target["containerNames"] for target in dig(torch, "envInjection", "targets") or ()):
+        yield (*policy, "torch", "envInjection"), "container node always gets the variables", "do not list it"
+    if (dig(spec, "mlPolicy", "flux") or {}).get("numProcPerNode", 1) < 1:
+        yield (*policy, "flux", "numProcPerNode"), "numProcPerNode is below 1", "use 1 or more"
+
+
+def _runtime_webhook(spec: Manifest) -> Iterator[Refusal]:
+    for index, job in enumerate(dig(spec, "template", "spec", "replicatedJobs") or ()):
+        step = dig(job, "template", "metadata", "labels", names.ANCESTOR)
+        if step not in STEP_CONTAINERS:
+            continue
+        path = (*JOB_SET, "replicatedJobs", index)
+        if job.get("replicas", 1) != 1:
+            yield (*path, "replicas"), f"the {step} step must have 1 replica", "use parallelism or numNodes"
+        if not pods.named(job["template"]["spec"]["template"]["spec"]["containers"], STEP_CONTAINERS[step]):
+            yield (
+                path,
+                f"the {step} step has no container named {STEP_CONTAINERS[step]!r}",
+                "rename its container",
+            )
+
+
+def _job_schema(release: Release, job: Manifest) -> Iterator[Refusal]:
+    name, spec = job["metadata"]["name"], job["spec"]
+    if not names.RFC_1035_LABEL.fullmatch(name) and not names.is_placeholder(name):
+        remedy = "use at most 63 lower-case letters, digits and inner dashes, starting with a letter"
+        yield ("metadata", "name"), f"{name!r} is not a valid TrainJob name", remedy
+    trainer = spec.get("trainer", {})
+    for repeat in _repeated(trainer.get("env", [])):
+        yield (*TRAINER_PATH, "env"), f"{repeat} is set twice", "keep one"
+    if release.longest_argument is None:
+        return
+    for key in ("command", "args", "env"):
+        items = trainer.get(key, ())
+        if len(items) > 128:
+            yield (
+                (*TRAINER_PATH, key),
+                f"{key} has {len(items)} items; 128 are allowed",
+                "move some to a file",
+            )
+        if key != "env" and items and max(map(len, items)) > release.longest_argument:
+            yield (
+                (*TRAINER_PATH, key),
+                f"an item is over {release.longest_argument} characters",
+                "mount a file",
+            )
+    if len(trainer.get("image", "")) > 500:
+        yield (*TRAINER_PATH, "image"), "the image is over 500 characters", "shorten it"
+    if spec.get("activeDeadlineSeconds", 1) < 1:
+        yield ("spec", "activeDeadlineSeconds"), "the deadline is below 1 second", "raise it or remove it"
+    entries = spec.get("runtimePatches", [])
+    if len(entries) > 16 or _repeated(entries, "manager"):
+        yield ("spec", "runtimePatches"), "at most 16 patches are allowed, one per manager", "merge some"
+    for kind, source in spec.get("initializer", {}).items():
+        uri = source.get("storageUri", "")
+        malformed = (
+            uri and not re.match(r"[A-Za-z][A-Za-z0-9+.-]*://.", uri) and not names.is_placeholder(uri)
+        )
+        if len(uri) > 2048 or (malformed and release.strict_inputs):
+            path = ("spec", "initializer", kind, "storageUri")
+            yield path, "this is not a URI of at most 2048 characters", "write it like hf://org/name"
+
+
+def _job_webhook(spec: Manifest) -> Iterator[Refusal]:
+    reference = spec["runtimeRef"]
+    if reference.get("kind", "TrainingRuntime") not in ("TrainingRuntime", "ClusterTrainingRuntime"):
+        remedy = "use TrainingRuntime or ClusterTrainingRuntime"
+        yield ("spec", "runtimeRef", "kind"), f"{reference['kind']!r} is not a runtime kind", remedy
+    if reference.get("apiGroup", "trainer.kubeflow.org") != "trainer.kubeflow.org":
+        yield ("spec", "runtimeRef", "apiGroup"), "the group is not trainer.kubeflow.org", "remove apiGroup"
+    for index, entry in enumerate(spec.get("runtimePatches", ())):
+        if not _MANAGER.fullmatch(entry["manager"]):
+            path = ("spec", "runtimePatches", index, "manager")
+            yield path, f"{entry['manager']!r} is not a domain and a path", "write it like example.com/team"
+
+
+def _pair_webhook(build: Build) -> Iterator[Refusal]:
+    for kind in build.job["spec"].get("initializer", ()):
+        name, path = INITIALIZERS[kind], ("spec", "initializer", kind)
+        pod_set = build.pod_set(name)
+        container = pod_set and pods.named(pods.containers(pod_set.pod), name)
+        if not container:
+            yield path, f"the runtime has no replicatedJob and container named {name}", "add them to it"
+        elif build.release.strict_inputs and not pods.named(container.get("volumeMounts"), "initializer"):
+            yield path, f"container {name} mounts no volume named initializer", "mount one in the runtime"
+    for patch in build.patches:
+        # 2.3 validates the patched JobSet, in which a misspelt name has made a new replicatedJob.
+        if not build.pod_set(patch.target) and not build.release.strict_inputs:
+            yield patch.path, f"the runtime has no replicatedJob {patch.target!r}", "correct the name"
+        for container in patch.pod.get("containers", ()):
+            if container.get("env") and container["name"] in STEP_CONTAINERS.values():
+                remedy = "set them in trainer.env or the initializer's env"
+                yield (
+                    (*patch.path, "spec", "containers"),
+                    f"a patch may not set env of {container['name']}",
+                    remedy,
+                )
+    if build.pod_group and build.pod_group.queue == "":
+        yield ("spec",), "the Volcano queue annotation is empty", "name a queue or remove the annotation"
+    yield from _policy_webhook(build)
+
+
+def _policy_webhook(build: Build) -> Iterator[Refusal]:
+    processes, nodes = build.asked("numProcPerNode"), build.asked("numNodes")
+    if build.policy == "mpi":
+        if isinstance(processes, str):
+            yield _PROCESSES, f"MPI needs a number of processes, not {processes!r}", "write a number"
+        several = isinstance(nodes, int) and nodes > 1 and build.settings.get("runLauncherAsNode")
+        if several and not (build.pod_set(LAUNCHER) and build.pod_set(NODE)):
+            remedy = "name the runtime's replicatedJobs launcher and node"
+            yield (*TRAINER_PATH, "numNodes"), "several MPI nodes need a launcher and workers", remedy
+    elif build.policy == "torch" and _checks_policy(build):
+        if isinstance(processes, str) and processes not in _WORDS:
+            yield _PROCESSES, f"{processes!r} is not allowed", "use an unquoted number, auto, cpu or gpu"
+        for target in dig(build.settings, "envInjection", "targets") or ():
+            pod_set = build.pod_set(target["jobName"])
+            for name in target["containerNames"]:
+                if not (pod_set and pods.named(pods.containers(pod_set.pod), name)):
+                    message = (
+                        f"envInjection names container {name!r} of {target['jobName']!r}, which is absent"
+                    )
+                    yield ("spec", "runtimeRef"), message, "correct the runtime"
+        if build.asked("command") == policies.TORCHTUNE_COMMAND:
+            yield from torchtune.refusals(build)
+    elif build.policy == "flux":
+        if isinstance(processes, int) and processes < 1 and build.release.strict_inputs:
+            yield _PROCESSES, "numProcPerNode is below 1", "use 1 or more"
+        workers = build.pod_set(NODE)
+        if workers and pods.named(workers.pod.get("initContainers"), "flux-installer"):
+            yield ("spec", "runtimeRef"), "the init container name flux-installer is reserved", "rename it"

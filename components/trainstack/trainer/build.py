@@ -1,0 +1,112 @@
+"""What Trainer builds from a runtime and a TrainJob."""
+
+from dataclasses import dataclass, field
+
+from trainstack.findings import KeyPath, Manifest
+from trainstack.kube.quantity import Resources
+from trainstack.trainer.patches import Patch
+from trainstack.trainer.releases import Release
+
+NODE, LAUNCHER, TRAINER = "node", "launcher", "trainer"
+INITIALIZERS = {"dataset": "dataset-initializer", "model": "model-initializer"}
+#: The container that each known step must have.
+STEP_CONTAINERS = {TRAINER: NODE, **{name: name for name in INITIALIZERS.values()}}
+JOB_SET: KeyPath = ("spec", "template", "spec")
+TRAINER_PATH: KeyPath = ("spec", "trainer")
+
+
+@dataclass(slots=True, eq=False)
+class PodSet:
+    """The pods of one replicatedJob."""
+
+    name: str
+    index: int
+    step: str | None
+    replicas: int
+    #: Pods per replica.
+    count: int
+    #: The Job template as the runtime has it, with the TrainJob's patches.
+    job: Manifest
+    #: The final pod spec, but for the job's image, command and env.
+    pod: Manifest
+    #: Its container named `node`.
+    node: Manifest | None
+    #: Whether trainer.env and resourcesPerNode are meant for it.
+    overridden: bool
+    requests: Resources
+    #: The literal variables of container `node`.
+    env: dict[str, str]
+    #: The replicatedJobs that it waits for, each with Ready or Complete.
+    waits_for: dict[str, str]
+
+    @property
+    def pods(self) -> int:
+        return self.replicas * self.count
+
+    @property
+    def template(self) -> Manifest:
+        return self.job["spec"]["template"]  # type: ignore[no-any-return]
+
+    @property
+    def path(self) -> KeyPath:
+        return (*JOB_SET, "replicatedJobs", self.index)
+
+    @property
+    def pod_path(self) -> KeyPath:
+        return (*self.path, "template", "spec", "template", "spec")
+
+    def container_path(self, container: Manifest) -> KeyPath:
+        kind = "containers" if container in self.pod["containers"] else "initContainers"
+        return (*self.pod_path, kind, self.pod[kind].index(container))
+
+    def metadata(self, kind: str) -> dict[str, str]:
+        """The pod's labels or annotations."""
+        return self.template.get("metadata", {}).get(kind, {})  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True)
+class PodGroup:
+    scheduler: str
+    min_member: int
+    min_resources: Resources
+    members: tuple[PodSet, ...]
+    queue: str | None = None
+    #: The PodGroup's own manifest, where Trainer does not write it.
+    manifest: Manifest | None = None
+
+
+@dataclass(slots=True)
+class Build:
+    release: Release
+    runtime: Manifest
+    job: Manifest
+    name: str
+    #: The job's spec.trainer. Without one, most policies inject nothing.
+    trainer: Manifest | None
+    policy: str | None
+    #: The policy's own settings.
+    settings: Manifest
+    job_set: Manifest
+    patches: list[Patch]
+    pod_sets: list[PodSet] = field(default_factory=list)
+    #: The first pod set of the trainer step.
+    lead: PodSet | None = None
+    pod_group: PodGroup | None = None
+    #: Processes per node as the policy resolves them: a number, or a word that the launcher resolves.
+    processes: int | str | None = None
+
+    @property
+    def namespace(self) -> str:
+        return str(self.job["metadata"].get("namespace", "default"))
+
+    def pod_set(self, name: str) -> PodSet | None:
+        return next((pod_set for pod_set in self.pod_sets if pod_set.name == name), None)
+
+    def asked(self, key: str) -> object:
+        return self.trainer.get(key) if self.trainer else None
+
+    @property
+    def main(self) -> PodSet | None:
+        """The pods that do the training."""
+        workers = self.pod_set(NODE) if self.policy == "mpi" or not self.lead else None
+        return workers or self.lead or (self.pod_sets[-1] if self.pod_sets else None)

@@ -1,0 +1,168 @@
+"""Predict what Trainer builds, right or wrong. Follows pkg/runtime of each release.
+
+Both manifests must conform to their shapes in `schema`.
+"""
+
+from trainstack.findings import Manifest
+from trainstack.kube import names, pods, quantity
+from trainstack.kube.merge import merge
+from trainstack.kube.pods import dig
+from trainstack.trainer import patches, policies
+from trainstack.trainer.build import NODE, STEP_CONTAINERS, TRAINER, Build, PodGroup, PodSet
+from trainstack.trainer.policies import POLICIES, Env
+from trainstack.trainer.releases import Release
+
+
+def predict(release: Release, runtime: Manifest, job: Manifest) -> Build:
+    spec = runtime["spec"]
+    policy = next(iter(policies.declared(spec)), None)
+    build = Build(
+        release,
+        runtime,
+        job,
+        name=job["metadata"]["name"],
+        trainer=job["spec"].get("trainer"),
+        policy=policy,
+        settings=spec["mlPolicy"][policy] if policy else {},
+        job_set=dig(spec, "template", "spec") or {},
+        patches=list(patches.of(job["spec"])),
+    )
+    for index in range(len(build.job_set.get("replicatedJobs", ()))):
+        build.pod_sets.append(_pod_set(build, index))
+    build.lead = next((pod_set for pod_set in build.pod_sets if pod_set.step == TRAINER), None)
+    _apply_num_nodes(build)
+    _set_env(build)
+    build.pod_group = _pod_group(build)
+    return build
+
+
+def waits_for(job_set: Manifest, index: int) -> dict[str, str]:
+    """The replicatedJobs that must be Ready or Complete before this one is created."""
+    jobs = job_set["replicatedJobs"]
+    if index and dig(job_set, "startupPolicy", "startupPolicyOrder") == "InOrder":
+        return {jobs[index - 1]["name"]: "Ready"}
+    return {dependency["name"]: dependency["status"] for dependency in jobs[index].get("dependsOn", ())}
+
+
+def _pod_set(build: Build, index: int) -> PodSet:
+    replicated = build.job_set["replicatedJobs"][index]
+    name, template = replicated["name"], replicated["template"]
+    for patch in build.patches:
+        if patch.target == name:
+            template = merge(template, patch.job_template)
+    step = dig(template, "metadata", "labels", names.ANCESTOR)
+    ml_policy = build.runtime["spec"].get("mlPolicy")
+    count = template["spec"].get("parallelism", 1)
+    if step == TRAINER and ml_policy is not None:
+        count = ml_policy.get("numNodes", 1)
+    overridden = step == TRAINER or (name == NODE and bool(build.settings.get("runLauncherAsNode")))
+    pod = template["spec"]["template"]["spec"]
+    if overridden and build.trainer and "resourcesPerNode" in build.trainer:
+        pod = _apply_resources(build, pod)
+    return PodSet(
+        name,
+        index,
+        step,
+        replicas=1 if step in STEP_CONTAINERS else replicated.get("replicas", 1),
+        count=max(count, 1),
+        job=template,
+        pod=pod,
+        node=pods.named(pod["containers"], NODE),
+        overridden=overridden,
+        requests=pods.pod_requests(pod),
+        env={},
+        waits_for=waits_for(build.job_set, index),
+    )
+
+
+def _apply_resources(build: Build, pod: Manifest) -> Manifest:
+    """resourcesPerNode on container `node`. Either way the container's DRA claims are dropped."""
+    assert build.trainer
+    asked = {
+        side: values
+        for side, values in build.trainer["resourcesPerNode"].items()
+        if side != "claims" and values
+    }
+    if build.release.merges_resources:
+        if "mlPolicy" not in build.runtime["spec"]:
+            return pod
+        written = dig(pods.named(pod["containers"], NODE), "resources") or {}
+        asked = merge({side: values for side, values in written.items() if side != "claims"}, asked)
+    elif not asked:
+        return pod
+    return _with_resources(pod, asked)
+
+
+def _with_resources(pod: Manifest, resources: Manifest) -> Manifest:
+    containers = [{**c, "resources": resources} if c["name"] == NODE else c for c in pod["containers"]]
+    return {**pod, "containers": containers}
+
+
+def _apply_num_nodes(build: Build) -> None:
+    nodes = build.asked("numNodes")
+    if not isinstance(nodes, int):
+        return
+    if build.policy != "mpi":
+        if build.lead:
+            build.lead.count = nodes
+    elif workers := build.pod_set(NODE):
+        workers.count = max(nodes - 1, 1) if build.settings.get("runLauncherAsNode") else nodes
+
+
+def _variables(env: list[Manifest] | None) -> Env:
+    return {entry["name"]: None if "valueFrom" in entry else entry.get("value", "") for entry in env or ()}
+
+
+def _set_env(build: Build) -> None:
+    """The runtime's variables, then the policy's, then the job's."""
+    target, injected = None, {}
+    if build.policy:
+        plugin = POLICIES[build.policy]
+        target, values = plugin.inject(build)
+        injected = {
+            n: None if v is None else str(v) for n, v in zip(plugin.reserved_env, values, strict=False)
+        }
+    own = _variables(build.trainer.get("env")) if build.trainer else {}
+    for pod_set in build.pod_sets:
+        if pod_set.node is not None:
+            env = _variables(pod_set.node.get("env"))
+            if pod_set is target:
+                env |= injected
+            if pod_set.overridden:
+                env |= own
+            pod_set.env = {name: value for name, value in env.items() if value is not None}
+
+
+def _pod_group(build: Build) -> PodGroup | None:
+    """Trainer's sums: over every replicatedJob, blind to replicas and to limits."""
+    policy = build.runtime["spec"].get("podGroupPolicy")
+    if not policy:
+        return None
+    scheduler = "volcano" if "volcano" in policy else "coscheduling"
+    annotations = patches.job_set_annotations(build.runtime["spec"], build.job["spec"])
+    return PodGroup(
+        scheduler,
+        min_member=sum(pod_set.count for pod_set in build.pod_sets),
+        min_resources=quantity.total(
+            (pod_set.count, pods.pod_requests(_as_gang_sees(build, pod_set), pods.written_requests))
+            for pod_set in build.pod_sets
+        ),
+        members=tuple(build.pod_sets),
+        queue=annotations.get(names.VOLCANO_QUEUE, "default") if scheduler == "volcano" else None,
+    )
+
+
+def _as_gang_sees(build: Build, pod_set: PodSet) -> Manifest:
+    sees = build.release.gang_sees_resources
+    if sees == "all":
+        return pod_set.pod
+    written: Manifest = pod_set.template["spec"]
+    asked = build.asked("resourcesPerNode")
+    if (
+        sees == "trainer"
+        and pod_set.step == TRAINER
+        and "mlPolicy" in build.runtime["spec"]
+        and isinstance(asked, dict)
+    ):
+        return _with_resources(written, asked)
+    return written

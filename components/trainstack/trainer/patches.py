@@ -1,0 +1,45 @@
+"""A TrainJob's podTemplateOverrides or runtimePatches, in one form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trainstack.findings import KeyPath, Manifest
+from trainstack.kube.pods import dig
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    target: str
+    #: A patch of the replicatedJob's Job template.
+    job_template: Manifest
+    #: Where the patch's pod template is in the TrainJob.
+    path: KeyPath
+
+    @property
+    def pod(self) -> Manifest:
+        return dig(self.job_template, "spec", "template", "spec") or {}
+
+
+def of(spec: Manifest) -> Iterator[Patch]:
+    for index, entry in enumerate(spec.get("podTemplateOverrides", ())):
+        template = {key: entry[key] for key in ("metadata", "spec") if key in entry}
+        for target in entry["targetJobs"]:
+            yield Patch(
+                target["name"], {"spec": {"template": template}}, ("spec", "podTemplateOverrides", index)
+            )
+    inner = ("trainingRuntimeSpec", "template", "spec", "replicatedJobs")
+    for index, entry in enumerate(spec.get("runtimePatches", ())):
+        for position, target in enumerate(dig(entry, *inner) or ()):
+            path = ("spec", "runtimePatches", index, *inner, position, "template", "spec", "template")
+            yield Patch(target["name"], target.get("template", {}), path)
+
+
+def job_set_annotations(runtime_spec: Manifest, spec: Manifest) -> dict[str, str]:
+    """The TrainJob's own metadata is not among them."""
+    annotations = {
+        **(dig(runtime_spec, "template", "metadata", "annotations") or {}),
+        **spec.get("annotations", {}),
+    }
+    for entry in spec.get("runtimePatches", ()):
+        annotations |= dig(entry, "trainingRuntimeSpec", "template", "metadata", "annotations") or {}
+    return annotations
