@@ -13,10 +13,9 @@ import yaml
 
 import builders
 from builders import GPU, check, cluster, job, plan, rules, runtime, runtime_spec, train_job
-from trainstack.analysis.rules import commands
 from trainstack.kube import documents, expansion
 from trainstack.runtimes import launch, options
-from trainstack.trainer import templates, torchtune, wrappers
+from trainstack.trainer import commands, templates, torchtune, wrappers
 
 PYTHON = ["python3", "train.py"]
 SECRET = {"name": "keys", "key": "token"}

@@ -104,7 +104,7 @@ class Analysis:
         return report
 
     def _judge(self, build: Build, report: Report, hold: bool) -> None:
-        phases = gang.phases(build)
+        phases = stages.phases(build)
         report.gpus = max(sum(p.pods * quantity.gpus(p.requests) for p in phase) for phase in phases)
         answers = self._ask_queues(build, report, phases[0])
         refusals = [answer for answer in answers if isinstance(answer, Finding)]

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from trainstack.analysis.rules import commands
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import expansion, pods, quantity
 from trainstack.runtimes import launch_rules, options
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec, PodOptions
-from trainstack.trainer import policies, templates, torchtune, wrappers
+from trainstack.trainer import commands, policies, templates, torchtune, wrappers
 from trainstack.trainer.build import NODE, TRAINER
 
 _WORDS = ("command", "args")

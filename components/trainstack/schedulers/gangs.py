@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from trainstack.analysis import gang
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.pods import dig
 from trainstack.schedulers.platform import Platform
-from trainstack.trainer import model, templates
+from trainstack.trainer import model, stages, templates
 from trainstack.trainer.build import PodSet
 
 
@@ -39,7 +38,7 @@ def split(platform: Platform, spec: Manifest, nodes: int | None) -> Split | None
         return None
     job = {"metadata": {"name": "job"}, "spec": {"trainer": {"numNodes": nodes}}}
     build = model.predict(platform.release, {"spec": spec}, job)
-    members = gang.starts_with(build, build.main) if build.main else []
+    members = stages.starts_with(build, build.main) if build.main else []
     others = [pod_set for pod_set in build.pod_sets if pod_set not in members]
     return Split({member.name: member for member in members}, {other.name: other for other in others})
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from trainstack.analysis import gang
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules.check import Problem, Problems, check
 from trainstack.findings import KeyPath, Manifest, Severity
 from trainstack.kube import names
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted, gpus, total
+from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build, PodSet
 
 _POLICY = ("spec", "podGroupPolicy")
@@ -45,7 +45,7 @@ def waits_on_itself(build: Build, cluster: Cluster) -> Problems:
     # has Volcano's, so that deadlock only begins once schedulerName is set.
     severity: Severity = "error" if scheduled or group.scheduler == "coscheduling" else "warning"
     scheduled = scheduled or {member.name for member in group.members}
-    before = gang.predecessors(build.pod_sets)
+    before = stages.predecessors(build.pod_sets)
     late = [member for member in group.members if scheduled & before[member.name].keys()]
     first = scheduled - {member.name for member in late}
     gone = []

@@ -1,11 +1,11 @@
 """MPI's launcher and workers."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules import commands
 from trainstack.analysis.rules.check import Problem, Problems, check
 from trainstack.findings import Severity
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
+from trainstack.trainer import commands
 from trainstack.trainer.build import JOB_SET, LAUNCHER, NODE, TRAINER, TRAINER_PATH, Build, PodSet
 
 

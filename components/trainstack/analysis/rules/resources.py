@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules import commands
 from trainstack.analysis.rules.check import Problem, Problems, check
 from trainstack.findings import KeyPath, Manifest, Severity
 from trainstack.kube import pods
@@ -20,7 +19,7 @@ from trainstack.kube.quantity import (
     parse_all,
     spell,
 )
-from trainstack.trainer import policies
+from trainstack.trainer import commands, policies
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
 
 _PER_NODE = (*TRAINER_PATH, "resourcesPerNode")

@@ -2,15 +2,13 @@
 
 from functools import cache
 
-from trainstack.analysis import gang
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules import commands
 from trainstack.analysis.rules.check import Problem, Problems, check
 from trainstack.findings import KeyPath, Manifest, Severity
 from trainstack.kube import names
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
-from trainstack.trainer import policies, torchtune
+from trainstack.trainer import commands, policies, stages, torchtune
 from trainstack.trainer.build import INITIALIZERS, JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
 from trainstack.trainer.policies import POLICIES, STATUS_SERVER, Plugin
 
@@ -225,7 +223,7 @@ def initializer_unordered(build: Build, cluster: Cluster) -> Problems:
         if (
             lead
             and build.pod_set(name)
-            and gang.predecessors(build.pod_sets)[lead.name].get(name) != "Complete"
+            and stages.predecessors(build.pod_sets)[lead.name].get(name) != "Complete"
         ):
             yield Problem(build.runtime, lead.path, f"{lead.name} starts before {name} has finished")
 
