@@ -57,6 +57,12 @@ def stack(box, tmp_path, request):
     yield stack
     box.start_api_server()
     stack.run("kubectl", "delete", "trainjobs", "--all", "-A", "--cascade=foreground")
-    kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors"
+    kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors,topologies"
     stack.run("kubectl", "delete", kinds, "--all", "-A")
-    stack.run("kubectl", "delete", "namespace", "research", "other", "--ignore-not-found")
+    of_teams = (
+        "ns/research",
+        "ns/other",
+        "clusterrole/trainstack-research",
+        "clusterrolebinding/trainstack-research",
+    )
+    stack.run("kubectl", "delete", *of_teams, "--ignore-not-found")

@@ -11,7 +11,7 @@ from trainstack.kube.placement import NodeGroup, Nodes
 from trainstack.kube.pods import dig
 from trainstack.schedulers.kueue import quota as kueue
 from trainstack.schedulers.volcano import quota as volcano
-from trainstack.trainer import admission, model
+from trainstack.trainer import admission, model, stages
 from trainstack.trainer.build import Build, PodGroup, PodSet
 
 Verdict = Literal["starts", "waits", "never", "unknown"]
