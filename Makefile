@@ -5,10 +5,17 @@ SANDBOX := $(BIN)/trainstack sandbox
 
 .PHONY: up down test quick lint differential chaos bench docs goldens
 
-up: .venv/run  ## Start the sandbox, run `pulumi up`, and show the pods
-	$(SANDBOX) up stacks/sandbox.yaml
+up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
+	$(SANDBOX) up stacks/sandbox.yaml --execute
 	$(SANDBOX) exec -- pulumi up --stack sandbox --yes
+	@# Without user namespaces no container runs, and the job would never end.
+	@if $(SANDBOX) exec -- sh -c 'test "$$TRAINSTACK_SANDBOX_EXECUTES" = 1'; then \
+		$(SANDBOX) exec -- trainstack logs stacks/sandbox.yaml tiny-lm --follow && \
+		checkpoint="$$($(SANDBOX) claims research/tiny-lm-workspace)/checkpoint.pt" && \
+		test -f "$$checkpoint" && echo "On this machine, the checkpoint is $$checkpoint"; \
+	fi
 	$(SANDBOX) exec -- kubectl get pods --all-namespaces --output wide
+	$(SANDBOX) exec -- trainstack status stacks/sandbox.yaml
 
 down: .venv/run
 	$(SANDBOX) down

@@ -23,10 +23,12 @@ jobs:
     command: [torchrun, train.py]
     env: {LR: 3e-4}
     waitFor: start
-  probe:
+  tiny-lm:
     team: research
     runtime: torch-distributed
-    resourcesPerNode: {nvidia.com/gpu: 2}
-    image: registry.example.com/ml/probe:0.3
-    command: [torchrun, probe.py]
-    waitFor: start
+    numNodes: 2
+    resourcesPerNode: {nvidia.com/gpu: 1}
+    files: {/app: ./tiny-lm}
+    workingDir: /app
+    command: [torchrun, train.py]
+    workspace: {size: 1Gi, storageClass: efs}

@@ -1,4 +1,5 @@
 import random
+import shutil
 import time
 
 import pytest
@@ -130,6 +131,7 @@ def mutated(rng, data):
 def test_damaged_files_give_a_result_or_a_finding(cli, tmp_path):
     rng, path, statuses = random.Random(2), tmp_path / "f.yaml", set()
     source = ROOT / "stacks/sandbox.yaml"
+    shutil.copytree(ROOT / "stacks/tiny-lm", tmp_path / "tiny-lm")
     samples = {"plan": source.read_bytes(), "check": cli("render", "--nodes", source).out.encode()}
     for command in ["plan"] * 600 + ["check"] * 150:
         path.write_bytes(mutated(rng, samples[command]))

@@ -1,21 +1,53 @@
-"""The README's path: this checkout's own project, from `pulumi up` to `pulumi destroy`."""
+"""The README's path: this checkout's own project, from `make up` to `pulumi destroy`."""
 
 import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import builders
 from rehearsal import Rehearsal, eventually
-from trainstack.cli.sandbox import start
+
+
+def make_up(box):
+    # With this Python's own programs, which make is told not to install again.
+    words = ["make", "--old-file=.venv/run", f"BIN={Path(sys.executable).parent}", "up"]
+    env = {**os.environ, "TRAINSTACK_SANDBOX_HOME": str(box.home)}
+    done = subprocess.run(words, cwd=builders.ROOT, env=env, capture_output=True, text=True, timeout=3600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def trained(output):
+    """The lines that the two pods printed."""
+    return sorted(re.findall(r"(?m)^\[tiny-lm-node-0-[01]-\w+\] .*", output))
 
 
 @pytest.fixture(scope="module")
 def stack(new_sandbox):
     box = new_sandbox()
-    start(box, builders.ROOT / "stacks/sandbox.yaml")
+    output = make_up(box)
     stack = Rehearsal(box, builders.ROOT, "sandbox")
-    stack.pulumi("up", "--yes")
+    stack.output = output
     return stack
+
+
+def test_two_pods_train_one_model_and_the_checkpoint_is_where_make_says(stack):
+    losses = [float(loss) for loss in re.findall(r"step \d+ loss (\S+)", stack.output)]
+    assert losses[-1] < losses[0] / 10
+    weights = dict(re.findall(r"\[(\S+)\] rank \d weights (\w+)", stack.output))
+    assert (len(weights), len(set(weights.values()))) == (2, 1)
+    assert Path(re.search(r"the checkpoint is (.+)", stack.output)[1]).stat().st_size > 100_000
+    assert re.search(r"(?m)^pytorch/pytorch\S+ executes", stack.output)
+    assert "ml/sft:1.4 keeps the stand-in" in stack.output
+
+
+def test_a_second_make_up_shows_the_same_run(stack):
+    assert trained(make_up(stack.box)) == trained(stack.output) != []
 
 
 def assert_on_tainted_gpu_nodes(stack, pods):
@@ -28,7 +60,7 @@ def assert_on_tainted_gpu_nodes(stack, pods):
 
 def test_pods_are_bound_to_the_gpu_nodes(stack):
     pods = stack.running("llama-sft", 4)
-    assert_on_tainted_gpu_nodes(stack, pods + stack.running("probe", 1))
+    assert_on_tainted_gpu_nodes(stack, pods + stack.pods("tiny-lm"))
     env = {entry["name"]: entry.get("value") for entry in pods[0]["spec"]["containers"][0]["env"]}
     assert (env["LR"], env["PET_NNODES"]) == ("3e-4", "4")
     outputs = json.loads(stack.pulumi("stack", "output", "jobs", "--json"))
@@ -49,12 +81,12 @@ def test_what_controllers_write_is_no_drift(stack):
     stack.quiet()
 
 
-def test_status_shows_the_running_jobs(stack):
+def test_status_shows_the_jobs(stack):
     def states():
         output = stack.run("trainstack", "status", "stacks/sandbox.yaml", "--format", "json")
         return [(job["state"], job["running"]) for job in json.loads(output)["jobs"]]
 
-    assert eventually(lambda: states() == [("running", 4), ("running", 1)])
+    assert eventually(lambda: states() == [("running", 4), ("complete", 0)])
 
 
 def test_a_bare_job_from_kubectl_lands_there_too_and_is_queued(stack):
@@ -77,15 +109,15 @@ def test_a_bad_job_fails_the_preview_and_touches_nothing(stack, tmp_path):
     assert "other" not in {each["metadata"]["name"] for each in stack.list("v1", "Namespace")}
 
 
-def test_destroy_waits_for_the_jobs_and_then_leaves_nothing(stack):
+def test_destroy_waits_for_the_jobs_and_then_leaves_only_the_checkpoint(stack):
     before = stack.identity("llama-sft")
     assert "has not finished" in stack.destroy(fails=True)
     # Without the program the guards cannot run, and the engine refuses.
     stack.pulumi("destroy", "--yes", "--skip-preview", fails=True, env={"PULUMI_RUN_PROGRAM": "false"})
     assert stack.identity("llama-sft") == before
     stack.end("llama-sft")
-    stack.end("probe")
     stack.destroy()
     kinds = "trainjobs,trainingruntimes,clustertrainingruntimes,clusterqueues,cohorts,resourceflavors,workloads,pods"
     assert stack.run("kubectl", "get", kinds, "-A", "-o", "name") == ""
-    assert "research" not in stack.run("kubectl", "get", "namespaces")
+    assert list(stack.claims()) == ["tiny-lm-workspace"]
+    assert (stack.box.claims()["research/tiny-lm-workspace"] / "checkpoint.pt").exists()

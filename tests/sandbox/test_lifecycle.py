@@ -12,7 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+import builders
 from builders import ROOT
+from trainstack.cli.sandbox import scheduler_values
 from trainstack.sandbox import Sandbox, SandboxError, control_plane
 
 SCHEDULERS = ["kueue", "volcano", "coscheduling"]
@@ -357,6 +359,41 @@ def test_a_bad_volcano_configuration_is_refused_rather_than_ignored(box):
     with pytest.raises(SandboxError, match=r"(?s)volcano-scheduler exited.*Invalid scheduler conf"):
         box.up(NODES, SCHEDULERS, chart_values={"volcano": values})
     box.up(NODES, SCHEDULERS)
+
+
+def test_kueue_takes_the_files_timeout_from_a_second_up(box, namespace):
+    data = builders.cluster("kueue")
+    data["scheduler"]["podsReadyTimeout"] = "2s"
+    before = box.pids()
+    box.up(NODES, SCHEDULERS, chart_values=scheduler_values(builders.plan(data)))
+    assert [name for name, pid in before.items() if box.pids()[name] != pid] == ["kueue"]
+
+    version = "kueue.x-k8s.io/v1beta2"
+    unplaceable = pod_spec(restartPolicy="Never", nodeSelector={"pool": "none"})
+    labels = {"kueue.x-k8s.io/queue-name": "timed"}
+    apply(
+        box,
+        namespace,
+        manifest(version, "ClusterQueue", "timed", {"namespaceSelector": {}}),
+        manifest(version, "LocalQueue", "timed", {"clusterQueue": "timed"}),
+        manifest("batch/v1", "Job", "late", {"template": {"spec": unplaceable}}, labels=labels),
+    )
+    eventually(lambda: "PodsReadyTimeout" in json.dumps(get(box, namespace, "workloads")))
+    output(box, "kubectl", "delete", "-n", namespace, "job/late")
+
+
+def test_volcano_discovers_the_files_topology(box):
+    data = builders.cluster("volcano")
+    data["pools"]["h100"]["topology"] = {"pool": 2}
+    del data["pools"]["h100"]["labels"]["pool"]
+    data["pools"]["h100"]["labels"]["tier"] = "gpu"
+    box.up(NODES, SCHEDULERS, chart_values=scheduler_values(builders.plan(data)))
+
+    def members():
+        found = get(box, "default", "hypernodes")
+        return {each["selector"]["exactMatch"]["name"] for one in found for each in one["spec"]["members"]}
+
+    eventually(lambda: {"gpu-0", "gpu-1"} <= members())
 
 
 def test_a_refused_node_is_named(box):

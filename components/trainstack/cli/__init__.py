@@ -15,6 +15,7 @@ COMMANDS = {
     "import": "Turn Trainer manifests into a cluster file",
     "discover": "Write the pools section from a real cluster",
     "status": "Show each job's live state, and why it is stuck",
+    "logs": "Print the logs of all of a job's pods",
     "sandbox": "Run a local cluster to rehearse on",
     "init": "Start a Pulumi project",
     "schema": "Print the cluster file's JSON Schema",

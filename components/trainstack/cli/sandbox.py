@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     run_in = actions.add_parser("exec", help="run pulumi, kubectl or another command against it")
     run_in.add_argument("words", nargs="+", metavar="-- COMMAND")
-    actions.add_parser("claims", help="list the folder that holds each claim's files")
+    claims = actions.add_parser("claims", help="list the folder that holds each claim's files")
+    claims.add_argument("claim", nargs="?", metavar="NAMESPACE/NAME", help="print only this claim's folder")
     actions.add_parser("down", help="stop it, and delete its state and its claims' files")
 
 
@@ -51,13 +52,22 @@ def run(args: argparse.Namespace) -> int:
         if args.action == "up":
             start(sandbox, args.file or _default_file(), execute=args.execute, images=dict(args.image))
         elif args.action == "claims":
-            as_text.print_table(("claim", "folder"), sandbox.claims().items())
+            _print_claims(sandbox.claims(), args.claim)
         else:
             sandbox.down()
     except SandboxError as error:
         print(f"trainstack: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _print_claims(folders: Mapping[str, Path], only: str | None) -> None:
+    if only is None:
+        as_text.print_table(("claim", "folder"), folders.items())
+    elif only in folders:
+        print(folders[only])
+    else:
+        raise SandboxError(f"The sandbox has no claim {only!r}; it has {', '.join(folders) or 'none'}.")
 
 
 def _default_file() -> Path:

@@ -157,6 +157,27 @@ class Api:
                 return
             parameters["continue"] = page["metadata"]["continue"]
 
+    def log(self, pod: Manifest, **options: str) -> Iterator[str]:
+        """The lines of a container's log, as they arrive; none if the pod is gone."""
+        path, patient = f"{_path_of(pod)}/log", httpx2.Timeout(60, connect=10, read=None)
+        try:
+            with self._http.stream("GET", path, params=options, timeout=patient) as response:
+                if response.status_code == 404:
+                    return
+                if response.is_error:
+                    raise Unreachable(
+                        f"{response.status_code} {response.read()[:400].decode(errors='replace')}"
+                    )
+                # Not iter_lines, which also splits at a progress bar's carriage returns.
+                rest = ""
+                for text in response.iter_text():
+                    *lines, rest = (rest + text).split("\n")
+                    yield from (line.removesuffix("\r") for line in lines)
+                if rest:
+                    yield rest
+        except (httpx2.HTTPError, ConfigError, OSError) as error:
+            raise Unreachable(str(error) or type(error).__name__) from None
+
     def patch(self, manifest: Manifest, patch: Manifest) -> Manifest | None:
         headers = {"Content-Type": "application/merge-patch+json"}
         parameters = {"fieldManager": "trainstack-hooks"}

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from .executor.settings import Settings
 from .install import WRAPPER_MARK, program
 from .layout import Layout
 from .processes import LOOPBACK
@@ -41,6 +42,7 @@ def variables(layout: Layout, inherited: Mapping[str, str]) -> dict[str, str]:
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
         "TRAINSTACK_SANDBOX": str(layout.kubeconfig),
+        "TRAINSTACK_SANDBOX_EXECUTES": "0" if Settings.read(layout).disabled else "1",
         "TRAINSTACK_SANDBOX_PYTHON": sys.executable,
         "KUBECONFIG": str(layout.kubeconfig),
         "KUBECACHEDIR": str(layout.root / "kubectl-cache"),

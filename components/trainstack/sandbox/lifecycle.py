@@ -12,6 +12,7 @@ from typing import Any
 
 from . import environment
 from .errors import SandboxError
+from .executor.settings import Settings, choose_settings
 from .install import environment_prefix, program
 from .layout import Layout, remove_tree
 from .processes import handling, signals_deferred
@@ -71,14 +72,13 @@ class Sandbox:
         """
         from . import api, control_plane, credentials, operators
         from .chart_values import shipped
-        from .executor import settings
         from .nodes import sync
 
         if unknown := set(schedulers) - set(operators.SCHEDULERS):
             raise SandboxError(f"The sandbox runs {_listed(operators.SCHEDULERS)}, not {_listed(unknown)}.")
         layout, wanted = self._layout, sorted(set(schedulers))
         values = {kind: (chart_values or {}).get(kind) or shipped(kind) for kind in wanted}
-        execution = settings.choose(execute, images or {})
+        execution = choose_settings(execute, images or {})
 
         def settle() -> None:
             credentials.set_contexts(layout, contexts)
@@ -116,14 +116,10 @@ class Sandbox:
 
     def why_stand_in(self, pod_spec: dict[str, Any], container: dict[str, Any] | None = None) -> str | None:
         """Why a new pod, or one of its containers, would not execute; None if it would."""
-        from .executor.settings import Settings
-
         return Settings.read(self._layout).why_stand_in(pod_spec, container)
 
     def install_image(self, image: str) -> Path | None:
         """Install an image's environment ahead of its first pod, and return its prefix if it has one."""
-        from .executor.settings import Settings
-
         environment = Settings.read(self._layout).environment({"image": image})
         return environment_prefix(environment.source) if environment else None
 

@@ -146,5 +146,5 @@ def _lines(layout: Layout, pod: Manifest, container: str, options: Mapping[str, 
     declared = next(
         c for c in (*spec.get("initContainers", ()), *spec["containers"]) if c["name"] == container
     )
-    why = Settings.read(layout).why_stand_in(spec, declared)
-    return iter([f"sandbox: this container did not run{f': {why}' if why else ''}\n".encode()])
+    why = Settings.read(layout).why_stand_in(spec, declared) or "its pod stopped first, or predates --execute"
+    return iter([f"sandbox: this container did not run: {why}\n".encode()])

@@ -7,13 +7,16 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from ..api import Manifest
 from ..cache import cache_root
 from ..errors import SandboxError
 from ..images import BY_NAME, Environment, environment_of
 from ..install import program
 from ..layout import Layout, write_atomically
+
+# Not imported from the client, which would slow every `sandbox exec`.
+Manifest = dict[str, Any]
 
 # What an installer needs of the user's environment to reach conda-forge and PyPI.
 _INSTALLER_NAMES = ("HOME", "PATH", "NETRC", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
@@ -66,7 +69,7 @@ class Settings:
         return None
 
 
-def choose(execute: bool, own_images: Mapping[str, str | os.PathLike[str]]) -> Settings:
+def choose_settings(execute: bool, own_images: Mapping[str, str | os.PathLike[str]]) -> Settings:
     """The settings for this machine, which is tried first: it may not allow user namespaces."""
     if not execute:
         if own_images:
