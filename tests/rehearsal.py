@@ -10,7 +10,7 @@ import psutil
 import yaml
 
 import builders
-from trainstack.clouds import pools
+from trainstack.clouds import resolution
 from trainstack.kube import documents
 from trainstack.live.api import Api, find_target
 from trainstack.spec.cluster import ClusterSpec
@@ -20,7 +20,7 @@ STAGE = "jobset.sigs.k8s.io/replicatedjob-name"
 
 
 def nodes_of(plan):
-    return [node for pool in plan.pools.values() for node in pools.nodes(pool)]
+    return [node for pool in plan.pools.values() for node in resolution.nodes(pool)]
 
 
 def eventually(condition, seconds=90, pause=0.25, describe=str):

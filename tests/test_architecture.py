@@ -79,3 +79,14 @@ def test_offline_commands_load_no_client(command):
     }
     assert "yaml" in loaded
     assert not loaded & {"pulumi", "lightkube", "boto3", "rattler"}
+
+
+@pytest.mark.parametrize("cloud", ["eks", "gke"])
+def test_only_the_table_imports_a_cloud(cloud):
+    importers = {
+        str(path.relative_to(PACKAGE))
+        for path in SOURCES
+        if path.parent.name != cloud and any(f"clouds.{cloud}." in name for name in imports(path))
+    }
+    # `discover --eks` is that cloud's own option.
+    assert importers - {"cli/discover.py"} == {"clouds/__init__.py"}

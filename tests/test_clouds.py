@@ -3,7 +3,7 @@
 import pytest
 
 from trainstack.clouds import CLOUDS
-from trainstack.clouds.pools import resolve
+from trainstack.clouds.resolution import resolve
 from trainstack.kube.quantity import GI, MI, UNIT, parse
 from trainstack.spec import catalog
 from trainstack.spec.cluster import PoolSpec

@@ -18,7 +18,7 @@ from trainstack.cli import discover
 from trainstack.clouds.discovery import nodes
 from trainstack.clouds.discovery.differences import compare
 from trainstack.clouds.discovery.section import section
-from trainstack.clouds.pools import nodes as manifests
+from trainstack.clouds.resolution import nodes as manifests
 
 ROLE = "arn:aws:iam::123456789012:role/nodes"
 EFA = "vpc.amazonaws.com/efa"
@@ -160,7 +160,8 @@ def test_a_bad_kubeconfig_or_option_gets_one_line(capsys, tmp_path):
 
 def test_discover_does_not_import_pulumi():
     modules = "trainstack.cli.discover, trainstack.plan, " + ", ".join(
-        f"trainstack.clouds.discovery.{name}" for name in ("eks", "nodes", "section", "differences")
+        f"trainstack.clouds.{name}"
+        for name in ("eks.discovery", "discovery.nodes", "discovery.section", "discovery.differences")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'pulumi' not in sys.modules"], check=True

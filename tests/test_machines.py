@@ -3,8 +3,9 @@
 import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from trainstack.clouds.discovery.eks import hardware
-from trainstack.clouds.networks import NETWORKS, nccl
+from trainstack.clouds import NETWORKS
+from trainstack.clouds.eks.discovery import hardware
+from trainstack.clouds.gke import nccl
 from trainstack.spec import catalog
 from trainstack.spec.cluster import MachineSpec
 

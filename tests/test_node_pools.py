@@ -10,7 +10,7 @@ from pulumi.runtime.mocks import MockMonitor
 
 from test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from test_operators import resolved
-from trainstack.clouds import node_pools
+from trainstack.clouds import rules as cloud_rules
 from trainstack.engine.inputs import UNKNOWN
 from trainstack.engine.node_pools import create
 
@@ -55,7 +55,7 @@ class Recorder(pulumi.runtime.Mocks, MockMonitor):
 
 def register(case, options=pulumi.ResourceOptions, preview=False):
     spec, pools = resolved(**case)
-    assert node_pools.findings(spec, pools) == []
+    assert cloud_rules.findings(spec, pools) == []
     recorder = Recorder()
     asyncio.set_event_loop(asyncio.new_event_loop())
     pulumi.runtime.set_mocks(recorder, monitor=recorder, preview=preview)
@@ -249,5 +249,5 @@ CONFLICT, INCOMPLETE = "node-group-conflict", "node-group-incomplete"
 )
 def test_rules(case, rule, path):
     """Every case that `register` takes is a quiet one."""
-    [finding] = node_pools.findings(*resolved(**case))
+    [finding] = cloud_rules.findings(*resolved(**case))
     assert (finding.rule, finding.dotted_path.removeprefix("pools.gpu.")) == (rule, path)

@@ -7,7 +7,7 @@ import yaml
 
 from trainstack import operators
 from trainstack.clouds import CLOUDS
-from trainstack.clouds.pools import resolve
+from trainstack.clouds.resolution import resolve
 from trainstack.kube import documents
 from trainstack.operators.charts import KEEP_CRDS, upgrade_refusal
 from trainstack.operators.values import lookup

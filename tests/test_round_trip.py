@@ -10,14 +10,14 @@ import pytest
 import builders
 import generators
 from builders import GPU, SCHEDULERS, VERSIONS, check, job, plan, rules
-from trainstack.clouds import pools
+from trainstack.clouds import resolution
 from trainstack.kube import names, pods, quantity
 from trainstack.output import as_json
 from trainstack.trainer import templates
 
 
 def assert_round_trip(planned, version):
-    nodes = [node for pool in planned.pools.values() for node in pools.nodes(pool)]
+    nodes = [node for pool in planned.pools.values() for node in resolution.nodes(pool)]
     checked = check(*planned.manifests, *nodes, version=version)
     assert [as_json.job(c.report) for c in checked.jobs] == [
         as_json.job(j.report) for j in planned.jobs.values()

@@ -3,7 +3,7 @@
 from trainstack import operators
 from trainstack.analysis import capacity, rules
 from trainstack.analysis import verdicts as analysis
-from trainstack.clouds import node_pools
+from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Rule
 from trainstack.kube import documents
 from trainstack.manifests import join, objects
@@ -24,7 +24,7 @@ SECTIONS: dict[str, list[Rule]] = {
         *launch_rules.RULES,
         *local_files.RULES,
         *operators.RULES,
-        *node_pools.RULES,
+        *cloud_rules.RULES,
     ],
     "Against the live cluster": [
         rule

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from trainstack.clouds.pools import nodes
+from trainstack.clouds.resolution import nodes
 from trainstack.plan import plan_file
 
 POOLS = {

@@ -34,9 +34,9 @@ def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
         if getattr(args, option) and getattr(args, source) is None:
             raise Unreadable(f"--{option} goes with --{source}")
     if args.eks is not None:
-        from trainstack.clouds.discovery import eks
+        from trainstack.clouds.eks import discovery
 
-        return eks.read(args.eks, args.region or region, args.profile)
+        return discovery.read(args.eks, args.region or region, args.profile)
     from trainstack.clouds.discovery import nodes
 
     return nodes.read(args.context, args.kubeconfig)
@@ -55,7 +55,7 @@ def _write(args: argparse.Namespace) -> int:
 
 def _compare(args: argparse.Namespace) -> int:
     from trainstack.clouds.discovery.differences import compare
-    from trainstack.clouds.node_pools.eks import region
+    from trainstack.clouds.eks.managed_group import region
     from trainstack.plan import plan_file
 
     plan = plan_file(args.file)

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from trainstack.clouds import pools
+from trainstack.clouds import resolution
 from trainstack.findings import has_errors
 from trainstack.kube import documents
 from trainstack.output import as_text
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         return 1
     manifests = plan.manifests
     if args.nodes:
-        manifests += [node for pool in plan.pools.values() for node in pools.nodes(pool)]
+        manifests += [node for pool in plan.pools.values() for node in resolution.nodes(pool)]
     listing = {"apiVersion": "v1", "kind": "List", "items": manifests}
     text = json.dumps(listing, indent=2) + "\n" if args.format == "json" else documents.dump(manifests)
     sys.stdout.buffer.write(text.encode())

@@ -82,7 +82,7 @@ def start(
 
     A job that can never start does not stop it: watching the preview fail is a rehearsal too.
     """
-    from trainstack.clouds import pools
+    from trainstack.clouds import resolution
     from trainstack.plan import plan_file
 
     plan = plan_file(file)
@@ -93,7 +93,7 @@ def start(
     if sum(pool.spec.nodes for pool in plan.pools.values()) > _MOST_NODES:
         raise SandboxError(f"the sandbox holds {_MOST_NODES} nodes at most; rehearse with smaller pools")
     spec = plan.spec
-    nodes = [node for pool in plan.pools.values() for node in pools.nodes(pool)]
+    nodes = [node for pool in plan.pools.values() for node in resolution.nodes(pool)]
     values = scheduler_values(plan)
     contexts = [spec.cluster.context or spec.cluster.name]
     sandbox.up(nodes, list(values), contexts, chart_values=values, execute=execute, images=images)

@@ -13,14 +13,29 @@ from trainstack.spec.fields import Taint
 
 
 @dataclass(frozen=True)
+class Adapters:
+    """Network adapters that a device plugin hands out to pods."""
+
+    resource: str
+    #: The operator that offers the resource.
+    device_plugin: str
+    #: How many a machine can take.
+    of_machine: Callable[[MachineSpec], int]
+
+
+@dataclass(frozen=True)
 class Network:
     """A fast fabric between the nodes of a pool."""
 
+    #: As `network` spells it in a cluster file.
+    name: str
     title: str
     #: The patch of a training pod's template that attaches a pod of so many GPUs; else why none can.
     attach: Callable[["Pool", int], Manifest | str]
     #: How many names the pool's `networks` must list.
     interfaces: int = 0
+    #: None unless pods request the network's adapters as a resource.
+    adapters: Adapters | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,11 @@ class Pool:
     def gpus(self) -> int:
         return self.gpus_per_node * self.spec.nodes
 
+    @property
+    def network_plugin(self) -> str | None:
+        """The operator that offers the adapters of the pool's network."""
+        return self.network.adapters.device_plugin if self.network and self.network.adapters else None
+
     @cached_property
     def node_group(self) -> NodeGroup:
         taints = [taint.manifest() for taint in self.taints]
@@ -62,7 +82,7 @@ class Pool:
         )
 
     def share(self, gpus: int, beside: Resources) -> Resources:
-        """The CPU and memory that go with so many GPUs, less what the pod's other containers take."""
+        """Compute the CPU and memory that go with so many GPUs, less what the pod's other containers take."""
         wanted, of = (min(gpus, self.gpus_per_node), self.gpus_per_node) if self.gpu_resource else (1, 1)
         share = {}
         for name, margin, step in (("cpu", UNIT, UNIT // 10), ("memory", 2 * GI, MI)):
@@ -77,7 +97,7 @@ class Pool:
 
 
 def system_pool(pools: Iterable[Pool]) -> Pool | None:
-    """Where controllers run: a pool without GPUs, else one whose GPUs are not set aside by a taint."""
+    """Choose where controllers run: a pool without GPUs, else one whose GPUs are not set aside by a taint."""
     hosts = [
         pool
         for pool in pools

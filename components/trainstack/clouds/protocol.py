@@ -1,59 +1,94 @@
-"""The interface of a cloud, and the arithmetic that clouds share."""
+"""What trainstack asks of a cloud. Each cloud's folder has one subclass of Cloud."""
 
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 
-from trainstack.kube.quantity import GI, MI, UNIT, Resources
-from trainstack.spec.cluster import MachineSpec, NodeGroupSpec, PoolSpec
+from trainstack.clouds.pool import Network, Pool
+from trainstack.findings import Finding, Manifest
+from trainstack.kube.quantity import Resources
+from trainstack.spec.cluster import ClusterSpec, MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
 
 @dataclass(frozen=True)
-class Cloud:
-    #: The labels that the cloud puts on the nodes of the named pool.
-    labels: Callable[[str, PoolSpec, MachineSpec | None], dict[str, str]]
-    #: The taints that it may add.
-    taints: Callable[[str, PoolSpec, MachineSpec | None], list[Taint]]
-    #: What pods can use of one node.
-    allocatable: Callable[[PoolSpec, MachineSpec], Resources]
+class Origin:
+    """What a node's labels say of how it was made."""
+
+    #: The label in which the cloud names the node's pool.
+    pool_label: str | None = None
+    provisioner: str = "managed"
+    spot: bool = False
+
+
+@dataclass(frozen=True)
+class CloudResource:
+    """A resource of the cloud's Pulumi package, as data."""
+
+    #: Its class within the package, such as ec2.LaunchTemplate.
+    kind: str
+    #: The class's arguments. An OutputOf may stand for any value in them.
+    inputs: Manifest
+    ignore_changes: tuple[str, ...] = ()
+    #: Whether changing or deleting it takes nodes away, so that running jobs must be guarded.
+    holds_nodes: bool = False
+
+
+@dataclass(frozen=True)
+class OutputOf:
+    """An output, as text, of an earlier resource of the same pool."""
+
+    kind: str
+    name: str
+
+
+class NodeGroups(ABC):
+    """How a cloud creates the nodes of a pool that has `nodeGroup`."""
+
+    #: trainstack's extra that installs the cloud's Pulumi package, which is pulumi-EXTRA.
+    extra: str
+    #: The fields of `nodeGroup` that no other cloud reads.
+    own_fields: tuple[str, ...]
+
+    @abstractmethod
+    def findings(self, cluster: ClusterSpec, pool: Pool) -> Iterable[Finding]:
+        """Find the settings that the cloud would refuse. The pool's machine is known."""
+
+    @abstractmethod
+    def resources(self, cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
+        """Describe the resources to create, in order, for a pool that has no findings."""
+
+
+class Cloud(ABC):
+    """A kind of cluster. The defaults describe one that does nothing of its own accord."""
+
+    #: The fast networks of its machines.
+    networks: tuple[Network, ...] = ()
+    #: None if trainstack cannot create nodes here.
+    node_groups: NodeGroups | None = None
+    #: The values that a pool's `provisioner` may have.
+    provisioners: tuple[str, ...] = ("managed",)
+    #: The operators that trainstack installs for the pools whose devices they serve.
+    device_plugins: tuple[str, ...] = ()
     #: Whether every node is sure to carry its instance type as a label.
-    labels_instance_type: bool = True
+    labels_instance_type = True
 
+    @abstractmethod
+    def allocatable(self, pool: PoolSpec, machine: MachineSpec) -> Resources:
+        """Estimate what pods can use of one node."""
 
-#: Room for DaemonSets: the CNI, kube-proxy, device plugins, logs and metrics.
-DAEMONS: Resources = {"cpu": UNIT // 2, "memory": GI, "pods": 10 * UNIT}
-_EVICTION_MARGIN = 100 * MI
-#: The kernel sees less than the nominal memory. This is Karpenter's default allowance.
-_VM_OVERHEAD = Fraction(75, 1000)
+    def labels(self, name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+        """List the labels that the cloud puts on the nodes of the named pool."""
+        return {}
 
+    def taints(self, name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+        """List the taints that the cloud may put on the nodes of the named pool."""
+        return []
 
-def tiered(amount: int, tiers: Iterable[tuple[int, str]], beyond: str) -> int:
-    """A reservation that takes a percentage of each successive tier."""
-    reserved = Fraction(0)
-    for size, percent in (*tiers, (amount, beyond)):
-        part = min(size, amount)
-        reserved, amount = reserved + part * Fraction(percent) / 100, amount - part
-    return int(reserved)
+    def closed_to_plugins(self, pool: PoolSpec) -> str | None:
+        """Name the cloud's mode that keeps our device plugins off the pool's nodes, if one does."""
+        return None
 
-
-def boot_disk(pool: PoolSpec) -> int:
-    """Without a node group of ours the size is unknown, and taken to be what ours would have."""
-    return (pool.node_group or NodeGroupSpec()).disk_gib * GI
-
-
-def usable(
-    machine: MachineSpec, *, disk: int, max_pods: int, reserved_memory: int = 0, reserved_disk: int = GI
-) -> Resources:
-    """Capacity less the kubelet's reservations, its eviction margins and room for DaemonSets."""
-    cpu = machine.cpus * UNIT
-    memory = int(machine.memory_gib * GI * (1 - _VM_OVERHEAD)) - reserved_memory - _EVICTION_MARGIN
-    node = {
-        "cpu": cpu - tiered(cpu, ((UNIT, "6"), (UNIT, "1"), (2 * UNIT, "0.5")), "0.25"),
-        "memory": memory // MI * MI,
-        "pods": max_pods * UNIT,
-        "ephemeral-storage": (disk * 9 // 10 - reserved_disk) // MI * MI,
-    }
-    if machine.gpus:
-        node[machine.gpu_resource] = machine.gpus * UNIT
-    return {name: max(0, nanos - DAEMONS.get(name, 0)) for name, nanos in node.items()}
+    def origin(self, labels: Mapping[str, str]) -> Origin | None:
+        """Recognise one of this cloud's nodes by its labels. None for any other node."""
+        return None

@@ -1,23 +1,29 @@
-"""Create a pool's EKS node group or GKE node pool. Each cloud's SDK is an extra, imported on use."""
+"""Register the resources that a cloud describes for a pool. Each cloud's SDK is an extra, imported on use."""
 
 import copy
 from importlib import import_module
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 import pulumi
 
-from trainstack.clouds.node_pools import eks, gke, settings
+from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import NodeGroups, OutputOf
 from trainstack.engine.inputs import UNKNOWN
 from trainstack.spec.cluster import ClusterSpec
 
-_EXTRAS = {"eks": "aws", "gke": "gcp"}
+
+def _node_groups(cluster: ClusterSpec) -> NodeGroups:
+    node_groups = CLOUDS[cluster.cloud].node_groups
+    assert node_groups, "the plan refuses `nodeGroup` on such a cloud"
+    return node_groups
 
 
 def sdk(cluster: ClusterSpec) -> ModuleType:
-    """The cloud's Pulumi package. Raises RunError if its extra is not installed."""
-    extra = _EXTRAS[cluster.cloud]
+    """Import the cloud's Pulumi package. Raises RunError if its extra is not installed."""
+    extra = _node_groups(cluster).extra
     try:
         return import_module(f"pulumi_{extra}")
     except ModuleNotFoundError:
@@ -26,52 +32,34 @@ def sdk(cluster: ClusterSpec) -> ModuleType:
 
 
 def create(prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    """Register the pool's cloud resources, and return the one that holds its nodes."""
     # The name is the pool's, since nodes carry it as a label; so a replacement must delete first.
-    opts = opts.merge(pulumi.ResourceOptions(delete_before_replace=True))
-    make = _node_group if cluster.cloud == "eks" else _node_pool
-    return make(f"{prefix}-{pool.name}", cluster, pool, opts)
-
-
-def _with_unknowns(value: Any) -> Any:
-    """A preview's stand-ins as Pulumi's own unknown, which a provider neither validates nor looks up."""
-    if isinstance(value, dict):
-        return {key: _with_unknowns(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_unknowns(item) for item in value]
-    return pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == UNKNOWN else value
-
-
-def _node_group(name: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    aws, region = sdk(cluster), _with_unknowns(eks.region(cluster))
-    # These disturb no node until the group takes them up, so the caller's guards stay on the group.
+    guarded = opts.merge(pulumi.ResourceOptions(delete_before_replace=True))
+    # The others disturb no node until the group takes them up, so the caller's guards stay on the group.
     unguarded = copy.copy(opts)
-    unguarded.hooks = unguarded.delete_before_replace = None
+    unguarded.hooks = None
 
-    placement = settings.group_of(pool).placement_group
-    if settings.needs_placement(pool):
-        placement = aws.ec2.PlacementGroup(name, strategy="cluster", region=region, opts=unguarded).name
-    template = aws.ec2.LaunchTemplate(
-        name, **_with_unknowns(eks.launch_template(pool, placement)), region=region, opts=unguarded
-    )
-    # A fixed group's size must follow its bounds, or EKS refuses the new ones.
-    autoscaled = ["scalingConfig.desiredSize"] if settings.autoscales(pool) else []
-    group: pulumi.Resource = aws.eks.NodeGroup(
-        name,
-        **_with_unknowns(eks.node_group(cluster, pool)),
-        # A number, because $Latest differs from the saved version on every run.
-        launch_template={"id": template.id, "version": template.latest_version.apply(lambda n: str(int(n)))},
-        region=region,
-        opts=opts.merge(pulumi.ResourceOptions(ignore_changes=autoscaled)),
-    )
-    return group
+    made: dict[str, pulumi.Resource] = {}
+    described = _node_groups(cluster).resources(cluster, pool)
+    for resource in described:
+        ignored = pulumi.ResourceOptions(ignore_changes=list(resource.ignore_changes))
+        made[resource.kind] = attrgetter(resource.kind)(sdk(cluster))(
+            f"{prefix}-{pool.name}",
+            **_as_input(resource.inputs, made),
+            opts=(guarded if resource.holds_nodes else unguarded).merge(ignored),
+        )
+    return next(made[resource.kind] for resource in described if resource.holds_nodes)
 
 
-def _node_pool(name: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    # A change of the initial count would replace the pool.
-    ignored = ["initialNodeCount", *(["nodeCount"] if settings.autoscales(pool) else [])]
-    node_pool: pulumi.Resource = sdk(cluster).container.NodePool(
-        name,
-        **_with_unknowns(gke.node_pool(cluster, pool)),
-        opts=opts.merge(pulumi.ResourceOptions(ignore_changes=ignored)),
-    )
-    return node_pool
+def _as_input(value: Any, made: dict[str, pulumi.Resource]) -> Any:
+    """Put Outputs in place of the references to other resources, and of a preview's stand-ins."""
+    if isinstance(value, dict):
+        return {key: _as_input(item, made) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_input(item, made) for item in value]
+    if isinstance(value, OutputOf):
+        # The engine hands every number over as a float.
+        output = getattr(made[value.kind], value.name)
+        return output.apply(lambda known: known if isinstance(known, str) else str(int(known)))
+    # A provider neither validates nor looks up Pulumi's own unknown.
+    return pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == UNKNOWN else value

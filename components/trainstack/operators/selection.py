@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from trainstack.clouds.networks import NETWORKS
+from trainstack.clouds import CLOUDS, NETWORKS
 from trainstack.clouds.pool import Pool, system_pool
+from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Finding, Manifest
 from trainstack.operators import rules
 from trainstack.operators.charts import Registry, Release, minor, planned_version
@@ -21,7 +22,9 @@ def releases(
     if spec.manage == "jobs":
         return [], findings
     given = {operator: spec.operators.get(operator) or OperatorSpec() for operator in registry}
-    served = {operator: _served(operator, list(pools.values())) for operator in registry}
+    served = {
+        operator: _served(operator, list(pools.values()), CLOUDS[spec.cluster.cloud]) for operator in registry
+    }
     needed = _needed(spec, given, served)
     findings += _check_coverage(spec, given, needed, pools)
 
@@ -43,11 +46,11 @@ def releases(
     return chosen, findings
 
 
-def _served(operator: str, pools: list[Pool]) -> list[Pool]:
-    # Auto Mode brings its own NVIDIA plugin, and the EFA chart's affinity excludes its nodes.
-    own = [pool for pool in pools if pool.spec.provisioner != "auto"]
-    if operator == "efa-device-plugin":
-        return [pool for pool in own if pool.network is NETWORKS["efa"]]
+def _served(operator: str, pools: list[Pool], cloud: Cloud) -> list[Pool]:
+    """The pools whose nodes the operator's daemons must run on."""
+    own = [pool for pool in pools if not cloud.closed_to_plugins(pool.spec)]
+    if any(network.adapters and network.adapters.device_plugin == operator for network in NETWORKS.values()):
+        return [pool for pool in own if pool.network_plugin == operator]
     if operator in ("nvidia-device-plugin", "gpu-operator"):
         return [pool for pool in own if (pool.gpu_resource or "").startswith("nvidia.com/")]
     return pools
@@ -55,9 +58,7 @@ def _served(operator: str, pools: list[Pool]) -> list[Pool]:
 
 def _needed(spec: Spec, given: Mapping[str, OperatorSpec], served: Mapping[str, Sequence[Pool]]) -> set[str]:
     needed = {"trainer", spec.scheduler.kind}
-    # GKE runs its own device plugin. Elsewhere it goes with drivers that trainstack knows nothing of.
-    if spec.cluster.cloud == "eks":
-        needed |= {plugin for plugin in ("nvidia-device-plugin", "efa-device-plugin") if served[plugin]}
+    needed |= {plugin for plugin in CLOUDS[spec.cluster.cloud].device_plugins if served[plugin]}
     if given["gpu-operator"].enabled or given["gpu-operator"].installed:
         needed.discard("nvidia-device-plugin")
     return needed
@@ -74,15 +75,14 @@ def _check_coverage(
     if plugin.enabled and (bundle.enabled or bundle.installed):
         message = "the GPU operator runs a device plugin too, and a node can have only one"
         yield rules.OPERATOR_SETTINGS.at(("operators", "nvidia-device-plugin", "enabled"), message)
-    if spec.cluster.cloud != "eks":
-        return
     for pool in pools.values():
-        uncovered = pool.spec.provisioner == "auto" and pool.network is NETWORKS["efa"]
-        if uncovered and not given["efa-device-plugin"].installed:
+        mode, needs = CLOUDS[spec.cluster.cloud].closed_to_plugins(pool.spec), pool.network_plugin
+        if mode and pool.network and needs and not given[needs].installed:
+            title = pool.network.title
             yield rules.OPERATOR_MISSING.at(
                 ("pools", pool.name, "provisioner"),
-                "the EFA plugin's chart skips Auto Mode nodes, so pods that ask for EFA would stay Pending",
-                "run it yourself and set operators.efa-device-plugin.installed, or set `network: none`",
+                f"the {title} plugin's chart skips {mode} nodes, so pods that ask for {title} would stay Pending",
+                f"run it yourself and set operators.{needs}.installed, or set `network: none`",
             )
 
 

@@ -8,7 +8,7 @@ from trainstack import operators
 from trainstack.analysis import capacity
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Analysis, Report
-from trainstack.clouds import node_pools
+from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
@@ -72,7 +72,7 @@ class Planner:
         findings += self._collisions()
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
-            findings += more + node_pools.findings(spec, pools)
+            findings += more + cloud_rules.findings(spec, pools)
         plan.platform_findings = self._kept(findings)
         groups = [pool.node_group for pool in pools.values()]
         self._analysis = Analysis(

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 
 from trainstack import operators
 from trainstack.analysis.rules.lifecycle import kueue_version_mismatch
-from trainstack.clouds import CLOUDS, pools
-from trainstack.clouds.networks import NETWORKS
+from trainstack.clouds import CLOUDS, NETWORKS, resolution
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath, suggest
 from trainstack.plan.rules import UNKNOWN_NAME, UNSUPPORTED, unknown
@@ -65,7 +64,7 @@ def _pool(spec: Spec, name: str, pool: PoolSpec) -> Pool | Finding:
         return UNKNOWN_NAME.at(
             ("pools", name, "machine"), f"the {cloud} catalog has no machine {pool.machine!r}", remedy
         )
-    return pools.resolve(name, pool, machine or None, CLOUDS[cloud])
+    return resolution.resolve(name, pool, machine or None, CLOUDS[cloud])
 
 
 def _network(pool: Pool) -> Iterator[Finding]:

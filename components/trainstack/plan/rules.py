@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 
+from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
 from trainstack.kube import names, pods, quantity
@@ -179,8 +180,11 @@ def unused_platform_keys(spec: Spec) -> Iterator[Finding]:
     if "pods_ready_timeout" in scheduler.model_fields_set and scheduler.kind != "kueue":
         yield NO_EFFECT.at(("scheduler", "podsReadyTimeout"), "only Kueue has a readiness timeout")
     for name, pool in spec.pools.items():
-        if pool.provisioner != "managed" and spec.cluster.cloud != "eks":
-            yield NO_EFFECT.at(("pools", name, "provisioner"), "this applies only on eks")
+        offering = [cloud for cloud in CLOUDS if pool.provisioner in CLOUDS[cloud].provisioners]
+        if spec.cluster.cloud not in offering:
+            yield NO_EFFECT.at(
+                ("pools", name, "provisioner"), f"this applies only on {' and '.join(offering)}"
+            )
     for name, operator in spec.operators.items():
         for key in (
             ("values", "chart", "repository", "pool") if operator.installed and name != "jobset" else ()

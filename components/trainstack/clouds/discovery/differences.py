@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from trainstack.clouds import NETWORKS
 from trainstack.clouds.discovery.groups import Group
-from trainstack.clouds.networks import efa
 from trainstack.clouds.pool import Pool
 from trainstack.kube import names, quantity
 from trainstack.kube.quantity import counted, spell
 
+_ADAPTERS = [network.adapters.resource for network in NETWORKS.values() if network.adapters]
+
 
 def compare(pools: Mapping[str, Pool], groups: Sequence[Group], *, live: bool) -> tuple[list[str], list[str]]:
-    """The differences, and notes on what could not be compared. `live` says that the groups are Nodes."""
+    """List the differences, and notes on what could not be compared. `live` says that the groups are Nodes."""
     members: dict[str | None, list[Group]] = defaultdict(list)
     for group in groups:
         members[_owner(group, pools)].append(group)
@@ -69,17 +71,17 @@ def _differences(pool: Pool, group: Group) -> Iterator[str]:
     for taint in pool.spec.taints:
         if taint not in group.taints:
             yield f"taints: the file has {taint}, which the cluster lacks"
-    if group.pool and group.spot != pool.spec.spot:
-        yield f"spot: the cluster's nodes are {'' if group.spot else 'not '}spot"
+    if group.pool and group.origin.spot != pool.spec.spot:
+        yield f"spot: the cluster's nodes are {'' if group.origin.spot else 'not '}spot"
     if group.live:
         for key in pool.spec.topology:
             if key not in group.labels:
                 yield f"topology: the cluster lacks the label {key}"
 
-    for name in pool.allocatable | group.allocatable if group.live else [efa.RESOURCE]:
+    for name in pool.allocatable | group.allocatable if group.live else _ADAPTERS:
         planned, offered = pool.allocatable.get(name, 0), group.allocatable.get(name, 0)
         # Spare CPU or memory is the headroom that was planned. Spare devices are ones that jobs go without.
-        exact = quantity.is_accelerator(name) or name == efa.RESOURCE
+        exact = quantity.is_accelerator(name) or name in _ADAPTERS
         assumed = (
             name == "ephemeral-storage" and name not in pool.spec.allocatable and not pool.spec.node_group
         )

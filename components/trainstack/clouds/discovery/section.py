@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from trainstack.clouds import CLOUDS
+from trainstack.clouds import CLOUDS, NETWORKS
 from trainstack.clouds.discovery.groups import Group
-from trainstack.clouds.networks import efa
+from trainstack.clouds.pool import Adapters, Network
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
 from trainstack.kube.quantity import MI, UNIT
@@ -21,11 +21,11 @@ _AUTOMATIC = re.compile(
 
 
 def section(groups: Sequence[Group]) -> tuple[Manifest, list[str]]:
-    """The file's `pools`, with any `machines` that they need; and what the reader should know."""
+    """Write the file's `pools`, with any `machines` that they need; and what the reader should know."""
     alike: dict[Hashable, list[Group]] = defaultdict(list)
     for group in groups:
         size = group.machine or (group.allocatable.get("cpu"), quantity.gpus(group.allocatable))
-        alike[group.pool, size, frozenset(group.taints), group.spot].append(group)
+        alike[group.pool, size, frozenset(group.taints), group.origin.spot].append(group)
 
     pools: Manifest = {}
     machines: Manifest = {}
@@ -41,8 +41,12 @@ def section(groups: Sequence[Group]) -> tuple[Manifest, list[str]]:
         pools[name] = _pool(name, members, others, machine)
         if machine and first.live and machine.gpus and not quantity.gpus(first.allocatable):
             notes.append(f"the nodes of {name} offer no GPUs yet; their device plugin is not running")
-        elif first.live and _has_efa(machine) and not first.allocatable.get(efa.RESOURCE):
-            notes.append(f"the nodes of {name} offer no EFA; if they have no adapters, set `network: none`")
+        elif machine and first.live:
+            notes += [
+                f"the nodes of {name} offer no {network.title}; if they have no adapters, set `network: none`"
+                for network, adapters in _adapters_of(machine)
+                if machine.network != "none" and not first.allocatable.get(adapters.resource)
+            ]
     if any(group.live for group in groups):
         notes.append("`nodes` counts the nodes that run now; raise it for a pool that can grow")
     return ({"machines": machines} if machines else {}) | {"pools": pools}, notes
@@ -58,8 +62,9 @@ def _name(group: Group, taken: Manifest) -> str:
     return name
 
 
-def _has_efa(machine: MachineSpec | None) -> bool:
-    return bool(machine and machine.efa and machine.network != "none")
+def _adapters_of(machine: MachineSpec) -> list[tuple[Network, Adapters]]:
+    """The networks whose adapters the machine can take."""
+    return [(n, n.adapters) for n in NETWORKS.values() if n.adapters and n.adapters.of_machine(machine)]
 
 
 def _pool(name: str, members: list[Group], others: list[Group], machine: MachineSpec | None) -> Manifest:
@@ -68,17 +73,17 @@ def _pool(name: str, members: list[Group], others: list[Group], machine: Machine
     labels = {key: value for key, value in shared.items() if not _AUTOMATIC.fullmatch(key)}
     instance_type = {names.INSTANCE_TYPE: first.machine} if first.machine else {}
     selector = labels | instance_type
-    if first.pool_label and any(selector.items() <= other.labels.items() for other in others):
-        labels[first.pool_label] = first.labels[first.pool_label]
+    if first.origin.pool_label and any(selector.items() <= other.labels.items() for other in others):
+        labels[first.origin.pool_label] = first.labels[first.origin.pool_label]
 
     pool: Manifest = {"machine": first.machine} if machine else {"allocatable": _allocatable(members)}
     pool["nodes"] = sum(member.nodes for member in members)
-    if first.provisioner != "managed":
-        pool["provisioner"] = first.provisioner
-    if first.spot:
+    if first.origin.provisioner != "managed":
+        pool["provisioner"] = first.origin.provisioner
+    if first.origin.spot:
         pool["spot"] = True
-    if machine and machine.efa:
-        pool |= _efa_settings(first, machine)
+    if machine:
+        pool |= _network_settings(first, machine)
     implied = CLOUDS[first.cloud].taints(name, PoolSpec.model_validate(pool), machine)
     lists = {
         "labels": labels if machine else labels | instance_type,
@@ -87,13 +92,20 @@ def _pool(name: str, members: list[Group], others: list[Group], machine: Machine
     return pool | {key: value for key, value in lists.items() if value}
 
 
-def _efa_settings(group: Group, machine: MachineSpec) -> Manifest:
-    adapters = group.allocatable.get(efa.RESOURCE, 0) // UNIT
-    if not adapters:
-        # A Node also lacks the resource until the EFA plugin runs, which trainstack is about to install.
-        return {"network": "none"} if _has_efa(machine) and not group.live else {}
-    settings: Manifest = {} if _has_efa(machine) else {"network": "efa"}
-    return settings | ({"allocatable": {efa.RESOURCE: adapters}} if adapters != machine.efa else {})
+def _network_settings(group: Group, machine: MachineSpec) -> Manifest:
+    """The pool's keys for nodes that have other adapters than their machine has by default."""
+    settings: Manifest = {}
+    on_by_default = machine.network != "none"
+    for network, adapters in _adapters_of(machine):
+        attached = group.allocatable.get(adapters.resource, 0) // UNIT
+        # A Node also lacks the resource until the plugin runs, which trainstack is about to install.
+        if not attached and on_by_default and not group.live:
+            settings["network"] = "none"
+        if attached and not on_by_default:
+            settings["network"] = network.name
+        if attached and attached != adapters.of_machine(machine):
+            settings["allocatable"] = {adapters.resource: attached}
+    return settings
 
 
 def _allocatable(members: list[Group]) -> Manifest:

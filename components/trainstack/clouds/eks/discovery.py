@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from trainstack.clouds.discovery.groups import Group, Unreadable
-from trainstack.clouds.networks import efa
+from trainstack.clouds.eks import efa
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.quantity import UNIT
@@ -16,7 +16,7 @@ _REJECTED = ("AuthFailure", "ExpiredToken", "ExpiredTokenException", "Unrecogniz
 
 
 def read(cluster: str, region: str | None = None, profile: str | None = None) -> list[Group]:
-    """Raises Unreadable."""
+    """List the cluster's managed node groups. Raises Unreadable."""
     try:
         import boto3
         from botocore import exceptions
@@ -99,7 +99,7 @@ def _template(reference: Manifest | None, ec2: Any) -> Manifest:
 
 
 def hardware(described: Manifest) -> Manifest:
-    """A `machines` entry from an item of DescribeInstanceTypes."""
+    """Make a `machines` entry from an item of DescribeInstanceTypes."""
     network = described["NetworkInfo"]
     card = network["NetworkCards"][network["DefaultNetworkCardIndex"]]
     entry = {

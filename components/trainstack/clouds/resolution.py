@@ -1,6 +1,6 @@
 """Resolve a declared pool against its cloud and machine, and make Node objects of it."""
 
-from trainstack.clouds.networks import NETWORKS, efa
+from trainstack.clouds import NETWORKS
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Manifest
@@ -10,10 +10,12 @@ from trainstack.spec.cluster import MachineSpec, PoolSpec
 
 
 def resolve(name: str, spec: PoolSpec, machine: MachineSpec | None, cloud: Cloud) -> Pool:
+    """Combine what the pool declares with what its cloud and its machine imply."""
     instance_type = {names.INSTANCE_TYPE: spec.machine} if spec.machine else {}
     allocatable = cloud.allocatable(spec, machine) if machine else {"pods": 110 * UNIT}
     allocatable |= parse_all(spec.allocatable)
-    network = spec.network or (machine and machine.network) or ("efa" if efa.RESOURCE in allocatable else "")
+    offered = (n.name for n in NETWORKS.values() if n.adapters and n.adapters.resource in allocatable)
+    network = spec.network or (machine and machine.network) or next(offered, "")
     implied = cloud.labels(name, spec, machine)
     return Pool(
         name,
@@ -30,7 +32,7 @@ def resolve(name: str, spec: PoolSpec, machine: MachineSpec | None, cloud: Cloud
 
 
 def nodes(pool: Pool) -> list[Manifest]:
-    """The pool at its full size, for the sandbox and for `check`."""
+    """Make the Node objects of the pool at its full size, for the sandbox and for `check`."""
     allocatable = spell_all(pool.allocatable)
     manifests = []
     for index in range(pool.spec.nodes):

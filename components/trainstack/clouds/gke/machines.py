@@ -1,16 +1,21 @@
-"""Google Kubernetes Engine, Standard mode."""
+"""GKE's nodes: their labels and taints, and what pods can use of them."""
 
-from trainstack.clouds.protocol import Cloud, boot_disk, tiered, usable
+from collections.abc import Mapping
+
+from trainstack.clouds.allocatable import boot_disk, tiered, usable
+from trainstack.clouds.protocol import Origin
 from trainstack.kube.quantity import GI, Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
+_POOL_LABEL = "cloud.google.com/gke-nodepool"
 _MEMORY_TIERS = ((4 * GI, "25"), (4 * GI, "20"), (8 * GI, "10"), (112 * GI, "6"))
 _LOCAL_SSD = 375 * GI
 
 
-def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
-    labels = {"cloud.google.com/gke-nodepool": name}
+def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    """List the labels that the nodes get without being asked."""
+    labels = {_POOL_LABEL: name}
     if machine:
         labels["kubernetes.io/arch"] = machine.arch
     if machine and machine.gpu_model:
@@ -22,7 +27,8 @@ def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str,
     return labels
 
 
-def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+def taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+    """List the taints that the nodes may get without being asked."""
     # GKE adds it only if a pool without GPUs came first. Tolerating it does no harm otherwise.
     has_gpus = machine.gpus if machine else "nvidia.com/gpu" in pool.allocatable
     taints = [Taint(key="nvidia.com/gpu", value="present", effect="NoSchedule")] if has_gpus else []
@@ -31,7 +37,8 @@ def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Tain
     return taints
 
 
-def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+    """Estimate what pods can use of one node."""
     # Our node pools put ephemeral storage on the local SSDs that come with a type.
     disk = machine.local_ssds * _LOCAL_SSD if pool.node_group and machine.local_ssds else boot_disk(pool)
     return usable(
@@ -43,4 +50,8 @@ def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     )
 
 
-CLOUD = Cloud(_labels, _taints, _allocatable)
+def origin(labels: Mapping[str, str]) -> Origin | None:
+    """Recognise a GKE node by its labels."""
+    if _POOL_LABEL not in labels:
+        return None
+    return Origin(_POOL_LABEL, spot=labels.get("cloud.google.com/gke-spot") == "true")

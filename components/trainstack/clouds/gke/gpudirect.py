@@ -5,7 +5,7 @@ Google's NCCL installer DaemonSet must already have put the libraries on the nod
 
 import json
 
-from trainstack.clouds.networks import nccl
+from trainstack.clouds.gke import nccl
 from trainstack.clouds.pool import Network, Pool
 from trainstack.findings import Manifest
 from trainstack.kube.merge import merge
@@ -111,7 +111,7 @@ def _rdma(pool: Pool, gpus: int) -> Manifest | str:
     return _attach(pool, gpus, _container("containers", {"name": "node"}, env, gib))
 
 
-TCPX = Network("GPUDirect-TCPX", _tcpx, interfaces=4)
-TCPXO = Network("GPUDirect-TCPXO", _tcpxo, interfaces=8)
+TCPX = Network("tcpx", "GPUDirect-TCPX", _tcpx, interfaces=4)
+TCPXO = Network("tcpxo", "GPUDirect-TCPXO", _tcpxo, interfaces=8)
 #: eth1 is the second gVNIC; eth2 to eth9 are the RDMA NICs.
-RDMA = Network("GPUDirect RDMA", _rdma, interfaces=9)
+RDMA = Network("rdma", "GPUDirect RDMA", _rdma, interfaces=9)

@@ -1,23 +1,41 @@
-"""Arguments of pulumi-aws' ec2.LaunchTemplate and eks.NodeGroup."""
+"""A managed node group and its launch template, as pulumi-aws' arguments."""
 
 import re
-from typing import Any
 
-from trainstack.clouds.networks import efa
-from trainstack.clouds.node_pools import settings
+from trainstack.clouds import node_groups
+from trainstack.clouds.eks import efa, machines
 from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import CloudResource, OutputOf
 from trainstack.findings import Manifest
 from trainstack.kube.quantity import UNIT
 from trainstack.spec.cluster import ClusterSpec
 
+_TEMPLATE = "ec2.LaunchTemplate"
+
 
 def region(cluster: ClusterSpec) -> str | None:
-    """The cluster's location, less a zone's letter. None leaves it to the provider."""
+    """Give the cluster's location less a zone's letter. None leaves it to the provider."""
     return re.sub(r"(?<=-[0-9])[a-z]$", "", cluster.location) if cluster.location else None
 
 
-def launch_template(pool: Pool, placement_group: Any) -> Manifest:
-    group = settings.group_of(pool)
+def resources(cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
+    """Describe the pool's node group and what it refers to."""
+    where, described = {"region": region(cluster)}, []
+    placement: OutputOf | str | None = node_groups.group_of(pool).placement_group
+    if node_groups.needs_placement(pool):
+        described.append(CloudResource("ec2.PlacementGroup", {"strategy": "cluster", **where}))
+        placement = OutputOf("ec2.PlacementGroup", "name")
+    # A fixed group's size must follow its bounds, or EKS refuses the new ones.
+    autoscaled = ("scalingConfig.desiredSize",) if node_groups.autoscales(pool) else ()
+    return [
+        *described,
+        CloudResource(_TEMPLATE, _launch_template(pool, placement) | where),
+        CloudResource("eks.NodeGroup", _node_group(cluster, pool) | where, autoscaled, holds_nodes=True),
+    ]
+
+
+def _launch_template(pool: Pool, placement_group: OutputOf | str | None) -> Manifest:
+    group = node_groups.group_of(pool)
     disk = {"volume_size": group.disk_gib, "volume_type": "gp3", "encrypted": "true"}
     inputs: Manifest = {
         "block_device_mappings": [{"device_name": "/dev/xvda", "ebs": disk}],
@@ -49,16 +67,16 @@ def _interfaces(pool: Pool) -> list[Manifest]:
             "network_card_index": card,
             "device_index": min(card, 1),
             "interface_type": kind,
-            "security_groups": settings.group_of(pool).security_groups,
+            "security_groups": node_groups.group_of(pool).security_groups,
             "delete_on_termination": "true",
         }
         for card, kind in enumerate(kinds)
     ]
 
 
-def node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
+def _node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
     assert pool.machine
-    group, least = settings.group_of(pool), settings.min_nodes(pool)
+    group, least = node_groups.group_of(pool), node_groups.min_nodes(pool)
     image = "STANDARD"
     if pool.machine.gpus:
         image = "NEURON" if pool.machine.gpu_resource == "aws.amazon.com/neuron" else "NVIDIA"
@@ -70,7 +88,12 @@ def node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
         "ami_type": f"AL2023_{'ARM_64' if pool.machine.arch == 'arm64' else 'x86_64'}_{image}",
         "capacity_type": pool.labels["eks.amazonaws.com/capacityType"],
         "scaling_config": {"min_size": least, "desired_size": least, "max_size": pool.spec.nodes},
-        "labels": settings.labels(pool),
-        "taints": settings.taints(pool, "eks"),
+        "labels": node_groups.labels(pool),
+        "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, pool.machine)),
+        # A number, because $Latest differs from the saved version on every run.
+        "launch_template": {
+            "id": OutputOf(_TEMPLATE, "id"),
+            "version": OutputOf(_TEMPLATE, "latest_version"),
+        },
     }
     return inputs if group.capacity_block else inputs | {"instance_types": [pool.spec.machine]}

@@ -1,13 +1,19 @@
-"""Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
+"""EKS's nodes: their labels and taints, and what pods can use of them."""
 
-from trainstack.clouds.networks import efa
-from trainstack.clouds.protocol import Cloud, boot_disk, usable
+from collections.abc import Mapping
+
+from trainstack.clouds.allocatable import boot_disk, usable
+from trainstack.clouds.eks import efa
+from trainstack.clouds.protocol import Origin
 from trainstack.kube.quantity import MI, UNIT, Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
+_POOL_LABELS = ("eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool")
 
-def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+
+def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
+    """List the labels that the nodes get without being asked."""
     labels: dict[str, str] = {"kubernetes.io/arch": machine.arch} if machine else {}
     if pool.provisioner == "managed":
         block = pool.node_group and pool.node_group.capacity_block
@@ -29,12 +35,14 @@ def _labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str,
     return labels
 
 
-def _taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+def taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
+    """List the taints that the nodes may get without being asked."""
     built_in = pool.provisioner == "auto" and name == "system"
     return [Taint(key="CriticalAddonsOnly", effect="NoSchedule")] if built_in else []
 
 
-def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
+    """Estimate what pods can use of one node."""
     cap = {"managed": 110 if machine.cpus < 30 else 250, "auto": 110}.get(pool.provisioner, machine.max_pods)
     # nodeadm reserves memory by the machine's own pod limit, whatever cap the group then applies.
     reserved = (255 + 11 * machine.max_pods) * MI
@@ -49,4 +57,18 @@ def _allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     return node
 
 
-CLOUD = Cloud(_labels, _taints, _allocatable)
+def origin(labels: Mapping[str, str]) -> Origin | None:
+    """Recognise an EKS node by its labels."""
+    pool_label = next((key for key in _POOL_LABELS if key in labels), None)
+    if not pool_label and not any(
+        key.startswith(("eks.amazonaws.com/", "karpenter.k8s.aws/")) for key in labels
+    ):
+        return None
+    provisioner = "karpenter" if pool_label == "karpenter.sh/nodepool" else "managed"
+    if labels.get("eks.amazonaws.com/compute-type") == "auto":
+        provisioner = "auto"
+    spot = (
+        labels.get("eks.amazonaws.com/capacityType") == "SPOT"
+        or labels.get("karpenter.sh/capacity-type") == "spot"
+    )
+    return Origin(pool_label, provisioner, spot)

@@ -1,6 +1,6 @@
 """AWS Elastic Fabric Adapter. The image must hold libfabric and aws-ofi-nccl."""
 
-from trainstack.clouds.pool import Network, Pool
+from trainstack.clouds.pool import Adapters, Network, Pool
 from trainstack.findings import Manifest
 from trainstack.kube.quantity import MI, UNIT, spell_all
 
@@ -37,4 +37,6 @@ def _attach(pool: Pool, gpus: int) -> Manifest | str:
     return {"spec": {"containers": [container]}}
 
 
-NETWORK = Network("EFA", _attach)
+NETWORK = Network(
+    "efa", "EFA", _attach, adapters=Adapters(RESOURCE, "efa-device-plugin", lambda machine: machine.efa)
+)

@@ -2,20 +2,29 @@
 
 import re
 
-from trainstack.clouds.node_pools import settings
+from trainstack.clouds import node_groups
+from trainstack.clouds.gke import machines
 from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import CloudResource
 from trainstack.findings import Manifest
 from trainstack.spec.cluster import ClusterSpec
 
 
 def zones(cluster: ClusterSpec, pool: Pool) -> list[str]:
-    """The pool's zones; none if the cluster is regional and the pool names none."""
+    """List the pool's zones; none if the cluster is regional and the pool names none."""
     own = [cluster.location] if cluster.location and re.search(r"[0-9]-[a-z]$", cluster.location) else []
-    return settings.group_of(pool).zones or own
+    return node_groups.group_of(pool).zones or own
 
 
-def node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
-    group, locations = settings.group_of(pool), zones(cluster, pool)
+def resources(cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
+    """Describe the pool's node pool."""
+    # A change of the initial count would replace the pool.
+    ignored = ("initialNodeCount", *(["nodeCount"] if node_groups.autoscales(pool) else []))
+    return [CloudResource("container.NodePool", _node_pool(cluster, pool), ignored, holds_nodes=True)]
+
+
+def _node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
+    group, locations = node_groups.group_of(pool), zones(cluster, pool)
     inputs: Manifest = {
         "name": pool.name,
         "cluster": cluster.name,
@@ -23,8 +32,8 @@ def node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
         "node_locations": locations,
         "node_config": _node_config(pool),
     }
-    if settings.autoscales(pool):
-        least = settings.min_nodes(pool)
+    if node_groups.autoscales(pool):
+        least = node_groups.min_nodes(pool)
         inputs["autoscaling"] = {"total_min_node_count": least, "total_max_node_count": pool.spec.nodes}
         inputs["initial_node_count"] = min(-(-least // len(locations)), pool.spec.nodes // len(locations))
     else:
@@ -35,20 +44,20 @@ def node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
         inputs["network_config"] = {"additional_node_network_configs": pairs}
     if group.placement_group:
         inputs["placement_policy"] = {"type": "COMPACT", "policy_name": group.placement_group}
-    elif settings.needs_placement(pool):
+    elif node_groups.needs_placement(pool):
         inputs["placement_policy"] = {"type": "COMPACT"}
     return inputs
 
 
 def _node_config(pool: Pool) -> Manifest:
     assert pool.machine
-    group, machine = settings.group_of(pool), pool.machine
+    group, machine = node_groups.group_of(pool), pool.machine
     config: Manifest = {
         "machine_type": pool.spec.machine,
         "disk_size_gb": group.disk_gib,
         "spot": pool.spec.spot,
-        "labels": settings.labels(pool),
-        "taints": settings.taints(pool, "gke"),
+        "labels": node_groups.labels(pool),
+        "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, machine)),
     }
     if group.service_account:
         # With an account of its own, IAM roles limit the node rather than scopes.

@@ -1,9 +1,19 @@
-"""What both clouds read off a pool in the same way."""
+"""What every cloud reads off a pool's `nodeGroup` in the same way."""
 
-from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
+from trainstack.findings import KeyPath, Rule
 from trainstack.spec.cluster import NodeGroupSpec
-from trainstack.spec.fields import CLOUD_EFFECTS
+from trainstack.spec.fields import CLOUD_EFFECTS, Taint
+
+INCOMPLETE = Rule(
+    "node-group-incomplete", "error", "A node group lacks a setting that its cloud needs.", "add the setting"
+)
+CONFLICT = Rule(
+    "node-group-conflict",
+    "error",
+    "A node group's settings contradict each other, the pool or the cloud.",
+    "remove one of them",
+)
 
 #: The clouds set such labels themselves, and refuse them or start nodes that cannot register.
 _RESERVED = (
@@ -18,28 +28,36 @@ _RESERVED = (
 _API_EFFECTS = {effect: spelling for spelling, effect in CLOUD_EFFECTS.items()}
 
 
+def key_path(pool: Pool, *keys: str | int) -> KeyPath:
+    """Give the path in the cluster file of a key of the pool's `nodeGroup`."""
+    return ("pools", pool.name, "nodeGroup", *keys)
+
+
 def group_of(pool: Pool) -> NodeGroupSpec:
+    """Give the `nodeGroup` of a pool that is known to have one."""
     assert pool.spec.node_group, f"pool {pool.name} has no nodeGroup"
     return pool.spec.node_group
 
 
 def min_nodes(pool: Pool) -> int:
+    """Give the fewest nodes that the pool may have."""
     least = group_of(pool).min_nodes
     return pool.spec.nodes if least is None else least
 
 
 def autoscales(pool: Pool) -> bool:
+    """Tell whether the pool's size is left to an autoscaler."""
     return min_nodes(pool) < pool.spec.nodes
 
 
 def needs_placement(pool: Pool) -> bool:
-    """A fast network wants its nodes close together. A reservation has placed them already."""
+    """Tell whether to create a placement group: a fast network wants one, unless something places the nodes."""
     group = group_of(pool)
     return bool(pool.network) and not group.reservation and not group.placement_group
 
 
 def labels(pool: Pool) -> dict[str, str]:
-    """The declared labels, less those that only select on what the cloud sets."""
+    """List the labels to ask for: the declared ones, less those that only select on what the cloud sets."""
     return {
         key: value
         for key, value in pool.spec.labels.items()
@@ -47,8 +65,8 @@ def labels(pool: Pool) -> dict[str, str]:
     }
 
 
-def taints(pool: Pool, cloud: str) -> list[dict[str, str]]:
-    implied = CLOUDS[cloud].taints(pool.name, pool.spec, pool.machine)
+def taints(pool: Pool, implied: list[Taint]) -> list[dict[str, str]]:
+    """List the taints to ask for, as the clouds' APIs spell them, less those that the cloud adds."""
     return [
         {"key": taint.key, "value": taint.value, "effect": _API_EFFECTS[taint.effect]}
         for taint in pool.taints

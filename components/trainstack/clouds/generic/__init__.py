@@ -1,0 +1,19 @@
+"""Any other cluster: its nodes have only the labels and taints that the pool declares."""
+
+from collections.abc import Mapping
+
+from trainstack.clouds.allocatable import boot_disk, usable
+from trainstack.clouds.protocol import Cloud, Origin
+from trainstack.kube.quantity import Resources
+from trainstack.spec.cluster import MachineSpec, PoolSpec
+
+
+class Generic(Cloud):
+    # No device plugin is installed: it goes with drivers that trainstack knows nothing of.
+    labels_instance_type = False
+
+    def allocatable(self, pool: PoolSpec, machine: MachineSpec) -> Resources:
+        return usable(machine, disk=boot_disk(pool), max_pods=machine.max_pods)
+
+    def origin(self, labels: Mapping[str, str]) -> Origin:
+        return Origin()
