@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
 
-.PHONY: up down test quick lint differential chaos bench docs goldens
+.PHONY: up down test quick lint differential chaos bench args docs goldens
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -39,6 +39,9 @@ chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` r
 
 bench: .venv/run  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/ratios.py
+
+args: .venv/run  ## Rewrite the components' argument types, after a change of the cluster file's keys
+	$(BIN)/python -m trainstack.engine.args_generator > components/trainstack/args.py
 
 docs: .venv/run
 	$(BIN)/python -m trainstack.rulebook > docs/rules.md

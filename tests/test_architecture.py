@@ -11,7 +11,7 @@ from builders import ROOT
 
 PACKAGE = ROOT / "components/trainstack"
 SOURCES = sorted(PACKAGE.rglob("*.py"))
-COMPONENTS = ("gpu_pool", "team", "scheduler", "training_runtime", "train_job", "training_platform")
+COMPONENTS = ("args", "gpu_pool", "team", "scheduler", "training_runtime", "train_job", "training_platform")
 #: Each part may import those before it.
 ORDER = (
     *("limits", "findings", "kube", "trainer", "spec", "clouds", "runtimes", "schedulers", "operators"),

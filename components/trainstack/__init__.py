@@ -1,23 +1,30 @@
 """Pulumi components for GPU training on Kubernetes with Kubeflow Trainer v2."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from trainstack.engine.components import (
-        GpuPool,
-        Scheduler,
-        Team,
-        TrainingPlatform,
-        TrainingRuntime,
-        TrainJob,
-    )
+from typing import TYPE_CHECKING
 
 __all__ = ["GpuPool", "Scheduler", "Team", "TrainJob", "TrainingPlatform", "TrainingRuntime"]
 
+_MODULES = {
+    "GpuPool": "gpu_pool",
+    "Scheduler": "scheduler",
+    "Team": "team",
+    "TrainJob": "train_job",
+    "TrainingPlatform": "training_platform",
+    "TrainingRuntime": "training_runtime",
+}
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that the command line never imports pulumi.
-    if name in __all__:
-        return getattr(import_module("trainstack.engine.components"), name)
-    raise AttributeError(f"module 'trainstack' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from trainstack.gpu_pool import GpuPool
+    from trainstack.scheduler import Scheduler
+    from trainstack.team import Team
+    from trainstack.train_job import TrainJob
+    from trainstack.training_platform import TrainingPlatform
+    from trainstack.training_runtime import TrainingRuntime
+else:
+    # Hidden from type checkers, which would otherwise accept any name.
+    def __getattr__(name):
+        """Load a component on first use, so that the command line never imports pulumi."""
+        if name in _MODULES:
+            return getattr(import_module(f"trainstack.{_MODULES[name]}"), name)
+        raise AttributeError(f"module 'trainstack' has no attribute {name!r}")

@@ -1,1 +1,1 @@
-"""The Pulumi components, and the only code that imports pulumi."""
+"""Registration and hooks. With the components, the only code that imports pulumi."""

@@ -24,12 +24,15 @@ _APPLY = {
 
 
 def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
+    """Return a copy of the manifest with more annotations."""
     result: Manifest = merge(manifest, nest(dict(annotations), "metadata", "annotations"))
     return result
 
 
 @dataclass(frozen=True)
 class Applier:
+    """Registers the Kubernetes objects of one root component."""
+
     #: The root component's name, with which every logical name starts.
     prefix: str
     root: pulumi.Resource
@@ -46,7 +49,7 @@ class Applier:
         hooks: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> pulumi.CustomResource:
-        """The object is marked as this stack's, and its deletion is guarded."""
+        """Register the object, marked as this stack's and with its deletion guarded."""
         metadata, hooks = manifest["metadata"], dict(hooks or {})
         api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}

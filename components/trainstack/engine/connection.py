@@ -4,10 +4,9 @@ import os
 
 import pulumi
 import pulumi_kubernetes as kubernetes
-from pulumi.runtime import settings
-from pulumi.runtime.mocks import MockMonitor
 
-from trainstack.engine.inputs import UNKNOWN, wait
+from trainstack.engine.inputs import UNKNOWN
+from trainstack.engine.internals import is_mocked, wait
 from trainstack.live.api import Api, Target, find_target, is_text, sandbox_kubeconfig
 from trainstack.live.snapshot import Unreachable
 from trainstack.spec.cluster import ClusterSpec
@@ -29,7 +28,7 @@ class Connection:
         self._cluster = cluster
         self._target: Target | None = None
         self._uid = UNKNOWN
-        if cluster.kubeconfig == UNKNOWN or isinstance(settings.get_monitor(), MockMonitor):
+        if cluster.kubeconfig == UNKNOWN or is_mocked():
             return
         try:
             self._target = find_target(cluster)
@@ -65,8 +64,13 @@ class Connection:
             )
 
     def provider(
-        self, name: str, parent: pulumi.Resource, kubeconfig: pulumi.Output[str] | None
+        self,
+        name: str,
+        parent: pulumi.Resource,
+        kubeconfig: pulumi.Output[str] | None,
+        needs: list[pulumi.Resource],
     ) -> kubernetes.Provider:
+        """Register the provider of every Kubernetes object, for the cluster that the guards read."""
         cluster, target = self._cluster, self._target
         source: pulumi.Input[str] | None = (
             str(target.path) if target and target.path else kubeconfig or cluster.kubeconfig
@@ -86,5 +90,5 @@ class Connection:
             upsert_existing_objects=True,
             enable_secret_mutable=True,
             enable_config_map_mutable=True,
-            opts=pulumi.ResourceOptions(parent=parent),
+            opts=pulumi.ResourceOptions(parent=parent, depends_on=needs),
         )

@@ -1,21 +1,19 @@
 """Check a plan against the cluster, and register it only if nothing is wrong."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import pulumi
 
-from trainstack.engine import node_pools, platform
+from trainstack.engine import node_pools, options, platform
 from trainstack.engine.applier import Applier
+from trainstack.engine.arguments import Call
 from trainstack.engine.connection import Connection, rehearsing
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.workloads import Workloads
-from trainstack.findings import Finding, Invalid, Manifest
+from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest, reference
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Unreachable
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, Source
 from trainstack.runs import history, submission
@@ -23,41 +21,25 @@ from trainstack.runs import platform as compared
 from trainstack.runs.consent import Consent
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
+from trainstack.spec.cluster import Spec
 
 #: Warnings and notes beyond these are left to `trainstack plan`.
 _MOST_LOGGED = 30
 
 
-@contextmanager
-def as_run_errors() -> Iterator[None]:
-    """A RunError prints no traceback. It also fails the program, so that Pulumi deletes nothing."""
-    try:
-        yield
-    except Invalid as error:
-        raise pulumi.RunError(printable(str(error))) from None
-    except Unreachable as error:
-        raise pulumi.RunError(f"cannot read the cluster, so every job counts as running: {error}") from None
-    except OSError as error:
-        raise pulumi.RunError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def summary(job: JobPlan) -> dict[str, Any]:
-    report = job.report
-    return {
-        "namespace": job.namespace,
-        "pods": report.pods,
-        "gpus": report.gpus,
-        "queue": report.queue,
-        "pool": job.pool,
-    }
-
-
 class Deployment:
+    """One root component's plan, with the cluster that it is compared with and registered on."""
+
     def __init__(
-        self, name: str, plan: Plan, source: Source, given: Inputs, opts: pulumi.ResourceOptions | None
+        self, name: str, plan: Plan, source: Source, inputs: Inputs, opts: pulumi.ResourceOptions | None
     ) -> None:
-        """Reads the cluster, and registers nothing."""
-        self._name, self._plan, self._source, self._inputs = name, plan, source, given
+        """Read the cluster, and register nothing. Raises Invalid if the platform has an error of its own."""
+        if has_errors(plan.platform_findings):
+            raise Invalid(finding for finding in plan.findings if finding.severity == "error")
+        self._name = name = options.first_name(name, opts)
+        self._plan, self.source, self.inputs = plan, source, inputs
+        self.opts = opts or pulumi.ResourceOptions()
+        inputs.note_options((), opts)
         consent = Consent.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
         if any(pool.spec.node_group for pool in plan.pools.values()) and not rehearsing():
             # A missing extra must fail before anything is registered.
@@ -66,12 +48,26 @@ class Deployment:
         self._reader = Reader(self._connection.api)
         snapshot = self._reader.snapshot([*history.queries(plan, consent), *compared.queries(plan, consent)])
         self.history = history.read(plan, consent, snapshot)
-        awaits_others = bool(opts and opts.depends_on)
+        namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
+        awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
         self.platform = compared.compare(plan, self.history, snapshot, awaits_others=awaits_others)
 
-    def judge(self, findings: Iterable[Finding]) -> None:
-        """Raises Invalid on any error, and logs the rest."""
-        located = list(dict.fromkeys(map(self._source.locate, findings)))
+    def may_be_made_here(self, path: KeyPath) -> bool:
+        """Tell whether the same program may create what the value at the path names.
+
+        So it is if the value came from a resource's Output, or if its component has `depends_on`.
+        """
+        return self.inputs.has_depends_on(path) or bool(path and self.inputs.dependencies(path))
+
+    def refuse_other_provider(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
+        """Refuse a part's Kubernetes provider unless it is the root's, whose cluster the guards read."""
+        if options.kubernetes_provider(opts) not in (None, options.kubernetes_provider(self.opts)):
+            message = "it has another Kubernetes provider than its Scheduler, whose cluster it belongs to"
+            raise call.error((), message, "give that provider to the Scheduler")
+
+    def report(self, findings: Iterable[Finding]) -> None:
+        """Raise Invalid on any error, and log the rest."""
+        located = list(dict.fromkeys(map(self.source.locate, findings)))
         if errors := [finding for finding in located if finding.severity == "error"]:
             raise Invalid(errors)
         shown = [finding for finding in located if finding.rule not in self._plan.spec.ignore]
@@ -80,7 +76,7 @@ class Deployment:
 
     def _secrets(self, owner: tuple[str, str], namespaces: Iterable[str]) -> list[Manifest]:
         """The Secrets for a job's or a runtime's secret Outputs, without their data."""
-        wanted = namespaces if owner in self._inputs.secrets else ()
+        wanted = namespaces if owner in self.inputs.secrets else ()
         return [manifest("v1", "Secret", revision.secret_name(owner), namespace=each) for each in wanted]
 
     def submissions(self, jobs: Sequence[JobPlan]) -> list[Submission]:
@@ -102,14 +98,17 @@ class Deployment:
             plan, name, self.history, snapshot, secrets, has_submitted_job=has_submitted_job
         )
 
-    def start(self, root: pulumi.Resource, parents: platform.Parents) -> Workloads:
+    def register_platform(self, root: pulumi.Resource, parents: platform.Parents) -> Workloads:
         """Register the platform, and return what registers runtimes and jobs on it."""
         name, connection = self._name, self._connection
         connection.bind(name, root)
-        provider = connection.provider(name, root, self._inputs.kubeconfig)
+        # Every object depends on the provider, and so on whatever the platform as a whole was made from.
+        shared = [(key,) for key in Spec.model_fields if key not in ("teams", "runtimes", "jobs")]
+        needs = self.inputs.dependencies(*shared)
+        provider = connection.provider(name, root, self.inputs.kubeconfig, needs)
         hooks = Hooks(name, connection, self.history)
         hooks.outdated |= {reference(live): live for live in self.platform.outdated}
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
-        applier = Applier(name, root, self.history.consent.owner, provider, hooks, self._inputs)
-        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents))
+        applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)
+        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents, self.opts))

@@ -1,42 +1,77 @@
 """Pulumi Outputs in a spec: plain values for the planner, with secrets kept out of it."""
 
 from base64 import b64encode
-from collections.abc import Awaitable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from inspect import isawaitable
+from typing import Any
 
 import pulumi
-from pulumi.runtime.sync_await import _sync_await
+from pydantic.alias_generators import to_camel
 
+from trainstack.engine.internals import wait
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube.documents import as_typed
 from trainstack.spec import revision
 from trainstack.spec.revision import secret_name
 
-T = TypeVar("T")
-
 #: What stands for an Output that a preview does not know yet. It is valid as an image, a name and a URI.
 UNKNOWN = "not-known-yet"
-
-
-def wait(awaitable: Awaitable[T]) -> T:
-    """Which resources exist depends on these values, and resources inside `apply` vanish from previews."""
-    return _sync_await(awaitable)
+_KUBECONFIG = ("cluster", "kubeconfig")
 
 
 @dataclass
 class Inputs:
+    """The Outputs that a component was given, and the resources that they came from."""
+
     #: By the text that stands in for it, each secret or unknown Output.
     hidden: dict[str, pulumi.Output[Any]] = field(default_factory=dict)
     #: For ("jobs" | "runtimes", name), the values of its Secret.
     secrets: dict[KeyPath, dict[str, pulumi.Output[Any]]] = field(default_factory=dict)
     #: Kept as an Output too, so that the provider depends on what made it.
     kubeconfig: pulumi.Output[Any] | None = None
+    #: By path, the resources behind the Outputs at or below it.
+    _below: dict[KeyPath, set[pulumi.Resource]] = field(default_factory=dict)
+    #: By path, the resources behind the Output at exactly that path.
+    _at: dict[KeyPath, set[pulumi.Resource]] = field(default_factory=dict)
+    #: The paths of the components that have `depends_on`; the root's is empty.
+    _ordered: set[KeyPath] = field(default_factory=set)
+
+    def add_dependencies(self, path: KeyPath, resources: Iterable[pulumi.Resource]) -> None:
+        """Record that the value at the path came from these resources."""
+        path, found = _in_one_spelling(path), set(resources)
+        self._at.setdefault(path, set()).update(found)
+        for above in _prefixes(path):
+            self._below.setdefault(above, set()).update(found)
+
+    def dependencies(self, *paths: KeyPath) -> list[pulumi.Resource]:
+        """List the resources whose Outputs gave any part of the values at these paths."""
+        found: set[pulumi.Resource] = set()
+        for path in map(_in_one_spelling, paths if self._at else ()):
+            found.update(self._below.get(path, ()), *(self._at.get(above, ()) for above in _prefixes(path)))
+        return list(found)
+
+    def note_options(self, path: KeyPath, opts: pulumi.ResourceOptions | None) -> None:
+        """Record whether the component that declares the path has `depends_on`."""
+        if opts and opts.depends_on:
+            self._ordered.add(path)
+
+    def has_depends_on(self, path: KeyPath) -> bool:
+        """Tell whether the component that declares the path, or the root component, has `depends_on`."""
+        return any(above in self._ordered for above in _prefixes(path))
+
+    def include(self, part: "Inputs") -> None:
+        """Take over what a pool's or a team's arguments depend on. They hold no secrets."""
+        self._ordered |= part._ordered
+        for path, resources in part._at.items():
+            self.add_dependencies(path, resources)
 
     def resolve(self, value: Any, path: KeyPath = ()) -> Any:
-        """A plain copy, in which secret variables and arguments have become references to a Secret."""
+        """Await the Outputs, and return a plain copy in which secrets have become references to a Secret."""
         if isinstance(value, pulumi.Output):
             return self._output(value, path)
+        if isawaitable(value) or (path == _KUBECONFIG and isinstance(value, Mapping)):
+            return self._output(pulumi.Output.from_input(value), path)
         if isinstance(value, Mapping):
             return self._mapping(value, path)
         if isinstance(value, list | tuple):
@@ -45,7 +80,8 @@ class Inputs:
 
     def _output(self, output: pulumi.Output[Any], path: KeyPath) -> Any:
         known, secret = wait(output.is_known()), wait(output.is_secret())
-        if path == ("cluster", "kubeconfig"):
+        self.add_dependencies(path, wait(output.resources()))
+        if path == _KUBECONFIG:
             self.kubeconfig = output = output.apply(
                 lambda k: k if isinstance(k, str) else pulumi.Output.json_dumps(k)
             )
@@ -95,12 +131,12 @@ class Inputs:
         return isinstance(text, str) and text.removeprefix("secret://") in self.hidden
 
     def shows_secrets(self, manifests: Any) -> bool:
-        """Whether the cluster will hold a secret of these as text."""
+        """Tell whether the cluster will hold a secret of these as text."""
         text = str(manifests) if self.hidden else ""
         return any(stand_in in text for stand_in in self.hidden)
 
     def restore(self, value: Any) -> Any:
-        """The value with its secret Outputs put back."""
+        """Put the secret Outputs back into the value."""
         if not self.hidden:
             return value
         if isinstance(value, dict):
@@ -108,6 +144,14 @@ class Inputs:
         if isinstance(value, list):
             return [self.restore(item) for item in value]
         return self.hidden[value.removeprefix("secret://")] if self._hides(value) else value
+
+
+def _prefixes(path: KeyPath) -> list[KeyPath]:
+    return [path[:length] for length in range(len(path) + 1)]
+
+
+def _in_one_spelling(path: KeyPath) -> KeyPath:
+    return tuple(to_camel(key) if isinstance(key, str) and "_" in key else key for key in path)
 
 
 def _may_be_secret(path: KeyPath) -> bool:
@@ -120,6 +164,7 @@ def _may_be_secret(path: KeyPath) -> bool:
 
 
 def secret_data(values: dict[str, pulumi.Output[Any]]) -> dict[str, pulumi.Output[str]]:
+    """Encode secret Outputs as the `data` of a Secret."""
     return {
         key: output.apply(lambda value: b64encode(str(as_typed(value)).encode()).decode())
         for key, output in values.items()

@@ -31,6 +31,12 @@ def sdk(cluster: ClusterSpec) -> ModuleType:
         raise pulumi.RunError(message) from None
 
 
+def provider(cluster: ClusterSpec, components: list[pulumi.Resource]) -> pulumi.ProviderResource | None:
+    """Return the cloud's provider of the first component that was given one."""
+    given = (each.get_provider(f"{_node_groups(cluster).extra}:index:Provider") for each in components)
+    return next(filter(None, given), None)
+
+
 def create(prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
     """Register the pool's cloud resources, and return the one that holds its nodes."""
     # The name is the pool's, since nodes carry it as a label; so a replacement must delete first.

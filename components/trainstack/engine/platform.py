@@ -32,33 +32,45 @@ class Foundation:
     needs: dict[str | None, list[Resource]] = field(default_factory=lambda: defaultdict(list))
     #: By name, the teams' cluster-wide queues.
     queues: dict[str, Resource] = field(default_factory=dict)
+    #: By name, the namespaces that the stack makes.
+    namespaces: dict[str, Resource] = field(default_factory=dict)
 
 
-def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
-    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents)))
+def register(applier: Applier, plan: Plan, parents: Parents, opts: pulumi.ResourceOptions) -> Foundation:
+    """Register the platform in the order that its parts need. `opts` are the root component's."""
+    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents, opts)))
     foundation.needs[None] += foundation.operators
+    for team in plan.spec.teams:
+        foundation.needs[plan.spec.namespace(team)] += applier.inputs.dependencies(("teams", team))
     if plan.spec.manage == "all":
         _teams(applier, plan, parents, foundation)
         _queues(applier, plan, foundation)
     return foundation
 
 
-def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
+def _node_pools(
+    applier: Applier, plan: Plan, parents: Parents, opts: pulumi.ResourceOptions
+) -> list[Resource]:
     # A rehearsal has its nodes already, and must create nothing in a cloud.
     if plan.spec.manage == "jobs" or rehearsing():
         return []
     guard = applier.hooks.guard_nodes
     binding = pulumi.ResourceHookBinding(before_delete=[guard], before_update=[guard])
-    return [
-        node_pools.create(
-            applier.prefix,
-            plan.spec.cluster,
-            pool,
-            pulumi.ResourceOptions(parent=parents.get(("pools", name), applier.root), hooks=binding),
+    groups = []
+    for name, pool in plan.pools.items():
+        if not pool.spec.node_group:
+            continue
+        parent = parents.get(("pools", name), applier.root)
+        own = pulumi.ResourceOptions(
+            parent=parent,
+            hooks=binding,
+            provider=node_pools.provider(plan.spec.cluster, [parent, applier.root]),
+            depends_on=applier.inputs.dependencies(("cluster",), ("pools", name)),
         )
-        for name, pool in plan.pools.items()
-        if pool.spec.node_group
-    ]
+        # A GpuPool is no child of its Scheduler, so it does not wait for what that waits for.
+        own = own.merge(pulumi.ResourceOptions(depends_on=opts.depends_on))
+        groups.append(node_pools.create(applier.prefix, plan.spec.cluster, pool, own))
+    return groups
 
 
 def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Resource]:
@@ -69,8 +81,9 @@ def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Reso
         if release.local or not rehearsing()
     ]
     binding = pulumi.ResourceHookBinding(before_delete=[applier.hooks.guard_operator])
+    needs = [*nodes, *applier.inputs.dependencies(("operators",))]
     options = pulumi.ResourceOptions(
-        parent=applier.root, provider=applier.provider, depends_on=nodes, hooks=binding
+        parent=applier.root, provider=applier.provider, depends_on=needs, hooks=binding
     )
     return operators.install(applier.prefix, releases, options) or nodes
 
@@ -79,10 +92,13 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
     # A team may live in a namespace that another team creates.
     for team in sorted(plan.teams, key=lambda team: not plan.spec.teams[team].create_namespace):
         parent, home = parents.get(("teams", team), applier.root), foundation.needs[plan.spec.namespace(team)]
+        given = applier.inputs.dependencies(("teams", team))
         for manifest in plan.teams[team]:
             if manifest["kind"] == "Namespace":
                 sweep = {"after_delete": [applier.hooks.sweep]}
-                home.append(applier.apply(manifest, parent, [], sweep, retain_on_delete=True))
+                namespace = applier.apply(manifest, parent, given, sweep, retain_on_delete=True)
+                foundation.namespaces[manifest["metadata"]["name"]] = namespace
+                home.append(namespace)
             else:
                 applier.apply(manifest, parent, home)
 

@@ -6,9 +6,10 @@ from typing import Any
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import inputs
+from trainstack.engine import inputs, internals
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.platform import Foundation
+from trainstack.engine.results import name_output
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import merge, nest
@@ -52,6 +53,14 @@ class Workloads:
         self._apply, self._hooks = applier.apply, applier.hooks
         self._records: dict[str, pulumi.CustomResource] = {}
         self._claims: set[str] = set()
+        self.provider = applier.provider
+
+    def namespace_name(self, team: str) -> pulumi.Output[str]:
+        """Return a team's namespace, as an Output that depends on whatever makes it."""
+        name = self._plan.spec.namespace(team)
+        made = self._foundation.namespaces.get(name)
+        borrowed_from = [self.provider, *self._applier.inputs.dependencies(("teams", team))]
+        return name_output(name, [made] if made else borrowed_from)
 
     def runtime(self, name: str, shared: SharedRuntime, parent: Resource) -> None:
         """Register a shared runtime, with its Secret and its files in each team's namespace."""
@@ -65,11 +74,11 @@ class Workloads:
             self._apply(each, parent, foundation.needs[each["metadata"]["namespace"]])
             for each in shared.files
         ]
-        needs = [*foundation.operators, *files]
+        needs = [*foundation.operators, *files, *self._applier.inputs.dependencies(("runtimes", name))]
         self._runtime(self._plan.runtimes[name], shared.held, parent, needs, _FIXED_RUNTIME_FIELDS)
 
-    def job(self, plan: JobPlan, submission: Submission, parent: Resource) -> None:
-        """Register one run of a job, and all that exists for it alone."""
+    def job(self, plan: JobPlan, submission: Submission, parent: Resource) -> pulumi.Output[str]:
+        """Register one run of a job with all that exists for it alone, and return its name."""
         assert submission.run
         assert plan.spec
         run, hooks, gate = submission.run, self._hooks, self._record(plan.namespace)
@@ -77,16 +86,17 @@ class Workloads:
         self._make_way(submission.outdated)
         self._repair(plan, submission, gate)
         hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
-        needs = [gate, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
+        given = self._applier.inputs.dependencies(("jobs", plan.name), ("runtimes", plan.spec.runtime))
+        needs = [gate, *given, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
         needs += [self._apply(run.files, parent, [gate])] if run.files else []
-        needs += [self._claim(claim, parent, [gate]) for claim in run.claims]
+        needs += [self._claim(claim, parent, [gate, *given]) for claim in run.claims]
         # With its `run`, the runtime is all that a deleted record needs to be rebuilt.
         pinned = annotated(run.runtime, {names.RUN: str(plan.spec.run)})
         runtime = self._runtime(
             pinned, submission.runtime, parent, needs, ["spec"], {"after_delete": [hooks.forget]}
         )
         if submission.cleaned_up:
-            return
+            return name_output(plan.name, [runtime])
         wait = []
         if plan.spec.wait_for and not plan.spec.suspend and not submission.job:
             goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
@@ -96,11 +106,11 @@ class Workloads:
         queue = self._foundation.queues.get(
             (submission.job and submission.job.queue) or plan.report.queue or ""
         )
-        needs = [runtime, queue] if queue else [runtime]
+        needs = [runtime, *given, *([queue] if queue else [])]
         job = self._train_job(run.job, submission, parent, needs, [] if run.pod_group else wait)
         if pod_group := run.pod_group:
             # Owned by the TrainJob, so that it holds no quota once that is gone.
-            uid = vars(job)["metadata"].apply(lambda metadata: metadata.get("uid", inputs.UNKNOWN))
+            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", inputs.UNKNOWN))
             owner = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "name": plan.name, "uid": uid}
             self._apply(
                 merge(pod_group, nest([owner], "metadata", "ownerReferences")),
@@ -110,14 +120,17 @@ class Workloads:
                 ignore_changes=["spec"] if submission.job else None,
                 **_ON_NEW_REVISION,
             )
+        return name_output(plan.name, [job])
 
-    def keep_unretained_claims(self, stack: Comparison, parent: Resource) -> None:
+    def keep_unretained_claims(
+        self, stack: Comparison, parent: Resource, aliases: Sequence[pulumi.Alias] = ()
+    ) -> None:
         """Register once more, as retained, the claims that release 0.1's state would delete with their jobs."""
         for namespace, by_job in stack.claims.items():
             for claim in (claim for left in by_job.values() for claim in left):
                 is_unretained = claim["metadata"]["name"] in stack.unretained[namespace]
                 if is_unretained and reference(claim) not in self._claims:
-                    self._claim(claims.kept_as_it_is(claim), parent, [])
+                    self._claim(claims.kept_as_it_is(claim), parent, [], aliases)
 
     def _make_way(self, outdated: list[Manifest]) -> None:
         self._hooks.outdated |= {reference(live): live for live in outdated}
@@ -135,12 +148,18 @@ class Workloads:
             hooks.release_late(LiveJob(run.job), gate)
         if submission.restores_runtime and submission.runtime:
             spec = pulumi.Output.from_input(self._applier.inputs.restore(run.runtime["spec"]))
-            resolved = inputs.wait(spec.future())
+            resolved = internals.wait(spec.future())
             hooks.restore_runtime(submission.runtime, resolved or {})
         if submission.job and dig(submission.runtime, "spec", "template", "spec", "volumeClaimPolicies"):
             hooks.keep_claims(submission.job)
 
-    def _claim(self, claim: Manifest, parent: Resource, needs: Sequence[Resource]) -> Resource:
+    def _claim(
+        self,
+        claim: Manifest,
+        parent: Resource,
+        needs: Sequence[Resource],
+        aliases: Sequence[pulumi.Alias] = (),
+    ) -> Resource:
         self._claims.add(reference(claim))
         is_kept = claims.is_kept(claim)
         return self._apply(
@@ -151,6 +170,7 @@ class Workloads:
             {"before_delete": []} if is_kept else None,
             ignore_changes=["spec"],
             retain_on_delete=is_kept,
+            aliases=list(aliases),
         )
 
     def _record(self, namespace: str) -> pulumi.CustomResource:

@@ -25,7 +25,9 @@ from trainstack.spec.jobs import JobSpec, RuntimeSpec
 
 
 class ClusterSpec(Model):
-    name: Text
+    """The cluster, and how to reach it."""
+
+    name: Text = Field(description="The cluster's name, as its cloud knows it")
     cloud: str = Field("generic", description="eks, gke or generic")
     context: Text | None = Field(None, description="The kubeconfig context. Default: the cluster's name")
     kubeconfig: Text | None = Field(None, description="A path, or the kubeconfig's text")
@@ -33,10 +35,14 @@ class ClusterSpec(Model):
 
 
 class TrainerSpec(Model):
-    version: Version = "2.3"
+    """The Kubeflow Trainer that runs the jobs."""
+
+    version: Version = Field("2.3", description="A minor version such as 2.3, or an exact release")
 
 
 class SchedulerSpec(Model):
+    """What queues the jobs and starts their pods together."""
+
     kind: str = Field("none", description="volcano, kueue, coscheduling or none")
     version: Version | None = Field(None, description="Default: the pinned release that suits Trainer")
     priorities: dict[Name, Annotated[Integer, Field(le=10**9)]] = Field(
@@ -50,25 +56,25 @@ class SchedulerSpec(Model):
 class MachineSpec(Model):
     """A machine type's nominal hardware."""
 
-    cpus: Positive
-    memory_gib: Positive
-    arch: Literal["amd64", "arm64"] = "amd64"
-    gpus: Count = 0
-    gpu_resource: LabelKey = "nvidia.com/gpu"
+    cpus: Positive = Field(description="Virtual CPUs")
+    memory_gib: Positive = Field(description="Memory, in GiB")
+    arch: Literal["amd64", "arm64"] = Field("amd64", description="The CPU architecture")
+    gpus: Count = Field(0, description="GPUs in one machine")
+    gpu_resource: LabelKey = Field("nvidia.com/gpu", description="The resource that pods request a GPU by")
     gpu_model: Text | None = Field(None, description="As the cloud's node labels spell it")
     efa: Annotated[Count, Field(le=256)] = Field(0, description="EFA interfaces")
     network_cards: Count = Field(0, description="EKS: given only where the first card cannot take EFA")
     local_ssds: Count = Field(0, description="GKE: the local SSDs that come with the type")
-    max_pods: Positive = 110
+    max_pods: Positive = Field(110, description="The most pods on one node")
     network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none")
-    source: Text | None = None
+    source: Text | None = Field(None, description="Where these figures come from")
 
 
 class NodeGroupSpec(Model):
     """Create the pool's EKS node group or GKE node pool."""
 
     min_nodes: Count | None = Field(None, description="Default: `nodes`, a fixed size")
-    disk_gib: Positive = 500
+    disk_gib: Positive = Field(500, description="The size of a node's boot disk, in GiB")
     reservation: Text | None = Field(None, description="A capacity reservation's id (EKS) or name (GKE)")
     capacity_block: Flag = Field(False, description="EKS: the reservation is a Capacity Block")
     role_arn: Text | None = Field(None, description="EKS: the nodes' IAM role")
@@ -84,21 +90,25 @@ class NodeGroupSpec(Model):
 
 
 class PoolSpec(Model):
+    """A set of like nodes."""
+
     machine: Text | None = Field(None, description="A type from the catalog or from `machines`")
     allocatable: Quantities = Field({}, description="What pods can use of one node; overrides the machine's")
     nodes: Annotated[Count, Field(le=limits.POOL_NODES)] = Field(description="The most it can grow to")
-    labels: Labels = {}
-    taints: list[Taint] = []
+    labels: Labels = Field({}, description="Node labels that pods select, beside the instance type")
+    taints: list[Taint] = Field([], description="The nodes' taints, which the pool's pods tolerate")
     provisioner: Literal["managed", "karpenter", "auto"] = Field(
         "managed", description="What makes EKS nodes: a managed group, Karpenter or Auto Mode"
     )
-    spot: Flag = False
+    spot: Flag = Field(False, description="Whether the nodes are spot instances")
     network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none. Default: the machine's")
     networks: list[Text] = Field([], description="GKE: the Network objects of the extra NICs, in order")
     topology: dict[LabelKey, Positive] = Field(
         {}, description="Node labels from the widest domain to the narrowest, each with the nodes in one"
     )
-    node_group: NodeGroupSpec | None = None
+    node_group: NodeGroupSpec | None = Field(
+        None, description="Create the nodes too. Without it, they must exist"
+    )
 
     @model_validator(mode="after")
     def _has_size(self) -> Self:
@@ -108,6 +118,8 @@ class PoolSpec(Model):
 
 
 class TeamSpec(Model):
+    """A namespace and a share of the pools."""
+
     quota: dict[str, Count] | None = Field(None, description="GPUs per pool. Without it, no limit")
     borrow: dict[str, Count] = Field({}, description="Idle GPUs per pool that it may use beyond its quota")
     groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
@@ -116,12 +128,16 @@ class TeamSpec(Model):
 
 
 class OperatorSpec(Model):
+    """How one operator's Helm chart is installed."""
+
     installed: Flag | None = Field(None, description="True: it is there already, so leave it alone")
     enabled: Flag | None = Field(None, description="Default: whether the cluster needs it")
     version: Text | None = Field(None, description="The chart's version")
     repository: Text | None = Field(None, description="A mirror of the chart's repository")
     chart: Text | None = Field(None, description="A local chart folder or archive")
-    namespace: Name | None = None
+    namespace: Name | None = Field(
+        None, description="Where it is installed. Default: the operator's usual namespace"
+    )
     pool: Name | None = Field(None, description="Where its controllers run. Default: the system pool")
     crds_applied: Text | None = Field(
         None, description="The chart version whose CRDs you applied, where Helm would not upgrade them"
@@ -136,15 +152,19 @@ def _empty_as_mapping(value: Any) -> Any:
 class Spec(Model):
     """One cluster, described once."""
 
-    cluster: ClusterSpec
-    trainer: TrainerSpec = Field(default_factory=TrainerSpec)
-    scheduler: SchedulerSpec = Field(default_factory=SchedulerSpec)
-    machines: dict[str, MachineSpec] = {}
-    pools: dict[Name, PoolSpec] = {}
-    operators: dict[str, OperatorSpec] = {}
-    teams: dict[Name, Annotated[TeamSpec, BeforeValidator(_empty_as_mapping)]] = {}
-    runtimes: dict[DottedName, RuntimeSpec] = {}
-    jobs: dict[Name, JobSpec] = {}
+    cluster: ClusterSpec = Field(description="The cluster, and how to reach it")
+    trainer: TrainerSpec = Field(default_factory=TrainerSpec, description="The version of Kubeflow Trainer")
+    scheduler: SchedulerSpec = Field(default_factory=SchedulerSpec, description="What queues the jobs")
+    machines: dict[str, MachineSpec] = Field({}, description="Machine types that the catalog lacks, by name")
+    pools: dict[Name, PoolSpec] = Field({}, description="Sets of like nodes, by name")
+    operators: dict[str, OperatorSpec] = Field(
+        {}, description="Changes to how operators are installed, by name"
+    )
+    teams: dict[Name, Annotated[TeamSpec, BeforeValidator(_empty_as_mapping)]] = Field(
+        {}, description="Who shares the pools, by name"
+    )
+    runtimes: dict[DottedName, RuntimeSpec] = Field({}, description="What jobs run on, by name")
+    jobs: dict[Name, JobSpec] = Field({}, description="Training jobs, by name")
     manage: Literal["all", "jobs"] = Field("all", description="jobs: another stack provides the platform")
     allow_stop: list[Text] = Field([], description="Runs that may be stopped, as namespace/name@revision")
     adopt: list[Text] = Field([], description="Existing objects to take over, as Kind/[namespace/]name")
@@ -152,4 +172,5 @@ class Spec(Model):
     include: list[Text] = Field([], description="More files of this shape; patterns relative to this file")
 
     def namespace(self, team: str) -> str:
+        """Return the team's namespace."""
         return self.teams[team].namespace or team

@@ -21,6 +21,8 @@ CLOUD_EFFECTS: dict[str, Effect] = {
 
 
 class Model(BaseModel):
+    """A frozen part of the cluster file, with camelCase keys and no unknown ones."""
+
     # Deferred, so that only the models in use are compiled.
     model_config = ConfigDict(
         extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True, protected_namespaces=()
@@ -80,9 +82,11 @@ Labels = dict[LabelKey, LabelValue]
 class Taint(Model):
     """`key[=value]:Effect`, or the Kubernetes mapping."""
 
-    key: LabelKey
-    value: LabelValue = ""
-    effect: Annotated[Effect, BeforeValidator(lambda effect: CLOUD_EFFECTS.get(str(effect), effect))]
+    key: LabelKey = Field(description="The taint's key")
+    value: LabelValue = Field("", description="The taint's value")
+    effect: Annotated[Effect, BeforeValidator(lambda effect: CLOUD_EFFECTS.get(str(effect), effect))] = Field(
+        description="What happens to pods that do not tolerate it"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +110,9 @@ class Taint(Model):
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
     def manifest(self) -> dict[str, str]:
+        """Return the taint as a Node has it."""
         return self.model_dump(exclude_defaults=True)
 
     def toleration(self) -> dict[str, str]:
+        """Return the toleration of exactly this taint."""
         return {**self.manifest(), "operator": "Equal" if self.value else "Exists"}

@@ -29,18 +29,24 @@ def _exactly_one(model: Model, *fields: str) -> None:
 
 
 class SecretKey(Model):
-    name: DottedName
-    key: Text
+    """One value of an existing Secret."""
+
+    name: DottedName = Field(description="The Secret, in the job's namespace")
+    key: Text = Field(description="The key of the value in it")
 
 
 class Volume(Model):
-    mount_path: Text
-    read_only: Flag = False
-    claim_name: DottedName | None = None
-    secret: DottedName | None = None
-    config_map: DottedName | None = None
-    host_path: Text | None = None
-    empty_dir: dict[str, Text] | None = None
+    """A volume of the training pods, from exactly one source."""
+
+    mount_path: Text = Field(description="Where the training container sees it")
+    read_only: Flag = Field(False, description="Whether it is mounted read-only")
+    claim_name: DottedName | None = Field(None, description="An existing PersistentVolumeClaim")
+    secret: DottedName | None = Field(None, description="An existing Secret")
+    config_map: DottedName | None = Field(None, description="An existing ConfigMap")
+    host_path: Text | None = Field(None, description="A path on the node")
+    empty_dir: dict[str, Text] | None = Field(
+        None, description="Scratch space, with Kubernetes' `medium` and `sizeLimit`"
+    )
 
     @model_validator(mode="after")
     def _has_source(self) -> Self:
@@ -51,30 +57,42 @@ class Volume(Model):
 class Workspace(Model):
     """The volume at /workspace that initializers fill: an existing claim, or one made for the job."""
 
-    claim_name: DottedName | None = None
-    size: Quantity = "100Gi"
-    storage_class: DottedName | None = None
+    claim_name: DottedName | None = Field(None, description="An existing claim. It excludes the other keys")
+    size: Quantity = Field("100Gi", description="The size of the claim that is made")
+    storage_class: DottedName | None = Field(
+        None, description="The class of the claim that is made. Default: the cluster's"
+    )
     disposable: Flag = Field(False, description="Delete the claim with the job. By default it is kept")
     generation: Positive = Field(1, description="Raise it for a fresh claim; the earlier one stays")
 
 
 class Source(Model):
-    storage_uri: Text
-    env: dict[EnvName, Text] = {}
-    secret_env: dict[EnvName, SecretKey] = {}
-    secret_ref: dict[Literal["name"], DottedName] | None = None
+    """What an initializer downloads, and with which credentials."""
+
+    storage_uri: Text = Field(description="What to download, such as hf://org/model")
+    env: dict[EnvName, Text] = Field({}, description="The initializer's variables")
+    secret_env: dict[EnvName, SecretKey] = Field({}, description="Variables from existing Secrets")
+    secret_ref: dict[Literal["name"], DottedName] | None = Field(
+        None, description="An existing Secret, all of whose keys become variables"
+    )
 
 
 class Initializer(Model):
-    dataset: Source | None = None
-    model: Source | None = None
+    """Downloads into /workspace before the training starts."""
+
+    dataset: Source | None = Field(None, description="Goes to /workspace/dataset")
+    model: Source | None = Field(None, description="Goes to /workspace/model")
 
 
 class Topology(Model):
     """A level of the pool's topology that the gang must, or should, stay within."""
 
-    required: LabelKey | None = None
-    preferred: LabelKey | None = None
+    required: LabelKey | None = Field(
+        None, description="The node label of a domain that the gang must fit in"
+    )
+    preferred: LabelKey | None = Field(
+        None, description="The node label of a domain that the gang should fit in"
+    )
 
     @model_validator(mode="after")
     def _has_level(self) -> Self:
@@ -85,30 +103,34 @@ class Topology(Model):
 class PodOptions(Model):
     """What a runtime sets for its training pods, and a job may add to or override."""
 
-    image: Text | None = None
-    command: list[Text] | None = None
-    args: list[Text] | None = None
-    env: dict[EnvName, Text] | None = None
+    image: Text | None = Field(None, description="The training container's image")
+    command: list[Text] | None = Field(None, description="The training container's command")
+    args: list[Text] | None = Field(None, description="The command's arguments")
+    env: dict[EnvName, Text] | None = Field(None, description="The training container's variables")
     secret_env: dict[EnvName, SecretKey] | None = Field(None, description="Variables from existing Secrets")
-    num_nodes: Positive | None = None
+    num_nodes: Positive | None = Field(None, description="Training pods. Default: 1")
     resources_per_node: Quantities | None = Field(None, description="Set as both requests and limits")
-    volumes: dict[Name, Volume] | None = None
-    workspace: Workspace | None = None
+    volumes: dict[Name, Volume] | None = Field(None, description="Volumes to mount, by name")
+    workspace: Workspace | None = Field(None, description="The volume at /workspace")
     files: dict[AbsolutePath, LocalPath] | None = Field(
         None, description="Mount path to a local file or folder"
     )
-    working_dir: AbsolutePath | None = None
-    service_account: DottedName | None = None
-    image_pull_secrets: list[DottedName] | None = None
+    working_dir: AbsolutePath | None = Field(None, description="The folder that the command starts in")
+    service_account: DottedName | None = Field(None, description="An existing ServiceAccount for every pod")
+    image_pull_secrets: list[DottedName] | None = Field(
+        None, description="Existing Secrets for pulling images"
+    )
     max_restarts: Count | None = Field(None, description="Restarts of the whole gang. Recipes default to 3")
-    topology: Topology | None = None
+    topology: Topology | None = Field(None, description="How close together the pods must be")
     pod_spec: dict[str, Any] | None = Field(None, description="A strategic merge patch of the training pods")
     ignore: list[Text] | None = Field(None, description="Rules to silence here")
 
 
 class RuntimeSpec(PodOptions):
-    pool: str
-    recipe: str | None = None
+    """A recipe or a spec of your own, placed on a pool."""
+
+    pool: str = Field(description="The pool that its pods run on")
+    recipe: str | None = Field(None, description="A built-in runtime, such as torch")
     spec: dict[str, Any] | None = Field(None, description="A TrainingRuntime spec of your own")
 
     @model_validator(mode="after")
@@ -118,14 +140,18 @@ class RuntimeSpec(PodOptions):
 
 
 class JobSpec(PodOptions):
-    team: Text
-    runtime: Text
+    """One training job."""
+
+    team: Text = Field(description="The team whose namespace and quota it uses")
+    runtime: Text = Field(description="The runtime that it runs on")
     num_proc_per_node: Positive | None = Field(None, description="Default: one per GPU")
-    initializer: Initializer | None = None
-    labels: Labels | None = None
-    priority: Text | None = None
-    active_deadline_seconds: Positive | None = None
-    suspend: Flag = False
+    initializer: Initializer | None = Field(None, description="What to download before the training")
+    labels: Labels | None = Field(None, description="Labels of the TrainJob")
+    priority: Text | None = Field(None, description="A name from `scheduler.priorities`")
+    active_deadline_seconds: Positive | None = Field(
+        None, description="Fail the job after so long. Trainer 2.2 or later"
+    )
+    suspend: Flag = Field(False, description="Stop its pods, and keep the job")
     run: Positive = Field(1, description="Raise it to run a finished job again")
     wait_for: Literal["start", "finish"] | None = Field(None, description="What `pulumi up` waits for")
-    wait_seconds: Positive = 3600
+    wait_seconds: Positive = Field(3600, description="How long `waitFor` waits")

@@ -27,6 +27,8 @@ RULES = [BAD_INCLUDE, INVALID_VALUE]
 
 @dataclass
 class Source:
+    """The data of a cluster file and its includes, before it is validated."""
+
     data: dict[str, Any] = field(default_factory=dict)
     #: For a top-level key, and for each entry under it, the file and its document.
     origins: dict[KeyPath, tuple[str, Any]] = field(default_factory=dict)
@@ -38,11 +40,12 @@ class Source:
         return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
 
     def folder_of(self, path: KeyPath) -> Path:
-        """The folder of the file in which a key was written."""
+        """Return the folder of the file in which a key was written."""
         origin = self._origin(path)
         return Path(origin[0]).parent if origin else Path()
 
     def locate(self, finding: Finding) -> Finding:
+        """Give a finding the file and line of its path."""
         origin = self._origin(finding.path)
         if finding.file or not origin:
             return finding
@@ -52,8 +55,20 @@ class Source:
 
 
 def read(path: Path) -> Source:
+    """Read a cluster file and its includes."""
     source = Source()
     _read(source, path, (), set())
+    return source
+
+
+def of_mapping(data: dict[str, Any], origin: tuple[str, Any]) -> Source:
+    """Join a program's mapping with the files that it includes, which are relative to the program's file."""
+    source = Source({key: value for key, value in data.items() if key != "include"}, {(): origin}, True)
+    for key, value in source.data.items():
+        entries = value if isinstance(value, dict) else ()
+        source.origins |= dict.fromkeys([(key,), *((key, name) for name in entries)], origin)
+    program = Path(origin[0])
+    _include_all(source, origin, data.get("include"), (program.resolve(),), set(), program.parent)
     return source
 
 
@@ -76,11 +91,22 @@ def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) 
                 [_found(INVALID_VALUE, file, document, (), message, "start from `trainstack init`")]
             )
         _join(source, file, document, path.parent)
-        patterns = document.get("include") or []
-        for index, pattern in enumerate(patterns if isinstance(patterns, list) else [patterns]):
-            if problem := _include(source, path.parent, str(pattern), (*chain, resolved), seen):
-                rule, message = problem
-                source.findings.append(_found(rule, file, document, ("include", index), message))
+        _include_all(source, (file, document), document.get("include"), (*chain, resolved), seen, path.parent)
+
+
+def _include_all(
+    source: Source,
+    origin: tuple[str, Any],
+    patterns: Any,
+    chain: tuple[Path, ...],
+    seen: set[Path],
+    folder: Path,
+) -> None:
+    listed = patterns if isinstance(patterns, list) else [patterns] if patterns else []
+    for index, pattern in enumerate(listed):
+        if problem := _include(source, folder, str(pattern), chain, seen):
+            rule, message = problem
+            source.findings.append(_found(rule, *origin, ("include", index), message))
 
 
 def _include(

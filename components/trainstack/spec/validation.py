@@ -34,7 +34,7 @@ _EXPECTED = {
 
 
 def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
-    """The spec less its broken entries, what is wrong with those, and their paths.
+    """Return the spec less its broken entries, what is wrong with those, and their paths.
 
     The rest is planned all the same, so that every finding comes at once. Raises Invalid if nothing can be.
     """
@@ -57,6 +57,7 @@ def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
 
 
 def findings_of(error: ValidationError, model: type[BaseModel], prefix: KeyPath) -> list[Finding]:
+    """Turn the errors of a model that stands at `prefix` into findings."""
     return [_finding(details, model, prefix) for details in error.errors(include_url=False)]
 
 

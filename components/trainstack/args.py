@@ -1,0 +1,659 @@
+"""The components' arguments: the cluster file's keys, in snake_case or as they are spelt there.
+
+Generated from trainstack/spec by `make args`. Do not edit.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Required, TypedDict
+
+from pulumi import Input
+
+#: A number or a flag reaches the cluster as text.
+Scalar = str | int | float | bool
+
+
+class ClusterArgs(TypedDict, total=False):
+    """The cluster, and how to reach it."""
+
+    name: Required[Input[str]]
+    """The cluster's name, as its cloud knows it."""
+    cloud: Input[Literal["eks", "generic", "gke"]]
+    """eks, gke or generic. Default: generic."""
+    context: Input[str] | None
+    """The kubeconfig context. Default: the cluster's name."""
+    kubeconfig: Input[str] | None
+    """A path, or the kubeconfig's text."""
+    location: Input[str] | None
+    """The cloud region or zone."""
+
+
+class TrainerArgs(TypedDict, total=False):
+    """The Kubeflow Trainer that runs the jobs."""
+
+    version: Input[str]
+    """A minor version such as 2.3, or an exact release. Default: 2.3."""
+
+
+class SchedulerArgs(TypedDict, total=False):
+    """What queues the jobs and starts their pods together."""
+
+    kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
+    """volcano, kueue, coscheduling or none. Default: none."""
+    version: Input[str] | None
+    """Default: the pinned release that suits Trainer."""
+    priorities: Mapping[str, Input[int]]
+    """Names that jobs can give as `priority`. Higher starts first; nothing is preempted."""
+    pods_ready_timeout: Input[str]
+    """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
+    podsReadyTimeout: Input[str]
+    """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
+
+
+class MachineArgs(TypedDict, total=False):
+    """A machine type's nominal hardware."""
+
+    cpus: Required[Input[int]]
+    """Virtual CPUs."""
+    memory_gib: Input[int]
+    """Memory, in GiB."""
+    memoryGib: Input[int]
+    """Memory, in GiB."""
+    arch: Input[Literal["amd64", "arm64"]]
+    """The CPU architecture. Default: amd64."""
+    gpus: Input[int]
+    """GPUs in one machine."""
+    gpu_resource: Input[str]
+    """The resource that pods request a GPU by. Default: nvidia.com/gpu."""
+    gpuResource: Input[str]
+    """The resource that pods request a GPU by. Default: nvidia.com/gpu."""
+    gpu_model: Input[str] | None
+    """As the cloud's node labels spell it."""
+    gpuModel: Input[str] | None
+    """As the cloud's node labels spell it."""
+    efa: Input[int]
+    """EFA interfaces."""
+    network_cards: Input[int]
+    """EKS: given only where the first card cannot take EFA."""
+    networkCards: Input[int]
+    """EKS: given only where the first card cannot take EFA."""
+    local_ssds: Input[int]
+    """GKE: the local SSDs that come with the type."""
+    localSsds: Input[int]
+    """GKE: the local SSDs that come with the type."""
+    max_pods: Input[int]
+    """The most pods on one node. Default: 110."""
+    maxPods: Input[int]
+    """The most pods on one node. Default: 110."""
+    network: Input[str] | None
+    """efa, tcpx, tcpxo, rdma or none."""
+    source: Input[str] | None
+    """Where these figures come from."""
+
+
+class TaintArgs(TypedDict, total=False):
+    """`key[=value]:Effect`, or the Kubernetes mapping."""
+
+    key: Required[Input[str]]
+    """The taint's key."""
+    value: Input[str]
+    """The taint's value."""
+    effect: Required[Input[Literal["NoExecute", "NoSchedule", "PreferNoSchedule"]]]
+    """What happens to pods that do not tolerate it."""
+
+
+class NodeGroupArgs(TypedDict, total=False):
+    """Create the pool's EKS node group or GKE node pool."""
+
+    min_nodes: Input[int] | None
+    """Default: `nodes`, a fixed size."""
+    minNodes: Input[int] | None
+    """Default: `nodes`, a fixed size."""
+    disk_gib: Input[int]
+    """The size of a node's boot disk, in GiB. Default: 500."""
+    diskGib: Input[int]
+    """The size of a node's boot disk, in GiB. Default: 500."""
+    reservation: Input[str] | None
+    """A capacity reservation's id (EKS) or name (GKE)."""
+    capacity_block: Input[bool]
+    """EKS: the reservation is a Capacity Block."""
+    capacityBlock: Input[bool]
+    """EKS: the reservation is a Capacity Block."""
+    role_arn: Input[str] | None
+    """EKS: the nodes' IAM role."""
+    roleArn: Input[str] | None
+    """EKS: the nodes' IAM role."""
+    placement_group: Input[str] | None
+    """An existing placement group or policy. Default: a new one for a fast network."""
+    placementGroup: Input[str] | None
+    """An existing placement group or policy. Default: a new one for a fast network."""
+    subnets: Sequence[Input[Scalar]]
+    """EKS: subnet ids, one for a pool with EFA. GKE: vpc/subnet of each extra NIC."""
+    security_groups: Sequence[Input[Scalar]]
+    """EKS: with EFA, one must be open to itself."""
+    securityGroups: Sequence[Input[Scalar]]
+    """EKS: with EFA, one must be open to itself."""
+    zones: Sequence[Input[Scalar]]
+    """GKE: node locations."""
+    service_account: Input[str] | None
+    """GKE: the nodes' service account."""
+    serviceAccount: Input[str] | None
+    """GKE: the nodes' service account."""
+
+
+class PoolArgs(TypedDict, total=False):
+    """A set of like nodes."""
+
+    machine: Input[str] | None
+    """A type from the catalog or from `machines`."""
+    allocatable: Mapping[str, Input[Scalar]]
+    """What pods can use of one node; overrides the machine's."""
+    nodes: Required[Input[int]]
+    """The most it can grow to."""
+    labels: Mapping[str, Input[Scalar]]
+    """Node labels that pods select, beside the instance type."""
+    taints: Sequence[Input[str] | TaintArgs]
+    """The nodes' taints, which the pool's pods tolerate."""
+    provisioner: Input[Literal["auto", "karpenter", "managed"]]
+    """What makes EKS nodes: a managed group, Karpenter or Auto Mode. Default: managed."""
+    spot: Input[bool]
+    """Whether the nodes are spot instances."""
+    network: Input[str] | None
+    """efa, tcpx, tcpxo, rdma or none. Default: the machine's."""
+    networks: Sequence[Input[Scalar]]
+    """GKE: the Network objects of the extra NICs, in order."""
+    topology: Mapping[str, Input[int]]
+    """Node labels from the widest domain to the narrowest, each with the nodes in one."""
+    node_group: NodeGroupArgs | None
+    """Create the nodes too. Without it, they must exist."""
+    nodeGroup: NodeGroupArgs | None
+    """Create the nodes too. Without it, they must exist."""
+
+
+class OperatorArgs(TypedDict, total=False):
+    """How one operator's Helm chart is installed."""
+
+    installed: Input[bool] | None
+    """True: it is there already, so leave it alone."""
+    enabled: Input[bool] | None
+    """Default: whether the cluster needs it."""
+    version: Input[str] | None
+    """The chart's version."""
+    repository: Input[str] | None
+    """A mirror of the chart's repository."""
+    chart: Input[str] | None
+    """A local chart folder or archive."""
+    namespace: Input[str] | None
+    """Where it is installed. Default: the operator's usual namespace."""
+    pool: Input[str] | None
+    """Where its controllers run. Default: the system pool."""
+    crds_applied: Input[str] | None
+    """The chart version whose CRDs you applied, where Helm would not upgrade them."""
+    crdsApplied: Input[str] | None
+    """The chart version whose CRDs you applied, where Helm would not upgrade them."""
+    values: Mapping[str, Any]
+    """Merged over the values that trainstack sets."""
+
+
+class TeamArgs(TypedDict, total=False):
+    """A namespace and a share of the pools."""
+
+    quota: Mapping[str, Input[int]] | None
+    """GPUs per pool. Without it, no limit."""
+    borrow: Mapping[str, Input[int]]
+    """Idle GPUs per pool that it may use beyond its quota."""
+    groups: Sequence[Input[Scalar]]
+    """Groups that may submit and watch the team's jobs."""
+    namespace: Input[str] | None
+    """Default: the team's name."""
+    create_namespace: Input[bool]
+    """False uses an existing namespace without owning it. Default: True."""
+    createNamespace: Input[bool]
+    """False uses an existing namespace without owning it. Default: True."""
+
+
+class SecretKeyArgs(TypedDict, total=False):
+    """One value of an existing Secret."""
+
+    name: Required[Input[str]]
+    """The Secret, in the job's namespace."""
+    key: Required[Input[str]]
+    """The key of the value in it."""
+
+
+class VolumeArgs(TypedDict, total=False):
+    """A volume of the training pods, from exactly one source."""
+
+    mount_path: Input[str]
+    """Where the training container sees it."""
+    mountPath: Input[str]
+    """Where the training container sees it."""
+    read_only: Input[bool]
+    """Whether it is mounted read-only."""
+    readOnly: Input[bool]
+    """Whether it is mounted read-only."""
+    claim_name: Input[str] | None
+    """An existing PersistentVolumeClaim."""
+    claimName: Input[str] | None
+    """An existing PersistentVolumeClaim."""
+    secret: Input[str] | None
+    """An existing Secret."""
+    config_map: Input[str] | None
+    """An existing ConfigMap."""
+    configMap: Input[str] | None
+    """An existing ConfigMap."""
+    host_path: Input[str] | None
+    """A path on the node."""
+    hostPath: Input[str] | None
+    """A path on the node."""
+    empty_dir: Mapping[str, Input[Scalar]] | None
+    """Scratch space, with Kubernetes' `medium` and `sizeLimit`."""
+    emptyDir: Mapping[str, Input[Scalar]] | None
+    """Scratch space, with Kubernetes' `medium` and `sizeLimit`."""
+
+
+class WorkspaceArgs(TypedDict, total=False):
+    """The volume at /workspace that initializers fill: an existing claim, or one made for the job."""
+
+    claim_name: Input[str] | None
+    """An existing claim. It excludes the other keys."""
+    claimName: Input[str] | None
+    """An existing claim. It excludes the other keys."""
+    size: Input[str]
+    """The size of the claim that is made. Default: 100Gi."""
+    storage_class: Input[str] | None
+    """The class of the claim that is made. Default: the cluster's."""
+    storageClass: Input[str] | None
+    """The class of the claim that is made. Default: the cluster's."""
+    disposable: Input[bool]
+    """Delete the claim with the job. By default it is kept."""
+    generation: Input[int]
+    """Raise it for a fresh claim; the earlier one stays. Default: 1."""
+
+
+class TopologyArgs(TypedDict, total=False):
+    """A level of the pool's topology that the gang must, or should, stay within."""
+
+    required: Input[str] | None
+    """The node label of a domain that the gang must fit in."""
+    preferred: Input[str] | None
+    """The node label of a domain that the gang should fit in."""
+
+
+class RuntimeArgs(TypedDict, total=False):
+    """A recipe or a spec of your own, placed on a pool."""
+
+    image: Input[str] | None
+    """The training container's image."""
+    command: Sequence[Input[Scalar]] | None
+    """The training container's command."""
+    args: Sequence[Input[Scalar]] | None
+    """The command's arguments."""
+    env: Mapping[str, Input[Scalar]] | None
+    """The training container's variables."""
+    secret_env: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    secretEnv: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    num_nodes: Input[int] | None
+    """Training pods. Default: 1."""
+    numNodes: Input[int] | None
+    """Training pods. Default: 1."""
+    resources_per_node: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    resourcesPerNode: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    volumes: Mapping[str, VolumeArgs] | None
+    """Volumes to mount, by name."""
+    workspace: WorkspaceArgs | None
+    """The volume at /workspace."""
+    files: Mapping[str, Input[Scalar]] | None
+    """Mount path to a local file or folder."""
+    working_dir: Input[str] | None
+    """The folder that the command starts in."""
+    workingDir: Input[str] | None
+    """The folder that the command starts in."""
+    service_account: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    serviceAccount: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    image_pull_secrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    imagePullSecrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    max_restarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    maxRestarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    topology: TopologyArgs | None
+    """How close together the pods must be."""
+    pod_spec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    podSpec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    ignore: Sequence[Input[Scalar]] | None
+    """Rules to silence here."""
+    pool: Required[Input[str]]
+    """The pool that its pods run on."""
+    recipe: Input[str] | None
+    """A built-in runtime, such as torch."""
+    spec: Mapping[str, Any] | None
+    """A TrainingRuntime spec of your own."""
+
+
+class SourceArgs(TypedDict, total=False):
+    """What an initializer downloads, and with which credentials."""
+
+    storage_uri: Input[str]
+    """What to download, such as hf://org/model."""
+    storageUri: Input[str]
+    """What to download, such as hf://org/model."""
+    env: Mapping[str, Input[Scalar]]
+    """The initializer's variables."""
+    secret_env: Mapping[str, SecretKeyArgs]
+    """Variables from existing Secrets."""
+    secretEnv: Mapping[str, SecretKeyArgs]
+    """Variables from existing Secrets."""
+    secret_ref: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret, all of whose keys become variables."""
+    secretRef: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret, all of whose keys become variables."""
+
+
+class InitializerArgs(TypedDict, total=False):
+    """Downloads into /workspace before the training starts."""
+
+    dataset: SourceArgs | None
+    """Goes to /workspace/dataset."""
+    model: SourceArgs | None
+    """Goes to /workspace/model."""
+
+
+class JobArgs(TypedDict, total=False):
+    """One training job."""
+
+    image: Input[str] | None
+    """The training container's image."""
+    command: Sequence[Input[Scalar]] | None
+    """The training container's command."""
+    args: Sequence[Input[Scalar]] | None
+    """The command's arguments."""
+    env: Mapping[str, Input[Scalar]] | None
+    """The training container's variables."""
+    secret_env: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    secretEnv: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    num_nodes: Input[int] | None
+    """Training pods. Default: 1."""
+    numNodes: Input[int] | None
+    """Training pods. Default: 1."""
+    resources_per_node: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    resourcesPerNode: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    volumes: Mapping[str, VolumeArgs] | None
+    """Volumes to mount, by name."""
+    workspace: WorkspaceArgs | None
+    """The volume at /workspace."""
+    files: Mapping[str, Input[Scalar]] | None
+    """Mount path to a local file or folder."""
+    working_dir: Input[str] | None
+    """The folder that the command starts in."""
+    workingDir: Input[str] | None
+    """The folder that the command starts in."""
+    service_account: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    serviceAccount: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    image_pull_secrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    imagePullSecrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    max_restarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    maxRestarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    topology: TopologyArgs | None
+    """How close together the pods must be."""
+    pod_spec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    podSpec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    ignore: Sequence[Input[Scalar]] | None
+    """Rules to silence here."""
+    team: Required[Input[str]]
+    """The team whose namespace and quota it uses."""
+    runtime: Required[Input[str]]
+    """The runtime that it runs on."""
+    num_proc_per_node: Input[int] | None
+    """Default: one per GPU."""
+    numProcPerNode: Input[int] | None
+    """Default: one per GPU."""
+    initializer: InitializerArgs | None
+    """What to download before the training."""
+    labels: Mapping[str, Input[Scalar]] | None
+    """Labels of the TrainJob."""
+    priority: Input[str] | None
+    """A name from `scheduler.priorities`."""
+    active_deadline_seconds: Input[int] | None
+    """Fail the job after so long. Trainer 2.2 or later."""
+    activeDeadlineSeconds: Input[int] | None
+    """Fail the job after so long. Trainer 2.2 or later."""
+    suspend: Input[bool]
+    """Stop its pods, and keep the job."""
+    run: Input[int]
+    """Raise it to run a finished job again. Default: 1."""
+    wait_for: Input[Literal["finish", "start"]] | None
+    """What `pulumi up` waits for."""
+    waitFor: Input[Literal["finish", "start"]] | None
+    """What `pulumi up` waits for."""
+    wait_seconds: Input[int]
+    """How long `waitFor` waits. Default: 3600."""
+    waitSeconds: Input[int]
+    """How long `waitFor` waits. Default: 3600."""
+
+
+class PlatformArgs(TypedDict, total=False):
+    """One cluster, described once."""
+
+    cluster: Required[ClusterArgs]
+    """The cluster, and how to reach it."""
+    trainer: TrainerArgs
+    """The version of Kubeflow Trainer."""
+    scheduler: SchedulerArgs
+    """What queues the jobs."""
+    machines: Mapping[str, MachineArgs]
+    """Machine types that the catalog lacks, by name."""
+    pools: Mapping[str, PoolArgs]
+    """Sets of like nodes, by name."""
+    operators: Mapping[str, OperatorArgs]
+    """Changes to how operators are installed, by name."""
+    teams: Mapping[str, TeamArgs]
+    """Who shares the pools, by name."""
+    runtimes: Mapping[str, RuntimeArgs]
+    """What jobs run on, by name."""
+    jobs: Mapping[str, JobArgs]
+    """Training jobs, by name."""
+    manage: Input[Literal["all", "jobs"]]
+    """jobs: another stack provides the platform. Default: all."""
+    allow_stop: Sequence[Input[Scalar]]
+    """Runs that may be stopped, as namespace/name@revision."""
+    allowStop: Sequence[Input[Scalar]]
+    """Runs that may be stopped, as namespace/name@revision."""
+    adopt: Sequence[Input[Scalar]]
+    """Existing objects to take over, as Kind/[namespace/]name."""
+    ignore: Sequence[Input[Scalar]]
+    """Rules to silence."""
+    include: Sequence[Input[Scalar]]
+    """More files of this shape; patterns relative to this file."""
+
+
+class SchedulerKeywords(TypedDict, total=False):
+    """The keyword arguments of `Scheduler`."""
+
+    kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
+    """volcano, kueue, coscheduling or none. Default: none."""
+    version: Input[str] | None
+    """Default: the pinned release that suits Trainer."""
+    priorities: Mapping[str, Input[int]]
+    """Names that jobs can give as `priority`. Higher starts first; nothing is preempted."""
+    pods_ready_timeout: Input[str]
+    """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
+    podsReadyTimeout: Input[str]
+    """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
+    trainer: TrainerArgs
+    """The version of Kubeflow Trainer."""
+    machines: Mapping[str, MachineArgs]
+    """Machine types that the catalog lacks, by name."""
+    operators: Mapping[str, OperatorArgs]
+    """Changes to how operators are installed, by name."""
+    manage: Input[Literal["all", "jobs"]]
+    """jobs: another stack provides the platform. Default: all."""
+    allow_stop: Sequence[Input[Scalar]]
+    """Runs that may be stopped, as namespace/name@revision."""
+    allowStop: Sequence[Input[Scalar]]
+    """Runs that may be stopped, as namespace/name@revision."""
+    adopt: Sequence[Input[Scalar]]
+    """Existing objects to take over, as Kind/[namespace/]name."""
+    ignore: Sequence[Input[Scalar]]
+    """Rules to silence."""
+
+
+class TrainingRuntimeKeywords(TypedDict, total=False):
+    """The keyword arguments of `TrainingRuntime`."""
+
+    image: Input[str] | None
+    """The training container's image."""
+    command: Sequence[Input[Scalar]] | None
+    """The training container's command."""
+    args: Sequence[Input[Scalar]] | None
+    """The command's arguments."""
+    env: Mapping[str, Input[Scalar]] | None
+    """The training container's variables."""
+    secret_env: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    secretEnv: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    num_nodes: Input[int] | None
+    """Training pods. Default: 1."""
+    numNodes: Input[int] | None
+    """Training pods. Default: 1."""
+    resources_per_node: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    resourcesPerNode: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    volumes: Mapping[str, VolumeArgs] | None
+    """Volumes to mount, by name."""
+    workspace: WorkspaceArgs | None
+    """The volume at /workspace."""
+    files: Mapping[str, Input[Scalar]] | None
+    """Mount path to a local file or folder."""
+    working_dir: Input[str] | None
+    """The folder that the command starts in."""
+    workingDir: Input[str] | None
+    """The folder that the command starts in."""
+    service_account: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    serviceAccount: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    image_pull_secrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    imagePullSecrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    max_restarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    maxRestarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    topology: TopologyArgs | None
+    """How close together the pods must be."""
+    pod_spec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    podSpec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    ignore: Sequence[Input[Scalar]] | None
+    """Rules to silence here."""
+    recipe: Input[str] | None
+    """A built-in runtime, such as torch."""
+    spec: Mapping[str, Any] | None
+    """A TrainingRuntime spec of your own."""
+
+
+class TrainJobKeywords(TypedDict, total=False):
+    """The keyword arguments of `TrainJob`."""
+
+    image: Input[str] | None
+    """The training container's image."""
+    command: Sequence[Input[Scalar]] | None
+    """The training container's command."""
+    args: Sequence[Input[Scalar]] | None
+    """The command's arguments."""
+    env: Mapping[str, Input[Scalar]] | None
+    """The training container's variables."""
+    secret_env: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    secretEnv: Mapping[str, SecretKeyArgs] | None
+    """Variables from existing Secrets."""
+    num_nodes: Input[int] | None
+    """Training pods. Default: 1."""
+    numNodes: Input[int] | None
+    """Training pods. Default: 1."""
+    resources_per_node: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    resourcesPerNode: Mapping[str, Input[Scalar]] | None
+    """Set as both requests and limits."""
+    volumes: Mapping[str, VolumeArgs] | None
+    """Volumes to mount, by name."""
+    workspace: WorkspaceArgs | None
+    """The volume at /workspace."""
+    files: Mapping[str, Input[Scalar]] | None
+    """Mount path to a local file or folder."""
+    working_dir: Input[str] | None
+    """The folder that the command starts in."""
+    workingDir: Input[str] | None
+    """The folder that the command starts in."""
+    service_account: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    serviceAccount: Input[str] | None
+    """An existing ServiceAccount for every pod."""
+    image_pull_secrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    imagePullSecrets: Sequence[Input[Scalar]] | None
+    """Existing Secrets for pulling images."""
+    max_restarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    maxRestarts: Input[int] | None
+    """Restarts of the whole gang. Recipes default to 3."""
+    topology: TopologyArgs | None
+    """How close together the pods must be."""
+    pod_spec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    podSpec: Mapping[str, Any] | None
+    """A strategic merge patch of the training pods."""
+    ignore: Sequence[Input[Scalar]] | None
+    """Rules to silence here."""
+    num_proc_per_node: Input[int] | None
+    """Default: one per GPU."""
+    numProcPerNode: Input[int] | None
+    """Default: one per GPU."""
+    initializer: InitializerArgs | None
+    """What to download before the training."""
+    labels: Mapping[str, Input[Scalar]] | None
+    """Labels of the TrainJob."""
+    priority: Input[str] | None
+    """A name from `scheduler.priorities`."""
+    active_deadline_seconds: Input[int] | None
+    """Fail the job after so long. Trainer 2.2 or later."""
+    activeDeadlineSeconds: Input[int] | None
+    """Fail the job after so long. Trainer 2.2 or later."""
+    suspend: Input[bool]
+    """Stop its pods, and keep the job."""
+    run: Input[int]
+    """Raise it to run a finished job again. Default: 1."""
+    wait_for: Input[Literal["finish", "start"]] | None
+    """What `pulumi up` waits for."""
+    waitFor: Input[Literal["finish", "start"]] | None
+    """What `pulumi up` waits for."""
+    wait_seconds: Input[int]
+    """How long `waitFor` waits. Default: 3600."""
+    waitSeconds: Input[int]
+    """How long `waitFor` waits. Default: 3600."""

@@ -1,0 +1,130 @@
+"""The runtimes and jobs that a program adds to a Scheduler, one call at a time.
+
+Whether a job was removed or renamed is known only once the program has declared them all. So that check
+runs at the program's end, and a job that may be another under a new name is held back until then.
+"""
+
+import asyncio
+from collections import defaultdict
+
+import pulumi
+
+from trainstack.engine import internals, options
+from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.deployment import Deployment
+from trainstack.engine.platform import Parents
+from trainstack.engine.workloads import Workloads
+from trainstack.findings import Finding
+from trainstack.plan import JobPlan, Planner
+from trainstack.runs import reruns
+
+JOB_TYPE = "trainstack:index:TrainJob"
+#: A program that awaits something which depends on a held job would never end.
+_HOLD_SECONDS = 600
+
+
+class Composition:
+    """What the components of one Scheduler share."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        deployment: Deployment,
+        workloads: Workloads,
+        root: pulumi.Resource,
+        parts: Parents,
+    ) -> None:
+        self.planner, self.deployment, self.workloads = planner, deployment, workloads
+        self._root, self._parts = root, parts
+        #: Where a job that has left the program may have had its parent.
+        self._job_parents = {None, deployment.opts.parent}
+        #: By namespace and revision, the names under which it was submitted.
+        self._earlier_names = _names_by_revision(deployment)
+        self._held: list[asyncio.Future[list[pulumi.Resource]]] = []
+        self._is_declaring = internals.at_end_of_program(self._finish)
+
+    def declare(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
+        """Take note of a runtime's or a job's call and options."""
+        call.add_to(self.deployment.source)
+        self.deployment.inputs.note_options(call.path, opts)
+        if options.kubernetes_provider(opts) is not self.workloads.provider:
+            self.deployment.refuse_other_provider(call, opts)
+
+    def require_part(self, call: Call, key: str, path: tuple[str, str], part: pulumi.Resource) -> None:
+        """Refuse a pool or a team that only has the name of one of the Scheduler's."""
+        if self._parts.get(path, part) is not part:
+            message = f"the Scheduler has another {key} named {path[1]}"
+            raise call.error((key,), message, f"pass the one in the Scheduler's `{path[0]}`")
+
+    def options_of_job(
+        self, job: JobPlan, opts: pulumi.ResourceOptions | None
+    ) -> pulumi.ResourceOptions | None:
+        """Return the options of a job's component, which hold it back if it may be a renamed job."""
+        self._job_parents.add(opts.parent if opts else None)
+        if not self._may_be_renamed(job):
+            return opts
+        if not self._is_declaring:
+            self.deployment.report(each for each in self._removals() if each.path == ("jobs", job.name))
+            return opts
+        loop = asyncio.get_event_loop()
+        released: asyncio.Future[list[pulumi.Resource]] = loop.create_future()
+        self._held.append(released)
+        stuck = pulumi.RunError(
+            f"cannot tell whether {job.name} is an earlier job under a new name: the program has not ended\n"
+            "  fix: declare it after the job that has the same definition, or raise its `run`"
+        )
+        loop.call_later(_HOLD_SECONDS, self._release, stuck)
+        # A component's children are registered only after the component is.
+        hold = pulumi.ResourceOptions(depends_on=pulumi.Output.from_input(released))
+        return pulumi.ResourceOptions.merge(opts, hold)
+
+    def _may_be_renamed(self, job: JobPlan) -> bool:
+        """Tell whether the job is new, and has the definition of one that is not declared so far."""
+        if not job.run or self.deployment.history.runs_of(job.namespace, job.name):
+            return False
+        earlier = self._earlier_names.get((job.namespace, job.run.revision), ())
+        declared = self.planner.plan.jobs
+        return any(name not in declared or declared[name].namespace != job.namespace for name in earlier)
+
+    def _removals(self) -> list[Finding]:
+        return list(reruns.refuse_removals(self.planner.plan, self.deployment.history))
+
+    def _release(self, error: BaseException | None) -> None:
+        """Let the held jobs be registered, or fail them with the error."""
+        while self._held:
+            if error:
+                self._held.pop().set_exception(error)
+            else:
+                self._held.pop().set_result([])
+
+    def _finish(self, failure: BaseException | None) -> None:
+        """Run the checks that need all of the stack's jobs."""
+        self._is_declaring = False
+        if failure:
+            self._release(failure)
+            return
+        try:
+            with as_run_errors():
+                self.deployment.report(self._removals() if self._held else ())
+        except pulumi.RunError as refusal:
+            self._release(refusal)
+            raise
+        self._release(None)
+        # An `apply` may yet declare a job.
+        internals.wait_for_the_rest()
+        with as_run_errors():
+            self.deployment.report(self._removals())
+        # Such a claim was the child of its job's component, of whose URN only the types count.
+        aliases = [
+            pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
+        ]
+        self.workloads.keep_unretained_claims(self.deployment.platform, self._root, aliases)
+
+
+def _names_by_revision(deployment: Deployment) -> dict[tuple[str, str], list[str]]:
+    names = defaultdict(list)
+    for namespace, runs in deployment.history.runs.items():
+        for name, revisions in runs.items():
+            for revision in revisions:
+                names[namespace, revision].append(name)
+    return names

@@ -1,0 +1,99 @@
+"""Read what a component's ResourceOptions mean for the guards: its first name, and its cluster."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+import yaml
+
+from trainstack.engine.arguments import Call
+from trainstack.engine.inputs import UNKNOWN, Inputs
+from trainstack.engine.internals import wait
+from trainstack.live.api import is_text
+
+#: Settings by which a provider writes somewhere else than its kubeconfig and context say.
+_REDIRECTING = ("cluster", "render_yaml_to_directory")
+#: Settings that our provider does not take over, and that a user might count on.
+_NOT_TAKEN_OVER = (
+    "kube_client_settings",
+    "helm_release_settings",
+    "delete_unreachable",
+    "skip_update_unreachable",
+    "enable_server_side_apply",
+)
+
+
+def first_name(name: str, opts: pulumi.ResourceOptions | None) -> str:
+    """Return the name that the component was made with: that of its first alias with one, else its own.
+
+    The objects' owner, the record of runs and the hooks in Pulumi's state all hold that name.
+    """
+    for given in (opts and opts.aliases) or ():
+        alias = wait(pulumi.Output.from_input(given).future())
+        if isinstance(alias, str):
+            return alias.split("::", 3)[-1]
+        if isinstance(alias, pulumi.Alias) and isinstance(alias.name, str):
+            return alias.name
+    return name
+
+
+def kubernetes_provider(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderResource | None:
+    """Return the Kubernetes provider that the options give or inherit, by Pulumi's order of precedence."""
+    if opts is None:
+        return None
+    listed = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers or ()
+    for provider in (opts.provider, *listed):
+        if provider and provider.package == "kubernetes":
+            return provider
+    return opts.parent.get_provider("kubernetes:core/v1:Namespace") if opts.parent else None
+
+
+def follow_provider(cluster: Any, opts: pulumi.ResourceOptions | None, inputs: Inputs, call: Call) -> None:
+    """Give the spec's `cluster` the kubeconfig and context of the options' Kubernetes provider, if any.
+
+    Objects still go through a provider of our own: new credentials must replace none of them, and those
+    that a killed `up` made must be taken up again.
+    """
+    provider = kubernetes_provider(opts)
+    if provider is None or not isinstance(cluster, dict):
+        return
+    for key in _REDIRECTING:
+        if _setting(provider, key):
+            message = f"the Kubernetes provider sets `{key}`, so the guards cannot read what it writes to"
+            raise call.error(("cluster",), message, "give the component a provider without it")
+    if unused := [key for key in _NOT_TAKEN_OVER if _setting(provider, key)]:
+        pulumi.log.warn(f"trainstack takes only the cluster from a provider, and not {', '.join(unused)}")
+
+    kubeconfig = _setting(provider, "kubeconfig")
+    context = _setting(provider, "context") or _context_of_text(kubeconfig)
+    if not context and kubeconfig != UNKNOWN:
+        message = "the Kubernetes provider names no context, so the guards cannot tell which cluster it means"
+        raise call.error(("cluster",), message, "give the provider `context`, or its kubeconfig as text")
+    for key, value in (("kubeconfig", kubeconfig), ("context", context)):
+        own = cluster.get(key)
+        if value and own and own != value and UNKNOWN not in (own, value):
+            message = f"the Kubernetes provider has another {key}"
+            raise call.error(("cluster", key), message, "give it in one place")
+    if kubeconfig:
+        cluster["kubeconfig"] = inputs.resolve(vars(provider)["kubeconfig"], ("cluster", "kubeconfig"))
+    if context:
+        cluster["context"] = context
+    inputs.add_dependencies(("cluster",), [provider])
+
+
+def _setting(provider: pulumi.ProviderResource, key: str) -> Any:
+    """Await one of the provider's arguments. None if it was not given."""
+    output = vars(provider).get(key)
+    if not isinstance(output, pulumi.Output):
+        return None
+    return wait(output.future()) if wait(output.is_known()) else UNKNOWN
+
+
+def _context_of_text(kubeconfig: str | None) -> str | None:
+    """Return the current context of a kubeconfig given as text. A file's can change at any time."""
+    if not kubeconfig or not is_text(kubeconfig):
+        return None
+    try:
+        return str(yaml.safe_load(kubeconfig)["current-context"])
+    except (yaml.YAMLError, LookupError, TypeError):
+        return None

@@ -1,0 +1,94 @@
+"""A whole cluster from one cluster file, or from a mapping of the same shape."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from trainstack.args import PlatformArgs
+from trainstack.engine import options
+from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.deployment import Deployment
+from trainstack.engine.inputs import Inputs
+from trainstack.engine.results import JobSummary, summary
+from trainstack.plan import plan_source
+from trainstack.runs import reruns
+from trainstack.spec import source
+
+
+class TrainingPlatform(pulumi.ComponentResource):
+    """The pools, operators, teams, queues, runtimes and jobs of one cluster."""
+
+    jobs: dict[str, JobSummary]
+    """By job, where it runs and how large it is."""
+    job_names: dict[str, pulumi.Output[str]]
+    """By job, its name. A resource that takes it depends on the TrainJob."""
+    namespace_names: dict[str, pulumi.Output[str]]
+    """By team, its namespace. A resource that takes it depends on the Namespace."""
+    provider: pulumi.ProviderResource
+    """The Kubernetes provider, for resources of your own on the same cluster."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: str | os.PathLike[str] | PlatformArgs,
+        *,
+        kubeconfig: pulumi.Input[str | Mapping[str, Any]] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """Check everything, against the live cluster too, and only then register the first resource.
+
+        :param name: The component's name, which marks the objects as this stack's.
+        :param spec: The path of a cluster file, or a mapping of the same shape.
+        :param kubeconfig: Overrides the spec's, for a cluster that another resource makes.
+        :param opts: Pulumi's options. A Kubernetes provider among them chooses the cluster.
+        """
+        with as_run_errors():
+            inputs = Inputs()
+            read = _read(spec, kubeconfig, inputs, opts)
+            plan = plan_source(read)
+            deployment = Deployment(name, plan, read, inputs, opts)
+            jobs = list(plan.jobs.values())
+            submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
+            in_use = {job.spec.runtime for job, each in submissions if job.spec and each.is_submitted}
+            runtimes = {
+                each: deployment.shared_runtime(each, has_submitted_job=each in in_use)
+                for each in plan.runtimes
+            }
+            findings = plan.platform_findings + deployment.platform.findings
+            findings += reruns.refuse_removals(plan, deployment.history)
+            findings += (finding for shared in runtimes.values() for finding in shared.findings)
+            findings += (finding for _, each in submissions for finding in each.findings)
+            deployment.report(findings)
+
+            super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
+            workloads = deployment.register_platform(self, {})
+            for runtime, shared in runtimes.items():
+                workloads.runtime(runtime, shared, self)
+            self.job_names = {job.name: workloads.job(job, each, self) for job, each in submissions}
+            workloads.keep_unretained_claims(deployment.platform, self)
+        self.jobs = {job.name: summary(job) for job in jobs}
+        self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
+        self.provider = workloads.provider
+        self.register_outputs({})
+
+
+def _read(
+    spec: object, kubeconfig: object, inputs: Inputs, opts: pulumi.ResourceOptions | None
+) -> source.Source:
+    """Read the spec, with the cluster that the other arguments choose."""
+    call = Call()
+    if isinstance(spec, Mapping):
+        read = source.of_mapping(inputs.resolve(spec), call.origin)
+    elif isinstance(spec, str | os.PathLike):
+        read = source.read(Path(spec))
+    else:
+        message = f"expected a cluster file or a mapping, found {type(spec).__name__}"
+        raise call.error(("spec",), message, "pass a path, or a dict with Outputs at its leaves")
+    cluster = read.data.get("cluster")
+    if kubeconfig is not None and isinstance(cluster, dict):
+        cluster["kubeconfig"] = inputs.resolve(kubeconfig, ("cluster", "kubeconfig"))
+    options.follow_provider(cluster, opts, inputs, call)
+    return read

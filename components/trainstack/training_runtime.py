@@ -1,0 +1,57 @@
+"""A runtime that jobs run on."""
+
+from typing import Unpack
+
+import pulumi
+
+from trainstack.args import TrainingRuntimeKeywords
+from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.findings import Invalid
+from trainstack.gpu_pool import GpuPool
+from trainstack.scheduler import Scheduler
+from trainstack.spec.jobs import RuntimeSpec
+
+
+class TrainingRuntime(pulumi.ComponentResource):
+    """A recipe or a spec of your own, placed on a pool and published as a ClusterTrainingRuntime."""
+
+    name: str
+    """The ClusterTrainingRuntime's name."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        scheduler: Scheduler,
+        pool: GpuPool,
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[TrainingRuntimeKeywords],
+    ) -> None:
+        """Check the runtime against the live cluster, and register it.
+
+        :param name: The runtime's name.
+        :param scheduler: The platform that it belongs to.
+        :param pool: The pool that its pods run on, one of the scheduler's.
+        :param opts: Pulumi's options.
+        :param settings: The keys of a runtime in the cluster file, with either `recipe` or `spec`.
+        """
+        call = Call(("runtimes", name))
+        with as_run_errors():
+            call.require(("scheduler",), scheduler, Scheduler)
+            call.require(("pool",), pool, GpuPool)
+            composition = scheduler._composition
+            deployment = composition.deployment
+            composition.require_part(call, "pool", pool._part.path, pool)
+            composition.declare(call, opts)
+            spec = call.parse(RuntimeSpec, {**settings, "pool": pool.name}, deployment.inputs)
+            findings = composition.planner.add_runtime(name, spec)
+            if name not in composition.planner.plan.runtimes:
+                raise Invalid(findings)
+            # Its jobs are yet to be declared, so any run of the stack's may be one of them.
+            shared = deployment.shared_runtime(name, has_submitted_job=any(deployment.history.runs.values()))
+            deployment.report(shared.findings)
+
+            super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
+            composition.workloads.runtime(name, shared, self)
+        self.name, self._composition = name, composition
+        self.register_outputs({})
