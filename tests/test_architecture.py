@@ -78,7 +78,7 @@ def test_offline_commands_load_no_client(command):
         for line in subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
     }
     assert "yaml" in loaded
-    assert not loaded & {"pulumi", "lightkube", "boto3", "rattler"}
+    assert not loaded & {"pulumi", "lightkube", "urllib3", "boto3", "rattler"}
 
 
 @pytest.mark.parametrize("cloud", ["eks", "gke"])

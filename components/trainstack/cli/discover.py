@@ -37,9 +37,23 @@ def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
         from trainstack.clouds.eks import discovery
 
         return discovery.read(args.eks, args.region or region, args.profile)
-    from trainstack.clouds.discovery import nodes
+    return _read_nodes(args.context, args.kubeconfig)
 
-    return nodes.read(args.context, args.kubeconfig)
+
+def _read_nodes(context: str, paths: str | None) -> list[Group]:
+    from trainstack.clouds.discovery import nodes
+    from trainstack.live import kubeconfig
+    from trainstack.live.api import Api
+    from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
+
+    try:
+        return nodes.groups(list(Api(kubeconfig.load(paths, context)).list("v1", "Node")))
+    except Unauthorized:
+        raise Unreadable(f"context {context}: the credentials were rejected: log in again") from None
+    except Denied:
+        raise Unreadable(f"context {context}: this user may not list nodes") from None
+    except Unreachable as error:
+        raise Unreadable(f"cannot read nodes: {' '.join(str(error).split())}") from None
 
 
 def _write(args: argparse.Namespace) -> int:

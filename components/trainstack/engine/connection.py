@@ -7,7 +7,8 @@ import pulumi_kubernetes as kubernetes
 
 from trainstack.engine.inputs import UNKNOWN
 from trainstack.engine.internals import is_mocked, wait
-from trainstack.live.api import Api, Target, find_target, is_text, sandbox_kubeconfig
+from trainstack.live.api import Api, find_target, sandbox_kubeconfig
+from trainstack.live.kubeconfig import Target, is_text
 from trainstack.live.snapshot import Unreachable
 from trainstack.spec.cluster import ClusterSpec
 
@@ -46,7 +47,7 @@ class Connection:
             pulumi.log.warn(f"this preview cannot see the cluster, so every job counts as running: {error}")
 
     def require(self) -> Api:
-        """Raises Unreachable where there is none."""
+        """The client. Raises Unreachable where there is none."""
         if self.api is None:
             raise Unreachable(self._blind_because)
         return self.api
@@ -72,9 +73,9 @@ class Connection:
     ) -> kubernetes.Provider:
         """Register the provider of every Kubernetes object, for the cluster that the guards read."""
         cluster, target = self._cluster, self._target
-        source: pulumi.Input[str] | None = (
-            str(target.path) if target and target.path else kubeconfig or cluster.kubeconfig
-        )
+        # The provider reads one file, so a context that is spread over several goes to it as text.
+        found = target and (target.path or target.merged)
+        source: pulumi.Input[str] | None = str(found) if found else kubeconfig or cluster.kubeconfig
         if source is None or (rehearsing() and not target):
             # Never the ambient kubeconfig's current context.
             source = sandbox_kubeconfig() or os.path.expanduser("~/.kube/config")

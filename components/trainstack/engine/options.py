@@ -9,7 +9,7 @@ import yaml
 from trainstack.engine.arguments import Call
 from trainstack.engine.inputs import UNKNOWN, Inputs
 from trainstack.engine.internals import wait
-from trainstack.live.api import is_text
+from trainstack.live.kubeconfig import is_text
 
 #: Settings by which a provider writes somewhere else than its kubeconfig and context say.
 _REDIRECTING = ("cluster", "render_yaml_to_directory")

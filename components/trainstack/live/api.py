@@ -1,208 +1,219 @@
-"""The Kubernetes API in plain dictionaries."""
+"""The Kubernetes API in plain dictionaries, and which cluster a program may reach."""
 
+import json
 import os
 import re
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-import httpx2
-import yaml
-from lightkube import ConfigError, KubeConfig
-from lightkube.config import client_adapter
-from lightkube.config.kubeconfig import SingleConfig
-from lightkube.config.models import Cluster
+from urllib3 import BaseHTTPResponse
 
 from trainstack.findings import Manifest
-from trainstack.live.snapshot import Denied, Unreachable
+from trainstack.live import kubeconfig
+from trainstack.live.kubeconfig import Cluster, NoSuchContext, Target
+from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
+from trainstack.live.transport import Transport
 from trainstack.spec.cluster import ClusterSpec
 
 #: Set by `trainstack sandbox exec`, to the sandbox's kubeconfig.
 SANDBOX = "TRAINSTACK_SANDBOX"
 _SANDBOX_AUTHORITY = b"trainstack-sandbox"
-
-
-@dataclass(frozen=True)
-class Target:
-    """One context of one kubeconfig; never whichever happens to be current."""
-
-    context: str
-    #: The file, unless the kubeconfig was given as text.
-    path: Path | None
-    config: SingleConfig
-
-
-def is_text(kubeconfig: str) -> bool:
-    return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
+_AS_MANAGER = {"fieldManager": "trainstack-hooks"}
+#: An aggregated API may know only the second form.
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+#: The statuses with which validation and admission refuse an object.
+_REFUSALS = (400, 403, 404, 409, 413, 422)
+_MISSING_RIGHT = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
 
 
 def _is_sandbox(cluster: Cluster) -> bool:
     """Whether the cluster's certificate is one that a sandbox made for itself."""
-    return _SANDBOX_AUTHORITY in b64decode(
-        b"".join(b64decode(cluster.certificate_auth_data or "").splitlines()[1:-1])
-    )
+    pem_lines = b64decode(cluster.certificate_authority_data).splitlines()
+    return _SANDBOX_AUTHORITY in b64decode(b"".join(pem_lines[1:-1]))
 
 
 def sandbox_kubeconfig() -> str | None:
     """The kubeconfig of the sandbox that this process runs under, if it does."""
     path = os.environ.get(SANDBOX)
     try:
-        return path if path and all(map(_is_sandbox, KubeConfig.from_file(path).clusters.values())) else None
-    except (ConfigError, yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError, OSError):
+        clusters = kubeconfig.clusters(Path(path)) if path else []
+        return path if clusters and all(map(_is_sandbox, clusters)) else None
+    except (Unreachable, ValueError):
         return None
 
 
 def find_target(cluster: ClusterSpec) -> Target:
+    """The context that a cluster file names, or the sandbox's under one. Raises Unreachable."""
     if not os.environ.get(SANDBOX):
-        return _find(cluster, cluster.kubeconfig)
-    sandbox = sandbox_kubeconfig()
+        return _find(cluster, cluster.kubeconfig, "set cluster.context")
+    sandbox, advice = sandbox_kubeconfig(), "run `trainstack sandbox up` with this cluster file"
     if not sandbox:
         raise Unreachable(f"{SANDBOX} does not name a running sandbox's kubeconfig; unset it")
     # A rehearsal must not reach a real cluster, whatever the file says, even through a tunnel on loopback.
     with suppress(Unreachable, ValueError):
-        target = _find(cluster, cluster.kubeconfig or sandbox)
-        if _is_sandbox(target.config.cluster):
+        target = _find(cluster, cluster.kubeconfig or sandbox, advice)
+        if _is_sandbox(target.cluster):
             return target
-    return _find(cluster, sandbox)
+    return _find(cluster, sandbox, advice)
 
 
-def _find(cluster: ClusterSpec, kubeconfig: str | None) -> Target:
-    context = cluster.context or cluster.name
+def _find(cluster: ClusterSpec, source: str | None, advice: str) -> Target:
     try:
-        if kubeconfig and is_text(kubeconfig):
-            # Text that a program hands over describes the one cluster that it made.
-            config = KubeConfig.from_dict(yaml.load(kubeconfig, yaml.CSafeLoader))
-            context = cluster.context or config.current_context or context
-            candidates: list[tuple[Path | None, KubeConfig]] = [(None, config)]
-        else:
-            listed = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
-            paths = [Path(each).expanduser() for each in listed]
-            candidates = [(path, KubeConfig.from_file(path)) for path in paths if path.is_file()]
-        for path, config in candidates:
-            if context in config.contexts and (single := config.get(context)):
-                return Target(context, path, single)
-    except (ConfigError, yaml.YAMLError, LookupError, TypeError, AttributeError, OSError):
-        raise Unreachable("the kubeconfig is malformed or unreadable") from None
-    advice = (
-        "run `trainstack sandbox up` with this cluster file"
-        if os.environ.get(SANDBOX)
-        else "set cluster.context"
-    )
-    raise Unreachable(f"the kubeconfig has no context {context!r}; {advice}")
+        return kubeconfig.load(source, cluster.context, cluster.name)
+    except NoSuchContext as error:
+        raise NoSuchContext(f"{error}; {advice}") from None
 
 
 def _path(api_version: str, kind: str, namespace: str | None, name: str | None = None) -> str:
-    plural = re.sub("y$", "ie", re.sub("s$", "se", kind.lower())) + "s"
-    parts = (
-        "apis" if "/" in api_version else "api",
-        api_version,
-        namespace and f"namespaces/{namespace}",
-        plural,
-        name,
-    )
-    return "/".join(filter(None, parts))
+    plural = re.sub("(?<![aeiou])y$", "ie", re.sub("s$", "se", kind.lower())) + "s"
+    root = "apis" if "/" in api_version else "api"
+    return "/".join(filter(None, (root, api_version, namespace and f"namespaces/{namespace}", plural, name)))
+
+
+def _collection_of(manifest: Manifest) -> str:
+    return _path(manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"))
 
 
 def _path_of(manifest: Manifest) -> str:
-    metadata = manifest["metadata"]
-    return _path(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"), metadata["name"])
+    return f"{_collection_of(manifest)}/{manifest['metadata']['name']}"
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """The API server's verdict on an object that it was asked to create and not to keep."""
+
+    #: The HTTP status. 404 means that the kind or the namespace is missing, and 409 that the name is taken.
+    code: int
+    #: Why it was refused, in the server's words.
+    message: str = ""
+    #: The object after defaults and mutating webhooks, if it was accepted.
+    admitted: Manifest | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the server would create it."""
+        return self.admitted is not None
 
 
 class Api:
+    """A client of one context. Every method raises Unreachable, or Denied for a missing right."""
+
     def __init__(self, target: Target) -> None:
         self.context = target.context
-        local = urlsplit(target.config.cluster.server).hostname == "127.0.0.1"
-        settings = client_adapter.ConnectionParams(
-            timeout=httpx2.Timeout(60, connect=10), trust_env=not local
-        )
-        try:
-            self._http = client_adapter.Client(target.config, settings)
-        except (ConfigError, OSError, ValueError) as error:
-            raise Unreachable(
-                f"cannot use the credentials of context {self.context}: {type(error).__name__}"
-            ) from None
-
-    def _send(self, method: str, path: str, **options: Any) -> Any:
-        """None if there is no such object, or no such kind."""
-        try:
-            response = self._http.request(method, path, **options)
-            return None if response.status_code == 404 else response.raise_for_status().json()
-        except httpx2.HTTPStatusError as error:
-            reason = f"{error.response.status_code} {error.response.text[:400]}"
-            if error.response.status_code == 403:
-                raise Denied(f"context {self.context}: {method} /{path}: {reason}") from None
-        except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
-            reason = str(error) or type(error).__name__
-        raise Unreachable(f"context {self.context}: {method} /{path}: {reason}")
+        self._transport = Transport(target)
 
     def get(self, manifest: Manifest) -> Manifest | None:
         """The live object with the manifest's kind and name."""
-        return self._send("GET", _path_of(manifest))  # type: ignore[no-any-return]
+        return self._send("GET", _path_of(manifest))
 
     def list(
-        self, api_version: str, kind: str, namespace: str | None = None, **selectors: str
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str | None = None,
+        *,
+        metadata_only: bool = False,
+        **selectors: str,
     ) -> Iterator[Manifest]:
-        for item in self._pages(_path(api_version, kind, namespace), selectors):
-            yield {"apiVersion": api_version, "kind": kind, **item}
+        """The objects of a kind; none if the cluster lacks the kind."""
+        for item in self._pages(_path(api_version, kind, namespace), selectors, metadata_only):
+            yield {**item, "apiVersion": api_version, "kind": kind}
 
-    def _pages(self, path: str, selectors: dict[str, str]) -> Iterator[Manifest]:
-        parameters = {"limit": "500", **selectors}
-        while page := self._send("GET", path, params=parameters):
-            yield from page.get("items") or ()
-            if not page["metadata"].get("continue"):
-                return
-            parameters["continue"] = page["metadata"]["continue"]
+    def contents(self, namespace: str) -> Iterator[Manifest]:
+        """The kind and metadata of every object that deleting the namespace would take with it."""
+        groups = (self._send("GET", "apis") or {}).get("groups", ())
+        for root in ("api/v1", *(f"apis/{group['preferredVersion']['groupVersion']}" for group in groups)):
+            for resource in (self._send("GET", root) or {}).get("resources") or ():
+                if resource["namespaced"] and "deletecollection" in resource["verbs"]:
+                    path = f"{root}/namespaces/{namespace}/{resource['name']}"
+                    for item in self._pages(path, {}, metadata_only=True):
+                        yield {**item, "kind": resource["kind"]}
 
     def log(self, pod: Manifest, **options: str) -> Iterator[str]:
         """The lines of a container's log, as they arrive; none if the pod is gone."""
-        path, patient = f"{_path_of(pod)}/log", httpx2.Timeout(60, connect=10, read=None)
-        try:
-            with self._http.stream("GET", path, params=options, timeout=patient) as response:
-                if response.status_code == 404:
-                    return
-                if response.is_error:
-                    raise Unreachable(
-                        f"{response.status_code} {response.read()[:400].decode(errors='replace')}"
-                    )
-                # Not iter_lines, which also splits at a progress bar's carriage returns.
-                rest = ""
-                for text in response.iter_text():
-                    *lines, rest = (rest + text).split("\n")
-                    yield from (line.removesuffix("\r") for line in lines)
-                if rest:
-                    yield rest
-        except (httpx2.HTTPError, ConfigError, OSError) as error:
-            raise Unreachable(str(error) or type(error).__name__) from None
+        path = f"{_path_of(pod)}/log"
+        with (
+            self._transport.errors(f"GET /{path}"),
+            closing(self._transport.request("GET", path, options, stream=True)) as response,
+        ):
+            if response.status == 404:
+                return
+            self._check(response)
+            rest = b""
+            while chunk := response.read1(65536):
+                # Not splitlines, which also splits at a progress bar's carriage returns.
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
+            if rest:
+                yield rest.decode(errors="replace")
 
     def patch(self, manifest: Manifest, patch: Manifest) -> Manifest | None:
+        """Merge the patch into the live object, if there is one."""
         headers = {"Content-Type": "application/merge-patch+json"}
-        parameters = {"fieldManager": "trainstack-hooks"}
-        return self._send("PATCH", _path_of(manifest), json=patch, headers=headers, params=parameters)  # type: ignore[no-any-return]
+        return self._send("PATCH", _path_of(manifest), _AS_MANAGER, patch, headers)
 
     def create(self, manifest: Manifest) -> None:
         """Make an object that does not exist."""
-        collection = _path(manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"))
-        self._send("POST", collection, json=manifest, params={"fieldManager": "trainstack-hooks"})
+        self._send("POST", _collection_of(manifest), _AS_MANAGER, manifest)
+
+    def dry_run_create(self, manifest: Manifest) -> DryRun:
+        """Put an object through validation and admission, and store nothing.
+
+        A missing right and a webhook that is down say nothing of the object, so they raise.
+        """
+        path, query = _collection_of(manifest), {**_AS_MANAGER, "dryRun": "All", "fieldValidation": "Strict"}
+        with self._transport.errors(f"POST /{path}"):
+            response = self._transport.request("POST", path, query, manifest)
+            headers = response.headers.getlist("Warning")
+            warnings = tuple(re.sub(r"\\(.)", r"\1", each.partition('"')[2][:-1]) for each in headers)
+            if response.status in _REFUSALS and not _MISSING_RIGHT.search(message := self._message(response)):
+                return DryRun(response.status, message, warnings=warnings)
+            self._check(response)
+            return DryRun(response.status, admitted=response.json(), warnings=warnings)
 
     def replace(self, manifest: Manifest) -> Manifest | None:
         """Write the whole object, unless it has changed since it was read."""
-        parameters = {"fieldManager": "trainstack-hooks"}
-        return self._send("PUT", _path_of(manifest), json=manifest, params=parameters)  # type: ignore[no-any-return]
+        return self._send("PUT", _path_of(manifest), _AS_MANAGER, manifest)
 
     def delete(self, manifest: Manifest) -> None:
-        """That very object, and not a later one of its name."""
+        """Delete that very object, and not a later one of its name."""
         options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": "Foreground"}
-        self._send("DELETE", _path_of(manifest), json=options)
+        self._send("DELETE", _path_of(manifest), None, options)
 
-    def contents(self, namespace: str) -> Iterator[Manifest]:
-        """Every object of every kind that deleting the namespace would take with it."""
-        groups = [group["preferredVersion"]["groupVersion"] for group in self._send("GET", "apis")["groups"]]
-        for root in ("api/v1", *(f"apis/{group}" for group in groups)):
-            for resource in (self._send("GET", root) or {}).get("resources", ()):
-                if resource["namespaced"] and "deletecollection" in resource["verbs"]:
-                    for item in self._pages(f"{root}/namespaces/{namespace}/{resource['name']}", {}):
-                        yield {"kind": resource["kind"], **item}
+    def _pages(self, path: str, selectors: dict[str, str], metadata_only: bool) -> Iterator[Manifest]:
+        query = {"limit": "500", **selectors}
+        headers = {"Accept": _METADATA_ONLY} if metadata_only else None
+        while page := self._send("GET", path, query, None, headers):
+            for item in page.get("items") or ():
+                yield {"metadata": item["metadata"]} if metadata_only else item
+            following = page.get("metadata", {}).get("continue")
+            if not following:
+                return
+            query["continue"] = following
+
+    def _send(self, method: str, path: str, *details: Any) -> Manifest | None:
+        """The server's answer; None if there is no such object, or no such kind."""
+        with self._transport.errors(f"{method} /{path}"):
+            response = self._transport.request(method, path, *details)
+            if response.status == 404:
+                return None
+            self._check(response)
+            answer: Manifest = response.json()
+            return answer
+
+    def _check(self, response: BaseHTTPResponse) -> None:
+        if response.status >= 300:
+            failure = {401: Unauthorized, 403: Denied}.get(response.status, Unreachable)
+            raise failure(f"{response.status} {self._message(response)[:400]}")
+
+    def _message(self, response: BaseHTTPResponse) -> str:
+        """The message of the server's Status, or else the body as it is."""
+        text = response.data.decode(errors="replace")
+        with suppress(ValueError, LookupError, TypeError):
+            text = str(json.loads(text)["message"])
+        return self._transport.redact(text).strip()

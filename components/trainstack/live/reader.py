@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from trainstack.findings import Manifest
+from trainstack.kube.objects import manifest
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Denied, Query, Snapshot
 
@@ -25,7 +26,7 @@ class Reader:
         self._by_name: dict[Query, dict[str, Manifest]] = {}
 
     def snapshot(self, queries: Iterable[Query]) -> Snapshot:
-        """Raises Unreachable, except for a right that the user lacks."""
+        """Answer the queries. Raises Unreachable, except for a right that the user lacks."""
         if self._api is None:
             return Snapshot(visible=False)
         wanted = list(dict.fromkeys(queries))
@@ -54,23 +55,22 @@ class Reader:
 
     def _request(self, query: Query) -> Answer:
         assert self._api
-        api_version, kind, namespace, name, labels = query
         try:
-            if name and not _in_every_namespace(query):
-                stub = {
-                    "apiVersion": api_version,
-                    "kind": kind,
-                    "metadata": {"name": name, "namespace": namespace},
-                }
+            if query.name and not _in_every_namespace(query):
+                stub = manifest(query.api_version, query.kind, query.name, namespace=query.namespace)
                 found = [each] if (each := self._api.get(stub)) else []
             else:
-                selectors = {"fieldSelector": name and f"metadata.name={name}", "labelSelector": labels}
-                found = list(
-                    self._api.list(api_version, kind, namespace, **{k: v for k, v in selectors.items() if v})
-                )
+                scope = (query.api_version, query.kind, query.namespace)
+                found = list(self._api.list(*scope, metadata_only=query.metadata_only, **_selectors(query)))
         except Denied as error:
             return error
         return tuple(map(_without_secrets, found))
+
+
+def _selectors(query: Query) -> dict[str, str]:
+    fields = ",".join(filter(None, (query.name and f"metadata.name={query.name}", query.fields)))
+    selectors = {"fieldSelector": fields, "labelSelector": query.labels}
+    return {key: value for key, value in selectors.items() if value}
 
 
 def _in_every_namespace(query: Query) -> bool:

@@ -15,6 +15,10 @@ class Denied(Unreachable):
     """The user lacks the right."""
 
 
+class Unauthorized(Unreachable):
+    """The server rejects the credentials."""
+
+
 class Query(NamedTuple):
     """A request for objects of one kind. Without a namespace it covers the whole cluster."""
 
@@ -24,6 +28,10 @@ class Query(NamedTuple):
     name: str | None = None
     #: A label selector.
     labels: str | None = None
+    #: A field selector.
+    fields: str | None = None
+    #: Whether a list leaves out all but each object's metadata.
+    metadata_only: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Query":

@@ -40,7 +40,10 @@ class Namespace:
         named = {"fieldSelector": f"metadata.name={only}"} if only else {}
 
         def by_name(api_version: str, kind: str) -> dict[str, Manifest]:
-            return {m["metadata"]["name"]: m for m in api.list(api_version, kind, namespace, **named)}
+            return {
+                m["metadata"]["name"]: m
+                for m in api.list(api_version, kind, namespace, metadata_only=False, **named)
+            }
 
         self.jobs = by_name(names.TRAINER_API, "TrainJob")
         self._job_sets = by_name("jobset.x-k8s.io/v1alpha2", "JobSet")
@@ -52,12 +55,12 @@ class Namespace:
         }
         selector = {"labelSelector": f"{_JOB_SET}={only}" if only else _JOB_SET}
         self._pods: dict[str, list[Manifest]] = defaultdict(list)
-        for pod in api.list("v1", "Pod", namespace, **selector):
+        for pod in api.list("v1", "Pod", namespace, metadata_only=False, **selector):
             self._pods[pod["metadata"]["labels"][_JOB_SET]].append(pod)
         owners = {
             m["metadata"]["uid"]: name for found in (self.jobs, self._job_sets) for name, m in found.items()
         }
-        for job in api.list("batch/v1", "Job", namespace, **selector):
+        for job in api.list("batch/v1", "Job", namespace, metadata_only=False, **selector):
             owners[job["metadata"]["uid"]] = job["metadata"]["labels"][_JOB_SET]
         self._faults = {
             owners.get(event["involvedObject"].get("uid")): event.get("message", "")

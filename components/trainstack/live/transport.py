@@ -1,0 +1,197 @@
+"""HTTP to a kubeconfig's cluster: TLS, proxies, impersonation and retries, on urllib3."""
+
+import ipaddress
+import json
+import ssl
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.request import getproxies
+
+import urllib3
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError, InsecureRequestWarning, InvalidHeader, MaxRetryError
+
+from trainstack.live.credentials import Credentials, Login
+from trainstack.live.kubeconfig import Cluster, Target, User
+from trainstack.live.snapshot import Unreachable
+
+_KEPT_CONNECTIONS = 32
+_LONGEST_PAUSE_SECONDS = 30
+
+
+class _Retry(urllib3.Retry):
+    """Repeats any request that the server asks to have repeated, and a read that found it busy."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        is_invited = has_retry_after and (status_code == 429 or status_code >= 500)
+        return is_invited or (method == "GET" and status_code in (429, 503))
+
+    def parse_retry_after(self, retry_after: str) -> float:
+        with suppress(InvalidHeader):
+            return min(super().parse_retry_after(retry_after), _LONGEST_PAUSE_SECONDS)
+        return 0
+
+
+#: A write whose answer was lost is not repeated, as it may have been made.
+_RETRIES = _Retry(
+    total=5, connect=0, read=1, other=0, allowed_methods=["GET"], backoff_factor=0.2, raise_on_status=False
+)
+
+
+class Transport:
+    """Sends requests as the context's user. Threads may share one."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._login = target, Login(target.user, target.cluster)
+        server = target.cluster.server.rstrip("/")
+        self._server = server if "://" in server else f"https://{server}"
+        self._pools: dict[bytes, urllib3.PoolManager] = {}
+        self._lock = threading.Lock()
+        self._secrets: set[str] = set()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        stream: bool = False,
+    ) -> BaseHTTPResponse:
+        """The server's last answer, whatever its status. Call it within `errors`."""
+        url = f"{self._server}/{quote(path)}" + (f"?{urlencode(query)}" if query else "")
+        content = None if body is None else json.dumps(body).encode()
+
+        def send(credentials: Credentials) -> BaseHTTPResponse:
+            sent = _impersonation(self._target.user)
+            sent.update({"User-Agent": "trainstack", "Content-Type": "application/json", **(headers or {})})
+            # Like kubectl, keep credentials off a connection that is not encrypted.
+            if credentials.authorization and url.startswith("https:"):
+                sent["Authorization"] = credentials.authorization
+                self._secrets.add(credentials.authorization.partition(" ")[2])
+            return self._pool(credentials.key_pair).urlopen(
+                method,
+                url,
+                body=content,
+                headers=sent,
+                redirect=False,
+                retries=_RETRIES,
+                preload_content=not stream,
+                timeout=urllib3.Timeout(connect=10, read=None if stream else 60),
+            )
+
+        credentials = self._login.credentials()
+        response = send(credentials)
+        if response.status == 401 and (renewed := self._login.credentials(credentials)) != credentials:
+            response.drain_conn()
+            return send(renewed)
+        return response
+
+    @contextmanager
+    def errors(self, request: str) -> Iterator[None]:
+        """Turn each failure into Unreachable, with the request's name and without credentials."""
+        prefix = f"context {self._target.context}: {request}"
+        try:
+            yield
+        except Unreachable as error:
+            raise type(error)(f"{prefix}: {self.redact(str(error))}") from None
+        except json.JSONDecodeError:
+            raise Unreachable(f"{prefix}: the answer is not JSON") from None
+        except ValueError:
+            # Its text would quote the header or URL that is at fault.
+            raise Unreachable(f"{prefix}: an address, certificate or token is malformed") from None
+        except (HTTPError, OSError) as error:
+            cause = error.reason if isinstance(error, MaxRetryError) else error
+            raise Unreachable(f"{prefix}: {self.redact(str(cause))}") from None
+
+    def redact(self, text: str) -> str:
+        """Hide the tokens that were sent, which a gateway's error page may repeat."""
+        for secret in filter(None, tuple(self._secrets)):
+            text = text.replace(secret, "[hidden]")
+        return text
+
+    def _pool(self, key_pair: bytes) -> urllib3.PoolManager:
+        """The connections for this client certificate. A renewed one needs new connections."""
+        with self._lock:
+            if key_pair not in self._pools:
+                self._pools = {key_pair: _connect(self._target.cluster, self._server, key_pair)}
+            return self._pools[key_pair]
+
+
+def _impersonation(user: User) -> urllib3.HTTPHeaderDict:
+    pairs = [("User", user.as_user), ("Uid", user.as_uid), *(("Group", each) for each in user.as_groups)]
+    for key, values in user.as_user_extra.items():
+        pairs += [(f"Extra-{quote(key, safe='')}", value) for value in values]
+    headers = urllib3.HTTPHeaderDict()
+    for name, value in pairs:
+        if value:
+            # Headers are sent as Latin-1, and the server reads UTF-8.
+            headers.add(f"Impersonate-{name}", value.encode().decode("latin-1"))
+    return headers
+
+
+def _tls_context(cluster: Cluster, key_pair: bytes) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it refuses older clusters' certificates, which Go accepts.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if authority := cluster.authority():
+        context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+    elif cluster.insecure_skip_tls_verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        urllib3.disable_warnings(InsecureRequestWarning)
+    else:
+        context.load_default_certs()
+    if key_pair:
+        # The ssl module takes keys from files only. The folder is private.
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "client.pem")
+            file.write_bytes(key_pair)
+            context.load_cert_chain(file, password="")
+    return context
+
+
+def _connect(cluster: Cluster, server: str, key_pair: bytes) -> urllib3.PoolManager:
+    context = _tls_context(cluster, key_pair)
+    options: dict[str, Any] = {
+        "maxsize": _KEPT_CONNECTIONS,
+        "ssl_context": context,
+        "cert_reqs": context.verify_mode,
+        "server_hostname": cluster.tls_server_name or None,
+    }
+    proxy_url = cluster.proxy_url or _ambient_proxy(server)
+    if not proxy_url:
+        return urllib3.PoolManager(**options)
+    proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
+    address, user, password = proxy.netloc.rpartition("@")[2], proxy.username, proxy.password
+    user, password = user and unquote(user), unquote(password or "")
+    if proxy.scheme in ("socks5", "socks5h"):
+        from urllib3.contrib.socks import SOCKSProxyManager
+
+        # As in Go, the proxy looks the server's name up.
+        return SOCKSProxyManager(f"socks5h://{address}", user, password or None, **options)
+    if proxy.scheme == "https":
+        options["proxy_ssl_context"] = _tls_context(cluster, b"")
+        options["proxy_ssl_context"].load_default_certs()
+    headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}") if user else None
+    return urllib3.ProxyManager(f"{proxy.scheme}://{address}", proxy_headers=headers, **options)
+
+
+def _ambient_proxy(server: str) -> str | None:
+    """The environment's proxy for this server. Loopback has none, so a sandbox's traffic stays here."""
+    url = urlsplit(server)
+    with suppress(ValueError):
+        if url.hostname == "localhost" or ipaddress.ip_address(url.hostname or "").is_loopback:
+            return None
+    proxy = getproxies().get(url.scheme)
+    if not proxy:
+        return None
+    # Unlike urllib, it knows address ranges in NO_PROXY, as kubectl does.
+    from requests.utils import should_bypass_proxies
+
+    return None if should_bypass_proxies(server, no_proxy=None) else proxy
