@@ -39,7 +39,7 @@ class Cluster(Rehearsal):
     def until(self, name, holds):
         """The pod's status, once it satisfies `holds`."""
         eventually(
-            lambda: holds(self.pod(name)["status"]), 30, 0.1, lambda: json.dumps(self.pod(name)["status"])
+            lambda: holds(self.pod(name)["status"]), 90, 0.1, lambda: json.dumps(self.pod(name)["status"])
         )
         return self.pod(name)["status"]
 

@@ -14,9 +14,10 @@ IMAGE = "python:3.12-slim"
 # The first pod fails once, when it is told to, and that restarts the gang.
 SCRIPT = r"""
 test -e /workspace/failed && printf 'second \033[2J\rtry\nno newline' && exit
+trap 'exit 1' TERM
 echo first try
 until test -e /workspace/go; do sleep 0.1; done
-test "$JOB_COMPLETION_INDEX" = 1 && while :; do sleep 1; done
+test "$JOB_COMPLETION_INDEX" = 1 && while :; do sleep 0.1; done
 touch /workspace/failed; exit 1
 """
 
