@@ -4,6 +4,7 @@ import pulumi
 import pulumi_eks as eks
 
 from trainstack import TrainingPlatform
+from trainstack.args import NodeGroupArgs
 
 config = pulumi.Config()
 subnets = config.require_object("subnets")
@@ -14,7 +15,7 @@ cluster = eks.Cluster(
     private_subnet_ids=subnets,
     skip_default_node_group=True,
 )
-nodes = {"roleArn": config.require("nodeRoleArn"), "subnets": subnets}
+nodes: NodeGroupArgs = {"roleArn": config.require("nodeRoleArn"), "subnets": subnets}
 
 platform = TrainingPlatform(
     "platform",

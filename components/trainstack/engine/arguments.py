@@ -61,7 +61,9 @@ class Call:
             return model.model_validate(inputs.resolve(settings, self.path), by_name=True)
         except ValidationError as error:
             locate = Source(origins={(): self.origin}).locate
-            raise Invalid(map(locate, validation.findings_of(error, model, self.path))) from None
+            raise Invalid(
+                map(locate, validation.findings_of(error, model, self.path, by_name=True))
+            ) from None
 
     def add_to(self, source: Source) -> None:
         """Make the call the origin of its path, which no other call may have."""

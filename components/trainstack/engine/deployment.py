@@ -111,4 +111,4 @@ class Deployment:
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
         applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)
-        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents, self.opts))
+        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents))

@@ -1,4 +1,4 @@
-"""All that we use of Pulumi's private names. tests/test_internals.py notices when one of them moves."""
+"""All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves."""
 
 import sys
 from collections.abc import Awaitable, Callable

@@ -66,6 +66,6 @@ def _as_input(value: Any, made: dict[str, pulumi.Resource]) -> Any:
     if isinstance(value, OutputOf):
         # The engine hands every number over as a float.
         output = getattr(made[value.kind], value.name)
-        return output.apply(lambda known: known if isinstance(known, str) else str(int(known)))
+        return output.apply(lambda known: str(int(known)) if isinstance(known, int | float) else known)
     # A provider neither validates nor looks up Pulumi's own unknown.
     return pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == UNKNOWN else value

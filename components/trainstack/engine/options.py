@@ -86,7 +86,9 @@ def _setting(provider: pulumi.ProviderResource, key: str) -> Any:
     output = vars(provider).get(key)
     if not isinstance(output, pulumi.Output):
         return None
-    return wait(output.future()) if wait(output.is_known()) else UNKNOWN
+    # A preview calls an argument unknown also if it was not given; only the value tells the two apart.
+    value = wait(output.future(with_unknowns=True))
+    return UNKNOWN if pulumi.contains_unknowns(value) else value
 
 
 def _context_of_text(kubeconfig: str | None) -> str | None:

@@ -36,9 +36,9 @@ class Foundation:
     namespaces: dict[str, Resource] = field(default_factory=dict)
 
 
-def register(applier: Applier, plan: Plan, parents: Parents, opts: pulumi.ResourceOptions) -> Foundation:
-    """Register the platform in the order that its parts need. `opts` are the root component's."""
-    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents, opts)))
+def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
+    """Register the platform in the order that its parts need."""
+    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents)))
     foundation.needs[None] += foundation.operators
     for team in plan.spec.teams:
         foundation.needs[plan.spec.namespace(team)] += applier.inputs.dependencies(("teams", team))
@@ -48,9 +48,7 @@ def register(applier: Applier, plan: Plan, parents: Parents, opts: pulumi.Resour
     return foundation
 
 
-def _node_pools(
-    applier: Applier, plan: Plan, parents: Parents, opts: pulumi.ResourceOptions
-) -> list[Resource]:
+def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
     # A rehearsal has its nodes already, and must create nothing in a cloud.
     if plan.spec.manage == "jobs" or rehearsing():
         return []
@@ -65,10 +63,9 @@ def _node_pools(
             parent=parent,
             hooks=binding,
             provider=node_pools.provider(plan.spec.cluster, [parent, applier.root]),
-            depends_on=applier.inputs.dependencies(("cluster",), ("pools", name)),
+            # A GpuPool is no child of its Scheduler. The provider is, and waits for what that waits for.
+            depends_on=[applier.provider, *applier.inputs.dependencies(("cluster",), ("pools", name))],
         )
-        # A GpuPool is no child of its Scheduler, so it does not wait for what that waits for.
-        own = own.merge(pulumi.ResourceOptions(depends_on=opts.depends_on))
         groups.append(node_pools.create(applier.prefix, plan.spec.cluster, pool, own))
     return groups
 

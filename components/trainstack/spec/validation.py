@@ -3,6 +3,7 @@
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from trainstack import limits
@@ -45,7 +46,7 @@ def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
     try:
         return Spec.model_validate(data, by_name=source.from_python), [], set()
     except ValidationError as error:
-        findings = findings_of(error, Spec, ())
+        findings = findings_of(error, Spec, (), by_name=source.from_python)
     broken = {finding.path[:2] for finding in findings}
     if not all(len(path) == 2 and path[0] in _SECTIONS for path in broken):
         raise Invalid(map(source.locate, [*source.findings, *findings]))
@@ -56,18 +57,21 @@ def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
     return Spec.model_validate(data | kept, by_name=source.from_python), findings, broken
 
 
-def findings_of(error: ValidationError, model: type[BaseModel], prefix: KeyPath) -> list[Finding]:
-    """Turn the errors of a model that stands at `prefix` into findings."""
-    return [_finding(details, model, prefix) for details in error.errors(include_url=False)]
+def findings_of(
+    error: ValidationError, model: type[BaseModel], prefix: KeyPath, *, by_name: bool
+) -> list[Finding]:
+    """Turn the errors of a model that stands at `prefix` into findings. `by_name` allowed snake_case keys."""
+    return [_finding(details, model, prefix, by_name=by_name) for details in error.errors(include_url=False)]
 
 
-def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath) -> Finding:
+def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath, *, by_name: bool) -> Finding:
     inner = tuple(key for key in error["loc"] if key != "[key]")
     path, kind, value = (*prefix, *inner), error["type"], error["input"]
     if kind == "extra_forbidden":
-        return UNKNOWN_KEY.at(
-            path, f"unknown key {path[-1]!r}", suggest(str(path[-1]), _keys(model, inner[:-1]))
-        )
+        key, known = str(path[-1]), _keys(model, inner[:-1])
+        if by_name and to_camel(key) in known:
+            return INVALID_VALUE.at(path, f"{to_camel(key)} is given twice, also as {key}", "keep one")
+        return UNKNOWN_KEY.at(path, f"unknown key {path[-1]!r}", suggest(key, known))
     if kind == "missing":
         return INVALID_VALUE.at(path, f"{path[-1]} is required", f"add {path[-1]}")
     if kind == "value_error":

@@ -1,0 +1,57 @@
+"""Pulumi's private names are where we expect them, and one module alone uses them."""
+
+import asyncio
+import re
+
+import pulumi
+import pytest
+from pulumi.runtime import settings, stack
+
+from builders import ROOT
+from trainstack.engine import internals
+
+
+def run_as_a_program(program):
+    settings.set_root_resource(None)
+    asyncio.get_event_loop().run_until_complete(stack.run_in_stack(program))
+
+
+def test_the_end_of_a_program_comes_after_its_waits_and_before_its_applies_are_done(register):
+    seen = []
+
+    def at_end(failure):
+        seen.append(("end", failure))
+        internals.wait_for_the_rest()
+        seen.append("all")
+
+    def program():
+        assert internals.is_mocked()
+        assert internals.at_end_of_program(at_end)
+        seen.append(internals.wait(pulumi.Output.from_input("awaited").future()))
+        pulumi.Output.from_input(asyncio.sleep(0.05, "applied")).apply(seen.append)
+
+    run_as_a_program(program)
+    assert seen == ["awaited", ("end", None), "applied", "all"]
+    assert not internals.at_end_of_program(at_end)
+
+
+def test_the_end_of_a_program_is_told_of_its_failure(register):
+    seen = []
+
+    def program():
+        internals.at_end_of_program(seen.append)
+        raise LookupError
+
+    with pytest.raises(LookupError) as caught:
+        run_as_a_program(program)
+    assert seen == [caught.value]
+
+
+def test_one_module_leans_on_them():
+    private = re.compile(
+        r"from pulumi\.runtime|import pulumi\.runtime|pulumi\.runtime\.(settings|mocks|stack|rpc)"
+    )
+    sources = (ROOT / "components/trainstack").rglob("*.py")
+    leaning = {path.name for path in sources if private.search(path.read_text())}
+    # The sandbox's language host speaks the engine's published protocol.
+    assert leaning - {"language_host.py"} == {"internals.py"}
