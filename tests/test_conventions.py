@@ -143,7 +143,8 @@ def through(**settings):
 
 REFUSED = {
     "names no context": lambda: compose(**through(kubeconfig="/a/file")),
-    "sets `render_yaml_to_directory`": lambda: compose(**through(render_yaml_to_directory="out")),
+    "cannot tell which cluster": lambda: compose(**through(render_yaml_to_directory="out")),
+    "sets `cluster`": lambda: compose(**through(context="a", cluster="b")),
     "has another context": lambda: compose(cluster={"name": "c", "context": "a"}, **through(context="b")),
     "jobs.sft: it has another Kubernetes provider": lambda: compose(train_job=through(context="b")),
     "teams.research: it has another Kubernetes provider": lambda: compose(team=through(context="b")),

@@ -66,9 +66,9 @@ class TrainingPlatform(pulumi.ComponentResource):
             super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
             workloads = deployment.register_platform(self, {})
             for runtime, shared in runtimes.items():
-                workloads.runtime(runtime, shared, self)
+                workloads.runtimes.shared(runtime, shared, self)
             self.job_names = {job.name: workloads.job(job, each, self) for job, each in submissions}
-            workloads.keep_unretained_claims(deployment.platform, self)
+            workloads.claims.keep_unretained(deployment.platform, self)
         self.jobs = {job.name: summary(job) for job in jobs}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider

@@ -52,6 +52,6 @@ class TrainingRuntime(pulumi.ComponentResource):
             deployment.report(shared.findings)
 
             super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
-            composition.workloads.runtime(name, shared, self)
+            composition.workloads.runtimes.shared(name, shared, self)
         self.name, self._composition = name, composition
         self.register_outputs({})

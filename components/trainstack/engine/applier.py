@@ -10,11 +10,13 @@ from typing import Any
 import pulumi
 
 from trainstack.engine.hooks import Hooks
-from trainstack.engine.inputs import Inputs
+from trainstack.engine.inputs import Inputs, secret_data
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.objects import manifest as make_manifest
 from trainstack.kube.objects import reference
+from trainstack.spec import revision
 
 _APPLY = {
     # A fixed manager, so that a later `up` owns what a killed one wrote.
@@ -40,6 +42,26 @@ class Applier:
     provider: pulumi.ProviderResource
     hooks: Hooks
     inputs: Inputs
+
+    def make_way(self, outdated: list[Manifest]) -> None:
+        """Have these live objects deleted just before their successors are created."""
+        self.hooks.outdated |= {reference(live): live for live in outdated}
+
+    def secret(
+        self,
+        owner: tuple[str, str],
+        namespace: str,
+        marks: dict[str, str],
+        parent: pulumi.Resource,
+        needs: Sequence[pulumi.Resource],
+    ) -> list[pulumi.Resource]:
+        """Register the Secret for a job's or a runtime's secret Outputs, if it has any."""
+        values = self.inputs.secrets.get(owner)
+        if not values:
+            return []
+        name, data = revision.secret_name(owner), secret_data(values)
+        manifest = make_manifest("v1", "Secret", name, namespace=namespace, annotations=marks, data=data)
+        return [self.apply(manifest, parent, needs, additional_secret_outputs=["data"])]
 
     def apply(
         self,

@@ -118,7 +118,7 @@ class Composition:
         aliases = [
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]
-        self.workloads.keep_unretained_claims(self.deployment.platform, self._root, aliases)
+        self.workloads.claims.keep_unretained(self.deployment.platform, self._root, aliases)
 
 
 def _names_by_revision(deployment: Deployment) -> dict[tuple[str, str], list[str]]:

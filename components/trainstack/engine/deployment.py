@@ -12,7 +12,7 @@ from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
-from trainstack.kube.objects import manifest, reference
+from trainstack.kube.objects import manifest
 from trainstack.live.reader import Reader
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, Source
@@ -107,8 +107,8 @@ class Deployment:
         needs = self.inputs.dependencies(*shared)
         provider = connection.provider(name, root, self.inputs.kubeconfig, needs)
         hooks = Hooks(name, connection, self.history)
-        hooks.outdated |= {reference(live): live for live in self.platform.outdated}
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
         applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)
+        applier.make_way(self.platform.outdated)
         return Workloads(applier, self._plan, platform.register(applier, self._plan, parents))

@@ -135,6 +135,10 @@ class Inputs:
         text = str(manifests) if self.hidden else ""
         return any(stand_in in text for stand_in in self.hidden)
 
+    def as_read_back(self, live: Any) -> Any:
+        """Mark what was read from the cluster as secret, if it may hold a secret image."""
+        return pulumi.Output.secret(live) if self.hidden else live
+
     def restore(self, value: Any) -> Any:
         """Put the secret Outputs back into the value."""
         if not self.hidden:

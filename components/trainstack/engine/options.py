@@ -11,17 +11,6 @@ from trainstack.engine.inputs import UNKNOWN, Inputs
 from trainstack.engine.internals import wait
 from trainstack.live.kubeconfig import is_text
 
-#: Settings by which a provider writes somewhere else than its kubeconfig and context say.
-_REDIRECTING = ("cluster", "render_yaml_to_directory")
-#: Settings that our provider does not take over, and that a user might count on.
-_NOT_TAKEN_OVER = (
-    "kube_client_settings",
-    "helm_release_settings",
-    "delete_unreachable",
-    "skip_update_unreachable",
-    "enable_server_side_apply",
-)
-
 
 def first_name(name: str, opts: pulumi.ResourceOptions | None) -> str:
     """Return the name that the component was made with: that of its first alias with one, else its own.
@@ -57,15 +46,12 @@ def follow_provider(cluster: Any, opts: pulumi.ResourceOptions | None, inputs: I
     provider = kubernetes_provider(opts)
     if provider is None or not isinstance(cluster, dict):
         return
-    for key in _REDIRECTING:
-        if _setting(provider, key):
-            message = f"the Kubernetes provider sets `{key}`, so the guards cannot read what it writes to"
-            raise call.error(("cluster",), message, "give the component a provider without it")
-    if unused := [key for key in _NOT_TAKEN_OVER if _setting(provider, key)]:
-        pulumi.log.warn(f"trainstack takes only the cluster from a provider, and not {', '.join(unused)}")
-
+    if _setting(provider, "cluster"):
+        message = "the Kubernetes provider sets `cluster`, so the guards cannot read what it writes to"
+        raise call.error(("cluster",), message, "choose the cluster by `context` alone")
     kubeconfig = _setting(provider, "kubeconfig")
     context = _setting(provider, "context") or _context_of_text(kubeconfig)
+    # This refuses a provider that only renders YAML too, since that can have neither.
     if not context and kubeconfig != UNKNOWN:
         message = "the Kubernetes provider names no context, so the guards cannot tell which cluster it means"
         raise call.error(("cluster",), message, "give the provider `context`, or its kubeconfig as text")

@@ -1,4 +1,4 @@
-"""Register runtimes and jobs. Whatever a submitted job uses is registered as it is on the cluster."""
+"""Register jobs. Whatever a submitted job uses is registered as it is on the cluster."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,27 +8,23 @@ from pulumi import Resource
 
 from trainstack.engine import inputs, internals
 from trainstack.engine.applier import Applier, annotated
+from trainstack.engine.claims import Claims
 from trainstack.engine.platform import Foundation
 from trainstack.engine.results import name_output
+from trainstack.engine.runtimes import Runtimes
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import merge, nest
-from trainstack.kube.objects import annotation, reference
-from trainstack.kube.objects import manifest as make_manifest
 from trainstack.kube.pods import dig
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import claims, record
+from trainstack.runs import record
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.platform import FIXED_JOB_SET_FIELDS, Comparison, SharedRuntime
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
 
 _ON_NEW_REVISION: dict[str, Any] = {"replace_on_changes": [f'metadata.annotations["{names.REVISION}"]']}
-#: The parts of a TrainJob, and of a runtime, that the API server keeps from changing.
+#: The parts of a TrainJob that the API server keeps from changing.
 _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds")
-_FIXED_RUNTIME_FIELDS = [
-    f"spec.template.spec.{field}" for field in (*FIXED_JOB_SET_FIELDS, "replicatedJobs[*].dependsOn")
-]
 
 
 def _in_its_queue(manifest: Manifest, live: LiveJob) -> Manifest:
@@ -48,11 +44,13 @@ def _in_its_queue(manifest: Manifest, live: LiveJob) -> Manifest:
 
 
 class Workloads:
+    """Registers jobs on a platform, and through `runtimes` and `claims` what they use."""
+
     def __init__(self, applier: Applier, plan: Plan, foundation: Foundation) -> None:
         self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
         self._records: dict[str, pulumi.CustomResource] = {}
-        self._claims: set[str] = set()
+        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier)
         self.provider = applier.provider
 
     def namespace_name(self, team: str) -> pulumi.Output[str]:
@@ -62,39 +60,24 @@ class Workloads:
         borrowed_from = [self.provider, *self._applier.inputs.dependencies(("teams", team))]
         return name_output(name, [made] if made else borrowed_from)
 
-    def runtime(self, name: str, shared: SharedRuntime, parent: Resource) -> None:
-        """Register a shared runtime, with its Secret and its files in each team's namespace."""
-        spec, foundation = self._plan.spec, self._foundation
-        if spec.manage == "jobs":
-            return
-        self._make_way(shared.outdated)
-        for namespace in sorted({spec.namespace(team) for team in spec.teams}):
-            self._secret(("runtimes", name), namespace, {}, parent)
-        files = [
-            self._apply(each, parent, foundation.needs[each["metadata"]["namespace"]])
-            for each in shared.files
-        ]
-        needs = [*foundation.operators, *files, *self._applier.inputs.dependencies(("runtimes", name))]
-        self._runtime(self._plan.runtimes[name], shared.held, parent, needs, _FIXED_RUNTIME_FIELDS)
-
     def job(self, plan: JobPlan, submission: Submission, parent: Resource) -> pulumi.Output[str]:
         """Register one run of a job with all that exists for it alone, and return its name."""
         assert submission.run
         assert plan.spec
-        run, hooks, gate = submission.run, self._hooks, self._record(plan.namespace)
+        run, hooks, run_record = submission.run, self._hooks, self._record(plan.namespace)
         marks = {names.FOR_JOB: plan.name, names.REVISION: run.revision}
-        self._make_way(submission.outdated)
-        self._repair(plan, submission, gate)
+        self._applier.make_way(submission.outdated)
+        self._repair(plan, submission, run_record)
         hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
         given = self._applier.inputs.dependencies(("jobs", plan.name), ("runtimes", plan.spec.runtime))
-        needs = [gate, *given, *self._secret(("jobs", plan.name), plan.namespace, marks, parent)]
-        needs += [self._apply(run.files, parent, [gate])] if run.files else []
-        needs += [self._claim(claim, parent, [gate, *given]) for claim in run.claims]
+        in_namespace = self._foundation.needs[plan.namespace]
+        secret = self._applier.secret(("jobs", plan.name), plan.namespace, marks, parent, in_namespace)
+        needs = [run_record, *given, *secret]
+        needs += [self._apply(run.files, parent, [run_record])] if run.files else []
+        needs += [self.claims.register(claim, parent, [run_record, *given]) for claim in run.claims]
         # With its `run`, the runtime is all that a deleted record needs to be rebuilt.
         pinned = annotated(run.runtime, {names.RUN: str(plan.spec.run)})
-        runtime = self._runtime(
-            pinned, submission.runtime, parent, needs, ["spec"], {"after_delete": [hooks.forget]}
-        )
+        runtime = self.runtimes.pinned(pinned, submission.runtime, parent, needs)
         if submission.cleaned_up:
             return name_output(plan.name, [runtime])
         wait = []
@@ -122,20 +105,7 @@ class Workloads:
             )
         return name_output(plan.name, [job])
 
-    def keep_unretained_claims(
-        self, stack: Comparison, parent: Resource, aliases: Sequence[pulumi.Alias] = ()
-    ) -> None:
-        """Register once more, as retained, the claims that release 0.1's state would delete with their jobs."""
-        for namespace, by_job in stack.claims.items():
-            for claim in (claim for left in by_job.values() for claim in left):
-                is_unretained = claim["metadata"]["name"] in stack.unretained[namespace]
-                if is_unretained and reference(claim) not in self._claims:
-                    self._claim(claims.kept_as_it_is(claim), parent, [], aliases)
-
-    def _make_way(self, outdated: list[Manifest]) -> None:
-        self._hooks.outdated |= {reference(live): live for live in outdated}
-
-    def _repair(self, plan: JobPlan, submission: Submission, gate: pulumi.CustomResource) -> None:
+    def _repair(self, plan: JobPlan, submission: Submission, run_record: pulumi.CustomResource) -> None:
         """Make the writes that a submitted job needs, and that belong to no step of the engine's."""
         run, hooks = submission.run, self._hooks
         assert run
@@ -143,9 +113,9 @@ class Workloads:
         if not submission.is_submitted:
             hooks.claims[plan.namespace, plan.name] = run.claims
         elif not submission.recorded:
-            hooks.record_late(LiveJob(run.job), gate)
+            hooks.record_late(LiveJob(run.job), run_record)
         if submission.half_suspended and not plan.spec.suspend:
-            hooks.release_late(LiveJob(run.job), gate)
+            hooks.release_late(LiveJob(run.job), run_record)
         if submission.restores_runtime and submission.runtime:
             spec = pulumi.Output.from_input(self._applier.inputs.restore(run.runtime["spec"]))
             resolved = internals.wait(spec.future())
@@ -153,28 +123,8 @@ class Workloads:
         if submission.job and dig(submission.runtime, "spec", "template", "spec", "volumeClaimPolicies"):
             hooks.keep_claims(submission.job)
 
-    def _claim(
-        self,
-        claim: Manifest,
-        parent: Resource,
-        needs: Sequence[Resource],
-        aliases: Sequence[pulumi.Alias] = (),
-    ) -> Resource:
-        self._claims.add(reference(claim))
-        is_kept = claims.is_kept(claim)
-        return self._apply(
-            # A claim may be bound only once a pod uses it.
-            annotated(claim, {"pulumi.com/skipAwait": "true"}),
-            parent,
-            needs,
-            {"before_delete": []} if is_kept else None,
-            ignore_changes=["spec"],
-            retain_on_delete=is_kept,
-            aliases=list(aliases),
-        )
-
     def _record(self, namespace: str) -> pulumi.CustomResource:
-        """The namespace's record of runs, registered on first use.
+        """Return the namespace's record of runs, which is registered on first use.
 
         Jobs depend on it alone, and it on the platform, so dependency edges grow linearly with the jobs.
         """
@@ -188,36 +138,6 @@ class Workloads:
             )
         return self._records[namespace]
 
-    def _secret(
-        self, owner: tuple[str, str], namespace: str, marks: dict[str, str], parent: Resource
-    ) -> list[Resource]:
-        values = self._applier.inputs.secrets.get(owner)
-        if not values:
-            return []
-        name, data = revision.secret_name(owner), inputs.secret_data(values)
-        manifest = make_manifest("v1", "Secret", name, namespace=namespace, annotations=marks, data=data)
-        needs = self._foundation.needs[namespace]
-        return [self._apply(manifest, parent, needs, additional_secret_outputs=["data"])]
-
-    def _runtime(
-        self,
-        manifest: Manifest,
-        live: Manifest | None,
-        parent: Resource,
-        needs: Sequence[Resource],
-        fixed: list[str],
-        hooks: dict[str, Any] | None = None,
-    ) -> Resource:
-        """With `live`, the runtime stays as it is on the cluster, whether or not Pulumi's state knows it."""
-        marks = {names.SPEC_HASH: revision.digest(manifest["spec"])}
-        options: dict[str, Any] = {"replace_on_changes": fixed}
-        if live is not None:
-            options = {"ignore_changes": ["spec"]}
-            if annotation(live, names.SPEC_HASH) != marks[names.SPEC_HASH]:
-                manifest = {**manifest, "spec": self._as_it_is(live["spec"])}
-                marks = {key: annotation(live, key) or "" for key in (names.SPEC_HASH, names.FOR_POOL)}
-        return self._apply(annotated(manifest, marks), parent, needs, hooks, **options)
-
     def _train_job(
         self,
         manifest: Manifest,
@@ -230,7 +150,11 @@ class Workloads:
         if live:
             manifest, current = _in_its_queue(manifest, live), live.manifest["spec"]
             free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
-            kept = {key: self._as_it_is(current[key]) for key in _FIXED_JOB_FIELDS if key in current}
+            kept = {
+                key: self._applier.inputs.as_read_back(current[key])
+                for key in _FIXED_JOB_FIELDS
+                if key in current
+            }
             manifest = {**manifest, "spec": free | kept}
             ignored = (
                 ["spec", "metadata.labels"] if live.finished else [f"spec.{k}" for k in _FIXED_JOB_FIELDS]
@@ -241,7 +165,3 @@ class Workloads:
         if submission.run and submission.run.claims:
             bound["before_create"] = [hooks.prepare_claims]
         return self._apply(manifest, parent, needs, bound, ignore_changes=ignored, **_ON_NEW_REVISION)
-
-    def _as_it_is(self, live: Any) -> Any:
-        """What was read from the cluster may hold a secret image."""
-        return pulumi.Output.secret(live) if self._applier.inputs.hidden else live
