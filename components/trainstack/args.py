@@ -279,8 +279,8 @@ class TopologyArgs(TypedDict, total=False):
     """The node label of a domain that the gang should fit in."""
 
 
-class RuntimeArgs(TypedDict, total=False):
-    """A recipe or a spec of your own, placed on a pool."""
+class PodOptionsArgs(TypedDict, total=False):
+    """What a runtime sets for its training pods, and a job may add to or override."""
 
     image: Input[str] | None
     """The training container's image."""
@@ -332,6 +332,11 @@ class RuntimeArgs(TypedDict, total=False):
     """A strategic merge patch of the training pods."""
     ignore: Sequence[Input[Scalar]] | None
     """Rules to silence here."""
+
+
+class RuntimeArgs(PodOptionsArgs, total=False):
+    """A recipe or a spec of your own, placed on a pool."""
+
     pool: Required[Input[str]]
     """The pool that its pods run on."""
     recipe: Input[str] | None
@@ -368,59 +373,9 @@ class InitializerArgs(TypedDict, total=False):
     """Goes to /workspace/model."""
 
 
-class JobArgs(TypedDict, total=False):
+class JobArgs(PodOptionsArgs, total=False):
     """One training job."""
 
-    image: Input[str] | None
-    """The training container's image."""
-    command: Sequence[Input[Scalar]] | None
-    """The training container's command."""
-    args: Sequence[Input[Scalar]] | None
-    """The command's arguments."""
-    env: Mapping[str, Input[Scalar]] | None
-    """The training container's variables."""
-    secret_env: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    secretEnv: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    num_nodes: Input[int] | None
-    """Training pods. Default: 1."""
-    numNodes: Input[int] | None
-    """Training pods. Default: 1."""
-    resources_per_node: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    resourcesPerNode: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    volumes: Mapping[str, VolumeArgs] | None
-    """Volumes to mount, by name."""
-    workspace: WorkspaceArgs | None
-    """The volume at /workspace."""
-    files: Mapping[str, Input[Scalar]] | None
-    """Mount path to a local file or folder."""
-    working_dir: Input[str] | None
-    """The folder that the command starts in."""
-    workingDir: Input[str] | None
-    """The folder that the command starts in."""
-    service_account: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    serviceAccount: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    image_pull_secrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    imagePullSecrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    max_restarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    maxRestarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    topology: TopologyArgs | None
-    """How close together the pods must be."""
-    pod_spec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    podSpec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    ignore: Sequence[Input[Scalar]] | None
-    """Rules to silence here."""
     team: Required[Input[str]]
     """The team whose namespace and quota it uses."""
     runtime: Required[Input[str]]
@@ -519,118 +474,18 @@ class SchedulerKeywords(TypedDict, total=False):
     """Rules to silence."""
 
 
-class TrainingRuntimeKeywords(TypedDict, total=False):
+class TrainingRuntimeKeywords(PodOptionsArgs, total=False):
     """The keyword arguments of `TrainingRuntime`."""
 
-    image: Input[str] | None
-    """The training container's image."""
-    command: Sequence[Input[Scalar]] | None
-    """The training container's command."""
-    args: Sequence[Input[Scalar]] | None
-    """The command's arguments."""
-    env: Mapping[str, Input[Scalar]] | None
-    """The training container's variables."""
-    secret_env: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    secretEnv: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    num_nodes: Input[int] | None
-    """Training pods. Default: 1."""
-    numNodes: Input[int] | None
-    """Training pods. Default: 1."""
-    resources_per_node: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    resourcesPerNode: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    volumes: Mapping[str, VolumeArgs] | None
-    """Volumes to mount, by name."""
-    workspace: WorkspaceArgs | None
-    """The volume at /workspace."""
-    files: Mapping[str, Input[Scalar]] | None
-    """Mount path to a local file or folder."""
-    working_dir: Input[str] | None
-    """The folder that the command starts in."""
-    workingDir: Input[str] | None
-    """The folder that the command starts in."""
-    service_account: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    serviceAccount: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    image_pull_secrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    imagePullSecrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    max_restarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    maxRestarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    topology: TopologyArgs | None
-    """How close together the pods must be."""
-    pod_spec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    podSpec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    ignore: Sequence[Input[Scalar]] | None
-    """Rules to silence here."""
     recipe: Input[str] | None
     """A built-in runtime, such as torch."""
     spec: Mapping[str, Any] | None
     """A TrainingRuntime spec of your own."""
 
 
-class TrainJobKeywords(TypedDict, total=False):
+class TrainJobKeywords(PodOptionsArgs, total=False):
     """The keyword arguments of `TrainJob`."""
 
-    image: Input[str] | None
-    """The training container's image."""
-    command: Sequence[Input[Scalar]] | None
-    """The training container's command."""
-    args: Sequence[Input[Scalar]] | None
-    """The command's arguments."""
-    env: Mapping[str, Input[Scalar]] | None
-    """The training container's variables."""
-    secret_env: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    secretEnv: Mapping[str, SecretKeyArgs] | None
-    """Variables from existing Secrets."""
-    num_nodes: Input[int] | None
-    """Training pods. Default: 1."""
-    numNodes: Input[int] | None
-    """Training pods. Default: 1."""
-    resources_per_node: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    resourcesPerNode: Mapping[str, Input[Scalar]] | None
-    """Set as both requests and limits."""
-    volumes: Mapping[str, VolumeArgs] | None
-    """Volumes to mount, by name."""
-    workspace: WorkspaceArgs | None
-    """The volume at /workspace."""
-    files: Mapping[str, Input[Scalar]] | None
-    """Mount path to a local file or folder."""
-    working_dir: Input[str] | None
-    """The folder that the command starts in."""
-    workingDir: Input[str] | None
-    """The folder that the command starts in."""
-    service_account: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    serviceAccount: Input[str] | None
-    """An existing ServiceAccount for every pod."""
-    image_pull_secrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    imagePullSecrets: Sequence[Input[Scalar]] | None
-    """Existing Secrets for pulling images."""
-    max_restarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    maxRestarts: Input[int] | None
-    """Restarts of the whole gang. Recipes default to 3."""
-    topology: TopologyArgs | None
-    """How close together the pods must be."""
-    pod_spec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    podSpec: Mapping[str, Any] | None
-    """A strategic merge patch of the training pods."""
-    ignore: Sequence[Input[Scalar]] | None
-    """Rules to silence here."""
     num_proc_per_node: Input[int] | None
     """Default: one per GPU."""
     numProcPerNode: Input[int] | None

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from types import SimpleNamespace
 
 import pulumi
 import pytest
@@ -16,30 +17,30 @@ def run_as_a_program(program):
     asyncio.get_event_loop().run_until_complete(stack.run_in_stack(program))
 
 
+def listener(seen):
+    return SimpleNamespace(after_last_statement=seen.append, after_last_resource=lambda: seen.append("all"))
+
+
 def test_the_end_of_a_program_comes_after_its_waits_and_before_its_applies_are_done(register):
     seen = []
 
-    def at_end(failure):
-        seen.append(("end", failure))
-        internals.wait_for_the_rest()
-        seen.append("all")
-
     def program():
         assert internals.is_mocked()
-        assert internals.at_end_of_program(at_end)
+        assert internals.at_end_of_program(listener(seen))
+        assert internals.at_end_of_program(listener(seen))
         seen.append(internals.wait(pulumi.Output.from_input("awaited").future()))
         pulumi.Output.from_input(asyncio.sleep(0.05, "applied")).apply(seen.append)
 
     run_as_a_program(program)
-    assert seen == ["awaited", ("end", None), "applied", "all"]
-    assert not internals.at_end_of_program(at_end)
+    assert seen == ["awaited", None, None, "applied", "all", "all"]
+    assert not internals.at_end_of_program(listener(seen))
 
 
 def test_the_end_of_a_program_is_told_of_its_failure(register):
     seen = []
 
     def program():
-        internals.at_end_of_program(seen.append)
+        internals.at_end_of_program(listener(seen))
         raise LookupError
 
     with pytest.raises(LookupError) as caught:

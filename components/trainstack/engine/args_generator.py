@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from trainstack.clouds import CLOUDS
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import ClusterSpec, SchedulerSpec, Spec
-from trainstack.spec.fields import Taint
+from trainstack.spec.fields import Model, Taint
 from trainstack.spec.jobs import JobSpec, RuntimeSpec
 
 _HEADER = '''"""The components' arguments: the cluster file's keys, in snake_case or as they are spelt there.
@@ -61,10 +61,18 @@ class _Module:
 
     def add_class(self, name: str, summary: str, models: Mapping[type[BaseModel], set[str]]) -> None:
         """Add a TypedDict with the keys of the models, less those listed beside each."""
-        lines = [f"class {name}(TypedDict, total=False):", f'    """{summary}"""', ""]
+        bases = [
+            base
+            for model in models
+            for base in model.__bases__
+            if issubclass(base, Model) and base is not Model
+        ]
+        inherited = {key for base in bases for key in base.model_fields}
+        parents = ", ".join(map(self.add_model, bases)) or "TypedDict"
+        lines = [f"class {name}({parents}, total=False):", f'    """{summary}"""', ""]
         for model, left_out in models.items():
             for key, field in model.model_fields.items():
-                if key not in left_out:
+                if key not in left_out | inherited:
                     lines += (f"    {line}" for line in self._key(model, key, field))
         self.classes[name] = "\n".join(lines)
 

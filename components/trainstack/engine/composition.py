@@ -41,7 +41,7 @@ class Composition:
         #: By namespace and revision, the names under which it was submitted.
         self._earlier_names = _names_by_revision(deployment)
         self._held: list[asyncio.Future[list[pulumi.Resource]]] = []
-        self._is_declaring = internals.at_end_of_program(self._finish)
+        self._is_declaring = internals.at_end_of_program(self)
 
     def declare(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
         """Take note of a runtime's or a job's call and options."""
@@ -97,8 +97,8 @@ class Composition:
             else:
                 self._held.pop().set_result([])
 
-    def _finish(self, failure: BaseException | None) -> None:
-        """Run the checks that need all of the stack's jobs."""
+    def after_last_statement(self, failure: BaseException | None) -> None:
+        """Release the held jobs, unless one is a renamed job or the program failed."""
         self._is_declaring = False
         if failure:
             self._release(failure)
@@ -106,12 +106,13 @@ class Composition:
         try:
             with as_run_errors():
                 self.deployment.report(self._removals() if self._held else ())
-        except pulumi.RunError as refusal:
+        except Exception as refusal:
             self._release(refusal)
             raise
         self._release(None)
-        # An `apply` may yet declare a job.
-        internals.wait_for_the_rest()
+
+    def after_last_resource(self) -> None:
+        """Refuse removed jobs, and keep their claims. Until now, an `apply` could still declare them."""
         with as_run_errors():
             self.deployment.report(self._removals())
         # Such a claim was the child of its job's component, of whose URN only the types count.

@@ -1,8 +1,8 @@
 """All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves."""
 
 import sys
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from typing import Any, Protocol, TypeVar
 
 from pulumi.runtime import settings, stack
 from pulumi.runtime.mocks import MockMonitor
@@ -19,31 +19,55 @@ def wait(awaitable: Awaitable[T]) -> T:
     return _sync_await(awaitable)
 
 
-def wait_for_the_rest() -> None:
-    """Block until every resource is registered and every `apply` has run."""
-    wait(stack.wait_for_rpcs())
-
-
 def is_mocked() -> bool:
     """Tell whether the program runs under `pulumi.runtime.set_mocks`."""
     return isinstance(settings.get_monitor(), MockMonitor)
 
 
-def at_end_of_program(action: Callable[[BaseException | None], None]) -> bool:
-    """Call `action` after the program's last statement, with the exception that ended it, if any.
+class Listener(Protocol):
+    """What is told of the program's end."""
 
-    Returns False if that moment has passed. Pulumi marks it only by registering the stack's outputs.
+    def after_last_statement(self, failure: BaseException | None) -> None:
+        """Act once the program has ended, with the exception that ended it, if any."""
+
+    def after_last_resource(self) -> None:
+        """Act once every resource is registered and every `apply` has run, unless something failed."""
+
+
+def at_end_of_program(listener: Listener) -> bool:
+    """Tell the listener when the program ends. Returns False if it has ended already.
+
+    Pulumi marks that moment only by registering the stack's outputs.
     """
     root: Any = settings.get_root_resource()
     if root is None or getattr(root, "_outputs_registered", False):
         return False
+    listeners: list[Listener] = vars(root).setdefault("_trainstack_listeners", [])
+    listeners.append(listener)
     register_outputs = root.register_outputs
 
-    def register_and_act(outputs: Any) -> None:
+    def register_and_tell(outputs: Any) -> None:
         try:
             register_outputs(outputs)
         finally:
-            action(sys.exception())
+            _tell(listeners, sys.exception())
 
-    root.register_outputs = register_and_act
+    if len(listeners) == 1:
+        root.register_outputs = register_and_tell
     return True
+
+
+def _tell(listeners: list[Listener], failure: BaseException | None) -> None:
+    """All hear of the last statement before any waits, since each may be holding resources back."""
+    refusal = None
+    for listener in listeners:
+        try:
+            listener.after_last_statement(failure or refusal)
+        except Exception as error:
+            refusal = error
+    if refusal:
+        raise refusal
+    if not failure:
+        wait(stack.wait_for_rpcs())
+        for listener in listeners:
+            listener.after_last_resource()
