@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
 
-.PHONY: up down test quick lint differential chaos bench args docs goldens
+.PHONY: up down test quick lint differential chaos bench args docs goldens recipes
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -36,6 +36,9 @@ differential: .venv/dev  ## All generated jobs against the real schedulers; `tes
 
 chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py -s
+
+recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
+	$(BIN)/pytest tests/sandbox/slow_recipes.py -s
 
 bench: .venv/run  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/ratios.py

@@ -277,6 +277,17 @@ def test_lora_arguments_get_the_lora_recipe_or_an_error(setting):
     assert errors(planned("torchtune", name=name, command=full, **args)) == ignored
 
 
+def test_qlora_on_one_gpu_gets_the_recipe_for_one_device():
+    result = planned("torchtune", args=["model.quantize_base=True"], resourcesPerNode={GPU: 1})
+    assert started(result).command[:5] == [
+        "tune",
+        "run",
+        "lora_finetune_single_device",
+        "--config",
+        "llama3_2/1B_lora",
+    ]
+
+
 def test_trainer_itself_picks_lora_for_a_bare_tune_run():
     keys = {"command": ["tune", "run"], "args": ["model.lora_attn_modules=[q_proj]"]}
     result = planned("torchtune", name="torchtune-llama3.2-1b", **keys)

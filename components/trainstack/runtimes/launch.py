@@ -69,7 +69,8 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
     args = words.get("args") or container.get("args", [])
     recipes_own = not (runtime.declared.command or patched_command or "command" in words)
     if runtime.base.recipe == "torchtune" and recipes_own and "command" in container:
-        container["command"] = torchtune.suited_to(container["command"], args)
+        one_process = _processes(runtime, job, container) == 1
+        container["command"] = torchtune.suited_to(container["command"], args, one_process=one_process)
 
     command = words.get("command") or container.get("command", [])
     protected = commands.fails_on_sigterm([*command, *args]) if command else False
@@ -84,6 +85,12 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
             container["command"] = wrapped
         protected = True
     return (spec if container == sized else _with_container(spec, sized, container)), words, protected
+
+
+def _processes(runtime: Runtime, job: JobSpec | None, container: Manifest) -> int:
+    """The processes of the whole job; 0 where they follow from the CPUs."""
+    per_node = (job and job.num_proc_per_node) or policies.counted_gpus(container.get("resources", {}))
+    return ((job and job.num_nodes) or runtime.num_nodes) * per_node
 
 
 def _escaped(typed: list[str]) -> list[str]:

@@ -75,6 +75,27 @@ STOCK = (
         working_dir="/workspace",
     ),
     _MPI,
+    replace(
+        _MPI,
+        patterns=("ghcr.io/kubeflow/trainer/deepspeed-runtime",),
+        source=Packages(
+            "deepspeed",
+            (_PYTHON, "pip", "openmpi=4.1", "openssh", "mpi4py", "pytorch 2.10.* cpu_generic*", "numpy"),
+            pip=("deepspeed==0.18.7",),
+            imports=("deepspeed",),
+        ),
+    ),
+    Environment(
+        patterns=("ghcr.io/kubeflow/trainer/torchtune-trainer",),
+        # The versions in Trainer's image.
+        source=Packages(
+            "torchtune",
+            (_PYTHON, "pip", "pytorch 2.9.* cpu_generic*", "numpy"),
+            pip=("torchtune==0.6.1", "torchao==0.15.0"),
+            imports=("torchtune.training",),
+        ),
+        working_dir="/workspace",
+    ),
     Environment(
         patterns=("nvcr.io/nvidia/jax",),
         source=Packages("jax", (_PYTHON, "jax", "jaxlib * cpu*"), imports=("jax",)),

@@ -69,7 +69,7 @@ def lora_setting(args: list[str]) -> str | None:
     return next((choice for choice in model_choices(args) if re.search("_q?[ld]ora", choice)), None)
 
 
-def suited_to(command: list[str], args: list[str]) -> list[str]:
+def suited_to(command: list[str], args: list[str], *, one_process: bool) -> list[str]:
     """The recipe's full fine-tune, or its LoRA form if the arguments ask for that.
 
     QLoRA and DoRA are settings of the LoRA config's model, so the arguments themselves turn them on.
@@ -77,8 +77,11 @@ def suited_to(command: list[str], args: list[str]) -> list[str]:
     if not lora_setting(args):
         return command
     config = command.index("--config") + 1
-    lora = ["lora_finetune_distributed", "--config", command[config].removesuffix("_full") + "_lora"]
-    return [*command[: config - 2], *lora, *command[config + 1 :]]
+    settings = ["--config", command[config].removesuffix("_full") + "_lora", *command[config + 1 :]]
+    if one_process and _enabled(args, "model.quantize_base"):
+        # FSDP of PyTorch 2.9 fails on quantized weights in a group of one. This recipe takes no torchrun flags.
+        return [*policies.TORCHTUNE_COMMAND, "lora_finetune_single_device", *settings]
+    return [*command[: config - 2], "lora_finetune_distributed", *settings]
 
 
 def trainer_picks_lora(build: Build) -> bool:
