@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
 
-.PHONY: up down test quick lint differential chaos bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema chaos bench args docs goldens recipes
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -33,6 +33,12 @@ lint: .venv/dev
 
 differential: .venv/dev  ## All generated jobs against the real schedulers; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_differential.py -s
+
+validation: .venv/dev  ## Thousands of mutated cluster files against the API server; `test` runs a slice
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_validation.py -s
+
+schema: .venv/dev  ## Derive kube/schema.json again from the sandbox's API server
+	TRAINSTACK_REWRITE_SCHEMA=1 $(BIN)/pytest -q tests/sandbox/test_validation.py -k test_the_schema
 
 chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py -s

@@ -31,6 +31,7 @@ VOLCANO = {"schedulerName": "volcano"}
 AFTER_MODEL = [{"name": "model-initializer", "status": "Complete"}]
 SSHD = {"command": ["/usr/sbin/sshd", "-De"]}
 CLAIMS = {"resourceClaims": [{"name": "card", "resourceClaimTemplateName": "one-card"}]}
+CLAIM = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
 MIG = "nvidia.com/mig-1g.10gb"
 
 
@@ -205,7 +206,10 @@ def a_name_twice_in_the_coordinators_address(fault):
 def a_long_claim_name(fault):
     claim = "c" * (59 if fault else 58)
     mounting = replicated(container={"volumeMounts": [{"name": claim, "mountPath": "/data"}]})
-    policy = {"templates": [{"metadata": {"name": claim}}], "retentionPolicy": {"whenDeleted": "Delete"}}
+    policy = {
+        "templates": [{"metadata": {"name": claim}, "spec": CLAIM}],
+        "retentionPolicy": {"whenDeleted": "Delete"},
+    }
     return pair(mounting, job_set={"volumeClaimPolicies": [policy]})
 
 
@@ -254,6 +258,19 @@ def a_patch_of_a_misspelt_replicated_job(fault):
 @fires("invalid-pod")
 def a_mount_without_its_volume(fault):
     return pair(replicated(pod=only_if(fault, {"volumes": []})))
+
+
+@fires("invalid-pod")
+def a_pod_failure_policy_under_job_sets_default_restart_policy(fault):
+    policy = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+    return pair(
+        replicated(spec={"podFailurePolicy": policy}, pod=only_if(not fault, {"restartPolicy": "Never"}))
+    )
+
+
+@fires("container-cannot-start")
+def an_image_with_a_scheme(fault):
+    return pair(job=train_job(image=("https://" if fault else "") + "ghcr.io/org/train:1"))
 
 
 @fires("invalid-pod")
@@ -685,7 +702,7 @@ def an_empty_list_in_a_security_context(fault):
 def a_queued_job_with_a_claim_template(fault):
     mounting = replicated(container={"volumeMounts": [{"name": "work", "mountPath": "/work"}]})
     retention = only_if(not fault, {"retentionPolicy": {"whenDeleted": "Delete"}})
-    claims = [{"templates": [{"metadata": {"name": "work"}}], **retention}]
+    claims = [{"templates": [{"metadata": {"name": "work"}, "spec": CLAIM}], **retention}]
     return pair(mounting, job=train_job(metadata=QUEUED), job_set={"volumeClaimPolicies": claims})
 
 
@@ -898,7 +915,7 @@ def test_a_fault_is_shown_where_it_was_written():
     mount = {"name": "data", "mountPath": "/data"}
     [in_patch] = paths(*pair(job=patched({"containers": [{"name": "node", "volumeMounts": [mount]}]})))
     assert in_patch.startswith("spec.runtimePatches[0]")
-    assert in_patch.endswith("containers[0].volumeMounts[0]")
+    assert in_patch.endswith("containers[0].volumeMounts[0].name")
     unlimited = replicated(container={"resources": {"requests": {EFA: 1}}})
     [in_runtime] = paths(*pair(unlimited, job=train_job(resourcesPerNode=resources())))
     assert in_runtime.endswith(f"containers[0].resources.requests.{EFA}")

@@ -1,85 +1,74 @@
 """What surrounds the jobs: nodes, queues, PodGroups and namespaces, as far as they are known."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from trainstack.findings import Manifest
-from trainstack.kube import pod_shapes as k8s
+from trainstack.kube import names
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse_all
-from trainstack.kube.shapes import TEXT, Fields
+from trainstack.kube.schema import ANY, BOOLEAN, INT32, QUANTITY, TEXT, Fields
 from trainstack.schedulers.kueue.quota import Kueue
 from trainstack.schedulers.volcano.quota import Volcano
 from trainstack.trainer.releases import LAST_LOSSY_KUEUE, Release
 
-
-def _kind(spec: Fields, **more: Fields) -> Fields:
-    metadata = Fields({"labels": k8s.LABELS, "annotations": k8s.LABELS}, text="name! namespace", open=True)
-    return Fields({"metadata!": metadata, "spec": spec, **more}, open=True)
+_LABELS, _QUANTITIES, _OPEN = {"*": TEXT}, {"*": QUANTITY}, {"*": ANY}
 
 
-_QUOTA = Fields(text="name!", quantity="nominalQuota! borrowingLimit lendingLimit")
-_FLAVOR_QUOTAS = [Fields({"resources!": [_QUOTA]}, text="name!")]
-_ACCOUNT = Fields(
+def _kind(spec: dict[str, Any], **more: dict[str, Any]) -> Fields:
+    metadata = {"name!": TEXT, "namespace": TEXT, "labels": _LABELS, "annotations": _LABELS, **_OPEN}
+    return Fields({"metadata!": metadata, "spec": spec, **more, **_OPEN})
+
+
+_TAINTS = [{"key!": TEXT, "value": TEXT, "effect!": TEXT, "timeAdded": ANY}]
+_QUOTA = {"name!": TEXT, "nominalQuota!": QUANTITY, "borrowingLimit": QUANTITY, "lendingLimit": QUANTITY}
+_ACCOUNT = _kind(
     {
-        "resourceGroups": [Fields({"coveredResources!": [TEXT], "flavors!": _FLAVOR_QUOTAS})],
-        "namespaceSelector": k8s.SELECTOR,
-    },
-    text="cohortName cohort parentName stopPolicy",
-    open=True,
+        "resourceGroups": [
+            {"coveredResources!": [TEXT], "flavors!": [{"name!": TEXT, "resources!": [_QUOTA]}]}
+        ],
+        "namespaceSelector": "LabelSelector",
+        **dict.fromkeys(("cohortName", "cohort", "parentName", "stopPolicy"), TEXT),
+        **_OPEN,
+    }
 )
 _POD_GROUP = _kind(
-    Fields(
-        {
-            "minResources": k8s.QUANTITIES,
-            "networkTopology": Fields(text="mode", integer="highestTierAllowed", open=True),
-        },
-        integer="minMember",
-        text="queue",
-        open=True,
-    )
+    {
+        "minMember": INT32,
+        "minResources": _QUANTITIES,
+        "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **_OPEN},
+        "queue": TEXT,
+        **_OPEN,
+    }
 )
-_LIMITS = [
-    Fields(
-        {"default": k8s.QUANTITIES, "defaultRequest": k8s.QUANTITIES, "max": k8s.QUANTITIES},
-        text="type!",
-        open=True,
-    )
-]
+_LIMIT = {"type!": TEXT, "default": _QUANTITIES, "defaultRequest": _QUANTITIES, "max": _QUANTITIES, **_OPEN}
 
 #: By API group and kind, the objects that a Cluster reads, and the fields that it reads of them.
 SHAPES = {
     ("", "Node"): _kind(
-        Fields({"taints": k8s.TAINTS}, boolean="unschedulable", open=True),
-        status=Fields({"allocatable": k8s.QUANTITIES, "capacity": k8s.QUANTITIES}, open=True),
+        {"taints": _TAINTS, "unschedulable": BOOLEAN, **_OPEN},
+        status={"allocatable": _QUANTITIES, "capacity": _QUANTITIES, **_OPEN},
     ),
-    ("", "Namespace"): _kind(Fields(open=True)),
-    ("", "LimitRange"): _kind(Fields({"limits": _LIMITS})),
-    ("scheduling.k8s.io", "PriorityClass"): _kind(Fields(open=True)),
+    ("", "Namespace"): _kind(_OPEN),
+    ("", "LimitRange"): _kind({"limits": [_LIMIT]}),
+    ("scheduling.k8s.io", "PriorityClass"): _kind(_OPEN),
     ("scheduling.volcano.sh", "PodGroup"): _POD_GROUP,
     ("scheduling.x-k8s.io", "PodGroup"): _POD_GROUP,
     ("scheduling.volcano.sh", "Queue"): _kind(
-        Fields(
-            {"capability": k8s.QUANTITIES, "guarantee": Fields({"resource": k8s.QUANTITIES})},
-            text="parent",
-            open=True,
-        ),
-        status=Fields(text="state", open=True),
+        {"capability": _QUANTITIES, "guarantee": {"resource": _QUANTITIES}, "parent": TEXT, **_OPEN},
+        status={"state": TEXT, **_OPEN},
     ),
     ("kueue.x-k8s.io", "ResourceFlavor"): _kind(
-        Fields(
-            {"nodeLabels": k8s.LABELS, "nodeTaints": k8s.TAINTS, "tolerations": k8s.TOLERATIONS},
-            text="topologyName",
-        )
+        {"nodeLabels": _LABELS, "nodeTaints": _TAINTS, "tolerations": ["Toleration"], "topologyName": TEXT}
     ),
-    ("kueue.x-k8s.io", "ClusterQueue"): _kind(_ACCOUNT),
-    ("kueue.x-k8s.io", "Cohort"): _kind(_ACCOUNT),
-    ("kueue.x-k8s.io", "LocalQueue"): _kind(Fields(text="clusterQueue stopPolicy", open=True)),
-    ("kueue.x-k8s.io", "Topology"): _kind(Fields({"levels": [Fields(text="nodeLabel!")]})),
-    ("kueue.x-k8s.io", "WorkloadPriorityClass"): _kind(Fields(open=True)),
+    ("kueue.x-k8s.io", "ClusterQueue"): _ACCOUNT,
+    ("kueue.x-k8s.io", "Cohort"): _ACCOUNT,
+    ("kueue.x-k8s.io", "LocalQueue"): _kind({"clusterQueue": TEXT, "stopPolicy": TEXT, **_OPEN}),
+    ("kueue.x-k8s.io", "Topology"): _kind({"levels": [{"nodeLabel!": TEXT}]}),
+    ("kueue.x-k8s.io", "WorkloadPriorityClass"): _kind(_OPEN),
     ("config.kueue.x-k8s.io", "Configuration"): Fields(
-        {"resources": Fields({"excludeResourcePrefixes": [TEXT]}, text="quotaCheckStrategy", open=True)},
-        open=True,
+        {"resources": {"excludeResourcePrefixes": [TEXT], "quotaCheckStrategy": TEXT, **_OPEN}, **_OPEN}
     ),
 }
 
@@ -97,7 +86,10 @@ class Cluster:
         manifests: Iterable[Manifest] = (),
         pools: Iterable[NodeGroup] = (),
         kueue_version: tuple[int, ...] | None = None,
+        is_stand_in: Callable[[str], bool] = lambda text: text == names.NOT_KNOWN,
     ) -> None:
+        #: Whether a text stands for a value that is filled in later, and so cannot be judged.
+        self.is_stand_in = is_stand_in
         objects: dict[str, list[Manifest]] = {}
         for manifest in manifests:
             if group_and_kind(manifest) in SHAPES:

@@ -72,9 +72,14 @@ class Analysis:
         build.pod_group = build.pod_group or gang.own_pod_group(build, self.cluster)
         return build
 
+    def _refuse_runtime(self, runtime: Manifest) -> list[Finding]:
+        return admission.refuse_runtime(runtime) + admission.refuse_metadata(
+            runtime, self.cluster.is_stand_in
+        )
+
     def runtime(self, runtime: Manifest) -> list[Finding]:
         """What is wrong with a runtime, whatever job uses it."""
-        if refusals := admission.refuse_runtime(runtime):
+        if refusals := self._refuse_runtime(runtime):
             return refusals
         job = {"metadata": {"name": "job"}, "spec": {"runtimeRef": {"name": ""}, "trainer": {}}}
         findings, _ = rules.apply(self.predict(runtime, job), self.cluster, runtime_only=True)
@@ -85,7 +90,8 @@ class Analysis:
         metadata = job["metadata"]
         report = Report(metadata["name"], metadata.get("namespace", "default"))
         report.findings = admission.refuse_job(self.cluster.release, job)
-        refused_runtime = admission.refuse_runtime(runtime) if runtime else []
+        report.findings += admission.refuse_metadata(job, self.cluster.is_stand_in)
+        refused_runtime = self._refuse_runtime(runtime) if runtime else []
         report.findings += refused_runtime
         if runtime is None or refused_runtime:
             report.accepted = not report.findings

@@ -11,12 +11,12 @@ from pydantic.alias_generators import to_camel
 
 from trainstack.engine.internals import wait
 from trainstack.findings import KeyPath, dotted
+from trainstack.kube import names
 from trainstack.kube.documents import as_typed
 from trainstack.spec import revision
 from trainstack.spec.revision import secret_name
 
-#: What stands for an Output that a preview does not know yet. It is valid as an image, a name and a URI.
-UNKNOWN = "not-known-yet"
+UNKNOWN = names.NOT_KNOWN
 _KUBECONFIG = ("cluster", "kubeconfig")
 
 

@@ -1,7 +1,6 @@
 """Kubernetes' rules for names, and the labels and annotations that several layers share."""
 
 import re
-from functools import lru_cache
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 RFC_1035_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -60,6 +59,8 @@ GENERATION = "trainstack.dev/generation"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
 
+#: What stands for an Output that a preview does not know yet. It is valid as an image, a name and a URI.
+NOT_KNOWN = "not-known-yet"
 #: Put in place of a template expression that would not parse as YAML.
 UNEXPANDED = "__unexpanded__"
 _PLACEHOLDER = re.compile(
@@ -70,8 +71,3 @@ _PLACEHOLDER = re.compile(
 def is_placeholder(value: object) -> bool:
     """Whether a template engine or a reader has yet to fill the value in."""
     return isinstance(value, str) and bool(_PLACEHOLDER.search(value[:1000]))
-
-
-@lru_cache(maxsize=1024)
-def is_label(key: str, value: str) -> bool:
-    return bool(LABEL_KEY.fullmatch(key) and LABEL_VALUE.fullmatch(value))

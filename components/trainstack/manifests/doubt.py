@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trainstack.analysis import capacity, rules
-from trainstack.analysis.rules import gangs, job_set, lifecycle, mpi, pod_specs, resources, wiring
+from trainstack.analysis.rules import gangs, job_set, lifecycle, mpi, pod_specs, resources, validity, wiring
 from trainstack.analysis.rules.check import Check
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
@@ -80,7 +80,13 @@ def despite(gaps: list[KeyPath], findings: list[Finding]) -> list[Finding]:
     if not gaps:
         return findings
     misled = _misled(gaps)
-    return [f for f in findings if f.rule not in misled and not templates.has_placeholder(f.message)]
+    return [
+        finding
+        for finding in findings
+        if finding.rule not in misled
+        and not templates.has_placeholder(finding.message)
+        and not validity.follows_from(finding, gaps)
+    ]
 
 
 def reconsider(report: Report, gaps: list[KeyPath]) -> None:
@@ -114,6 +120,8 @@ _WITH_ANY_RUNTIME = _names(
     resources.dra_claim_erased,
     resources.invalid_resources,
     resources.memory_without_unit,
+    validity.container_cannot_start,
+    validity.invalid_pod,
 )
 _WITH_MOST_RUNTIMES = _names(
     capacity.EXCEEDS_NODE,
@@ -133,10 +141,15 @@ def without_runtime(analysis: Analysis, job: Manifest) -> Report:
     return report
 
 
+def _needs_runtime(finding: Finding) -> bool:
+    """Whether a patch's mount is at fault, whose volume the real runtime may have."""
+    return finding.rule == validity.invalid_pod.rule.name and finding.path[-3::2] == ("volumeMounts", "name")
+
+
 def _own_faults(analysis: Analysis, job: Manifest) -> Iterator[Finding]:
     limits = dig(job, "spec", "trainer", "resourcesPerNode", "limits") or {}
     for finding in analysis.job(_STAND_IN, job, hold=False).findings:
-        if finding.subject is not job:
+        if finding.subject is not job or _needs_runtime(finding):
             continue
         # Where resources are merged, the runtime may have the limit that a request lacks.
         limit_may_exist = (

@@ -8,8 +8,9 @@ from typing import Any
 from trainstack.analysis import cluster
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, Rule, has_errors, suggest
-from trainstack.kube import documents, names, shapes
-from trainstack.kube.shapes import Fields, Misfit
+from trainstack.kube import documents, names
+from trainstack.kube.conform import Misfit, conform
+from trainstack.kube.schema import ANY, Fields
 from trainstack.manifests import templates
 from trainstack.manifests.reading import Document
 from trainstack.trainer import schema
@@ -85,7 +86,7 @@ def load(document: Document, release: Release) -> tuple[Object | None, list[Find
     group, kind, shape, findings = identity
     name = _name(data.get("metadata"))
     loaded = Object(document, group, kind, name or "", _text(data.get("metadata"), "namespace"))
-    manifest, misfits = shapes.conform(data, shape)
+    manifest, misfits = conform(data, shape)
     if kind in TRAINER_KINDS and manifest:
         misfits += _misnamed(loaded)
 
@@ -123,9 +124,9 @@ def _identify(data: Manifest, release: Release) -> tuple[str, str, Fields, list[
             findings.append(SCHEMA.at(("apiVersion",), message, f"write {names.TRAINER_API}"))
         return TRAINER_GROUP, kind, TRAINER_KINDS[kind](release), findings
     if group == TRAINER_GROUP and folded.get("kind") is None:
-        return group, "manifest", Fields(open=True), [SCHEMA.at((), "kind is required here", "add kind")]
+        return group, "manifest", Fields({"*": ANY}), [SCHEMA.at((), "kind is required here", "add kind")]
     if group == TRAINER_GROUP:
-        return group, kind, Fields(open=True), [_unknown_kind(kind, release)]
+        return group, kind, Fields({"*": ANY}), [_unknown_kind(kind, release)]
     if (group, kind) in cluster.SHAPES and "kind" in data and "apiVersion" in data:
         return group, kind, cluster.SHAPES[group, kind], []
     return None
@@ -166,7 +167,7 @@ def _findings(data: Manifest, kind: str, release: Release, misfits: list[Misfit]
     faults_by_release: dict[str, set[KeyPath]] = {}
     if kind in TRAINER_KINDS and any(misfit.kind == "invalid" for misfit in misfits):
         for other in RELEASES.values():
-            _, others = shapes.conform(data, TRAINER_KINDS[kind](other))
+            _, others = conform(data, TRAINER_KINDS[kind](other))
             faults_by_release[other.minor] = {misfit.path for misfit in others}
     for misfit in misfits:
         if misfit.kind == "unquoted":
@@ -174,9 +175,13 @@ def _findings(data: Manifest, kind: str, release: Release, misfits: list[Misfit]
         elif misfit.kind in ("invalid", "quoted"):
             remedy = misfit.remedy
             prefixes = {misfit.path[:length] for length in range(len(misfit.path) + 1)}
-            if taker := next((minor for minor, at in faults_by_release.items() if not prefixes & at), None):
+            takers = [minor for minor, at in faults_by_release.items() if not prefixes & at]
+            # Where this release's schema takes it too, the fault is not one of releases.
+            if takers and release.minor not in takers:
                 instead = _SUCCESSORS.get(misfit.path, "remove it")
-                remedy = f"Trainer {release.minor} does not take this: {instead}, or pass --trainer {taker}"
+                remedy = (
+                    f"Trainer {release.minor} does not take this: {instead}, or pass --trainer {takers[0]}"
+                )
             yield SCHEMA.at(misfit.path, misfit.message, remedy)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Analysis
+from trainstack.manifests import templates
 from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import TRAINER_GROUP, Object
 from trainstack.trainer.releases import Release
@@ -43,7 +44,7 @@ class Surroundings:
         # With one object unreadable, the rest of its system would give false alarms, so it is left out too.
         unknown = {_system(each) for each in objects if each.gaps or not each.manifest}
         known = (each.manifest for each in objects if each.manifest and _system(each) not in unknown)
-        return Cluster(self._release, known, kueue_version=self._kueue)
+        return Cluster(self._release, known, kueue_version=self._kueue, is_stand_in=templates.is_unfilled)
 
     def namespace_of_queue(self, name: str) -> str | None:
         """Where a LocalQueue of that name is, unless it is one that a job in `default` would find."""

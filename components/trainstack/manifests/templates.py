@@ -2,7 +2,7 @@
 
 import re
 
-from trainstack.kube.names import UNEXPANDED
+from trainstack.kube.names import UNEXPANDED, is_placeholder
 
 # Each stops at the next opening mark, so that unclosed ones cost no more than one pass.
 _GO = r"\{\{(?:(?!\{\{).)*?\}\}"
@@ -17,6 +17,11 @@ _PLACEHOLDER = re.compile(rf"{UNEXPANDED}|" r"\{\{|\$[{(A-Za-z_]|<[\w -]{1,100}>
 def has_placeholder(text: str) -> bool:
     """Also in the middle of a name, as in job-$USER. Commands and variables hold such text for good."""
     return bool(_PLACEHOLDER.search(text))
+
+
+def is_unfilled(text: str) -> bool:
+    """Whether any part of the text is for a template engine or a reader to fill in."""
+    return has_placeholder(text) or is_placeholder(text)
 
 
 def mask(text: str) -> tuple[str, bool]:

@@ -1,15 +1,22 @@
 """Move a finding about a rendered manifest to the place in the cluster file that caused it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest
-from trainstack.kube import pods
+from trainstack.kube import patch
 from trainstack.runtimes.sizing import Runtime
-from trainstack.spec.jobs import JobSpec, PodOptions
+from trainstack.spec.jobs import JobSpec, PodOptions, Source
 from trainstack.trainer import templates
 
 _JOBS = ("spec", "template", "spec", "replicatedJobs")
+_CLAIMS = ("spec", "template", "spec", "volumeClaimPolicies")
+#: From a replicatedJob to its pod spec.
+_POD = ("template", "spec", "template", "spec")
+_POD_DEPTH = len(_JOBS) + 1 + len(_POD)
+#: The key of an entry under `volumes`, by the field that it fills.
+_VOLUME_KEYS = {"persistentVolumeClaim": "claimName"}
 
 
 def _at(manifest: Any, path: KeyPath) -> Any:
@@ -21,43 +28,114 @@ def _at(manifest: Any, path: KeyPath) -> Any:
     return manifest
 
 
+def _entry(manifest: Manifest, path: KeyPath, field: str) -> tuple[str | None, KeyPath]:
+    """The name of the item of the list `field` that the path leads through, and the rest of the path."""
+    end = path.index(field) + 2 if field in path[:-1] else 0
+    item = _at(manifest, path[:end]) if end else None
+    return item.get("name") if isinstance(item, dict) else None, path[end:]
+
+
+def _variable(manifest: Manifest, path: KeyPath, options: PodOptions | Source) -> KeyPath | None:
+    name, rest = _entry(manifest, path, "env")
+    if name and name in (options.env or ()):
+        return ("env", name)
+    return ("secretEnv", name, *rest[2:]) if name and name in (options.secret_env or ()) else None
+
+
 def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath | None:
-    """The option that put a variable or a resource there."""
-    if path[-2:-1] == ("env",) and (name := pods.dig(_at(manifest, path), "name")):
-        return next(
-            (
-                (k, name)
-                for k, v in (("env", options.env), ("secretEnv", options.secret_env))
-                if name in (v or ())
-            ),
-            None,
-        )
+    """The option that put a variable, a volume, an image or a resource there."""
+    for field in ("volumes", "volumeMounts"):
+        name, rest = _entry(manifest, path, field)
+        if name and name in (options.volumes or ()):
+            inner = rest if "emptyDir" in rest else [_VOLUME_KEYS.get(str(key), key) for key in rest[:1]]
+            return ("volumes", name, *inner)
+    if path[-1:] == ("image",) and options.image is not None and _at(manifest, path) == options.image:
+        return ("image",)
     if path[-2:-1] in (("requests",), ("limits",)) and path[-1] in (options.resources_per_node or ()):
         return ("resourcesPerNode", path[-1])
+    if path[: len(_CLAIMS)] == _CLAIMS and options.workspace:
+        return ("workspace", "size") if path[-1] == "storage" else ("workspace",)
+    return _variable(manifest, path, options)
+
+
+def _own_path(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath:
+    """The path in the runtime's own spec. Deriving may have dropped a replicatedJob, so names are matched."""
+    if path[:4] != _JOBS or len(path) == 4:
+        return path
+    order = [job["name"] for job in templates.jobs(runtime.base.spec)]
+    name = _at(manifest, path[:5])["name"]
+    return (*_JOBS, order.index(name), *path[5:]) if name in order else path
+
+
+def _written_pods(
+    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[str, JobSpec] | None
+) -> Iterator[tuple[KeyPath, Any]]:
+    """What the user wrote of the pod at this path, in the order of merging, each with its place."""
+    place = ("runtimes", runtime.name)
+    if not runtime.base.recipe:
+        own = _own_path(manifest, path, runtime)[:_POD_DEPTH]
+        yield (*place, *own), _at({"spec": runtime.declared.spec}, own)
+    if templates.runs_code(manifest["spec"], _at(manifest, path[:5])):
+        if runtime.declared.pod_spec:
+            yield (*place, "podSpec"), runtime.declared.pod_spec
+        if job and job[1].pod_spec:
+            yield ("jobs", job[0], "podSpec"), job[1].pod_spec
+
+
+def _in_pool(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath | None:
+    """The key of the pool that gave the pod a label to select or a toleration."""
+    pool, inner = runtime.pool, path[_POD_DEPTH:]
+    if inner[:1] == ("nodeSelector",) and inner[1:] and inner[1] in pool.selector:
+        return ("pools", pool.name, *(("labels", inner[1]) if inner[1] in pool.spec.labels else ("machine",)))
+    declared = [taint.toleration() for taint in pool.spec.taints]
+    if inner[:1] == ("tolerations",) and (toleration := _at(manifest, path[: _POD_DEPTH + 2])) in declared:
+        return ("pools", pool.name, "taints", declared.index(toleration))
     return None
+
+
+def _in_runtime(
+    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[str, JobSpec] | None
+) -> KeyPath:
+    """The place of a path of a rendered runtime."""
+    place = ("runtimes", runtime.name)
+    written, is_exact = None, False
+    if path[:4] == _JOBS and path[5:_POD_DEPTH] == _POD:
+        inner, sources = path[_POD_DEPTH:], list(_written_pods(manifest, path, runtime, job))
+        if sources:
+            index, known = patch.blame(inner, _at(manifest, path[:_POD_DEPTH]), [pod for _, pod in sources])
+            # Where no source has any of the path, the last one is the likeliest cause.
+            start = sources[index if known else -1][0]
+            written = (*start, *known, *inner[len(known) :])
+            # Options are applied after a spec of the user's own, and before any podSpec.
+            is_exact = len(known) == len(inner) > 0 and start[-1] == "podSpec" and "resources" not in inner
+    if written and is_exact:
+        return written
+    if job and path[-1:] == ("priorityClassName",) and job[1].priority == _at(manifest, path) is not None:
+        return ("scheduler", "priorities", str(job[1].priority))
+    if job and (option := _option(manifest, path, job[1])):
+        return ("jobs", job[0], *option)
+    if option := _option(manifest, path, runtime.declared):
+        return (*place, *option)
+    otherwise = ("recipe",) if runtime.base.recipe else _own_path(manifest, path, runtime)
+    return _in_pool(manifest, path, runtime) or written or (*place, *otherwise)
 
 
 def to_runtime(finding: Finding, runtime: Runtime) -> Finding:
     assert finding.subject is not None
-    path, inner = finding.path, _option(finding.subject, finding.path, runtime.declared)
-    if inner is None and runtime.base.recipe:
-        inner = ("podSpec", *path[9:]) if runtime.declared.pod_spec else ("recipe",)
-    if inner is None and path[:4] == _JOBS and len(path) > 4:
-        # Deriving may have dropped a replicatedJob, so they are matched by name.
-        order = [job["name"] for job in templates.jobs(runtime.base.spec)]
-        inner = (*_JOBS, order.index(_at(finding.subject, path[:5])["name"]), *path[5:])
-    return replace(finding, path=("runtimes", runtime.name, *(inner or path)), subject=None)
+    return replace(finding, path=_in_runtime(finding.subject, finding.path, runtime, None), subject=None)
 
 
 def to_job(finding: Finding, name: str, job: JobSpec, runtime: Runtime) -> Finding:
     subject, path = finding.subject or {}, finding.path
-    inner = _option(subject, path, job)
-    if inner is None and subject.get("kind") == "TrainingRuntime":
-        if not job.pod_spec or len(path) < 9:
-            return to_runtime(finding, runtime)
-        inner = ("podSpec", *path[9:])
-    if inner is None and path[:2] == ("spec", "trainer"):
-        inner = path[2:3]
-    if inner is None:
-        inner = path[1:] if path[:2] == ("spec", "initializer") else ()
+    if subject.get("kind") == "TrainingRuntime":
+        return replace(finding, path=_in_runtime(subject, path, runtime, (name, job)), subject=None)
+    inner: KeyPath = ()
+    if path[:2] == ("spec", "initializer"):
+        source = getattr(job.initializer, str(path[2]), None) if path[2:] else None
+        variable = source and _variable(subject, path, source)
+        inner = (*path[1:3], *variable) if variable else path[1:]
+    elif path[:2] == ("spec", "trainer"):
+        inner = _option(subject, path, job) or path[2:3]
+    elif path[:2] == ("metadata", "labels") and path[-1] in (job.labels or ()):
+        inner = path[1:]
     return replace(finding, path=("jobs", name, *inner), subject=None)

@@ -1,39 +1,61 @@
 """A runtime's starting point and its podSpec patches, each checked against the Trainer release."""
 
-from typing import Any
-
 from trainstack.findings import Finding, KeyPath, Manifest
-from trainstack.kube import pod_shapes, shapes
+from trainstack.kube import patch, quantity
+from trainstack.kube.conform import Misfit, conform
 from trainstack.plan import rules
 from trainstack.runtimes import recipes
 from trainstack.runtimes.recipes import Base
 from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.protocol import Scheduler
 from trainstack.spec import catalog
-from trainstack.spec.jobs import RuntimeSpec
-from trainstack.trainer import admission, policies, releases, schema
+from trainstack.spec.jobs import PodOptions, RuntimeSpec
+from trainstack.spec.source import INVALID_VALUE
+from trainstack.trainer import admission, policies, releases, schema, templates
 
 
-def _conform(path: KeyPath, value: Any, shape: shapes.Fields) -> tuple[Any, list[Finding]]:
-    conformed, misfits = shapes.conform(value, shape)
+def _findings(path: KeyPath, misfits: list[Misfit]) -> list[Finding]:
     # Quoting is no fault here, since rendering writes each value with its field's type.
     faults = [misfit for misfit in misfits if misfit.kind not in ("unquoted", "quoted")]
-    return conformed, [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
+    return [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
 
 
-def patches(path: KeyPath, pod_spec: Manifest | None) -> tuple[list[Manifest], list[Finding]]:
-    if not pod_spec:
-        return [], []
-    patch, findings = _conform((*path, "podSpec"), pod_spec, pod_shapes.POD_PATCH)
-    return [patch], findings
+def patches(path: KeyPath, options: PodOptions) -> tuple[list[Manifest], list[Finding]]:
+    """The podSpec less its misfits, and what the API server would refuse in it and in the other options.
+
+    The job is rendered in spite of those: it may have been submitted before they were looked for.
+    """
+    pod_patch, misfits = patch.read(options.pod_spec) if options.pod_spec else (None, [])
+    findings = _findings((*path, "podSpec"), misfits)
+    for name, volume in (options.volumes or {}).items():
+        if volume.empty_dir:
+            _, misfits = conform(volume.empty_dir, "EmptyDirVolumeSource")
+            findings += _findings((*path, "volumes", name, "emptyDir"), misfits)
+    if options.workspace and not quantity.parse(options.workspace.size):
+        message = "a claim cannot have the size 0"
+        findings.append(INVALID_VALUE.at((*path, "workspace", "size"), message, "give a size such as 100Gi"))
+    return [pod_patch] if pod_patch else [], findings
+
+
+def spec_misfits(platform: Platform, path: KeyPath, declared: RuntimeSpec) -> list[Finding]:
+    """What does not fit the release's schema in a spec of the user's own."""
+    if declared.spec is None:
+        return []
+    return _findings((*path, "spec"), conform(declared.spec, schema.runtime_spec(platform.release))[1])
 
 
 def base(platform: Platform, scheduler: Scheduler, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
-    if declared.recipe is not None:
-        return _recipe(platform, name, declared.recipe)
+    """The starting point, or why there is none besides the `spec_misfits`."""
+    if declared.spec is None:
+        return _recipe(platform, name, declared.recipe or "")
     path = ("runtimes", name, "spec")
-    spec, findings = _conform(path, declared.spec, schema.runtime_spec(platform.release))
-    findings = findings or list(rules.gang_policies(platform, scheduler, path, spec))
+    spec, misfits = conform(declared.spec, schema.runtime_spec(platform.release))
+    if faults := [finding.path for finding in _findings((), misfits)]:
+        # A misfit deep in a Job or a claim is left out, as long as every replicatedJob remains.
+        is_deep = all(len(fault) > 6 for fault in faults)
+        if not is_deep or len(templates.jobs(spec)) != len(templates.jobs(declared.spec)):
+            return []
+    findings = list(rules.gang_policies(platform, scheduler, path, spec))
     return findings or recipes.from_spec(spec, catalog.load("defaults"))
 
 

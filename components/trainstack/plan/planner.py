@@ -7,12 +7,13 @@ from dataclasses import replace
 from trainstack import operators
 from trainstack.analysis import capacity
 from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
-from trainstack.plan import attribution, bases, platform, rules, teams
+from trainstack.plan import attribution, bases, platform, refusals, rules, teams
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -64,12 +65,16 @@ class Planner:
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
         self._local_files = LocalFiles()
+        #: By runtime, what the API server would refuse in it that rendering passes over.
+        self._misfits: dict[str, list[Finding]] = {}
         self._sized: dict[object, Sized] = {}
         self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
         plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec)
         findings += self._collisions()
+        self._refusals = refusals.of_platform(spec, plan.queues)
+        findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
             findings += more + cloud_rules.findings(spec, pools)
@@ -104,8 +109,9 @@ class Planner:
 
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
         path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
-        patches, findings = bases.patches(path, declared.pod_spec)
-        findings += self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
+        patches, misfits = bases.patches(path, declared)
+        self._misfits[name] = misfits = misfits + bases.spec_misfits(self._platform, path, declared)
+        findings = self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
         base = bases.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
         findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
@@ -115,7 +121,7 @@ class Planner:
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
             findings = self._publish(runtime, patches)
-        kept = self._kept(findings, declared.ignore)
+        kept = self._kept(self._with_misfits(findings, misfits), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
             self.plan.runtime_findings[name] = kept
@@ -179,17 +185,24 @@ class Planner:
         self.plan.jobs[name] = plan = JobPlan(
             name, Report(name, namespace, accepted=False, verdict="never"), job
         )
-        patches, findings = bases.patches(path, job.pod_spec)
-        findings += self._missing((*path, "team"), "teams", job.team, spec.teams)
+        patches, misfits = bases.patches(path, job)
+        findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
         findings += rules.job_settings(self._platform, path, job)
         runtime, inherited = self._runtimes.get(job.runtime, (None, []))
         if runtime:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
         if runtime and job.team in spec.teams and not findings:
-            findings = self._render(plan, job, runtime, inherited + patches)
+            misfits += self._misfits[runtime.name]
+            findings = self._render(plan, job, runtime, inherited + patches, refused=bool(misfits))
+        findings = self._with_misfits(findings, misfits)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
         return plan
+
+    def _with_misfits(self, findings: list[Finding], misfits: list[Finding]) -> list[Finding]:
+        """Both lists, less the findings that only repeat a misfit or a refusal of the platform's."""
+        reported = [each.path for each in (*misfits, *self._refusals)]
+        return misfits + [finding for finding in findings if not validity.follows_from(finding, reported)]
 
     def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
         key = sizing.sizing_key(runtime, job)
@@ -200,7 +213,7 @@ class Planner:
         return self._sized[key]
 
     def _render(
-        self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest]
+        self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest], *, refused: bool
     ) -> list[Finding]:
         name, path, pool = plan.name, ("jobs", plan.name), runtime.pool
         job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
@@ -232,7 +245,10 @@ class Planner:
         )
         if run.pod_group:
             self._analysis.cluster.add_pod_group(run.pod_group)
-        report = self._analysis.job(run.runtime, run.job)
+        report = self._analysis.job(run.runtime, run.job, hold=not refused)
+        # A claim's fault is reported with the workspace or the runtime that it comes from.
+        if refused or self._refusals or refusals.any_claim(stored.claims):
+            report.accepted, report.verdict, report.placed = report.accepted and not refused, "never", {}
         plan.run, plan.report, plan.pool = run, report, pool.name
         findings = [
             attribution.to_job(finding, name, job, runtime)

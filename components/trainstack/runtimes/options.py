@@ -1,7 +1,7 @@
 """A runtime's or a job's options, as patches of a pod template."""
 
 from trainstack.findings import Manifest
-from trainstack.kube import expansion, pods
+from trainstack.kube import expansion, patch, pods
 from trainstack.spec.jobs import PodOptions, SecretKey, Volume
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE, TRAINER
@@ -34,8 +34,11 @@ def patched(options: PodOptions) -> Manifest:
     """What the podSpec sets on the training container."""
     if not options.pod_spec:
         return {}
-    container = pods.named(options.pod_spec.get("containers"), NODE) or {}
-    return {key: value for key, value in container.items() if value}
+    pod_patch, _ = patch.read(options.pod_spec)
+    written = pods.named(pod_patch.get("containers"), NODE) or {}
+    cleared: Manifest = {key: [] for key in ("command", "args") if key in written and not written[key]}
+    container = pods.named(patch.apply({}, pod_patch)["containers"], NODE) or {}
+    return cleared | {key: value for key, value in container.items() if value}
 
 
 def _volume(name: str, volume: Volume) -> Manifest:
@@ -43,7 +46,7 @@ def _volume(name: str, volume: Volume) -> Manifest:
         "persistentVolumeClaim": volume.claim_name and {"claimName": volume.claim_name},
         "secret": volume.secret and {"secretName": volume.secret},
         "configMap": volume.config_map and {"name": volume.config_map},
-        "hostPath": volume.host_path and {"path": volume.host_path},
+        "hostPath": None if volume.host_path is None else {"path": volume.host_path},
         "emptyDir": volume.empty_dir,
     }
     return {"name": name, **{kind: source for kind, source in sources.items() if source is not None}}

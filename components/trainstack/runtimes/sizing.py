@@ -8,6 +8,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube import pods, quantity
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.patch import apply as apply_patch
 from trainstack.kube.quantity import UNIT
 from trainstack.runtimes import options, recipes
 from trainstack.runtimes.recipes import Base
@@ -152,11 +153,10 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
         if trains and volumes:
             mounts = options.mounts(declared.model_copy(update={"volumes": volumes}))
             replicated = templates.patched(replicated, {"spec": mounts})
-        replicated = _placed(replicated, pool, identity, trains)
+        pod = {**templates.pod(replicated), **identity}
         for patch in patches if trains else ():
-            replicated = templates.with_pod(
-                replicated, recipes.with_complete_resources(merge(templates.pod(replicated), patch))
-            )
+            pod = recipes.with_complete_resources(apply_patch(pod, patch))
+        replicated = templates.with_pod(replicated, _placed(pod, pool, trains))
         if templates.is_node(spec, replicated) and pods.named(templates.pod(replicated)["containers"], NODE):
             replicated = _with_resources(replicated, pool, asked, fill=bool(runtime.base.recipe))
             if nodes > 1 or not job:
@@ -172,8 +172,8 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
     return Sized({**spec, "mlPolicy": policy}, slow_network)
 
 
-def _placed(job: Manifest, pool: Pool, identity: Manifest, trains: bool) -> Manifest:
-    pod = {**templates.pod(job), **identity}
+def _placed(pod: Manifest, pool: Pool, trains: bool) -> Manifest:
+    """The pod spec with the pool's selector and tolerations. They come after patches, which cannot lose them."""
     # A helper that selects its own nodes keeps them.
     if trains or not pod.get("nodeSelector"):
         own = [toleration for toleration in pod.get("tolerations", ()) if toleration not in pool.tolerations]
@@ -181,8 +181,8 @@ def _placed(job: Manifest, pool: Pool, identity: Manifest, trains: bool) -> Mani
             "nodeSelector": pool.selector | pod.get("nodeSelector", {}),
             "tolerations": pool.tolerations + own,
         }
-        pod |= {key: value for key, value in placement.items() if value}
-    return templates.with_pod(job, pod)
+        return pod | {key: value for key, value in placement.items() if value}
+    return pod
 
 
 def _with_resources(job: Manifest, pool: Pool, asked: dict[str, str], *, fill: bool) -> Manifest:

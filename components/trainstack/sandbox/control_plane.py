@@ -19,7 +19,7 @@ _CONTROLLERS = (
 )
 
 
-def start_api_server(layout: Layout) -> None:
+def start_api_server(layout: Layout, *flags: str) -> None:
     credentials.write_certificate(layout)
     certificate, key = layout.certificate, layout.key
     etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))
@@ -82,6 +82,7 @@ def start_api_server(layout: Layout) -> None:
             "--enable-admission-plugins=ExtendedResourceToleration",
             # It taints new nodes as not ready, for node-lifecycle to undo.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *flags,
         ]
     )
     wait_for_api_server(layout)

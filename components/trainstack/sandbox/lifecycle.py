@@ -128,8 +128,11 @@ class Sandbox:
         self._require_running()
         return {f"{link.parent.name}/{link.name}": link for link in sorted(self._layout.claims.glob("*/*"))}
 
-    def up_api_server(self) -> None:
-        """Start only etcd and the API server, with no CRDs, webhooks or controllers."""
+    def up_api_server(self, *flags: str) -> None:
+        """Start only etcd and the API server, with no CRDs, webhooks or controllers.
+
+        `flags` are added to the API server's own.
+        """
         from . import control_plane
 
         with self._locked():
@@ -138,7 +141,7 @@ class Sandbox:
             for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
                 program(name)
             with self._starting(None):
-                control_plane.start_api_server(self._layout)
+                control_plane.start_api_server(self._layout, *flags)
 
     def stop_api_server(self) -> None:
         """Begin an outage. The cluster's objects and the other programs stay."""

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from trainstack import limits
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, pods
 from trainstack.kube.pods import dig
+from trainstack.kube.validation import validate
 from trainstack.trainer import policies, torchtune
 from trainstack.trainer.build import (
     INITIALIZERS,
@@ -23,7 +24,7 @@ from trainstack.trainer.releases import Release
 SCHEMA = Rule(
     "refused-by-schema",
     "error",
-    "The API server refuses the manifest under this release's CRDs.",
+    "The API server refuses the manifest: it does not fit its kind's schema in this release.",
     "correct the field",
 )
 WEBHOOK = Rule(
@@ -87,6 +88,15 @@ def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
         if items[1:]
         else []
     )
+
+
+def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> list[Finding]:
+    """What the API server has against the labels and annotations of a TrainJob or a runtime."""
+    return [
+        SCHEMA.at(("metadata", *fault.path), fault.message, fault.remedy, subject=manifest)
+        for fault in validate(manifest["metadata"], "ObjectMeta")
+        if not is_stand_in(fault.text or "")
+    ]
 
 
 def _runtime_schema(spec: Manifest) -> Iterator[Refusal]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.quantity import Resources
+from trainstack.kube.validation.faults import Fault
 from trainstack.trainer.patches import Patch
 from trainstack.trainer.releases import Release
 
@@ -94,6 +95,8 @@ class Build:
     pod_group: PodGroup | None = None
     #: Processes per node as the policy resolves them: a number, or a word that the launcher resolves.
     processes: int | str | None = None
+    #: What Kubernetes' validation finds, each with the manifest that holds it. Two rules share it.
+    faults: list[tuple[Manifest, Fault]] | None = None
 
     @property
     def namespace(self) -> str:

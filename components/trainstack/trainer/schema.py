@@ -1,85 +1,93 @@
-"""The fields of Trainer's kinds in each release."""
+"""The fields of Trainer's kinds in each release, in the form that kube/schema.py describes."""
 
 from functools import cache
 from typing import Any
 
-from trainstack.kube import pod_shapes as k8s
-from trainstack.kube.shapes import ANY, INT_OR_TEXT, INTEGER, TEXT, Fields
+from trainstack.kube import schema
+from trainstack.kube.schema import ANY, BOOLEAN, INT32, INT64, INT_OR_TEXT, TEXT, Fields
 from trainstack.trainer.releases import Release
 
+Table = dict[str, Any]
 
-def _resource(spec: Fields) -> Fields:
-    status = Fields({"conditions": [Fields(text="type status", open=True)]}, open=True)
-    return Fields({"metadata!": k8s.METADATA, "spec!": spec, "status": status}, text="apiVersion kind")
+
+def _resource(spec: Fields | Table) -> Fields:
+    status = {"conditions": [{"type": TEXT, "status": TEXT, "*": ANY}], "*": ANY}
+    return Fields(
+        {"apiVersion": TEXT, "kind": TEXT, "metadata!": "ObjectMeta", "spec!": spec, "status": status}
+    )
+
+
+def _template(spec: Table) -> Table:
+    return {"metadata": "TemplateMeta", "spec": spec}
 
 
 @cache
 def runtime_spec(release: Release) -> Fields:
-    torch: dict[str, Any] = {}
+    torch: Table = {}
     if release.textual_process_count:
         torch |= {"numProcPerNode": INT_OR_TEXT, "elasticPolicy": ANY}
     if release.env_injection:
-        torch["envInjection"] = Fields({"targets": [Fields({"containerNames!": [TEXT]}, text="jobName!")]})
+        torch["envInjection"] = {"targets": [{"containerNames!": [TEXT], "jobName!": TEXT}]}
     policies = {
-        "torch": Fields(torch),
-        "mpi": Fields(
-            {"mpiImplementation": ("OpenMPI", "")},
-            integer="numProcPerNode",
-            boolean="runLauncherAsNode",
-            text="sshAuthMountPath",
-        ),
-        "jax": Fields(),
-        "xgboost": Fields(),
-        "flux": Fields(integer="numProcPerNode"),
+        "torch": torch,
+        "mpi": {
+            "mpiImplementation": "OpenMPI|",
+            "numProcPerNode": INT32,
+            "runLauncherAsNode": BOOLEAN,
+            "sshAuthMountPath": TEXT,
+        },
+        "jax": {},
+        "xgboost": {},
+        "flux": {"numProcPerNode": INT32},
     }
-    topology = Fields({"mode": ("hard", "soft")}, integer="highestTierAllowed")
     gangs = {
-        "coscheduling": Fields(integer="scheduleTimeoutSeconds"),
-        "volcano": Fields({"networkTopology": topology}),
+        "coscheduling": {"scheduleTimeoutSeconds": INT32},
+        "volcano": {"networkTopology": {"mode": "hard|soft", "highestTierAllowed": INT32}},
     }
     return Fields(
         {
-            "mlPolicy": Fields({name: policies[name] for name in release.policies}, integer="numNodes"),
-            "podGroupPolicy": Fields(gangs),
-            "template": Fields({"metadata": k8s.TEMPLATE_METADATA, "spec": _job_set(release)}),
+            "mlPolicy": {"numNodes": INT32, **{name: policies[name] for name in release.policies}},
+            "podGroupPolicy": gangs,
+            "template": _template(_job_set(release)),
         }
     )
 
 
-def _job_set(release: Release) -> Fields:
-    replicated_job = Fields(
-        {
-            "dependsOn": [Fields({"status!": ("Ready", "Complete")}, text="name!")],
-            "template!": Fields({"metadata": k8s.TEMPLATE_METADATA, "spec!": k8s.JOB_SPEC}),
-        },
-        text="name! groupName",
-        integer="replicas",
-    )
-    failure_rule = Fields(
-        {
-            key: [TEXT]
-            for key in ("onJobFailureMessagePatterns", "onJobFailureReasons", "targetReplicatedJobs")
-        },
-        text="name! action!",
-    )
-    claim = Fields({"metadata": k8s.METADATA}, open=True)
-    claims = [
-        Fields({"templates": [claim], "retentionPolicy": Fields({"whenDeleted": ("Delete", "Retain")})})
-    ]
-    return Fields(
-        {
-            "replicatedJobs": [replicated_job],
-            "coordinator": Fields(text="replicatedJob!", integer="jobIndex podIndex"),
-            "failurePolicy": Fields({"rules": [failure_rule]}, integer="maxRestarts", text="restartStrategy"),
-            "network": Fields(boolean="enableDNSHostnames publishNotReadyAddresses", text="subdomain"),
-            "startupPolicy": Fields({"startupPolicyOrder!": ("AnyOrder", "InOrder")}),
-            "successPolicy": Fields({"operator!": ("All", "Any"), "targetReplicatedJobs": [TEXT]}),
-            **({"volumeClaimPolicies": claims} if release.claim_templates else {}),
-        },
-        text="managedBy",
-        boolean="suspend",
-        integer="ttlSecondsAfterFinished",
-    )
+def _job_set(release: Release) -> Table:
+    replicated_job = {
+        "name!": TEXT,
+        "groupName": TEXT,
+        "replicas": INT32,
+        "dependsOn": [{"name!": TEXT, "status!": "Ready|Complete"}],
+        "template!": "JobTemplateSpec",
+    }
+    failure_rule = {
+        "name!": TEXT,
+        "action!": TEXT,
+        "onJobFailureMessagePatterns": [TEXT],
+        "onJobFailureReasons": [TEXT],
+        "targetReplicatedJobs": [TEXT],
+    }
+    claim = {
+        "apiVersion": TEXT,
+        "kind": TEXT,
+        "metadata": "TemplateMeta",
+        "spec": "PersistentVolumeClaimSpec",
+        "status": ANY,
+    }
+    claims = [{"templates": [claim], "retentionPolicy": {"whenDeleted": "Delete|Retain"}}]
+    return {
+        "replicatedJobs": [replicated_job],
+        "coordinator": {"replicatedJob!": TEXT, "jobIndex": INT32, "podIndex": INT32},
+        "failurePolicy": {"rules": [failure_rule], "maxRestarts": INT32, "restartStrategy": TEXT},
+        "managedBy": TEXT,
+        "network": {"enableDNSHostnames": BOOLEAN, "publishNotReadyAddresses": BOOLEAN, "subdomain": TEXT},
+        "startupPolicy": {"startupPolicyOrder!": "AnyOrder|InOrder"},
+        "successPolicy": {"operator!": "All|Any", "targetReplicatedJobs": [TEXT]},
+        "suspend": BOOLEAN,
+        "ttlSecondsAfterFinished": INT32,
+        **({"volumeClaimPolicies": claims} if release.claim_templates else {}),
+    }
 
 
 @cache
@@ -89,48 +97,43 @@ def runtime(release: Release) -> Fields:
 
 @cache
 def train_job(release: Release) -> Fields:
-    source = Fields({"env": k8s.ENV, "secretRef": k8s.REFERENCE}, text="storageUri")
-    trainer = Fields(
-        {
-            "command": [TEXT],
-            "args": [TEXT],
-            "env": k8s.ENV,
-            "numProcPerNode": INT_OR_TEXT if release.textual_process_count else INTEGER,
-            "resourcesPerNode": k8s.RESOURCES,
-        },
-        text="image",
-        integer="numNodes",
-    )
-    fields = {
-        "runtimeRef!": Fields(text="name! apiGroup kind"),
-        "trainer": trainer,
-        "initializer": Fields({"dataset": source, "model": source}),
-        "managedBy": ("trainer.kubeflow.org/trainjob-controller", "kueue.x-k8s.io/multikueue"),
+    source = {"storageUri": TEXT, "env": ["EnvVar"], "secretRef": "LocalObjectReference"}
+    trainer = {
+        "image": TEXT,
+        "command": [TEXT],
+        "args": [TEXT],
+        "env": ["EnvVar"],
+        "numNodes": INT32,
+        "numProcPerNode": INT_OR_TEXT if release.textual_process_count else INT32,
+        "resourcesPerNode": "ResourceRequirements",
     }
-    return _resource(Fields(fields | _patch_fields(release), boolean="suspend"))
+    fields = {
+        "runtimeRef!": {"name!": TEXT, "apiGroup": TEXT, "kind": TEXT},
+        "trainer": trainer,
+        "initializer": {"dataset": source, "model": source},
+        "managedBy": "trainer.kubeflow.org/trainjob-controller|kueue.x-k8s.io/multikueue",
+        "suspend": BOOLEAN,
+    }
+    return _resource(fields | _patch_fields(release))
 
 
-def _patch_fields(release: Release) -> dict[str, Any]:
+def _patch_fields(release: Release) -> Table:
     overrides = release.patch_field == "podTemplateOverrides"
-    security = "" if overrides else "securityContext"
-    containers = [Fields({"env": k8s.ENV, "volumeMounts": k8s.MOUNTS}, text="name!", any=security)]
-    patchable = (
-        "affinity imagePullSecrets nodeSelector schedulingGates serviceAccountName tolerations volumes"
-    )
-    pod = Fields(
-        {name: k8s.POD_PATCH.shapes[name] for name in patchable.split()}
-        | {"containers": containers, "initContainers": containers},
-        any=security,
-        integer="terminationGracePeriodSeconds" if release.strict_inputs else "",
-    )
-
-    def template(spec: Fields, **more: Any) -> Fields:
-        return Fields({"metadata": k8s.TEMPLATE_METADATA, "spec": spec, **more})
+    container = {"name!": TEXT, "env": ["EnvVar"], "volumeMounts": ["VolumeMount"]}
+    patchable = ["affinity", "imagePullSecrets", "nodeSelector", "schedulingGates"]
+    patchable += ["serviceAccountName", "tolerations", "volumes"]
+    if not overrides:
+        container["securityContext"] = "SecurityContext"
+        patchable.append("securityContext")
+    if release.strict_inputs:
+        patchable.append("terminationGracePeriodSeconds")
+    pod: Table = {name: schema.named("PodSpec").shapes[name] for name in patchable}
+    pod |= {"containers": [container], "initContainers": [container]}
 
     if overrides:
-        entry = template(pod, **{"targetJobs!": [Fields(text="name!")]})
-        return {"podTemplateOverrides": [entry], "labels": k8s.LABELS, "annotations": k8s.LABELS}
-    replicated_job = Fields({"template": template(Fields({"template": template(pod)}))}, text="name!")
-    job_set = template(Fields({"replicatedJobs": [replicated_job]}))
-    entry = Fields({"trainingRuntimeSpec": Fields({"template": job_set})}, text="manager! time")
-    return {"runtimePatches": [entry], "activeDeadlineSeconds": INTEGER}
+        entry = {**_template(pod), "targetJobs!": [{"name!": TEXT}]}
+        return {"podTemplateOverrides": [entry], "labels": {"*": TEXT}, "annotations": {"*": TEXT}}
+    replicated_job = {"name!": TEXT, "template": _template({"template": _template(pod)})}
+    job_set = _template({"replicatedJobs": [replicated_job]})
+    entry = {"manager!": TEXT, "time": TEXT, "trainingRuntimeSpec": {"template": job_set}}
+    return {"runtimePatches": [entry], "activeDeadlineSeconds": INT64}

@@ -1,12 +1,12 @@
 """The rules about a job, by subject."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules import gangs, job_set, lifecycle, mpi, pod_specs, resources, wiring
+from trainstack.analysis.rules import gangs, job_set, lifecycle, mpi, pod_specs, resources, validity, wiring
 from trainstack.analysis.rules.check import Check
 from trainstack.findings import Finding
 from trainstack.trainer.build import Build
 
-SUBJECTS = (job_set, pod_specs, resources, wiring, mpi, gangs, lifecycle)
+SUBJECTS = (job_set, validity, pod_specs, resources, wiring, mpi, gangs, lifecycle)
 
 CHECKS = [value for module in SUBJECTS for value in vars(module).values() if isinstance(value, Check)]
 _OF_RUNTIME = [check for check in CHECKS if check.of_runtime]

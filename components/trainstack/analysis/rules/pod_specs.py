@@ -1,126 +1,13 @@
-"""Pod templates that Trainer's schema takes and that Kubernetes later refuses or mishandles."""
-
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+"""Pod templates that Kubernetes takes, and that then work other than meant."""
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules.check import Problem, Problems, check
-from trainstack.analysis.rules.job_set import claim_names
-from trainstack.findings import KeyPath, Manifest, suggest
-from trainstack.kube import names, pods
+from trainstack.findings import Manifest, suggest
+from trainstack.kube import pods
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
 from trainstack.schedulers.kueue.quota import Admission
-from trainstack.trainer.build import NODE, TRAINER, Build, PodSet
-
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_OPERATORS = ("Equal", "Exists", "Lt", "Gt")
-#: Volumes that Trainer's MPI plugin adds.
-_INJECTED_VOLUMES = ("mpi-ssh-auth", "mpi-hostfile")
-_NAME_REMEDY = "use lower-case letters, digits and dashes"
-
-
-@lru_cache(maxsize=1024)
-def _is_name(name: str) -> bool:
-    return bool(names.DNS_LABEL.fullmatch(name))
-
-
-def _paths_to(target: Manifest, value: Any, path: KeyPath) -> Iterator[KeyPath]:
-    if value is target:
-        yield path
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _paths_to(target, item, (*path, key))
-
-
-def _origin(build: Build, part: Manifest, path: KeyPath) -> tuple[Manifest, KeyPath]:
-    """Where a part of the final pod was written: in one of the job's patches, else at the runtime's `path`."""
-    for patch in build.patches:
-        for found in _paths_to(part, patch.pod, (*patch.path, "spec")):
-            return build.job, found
-    return build.runtime, path
-
-
-@check("invalid-pod", "error", "correct the pod template", blocks=True, of_runtime=True)
-def invalid_pod(build: Build, cluster: Cluster) -> Problems:
-    """The API server would refuse the Job or its pods: a missing image or volume, a bad name or toleration."""
-    for pod_set in build.pod_sets:
-        pod = pod_set.pod
-        volumes = []
-        for index, volume in enumerate(pod.get("volumes", ())):
-            volumes.append(volume["name"])
-            if not _is_name(volume["name"]):
-                place = _origin(build, volume, (*pod_set.pod_path, "volumes", index))
-                yield Problem(*place, f"a volume cannot be named {volume['name']!r}", _NAME_REMEDY)
-        for container in pods.containers(pod):
-            yield from _container_faults(build, pod_set, container, volumes)
-        if pod.get("restartPolicy", "Never") not in ("Never", "OnFailure"):
-            message = f"a Job's pods cannot have restartPolicy {pod['restartPolicy']}"
-            yield Problem(
-                build.runtime, (*pod_set.pod_path, "restartPolicy"), message, "use Never or OnFailure"
-            )
-        for index, toleration in enumerate(pod.get("tolerations", ())):
-            if fault := _toleration_fault(toleration):
-                yield Problem(*_origin(build, toleration, (*pod_set.pod_path, "tolerations", index)), *fault)
-        for key, value in pod.get("nodeSelector", {}).items():
-            if not names.is_label(key, value):
-                place = _origin(build, pod["nodeSelector"], (*pod_set.pod_path, "nodeSelector", key))
-                yield Problem(*place, f"{key}={value} is not a valid label")
-        for key, value in pod_set.metadata("labels").items():
-            if not names.is_label(key, value):
-                path = (*pod_set.pod_path[:-1], "metadata", "labels", key)
-                yield Problem(build.runtime, path, f"{key}={value} is not a valid label")
-
-
-def _container_faults(build: Build, pod_set: PodSet, container: Manifest, volumes: list[str]) -> Problems:
-    name, runtime = container["name"], build.runtime
-    if not _is_name(name):
-        message = f"a container cannot be named {name!r}"
-        yield Problem(runtime, pod_set.container_path(container), message, _NAME_REMEDY)
-    if not container.get("image") and not (pod_set.step == TRAINER and name == NODE and build.asked("image")):
-        subject, path = _origin(build, container, pod_set.container_path(container))
-        # One that only a patch has is reported as a misspelt target.
-        if subject is runtime:
-            yield Problem(
-                runtime, path, f"container {name} has no image", "set image", job_may_supply=name == NODE
-            )
-    mounted = set()
-    for index, mount in enumerate(container.get("volumeMounts", ())):
-        twice = mount["mountPath"] in mounted
-        mounted.add(mount["mountPath"])
-        if twice or not (mount["name"] in volumes or _is_added(build, mount["name"])):
-            place = _origin(build, mount, (*pod_set.container_path(container), "volumeMounts", index))
-            if twice:
-                yield Problem(*place, f"container {name} mounts {mount['mountPath']} twice", "remove one")
-            else:
-                message = f"container {name} mounts {mount['name']!r}, which is not a volume of the pod"
-                yield Problem(*place, message, suggest(mount["name"], volumes), job_may_supply=True)
-    for claim in container.get("resources", {}).get("claims", ()):
-        if not pods.named(pod_set.pod.get("resourceClaims"), claim["name"]):
-            path = (*pod_set.container_path(container), "resources", "claims")
-            message = f"container {name} uses the claim {claim['name']!r}, which the pod lacks"
-            yield Problem(runtime, path, message, "list it in the pod's resourceClaims")
-
-
-def _is_added(build: Build, volume: str) -> bool:
-    """Whether JobSet or one of Trainer's plugins gives the pod this volume. Flux adds many."""
-    return volume in _INJECTED_VOLUMES or build.policy == "flux" or volume in claim_names(build)
-
-
-def _toleration_fault(toleration: Manifest) -> tuple[str, str] | None:
-    operator, effect = toleration.get("operator") or "Equal", toleration.get("effect")
-    if effect and effect not in _EFFECTS:
-        return f"{effect!r} is not a taint effect", suggest(effect, _EFFECTS)
-    if operator not in _OPERATORS:
-        return f"{operator!r} is not a toleration's operator", suggest(operator, _OPERATORS)
-    if operator == "Exists" and toleration.get("value"):
-        return "a toleration with Exists takes no value", "remove the value, or use Equal"
-    if operator != "Exists" and not toleration.get("key"):
-        return "a toleration without a key needs the operator Exists", "add a key"
-    if "tolerationSeconds" in toleration and effect != "NoExecute":
-        return "tolerationSeconds goes only with the effect NoExecute", "remove it"
-    return None
+from trainstack.trainer.build import Build
 
 
 @check("priority-class-missing", "warning", "create the PriorityClass")

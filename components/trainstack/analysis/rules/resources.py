@@ -1,7 +1,6 @@
 """Resources, and the process counts that follow from them."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules.check import Problem, Problems, check
@@ -10,15 +9,14 @@ from trainstack.kube import pods
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import (
     MI,
-    UNIT,
     counted,
     gpus,
     is_accelerator,
     is_extended,
-    parse,
     parse_all,
     spell,
 )
+from trainstack.kube.validation.resources import amount_faults
 from trainstack.trainer import commands, policies
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
 
@@ -48,37 +46,6 @@ def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tup
     return subject, (*path, "requests" if name in written.get("requests", ()) else "limits", name)
 
 
-@lru_cache(maxsize=4096)
-def _fault(name: str, request: str, limit: str | None) -> tuple[str, str] | None:
-    """What the API server has against one resource of a container, and the remedy."""
-    nanos = parse(request)
-    exact = is_extended(name) or name.startswith("hugepages-")
-    if nanos < 0:
-        return f"{name} is negative", "use zero or more"
-    if "/" not in name and not exact and name not in ("cpu", "memory", "ephemeral-storage"):
-        return (
-            f"{name!r} is not a resource",
-            "use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu",
-        )
-    if exact and limit is None:
-        return f"{name} has a request and no limit", f"add the limit {name}: {request}"
-    if limit is not None and (nanos > parse(limit) or (exact and nanos != parse(limit))):
-        return f"{name} has request {request} and limit {limit}", "set both to the same value"
-    if exact and nanos % UNIT:
-        return f"{name} is {request}, and devices are not divisible", "use a whole number"
-    return None
-
-
-def _faults(resources: Manifest) -> Iterator[tuple[str, str, str]]:
-    limits = resources.get("limits", {})
-    requests = limits | resources.get("requests", {})
-    for name, request in requests.items():
-        if fault := _fault(name, request, limits.get(name)):
-            yield name, *fault
-        elif "memory" not in requests and "cpu" not in requests and name.startswith("hugepages-"):
-            yield name, "hugepages come without cpu or memory", "request memory too"
-
-
 @check(
     "invalid-resources",
     "error",
@@ -90,10 +57,9 @@ def invalid_resources(build: Build, cluster: Cluster) -> Problems:
     """A device has a request without an equal limit, or a request is above its limit. No pod appears."""
     for pod_set in build.pod_sets:
         for container in pods.containers(pod_set.pod):
-            for name, message, remedy in _faults(container["resources"]) if "resources" in container else ():
-                yield Problem(
-                    *_place(build, pod_set, container, name), f"in {pod_set.name}, {message}", remedy
-                )
+            for fault in amount_faults(container["resources"]) if "resources" in container else ():
+                place = _place(build, pod_set, container, str(fault.path[-1]))
+                yield Problem(*place, f"in {pod_set.name}, {fault.message}", fault.remedy)
 
 
 @check("limit-range-exceeded", "error", "request less, or change the LimitRange", blocks=True)

@@ -1,0 +1,116 @@
+"""Kubernetes' validation, applied to the Jobs and pods that Trainer and JobSet build."""
+
+from collections.abc import Iterator
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.rules.check import Problem, Problems, check
+from trainstack.analysis.rules.job_set import claim_names
+from trainstack.findings import Finding, KeyPath, Manifest
+from trainstack.kube import patch, pods
+from trainstack.kube.validation import kubelet, validate
+from trainstack.kube.validation.faults import Fault
+from trainstack.trainer.build import JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
+
+#: Volumes that Trainer's MPI plugin adds.
+_MPI_VOLUMES = ("mpi-ssh-auth", "mpi-hostfile")
+_POD = ("spec", "template", "spec")
+#: The manifest that holds a fault, and the fault with its path in that manifest.
+Placed = tuple[Manifest, Fault]
+
+
+@check("invalid-pod", "error", "correct the pod template", blocks=True, of_runtime=True)
+def invalid_pod(build: Build, cluster: Cluster) -> Problems:
+    """The API server would refuse the Job, its pods or its claims, although it takes the TrainJob."""
+    return _problems(build, cluster, on_node=False)
+
+
+@check("container-cannot-start", "error", "correct the value", blocks=True, of_runtime=True)
+def container_cannot_start(build: Build, cluster: Cluster) -> Problems:
+    """The API server takes the pod, but no kubelet can parse its image or make its mounts as meant."""
+    return _problems(build, cluster, on_node=True)
+
+
+def follows_from(finding: Finding, left_out: list[KeyPath]) -> bool:
+    """Whether validation may only miss a value that is written at one of these paths and could not be read."""
+    depth = len(finding.path)
+    return finding.rule == invalid_pod.rule.name and any(path[:depth] == finding.path for path in left_out)
+
+
+def _problems(build: Build, cluster: Cluster, *, on_node: bool) -> Problems:
+    if build.faults is None:
+        build.faults = [*_of_job(build), *_of_job_set(build)]
+    for subject, fault in build.faults:
+        if fault.on_node == on_node and not (fault.text and cluster.is_stand_in(fault.text)):
+            yield Problem(subject, fault.path, fault.message, fault.remedy, job_may_supply=fault.incomplete)
+
+
+def _of_job(build: Build) -> Iterator[Placed]:
+    """What Trainer copies from the TrainJob into containers."""
+    image = build.asked("image")
+    if image and (fault := kubelet.image_fault(str(image))):
+        yield build.job, fault.under(*TRAINER_PATH, "image")
+    sources = build.job["spec"].get("initializer", {})
+    owners: list[tuple[KeyPath, Manifest]] = [(TRAINER_PATH, build.trainer or {})]
+    owners += [(("spec", "initializer", kind), source) for kind, source in sources.items()]
+    for path, owner in owners:
+        for index, variable in enumerate(owner.get("env", ())):
+            yield from (
+                (build.job, fault.under(*path, "env", index)) for fault in validate(variable, "EnvVar")
+            )
+        if "secretRef" in owner:
+            faults = validate(owner["secretRef"], "SecretEnvSource")
+            yield from ((build.job, fault.under(*path, "secretRef")) for fault in faults)
+
+
+def _of_job_set(build: Build) -> Iterator[Placed]:
+    for fault in validate(pods.dig(build.runtime, "spec", "template", "metadata") or {}, "TemplateMeta"):
+        yield build.runtime, fault.under("spec", "template", "metadata")
+    for index, policy in enumerate(build.job_set.get("volumeClaimPolicies", ())):
+        for position, claim in enumerate(policy.get("templates", ())):
+            path = (*JOB_SET, "volumeClaimPolicies", index, "templates", position)
+            for key, type_name in (("metadata", "TemplateMeta"), ("spec", "PersistentVolumeClaimSpec")):
+                for fault in validate(claim.get(key, {}), type_name):
+                    yield build.runtime, fault.under(*path, key)
+    for pod_set in build.pod_sets:
+        template = _as_created(build, pod_set)
+        for fault in validate(template, "JobTemplateSpec"):
+            if placed := _place(build, pod_set, template, fault):
+                yield placed
+
+
+def _as_created(build: Build, pod_set: PodSet) -> Manifest:
+    """The Job, with what Trainer and JobSet set in it that bears on its validity."""
+    pod = {**pod_set.pod, "restartPolicy": pod_set.pod.get("restartPolicy") or "OnFailure"}
+    if pods.dig(build.job_set, "network", "enableDNSHostnames") is not False:
+        pod.pop("subdomain", None)
+    # JobSet and Trainer's plugins add volumes. Flux adds many.
+    added = [*claim_names(build), *(_MPI_VOLUMES if build.policy == "mpi" else ())]
+    if build.policy == "flux":
+        added += [mount["name"] for each in pods.containers(pod) for mount in each.get("volumeMounts", ())]
+    if added := [name for name in dict.fromkeys(added) if not pods.named(pod.get("volumes"), name)]:
+        volumes = [{"name": name, "persistentVolumeClaim": {"claimName": "added"}} for name in added]
+        pod["volumes"] = [*pod.get("volumes", ()), *volumes]
+    count = max(pod_set.count, 1)
+    spec = {"completionMode": "Indexed", **pod_set.job["spec"], "parallelism": count, "completions": count}
+    return {**pod_set.job, "spec": {**spec, "template": {**pod_set.template, "spec": pod}}}
+
+
+def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> Placed | None:
+    """Where a fault of the Job was written: in one of the TrainJob's patches, else in the runtime."""
+    patches = [each for each in build.patches if each.target == pod_set.name]
+    sources = [build.job_set["replicatedJobs"][pod_set.index]["template"], *(p.job_template for p in patches)]
+    index, known = patch.blame(fault.path, template, sources, "JobTemplateSpec")
+    path = (*known, *fault.path[len(known) :])
+    if path[:3] == _POD and path[5:] == ("image",):
+        is_node = pod_set.pod[str(path[3])][fault.path[4]]["name"] == NODE
+        # The job's image replaces it. A container that only a patch has is reported as a misspelt target.
+        if index or (is_node and pod_set.step == TRAINER and build.asked("image")):
+            return None
+        fault = fault._replace(incomplete=fault.incomplete and is_node)
+    if not index:
+        return build.runtime, fault._replace(path=(*pod_set.path, "template", *path))
+    # A patch's path leads to its pod template, two levels below the Job's.
+    inner = patches[index - 1].path
+    return build.job, fault._replace(
+        path=(*inner, *path[2:]) if path[:2] == _POD[:2] else (*inner[:-2], *path)
+    )

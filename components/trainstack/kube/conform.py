@@ -1,0 +1,158 @@
+"""Check a manifest against its schema, as the API server does under strict field validation."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from trainstack.findings import KeyPath, suggest
+from trainstack.kube import quantity, schema
+from trainstack.kube.documents import BOOLEANS, Bare, as_typed
+from trainstack.kube.names import NOT_KNOWN, is_placeholder
+from trainstack.kube.schema import (
+    ANY,
+    BOOLEAN,
+    INT32,
+    INT64,
+    INT_OR_TEXT,
+    QUANTITY,
+    TEXT,
+    Fields,
+    ListOf,
+    Shape,
+)
+
+_BITS = {INT32: 31, INT64: 63, INT_OR_TEXT: 31}
+_INTEGER = re.compile(
+    r"[-+]?(?:(?P<octal>0[0-7]{1,22})|[0-9]{1,20}|(?P<based>0x[0-9a-fA-F]{1,16}|0o[0-7]{1,22}))"
+)
+
+
+@dataclass(slots=True)
+class Misfit:
+    #: unquoted: text that kubectl would send as a number or boolean. quoted: the reverse.
+    #: A placeholder stands for one value; a missing-part, for a mapping, a list or a key.
+    kind: Literal["invalid", "unquoted", "quoted", "placeholder", "missing-part"]
+    path: KeyPath
+    message: str
+    remedy: str
+
+
+def conform(value: Any, shape: Shape) -> tuple[Any, list[Misfit]]:
+    """A copy in which every field has its shape's type, without nulls and misfits; and the misfits."""
+    reader = Reader()
+    return reader.read(value, shape, ()), reader.misfits
+
+
+class Reader:
+    """One pass over a value, which gathers its misfits. Each method returns None for what it leaves out."""
+
+    def __init__(self) -> None:
+        self.misfits: list[Misfit] = []
+
+    def refuse(self, path: KeyPath, message: str, remedy: str) -> None:
+        self.misfits.append(Misfit("invalid", path, message, remedy))
+
+    def read(self, value: Any, shape: Shape, path: KeyPath, embedded: bool = False) -> Any:
+        """`embedded` is true within Kubernetes' own types, whose words a CRD does not check."""
+        shape = schema.resolve(shape)
+        if type(shape) is Fields and isinstance(value, dict):
+            return self.mapping(value, shape, path)
+        if type(shape) is ListOf and isinstance(value, list):
+            return self.sequence(value, shape, path, embedded)
+        if shape == ANY:
+            return untyped(value)
+        try:
+            if isinstance(shape, str | tuple):
+                return self._scalar(value, TEXT if embedded and type(shape) is tuple else shape, path)
+            raise ValueError(f"expected {'a list' if type(shape) is ListOf else 'a mapping'}; write one")
+        except ValueError as error:
+            if is_placeholder(value):
+                gap: Any = "placeholder" if isinstance(shape, str | tuple) else "missing-part"
+                self.misfits.append(Misfit(gap, path, f"{value} is not filled in", "expand it first"))
+            elif value != NOT_KNOWN:
+                message, _, remedy = str(error).rpartition("; ")
+                self.refuse(path, message, remedy)
+            return None
+
+    def sequence(self, value: list[Any], shape: ListOf, path: KeyPath, embedded: bool) -> list[Any]:
+        items = [self.read(item, shape.item, (*path, index), embedded) for index, item in enumerate(value)]
+        return [item for item in items if item is not None]
+
+    def mapping(self, value: dict[str, Any], shape: Fields, path: KeyPath) -> dict[str, Any] | None:
+        result = self.fields(value, shape, path)
+        for key in shape.required:
+            if key not in result:
+                if value.get(key) is None and not any(map(is_placeholder, value)):
+                    self.refuse(path, f"{key} is required here", f"add {key}")
+                return None
+        return result
+
+    def fields(self, value: dict[str, Any], shape: Fields, path: KeyPath) -> dict[str, Any]:
+        result = {}
+        for key, item in value.items():
+            inner = shape.of(key)
+            if inner == TEXT and type(item) is str:
+                result[key] = item
+            elif inner is not None:
+                read = None if item is None else self.read(item, inner, (*path, key), bool(shape.name))
+                if read is not None:
+                    result[key] = read
+            elif is_placeholder(key):
+                message = f"{key} is not filled in"
+                self.misfits.append(Misfit("missing-part", (*path, key), message, "expand it first"))
+            else:
+                self.refuse((*path, key), f"unknown field {key!r}", suggest(key, shape.shapes))
+        return result
+
+    def _scalar(self, value: Any, shape: str | tuple[str, ...], path: KeyPath) -> Any:
+        """Raises ValueError, with the remedy after a semicolon."""
+        if value is None or isinstance(value, dict | list):
+            raise ValueError("expected a single value; write one, in quotes if it holds a colon or a bracket")
+        text = as_typed(value)
+        if shape == QUANTITY:
+            quantity.parse(text)
+            return text
+        if shape == BOOLEAN:
+            if text not in BOOLEANS:
+                raise ValueError(f"{text!r} is not a boolean; write true or false")
+            result: Any = BOOLEANS[text]
+        elif shape in (INT32, INT64) or (shape == INT_OR_TEXT and type(value) is int):
+            # kubectl sends 2.0 as 2.
+            result = _integer(text if type(value) is str else text.removesuffix(".0"), _BITS[str(shape)])
+        else:
+            if isinstance(shape, tuple) and text not in shape:
+                raise ValueError(f"{text!r} is not allowed here; {suggest(text, filter(None, shape))}")
+            if type(value) is not str:
+                message = (
+                    f"kubectl reads the unquoted {text} as a number or boolean, and this field takes text"
+                )
+                self.misfits.append(Misfit("unquoted", path, message, f'write "{text}"'))
+            return text
+        if type(value) is str:
+            message = f'"{text}" is text, not {BOOLEAN if shape == BOOLEAN else "integer"}'
+            self.misfits.append(Misfit("quoted", path, message, "remove the quotes"))
+        return result
+
+
+def _integer(text: str, bits: int) -> int:
+    match = _INTEGER.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not a whole number; write one")
+    # A file mode such as 0644 is octal to Kubernetes.
+    number = int(text, 8 if match["octal"] else 0 if match["based"] else 10)
+    if not -(2**bits) <= number < 2**bits:
+        raise ValueError(f"{text} is too large; use at most {2**bits - 1}")
+    return number
+
+
+def untyped(value: Any) -> Any:
+    """A plain copy of a value whose shape is not listed, without nulls."""
+    if isinstance(value, dict):
+        return {key: untyped(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [untyped(item) for item in value]
+    if isinstance(value, Bare):
+        if value in BOOLEANS:
+            return BOOLEANS[value]
+        return int(value, 8) if value[0] == "0" and not value.strip("01234567") else str(value)
+    return value

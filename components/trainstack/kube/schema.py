@@ -1,0 +1,104 @@
+"""The fields of Kubernetes' Jobs and pods, and the form in which we describe other kinds.
+
+schema.json is derived from the API server's OpenAPI by `make schema`. There and in our own tables, a
+shape is written as one of:
+
+    "text", "int32", ...        a scalar; see SCALARS
+    "Never|OnFailure"           one of these words
+    "PodSpec"                   a type of schema.json
+    [shape]                     a list; a second item may give its `mergeKey` and its unique `keys`
+    {"name!": shape, ...}       a mapping; ! marks a required field, and "*" stands for any other key
+"""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+TEXT, INT32, INT64, BOOLEAN = "text", "int32", "int64", "boolean"
+QUANTITY, INT_OR_TEXT, ANY = "quantity", "int-or-text", "any"
+SCALARS = frozenset((TEXT, INT32, INT64, BOOLEAN, QUANTITY, INT_OR_TEXT, ANY))
+
+#: Of a template's metadata, a CRD keeps only these. Tools write the timestamp, as null.
+TEMPLATE_METADATA = {
+    "name": TEXT,
+    "namespace": TEXT,
+    "labels": {"*": TEXT},
+    "annotations": {"*": TEXT},
+    "finalizers": [TEXT],
+    "creationTimestamp": ANY,
+}
+
+#: Where Trainer's CRDs differ from schema.json. They embed a later Kubernetes than the sandbox runs.
+_AMENDMENTS: dict[str, dict[str, Any]] = {
+    "JobTemplateSpec": {"metadata": "TemplateMeta", "spec!": "JobSpec"},
+    "PersistentVolumeClaimTemplate": {"metadata": "TemplateMeta"},
+    "PodCertificateProjection": {"userAnnotations": {"*": TEXT}},
+    "PodFailurePolicyOnPodConditionsPattern": {"status": TEXT},
+    "PodSpec": {
+        "schedulingGroup": {"podGroupName": TEXT},
+        "workloadRef": {"name!": TEXT, "podGroup!": TEXT, "podGroupReplicaKey": TEXT},
+    },
+    "PodTemplateSpec": {"metadata": "TemplateMeta", "spec!": "PodSpec"},
+    "TemplateMeta": TEMPLATE_METADATA,
+    "Toleration": {"operator": "Equal|Exists|Gt|Lt"},
+}
+
+#: A scalar's or a type's name, the allowed words, a list or a mapping.
+Shape: TypeAlias = "str | tuple[str, ...] | ListOf | Fields"
+
+
+@dataclass(frozen=True, slots=True)
+class ListOf:
+    item: Shape
+    #: The field by which a patch finds an item. Without one, a patch replaces the list.
+    merge_key: str | None = None
+    #: The fields in which no two items may agree. Empty for unique scalars; None if items may repeat.
+    keys: tuple[str, ...] | None = None
+
+
+class Fields:
+    """The shape of a mapping. `name` is given for Kubernetes' own types."""
+
+    def __init__(self, table: dict[str, Any], name: str | None = None) -> None:
+        required = {key.removesuffix("!"): key.endswith("!") for key in table}
+        self.name = name
+        self.shapes = {key.removesuffix("!"): _read(written) for key, written in table.items()}
+        self.others = self.shapes.pop("*", None)
+        self.required = [key for key in required if required[key]]
+
+    def of(self, key: str) -> "Shape | None":
+        """The shape of the value under a key; None for an unknown key."""
+        return self.shapes.get(key, self.others)
+
+
+def _read(written: Any) -> Shape:
+    if isinstance(written, dict):
+        return Fields(written)
+    if isinstance(written, list):
+        options = written[1] if len(written) > 1 else {}
+        keys = tuple(options["keys"]) if "keys" in options else None
+        return ListOf(_read(written[0]), options.get("mergeKey"), keys)
+    if isinstance(written, str) and "|" in written:
+        return tuple(written.split("|"))
+    shape: Shape = written
+    return shape
+
+
+@cache
+def tables() -> dict[str, dict[str, Any]]:
+    """The contents of schema.json, read on first use."""
+    loaded: dict[str, dict[str, Any]] = json.loads((files(__package__) / "schema.json").read_bytes())
+    return loaded
+
+
+@cache
+def named(name: str) -> Fields:
+    """One of Kubernetes' types, as Trainer's CRDs take it."""
+    return Fields(tables().get(name, {}) | _AMENDMENTS.get(name, {}), name)
+
+
+def resolve(shape: Shape) -> Shape:
+    """The shape itself, in place of a type's name."""
+    return named(shape) if type(shape) is str and shape not in SCALARS else shape

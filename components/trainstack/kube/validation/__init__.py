@@ -1,0 +1,92 @@
+"""What the API server refuses in a Job or a pod that fits its schema.
+
+The rules follow pkg/apis/core/validation and pkg/apis/batch/validation of Kubernetes 1.34, with every
+feature gate open. Each subject has a table from a type's name to its rules, and one walk applies them.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from trainstack.findings import KeyPath, Manifest, suggest
+from trainstack.kube import schema
+from trainstack.kube.schema import SCALARS, Fields, ListOf, Shape
+from trainstack.kube.validation import (
+    claims,
+    containers,
+    environment,
+    jobs,
+    kubelet,
+    metadata,
+    pods,
+    resources,
+    scheduling,
+    security,
+    volumes,
+)
+from trainstack.kube.validation.faults import Fault, Rule, repeats
+
+_SUBJECTS = (
+    *(metadata, jobs, pods, containers, environment, volumes),
+    *(claims, resources, scheduling, security, kubelet),
+)
+#: Fields of fixed words in which empty text stands for the default.
+_MAY_BE_EMPTY = {
+    *("dnsPolicy", "effect", "imagePullPolicy", "protocol", "pullPolicy"),
+    *("restartPolicy", "scheme", "terminationMessagePolicy"),
+}
+#: Finding the line of a fault takes a search, so one value reports no more than this.
+_MOST_FAULTS = 100
+#: Most of a plan's jobs have like templates, so the faults of these types are kept, by the value's text.
+_REMEMBERED = ("JobTemplateSpec", "PodSpec")
+_MOST_REMEMBERED = 4096
+_remembered: dict[str, list[Fault]] = {}
+
+
+def validate(value: Manifest, type_name: str) -> list[Fault]:
+    """The faults of a value that conforms to one of the schema's types. Callers must not change the list."""
+    if type_name not in _REMEMBERED:
+        return _first_faults(value, type_name)
+    text = repr(value)
+    if (faults := _remembered.get(text)) is None:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        faults = _remembered[text] = _first_faults(value, type_name)
+    return faults
+
+
+def _first_faults(value: Manifest, type_name: str) -> list[Fault]:
+    return list(islice(_mapping_faults(value, schema.named(type_name)), _MOST_FAULTS))
+
+
+@cache
+def _rules(type_name: str | None) -> list[Rule]:
+    return [rule for subject in _SUBJECTS for rule in subject.RULES.get(type_name, ())]
+
+
+def _mapping_faults(value: Manifest, shape: Fields) -> Iterator[Fault]:
+    for rule in _rules(shape.name):
+        yield from rule(value)
+    for key, item in value.items():
+        inner = shape.shapes.get(key)
+        if inner is None or (type(inner) is str and inner in SCALARS):
+            continue
+        is_default = key in _MAY_BE_EMPTY or (shape.name, key) == ("Toleration", "operator")
+        if item != "" or not is_default:
+            yield from _faults(item, inner, (key,))
+
+
+def _faults(value: Any, shape: Shape, path: KeyPath) -> Iterator[Fault]:
+    if isinstance(shape, tuple):
+        if value not in shape:
+            yield Fault(
+                path, f"{value[:80]!r} is not allowed here", suggest(value, filter(None, shape)), value
+            )
+    elif isinstance(shape, ListOf):
+        if shape.keys is not None:
+            yield from (fault.under(*path) for fault in repeats(value, shape.keys))
+        for index, item in enumerate(value):
+            yield from _faults(item, shape.item, (*path, index))
+    elif isinstance(shape, str) and shape not in SCALARS:
+        yield from (fault.under(*path) for fault in validate(value, shape))

@@ -1,0 +1,256 @@
+"""Volumes, their sources and their mounts."""
+
+from collections.abc import Iterator
+
+from trainstack.findings import KeyPath, Manifest, suggest
+from trainstack.kube import quantity
+from trainstack.kube.validation.faults import (
+    Fault,
+    Faults,
+    Format,
+    Rules,
+    at_most,
+    each_container,
+    fields,
+    forbidden,
+    inside,
+    needs,
+    not_empty,
+    one_of,
+    words,
+)
+from trainstack.kube.validation.formats import (
+    DOTTED_NAME,
+    FILE_IN_VOLUME,
+    FILE_MODE,
+    NAME,
+    PATH,
+    RELATIVE_PATH,
+    between,
+    matching,
+)
+
+_BYTE = between(0, 255)
+_DRIVER = DOTTED_NAME._replace(accepts=lambda name: DOTTED_NAME.accepts(name.lower()))
+_ISCSI_NAME = matching(
+    r"iqn\.\d{4}-\d{2}\.[-.A-Za-z0-9]+:[^,;*&$|\s]+|eui.[A-Za-z0-9]{16}|naa.[A-Za-z0-9]{32}",
+    "an iSCSI name",
+    "write it like iqn.2001-04.com.example:disk",
+)
+_ADDRESS = r"(\[[^\[\],]*\]|[^:\[\],]*):[^:\[\],]*"
+_ADDRESSES = matching(rf"{_ADDRESS}(,{_ADDRESS})*", "a list of addresses", "write host:port,host:port")
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_SIGNER = matching(
+    rf"{_LABEL}(\.{_LABEL})+/{_LABEL}(\.{_LABEL})*", "a signer's name", "write it like example.com/signer"
+)
+_BUNDLE = DOTTED_NAME._replace(accepts=lambda name: DOTTED_NAME.accepts(name.rpartition(":")[2]))
+_CERTIFICATE_FILES = ("credentialBundlePath", "keyPath", "certificateChainPath")
+_DAY_SECONDS = 24 * 3600
+
+
+def _is_size(text: str) -> bool:
+    try:
+        return quantity.parse(text) >= 0
+    except ValueError:
+        # The schema reports it.
+        return True
+
+
+def _one_source(volume: Manifest) -> Faults:
+    """A volume without any is an emptyDir."""
+    yield from one_of(*(key for key in volume if key != "name"), optional=True)(volume)
+    iscsi = volume.get("iscsi", {})
+    if "initiatorName" in iscsi and len(f"{volume['name']}:{iscsi['targetPortal']}") > 64:
+        yield Fault(("name",), "the name and the targetPortal have over 64 characters", "shorten the name")
+
+
+def _mounts(pod: Manifest) -> Faults:
+    volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
+    for path, container in each_container(pod):
+        for kind in ("volumeMounts", "volumeDevices"):
+            for index, use in enumerate(container.get(kind, ())):
+                name, place = use["name"], (*path, kind, index, "name")
+                if name not in volumes:
+                    message = (
+                        f"container {container['name']} mounts {name!r}, which is not a volume of the pod"
+                    )
+                    yield Fault(place, message, suggest(name, volumes), name, incomplete=True)
+                elif kind == "volumeDevices" and not volumes[name].keys() & {
+                    "persistentVolumeClaim",
+                    "ephemeral",
+                }:
+                    yield Fault(place, f"{name!r} is no claim, and so no block device", "use volumeMounts")
+
+
+def _devices(container: Manifest) -> Faults:
+    mounts = container.get("volumeMounts", ())
+    names, paths = {mount["name"] for mount in mounts}, {mount["mountPath"] for mount in mounts}
+    for index, device in enumerate(container.get("volumeDevices", ())):
+        if device["name"] in names or device["devicePath"] in paths:
+            yield Fault(
+                ("volumeDevices", index), "the container uses this volume or path already", "keep one"
+            )
+        names.add(device["name"])
+
+
+def _propagation(container: Manifest) -> Faults:
+    for index, mount in enumerate(container.get("volumeMounts", ())):
+        if mount.get("mountPropagation") == "Bidirectional" and not container.get("securityContext", {}).get(
+            "privileged"
+        ):
+            message = "only a privileged container can mount with Bidirectional propagation"
+            yield Fault(("volumeMounts", index, "mountPropagation"), message, "use HostToContainer")
+
+
+def _recursive_read_only(mount: Manifest) -> Faults:
+    is_plain_read_only = mount.get("readOnly") and mount.get("mountPropagation", "None") == "None"
+    if mount.get("recursiveReadOnly") in ("Enabled", "IfPossible") and not is_plain_read_only:
+        yield from forbidden(mount, ["recursiveReadOnly"], "without readOnly, or with mountPropagation")
+
+
+def _projected_files(volume: Manifest) -> Iterator[tuple[KeyPath, str]]:
+    for index, source in enumerate(volume.get("sources", ())):
+        for kind, projection in source.items():
+            for position, item in enumerate(projection.get("items", ())):
+                yield ("sources", index, kind, "items", position, "path"), item["path"]
+            for key in ("path", *_CERTIFICATE_FILES) if kind != "serviceAccountToken" else ():
+                if projection.get(key):
+                    yield ("sources", index, kind, key), projection[key]
+
+
+def _projected(volume: Manifest) -> Faults:
+    seen = set()
+    for path, file in _projected_files(volume):
+        if file in seen:
+            yield Fault(path, f"two sources write {file!r}", "give one another path")
+        seen.add(file)
+
+
+def _trust_bundle(bundle: Manifest) -> list[Fault]:
+    return forbidden(bundle, ["labelSelector"], "with name") if "name" in bundle else []
+
+
+def _certificate(certificate: Manifest) -> Faults:
+    if not any(map(certificate.get, _CERTIFICATE_FILES)):
+        yield Fault((), "the certificate is written to no file", "set credentialBundlePath")
+    days = 1 if f".{certificate['signerName'].partition('/')[0]}".endswith(".kubernetes.io") else 91
+    yield from fields(maxExpirationSeconds=between(3600, days * _DAY_SECONDS))(certificate)
+
+
+def _azure_disk(disk: Manifest) -> Faults:
+    start = "/subscriptions/" if disk.get("kind") == "Managed" else "https://"
+    if not disk["diskURI"].startswith(start):
+        yield Fault(
+            ("diskURI",),
+            f"this kind of disk has a URI that starts with {start}",
+            "correct it",
+            disk["diskURI"],
+        )
+
+
+def _fibre_channel(disk: Manifest) -> Faults:
+    if disk.get("targetWWNs"):
+        yield from needs("lun")(disk)
+        yield from fields(lun=_BYTE)(disk)
+
+
+def _flex_options(volume: Manifest) -> Faults:
+    for key in volume.get("options", ()):
+        if f".{key.partition('/')[0].lower()}".endswith((".kubernetes.io", ".k8s.io")):
+            yield Fault(("options", key), f"the option {key!r} is reserved for Kubernetes", "rename it")
+
+
+def _chap(disk: Manifest) -> Faults:
+    if disk.get("chapAuthDiscovery") or disk.get("chapAuthSession"):
+        yield from needs("secretRef")(disk)
+
+
+_MODE = fields(defaultMode=FILE_MODE)
+_FILE = [needs("path"), fields(path=FILE_IN_VOLUME, mode=FILE_MODE)]
+_NAMED_SECRET = inside("secretRef", needs("name"))
+
+RULES: Rules = {
+    "PodSpec": [_mounts],
+    "Container": [_devices, _propagation],
+    "Volume": [needs("name"), fields(name=NAME), _one_source],
+    "VolumeMount": [
+        needs("mountPath"),
+        fields(subPath=RELATIVE_PATH, subPathExpr=RELATIVE_PATH),
+        one_of("subPath", "subPathExpr", optional=True),
+        words("recursiveReadOnly", "Disabled", "Enabled", "IfPossible"),
+        _recursive_read_only,
+    ],
+    "VolumeDevice": [needs("devicePath"), fields(devicePath=PATH)],
+    # Files that the kubelet writes.
+    "KeyToPath": [needs("key"), *_FILE],
+    "DownwardAPIVolumeFile": _FILE,
+    "ConfigMapVolumeSource": [needs("name"), _MODE],
+    "DownwardAPIVolumeSource": [_MODE],
+    "SecretVolumeSource": [needs("secretName"), _MODE],
+    "ProjectedVolumeSource": [_MODE, _projected],
+    "VolumeProjection": [lambda source: one_of(*source, optional=True)(source)],
+    "ConfigMapProjection": [needs("name")],
+    "SecretProjection": [needs("name")],
+    "ServiceAccountTokenProjection": [*_FILE, fields(expirationSeconds=between(600, 2**32))],
+    "ClusterTrustBundleProjection": [
+        *_FILE,
+        one_of("name", "signerName"),
+        not_empty("name", "signerName"),
+        fields(name=_BUNDLE, signerName=_SIGNER),
+        _trust_bundle,
+    ],
+    "PodCertificateProjection": [
+        needs("signerName"),
+        fields(**dict.fromkeys(_CERTIFICATE_FILES, FILE_IN_VOLUME), signerName=_SIGNER),
+        words("keyType", "RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"),
+        _certificate,
+    ],
+    # The sources in common use.
+    "CSIVolumeSource": [
+        needs("driver"),
+        fields(driver=_DRIVER),
+        at_most(driver=63),
+        inside("nodePublishSecretRef", needs("name"), fields(name=DOTTED_NAME)),
+    ],
+    "EmptyDirVolumeSource": [fields(sizeLimit=Format("a size", "use zero or more", _is_size))],
+    "EphemeralVolumeSource": [needs("volumeClaimTemplate")],
+    "HostPathVolumeSource": [needs("path"), fields(path=PATH)],
+    "ImageVolumeSource": [needs("reference")],
+    "NFSVolumeSource": [
+        needs("server", "path"),
+        fields(path=Format("an absolute path", "start it with /", lambda path: path.startswith("/"))),
+    ],
+    "PersistentVolumeClaimVolumeSource": [needs("claimName")],
+    # The drivers that are built into Kubernetes.
+    "AWSElasticBlockStoreVolumeSource": [needs("volumeID"), fields(partition=_BYTE)],
+    "AzureDiskVolumeSource": [needs("diskName"), _azure_disk],
+    "AzureFileVolumeSource": [needs("secretName", "shareName")],
+    "CephFSVolumeSource": [needs("monitors")],
+    "CinderVolumeSource": [needs("volumeID"), _NAMED_SECRET],
+    "FCVolumeSource": [one_of("targetWWNs", "wwids"), _fibre_channel],
+    "FlexVolumeSource": [needs("driver"), _flex_options],
+    "FlockerVolumeSource": [
+        one_of("datasetName", "datasetUUID"),
+        fields(datasetName=matching(r"[^/]*", "a dataset's name", "remove the /")),
+    ],
+    "GCEPersistentDiskVolumeSource": [needs("pdName"), fields(partition=_BYTE)],
+    "GitRepoVolumeSource": [needs("repository"), fields(directory=RELATIVE_PATH)],
+    "GlusterfsVolumeSource": [needs("endpoints", "path")],
+    "ISCSIVolumeSource": [
+        needs("targetPortal", "iqn"),
+        fields(iqn=_ISCSI_NAME, initiatorName=_ISCSI_NAME, lun=_BYTE),
+        not_empty("initiatorName"),
+        _chap,
+    ],
+    "PhotonPersistentDiskVolumeSource": [needs("pdID")],
+    "PortworxVolumeSource": [needs("volumeID")],
+    "QuobyteVolumeSource": [needs("registry", "volume"), fields(registry=_ADDRESSES), at_most(tenant=64)],
+    "RBDVolumeSource": [needs("monitors", "image")],
+    "ScaleIOVolumeSource": [needs("gateway", "system", "volumeName")],
+    "StorageOSVolumeSource": [
+        needs("volumeName"),
+        fields(volumeName=NAME, volumeNamespace=NAME),
+        _NAMED_SECRET,
+    ],
+    "VsphereVirtualDiskVolumeSource": [needs("volumePath")],
+}

@@ -1,0 +1,233 @@
+"""Our schemas, validation and patches against a real API server's."""
+
+import base64
+import copy
+import json
+import os
+import ssl
+from collections import Counter
+
+import httpx2
+import pytest
+from lightkube import KubeConfig
+
+import builders
+import mutations
+import openapi
+from rehearsal import eventually
+from trainstack.kube import patch
+from trainstack.kube.merge import nest
+from trainstack.sandbox import manifests
+from trainstack.trainer import templates
+
+FULL = bool(os.environ.get("TRAINSTACK_FULL"))
+FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))
+SEEDS = range(FIRST_SEED, FIRST_SEED + (4 if FULL else 1))
+MUTATIONS = 2000 if FULL else 300
+SCHEMA_FILE = builders.ROOT / "components/trainstack/kube/schema.json"
+#: A field that only later versions enable must be no error, so the server enables them all.
+GATES = [
+    *("ClusterTrustBundle", "ClusterTrustBundleProjection", "ContainerRestartRules", "ContainerStopSignals"),
+    *("EnvFiles", "HostnameOverride", "ImageVolume", "PodCertificateRequest", "SELinuxMount"),
+]
+#: The rules that say that the API server will refuse something.
+REFUSING = {"refused-by-schema", "invalid-pod", "invalid-resources", "invalid-value"}
+CORE = "/api/v1/namespaces/research"
+TRAINER = f"/apis/{builders.API}/namespaces/research"
+JOBS = "/apis/batch/v1/namespaces/research/jobs"
+DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
+
+
+@pytest.fixture(scope="module")
+def server(new_sandbox):
+    box = new_sandbox()
+    box.up_api_server(f"--feature-gates={','.join(f'{gate}=true' for gate in GATES)}")
+    config = KubeConfig.from_file(box.kubeconfig).get()
+    trusted = ssl.create_default_context(
+        cadata=base64.b64decode(config.cluster.certificate_auth_data).decode()
+    )
+    headers = {"Authorization": f"Bearer {config.user.token}"}
+    with httpx2.Client(
+        base_url=config.cluster.server, verify=trusted, headers=headers, trust_env=False, timeout=60
+    ) as client:
+        for crd in manifests.crds("trainer", "", ""):
+            client.post(
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=crd
+            ).raise_for_status()
+        client.post(
+            "/api/v1/namespaces", json=builders.manifest("v1", "Namespace", "research")
+        ).raise_for_status()
+        client.post(
+            f"{CORE}/serviceaccounts", json=builders.manifest("v1", "ServiceAccount", "default")
+        ).raise_for_status()
+        eventually(
+            lambda: all(
+                client.get(f"{TRAINER}/{kind}").is_success for kind in ("trainjobs", "trainingruntimes")
+            )
+        )
+        yield client
+
+
+def test_the_schema_is_the_api_servers(server):
+    """`make schema` rewrites the file."""
+    derived = openapi.derive(server.get("/openapi/v3/apis/batch/v1").json())
+    if os.environ.get("TRAINSTACK_REWRITE_SCHEMA"):
+        SCHEMA_FILE.write_text(derived)
+    assert SCHEMA_FILE.read_text() == derived
+
+
+def refusal(server, url, manifest, excused=()):
+    """Why a dry run fails, or None. Causes with an excused reason do not count."""
+    response = server.post(url, params=DRY_RUN, json=manifest)
+    if response.is_success:
+        return None
+    assert response.status_code in (400, 403, 422), response.text
+    causes = response.json().get("details", {}).get("causes", [])
+    reasons = {cause.get("reason") for cause in causes if "were not checked" not in cause["message"]}
+    return None if reasons and reasons <= set(excused) else response.json()["message"]
+
+
+def undecodable(server, url, manifest):
+    """Why the server cannot even read a manifest, or None. A CRD is laxer: it takes any size of integer."""
+    response = server.post(url, params=DRY_RUN, json=manifest)
+    return response.json()["message"] if response.status_code == 400 else None
+
+
+def created(server, run):
+    """The Jobs, pods and claims that the controllers would make of a run, each with its URL."""
+    job_set, trainer = run.runtime["spec"]["template"]["spec"], run.job["spec"]["trainer"]
+    for claim in run.claims:
+        yield f"{CORE}/persistentvolumeclaims", claim
+    for replicated in copy.deepcopy(job_set["replicatedJobs"]):
+        job, pod = replicated["template"], templates.pod(replicated)
+        job["metadata"] = {key: job["metadata"].get(key) for key in ("labels", "annotations")} | {
+            "name": "tune"
+        }
+        job["spec"] |= {"parallelism": trainer["numNodes"], "completions": trainer["numNodes"]}
+        job["spec"].setdefault("completionMode", "Indexed")
+        pod |= {"restartPolicy": pod.get("restartPolicy") or "OnFailure", "subdomain": "tune"}
+        for container in pod["containers"]:
+            if container["name"] == "node":
+                container["image"] = trainer.get("image") or container.get("image")
+                container["env"] = container.get("env", []) + trainer.get("env", [])
+        yield JOBS, job
+        # The Job controller starts from the template as the server stored it.
+        stored = server.post(JOBS, params=DRY_RUN, json=job).raise_for_status().json()["spec"]["template"]
+        metadata = {key: stored["metadata"].get(key) for key in ("labels", "annotations", "finalizers")}
+        yield f"{CORE}/pods", {"metadata": {"name": "tune-0", **metadata}, "spec": stored["spec"]}
+
+
+def refusals(server, data, run):
+    """What the server has against the file's own text, which rendering may leave out, and against the run."""
+    declared, url = data["runtimes"]["torch"], f"{TRAINER}/trainingruntimes"
+    if "spec" in declared:
+        written = templates.jobs(declared["spec"])[0]["template"]
+        # JobSet names the Job, and chooses its namespace.
+        written = {"metadata": {"name": "tune"}, "spec": written.get("spec")}
+        yield undecodable(server, JOBS, written) if run else refusal(server, JOBS, written)
+        yield refusal(server, url, builders.runtime(declared["spec"], kind="TrainingRuntime"))
+    for options in (declared, data["jobs"]["tune"]):
+        if "podSpec" in options:
+            whole = builders.runtime(
+                builders.runtime_spec(builders.replicated(pod=options["podSpec"])), kind="TrainingRuntime"
+            )
+            yield undecodable(server, f"{CORE}/pods", {"spec": options["podSpec"]})
+            # A patch may be incomplete, and may edit one item twice.
+            yield refusal(server, url, whole, excused=("FieldValueRequired", "FieldValueDuplicate"))
+    if run:
+        yield refusal(server, url, run.runtime)
+        yield refusal(server, f"{TRAINER}/trainjobs", run.job)
+        yield from (refusal(server, *each) for each in created(server, run))
+
+
+def is_missing_object(message):
+    """Only a look at the real cluster can tell whether these exist."""
+    return "is forbidden" in message and ("not found" in message or "no PriorityClass" in message)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_plan_refuses_what_the_server_refuses_and_nothing_else(server, seed):
+    mutator, counts, disagreements = mutations.Mutator(seed), Counter(), []
+    while counts["taken"] + counts["refused"] < MUTATIONS:
+        data = mutator.cluster()
+        plan = builders.plan(data)
+        run, errors = plan.jobs["tune"].run, [each for each in plan.findings if each.severity == "error"]
+        ours = [str(each) for each in errors if each.rule in REFUSING]
+        theirs = next(filter(None, refusals(server, data, run)), None)
+        # Trainer's webhook, which comes first, does not run here.
+        if any(each.rule == "refused-by-webhook" for each in errors) or is_missing_object(theirs or ""):
+            counts["not for this server to judge"] += 1
+            continue
+        counts["refused" if theirs else "taken"] += 1
+        if bool(ours) != bool(theirs):
+            edited = json.dumps([data["runtimes"]["torch"], data["jobs"]["tune"]])
+            disagreements.append(f"ours: {ours}\ntheirs: {theirs}\n{edited}\n")
+    print(f"seed {seed}: {dict(counts)}; {len(mutator.tried)} of {len(mutations.routes())} fields")
+    assert not disagreements, f"{len(disagreements)} disagreements:\n" + "\n".join(disagreements)
+    assert min(counts["taken"], counts["refused"]) > MUTATIONS / 4
+    assert not FULL or mutator.tried == set(mutations.routes())
+
+
+BASE = {
+    "containers": [
+        {
+            "name": "node",
+            "image": "a",
+            "args": ["x", "y"],
+            "env": [{"name": "A", "value": "1"}, {"name": "B", "value": "2"}],
+            "ports": [{"containerPort": 80, "name": "web"}],
+            "resources": {"limits": {"cpu": "1", "memory": "1Gi"}},
+        },
+        {"name": "proxy", "image": "b"},
+    ],
+    "hostAliases": [{"ip": "10.0.0.1", "hostnames": ["a"]}],
+    "nodeSelector": {"a": "1", "b": "2"},
+    "securityContext": {"runAsUser": 1, "fsGroup": 2},
+    "tolerations": [{"key": "a", "operator": "Exists"}],
+    "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+}
+
+
+def of_node(**fields):
+    return {"containers": [{"name": "node", **fields}]}
+
+
+#: Where a patch adds to a list, it says the order: ours is to append, and kubectl's to prepend.
+PATCHES = [
+    {"nodeSelector": {"a": None, "c": "3"}, "securityContext": None},
+    {"nodeSelector": {"$patch": "replace", "c": "3"}},
+    {"securityContext": {"$patch": "delete"}},
+    {"securityContext": {"$retainKeys": ["fsGroup", "runAsGroup"], "runAsGroup": 3}},
+    {"tolerations": [{"key": "b", "operator": "Exists"}]},
+    {"tolerations": []},
+    {"volumes": []},
+    {"volumes": [{"name": "shm", "emptyDir": {"sizeLimit": "1Gi"}}]},
+    {"volumes": [{"name": "shm", "$retainKeys": ["name", "hostPath"], "hostPath": {"path": "/a"}}]},
+    {"hostAliases": [{"ip": "10.0.0.1", "hostnames": ["b"]}]},
+    {"containers": [{"name": "proxy", "$patch": "delete"}]},
+    {"$setElementOrder/containers": [{"name": "proxy"}, {"name": "node"}]},
+    of_node(args=["z"], resources={"limits": {"cpu": None}}),
+    of_node(ports=[{"containerPort": 80, "hostPort": 80}]),
+    of_node(env=[{"$patch": "replace"}, {"name": "C", "value": "3"}]),
+    of_node(env=[{"name": "A", "$patch": "delete"}, {"name": "B", "value": None}]),
+    of_node(env=[{"name": "C"}], **{"$setElementOrder/env": [{"name": name} for name in "ACB"]}),
+]
+
+
+def test_a_patch_gives_what_the_servers_strategic_merge_gives(server):
+    url = f"{CORE}/podtemplates"
+
+    def template(name, pod):
+        return builders.manifest("v1", "PodTemplate", name, template={"spec": pod})
+
+    server.post(url, json=template("base", BASE)).raise_for_status()
+    for written in PATCHES:
+        read, misfits = patch.read(written)
+        ours = server.post(url, params=DRY_RUN, json=template("ours", patch.apply(BASE, read)))
+        headers = {"Content-Type": "application/strategic-merge-patch+json"}
+        body = json.dumps(nest(written, "template", "spec"))
+        theirs = server.patch(f"{url}/base", params=DRY_RUN, headers=headers, content=body)
+        assert not misfits
+        assert ours.raise_for_status().json()["template"] == theirs.raise_for_status().json()["template"], (
+            written
+        )
