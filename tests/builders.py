@@ -119,4 +119,4 @@ def node(name, labels=None, taints=(), **allocatable):
 def check(*manifests, version="2.3", kueue=None):
     parsed = documents.parse(documents.dump(list(manifests)), "test.yaml")
     given = reading.Input([reading.Document("test.yaml", each) for each in parsed])
-    return join.check(given, releases.RELEASES[version], kueue)
+    return join.check(given, releases.RELEASES[version], {"kueue": kueue})

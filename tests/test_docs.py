@@ -100,6 +100,6 @@ def test_the_rules_page_is_current():
 
 def test_every_rule_has_a_remedy_and_a_test():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    listed = [rule for section in rulebook.SECTIONS.values() for rule in section]
-    assert len(listed) == len(rulebook.RULES)
+    listed = [rule for section in rulebook.sections().values() for rule in section]
+    assert len(listed) == len(rulebook.rules())
     assert [rule.name for rule in listed if not (rule.summary and rule.remedy and rule.name in tests)] == []

@@ -8,7 +8,9 @@ import yaml
 from trainstack import operators
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.resolution import resolve
+from trainstack.findings import Rule
 from trainstack.kube import documents
+from trainstack.operators import rules
 from trainstack.operators.charts import KEEP_CRDS, upgrade_refusal
 from trainstack.operators.values import lookup
 from trainstack.spec import catalog
@@ -264,7 +266,8 @@ def test_rules(rule, path, wrong, right):
 
 
 def test_every_rule_has_a_case():
-    assert {rule.name for rule in operators.RULES} == {case[0] for case in CASES}
+    declared = {value.name for value in vars(rules).values() if isinstance(value, Rule)}
+    assert declared == {case[0] for case in CASES}
 
 
 def test_an_upgrade_is_refused_until_its_crds_are_applied():

@@ -11,8 +11,9 @@ import builders
 import generators
 from builders import GPU, SCHEDULERS, VERSIONS, check, job, plan, rules
 from trainstack.clouds import resolution
-from trainstack.kube import names, pods, quantity
+from trainstack.kube import pods, quantity
 from trainstack.output import as_json
+from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.trainer import templates
 
 
@@ -65,7 +66,7 @@ def test_every_recipe_version_and_scheduler(recipe, version, scheduler):
         assert (
             each.report.queue
             == queue
-            == (each.run.job["metadata"].get("labels", {}).get(names.KUEUE_QUEUE) or queue)
+            == (each.run.job["metadata"].get("labels", {}).get(kueue_names.QUEUE_LABEL) or queue)
         )
 
 

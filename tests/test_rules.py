@@ -19,13 +19,14 @@ from builders import (
     runtime_spec,
     train_job,
 )
-from trainstack.analysis.rules import CHECKS
-from trainstack.kube import names
+from trainstack import rulebook
+from trainstack.schedulers.kueue import names as kueue_names
+from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.trainer import policies
 
 EFA = "vpc.amazonaws.com/efa"
 ALL = ("error", "warning", "note")
-QUEUED = {"labels": {names.KUEUE_QUEUE: "q"}}
+QUEUED = {"labels": {kueue_names.QUEUE_LABEL: "q"}}
 TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
 VOLCANO = {"schedulerName": "volcano"}
 AFTER_MODEL = [{"name": "model-initializer", "status": "Complete"}]
@@ -64,14 +65,14 @@ def kueue(gpus=8, covered=("cpu", "memory", GPU), flavor=None, name="q", **spec)
     quotas = [{"name": each, "nominalQuota": gpus if each == GPU else "1000Gi"} for each in covered]
     groups = [{"coveredResources": list(covered), "flavors": [{"name": "f", "resources": quotas}]}]
     return [
-        manifest(names.KUEUE_API, "ResourceFlavor", "f", spec=flavor or {}),
+        manifest(kueue_names.API, "ResourceFlavor", "f", spec=flavor or {}),
         manifest(
-            names.KUEUE_API,
+            kueue_names.API,
             "ClusterQueue",
             "cq",
             spec={"namespaceSelector": {}, "resourceGroups": groups, **spec},
         ),
-        manifest(names.KUEUE_API, "LocalQueue", name, spec={"clusterQueue": "cq"}),
+        manifest(kueue_names.API, "LocalQueue", name, spec={"clusterQueue": "cq"}),
     ]
 
 
@@ -612,8 +613,11 @@ def a_launcher_that_waits_for_its_workers(fault):
 
 @fires("gang-waits-on-itself")
 def an_own_pod_group_larger_than_the_job(fault):
-    group = manifest(names.VOLCANO_API, "PodGroup", "g", spec={"minMember": 3 if fault else 2})
-    return pair(replicated(pod=VOLCANO, metadata={"annotations": {names.VOLCANO_GROUP: "g"}}), more=[group])
+    group = manifest(volcano_names.API, "PodGroup", "g", spec={"minMember": 3 if fault else 2})
+    return pair(
+        replicated(pod=VOLCANO, metadata={"annotations": {volcano_names.MEMBER_ANNOTATION: "g"}}),
+        more=[group],
+    )
 
 
 @fires("gang-without-scheduler")
@@ -647,7 +651,9 @@ def a_gang_of_limits_only(fault):
 
 @fires("queue-misplaced")
 def a_volcano_queue_on_the_job(fault):
-    return gang(job=train_job(metadata={"annotations": only_if(fault, {names.VOLCANO_QUEUE: "q"})}))
+    return gang(
+        job=train_job(metadata={"annotations": only_if(fault, {volcano_names.QUEUE_ANNOTATION: "q"})})
+    )
 
 
 @fires("queue-misplaced")
@@ -768,7 +774,7 @@ def pods_that_fit_only_in_total(fault):
 @fires("gang-exceeds-domain")
 def a_gang_across_racks(fault):
     nodes = [node(name, {"rack": name if fault else "one"}, **{GPU: 1}) for name in "ab"]
-    return pair(replicated(metadata={"annotations": {names.KUEUE_REQUIRED_TOPOLOGY: "rack"}}), more=nodes)
+    return pair(replicated(metadata={"annotations": {kueue_names.REQUIRED_TOPOLOGY: "rack"}}), more=nodes)
 
 
 @fires("queue-unusable")
@@ -790,7 +796,7 @@ def a_stopped_queue(fault):
 def a_closed_volcano_queue(fault):
     return gang(
         more=[
-            manifest(names.VOLCANO_API, "Queue", "default", status={"state": "Closed" if fault else "Open"})
+            manifest(volcano_names.API, "Queue", "default", status={"state": "Closed" if fault else "Open"})
         ]
     )
 
@@ -803,7 +809,7 @@ def a_small_cluster_queue(fault):
 @fires("gang-exceeds-quota")
 def a_small_volcano_queue(fault):
     return gang(
-        more=[manifest(names.VOLCANO_API, "Queue", "default", spec={"capability": {GPU: 1 if fault else 2}})]
+        more=[manifest(volcano_names.API, "Queue", "default", spec={"capability": {GPU: 1 if fault else 2}})]
     )
 
 
@@ -867,7 +873,8 @@ def test_fires_on_the_fault_and_is_quiet_without(case):
 
 
 def test_every_rule_about_a_job_has_a_case():
-    assert {each.rule.name for each in CHECKS} - {case.rule for case in CASES} == {"env-claimed-twice"}
+    about_jobs = {rule.name for package in ("analysis", "schedulers") for rule in rulebook.declared_in(package)}
+    assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 
 OWN_RENDEZVOUS = {"command": ["torchrun", "--rdzv-endpoint=etcd:2379", "train.py"]}
@@ -898,7 +905,7 @@ LEGITIMATE = {
     "workers that end by themselves": mpi(worker={"container": {"command": ["/wait.sh"]}}, job_set={}),
     "a job applied to its queue's namespace": [
         *queued()[:-1],
-        manifest(names.KUEUE_API, "LocalQueue", "q", {"namespace": "research"}, spec={"clusterQueue": "cq"}),
+        manifest(kueue_names.API, "LocalQueue", "q", {"namespace": "research"}, spec={"clusterQueue": "cq"}),
     ],
 }
 
@@ -947,8 +954,8 @@ def test_kueue_borrowing_follows_lending_and_borrowing_limits():
 def test_volcano_withholds_other_queues_guarantees():
     def verdict(guarantee):
         queues = [
-            manifest(names.VOLCANO_API, "Queue", "default"),
-            manifest(names.VOLCANO_API, "Queue", "other", spec={"guarantee": {"resource": {GPU: guarantee}}}),
+            manifest(volcano_names.API, "Queue", "default"),
+            manifest(volcano_names.API, "Queue", "other", spec={"guarantee": {"resource": {GPU: guarantee}}}),
         ]
         return check(*gang(), node("a"), *queues).jobs[0].report.verdict
 

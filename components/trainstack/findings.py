@@ -10,9 +10,53 @@ KeyPath = tuple[str | int, ...]
 Severity = Literal["error", "warning", "note"]
 
 
+#: What an error of a rule does to a job: it is refused outright, it never starts, or it waits for room
+#: that the nodes or the queues will never have.
+Effect = Literal["refused", "never-starts", "no-room"]
+#: A kind of value in a job: how many pods and processes, what each asks for, and where they may go.
+Aspect = Literal["counts", "resources", "placement"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    """A kind of finding. To add one, assign it to a constant of any module: `rulebook` finds it there."""
+
+    #: Stable, since users silence rules by it.
+    name: str
+    severity: Severity
+    summary: str
+    remedy: str
+    #: None if the job starts nevertheless.
+    effect: Effect | None = None
+    #: The rule is passed over while such a value is a placeholder. A `no-room` rule reads all three.
+    reads: tuple[Aspect, ...] = ()
+    #: For a job whose runtime was not given: the finding "holds" on any runtime, or is "likely" to.
+    without_runtime: Literal["holds", "likely"] | None = None
+
+    def at(
+        self, path: KeyPath, message: str, remedy: str | None = None, *, severity: Severity | None = None
+    ) -> "Finding":
+        """A finding at a key of the file that is being read."""
+        return self.on(None, path, message, remedy, severity)
+
+    def on(
+        self,
+        subject: Manifest | None,
+        path: KeyPath,
+        message: str,
+        remedy: str | None = None,
+        severity: Severity | None = None,
+        *,
+        job_may_supply: bool = False,
+    ) -> "Finding":
+        """A finding at a key of a manifest. The remedy and the severity default to the rule's own."""
+        severity, remedy = severity or self.severity, remedy or self.remedy
+        return Finding(self, severity, message, remedy, path, subject=subject, job_may_supply=job_may_supply)
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
-    rule: str
+    kind: Rule
     severity: Severity
     message: str
     remedy: str
@@ -21,38 +65,39 @@ class Finding:
     line: int | None = None
     #: The manifest that `path` starts in, until the finding is given a file and line.
     subject: Manifest | None = field(default=None, compare=False, repr=False)
+    #: Runtimes often leave this to their jobs, so it is no fault of a runtime alone.
+    job_may_supply: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def rule(self) -> str:
+        return self.kind.name
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it keeps the job from ever starting."""
+        return self.severity == "error" and self.kind.effect is not None
 
     @property
     def dotted_path(self) -> str:
         return dotted(self.path)
 
-    def __str__(self) -> str:
+    @property
+    def heading(self) -> str:
+        """The place, the message and the rule, on one line."""
         place = ":".join(str(part) for part in (self.file, self.line) if part)
-        heading = ": ".join(part for part in (place, self.severity, self.dotted_path) if part)
-        return f"{heading}: {self.message} [{self.rule}]\n  fix: {self.remedy}"
+        start = ": ".join(part for part in (place, self.severity, self.dotted_path) if part)
+        return f"{start}: {self.message} [{self.rule}]"
+
+    def __str__(self) -> str:
+        return f"{self.heading}\n  fix: {self.remedy}"
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
-    """A kind of finding. The name is stable: users silence rules by it."""
+class BadValue(ValueError):
+    """A value that cannot be read. Whoever knows its place turns this into a finding."""
 
-    name: str
-    severity: Severity
-    summary: str
-    remedy: str
-
-    def at(
-        self,
-        path: KeyPath,
-        message: str,
-        remedy: str | None = None,
-        *,
-        subject: Manifest | None = None,
-        severity: Severity | None = None,
-    ) -> Finding:
-        return Finding(
-            self.name, severity or self.severity, message, remedy or self.remedy, path, subject=subject
-        )
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(f"{message}; {remedy}")
+        self.message, self.remedy = message, remedy
 
 
 class Invalid(Exception):
@@ -71,12 +116,21 @@ def dotted(path: KeyPath) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, else the choices."""
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that a word most likely misspells."""
     folded = {name.lower(): name for name in known}
     if word.lower() in folded:
-        return f"write {folded[word.lower()]!r}: names are case-sensitive"
-    nearest = get_close_matches(word.lower()[:100], list(folded)[:500], 1)
-    if nearest:
-        return f"did you mean {folded[nearest[0]]!r}?"
-    return f"use one of: {', '.join(list(folded.values())[:30])}" if folded else "declare it first"
+        return folded[word.lower()]
+    matches = get_close_matches(word.lower()[:100], list(folded)[:500], 1)
+    return folded[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, else the choices."""
+    choices = list(dict.fromkeys(known))
+    meant = nearest(word, choices)
+    if meant is None:
+        return f"use one of: {', '.join(choices[:30])}" if choices else "declare it first"
+    if meant.lower() == word.lower():
+        return f"write {meant!r}: names are case-sensitive"
+    return f"did you mean {meant!r}?"

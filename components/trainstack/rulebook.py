@@ -1,38 +1,49 @@
 """Every rule, for the reference page and for checking names that users give."""
 
-from trainstack import operators
-from trainstack.analysis import capacity, rules
-from trainstack.analysis import verdicts as analysis
-from trainstack.clouds import rules as cloud_rules
-from trainstack.findings import Rule
-from trainstack.kube import documents
-from trainstack.manifests import join, objects
-from trainstack.plan import rules as relations
-from trainstack.runs import claims, consent, earlier_runtime, platform, record, reruns, submission
-from trainstack.runtimes import launch_rules, local_files
-from trainstack.schedulers import refusals
-from trainstack.spec import source, validation
-from trainstack.trainer import admission
+import pkgutil
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
 
-SECTIONS: dict[str, list[Rule]] = {
-    "Reading files": [*documents.RULES, *source.RULES, *validation.RULES, *objects.RULES, *analysis.RULES],
-    "Admission": [*admission.RULES, *join.RULES],
-    "Jobs and runtimes": [check.rule for check in rules.CHECKS],
-    "Nodes and queues": [*capacity.RULES, *refusals.RULES],
-    "The cluster file": [
-        *relations.RULES,
-        *launch_rules.RULES,
-        *local_files.RULES,
-        *operators.RULES,
-        *cloud_rules.RULES,
-    ],
-    "Against the live cluster": [
-        rule
-        for module in (consent, reruns, submission, earlier_runtime, claims, record, platform)
-        for rule in module.RULES
-    ],
+from trainstack.findings import Rule
+
+#: The packages that declare rules, each after those that it imports, with its section of the page.
+_SECTIONS = {
+    "kube": "Reading files",
+    "trainer": "Admission",
+    "spec": "Reading files",
+    "clouds": "The cluster file",
+    "runtimes": "The cluster file",
+    "schedulers": "Schedulers",
+    "operators": "The cluster file",
+    "analysis": "Jobs, runtimes and nodes",
+    "plan": "The cluster file",
+    "manifests": "Reading files",
+    "runs": "Against the live cluster",
 }
-RULES = {rule.name: rule for section in SECTIONS.values() for rule in section}
+
+
+def declared_in(package: str) -> Iterator[Rule]:
+    """The rules that a package's modules hold as constants, imported ones too."""
+    root = import_module(f"trainstack.{package}")
+    for module in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
+        yield from (value for value in vars(import_module(module.name)).values() if isinstance(value, Rule))
+
+
+@cache
+def rules() -> dict[str, Rule]:
+    """Every rule, by name."""
+    return {rule.name: rule for section in sections().values() for rule in section}
+
+
+def sections() -> dict[str, list[Rule]]:
+    """Each rule under the first package that has it, which is the one that declares it."""
+    homes: dict[Rule, str] = {}
+    for package, title in _SECTIONS.items():
+        for rule in declared_in(package):
+            homes.setdefault(rule, title)
+    return {title: [rule for rule in homes if homes[rule] == title] for title in _SECTIONS.values()}
+
 
 _INTRODUCTION = """# Rules
 
@@ -52,7 +63,7 @@ a finding is more specific.
 
 def page() -> str:
     lines = [_INTRODUCTION]
-    for title, section in SECTIONS.items():
+    for title, section in sections().items():
         lines += [f"## {title}", "", "| Rule | Severity | What it finds | Remedy |", "|---|---|---|---|"]
         lines += [f"| `{rule.name}` | {rule.severity} | {rule.summary} | {rule.remedy} |" for rule in section]
         lines.append("")

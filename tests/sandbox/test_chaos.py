@@ -12,6 +12,7 @@ from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.analysis.verdicts import finished
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
+from trainstack.schedulers.volcano import names as volcano_names
 
 STEPS = 60 if "TRAINSTACK_FULL" in os.environ else 10
 SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))
@@ -139,6 +140,6 @@ def test_random_edits_and_kills(start_sandbox, tmp_path):
     stack.write(scenario.data).quiet()
     eventually(
         lambda: (
-            {group["metadata"]["name"] for group in stack.list(names.VOLCANO_API, "PodGroup")} <= jobs.keys()
+            {group["metadata"]["name"] for group in stack.list(volcano_names.API, "PodGroup")} <= jobs.keys()
         )
     )

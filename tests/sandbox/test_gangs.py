@@ -6,10 +6,12 @@ import builders
 from builders import GPU, job, replicated, runtime_spec
 from rehearsal import STAGE, Rehearsal, eventually, nodes_of
 from trainstack.cli.sandbox import start
-from trainstack.kube import names, quantity
+from trainstack.kube import quantity
 from trainstack.plan import plan_file
+from trainstack.schedulers import coscheduling
+from trainstack.schedulers.volcano import names as volcano_names
 
-APIS = {"volcano": names.VOLCANO_API, "coscheduling": names.COSCHEDULING_API}
+APIS = {"volcano": volcano_names.API, "coscheduling": coscheduling.API}
 
 
 def with_initializers(datasets, trainers=1):

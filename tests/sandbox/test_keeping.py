@@ -9,7 +9,7 @@ from kubeflow.trainer import CustomTrainer, TrainerClient
 import builders
 from builders import GPU, job
 from rehearsal import eventually, nodes_of
-from trainstack.kube import names
+from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.trainer import templates
 
 SMALL = {"resourcesPerNode": {GPU: 1}}
@@ -165,7 +165,7 @@ def test_topology_for_a_busy_pool_is_refused_before_anything_changes(stack):
 
 def test_a_hand_edit_of_a_pinned_runtime_is_shown_and_undone(stack):
     def workloads():
-        return [each["metadata"]["uid"] for each in stack.list(names.KUEUE_API, "Workload")]
+        return [each["metadata"]["uid"] for each in stack.list(kueue_names.API, "Workload")]
 
     data = platform(jobs={"sft": job(**SMALL)})
     before = stack.started(data)["sft"], workloads()

@@ -1,13 +1,15 @@
 """Whether a job's pods fit the nodes when these are empty, with the arithmetic of a refusal."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, placement
-from trainstack.kube.placement import Demand, NodeGroup, Nodes
-from trainstack.kube.pods import dig
+from trainstack.kube.packing import Nodes
+from trainstack.kube.placement import Demand, NodeGroup
 from trainstack.kube.quantity import UNIT, counted, describe, is_accelerator, spell, total
+from trainstack.schedulers.queues import Queues
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
 
 NO_NODE = Rule(
@@ -15,38 +17,44 @@ NO_NODE = Rule(
     "error",
     "Every node is ruled out by the pods' selector, affinity or tolerations.",
     "select labels that the nodes have, and tolerate their taints",
+    effect="no-room",
 )
 EXCEEDS_NODE = Rule(
     "pod-exceeds-node",
     "error",
     "One pod requests more than any node can give.",
     "request less, or use larger nodes",
+    effect="no-room",
+    without_runtime="likely",
 )
 EXCEEDS_POOL = Rule(
     "gang-exceeds-pool",
     "error",
     "The pods that must run together do not fit the nodes, packed node by node.",
     "add nodes or shrink the job",
+    effect="no-room",
+    without_runtime="likely",
 )
 EXCEEDS_DOMAIN = Rule(
     "gang-exceeds-domain",
     "error",
     "The gang must stay within one topology domain, and none is large enough.",
     "require a wider level, prefer this one instead, or shrink the job",
+    effect="no-room",
 )
-RULES = [NO_NODE, EXCEEDS_NODE, EXCEEDS_POOL, EXCEEDS_DOMAIN]
 
 _NUM_NODES = (*TRAINER_PATH, "numNodes")
 _RESOURCES = (*TRAINER_PATH, "resourcesPerNode")
 
 
 class Capacity:
-    def __init__(self, groups: list[NodeGroup]) -> None:
-        self._groups = groups
+    def __init__(self, groups: list[NodeGroup], queues: Mapping[str, Queues]) -> None:
+        self._groups, self._queues = groups, queues
+        self._total = total((group.count, group.allocatable) for group in groups)
         self._eligible: dict[str, tuple[NodeGroup, ...]] = {}
 
     def demand(self, pod_set: PodSet, pod: Manifest) -> Demand:
-        """`pod` is the pod spec as the scheduler gets it, after Kueue."""
+        """Find the nodes that a pod set may use. `pod` is its pod spec after admission."""
         key = repr([pod.get("nodeSelector"), pod.get("affinity"), pod.get("tolerations"), *pod_set.requests])
         if key not in self._eligible:
             self._eligible[key] = tuple(
@@ -55,14 +63,34 @@ class Capacity:
         alone = placement.repels_itself(pod_set.template)
         return Demand(pod_set.name, pod_set.pods, pod_set.requests, self._eligible[key], alone)
 
-    def refusal(self, build: Build, demands: list[Demand], pods: dict[str, Manifest]) -> Finding | None:
+    def refusal(self, build: Build, demands: list[Demand], pods: Mapping[str, Manifest]) -> Finding | None:
         """Why pod sets that must run together never can."""
         for demand in demands:
             if demand.count > placement.capacity(demand, demand.groups):
                 return self._too_large(build, demand, pods[demand.name]) or _too_many(build, demands)
         if len(demands) > 1 and Nodes().place(demands) is None:
             return _too_many(build, demands)
-        return _too_wide(build, demands)
+        groups = max(demands, key=lambda demand: demand.count).groups if demands else ()
+        levels = (
+            (queues.required_level(build, groups[0]) for queues in self._queues.values()) if groups else ()
+        )
+        level = next(filter(None, levels), None)
+        return _too_wide(build, demands, groups, level) if level else None
+
+    def overreserved(self, build: Build) -> Finding | None:
+        """Refuse a PodGroup whose minResources the whole cluster cannot cover: it is held back for ever."""
+        if not build.pod_group:
+            return None
+        percent = self._queues[build.pod_group.scheduler].reservable_percent
+        for resource, nanos in build.pod_group.min_resources.items():
+            has = self._total.get(resource, 0)
+            if nanos > (has if is_accelerator(resource) else has * percent // 100):
+                message = (
+                    f"the PodGroup reserves {describe(resource, nanos)}; all nodes together have {spell(has)}"
+                )
+                remedy = "write the job's real resources in the runtime or the PodGroup"
+                return EXCEEDS_POOL.on(build.job, _RESOURCES, message, remedy)
+        return None
 
     def _too_large(self, build: Build, demand: Demand, pod: Manifest) -> Finding | None:
         if any(placement.per_node(demand.requests, group.allocatable)[0] for group in demand.groups):
@@ -77,7 +105,7 @@ class Capacity:
                 for g in (roomy or self._groups)[:3]
             ]
             message = f"no node takes the pods of {demand.name}: {'; '.join(reasons)}"
-            return NO_NODE.at(pod_set.pod_path, message, subject=build.runtime)
+            return NO_NODE.on(build.runtime, pod_set.pod_path, message)
         group = max(
             demand.groups, key=lambda g: sum(g.allocatable.get(r, 0) >= n for r, n in demand.requests.items())
         )
@@ -90,7 +118,7 @@ class Capacity:
                 f"state it in pools.{group.name}.allocatable" if group.pool else "install its device plugin"
             )
         message = f"a pod of {demand.name} needs {describe(resource, wanted)}; {where} has {spell(has)}"
-        return EXCEEDS_NODE.at((*_RESOURCES, "requests", resource), message, remedy, subject=build.job)
+        return EXCEEDS_NODE.on(build.job, (*_RESOURCES, "requests", resource), message, remedy)
 
 
 def _title(group: NodeGroup) -> str:
@@ -126,7 +154,7 @@ def _too_many(build: Build, demands: list[Demand]) -> Finding:
     remedy = None
     if one_pool and (size := _nodes_needed(demands, groups[0])):
         remedy = f"raise pools.{groups[0].name}.nodes to {size}, or lower numNodes"
-    return EXCEEDS_POOL.at(_NUM_NODES, message, remedy, subject=build.job)
+    return EXCEEDS_POOL.on(build.job, _NUM_NODES, message, remedy)
 
 
 def _nodes_needed(demands: list[Demand], group: NodeGroup) -> int | None:
@@ -146,26 +174,10 @@ def _nodes_needed(demands: list[Demand], group: NodeGroup) -> int | None:
     return high
 
 
-def _required_level(build: Build, group: NodeGroup) -> str | None:
-    """The topology label within one value of which the gang must stay."""
-    if build.main and (level := build.main.metadata("annotations").get(names.KUEUE_REQUIRED_TOPOLOGY)):
-        return level
-    if not build.pod_group or not group.domains:
-        return None
-    own = build.pod_group.manifest
-    topology = dig(own, "spec") if own else dig(build.runtime, "spec", "podGroupPolicy", "volcano")
-    topology = dig(topology, "networkTopology")
-    if topology is None or topology.get("mode", "hard") != "hard":
-        return None
-    tier = topology.get("highestTierAllowed", 1)
-    return list(group.domains)[-tier] if 0 < tier <= len(group.domains) else None
-
-
-def _too_wide(build: Build, demands: list[Demand]) -> Finding | None:
-    groups = max(demands, key=lambda demand: demand.count).groups if demands else ()
-    level = _required_level(build, groups[0]) if groups else None
-    if level is None:
-        return None
+def _too_wide(
+    build: Build, demands: list[Demand], groups: tuple[NodeGroup, ...], level: str
+) -> Finding | None:
+    """Refuse a gang that must stay within one value of a topology label, and fits in none."""
     domains: dict[str, list[NodeGroup]] = defaultdict(list)
     for group in groups:
         if group.pool:
@@ -179,21 +191,4 @@ def _too_wide(build: Build, demands: list[Demand]) -> Finding | None:
             return None
     widest = max((sum(group.count for group in members) for members in domains.values()), default=0)
     message = f"needs {_needs(training)} within one {level}; the largest has {counted(widest, 'node')}"
-    return EXCEEDS_DOMAIN.at(_NUM_NODES, message, subject=build.job)
-
-
-def overreserved(build: Build, groups: list[NodeGroup]) -> Finding | None:
-    """Both gang schedulers hold a PodGroup back until the whole cluster could cover its minResources."""
-    assert build.pod_group
-    cluster = total((group.count, group.allocatable) for group in groups)
-    # Volcano's overcommit plugin allows a fifth more.
-    tenths = 12 if build.pod_group.scheduler == "volcano" else 10
-    for resource, nanos in build.pod_group.min_resources.items():
-        has = cluster.get(resource, 0)
-        if nanos > (has if is_accelerator(resource) else has * tenths // 10):
-            message = (
-                f"the PodGroup reserves {describe(resource, nanos)}; all nodes together have {spell(has)}"
-            )
-            remedy = "write the job's real resources in the runtime or the PodGroup"
-            return EXCEEDS_POOL.at(_RESOURCES, message, remedy, subject=build.job)
-    return None
+    return EXCEEDS_DOMAIN.on(build.job, _NUM_NODES, message)

@@ -1,76 +1,40 @@
-"""What surrounds the jobs: nodes, queues, PodGroups and namespaces, as far as they are known."""
+"""What surrounds the jobs: nodes, namespaces and each scheduler's queues, as far as they are known."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 
+from trainstack.analysis.capacity import Capacity
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse_all
-from trainstack.kube.schema import ANY, BOOLEAN, INT32, QUANTITY, TEXT, Fields
-from trainstack.schedulers.kueue.quota import Kueue
-from trainstack.schedulers.volcano.quota import Volcano
-from trainstack.trainer.releases import LAST_LOSSY_KUEUE, Release
+from trainstack.kube.schema import BOOLEAN, OPEN, QUANTITIES, TAINTS, TEXT, Fields, kind_shape
+from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.queues import Surroundings
+from trainstack.trainer.build import Build
+from trainstack.trainer.releases import Release
 
-_LABELS, _QUANTITIES, _OPEN = {"*": TEXT}, {"*": QUANTITY}, {"*": ANY}
+#: By scheduler, the release of it that the cluster has.
+Versions = Mapping[str, tuple[int, ...] | None]
 
-
-def _kind(spec: dict[str, Any], **more: dict[str, Any]) -> Fields:
-    metadata = {"name!": TEXT, "namespace": TEXT, "labels": _LABELS, "annotations": _LABELS, **_OPEN}
-    return Fields({"metadata!": metadata, "spec": spec, **more, **_OPEN})
-
-
-_TAINTS = [{"key!": TEXT, "value": TEXT, "effect!": TEXT, "timeAdded": ANY}]
-_QUOTA = {"name!": TEXT, "nominalQuota!": QUANTITY, "borrowingLimit": QUANTITY, "lendingLimit": QUANTITY}
-_ACCOUNT = _kind(
-    {
-        "resourceGroups": [
-            {"coveredResources!": [TEXT], "flavors!": [{"name!": TEXT, "resources!": [_QUOTA]}]}
-        ],
-        "namespaceSelector": "LabelSelector",
-        **dict.fromkeys(("cohortName", "cohort", "parentName", "stopPolicy"), TEXT),
-        **_OPEN,
-    }
-)
-_POD_GROUP = _kind(
-    {
-        "minMember": INT32,
-        "minResources": _QUANTITIES,
-        "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **_OPEN},
-        "queue": TEXT,
-        **_OPEN,
-    }
-)
-_LIMIT = {"type!": TEXT, "default": _QUANTITIES, "defaultRequest": _QUANTITIES, "max": _QUANTITIES, **_OPEN}
-
-#: By API group and kind, the objects that a Cluster reads, and the fields that it reads of them.
-SHAPES = {
-    ("", "Node"): _kind(
-        {"taints": _TAINTS, "unschedulable": BOOLEAN, **_OPEN},
-        status={"allocatable": _QUANTITIES, "capacity": _QUANTITIES, **_OPEN},
+_LIMIT = {"type!": TEXT, "default": QUANTITIES, "defaultRequest": QUANTITIES, "max": QUANTITIES, **OPEN}
+_OWN_SHAPES = {
+    ("", "Node"): kind_shape(
+        {"taints": TAINTS, "unschedulable": BOOLEAN, **OPEN},
+        status={"allocatable": QUANTITIES, "capacity": QUANTITIES, **OPEN},
     ),
-    ("", "Namespace"): _kind(_OPEN),
-    ("", "LimitRange"): _kind({"limits": [_LIMIT]}),
-    ("scheduling.k8s.io", "PriorityClass"): _kind(_OPEN),
-    ("scheduling.volcano.sh", "PodGroup"): _POD_GROUP,
-    ("scheduling.x-k8s.io", "PodGroup"): _POD_GROUP,
-    ("scheduling.volcano.sh", "Queue"): _kind(
-        {"capability": _QUANTITIES, "guarantee": {"resource": _QUANTITIES}, "parent": TEXT, **_OPEN},
-        status={"state": TEXT, **_OPEN},
-    ),
-    ("kueue.x-k8s.io", "ResourceFlavor"): _kind(
-        {"nodeLabels": _LABELS, "nodeTaints": _TAINTS, "tolerations": ["Toleration"], "topologyName": TEXT}
-    ),
-    ("kueue.x-k8s.io", "ClusterQueue"): _ACCOUNT,
-    ("kueue.x-k8s.io", "Cohort"): _ACCOUNT,
-    ("kueue.x-k8s.io", "LocalQueue"): _kind({"clusterQueue": TEXT, "stopPolicy": TEXT, **_OPEN}),
-    ("kueue.x-k8s.io", "Topology"): _kind({"levels": [{"nodeLabel!": TEXT}]}),
-    ("kueue.x-k8s.io", "WorkloadPriorityClass"): _kind(_OPEN),
-    ("config.kueue.x-k8s.io", "Configuration"): Fields(
-        {"resources": {"excludeResourcePrefixes": [TEXT], "quotaCheckStrategy": TEXT, **_OPEN}, **_OPEN}
-    ),
+    ("", "Namespace"): kind_shape(OPEN),
+    ("", "LimitRange"): kind_shape({"limits": [_LIMIT]}),
+    ("scheduling.k8s.io", "PriorityClass"): kind_shape(OPEN),
 }
+
+
+def shape_of(group: str, kind: str) -> Fields | None:
+    """The fields that a Cluster reads of a kind; None for a kind that it passes over."""
+    tables = (_OWN_SHAPES, *(scheduler.shapes for scheduler in SCHEDULERS.values()))
+    return next((table[group, kind] for table in tables if (group, kind) in table), None)
 
 
 def group_and_kind(manifest: Manifest) -> tuple[str, str]:
@@ -78,61 +42,55 @@ def group_and_kind(manifest: Manifest) -> tuple[str, str]:
 
 
 class Cluster:
-    """The manifests must conform to SHAPES; other kinds are passed over."""
-
     def __init__(
         self,
         release: Release,
         manifests: Iterable[Manifest] = (),
         pools: Iterable[NodeGroup] = (),
-        kueue_version: tuple[int, ...] | None = None,
+        *,
+        versions: Versions = MappingProxyType({}),
+        declared: str | None = None,
         is_stand_in: Callable[[str], bool] = lambda text: text == names.NOT_KNOWN,
     ) -> None:
+        """The manifests must conform to their shapes. `declared` is a cluster file's scheduler."""
+        objects: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+        for manifest in manifests:
+            objects[group_and_kind(manifest)].append(manifest)
+        self.release = release
         #: Whether a text stands for a value that is filled in later, and so cannot be judged.
         self.is_stand_in = is_stand_in
-        objects: dict[str, list[Manifest]] = {}
-        for manifest in manifests:
-            if group_and_kind(manifest) in SHAPES:
-                objects.setdefault(manifest["kind"], []).append(manifest)
-        self.release = release
-        #: Where none is given, the newest known release that can work with this Trainer.
-        self.kueue_version = kueue_version or ((0, 16) if release.first_unusable_kueue else LAST_LOSSY_KUEUE)
-        self.node_groups = [*pools, *(_node(node) for node in objects.get("Node", ()) if _size(node))]
-        self.kueue = Kueue(objects)
-        self.volcano = Volcano(objects, self.node_groups)
-        #: Whether Kueue admits every job, as it does those of a cluster file.
-        self.queues_every_job = bool(kueue_version and self.node_groups and self.node_groups[0].pool)
-        #: Whether Kueue evicts a job that is slow to become ready; None if that is not known.
-        self.readiness_timeout: bool | None = None
-        settings = next(iter(objects.get("Configuration", ())), None)
-        if dig(settings, "featureGates", "DisableWaitForPodsReady"):
-            self.readiness_timeout = False
-        elif self.queues_every_job or self.kueue_version >= (0, 19):
-            self.readiness_timeout = True
-        elif settings:
-            waits = settings.get("waitForPodsReady")
-            self.readiness_timeout = isinstance(waits, dict) and waits.get("enable") is not False
-        self.namespaces = self.kueue.namespaces
-        self.priority_classes = [m["metadata"]["name"] for m in objects.get("PriorityClass", ())]
+        self.node_groups = [*pools, *(_node(node) for node in objects["", "Node"] if _size(node))]
+        #: By name, each namespace's labels.
+        self.namespaces: dict[str, Mapping[str, str]] = {
+            each["metadata"]["name"]: each["metadata"].get("labels", {}) for each in objects["", "Namespace"]
+        }
+        self.priority_classes = [
+            each["metadata"]["name"] for each in objects["scheduling.k8s.io", "PriorityClass"]
+        ]
         #: By namespace, the limits that LimitRanges set for containers.
-        self.container_limits: dict[str, list[Manifest]] = {}
-        for manifest in objects.get("LimitRange", ()):
+        self.container_limits: dict[str, list[Manifest]] = defaultdict(list)
+        for manifest in objects["", "LimitRange"]:
             limits = [item for item in dig(manifest, "spec", "limits") or () if item["type"] == "Container"]
-            self.container_limits.setdefault(manifest["metadata"].get("namespace", "default"), []).extend(
-                limits
+            self.container_limits[manifest["metadata"].get("namespace", "default")] += limits
+        #: By scheduler. A job goes through those whose labels, policy or schedulerName it has.
+        self.queues = {
+            name: scheduler.queues(
+                Surroundings(
+                    release, objects, self.node_groups, self.namespaces, versions.get(name), name == declared
+                )
             )
-        self.pod_groups: dict[tuple[str, str, str], Manifest] = {}
-        for manifest in objects.get("PodGroup", ()):
-            self.add_pod_group(manifest)
+            for name, scheduler in SCHEDULERS.items()
+        }
+        self.capacity = Capacity(self.node_groups, self.queues)
 
-    def add_pod_group(self, manifest: Manifest) -> None:
-        scheduler = "volcano" if "volcano" in manifest["apiVersion"] else "coscheduling"
-        metadata = manifest["metadata"]
-        self.pod_groups[scheduler, metadata.get("namespace", "default"), metadata["name"]] = manifest
+    def add(self, manifest: Manifest) -> None:
+        """Learn of an object that was made for one job, such as its PodGroup."""
+        for queues in self.queues.values():
+            queues.add(manifest)
 
-    @property
-    def kueue_is_lossy(self) -> bool:
-        return self.kueue_version <= LAST_LOSSY_KUEUE
+    def holds_back(self, build: Build) -> bool:
+        """Whether a scheduler keeps the job suspended until it admits it."""
+        return any(queues.owns_suspend and queues.queue_of(build) for queues in self.queues.values())
 
 
 def _size(node: Manifest) -> dict[str, str]:

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trainstack.analysis import capacity, gang, rules
+from trainstack.analysis import rules
 from trainstack.analysis.cluster import Cluster
+from trainstack.analysis.fit import CannotTell, Fits, NeverFits, check_fit
+from trainstack.analysis.simulation import Admitted, Simulation
 from trainstack.findings import Finding, Manifest, Rule
-from trainstack.kube import names, pods, quantity
-from trainstack.kube.placement import NodeGroup, Nodes
+from trainstack.kube import pods, quantity
+from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
-from trainstack.schedulers.kueue import quota as kueue
-from trainstack.schedulers.volcano import quota as volcano
+from trainstack.schedulers.queues import Undecided
 from trainstack.trainer import admission, model, stages
 from trainstack.trainer.build import Build, PodGroup, PodSet
 
@@ -22,7 +23,6 @@ UNDECIDED = Rule(
     "The input lacks the runtime, the Nodes or the queues, or holds unexpanded placeholders.",
     "pass those manifests too",
 )
-RULES = [UNDECIDED]
 
 
 @dataclass(slots=True)
@@ -36,13 +36,18 @@ class Report:
     queue: str | None = None
     #: The most that the job holds at one time.
     gpus: int = 0
-    #: For a job that starts, its pods on each node group.
-    placed: dict[NodeGroup, int] = field(default_factory=dict)
+    #: What a job that starts holds.
+    admitted: Admitted | None = None
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def pods(self) -> int:
         return sum(pod_set.pods for pod_set in self.pod_sets)
+
+    @property
+    def placed(self) -> dict[NodeGroup, int]:
+        """For a job that starts, its pods on each node group."""
+        return self.admitted.placement.pods_by_group if self.admitted else {}
 
 
 def finished(job: Manifest) -> bool:
@@ -57,10 +62,10 @@ class Analysis:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._capacity = capacity.Capacity(cluster.node_groups)
-        self._nodes = Nodes()
+        self.simulation = Simulation()
 
     def predict(self, runtime: Manifest, job: Manifest) -> Build:
+        """Build the job as Trainer would, with the namespace's defaults and the job's PodGroup."""
         build = model.predict(self.cluster.release, runtime, job)
         if limits := self.cluster.container_limits.get(build.namespace):
             defaults: quantity.Resources = {}
@@ -69,8 +74,12 @@ class Analysis:
                     defaults |= quantity.parse_all(item.get(key))
             for pod_set in build.pod_sets:
                 pod_set.requests = pods.pod_requests(pod_set.pod, lambda c: defaults | pods.real_requests(c))
-        build.pod_group = build.pod_group or gang.own_pod_group(build, self.cluster)
+        if build.pod_group is None and isinstance(own := self._own_pod_group(build), PodGroup):
+            build.pod_group = own
         return build
+
+    def _own_pod_group(self, build: Build) -> PodGroup | Undecided | None:
+        return next(filter(None, (queues.pod_group(build) for queues in self.cluster.queues.values())), None)
 
     def _refuse_runtime(self, runtime: Manifest) -> list[Finding]:
         return admission.refuse_runtime(runtime) + admission.refuse_metadata(
@@ -82,11 +91,11 @@ class Analysis:
         if refusals := self._refuse_runtime(runtime):
             return refusals
         job = {"metadata": {"name": "job"}, "spec": {"runtimeRef": {"name": ""}, "trainer": {}}}
-        findings, _ = rules.apply(self.predict(runtime, job), self.cluster, runtime_only=True)
+        findings = rules.apply(self.predict(runtime, job), self.cluster, runtime_only=True)
         return [finding for finding in findings if finding.subject is runtime]
 
     def job(self, runtime: Manifest | None, job: Manifest, *, hold: bool = True) -> Report:
-        """Without `hold`, the job takes nothing from later ones."""
+        """Judge one job. Without `hold`, it takes nothing from later ones."""
         metadata = job["metadata"]
         report = Report(metadata["name"], metadata.get("namespace", "default"))
         report.findings = admission.refuse_job(self.cluster.release, job)
@@ -101,84 +110,41 @@ class Analysis:
         report.findings += admission.refuse_pair(build)
         report.accepted = not report.findings and not admission.refuses_env(build)
         report.pod_sets, report.pod_group = build.pod_sets, build.pod_group
-        findings, blocked = rules.apply(build, self.cluster)
-        report.findings += findings
-        blocked |= not report.accepted
-        self._judge(build, report, hold and not blocked and not finished(job))
-        if blocked:
-            report.verdict = "never"
+        report.findings += rules.apply(build, self.cluster)
+        is_blocked = not report.accepted or any(finding.blocks for finding in report.findings)
+        self._decide(build, report, hold=hold and not is_blocked and not finished(job))
+        if is_blocked:
+            report.verdict, report.admitted = "never", None
         return report
 
-    def _judge(self, build: Build, report: Report, hold: bool) -> None:
+    def _decide(self, build: Build, report: Report, *, hold: bool) -> None:
+        """Set the verdict: ask the job's queues, see whether it fits at all, and then whether it does now."""
         phases = stages.phases(build)
-        report.gpus = max(sum(p.pods * quantity.gpus(p.requests) for p in phase) for phase in phases)
-        answers = self._ask_queues(build, report, phases[0])
-        refusals = [answer for answer in answers if isinstance(answer, Finding)]
-        missing = [answer for answer in answers if isinstance(answer, str)]
-        granted = [answer for answer in answers if not isinstance(answer, Finding | str)]
-        demands = []
-        if not self.cluster.node_groups:
-            missing.append("the Nodes")
-        else:
-            flavors = next((a.flavors for a in granted if isinstance(a, kueue.Admission)), {})
-            specs = {p.name: self._as_admitted(p.pod, flavors.get(p.name, [])) for p in build.pod_sets}
-            demands = [[self._capacity.demand(p, specs[p.name]) for p in phase] for phase in phases]
-            refusal = next(
-                filter(None, (self._capacity.refusal(build, phase, specs) for phase in demands)), None
-            )
-            if not refusal and build.pod_group:
-                refusal = capacity.overreserved(build, self.cluster.node_groups)
-            # A flavor that was not supplied may yet add tolerations.
-            flavor_unknown = self.cluster.kueue.queue_of(build) and not self.cluster.kueue.flavors
-            if refusal and flavor_unknown and refusal.rule == capacity.NO_NODE.name:
-                missing.append("its ResourceFlavors")
-            elif refusal:
-                refusals.insert(0, refusal)
-        if refusals:
-            report.verdict = "never"
-            report.findings += refusals
-        elif missing:
-            message = f"whether {build.name} can start depends on {' and '.join(missing)}"
-            report.findings.append(UNDECIDED.at(("metadata", "name"), message, subject=build.job))
-        else:
-            report.verdict = "waits"
-            queue = self.cluster.kueue.queue_of(build)
-            suspended = queue == names.KUEUE_SUSPENDED if queue else build.job["spec"].get("suspend")
-            if all(answer.now for answer in granted) and not suspended:
-                placed = (self._nodes if hold else Nodes()).place(demands[0])
-                if placed is not None:
-                    report.verdict, report.placed = "starts", placed
-                    for answer in granted if hold else ():
-                        answer.commit()
+        report.gpus = max(sum(each.pods * quantity.gpus(each.requests) for each in phase) for phase in phases)
+        asked = []
+        for queues in self.cluster.queues.values():
+            if queue := queues.queue_of(build):
+                report.queue = queue
+                asked.append((queues, queues.admit(build, queue, phases[0])))
+        answers = [answer for _, answer in asked]
+        if build.pod_group is None and isinstance(unseen := self._own_pod_group(build), Undecided):
+            answers.append(unseen)
 
-    def _ask_queues(
-        self, build: Build, report: Report, training: list[PodSet]
-    ) -> list[kueue.Admission | volcano.Admission | Finding | str]:
-        answers: list[kueue.Admission | volcano.Admission | Finding | str] = []
-        group, main = build.pod_group, build.main
-        if main and main.pod.get("schedulerName") == "volcano":
-            queue = (group and group.queue) or main.metadata("annotations").get(
-                names.VOLCANO_QUEUE, "default"
-            )
-            demand = quantity.total(
-                (p.pods, p.requests) for p in training if p.pod.get("schedulerName") == "volcano"
-            )
-            answers.append(
-                self.cluster.volcano.admit(build, queue, demand, group.min_resources if group else {})
-            )
-            report.queue = queue
-        if local_queue := self.cluster.kueue.queue_of(build):
-            if local_queue != names.KUEUE_SUSPENDED:
-                answers.append(self.cluster.kueue.admit(build, local_queue))
-            report.queue = local_queue
-        if main and not group and (named := gang.marker(main)):
-            answers.append(f"PodGroup {named[1]}")
-        return answers
-
-    def _as_admitted(self, pod: Manifest, flavors: list[Manifest]) -> Manifest:
-        for flavor in flavors:
-            pod = {**pod, "nodeSelector": {**pod.get("nodeSelector", {}), **flavor.get("nodeLabels", {})}}
-        if added := [toleration for flavor in flavors for toleration in flavor.get("tolerations", ())]:
-            kept = [] if self.cluster.kueue_is_lossy else pod.get("tolerations", [])
-            pod = {**pod, "tolerations": [*kept, *added]}
-        return pod
+        match check_fit(build, phases, answers, self.cluster):
+            case NeverFits(findings):
+                report.verdict = "never"
+                report.findings += findings
+            case CannotTell(needs):
+                message = f"whether {build.name} can start depends on {' and '.join(needs)}"
+                report.findings.append(UNDECIDED.on(build.job, ("metadata", "name"), message))
+            case Fits() if build.job["spec"].get("suspend") and not self.cluster.holds_back(build):
+                report.verdict = "waits"
+            case Fits(training):
+                # A job that holds nothing is tried on empty nodes, and leaves no trace in its queues.
+                simulation = self.simulation if hold else Simulation()
+                outcome = simulation.admit(asked, training)
+                report.verdict = "waits"
+                if isinstance(outcome, Admitted):
+                    report.verdict, report.admitted = "starts", outcome
+                    if not hold:
+                        simulation.release(outcome)

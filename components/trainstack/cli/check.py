@@ -2,6 +2,7 @@
 
 import argparse
 
+from trainstack import rulebook
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import has_errors, suggest
 from trainstack.kube.quantity import counted
@@ -16,21 +17,18 @@ def _release(version: str) -> releases.Release:
     raise argparse.ArgumentTypeError(f"use one of {', '.join(releases.RELEASES)}")
 
 
-def _kueue_version(version: str) -> tuple[int, ...]:
+def _kueue_version(version: str) -> dict[str, tuple[int, ...]]:
     try:
-        return releases.numbers(version)
+        return {"kueue": releases.numbers(version)}
     except ValueError:
         raise argparse.ArgumentTypeError("write a version such as 0.19.2") from None
 
 
 def _rules(listed: str) -> list[str]:
-    # The rule book imports the planner, which is slow to load.
-    from trainstack.rulebook import RULES
-
     wanted = listed.replace(",", " ").split()
     for name in wanted:
-        if name not in RULES:
-            raise argparse.ArgumentTypeError(f"no rule {name!r}; {suggest(name, RULES)}")
+        if name not in rulebook.rules():
+            raise argparse.ArgumentTypeError(f"no rule {name!r}; {suggest(name, rulebook.rules())}")
     return wanted
 
 
@@ -38,7 +36,12 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, folders, or - for standard input")
     parser.add_argument("--trainer", type=_release, default="2.3", metavar="VERSION", help="default: 2.3")
     parser.add_argument(
-        "--kueue", type=_kueue_version, metavar="VERSION", help="default: 0.19.2; with Trainer 2.1, 0.16"
+        "--kueue",
+        dest="versions",
+        type=_kueue_version,
+        default={},
+        metavar="VERSION",
+        help="default: 0.19.2; with Trainer 2.1, 0.16",
     )
 
 
@@ -52,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = reading.read(args.paths)
-    result = join.check(given, args.trainer, args.kueue, args.ignore)
+    result = join.check(given, args.trainer, args.versions, args.ignore)
     if args.format == "json":
         print(as_json.document((as_json.job(checked.report) for checked in result.jobs), result.findings))
     elif args.format == "sarif":
@@ -75,9 +78,8 @@ def _print_text(given: reading.Input, result: join.Result, release: releases.Rel
     header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
     as_text.print_table(header, (_row(checked.report) for checked in result.jobs))
     for finding in result.findings:
-        heading = str(finding).removesuffix(f"\n  fix: {finding.remedy}")
         source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
-        print(as_text.printable(f"{heading}\n{source}\n  fix: {finding.remedy}\n"))
+        print(as_text.printable(f"{finding.heading}\n{source}\n  fix: {finding.remedy}\n"))
     checked = f"{counted(len(result.jobs), 'TrainJob')} and {counted(len(result.runtimes), 'runtime')}"
     print(f"{checked} checked against Trainer {release.minor}: {as_text.summary(result.findings)}")
     if not result.objects and any("pools" in each.data or "jobs" in each.data for each in given.documents):

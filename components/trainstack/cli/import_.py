@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     given = reading.read(args.paths)
     if has_errors(given.findings):
         raise Invalid(given.findings)
-    result = join.check(given, args.trainer, args.kueue)
+    result = join.check(given, args.trainer, args.versions)
     for finding in result.findings:
         if finding.severity == "error":
             print(as_text.printable(str(finding)), file=sys.stderr)

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 from trainstack.clouds import CLOUDS
-from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.spec import catalog
 
 
@@ -22,7 +22,7 @@ def _stack_name(text: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, nargs="?", default=Path(), help="default: the current one")
     parser.add_argument("--cloud", choices=CLOUDS, default="eks")
-    parser.add_argument("--scheduler", choices=SCHEDULERS, default="kueue")
+    parser.add_argument("--scheduler", choices=SCHEDULERS, default=RECOMMENDED)
     parser.add_argument(
         "--stack", type=_stack_name, default="dev", help="also the cluster's name (default: dev)"
     )

@@ -37,7 +37,7 @@ def nodes(pool: Pool) -> list[Manifest]:
     manifests = []
     for index in range(pool.spec.nodes):
         name = f"{pool.name[:56]}-{index}"
-        # Kueue confuses a domain with a node of the same name.
+        # A scheduler may confuse a domain with a node of the same name.
         domains = {
             key: f"{pool.name[:44]}-{size}x-{index // size}" for key, size in pool.spec.topology.items()
         }

@@ -12,8 +12,6 @@ from trainstack.kube import names
 from trainstack.kube.quantity import counted
 from trainstack.spec.cluster import ClusterSpec, Spec
 
-RULES = [INCOMPLETE, CONFLICT]
-
 
 def findings(spec: Spec, pools: Mapping[str, Pool]) -> list[Finding]:
     """Check every pool that has `nodeGroup`."""

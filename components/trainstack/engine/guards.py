@@ -6,6 +6,7 @@ from typing import Any
 
 import pulumi
 
+from trainstack import schedulers
 from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube import names
@@ -115,7 +116,7 @@ class Guards:
         # Someone may have submitted a job of their own to a pinned runtime.
         if not served or doomed["kind"] == "TrainingRuntime":
             scope = namespace or annotation(doomed, names.FOR_NAMESPACE)
-            by_runtime = doomed["kind"] == "Queue" or bool(annotation(doomed, names.FOR_POOL))
+            by_runtime = bool(schedulers.kind_of(doomed) or annotation(doomed, names.FOR_POOL))
             return jobs.read(api, [scope], runtimes=by_runtime)
         job = live if doomed["kind"] == "TrainJob" else api.get(jobs.stub(namespace, served))
         return [LiveJob(job)] if job else []

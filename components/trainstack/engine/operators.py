@@ -1,6 +1,6 @@
 """Install the operators as Helm releases, one after another.
 
-helm.v3.Release rather than helm.v4.Chart, which drops hooks: Volcano's certificate comes from one.
+helm.v3.Release rather than helm.v4.Chart, which drops hooks: a webhook's certificate may come from one.
 """
 
 import os

@@ -14,13 +14,10 @@ from trainstack.engine.connection import rehearsing
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
 from trainstack.plan import Plan
-from trainstack.runs.dependents import FIXED_FIELD
+from trainstack.schedulers import SCHEDULERS
 
 #: By ("pools" | "teams", name), the component that a hand-composed program has for it.
 Parents = Mapping[tuple[str, str], Resource]
-
-#: Other queue objects refer to these kinds, and each kind to the one before it.
-_REFERRED_TO = ("Topology", "ResourceFlavor", "Cohort")
 
 
 @dataclass
@@ -103,16 +100,18 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
 def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
     """Each edge is direct: Pulumi does not order two deletions through a resource that stays.
 
-    Kueue holds an object until what refers to it has gone, so the wrong order hangs the `up`.
+    A scheduler may hold an object until what refers to it has gone, so the wrong order hangs the `up`.
     """
     before = list(foundation.operators)
-    for kind in _REFERRED_TO:
+    kinds = {kind.name: kind for kind in SCHEDULERS[plan.spec.scheduler.kind].kinds}
+    referred_to = [name for name, kind in kinds.items() if kind.is_referred_to]
+    for kind in referred_to:
         before += [applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind]
-    for manifest in (m for m in plan.queues if m["kind"] not in _REFERRED_TO):
+    for manifest in (m for m in plan.queues if m["kind"] not in referred_to):
         namespace = annotation(manifest, names.FOR_NAMESPACE)
         needs = foundation.needs[namespace]
         options: dict[str, Any] = {}
-        if fixed := FIXED_FIELD.get(manifest["kind"]):
+        if fixed := kinds[manifest["kind"]].fixed_field:
             options = {"replace_on_changes": [".".join(fixed)]}
         made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
         needs.append(made)

@@ -20,27 +20,12 @@ from trainstack.plan import JobPlan, Plan
 from trainstack.runs import record
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.submission import Submission
+from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import revision
 
 _ON_NEW_REVISION: dict[str, Any] = {"replace_on_changes": [f'metadata.annotations["{names.REVISION}"]']}
 #: The parts of a TrainJob that the API server keeps from changing.
 _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds")
-
-
-def _in_its_queue(manifest: Manifest, live: LiveJob) -> Manifest:
-    """Kueue refuses another queue for a job that runs, and a queue for one that started without."""
-    labels = dict(manifest["metadata"].get("labels", {}))
-    wanted, current = labels.get(names.KUEUE_QUEUE), live.queue
-    if not wanted or (current and names.KUEUE_SUSPENDED in (wanted, current)):
-        return manifest
-    spec = manifest["spec"]
-    if current:
-        labels[names.KUEUE_QUEUE] = current
-    else:
-        labels = {k: v for k, v in labels.items() if k not in (names.KUEUE_QUEUE, names.KUEUE_PRIORITY)}
-        spec = spec | ({"suspend": True} if wanted == names.KUEUE_SUSPENDED else {})
-    metadata = {key: value for key, value in (manifest["metadata"] | {"labels": labels}).items() if value}
-    return {**manifest, "metadata": metadata, "spec": spec}
 
 
 class Workloads:
@@ -148,7 +133,8 @@ class Workloads:
     ) -> Resource:
         hooks, live, ignored = self._hooks, submission.job, []
         if live:
-            manifest, current = _in_its_queue(manifest, live), live.manifest["spec"]
+            scheduler = SCHEDULERS[self._plan.spec.scheduler.kind]
+            manifest, current = scheduler.as_updated(manifest, live.manifest), live.manifest["spec"]
             free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
             kept = {
                 key: self._applier.inputs.as_read_back(current[key])

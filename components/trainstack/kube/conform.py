@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trainstack.findings import KeyPath, suggest
+from trainstack.findings import BadValue, KeyPath, suggest
 from trainstack.kube import quantity, schema
 from trainstack.kube.documents import BOOLEANS, Bare, as_typed
 from trainstack.kube.names import NOT_KNOWN, is_placeholder
@@ -35,6 +35,8 @@ class Misfit:
     path: KeyPath
     message: str
     remedy: str
+    #: A required field is not there.
+    is_absence: bool = False
 
 
 def conform(value: Any, shape: Shape) -> tuple[Any, list[Misfit]]:
@@ -64,14 +66,13 @@ class Reader:
         try:
             if isinstance(shape, str | tuple):
                 return self._scalar(value, TEXT if embedded and type(shape) is tuple else shape, path)
-            raise ValueError(f"expected {'a list' if type(shape) is ListOf else 'a mapping'}; write one")
-        except ValueError as error:
+            raise BadValue(f"expected {'a list' if type(shape) is ListOf else 'a mapping'}", "write one")
+        except BadValue as error:
             if is_placeholder(value):
                 gap: Any = "placeholder" if isinstance(shape, str | tuple) else "missing-part"
                 self.misfits.append(Misfit(gap, path, f"{value} is not filled in", "expand it first"))
             elif value != NOT_KNOWN:
-                message, _, remedy = str(error).rpartition("; ")
-                self.refuse(path, message, remedy)
+                self.refuse(path, error.message, error.remedy)
             return None
 
     def sequence(self, value: list[Any], shape: ListOf, path: KeyPath, embedded: bool) -> list[Any]:
@@ -83,7 +84,9 @@ class Reader:
         for key in shape.required:
             if key not in result:
                 if value.get(key) is None and not any(map(is_placeholder, value)):
-                    self.refuse(path, f"{key} is required here", f"add {key}")
+                    self.misfits.append(
+                        Misfit("invalid", path, f"{key} is required here", f"add {key}", is_absence=True)
+                    )
                 return None
         return result
 
@@ -105,23 +108,23 @@ class Reader:
         return result
 
     def _scalar(self, value: Any, shape: str | tuple[str, ...], path: KeyPath) -> Any:
-        """Raises ValueError, with the remedy after a semicolon."""
+        """Raises BadValue."""
         if value is None or isinstance(value, dict | list):
-            raise ValueError("expected a single value; write one, in quotes if it holds a colon or a bracket")
+            raise BadValue("expected a single value", "write one, in quotes if it holds a colon or a bracket")
         text = as_typed(value)
         if shape == QUANTITY:
             quantity.parse(text)
             return text
         if shape == BOOLEAN:
             if text not in BOOLEANS:
-                raise ValueError(f"{text!r} is not a boolean; write true or false")
+                raise BadValue(f"{text!r} is not a boolean", "write true or false")
             result: Any = BOOLEANS[text]
         elif shape in (INT32, INT64) or (shape == INT_OR_TEXT and type(value) is int):
             # kubectl sends 2.0 as 2.
             result = _integer(text if type(value) is str else text.removesuffix(".0"), _BITS[str(shape)])
         else:
             if isinstance(shape, tuple) and text not in shape:
-                raise ValueError(f"{text!r} is not allowed here; {suggest(text, filter(None, shape))}")
+                raise BadValue(f"{text!r} is not allowed here", suggest(text, filter(None, shape)))
             if type(value) is not str:
                 message = (
                     f"kubectl reads the unquoted {text} as a number or boolean, and this field takes text"
@@ -137,11 +140,11 @@ class Reader:
 def _integer(text: str, bits: int) -> int:
     match = _INTEGER.fullmatch(text)
     if not match:
-        raise ValueError(f"{text!r} is not a whole number; write one")
+        raise BadValue(f"{text!r} is not a whole number", "write one")
     # A file mode such as 0644 is octal to Kubernetes.
     number = int(text, 8 if match["octal"] else 0 if match["based"] else 10)
     if not -(2**bits) <= number < 2**bits:
-        raise ValueError(f"{text} is too large; use at most {2**bits - 1}")
+        raise BadValue(f"{text} is too large", f"use at most {2**bits - 1}")
     return number
 
 

@@ -18,7 +18,6 @@ DUPLICATE_KEY = Rule(
     "duplicate-key", "error", "A key is given twice, so one value would be lost.", "remove or rename one"
 )
 INPUT_LIMIT = Rule("input-limit", "error", "The input is past a stated limit.", "split or simplify it")
-RULES = [YAML_SYNTAX, DUPLICATE_KEY, INPUT_LIMIT]
 
 _TOO_DEEP = f"nesting is deeper than {limits.NESTING} levels"
 #: Causes of a syntax error that are hard to see, with their remedies.

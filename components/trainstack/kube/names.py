@@ -19,18 +19,11 @@ HOSTNAME = "kubernetes.io/hostname"
 
 KUEUE_API = "kueue.x-k8s.io/v1beta2"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
-KUEUE_PRIORITY = "kueue.x-k8s.io/priority-class"
 #: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
 KUEUE_SUSPENDED = "trainstack-suspended"
-KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 VOLCANO_API = "scheduling.volcano.sh/v1beta1"
-VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
-VOLCANO_GROUP = "scheduling.k8s.io/group-name"
-VOLCANO_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
-COSCHEDULING_API = "scheduling.x-k8s.io/v1alpha1"
-COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 
 #: Rules to silence for one manifest, separated by commas.
 IGNORE = "trainstack.dev/ignore"

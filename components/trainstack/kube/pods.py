@@ -90,7 +90,7 @@ REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnore
 def unselected(pod: Manifest, labels: Mapping[str, str], *, known_keys_only: bool = False) -> str | None:
     """Why the pod's selector or required affinity rules out a node with these labels.
 
-    Kueue compares a flavor on the flavor's own keys only.
+    With `known_keys_only`, a key that the labels lack rules nothing out.
     """
     for key, value in pod.get("nodeSelector", {}).items():
         if labels.get(key) != value and (key in labels or not known_keys_only):
@@ -131,3 +131,8 @@ def selects(selector: Manifest, labels: Mapping[str, str]) -> bool:
     return all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items()) and all(
         holds(expression, labels) for expression in selector.get("matchExpressions", ())
     )
+
+
+def lost_tolerations(tolerations: list[Manifest], replacement: list[Manifest]) -> list[str]:
+    """The keys that a pod no longer tolerates once its tolerations are replaced."""
+    return [each["key"] for each in tolerations if each.get("key") and untolerated([each], replacement)]

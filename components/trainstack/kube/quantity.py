@@ -6,6 +6,8 @@ from fractions import Fraction
 from functools import lru_cache
 from math import ceil
 
+from trainstack.findings import BadValue
+
 Resources = dict[str, int]
 
 UNIT = 10**9
@@ -30,7 +32,7 @@ def parse(value: str | int) -> int:
     """Read a quantity as apimachinery does, rounding away from zero and capping at 2^63-1. Raises ValueError."""
     match = _GRAMMAR.fullmatch(str(value))
     if not match:
-        raise ValueError(f"{value!r} is not a Kubernetes quantity; {_advice(str(value))}")
+        raise BadValue(f"{value!r} is not a Kubernetes quantity", _advice(str(value)))
     digits, exponent, suffix = match.groups()
     scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
     nanos = min(ceil(abs(Fraction(digits)) * scale * UNIT), _LARGEST)

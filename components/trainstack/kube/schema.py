@@ -20,6 +20,10 @@ TEXT, INT32, INT64, BOOLEAN = "text", "int32", "int64", "boolean"
 QUANTITY, INT_OR_TEXT, ANY = "quantity", "int-or-text", "any"
 SCALARS = frozenset((TEXT, INT32, INT64, BOOLEAN, QUANTITY, INT_OR_TEXT, ANY))
 
+#: Parts of our own tables. OPEN lets a mapping have other keys.
+OPEN, LABELS, QUANTITIES = {"*": ANY}, {"*": TEXT}, {"*": QUANTITY}
+TAINTS = [{"key!": TEXT, "value": TEXT, "effect!": TEXT, "timeAdded": ANY}]
+
 #: Of a template's metadata, a CRD keeps only these. Tools write the timestamp, as null.
 TEMPLATE_METADATA = {
     "name": TEXT,
@@ -71,6 +75,12 @@ class Fields:
     def of(self, key: str) -> "Shape | None":
         """The shape of the value under a key; None for an unknown key."""
         return self.shapes.get(key, self.others)
+
+
+def kind_shape(spec: dict[str, Any], **more: Any) -> Fields:
+    """The shape of a whole object, from the table of its spec and of other top-level fields."""
+    metadata = {"name!": TEXT, "namespace": TEXT, "labels": LABELS, "annotations": LABELS, **OPEN}
+    return Fields({"metadata!": metadata, "spec": spec, **more, **OPEN})
 
 
 def _read(written: Any) -> Shape:

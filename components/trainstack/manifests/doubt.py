@@ -1,103 +1,95 @@
 """What can still be said of a job when placeholders, or the runtime's absence, hide part of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from trainstack.analysis import capacity, rules
-from trainstack.analysis.rules import gangs, job_set, lifecycle, mpi, pod_specs, resources, validity, wiring
-from trainstack.analysis.rules.check import Check
-from trainstack.analysis.verdicts import Analysis, Report
-from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.analysis.rules import resources, validity, wiring
+from trainstack.analysis.verdicts import UNDECIDED, Analysis, Report
+from trainstack.findings import Aspect, Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import nest
 from trainstack.kube.pods import dig
 from trainstack.manifests import templates
-from trainstack.schedulers import refusals
-from trainstack.trainer import admission
+from trainstack.manifests.objects import Object
+from trainstack.schedulers import gang_rules
 from trainstack.trainer.build import NODE, TRAINER
 
-
-def _names(*listed: Check | Rule) -> frozenset[str]:
-    return frozenset(each.rule.name if isinstance(each, Check) else each.name for each in listed)
-
-
-_ROOM = _names(*capacity.RULES, *refusals.RULES)
-_REFUSING = _names(*admission.RULES)
-_BLOCKING = _ROOM | _REFUSING | _names(*(check for check in rules.CHECKS if check.blocks))
-
-_READ_COUNTS = _ROOM | _names(
-    gangs.size_wrong,
-    gangs.resources_wrong,
-    lifecycle.ranks_restart_alone,
-    resources.process_count_mismatch,
-    wiring.controller_cannot_build,
-)
-_READ_RESOURCES = _ROOM | _names(
-    gangs.resources_wrong,
-    lifecycle.kueue_assigns_no_flavor,
-    lifecycle.kueue_undercharges,
-    mpi.workers_not_overridden,
-    resources.devices_dropped,
-    resources.fast_network_unused,
-    resources.invalid_resources,
-    resources.limit_range_exceeded,
-    resources.no_gpu_requested,
-    resources.process_count_mismatch,
-)
-_READ_PLACEMENT = _ROOM | _names(
-    gangs.queue_misplaced,
-    pod_specs.mesh_injection,
-    pod_specs.tolerations_replaced,
-    resources.limit_range_exceeded,
-    resources.no_gpu_requested,
-)
-_READ_LAYOUT = _ROOM | _names(*rules.CHECKS)
-#: By field, the rules that could be wrong while it holds a placeholder.
-_MISLED = {
-    **dict.fromkeys(("numNodes", "numProcPerNode", "parallelism", "replicas"), _READ_COUNTS),
-    **dict.fromkeys(("resources", "resourcesPerNode", "overhead"), _READ_RESOURCES),
-    **dict.fromkeys(
-        ("affinity", "annotations", "labels", "namespace", "nodeSelector", "schedulerName", "tolerations"),
-        _READ_PLACEMENT,
-    ),
-    **dict.fromkeys(
-        ("dependsOn", "maxRestarts", "runLauncherAsNode", "startupPolicy", "successPolicy", names.ANCESTOR),
-        _READ_LAYOUT,
-    ),
+_FIELDS: dict[Aspect, set[str]] = {
+    "counts": {"numNodes", "numProcPerNode", "parallelism", "replicas"},
+    "resources": {"resources", "resourcesPerNode", "overhead"},
+    "placement": {
+        "affinity",
+        "annotations",
+        "labels",
+        "namespace",
+        "nodeSelector",
+        "schedulerName",
+        "tolerations",
+    },
+}
+#: These decide which pods play which part, and every check depends on that.
+_LAYOUT_FIELDS = {
+    "dependsOn",
+    "maxRestarts",
+    "runLauncherAsNode",
+    "startupPolicy",
+    "successPolicy",
+    names.ANCESTOR,
 }
 
 
-def _misled(gaps: list[KeyPath]) -> set[str]:
-    misled = {rule for gap in gaps for key in gap for rule in _MISLED.get(str(key), ())}
+def _hidden(gaps: Sequence[KeyPath]) -> set[Aspect]:
+    """The kinds of value that placeholders stand for."""
+    keys = {key for gap in gaps for key in gap}
+    return {aspect for aspect, fields in _FIELDS.items() if not keys.isdisjoint(fields)}
+
+
+def _hides_layout(gap: KeyPath) -> bool:
     # The name of a replicatedJob or a container decides its role.
-    if any(gap[-3:-2] in (("replicatedJobs",), ("containers",)) and gap[-1] == "name" for gap in gaps):
-        misled |= _READ_LAYOUT
-    return misled
+    is_role = gap[-3:-2] in (("replicatedJobs",), ("containers",)) and gap[-1] == "name"
+    return is_role or not _LAYOUT_FIELDS.isdisjoint(gap)
 
 
-def despite(gaps: list[KeyPath], findings: list[Finding]) -> list[Finding]:
-    """The findings that hold whatever the placeholders turn out to be."""
+def _is_about_placeholder(finding: Finding) -> bool:
+    """Whether the finding's own key, or the text under it, holds a placeholder."""
+    value: Any = finding.subject
+    for key in finding.path:
+        is_item = isinstance(value, list) and isinstance(key, int) and key < len(value)
+        value = value[key] if is_item else value.get(key) if isinstance(value, dict) else None
+    return any(isinstance(text, str) and templates.has_placeholder(text) for text in (*finding.path, value))
+
+
+def despite(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]:
+    """Keep the findings that hold whatever the objects' placeholders turn out to be."""
+    gaps = [gap for each in objects for gap in each.gaps]
     if not gaps:
         return findings
-    misled = _misled(gaps)
-    return [
-        finding
-        for finding in findings
-        if finding.rule not in misled
-        and not templates.has_placeholder(finding.message)
-        and not validity.follows_from(finding, gaps)
-    ]
+    hidden, layout_is_hidden = _hidden(gaps), any(map(_hides_layout, gaps))
+
+    def holds(finding: Finding) -> bool:
+        rule = finding.kind
+        if layout_is_hidden and rule.effect != "refused" and rule is not UNDECIDED:
+            return False
+        if hidden.intersection(_FIELDS if rule.effect == "no-room" else rule.reads):
+            return False
+        return not (_is_about_placeholder(finding) or validity.follows_from(finding, gaps))
+
+    return list(filter(holds, findings))
 
 
-def reconsider(report: Report, gaps: list[KeyPath]) -> None:
+def reconsider(report: Report, objects: Sequence[Object]) -> None:
     """Take back what the report says of values that are not filled in."""
-    if report.pod_group and report.pod_group.manifest and _misled(gaps) >= _READ_COUNTS:
+    counts_are_hidden = any("counts" in _hidden(each.gaps) for each in objects)
+    if report.pod_group and report.pod_group.manifest and counts_are_hidden:
         # The user's own minMember was compared with a guessed number of pods.
-        report.findings = [f for f in report.findings if f.rule != gangs.waits_on_itself.rule.name]
-    report.findings = despite(gaps, report.findings)
-    errors = {finding.rule for finding in report.findings if finding.severity == "error"}
-    report.accepted = report.accepted or not errors & (_REFUSING | _names(wiring.reserved_env))
-    report.verdict = "never" if errors & _BLOCKING or not report.accepted else "unknown"
+        report.findings = [each for each in report.findings if each.kind is not gang_rules.WAITS_ON_ITSELF]
+    report.findings = despite(objects, report.findings)
+    errors = [finding.kind for finding in report.findings if finding.severity == "error"]
+    is_refused = any(rule.effect == "refused" or rule is wiring.RESERVED_ENV for rule in errors)
+    report.accepted = report.accepted or not is_refused
+    is_blocked = any(finding.blocks for finding in report.findings)
+    report.verdict = "never" if is_blocked or not report.accepted else "unknown"
 
 
 #: The runtime that assumes least: one replicatedJob, named as in every stock runtime, that goes anywhere.
@@ -110,40 +102,20 @@ _STAND_IN = {
         "template": {"spec": {"replicatedJobs": [{"name": NODE, "template": _JOB}]}},
     },
 }
-_WITH_ANY_RUNTIME = _names(
-    gangs.queue_misplaced,
-    job_set.name_too_long,
-    job_set.num_nodes_not_positive,
-    lifecycle.kueue_drops_zero_value,
-    lifecycle.kueue_version_mismatch,
-    refusals.QUEUE_UNUSABLE,
-    resources.dra_claim_erased,
-    resources.invalid_resources,
-    resources.memory_without_unit,
-    validity.container_cannot_start,
-    validity.invalid_pod,
-)
-_WITH_MOST_RUNTIMES = _names(
-    capacity.EXCEEDS_NODE,
-    capacity.EXCEEDS_POOL,
-    refusals.EXCEEDS_QUOTA,
-    refusals.UNCOVERED,
-    wiring.reserved_env,
-)
 
 
 def without_runtime(analysis: Analysis, job: Manifest) -> Report:
     """The faults that a job shows by itself. Those that a runtime could mend are only warnings."""
     report = analysis.job(None, job)
     report.findings += _own_faults(analysis, job)
-    if any(finding.severity == "error" and finding.rule in _BLOCKING for finding in report.findings):
+    if any(finding.blocks for finding in report.findings):
         report.verdict = "never"
     return report
 
 
 def _needs_runtime(finding: Finding) -> bool:
     """Whether a patch's mount is at fault, whose volume the real runtime may have."""
-    return finding.rule == validity.invalid_pod.rule.name and finding.path[-3::2] == ("volumeMounts", "name")
+    return finding.kind is validity.INVALID_POD and finding.path[-3::2] == ("volumeMounts", "name")
 
 
 def _own_faults(analysis: Analysis, job: Manifest) -> Iterator[Finding]:
@@ -153,12 +125,12 @@ def _own_faults(analysis: Analysis, job: Manifest) -> Iterator[Finding]:
             continue
         # Where resources are merged, the runtime may have the limit that a request lacks.
         limit_may_exist = (
-            finding.rule == resources.invalid_resources.rule.name
+            finding.kind is resources.INVALID_RESOURCES
             and analysis.cluster.release.merges_resources
             and finding.path[-1] not in limits
         )
-        if finding.rule in _WITH_MOST_RUNTIMES or limit_may_exist:
+        if finding.kind.without_runtime == "likely" or limit_may_exist:
             message = f"{finding.message}, unless the runtime makes it otherwise"
             yield replace(finding, severity="warning", message=message)
-        elif finding.rule in _WITH_ANY_RUNTIME:
+        elif finding.kind.without_runtime == "holds":
             yield finding

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
+from trainstack import schedulers
+from trainstack.analysis.cluster import Versions
 from trainstack.analysis.verdicts import UNDECIDED, Report
 from trainstack.findings import Finding, Manifest, Rule
-from trainstack.kube import names
-from trainstack.kube.pods import dig
 from trainstack.manifests import doubt, objects
 from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import RUNTIME_KINDS, Object
@@ -21,7 +22,6 @@ WRONG_REFERENCE = Rule(
     "The runtime of that name is of the other kind, or in another namespace.",
     "correct runtimeRef.kind, or move the runtime",
 )
-RULES = [WRONG_REFERENCE]
 
 _REFERENCE = ("spec", "runtimeRef")
 
@@ -46,7 +46,7 @@ class Result:
 
 
 def check(
-    given: Input, release: Release, kueue: tuple[int, ...] | None = None, ignore: Collection[str] = ()
+    given: Input, release: Release, versions: Versions = MappingProxyType({}), ignore: Collection[str] = ()
 ) -> Result:
     loaded, findings = [], list(given.findings)
     for document in given.documents:
@@ -62,7 +62,7 @@ def check(
             if not any(each.ignores(finding.rule) for each in (subject, *involved) if each):
                 findings.append(subject.locate(finding))
 
-    result = Result(Surroundings(loaded, release, kueue), loaded)
+    result = Result(Surroundings(loaded, release, versions), loaded)
     runtimes = _Runtimes(result.runtimes)
     for job in loaded:
         if job.kind == "TrainJob":
@@ -72,7 +72,7 @@ def check(
     used = {checked.runtime for checked in result.jobs if checked.report.pod_sets}
     for runtime in result.runtimes:
         if runtime.manifest and runtime not in used:
-            keep(doubt.despite(runtime.gaps, result.surroundings.of(runtime).runtime(runtime.manifest)))
+            keep(doubt.despite([runtime], result.surroundings.of(runtime).runtime(runtime.manifest)))
     unique = dict.fromkeys(finding for finding in findings if finding.rule not in ignore)
     result.findings = sorted(unique, key=lambda finding: (finding.file or "", finding.line or 0))
     return result
@@ -98,12 +98,12 @@ class _Runtimes:
             return namesakes.nearest(job)
         if not named or job.gaps or named[0].gaps:
             message = f"{kind} {name} was not given, so the job's pods are not known"
-            return UNDECIDED.at(_REFERENCE, message, "pass the runtime too", subject=manifest)
+            return UNDECIDED.on(manifest, _REFERENCE, message, "pass the runtime too")
         if named[0].kind != kind:
             message = f"the job refers to a {kind}, and {name} is a {named[0].kind}"
-            return WRONG_REFERENCE.at(_REFERENCE, message, f"set kind: {named[0].kind}", subject=manifest)
+            return WRONG_REFERENCE.on(manifest, _REFERENCE, message, f"set kind: {named[0].kind}")
         message = f"{kind} {name} is in namespace {named[0].namespace}, and the job in {job.namespace}"
-        return WRONG_REFERENCE.at(_REFERENCE, message, "put both in one namespace", subject=manifest)
+        return WRONG_REFERENCE.on(manifest, _REFERENCE, message, "put both in one namespace")
 
 
 def _visible(runtime: Object, job: Object) -> bool:
@@ -131,10 +131,10 @@ def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> 
     else:
         report = doubt.without_runtime(analysis, manifest)
     if gaps:
-        doubt.reconsider(report, gaps)
+        doubt.reconsider(report, [job, runtime] if runtime else [job])
     if report.verdict == "never":
         # Nodes and queues could not change that.
-        report.findings = [finding for finding in report.findings if finding.rule != UNDECIDED.name]
+        report.findings = [finding for finding in report.findings if finding.kind is not UNDECIDED]
     if isinstance(found, Finding):
         report.findings.append(found)
     if job.refused or (found.refused if isinstance(found, Object) else found.severity == "error"):
@@ -146,5 +146,5 @@ def _assume_namespace(job: Manifest, runtime: Object | None, surroundings: Surro
     """A job without one is applied with `kubectl -n` or Kustomize, to where its runtime or its queue is."""
     if runtime and runtime.kind == "TrainingRuntime" and runtime.namespace:
         job["metadata"]["namespace"] = runtime.namespace
-    elif namespace := surroundings.namespace_of_queue(dig(job, "metadata", "labels", names.KUEUE_QUEUE)):
+    elif namespace := surroundings.namespace_of_queue(schedulers.queue_label(job)):
         job["metadata"]["namespace"] = namespace

@@ -13,6 +13,7 @@ from trainstack.kube.conform import Misfit, conform
 from trainstack.kube.schema import ANY, Fields
 from trainstack.manifests import templates
 from trainstack.manifests.reading import Document
+from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import schema
 from trainstack.trainer.admission import SCHEMA
 from trainstack.trainer.releases import RELEASES, Release
@@ -23,7 +24,6 @@ UNQUOTED = Rule(
     "Text such as 3e-4, 010 or on is unquoted. trainstack reads it as typed; kubectl does not, and the server refuses it.",
     "put it in quotes",
 )
-RULES = [UNQUOTED]
 
 TRAINER_GROUP = "trainer.kubeflow.org"
 RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
@@ -77,8 +77,8 @@ class Object:
 def load(document: Document, release: Release) -> tuple[Object | None, list[Finding]]:
     """No object for a kind that has no bearing on training. Findings are not yet located."""
     data = document.data
-    if data.get("kind") == "ConfigMap" and (inner := _kueue_settings(document)):
-        # Its findings would have lines of the inner text, and Kueue is the judge of it.
+    if data.get("kind") == "ConfigMap" and (inner := _scheduler_settings(document)):
+        # Its findings would have lines of the inner text, and the scheduler is the judge of it.
         return load(inner, release)[0], []
     identity = _identify(data, release)
     if identity is None:
@@ -96,7 +96,7 @@ def load(document: Document, release: Release) -> tuple[Object | None, list[Find
     partial = document.partial or any(misfit.kind == "missing-part" for misfit in misfits)
     if partial:
         loaded.gaps.append(())
-        misfits = [misfit for misfit in misfits if "is required" not in misfit.message]
+        misfits = [misfit for misfit in misfits if not misfit.is_absence]
     findings += _findings(data, kind, release, misfits)
     if loaded.gaps:
         reason = document.partial or "has unexpanded placeholders"
@@ -127,8 +127,8 @@ def _identify(data: Manifest, release: Release) -> tuple[str, str, Fields, list[
         return group, "manifest", Fields({"*": ANY}), [SCHEMA.at((), "kind is required here", "add kind")]
     if group == TRAINER_GROUP:
         return group, kind, Fields({"*": ANY}), [_unknown_kind(kind, release)]
-    if (group, kind) in cluster.SHAPES and "kind" in data and "apiVersion" in data:
-        return group, kind, cluster.SHAPES[group, kind], []
+    if "kind" in data and "apiVersion" in data and (shape := cluster.shape_of(group, kind)):
+        return group, kind, shape, []
     return None
 
 
@@ -153,7 +153,7 @@ def _name(metadata: Any) -> str | None:
 def _misnamed(each: Object) -> Iterator[Misfit]:
     """A TrainJob's name has stricter rules, which come with its admission."""
     if not each.name:
-        yield Misfit("invalid", ("metadata",), "name is required here", "add name")
+        yield Misfit("invalid", ("metadata",), "name is required here", "add name", is_absence=True)
     checks = [("namespace", each.namespace, names.DNS_LABEL)]
     if each.kind in RUNTIME_KINDS:
         checks.append(("name", each.name, names.DNS_SUBDOMAIN))
@@ -206,13 +206,14 @@ def _is_one_placeholder(value: Any) -> bool:
     return names.is_placeholder(value) and not any(mark in value for mark in '\n"')
 
 
-def _kueue_settings(document: Document) -> Document | None:
-    """Kueue's configuration, which can exempt resources from quota, is YAML inside a ConfigMap."""
-    text = _text(document.data.get("data"), "controller_manager_config.yaml")
+def _scheduler_settings(document: Document) -> Document | None:
+    """Read a scheduler's configuration, which is YAML inside a ConfigMap."""
+    keys = (scheduler.config_key for scheduler in SCHEDULERS.values() if scheduler.config_key)
+    text = next(filter(None, (_text(document.data.get("data"), key) for key in keys)), "")
     try:
-        found = documents.parse(text or "", document.file)
+        found = documents.parse(text, document.file)
     except Invalid:
         return None
-    if found and isinstance(found[0], documents.Map) and found[0].get("kind") == "Configuration":
+    if found and isinstance(found[0], documents.Map) and cluster.shape_of(*cluster.group_and_kind(found[0])):
         return Document(document.file, found[0])
     return None

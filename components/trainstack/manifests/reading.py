@@ -16,6 +16,7 @@ from trainstack.findings import Finding, Invalid
 from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
 from trainstack.manifests import templates
+from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import files
 
 STDIN = "<stdin>"
@@ -23,9 +24,10 @@ _ENDINGS = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _DOCUMENT_START = re.compile(r"^(?=---\s)", re.MULTILINE)
+_GROUPS = {"trainer.kubeflow.org", *(group for each in SCHEDULERS.values() for group, _ in each.shapes)}
 #: Tells text that is not YAML and bears on training from text that is none of our business.
 _RELEVANT = re.compile(
-    r"(trainer\.kubeflow\.org|kueue\.x-k8s\.io|scheduling\.volcano\.sh|scheduling\.x-k8s\.io)/v1"
+    f"({'|'.join(map(re.escape, _GROUPS))})/v1"
     r"|kind\W{1,9}(TrainJob|TrainingRuntime|ClusterTrainingRuntime|Node)\b"
 )
 #: JSON's escape for a character such as an emoji, which YAML lacks.

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from trainstack.analysis.cluster import Cluster
+from trainstack import schedulers
+from trainstack.analysis.cluster import Cluster, Versions
 from trainstack.analysis.verdicts import Analysis
 from trainstack.manifests import templates
 from trainstack.manifests.nearest import Namesakes
@@ -15,14 +16,15 @@ def _system(each: Object) -> str:
 
 
 class Surroundings:
-    def __init__(self, loaded: list[Object], release: Release, kueue: tuple[int, ...] | None) -> None:
-        self._release, self._kueue = release, kueue
+    def __init__(self, loaded: list[Object], release: Release, versions: Versions) -> None:
+        self._release, self._versions = release, versions
         by_identity: dict[object, list[Object]] = defaultdict(list)
         self._queue_namespaces: dict[str, set[str | None]] = defaultdict(set)
+        team_queues = {kind.name for kind in schedulers.kinds() if kind.is_namespaced and kind.is_team_queue}
         for each in loaded:
             if each.group != TRAINER_GROUP:
                 by_identity[each.group, each.kind, each.namespace, each.name].append(each)
-            if each.kind == "LocalQueue":
+            if each.kind in team_queues:
                 self._queue_namespaces[each.name].add(each.namespace)
         self._agreed: list[Object] = []
         self._disputed: list[Namesakes] = []
@@ -44,9 +46,9 @@ class Surroundings:
         # With one object unreadable, the rest of its system would give false alarms, so it is left out too.
         unknown = {_system(each) for each in objects if each.gaps or not each.manifest}
         known = (each.manifest for each in objects if each.manifest and _system(each) not in unknown)
-        return Cluster(self._release, known, kueue_version=self._kueue, is_stand_in=templates.is_unfilled)
+        return Cluster(self._release, known, versions=self._versions, is_stand_in=templates.is_unfilled)
 
-    def namespace_of_queue(self, name: str) -> str | None:
-        """Where a LocalQueue of that name is, unless it is one that a job in `default` would find."""
-        namespaces = self._queue_namespaces.get(name, set())
+    def namespace_of_queue(self, name: str | None) -> str | None:
+        """Find the namespace of a queue, unless it is one that a job in `default` would find."""
+        namespaces = self._queue_namespaces.get(name or "", set())
         return None if namespaces & {None, "default"} else min(filter(None, namespaces), default=None)

@@ -44,15 +44,6 @@ NO_SYSTEM_POOL = Rule(
     "No pool can host the operators' controllers.",
     "declare the cluster's pool without GPUs, or give each operator a `pool`",
 )
-RULES = [
-    UNKNOWN_OPERATOR,
-    OPERATOR_SETTINGS,
-    OPERATOR_VERSION,
-    OPERATOR_MISSING,
-    OPERATOR_CONFIG_REPLACED,
-    OPERATOR_DELETES_CRDS,
-    NO_SYSTEM_POOL,
-]
 
 
 def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> Iterator[Finding]:

@@ -108,7 +108,7 @@ def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, r
 
 
 def _trainer_grants(release: str, namespace: str, version: str, values: Manifest) -> tuple[Manifest, ...]:
-    # Trainer's webhook looks up a Volcano job's priority class through a cache, which lists and watches.
+    # Trainer's webhook looks up a gang's priority class through a cache, which lists and watches.
     verbs = ["get", "list", "watch"]
     allowed = [{"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": verbs}]
     if minor(version) < (2, 3):

@@ -9,6 +9,7 @@ from trainstack.findings import Manifest
 from trainstack.kube import documents, names
 from trainstack.kube.merge import nest
 from trainstack.operators.charts import exact, minor
+from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import Spec
 
 
@@ -64,25 +65,6 @@ def _efa_plugin(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     return _at("supportedInstanceLabels.values", sorted(types)) if types and all(types) else {}
 
 
-def _volcano(spec: Spec, pools: Sequence[Pool]) -> Manifest:
-    # Volcano takes the last entry for the node itself, never reads it, and numbers the tiers up from
-    # the one before. It refuses a repeated label, so the entry is another if the host is a level.
-    hierarchies = dict.fromkeys(tuple(pool.spec.topology) for pool in pools if pool.spec.topology)
-    types = {
-        f"topology-{index}": [
-            {"nodeLabel": key} for key in (*levels, "node" if names.HOSTNAME in levels else names.HOSTNAME)
-        ]
-        for index, levels in enumerate(hierarchies)
-    }
-    source = {"source": "label", "enabled": True, "config": {"networkTopologyTypes": types}}
-    return _at("custom.controller_config_override.networkTopologyDiscovery", [source]) if types else {}
-
-
-def _kueue(spec: Spec, pools: Sequence[Pool]) -> Manifest:
-    path = "managerConfig.controllerManagerConfigYaml.waitForPodsReady.timeout"
-    return _at(path, spec.scheduler.pods_ready_timeout)
-
-
 def _trainer(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     jobset = spec.operators.get("jobset")
     values = _at("jobset.install", not (jobset and jobset.installed))
@@ -95,8 +77,6 @@ def _trainer(spec: Spec, pools: Sequence[Pool]) -> Manifest:
 _DERIVED: dict[str, Callable[[Spec, Sequence[Pool]], Manifest]] = {
     "nvidia-device-plugin": _nvidia_plugin,
     "efa-device-plugin": _efa_plugin,
-    "volcano": _volcano,
-    "kueue": _kueue,
     "trainer": _trainer,
 }
 
@@ -114,6 +94,8 @@ def chart_values(
         layers += [_at(path, [taint.toleration() for taint in taints]) for path in entry.get("daemons", ())]
     if operator in _DERIVED:
         layers.append(_DERIVED[operator](spec, served))
+    if operator in SCHEDULERS:
+        layers.append(SCHEDULERS[operator].chart_values(spec, served))
     if operator in spec.operators:
         layers.append(spec.operators[operator].values)
 

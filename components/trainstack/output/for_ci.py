@@ -16,10 +16,8 @@ def _text(finding: Finding) -> str:
 
 
 def sarif(findings: list[Finding]) -> str:
-    # The rule book imports the planner, which is slow to load.
-    from trainstack.rulebook import RULES
-
-    rules = [_sarif_rule(RULES[name]) for name in sorted({finding.rule for finding in findings})]
+    kinds = sorted({finding.kind for finding in findings}, key=lambda rule: rule.name)
+    rules = [_sarif_rule(rule) for rule in kinds]
     run = {
         "tool": {"driver": {"name": "trainstack", "rules": rules}},
         "results": [_sarif_result(finding) for finding in findings],

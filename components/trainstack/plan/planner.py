@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from trainstack import operators
-from trainstack.analysis import capacity
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
@@ -22,7 +21,7 @@ from trainstack.runtimes.local_files import Entry, LocalFiles
 from trainstack.runtimes.recipes import Base
 from trainstack.runtimes.sizing import Runtime, Sized
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.platform import Seat, gpu_limits
+from trainstack.schedulers.platform import Destination, gpu_limits
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA
 from trainstack.spec import catalog, revision, validation
 from trainstack.spec.cluster import Spec
@@ -71,17 +70,19 @@ class Planner:
         self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
         plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
-        findings += rules.unused_platform_keys(spec)
+        findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += self._collisions()
-        self._refusals = refusals.of_platform(spec, plan.queues)
+        self._refusals = refusals.of_platform(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
             findings += more + cloud_rules.findings(spec, pools)
         plan.platform_findings = self._kept(findings)
         groups = [pool.node_group for pool in pools.values()]
+        kind = spec.scheduler.kind
+        versions = {kind: self._platform.scheduler_version}
         self._analysis = Analysis(
-            Cluster(self._platform.release, plan.queues, groups, platform.kueue_version(spec))
+            Cluster(self._platform.release, plan.queues, groups, versions=versions, declared=kind)
         )
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
@@ -141,8 +142,8 @@ class Planner:
             templates_work=self._platform.release.claim_templates,
         )
         started = launch.of_shared_runtime(runtime, stored.spec)
-        seat = Seat(runtime.pool, runtime.num_nodes, declared.topology)
-        spec, _ = self._scheduler.enlist(self._platform, seat, started.spec)
+        destination = Destination(runtime.pool, runtime.num_nodes, declared.topology)
+        spec = self._scheduler.prepare_runtime(self._platform, destination, started.spec).spec
         bundle, findings = self._bundle(spec, {path: declared})
         if bundle:
             config_map = revision.files_name(f"{name}-runtime")
@@ -230,7 +231,7 @@ class Planner:
         bundle, unshipped = self._bundle(
             stored.spec, {("runtimes", runtime.name): runtime.declared, path: job}
         )
-        seat = Seat(
+        destination = Destination(
             pool,
             nodes,
             job.topology or runtime.declared.topology,
@@ -241,14 +242,22 @@ class Planner:
         )
         started = launch.of_job(runtime, name, job, stored.spec)
         run = render_run(
-            self._platform, self._scheduler, runtime, seat, job, job_revision, started, stored.claims, bundle
+            self._platform,
+            self._scheduler,
+            runtime,
+            destination,
+            job,
+            job_revision,
+            started,
+            stored.claims,
+            bundle,
         )
         if run.pod_group:
-            self._analysis.cluster.add_pod_group(run.pod_group)
+            self._analysis.cluster.add(run.pod_group)
         report = self._analysis.job(run.runtime, run.job, hold=not refused)
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(stored.claims):
-            report.accepted, report.verdict, report.placed = report.accepted and not refused, "never", {}
+            report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
         plan.run, plan.report, plan.pool = run, report, pool.name
         findings = [
             attribution.to_job(finding, name, job, runtime)
@@ -269,7 +278,7 @@ class Planner:
     def _in_team_terms(self, report: Report, job: JobSpec, pool: str) -> Iterable[Finding]:
         """A queue's refusal as the team's quota; none where the queue only repeats the pool's size."""
         for finding in report.findings:
-            if finding.rule != EXCEEDS_QUOTA.name:
+            if finding.kind is not EXCEEDS_QUOTA:
                 yield finding
                 continue
             own, borrow = gpu_limits(self.plan.spec.teams[job.team], pool)
@@ -277,5 +286,8 @@ class Planner:
                 message = f"needs {report.gpus} GPUs of pool {pool}; team {job.team} has {own} and may borrow {borrow}"
                 remedy = f"raise teams.{job.team}.quota.{pool} to {report.gpus - borrow}, or shrink the job"
                 yield replace(finding, message=message, remedy=remedy)
-            elif not any(other.rule == rule.name for other in report.findings for rule in capacity.RULES):
+            elif not any(
+                other.kind.effect == "no-room" and other.kind is not EXCEEDS_QUOTA
+                for other in report.findings
+            ):
                 yield finding

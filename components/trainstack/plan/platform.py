@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from trainstack import operators
-from trainstack.analysis.rules.lifecycle import kueue_version_mismatch
 from trainstack.clouds import CLOUDS, NETWORKS, resolution
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Finding, Invalid, KeyPath, suggest
+from trainstack.findings import Finding, Invalid, KeyPath, nearest
 from trainstack.plan.rules import UNKNOWN_NAME, UNSUPPORTED, unknown
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.platform import Platform
@@ -39,14 +38,11 @@ def resolve(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Fin
                 findings += _network(result)
             else:
                 findings.append(result)
-    version = kueue_version(spec)
-    if version and (mismatch := releases.kueue_mismatch(release, version)):
-        findings.append(kueue_version_mismatch.rule.at(("scheduler", "version"), *mismatch))
-    return Platform(spec, release, resolved), findings
+    return Platform(spec, release, resolved, _scheduler_version(spec)), findings
 
 
-def kueue_version(spec: Spec) -> tuple[int, ...] | None:
-    version = spec.scheduler.kind == "kueue" and operators.scheduler_version(spec, catalog.load("operators"))
+def _scheduler_version(spec: Spec) -> tuple[int, ...] | None:
+    version = operators.scheduler_version(spec, catalog.load("operators"))
     try:
         return releases.numbers(version.partition("-")[0]) if version else None
     except ValueError:
@@ -57,10 +53,9 @@ def _pool(spec: Spec, name: str, pool: PoolSpec) -> Pool | Finding:
     cloud = spec.cluster.cloud
     machine = pool.machine and (spec.machines.get(pool.machine) or catalog.machine(cloud, pool.machine))
     if pool.machine and not machine and not pool.allocatable:
-        nearest = suggest(pool.machine, [*spec.machines, *catalog.machine_types(cloud)])
-        remedy = (
-            f"{nearest} Or " if nearest.endswith("?") else ""
-        ) + "state the pool's allocatable, or add it under machines"
+        meant = nearest(pool.machine, [*spec.machines, *catalog.machine_types(cloud)])
+        remedy = "state the pool's allocatable, or add it under machines"
+        remedy = f"did you mean {meant!r}? Or {remedy}" if meant else remedy
         return UNKNOWN_NAME.at(
             ("pools", name, "machine"), f"the {cloud} catalog has no machine {pool.machine!r}", remedy
         )

@@ -3,14 +3,17 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 
+from pydantic.alias_generators import to_camel
+
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
-from trainstack.kube import names, pods, quantity
+from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import counted
 from trainstack.runtimes.files import Mount
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import STORAGE_CONFLICT
+from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform, gpu_limits
 from trainstack.schedulers.protocol import Scheduler
 from trainstack.spec.cluster import Spec
@@ -44,7 +47,7 @@ QUOTA_NOT_ENFORCED = Rule(
     "quota-not-enforced",
     "warning",
     "The scheduler has no queues, so quotas have no effect.",
-    "use kueue or volcano",
+    "use a scheduler that has queues",
 )
 NAME_COLLISION = Rule(
     "name-collision", "error", "Two declarations yield the same Kubernetes object.", "rename one"
@@ -79,7 +82,6 @@ EARLIER_RUNTIME = Rule(
     "A job keeps the runtime that it was submitted with; edits reach its next run.",
     "raise the job's `run` to start it again on the new one",
 )
-RULES = [value for value in list(vars().values()) if isinstance(value, Rule)]
 
 
 def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Finding:
@@ -130,7 +132,7 @@ def topology(
         level = options.topology.required or options.topology.preferred or ""
         if not scheduler.knows_topology:
             message = f"scheduler {platform.spec.scheduler.kind} cannot place by topology"
-            yield UNSUPPORTED.at((*path, "topology"), message, "use kueue or volcano")
+            yield UNSUPPORTED.at((*path, "topology"), message, f"use {those_with('knows_topology')}")
         elif level not in pool.spec.topology:
             remedy = f"list it in pools.{pool.name}.topology, with the number of nodes in one domain"
             yield UNKNOWN_NAME.at(
@@ -160,7 +162,8 @@ def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Fi
             f"Trainer {platform.release.minor} has no deadlines",
             "use 2.2 or later",
         )
-    for key in (job.labels or {}).keys() & {names.KUEUE_QUEUE, names.KUEUE_PRIORITY}:
+    reserved = {label for scheduler in SCHEDULERS.values() for label in scheduler.job_labels}
+    for key in sorted(reserved.intersection(job.labels or ())):
         yield NAME_COLLISION.at(
             (*path, "labels", key), f"{key} is set for you", "use the job's team and priority"
         )
@@ -173,12 +176,12 @@ def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
         yield NO_EFFECT.at((*path, "initializer"), "there is neither a dataset nor a model to download")
 
 
-def unused_platform_keys(spec: Spec) -> Iterator[Finding]:
-    scheduler = spec.scheduler
-    if scheduler.version and scheduler.kind == "none":
+def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
+    if spec.scheduler.version and spec.scheduler.kind == "none":
         yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")
-    if "pods_ready_timeout" in scheduler.model_fields_set and scheduler.kind != "kueue":
-        yield NO_EFFECT.at(("scheduler", "podsReadyTimeout"), "only Kueue has a readiness timeout")
+    for key in sorted(spec.scheduler.model_fields_set.difference(scheduler.settings)):
+        if readers := [name for name, other in SCHEDULERS.items() if key in other.settings]:
+            yield NO_EFFECT.at(("scheduler", to_camel(key)), f"this applies only to {' and '.join(readers)}")
     for name, pool in spec.pools.items():
         offering = [cloud for cloud in CLOUDS if pool.provisioner in CLOUDS[cloud].provisioners]
         if spec.cluster.cloud not in offering:

@@ -9,7 +9,7 @@ from trainstack.runtimes import options
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.launch import Launch
 from trainstack.runtimes.sizing import Runtime
-from trainstack.schedulers.platform import Platform, Seat
+from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import Scheduler
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec, Source
@@ -54,7 +54,7 @@ def render_run(
     platform: Platform,
     scheduler: Scheduler,
     runtime: Runtime,
-    seat: Seat,
+    destination: Destination,
     job: JobSpec,
     job_revision: str,
     launch: Launch,
@@ -62,8 +62,9 @@ def render_run(
     bundle: Bundle | None,
 ) -> Run:
     """The objects of one run of the job."""
-    name, namespace = str(seat.job), seat.namespace
-    spec, pod_group = scheduler.enlist(platform, seat, launch.spec)
+    name, namespace = str(destination.job), destination.namespace
+    prepared = scheduler.prepare_runtime(platform, destination, launch.spec)
+    spec, pod_group = prepared.spec, prepared.pod_group
     marks = {names.FOR_JOB: name, names.REVISION: job_revision}
     if pod_group:
         pod_group["metadata"]["annotations"] = marks
@@ -78,10 +79,11 @@ def render_run(
         runtime_name,
         namespace=namespace,
         labels=_framework(runtime, spec),
-        annotations={**marks, names.FOR_POOL: seat.pool.name},
+        annotations={**marks, names.FOR_POOL: destination.pool.name},
         spec=spec,
     )
-    labels, fields = scheduler.submit(seat, job.suspend)
+    for_scheduler = scheduler.job_fields(destination, suspend=job.suspend)
+    fields = dict(for_scheduler.spec)
     if job.initializer:
         sources = {"dataset": job.initializer.dataset, "model": job.initializer.model}
         fields["initializer"] = {kind: _source(source) for kind, source in sources.items() if source}
@@ -95,7 +97,7 @@ def render_run(
         "TrainJob",
         name,
         namespace=namespace,
-        labels=(job.labels or {}) | labels,
+        labels={**(job.labels or {}), **for_scheduler.labels},
         annotations=annotations,
         spec={
             "runtimeRef": {"kind": "TrainingRuntime", "name": runtime_name},

@@ -3,6 +3,7 @@
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
+from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.spec.cluster import TeamSpec
 
 _GROUP = "rbac.authorization.k8s.io"
@@ -19,9 +20,12 @@ _IN_NAMESPACE = [
     _rule("", "pods pods/log events persistentvolumeclaims", _READ),
     _rule("batch", "jobs", _READ),
     _rule("jobset.x-k8s.io", "jobsets", _READ),
-    _rule("kueue.x-k8s.io", "workloads localqueues", _READ),
-    _rule("scheduling.volcano.sh", "podgroups", _READ),
-    _rule("scheduling.x-k8s.io", "podgroups", _READ),
+    # Every scheduler's, so that a team can still see the jobs of an earlier one.
+    *(
+        _rule(group, " ".join(resources), _READ)
+        for name in sorted(SCHEDULERS, key=lambda name: name != RECOMMENDED)
+        for group, resources in SCHEDULERS[name].team_resources.items()
+    ),
 ]
 _IN_CLUSTER = [_rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ)]
 

@@ -11,8 +11,8 @@ from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.runs.consent import foreign
 from trainstack.runs.history import History
-from trainstack.runs.live_job import pod_specs
 from trainstack.runtimes import storage
+from trainstack.trainer.templates import pod_specs
 
 MOUNTS_KEPT = Rule(
     "mounts-kept-claim",
@@ -26,7 +26,6 @@ KEPT_UNUSABLE = Rule(
     "The claim of an earlier run has another class or access mode, or cannot get the size.",
     "ask for the claim as it is, or raise workspace.generation for a fresh one",
 )
-RULES = [MOUNTS_KEPT, KEPT_UNUSABLE]
 
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 _STORAGE_CLASSES = Query("storage.k8s.io/v1", "StorageClass")

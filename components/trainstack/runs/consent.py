@@ -22,7 +22,6 @@ NOT_OURS = Rule(
     "An object of that name exists, and this stack did not make it.",
     "rename ours, or list it in adopt",
 )
-RULES = [STOPS_RUN, NOT_OURS]
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable
 
+from trainstack import schedulers
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.runs.live_job import LiveJob, pod_specs
+from trainstack.runs.live_job import LiveJob
 from trainstack.spec import revision
 
 RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
-#: By kind, the field of a scheduler's object that we set and that cannot change.
-FIXED_FIELD = {"PriorityClass": ("value",), "LocalQueue": ("spec", "clusterQueue")}
 
 
 def is_outdated(wanted: Manifest, live: Manifest) -> bool:
@@ -21,7 +20,8 @@ def is_outdated(wanted: Manifest, live: Manifest) -> bool:
         return LiveJob(live).revision != LiveJob(wanted).revision
     if kind in RUNTIME_KINDS:
         return annotation(live, names.SPEC_HASH) != revision.digest(wanted["spec"])
-    return kind in FIXED_FIELD and dig(live, *FIXED_FIELD[kind]) != dig(wanted, *FIXED_FIELD[kind])
+    fixed = known.fixed_field if (known := schedulers.kind_of(wanted)) else ()
+    return bool(fixed) and dig(live, *fixed) != dig(wanted, *fixed)
 
 
 def dependents(
@@ -60,14 +60,6 @@ def _created(manifest: Manifest) -> str:
 
 def _may_use(job: LiveJob, manifest: Manifest) -> bool:
     """False where the job is known to be in another queue, or under another scheduler."""
-    kind, name = manifest["kind"], manifest["metadata"]["name"]
-    if manifest["apiVersion"] == names.KUEUE_API:
-        # A suspended job does not say which queue it will return to. A team's two queues share its name.
-        in_it = {"LocalQueue": (name,), "ClusterQueue": (name, "default")}.get(kind)
-        return bool(job.queue) and (in_it is None or job.queue in (*in_it, names.KUEUE_SUSPENDED))
-    if manifest["apiVersion"] == names.VOLCANO_API and job.runtime:
-        queue = dig(job.runtime, "spec", "template", "metadata", "annotations", names.VOLCANO_QUEUE)
-        return queue in (None, name) and any(
-            pod.get("schedulerName") == "volcano" for pod in pod_specs(job.runtime)
-        )
-    return True
+    kind = schedulers.kind_of(manifest)
+    makers = [scheduler for scheduler in schedulers.SCHEDULERS.values() if kind in scheduler.kinds]
+    return not makers or any(scheduler.may_use(manifest, job.manifest, job.runtime) for scheduler in makers)

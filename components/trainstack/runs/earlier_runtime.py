@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from trainstack import schedulers
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, placement, pods
@@ -12,9 +13,10 @@ from trainstack.kube.quantity import Resources
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import is_outdated
-from trainstack.runs.live_job import LiveJob, pod_specs
+from trainstack.runs.live_job import LiveJob
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
+from trainstack.trainer.templates import pod_specs
 
 STRANDS = Rule(
     "strands-unfinished-job",
@@ -25,10 +27,9 @@ STRANDS = Rule(
 EDITED_BY_HAND = Rule(
     "runtime-edited-by-hand",
     "warning",
-    "Someone edited a job's pinned runtime. Kueue would stop the job at its next update, and it could not resume.",
+    "Someone edited a job's pinned runtime. Its queue may stop the job at its next update, and it could not resume.",
     "leave pinned runtimes alone; edit the cluster file, and raise the job's `run`",
 )
-RULES = [STRANDS, EDITED_BY_HAND]
 
 
 def findings(
@@ -68,8 +69,10 @@ def _edited(live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
     if can_be_restored(live.runtime, wanted):
         return EDITED_BY_HAND.at(path, f"{message}; `up` restores it before it touches the job")
     labels = live.manifest["metadata"].get("labels", {})
-    suspended = live.queue == names.KUEUE_SUSPENDED if live.queue else live.manifest["spec"].get("suspend")
-    is_updated = job.suspend != bool(suspended) or not (job.labels or {}).items() <= labels.items()
+    is_updated = (
+        job.suspend != schedulers.is_suspended(live.manifest)
+        or not (job.labels or {}).items() <= labels.items()
+    )
     confirm = (
         f"kubectl annotate --overwrite trainingruntime -n {live.namespace} {metadata['name']} "
         f"{names.GENERATION}=N"

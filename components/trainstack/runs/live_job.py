@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trainstack import schedulers
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
 from trainstack.kube import names
@@ -14,12 +15,6 @@ from trainstack.spec import revision
 def run_number(text: str | None) -> int:
     """A job's `run`, as an annotation or the record of runs holds it."""
     return int(text) if text and text.isdecimal() else 1
-
-
-def pod_specs(runtime: Manifest | None) -> list[Manifest]:
-    """The pod spec of each of a runtime's replicatedJobs."""
-    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
-    return [pod for stage in stages if (pod := dig(stage, "template", "spec", "template", "spec"))]
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,8 @@ class LiveJob:
 
     @property
     def queue(self) -> str | None:
-        """Its LocalQueue, under Kueue."""
-        return dig(self.manifest, "metadata", "labels", names.KUEUE_QUEUE)  # type: ignore[no-any-return]
+        """The queue that it names in a label."""
+        return schedulers.queue_label(self.manifest)
 
     @property
     def finished(self) -> bool:

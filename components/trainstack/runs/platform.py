@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from trainstack import schedulers
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
@@ -28,17 +29,7 @@ RUNTIME_HELD = Rule(
     "Jobs submitted by hand use a shared runtime, and editing it could stop them; the edit waits.",
     "run `pulumi up` again once they have finished, or declare the runtime under a new name",
 )
-RULES = [PLATFORM_MISSING, RUNTIME_HELD]
 
-#: Every kind that a scheduler's objects can have.
-_QUEUE_KINDS = [
-    *(
-        Query(names.KUEUE_API, kind)
-        for kind in ("Topology", "ResourceFlavor", "ClusterQueue", "LocalQueue", "WorkloadPriorityClass")
-    ),
-    Query(names.VOLCANO_API, "Queue"),
-    Query("scheduling.k8s.io/v1", "PriorityClass"),
-]
 #: The parts of a runtime's JobSet that the API server keeps from changing.
 FIXED_JOB_SET_FIELDS = ("network", "successPolicy", "failurePolicy", "startupPolicy", "volumeClaimPolicies")
 _MOST_LISTED = 10
@@ -83,7 +74,7 @@ def queries(plan: Plan, consent: Consent) -> list[Query]:
     wanted = [Query.of(each) for _, each in _made(plan)]
     wanted += map(claims.listing, history.namespaces(plan))
     if plan.spec.manage == "all":
-        wanted += [*_QUEUE_KINDS, *(Query.of(_namespace(name)) for name in consent.borrowed)]
+        wanted += [*_queue_queries(), *(Query.of(_namespace(name)) for name in consent.borrowed)]
     return wanted
 
 
@@ -134,9 +125,14 @@ def not_ours(
     return [foreign(path, live) for live in found if not consent.may_manage(live)]
 
 
+def _queue_queries() -> list[Query]:
+    """Every kind that a scheduler's objects can have, as the stack may have had another scheduler."""
+    return [Query(kind.api_version, kind.name) for kind in schedulers.kinds()]
+
+
 def _removals(plan: Plan, consent: Consent, snapshot: Snapshot) -> Iterator[Removal]:
     declared = set(map(reference, plan.queues))
-    for query in snapshot.allowed(_QUEUE_KINDS):
+    for query in snapshot.allowed(_queue_queries()):
         ours = [each for each in snapshot.list(query) if annotation(each, names.OWNER) == consent.owner]
         staying = [each for each in ours if reference(each) in declared]
         yield from (Removal(each, staying) for each in ours if reference(each) not in declared)
@@ -161,7 +157,7 @@ def refuse_while_declared(stack: Comparison, job: LiveJob, consent: Consent) -> 
 
 
 def _team_queues(plan: Plan, namespace: str) -> list[Manifest]:
-    queues = (each for each in plan.queues if each["kind"] in ("LocalQueue", "Queue"))
+    queues = (each for each in plan.queues if (kind := schedulers.kind_of(each)) and kind.is_team_queue)
     return [each for each in queues if annotation(each, names.FOR_NAMESPACE) == namespace]
 
 
@@ -217,7 +213,7 @@ def compare_runtime(
     *,
     has_submitted_job: bool,
 ) -> SharedRuntime:
-    """Decide whether a shared runtime takes its edit now: Kueue stops a job whose runtime changes."""
+    """Decide whether a shared runtime takes its edit now: a queue may stop a job whose runtime changes."""
     wanted, path, files = plan.runtimes[name], ("runtimes", name), plan.runtime_files.get(name, [])
     users = [job for job in past.jobs.values() if job.uses(wanted)]
     findings = plan.runtime_findings[name]

@@ -18,7 +18,6 @@ REBUILT = Rule(
     "A namespace's record of runs was deleted, and is made again from its jobs and their runtimes.",
     "leave the ConfigMap in place; remove from the file any finished job that has left no trace",
 )
-RULES = [REBUILT]
 
 #: By job name, the revisions that were submitted, each with its `run`.
 Runs = dict[str, dict[str, int]]

@@ -16,7 +16,6 @@ RERUNS = Rule(
     "The change would run a finished job again without saying so.",
     "raise the job's `run`",
 )
-RULES = [RERUNS]
 
 
 def refuse_edit(wanted: LiveJob, history: History) -> Finding | None:

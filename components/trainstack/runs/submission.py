@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from trainstack.analysis import capacity
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest
@@ -15,9 +14,10 @@ from trainstack.runs import claims, earlier_runtime, platform, record, reruns
 from trainstack.runs.consent import foreign
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob, pod_specs
-from trainstack.schedulers import refusals
+from trainstack.runs.live_job import LiveJob
+from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import revision
+from trainstack.trainer.templates import pod_specs
 
 CLEANED_UP = Rule(
     "job-cleaned-up",
@@ -31,11 +31,7 @@ SUSPEND_DELETES_PODS = Rule(
     "Suspending a job deletes its pods, and what they have not saved to a volume is lost.",
     "suspend it just after a checkpoint",
 )
-RULES = [CLEANED_UP, SUSPEND_DELETES_PODS]
 
-#: These say that an edit leaves no room for the job. Undoing the edit mends that, so they trap no one.
-_NO_ROOM = {rule.name for rule in (*capacity.RULES, *refusals.RULES)}
-_GROUP_APIS = (names.VOLCANO_API, names.COSCHEDULING_API)
 JOB_UID = "kueue.x-k8s.io/job-uid"
 
 
@@ -81,7 +77,8 @@ def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
     schedulers = any(pod.get("schedulerName") for pod in pod_specs(runtime))
     if not runtime or "podGroupPolicy" in runtime["spec"] or not schedulers:
         return []
-    return [manifest(api, "PodGroup", job.name, namespace=job.namespace) for api in _GROUP_APIS]
+    apis = (scheduler.pod_group_api for scheduler in SCHEDULERS.values() if scheduler.pod_group_api)
+    return [manifest(api, "PodGroup", job.name, namespace=job.namespace) for api in apis]
 
 
 def _mounts_files(runtime: Manifest | None) -> bool:
@@ -244,7 +241,8 @@ def _without_traps(findings: Iterable[Finding]) -> list[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
     return [
         finding
-        if finding.severity != "error" or finding.rule in _NO_ROOM
+        # Undoing the edit that left no room mends that, so such an error traps no one.
+        if finding.severity != "error" or finding.kind.effect == "no-room"
         else replace(finding, severity="warning")
         for finding in findings
     ]

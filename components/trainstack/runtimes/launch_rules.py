@@ -5,13 +5,12 @@ None of these keeps a job from being rendered, as it may be running already.
 
 from collections.abc import Iterator
 
-from trainstack.analysis.rules import resources
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import pods
 from trainstack.runtimes import options
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec, PodOptions, Source
-from trainstack.trainer import policies, templates, torchtune
+from trainstack.trainer import commands, policies, templates, torchtune
 from trainstack.trainer.build import NODE
 
 IGNORED_SETTING = Rule(
@@ -27,7 +26,6 @@ OTHER_MODEL = Rule(
     f"name the runtime torchtune-MODEL, with one of {', '.join(torchtune.MODELS)}; "
     "for any other, give the runtime a command and its jobs an initializer.model",
 )
-RULES = [IGNORED_SETTING, OTHER_MODEL]
 
 #: The ML policies that read a TrainJob's numProcPerNode.
 COUNT_PROCESSES = {"torch", "mpi", "flux"}
@@ -50,7 +48,7 @@ def of_runtime(runtime: Runtime, spec: Manifest) -> Iterator[Finding]:
                 "and hangs"
             )
             remedy = f"give the runtime resourcesPerNode: {{{runtime.pool.gpu_resource}: 1}}; declared jobs may ask for more"
-            yield resources.xgboost_workers_missing.rule.at(
+            yield commands.XGBOOST_WORKERS_MISSING.at(
                 (*path, "resourcesPerNode"), message, remedy, severity="warning"
             )
 

@@ -24,7 +24,6 @@ TOO_LARGE = Rule(
     "The files do not fit in a ConfigMap.",
     "put large files in the image, on a volume or behind an initializer",
 )
-RULES = [BAD_FILES, TOO_LARGE]
 
 #: Left out of a folder: version control, caches, and files of secrets, which a ConfigMap would show.
 _LEFT_OUT = (

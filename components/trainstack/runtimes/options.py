@@ -8,7 +8,7 @@ from trainstack.trainer.build import NODE, TRAINER
 
 
 def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
-    """Secrets come first, so that a literal can refer to one. An empty value is left out: Kueue would drop it."""
+    """Secrets come first, so that a literal can refer to one. An empty value is left out: a queue's controller may drop it."""
     return [
         *(
             {"name": n, "valueFrom": {"secretKeyRef": {"name": s.name, "key": s.key}}}

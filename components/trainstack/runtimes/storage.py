@@ -18,7 +18,6 @@ STORAGE_CONFLICT = Rule(
     "Two keys ask for storage in the same place, so one of them would be dropped.",
     "remove one of them",
 )
-RULES = [STORAGE_CONFLICT]
 
 MOUNT_PATH = "/workspace"
 #: The name of the workspace's volume. Trainer 2.3 refuses an initializer that mounts none of this name.

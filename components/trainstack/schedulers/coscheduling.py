@@ -1,37 +1,59 @@
 """The coscheduling plugin of scheduler-plugins, as a second scheduler: gangs, and no queues."""
 
+from types import MappingProxyType
+
 from trainstack.findings import Manifest
-from trainstack.kube import names
 from trainstack.kube.objects import manifest
-from trainstack.kube.pods import dig
 from trainstack.schedulers import gangs
-from trainstack.schedulers.platform import Platform, Seat
-from trainstack.schedulers.protocol import Scheduler, priority_classes, with_priority
+from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.protocol import PreparedRuntime, Scheduler
+from trainstack.schedulers.queues import Queues, Surroundings
 from trainstack.trainer import templates
 
-NAME = "scheduler-plugins-scheduler"
+GROUP = "scheduling.x-k8s.io"
+API = f"{GROUP}/v1alpha1"
+POLICY = "coscheduling"
+SCHEDULER_NAME = "scheduler-plugins-scheduler"
+MEMBER_LABEL = f"{GROUP}/pod-group"
 
 
-def _enlist(platform: Platform, seat: Seat, spec: Manifest) -> tuple[Manifest, Manifest | None]:
-    spec = with_priority(seat, spec)
-    settings = {"scheduleTimeoutSeconds": 60, **(dig(spec, "podGroupPolicy", "coscheduling") or {})}
-    split = gangs.split(platform, spec, seat.nodes)
-    if split is None:
-        spec = templates.each(spec, lambda job: gangs.scheduled_by(job, NAME))
-        return {**spec, "podGroupPolicy": {"coscheduling": settings}}, None
-    marker = {"labels": {names.COSCHEDULING_GROUP: seat.job}} if seat.job else None
-    spec = templates.each(
-        gangs.without_policy(spec),
-        lambda job: (
-            gangs.scheduled_by(job, NAME, marker)
-            if job["name"] in split.members
-            else gangs.scheduled_by(job, None)
-        ),
-    )
-    if not seat.job:
-        return spec, None
-    group = split.pod_group_spec() | settings
-    return spec, manifest(names.COSCHEDULING_API, "PodGroup", seat.job, namespace=seat.namespace, spec=group)
+class _PodGroups(gangs.GangQueues):
+    policy = POLICY
+    api_group = GROUP
+    scheduler_name = SCHEDULER_NAME
+    member_mark = ("labels", MEMBER_LABEL)
+    is_plugin = True
 
 
-SCHEDULER = Scheduler(priority_classes, _enlist, gang_policy="coscheduling")
+class Coscheduling(Scheduler):
+    gang_policy = POLICY
+    pod_group_api = API
+    shapes = MappingProxyType({(GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE})
+    team_resources = MappingProxyType({GROUP: ("podgroups",)})
+
+    def prepare_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> PreparedRuntime:
+        spec = super().prepare_runtime(platform, destination, spec).spec
+        settings = {"scheduleTimeoutSeconds": 60, **spec.get("podGroupPolicy", {}).get(POLICY, {})}
+        split = gangs.split(platform, spec, destination.nodes)
+        if split is None:
+            spec = templates.each(spec, lambda job: gangs.scheduled_by(job, SCHEDULER_NAME))
+            return PreparedRuntime({**spec, "podGroupPolicy": {POLICY: settings}})
+        membership = {"labels": {MEMBER_LABEL: destination.job}} if destination.job else None
+
+        def schedule(job: Manifest) -> Manifest:
+            if job["name"] in split.members:
+                return gangs.scheduled_by(job, SCHEDULER_NAME, membership)
+            return gangs.scheduled_by(job, None)
+
+        spec = templates.each(gangs.without_policy(spec), schedule)
+        if not destination.job:
+            return PreparedRuntime(spec)
+        group = split.pod_group_spec() | settings
+        return PreparedRuntime(
+            spec, manifest(API, "PodGroup", destination.job, namespace=destination.namespace, spec=group)
+        )
+
+    def queues(self, surroundings: Surroundings) -> Queues:
+        return _PodGroups(surroundings)

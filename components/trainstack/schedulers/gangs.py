@@ -1,13 +1,83 @@
 """What the PodGroup schedulers share: the gang is exactly the pods that start together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.pods import dig
+from trainstack.kube.schema import INT32, OPEN, QUANTITIES, TEXT, kind_shape
+from trainstack.schedulers import gang_rules
 from trainstack.schedulers.platform import Platform
+from trainstack.schedulers.queues import Queues, Surroundings, Undecided
 from trainstack.trainer import model, stages, templates
-from trainstack.trainer.build import PodSet
+from trainstack.trainer.build import Build, PodGroup, PodSet
+from trainstack.trainer.checks import Check, checks_in
+
+POD_GROUP_SHAPE = kind_shape(
+    {
+        "minMember": INT32,
+        "minResources": QUANTITIES,
+        "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **OPEN},
+        "queue": TEXT,
+        **OPEN,
+    }
+)
+
+
+class GangQueues(Queues):
+    """The PodGroups of one such scheduler. A subclass says how pods join one."""
+
+    checks: Sequence[Check[Any]] = checks_in(gang_rules)
+    #: Its key under podGroupPolicy, and its PodGroup's API group.
+    policy: str
+    api_group: str
+    #: What a pod gives as its schedulerName.
+    scheduler_name: str
+    #: Whether a pod names its PodGroup in "labels" or "annotations", and under which key.
+    member_mark: tuple[str, str]
+    #: It is a plugin of kube-scheduler: a cluster's default scheduler may have it, and it sees no ended pod.
+    is_plugin = False
+    #: The queue of a PodGroup that names none.
+    default_queue: str | None = None
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._pod_groups: dict[tuple[str, str], Manifest] = {}
+        for manifest in surroundings.of_kind(self.api_group, "PodGroup"):
+            self.add(manifest)
+
+    def add(self, manifest: Manifest) -> None:
+        if manifest["apiVersion"].startswith(f"{self.api_group}/"):
+            metadata = manifest["metadata"]
+            self._pod_groups[metadata.get("namespace", "default"), metadata["name"]] = manifest
+
+    def own_group(self, build: Build) -> PodGroup | None:
+        """The job's PodGroup, if it is one of this scheduler's."""
+        return build.pod_group if build.pod_group and build.pod_group.scheduler == self.policy else None
+
+    def _joins(self, pod_set: PodSet) -> str | None:
+        """The name of the PodGroup that the pods ask for themselves."""
+        section, key = self.member_mark
+        return pod_set.metadata(section).get(key)
+
+    def pod_group(self, build: Build) -> PodGroup | Undecided | None:
+        name = self._joins(build.main) if build.main else None
+        if not name:
+            return None
+        manifest = self._pod_groups.get((build.namespace, name))
+        if manifest is None:
+            return Undecided(f"PodGroup {name}")
+        spec = manifest.get("spec", {})
+        return PodGroup(
+            self.policy,
+            min_member=spec.get("minMember", 1),
+            min_resources=quantity.parse_all(spec.get("minResources")),
+            members=tuple(pod_set for pod_set in build.pod_sets if self._joins(pod_set) == name),
+            queue=self.default_queue and spec.get("queue", self.default_queue),
+            manifest=manifest,
+        )
 
 
 @dataclass(frozen=True)
@@ -26,15 +96,15 @@ class Split:
         }
 
 
-def is_staged(spec: Manifest) -> bool:
+def _is_staged(spec: Manifest) -> bool:
     jobs = templates.jobs(spec)
     in_order = dig(spec, "template", "spec", "startupPolicy", "startupPolicyOrder") == "InOrder"
     return (in_order and len(jobs) > 1) or any(job.get("dependsOn") or "replicas" in job for job in jobs)
 
 
-def split(platform: Platform, spec: Manifest, nodes: int | None) -> Split | None:
-    """None where Trainer's PodGroup equals the gang."""
-    if not is_staged(spec):
+def split(platform: Platform, spec: Manifest, nodes: int) -> Split | None:
+    """Divide a runtime's pods into the gang and the rest; None where Trainer's PodGroup equals the gang."""
+    if not _is_staged(spec):
         return None
     job = {"metadata": {"name": "job"}, "spec": {"trainer": {"numNodes": nodes}}}
     build = model.predict(platform.release, {"spec": spec}, job)
@@ -44,7 +114,7 @@ def split(platform: Platform, spec: Manifest, nodes: int | None) -> Split | None
 
 
 def scheduled_by(job: Manifest, scheduler_name: str | None, metadata: Manifest | None = None) -> Manifest:
-    """None leaves the pods to the default scheduler."""
+    """A replicatedJob whose pods go to that scheduler, or with None to the default one, and have that metadata."""
     pod = {key: value for key, value in templates.pod(job).items() if key != "schedulerName"}
     job = templates.with_pod(job, {**pod, "schedulerName": scheduler_name} if scheduler_name else pod)
     return templates.patched(job, {"metadata": metadata}) if metadata else job

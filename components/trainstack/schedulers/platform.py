@@ -13,10 +13,12 @@ class Platform:
     spec: Spec
     release: Release
     pools: dict[str, Pool]
+    #: None if there is no scheduler, or its version is not made of numbers.
+    scheduler_version: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class Destination:
     """Where a runtime's pods queue and run. A shared runtime has no job, team or namespace."""
 
     pool: Pool

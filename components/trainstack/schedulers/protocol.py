@@ -1,50 +1,140 @@
-"""The interface of a scheduler."""
+"""What trainstack asks of a scheduler. A new one subclasses `Scheduler`, and overrides what it has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
 
-from trainstack.findings import Manifest
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
-from trainstack.schedulers.platform import Platform, Seat
+from trainstack.kube.schema import Fields
+from trainstack.schedulers.observer import Observer
+from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.spec.cluster import Spec
 from trainstack.trainer import templates
+from trainstack.trainer.admission import SCHEMA
 
 
 @dataclass(frozen=True)
+class Kind:
+    """A kind of object that a scheduler has us make."""
+
+    api_version: str
+    name: str
+    #: The path of a field that we set and that cannot change, so that an edit of it replaces the object.
+    fixed_field: tuple[str, ...] = ()
+    #: Other objects refer to it, so it is made before them and deleted after them.
+    is_referred_to: bool = False
+    #: A job cannot be submitted without its team's object of this kind.
+    is_team_queue: bool = False
+    is_namespaced: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedRuntime:
+    """A runtime's spec as a scheduler needs it."""
+
+    spec: Manifest
+    #: The job's own PodGroup, where Trainer's would be wrong.
+    pod_group: Manifest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobFields:
+    """What a scheduler needs on a TrainJob."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    spec: Manifest = field(default_factory=dict)
+
+
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", fixed_field=("value",))
+
+
 class Scheduler:
-    #: Its cluster-wide objects and the teams' queues.
-    objects: Callable[[Platform], list[Manifest]]
-    #: The runtime spec as the scheduler needs it, and the PodGroup where Trainer's would be wrong.
-    enlist: Callable[[Platform, Seat, Manifest], tuple[Manifest, Manifest | None]]
-    #: The TrainJob's labels and spec fields, given whether it is suspended.
-    submit: Callable[[Seat, bool], tuple[dict[str, str], Manifest]] = lambda seat, suspend: (
-        {},
-        {"suspend": True} if suspend else {},
-    )
-    #: Its key under podGroupPolicy.
+    """The defaults describe kube-scheduler alone: priorities, and neither gangs nor queues."""
+
+    enforces_quota = False
+    knows_topology = False
+    #: Its key under a runtime's podGroupPolicy.
     gang_policy: str | None = None
-    enforces_quota: bool = False
-    knows_topology: bool = False
+    #: The apiVersion of the PodGroups that `prepare_runtime` may return.
+    pod_group_api: str | None = None
+    #: The keys of the cluster file's `scheduler` that only it reads, in snake_case.
+    settings: tuple[str, ...] = ()
+    #: The label with which a TrainJob names its queue, and all the labels that `job_fields` sets.
+    queue_label: str | None = None
+    job_labels: tuple[str, ...] = ()
+    #: The annotation with which a runtime's JobSet names its queue.
+    queue_annotation: str | None = None
+    #: The kinds that `objects` returns. Those that are referred to come in the order of their making.
+    kinds: tuple[Kind, ...] = (PRIORITY_CLASS,)
+    #: By API group and kind, the objects that its `queues` read, and the fields that they read of them.
+    shapes: Mapping[tuple[str, str], Fields] = MappingProxyType({})
+    #: The key of a ConfigMap that holds its configuration, as YAML of a kind among `shapes`.
+    config_key: str | None = None
+    #: By API group, the resources that a team may read in its namespace.
+    team_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    observer = Observer()
 
+    # From a cluster file to manifests.
 
-def priority_classes(platform: Platform) -> list[Manifest]:
-    """A priority orders the queue and never evicts: that would lose a run."""
-    return [
-        manifest(
-            "scheduling.k8s.io/v1",
-            "PriorityClass",
-            name,
-            annotations={names.PRIORITY: name},
-            value=value,
-            preemptionPolicy="Never",
-        )
-        for name, value in platform.spec.scheduler.priorities.items()
-    ]
+    def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
+        """The values of its Helm chart that follow from the cluster file."""
+        return {}
 
+    def objects(self, platform: Platform) -> list[Manifest]:
+        """Its cluster-wide objects and the teams' queues."""
+        # A priority orders the queue and never evicts: that would lose a run.
+        return [
+            manifest(
+                PRIORITY_CLASS.api_version,
+                PRIORITY_CLASS.name,
+                name,
+                annotations={names.PRIORITY: name},
+                value=value,
+                preemptionPolicy="Never",
+            )
+            for name, value in platform.spec.scheduler.priorities.items()
+        ]
 
-def with_priority(seat: Seat, spec: Manifest) -> Manifest:
-    if not seat.priority:
-        return spec
-    return templates.each(
-        spec, lambda job: templates.patched(job, {"spec": {"priorityClassName": seat.priority}})
-    )
+    def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
+        """What keeps it from serving this cluster file. `made` are its objects for the file."""
+        for name in platform.spec.scheduler.priorities:
+            if name.startswith("system-"):
+                message = "Kubernetes keeps the PriorityClass names that start with system- for itself"
+                yield SCHEMA.at(("scheduler", "priorities", name), message, "rename it")
+
+    def prepare_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> PreparedRuntime:
+        """Put into a runtime's spec what sends its pods to this scheduler."""
+        if not destination.priority:
+            return PreparedRuntime(spec)
+        patch = {"spec": {"priorityClassName": destination.priority}}
+        return PreparedRuntime(templates.each(spec, lambda job: templates.patched(job, patch)))
+
+    def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
+        """The labels and spec fields of a TrainJob."""
+        return JobFields(spec={"suspend": True} if suspend else {})
+
+    # From manifests to verdicts.
+
+    def queues(self, surroundings: Surroundings) -> Queues:
+        """Its quota arithmetic and its checks, read from its objects on one cluster."""
+        return Queues(surroundings)
+
+    # Jobs that were submitted, perhaps under another scheduler.
+
+    def is_suspended(self, job: Manifest) -> bool | None:
+        """Whether the user has suspended a TrainJob; None if that is not this scheduler's to say."""
+        return None
+
+    def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
+        """Whether a submitted job may depend on one of this scheduler's objects. False only where that is known."""
+        return True
+
+    def as_updated(self, wanted: Manifest, live: Manifest) -> Manifest:
+        """The wanted TrainJob, less the changes that this scheduler refuses for one that exists."""
+        return wanted

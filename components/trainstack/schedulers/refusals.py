@@ -1,4 +1,4 @@
-"""Why a queue turns a job away for good."""
+"""The rules that any scheduler's queues may raise."""
 
 from trainstack.findings import Rule
 
@@ -7,23 +7,29 @@ QUEUE_UNUSABLE = Rule(
     "error",
     "The job's queue is missing, stopped or closed, does not admit its namespace, or lacks a flavor.",
     "correct the queue's name, or create the queue",
+    effect="no-room",
+    without_runtime="holds",
 )
 EXCEEDS_QUOTA = Rule(
     "gang-exceeds-quota",
     "error",
     "The job needs more than its queue can ever grant, borrowing included.",
     "raise the quota or shrink the job",
+    effect="no-room",
+    without_runtime="likely",
 )
-UNCOVERED = Rule(
-    "resource-not-covered",
+QUEUE_MISPLACED = Rule(
+    "queue-misplaced",
     "error",
-    "The pods request a resource that their ClusterQueue does not cover, so Kueue never admits them.",
-    "add the resource to the ClusterQueue's coveredResources and to each flavor",
+    "A queue is named where nothing reads it, so the job bypasses its quota.",
+    "move it to where the scheduler reads it",
+    reads=("placement",),
+    without_runtime="holds",
 )
-NO_FLAVOR = Rule(
-    "no-flavor-matches",
-    "error",
-    "Every ResourceFlavor of the queue is ruled out by the pods' selector, tolerations or topology.",
-    "tolerate the flavor's taints and select its labels",
+TOLERATIONS_REPLACED = Rule(
+    "tolerations-replaced",
+    "warning",
+    "The tolerations of a patch, or of a Kueue flavor up to 0.19.2, replace the runtime's whole list.",
+    "repeat the runtime's tolerations in the patch",
+    reads=("placement",),
 )
-RULES = [QUEUE_UNUSABLE, EXCEEDS_QUOTA, UNCOVERED, NO_FLAVOR]

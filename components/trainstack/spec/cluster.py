@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from trainstack import limits
+from trainstack.findings import BadValue
 from trainstack.spec.fields import (
     Count,
     DottedName,
@@ -113,7 +114,7 @@ class PoolSpec(Model):
     @model_validator(mode="after")
     def _has_size(self) -> Self:
         if not self.machine and not self.allocatable:
-            raise ValueError("the pool's nodes have no size; give `machine` or `allocatable`")
+            raise BadValue("the pool's nodes have no size", "give `machine` or `allocatable`")
         return self
 
 

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import WithJsonSchema
 
 from trainstack import limits
+from trainstack.findings import BadValue
 from trainstack.kube import names, quantity
 from trainstack.kube.documents import BOOLEANS, as_typed
 
@@ -42,7 +43,7 @@ def _boolean(value: Any) -> Any:
 def _matching(pattern: re.Pattern[str], expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not pattern.fullmatch(text):
-            raise ValueError(f"{text!r} is not allowed here; use {expected}")
+            raise BadValue(f"{text!r} is not allowed here", f"use {expected}")
         return text
 
     return AfterValidator(check)
@@ -50,7 +51,7 @@ def _matching(pattern: re.Pattern[str], expected: str) -> AfterValidator:
 
 def _quantity(text: str) -> str:
     if quantity.parse(text) < 0:
-        raise ValueError(f"{text} is negative; use zero or more")
+        raise BadValue(f"{text} is negative", "use zero or more")
     return text
 
 
@@ -95,7 +96,7 @@ class Taint(Model):
             return taint
         pair, colon, effect = taint.rpartition(":")
         if not colon:
-            raise ValueError(f"taint {taint!r} has no effect; write {taint}:NoSchedule")
+            raise BadValue(f"taint {taint!r} has no effect", f"write {taint}:NoSchedule")
         key, _, value = pair.partition("=")
         return {"key": key, "value": value, "effect": effect}
 

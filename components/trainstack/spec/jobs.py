@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from trainstack.findings import BadValue
 from trainstack.spec.fields import (
     AbsolutePath,
     Count,
@@ -25,7 +26,7 @@ from trainstack.spec.fields import (
 def _exactly_one(model: Model, *fields: str) -> None:
     if sum(getattr(model, name) is not None for name in fields) != 1:
         keys = [str(type(model).model_fields[name].alias) for name in fields]
-        raise ValueError(f"this takes exactly one of {', '.join(keys)}; give one")
+        raise BadValue(f"this takes exactly one of {', '.join(keys)}", "give one")
 
 
 class SecretKey(Model):

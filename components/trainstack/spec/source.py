@@ -22,7 +22,6 @@ BAD_INCLUDE = Rule(
 INVALID_VALUE = Rule(
     "invalid-value", "error", "A value has the wrong type or form, or is missing.", "correct the value"
 )
-RULES = [BAD_INCLUDE, INVALID_VALUE]
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from trainstack import limits
-from trainstack.findings import Finding, Invalid, KeyPath, Rule, suggest
+from trainstack.findings import BadValue, Finding, Invalid, KeyPath, Rule, suggest
 from trainstack.kube.documents import INPUT_LIMIT, as_typed
 from trainstack.spec.cluster import Spec
 from trainstack.spec.source import INVALID_VALUE, Source
@@ -15,7 +15,6 @@ from trainstack.spec.source import INVALID_VALUE, Source
 UNKNOWN_KEY = Rule(
     "unknown-key", "error", "The cluster file has a key that means nothing there.", "use a known key"
 )
-RULES = [UNKNOWN_KEY]
 
 _SECTIONS = {
     "machines": limits.DECLARATIONS,
@@ -75,8 +74,10 @@ def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath, *, by
     if kind == "missing":
         return INVALID_VALUE.at(path, f"{path[-1]} is required", f"add {path[-1]}")
     if kind == "value_error":
-        message, _, remedy = str(error["ctx"]["error"]).rpartition("; ")
-        return INVALID_VALUE.at(path, message or remedy, remedy if message else None)
+        cause = error["ctx"]["error"]
+        if isinstance(cause, BadValue):
+            return INVALID_VALUE.at(path, cause.message, cause.remedy)
+        return INVALID_VALUE.at(path, str(cause))
     shown: dict[type, str] = {dict: "a mapping", list: "a list", type(None): "nothing"}
     found = next((text for each, text in shown.items() if isinstance(value, each)), None) or repr(
         str(as_typed(value))[:80]

@@ -26,17 +26,22 @@ SCHEMA = Rule(
     "error",
     "The API server refuses the manifest: it does not fit its kind's schema in this release.",
     "correct the field",
+    effect="refused",
 )
 WEBHOOK = Rule(
-    "refused-by-webhook", "error", "Trainer's validating webhook refuses the manifest.", "correct the field"
+    "refused-by-webhook",
+    "error",
+    "Trainer's validating webhook refuses the manifest.",
+    "correct the field",
+    effect="refused",
 )
 MANY_POLICIES = Rule(
     "multiple-ml-policies",
     "error",
     "A runtime has at most one of torch, mpi, jax, xgboost and flux; with none it is plain.",
     "keep one ML policy",
+    effect="refused",
 )
-RULES = [SCHEMA, WEBHOOK, MANY_POLICIES]
 
 #: A path, what is wrong there, and the fix.
 Refusal = tuple[KeyPath, str, str]
@@ -47,7 +52,7 @@ _MANAGER = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9/\-._~%!$&'()*+
 
 
 def _found(rule: Rule, subject: Manifest, refusals: Iterator[Refusal]) -> list[Finding]:
-    return [rule.at(path, message, remedy, subject=subject) for path, message, remedy in refusals]
+    return [rule.on(subject, path, message, remedy) for path, message, remedy in refusals]
 
 
 def refuse_runtime(runtime: Manifest) -> list[Finding]:
@@ -55,7 +60,7 @@ def refuse_runtime(runtime: Manifest) -> list[Finding]:
     findings = _found(SCHEMA, runtime, _runtime_schema(spec))
     if len(declared := policies.declared(spec)) > 1:
         message = f"a runtime takes one ML policy at most, and this one has {' and '.join(declared)}"
-        findings.append(MANY_POLICIES.at(("spec", "mlPolicy", declared[1]), message, subject=runtime))
+        findings.append(MANY_POLICIES.on(runtime, ("spec", "mlPolicy", declared[1]), message))
     if dig(runtime, "metadata", "labels", "trainer.kubeflow.org/webhook-validation") != "disabled":
         findings += _found(WEBHOOK, runtime, _runtime_webhook(spec))
     return findings
@@ -93,7 +98,7 @@ def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
 def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> list[Finding]:
     """What the API server has against the labels and annotations of a TrainJob or a runtime."""
     return [
-        SCHEMA.at(("metadata", *fault.path), fault.message, fault.remedy, subject=manifest)
+        SCHEMA.on(manifest, ("metadata", *fault.path), fault.message, fault.remedy)
         for fault in validate(manifest["metadata"], "ObjectMeta")
         if not is_stand_in(fault.text or "")
     ]
@@ -238,7 +243,7 @@ def _pair_webhook(build: Build) -> Iterator[Refusal]:
                     remedy,
                 )
     if build.pod_group and build.pod_group.queue == "":
-        yield ("spec",), "the Volcano queue annotation is empty", "name a queue or remove the annotation"
+        yield ("spec",), "the queue annotation is empty", "name a queue or remove the annotation"
     yield from _policy_webhook(build)
 
 

@@ -49,6 +49,10 @@ class PodSet:
         return self.job["spec"]["template"]  # type: ignore[no-any-return]
 
     @property
+    def scheduler_name(self) -> str | None:
+        return self.pod.get("schedulerName")
+
+    @property
     def path(self) -> KeyPath:
         return (*JOB_SET, "replicatedJobs", self.index)
 
@@ -101,6 +105,16 @@ class Build:
     @property
     def namespace(self) -> str:
         return str(self.job["metadata"].get("namespace", "default"))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The TrainJob's own labels."""
+        return self.job["metadata"].get("labels", {})  # type: ignore[no-any-return]
+
+    @property
+    def starts_in_order(self) -> bool:
+        """Whether each replicatedJob waits for the one before it, without a dependsOn."""
+        return bool(self.job_set.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder")
 
     def pod_set(self, name: str) -> PodSet | None:
         return next((pod_set for pod_set in self.pod_sets if pod_set.name == name), None)

@@ -2,9 +2,17 @@
 
 import re
 
-from trainstack.findings import Manifest
+from trainstack.findings import Manifest, Rule
 from trainstack.trainer import wrappers
 from trainstack.trainer.build import TRAINER, Build, PodSet
+
+XGBOOST_WORKERS_MISSING = Rule(
+    "xgboost-workers-missing",
+    "error",
+    "XGBoost waits for a worker per GPU, and nothing starts that many in a pod, so the job hangs. "
+    "A warning for an entrypoint, which may start them.",
+    "ask for one GPU per pod; or state the command in a cluster file, under the xgboost recipe",
+)
 
 _OWN_RENDEZVOUS = re.compile(r"--(rdzv.endpoint|master.addr|main_process_ip|standalone)|\bMASTER_ADDR=")
 _OWN_PROCESS_COUNT = re.compile(r"--(nproc.per.node|num_processes|num_gpus)[= ](?!\S*PET_|auto)")

@@ -133,6 +133,10 @@ def _set_env(build: Build) -> None:
             pod_set.env = {name: value for name, value in env.items() if value is not None}
 
 
+#: Trainer copies this annotation of the JobSet into its PodGroup.
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+
+
 def _pod_group(build: Build) -> PodGroup | None:
     """Trainer's sums: over every replicatedJob, blind to replicas and to limits."""
     policy = build.runtime["spec"].get("podGroupPolicy")
@@ -148,7 +152,7 @@ def _pod_group(build: Build) -> PodGroup | None:
             for pod_set in build.pod_sets
         ),
         members=tuple(build.pod_sets),
-        queue=annotations.get(names.VOLCANO_QUEUE, "default") if scheduler == "volcano" else None,
+        queue=annotations.get(_VOLCANO_QUEUE, "default") if scheduler == "volcano" else None,
     )
 
 

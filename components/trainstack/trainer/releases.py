@@ -31,8 +31,6 @@ class Release:
     #: Under a TTL on the JobSet, completed jobs run again as well as failed ones.
     ttl_reruns_completed: bool
     jax_needs_trainer_step: bool
-    oldest_kueue: tuple[int, ...]
-    first_unusable_kueue: tuple[int, ...] | None
 
 
 _2_1 = Release(
@@ -51,8 +49,6 @@ _2_1 = Release(
     strict_inputs=False,
     ttl_reruns_completed=True,
     jax_needs_trainer_step=False,
-    oldest_kueue=(0, 15),
-    first_unusable_kueue=(0, 17),
 )
 _2_2 = replace(
     _2_1,
@@ -68,8 +64,6 @@ _2_2 = replace(
     claim_templates=True,
     ttl_reruns_completed=False,
     jax_needs_trainer_step=True,
-    oldest_kueue=(0, 17),
-    first_unusable_kueue=None,
 )
 _2_3 = replace(
     _2_2,
@@ -86,9 +80,6 @@ _2_3 = replace(
 
 RELEASES = {release.minor: release for release in (_2_1, _2_2, _2_3)}
 
-#: The last Kueue that drops zero values from a TrainJob and lets a flavor's tolerations replace the pod's.
-LAST_LOSSY_KUEUE = (0, 19, 2)
-
 
 def numbers(version: str) -> tuple[int, ...]:
     """Raises ValueError."""
@@ -98,17 +89,3 @@ def numbers(version: str) -> tuple[int, ...]:
 def find(version: str) -> Release | None:
     """The release for "2.3", "2.3.0" or "v2.3.0"."""
     return RELEASES.get(".".join(version.removeprefix("v").split(".")[:2]))
-
-
-def kueue_mismatch(release: Release, kueue: tuple[int, ...]) -> tuple[str, str] | None:
-    """Why this Kueue cannot start this Trainer's jobs, and the remedy."""
-    end = release.first_unusable_kueue
-    if kueue >= release.oldest_kueue and (end is None or kueue < end):
-        return None
-    spelt, oldest = (".".join(map(str, version)) for version in (kueue, release.oldest_kueue))
-    upto = f", but older than {'.'.join(map(str, end))}" if end else ""
-    return (
-        f"Kueue {spelt} does not write Trainer {release.minor}'s {release.patch_field}, "
-        "so an admitted job stays suspended",
-        f"use Kueue {oldest} or newer{upto}",
-    )

@@ -67,3 +67,9 @@ def with_pod(job: Manifest, pod_spec: Manifest) -> Manifest:
 
 def each(spec: Manifest, edit: Callable[[Manifest], Manifest]) -> Manifest:
     return with_jobs(spec, [edit(job) for job in jobs(spec)])
+
+
+def pod_specs(runtime: Manifest | None) -> list[Manifest]:
+    """The pod spec of each of a runtime's replicatedJobs."""
+    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
+    return [pod for stage in stages if (pod := dig(stage, "template", "spec", "template", "spec"))]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from trainstack import limits
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules.check import Problem, Problems, check
-from trainstack.findings import suggest
+from trainstack.findings import Finding, Rule, suggest
 from trainstack.kube import names, pods
 from trainstack.kube.pods import dig
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
+from trainstack.trainer.checks import Findings, job_check, runtime_check
 
 _LONGEST_NAME = 63
 _RULE_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]{0,126}[A-Za-z0-9_])?")
@@ -45,9 +45,18 @@ def _derived_names(build: Build) -> Iterator[str]:
         yield f"{{}}-{pod}.{dig(build.job_set, 'network', 'subdomain') or '{}'}"
 
 
-@check("name-too-long", "error", "shorten the job's name", blocks=True)
-def name_too_long(build: Build, cluster: Cluster) -> Problems:
-    """A name that JobSet derives from the job's would be over 63 characters."""
+NAME_TOO_LONG = Rule(
+    "name-too-long",
+    "error",
+    "A name that JobSet derives from the job's would be over 63 characters.",
+    "shorten the job's name",
+    effect="never-starts",
+    without_runtime="holds",
+)
+
+
+@job_check
+def name_too_long(build: Build, cluster: Cluster) -> Findings:
     too_long = []
     for pattern in _derived_names(build):
         derived = pattern.replace("{}", build.name)
@@ -58,12 +67,20 @@ def name_too_long(build: Build, cluster: Cluster) -> Problems:
         room, derived = min(too_long)
         message = f"{derived} would be {len(derived)} characters; {_LONGEST_NAME} are allowed"
         remedy = f"shorten the name to {room} characters" if room > 0 else "shorten the runtime's names"
-        yield Problem(build.job, ("metadata", "name"), message, remedy)
+        yield NAME_TOO_LONG.on(build.job, ("metadata", "name"), message, remedy)
 
 
-@check("refused-by-jobset", "error", "correct the runtime's template", blocks=True, of_runtime=True)
-def refused_by_jobset(build: Build, cluster: Cluster) -> Problems:
-    """The JobSet is invalid: it names a replicatedJob that is absent or comes later, or misuses a claim."""
+REFUSED_BY_JOBSET = Rule(
+    "refused-by-jobset",
+    "error",
+    "The JobSet is invalid: it names a replicatedJob that is absent or comes later, or misuses a claim.",
+    "correct the runtime's template",
+    effect="never-starts",
+)
+
+
+@runtime_check
+def refused_by_jobset(build: Build, cluster: Cluster) -> Findings:
     job_set = build.job_set
     yield from _replicated_jobs(build)
     for name in dig(job_set, "successPolicy", "targetReplicatedJobs") or ():
@@ -78,37 +95,41 @@ def refused_by_jobset(build: Build, cluster: Cluster) -> Problems:
     subdomain = dig(job_set, "network", "subdomain")
     if subdomain and not names.RFC_1035_LABEL.fullmatch(subdomain):
         message = f"{subdomain!r} cannot be the name of a Service"
-        yield Problem(build.runtime, (*JOB_SET, "network", "subdomain"), message, "remove subdomain")
+        yield REFUSED_BY_JOBSET.on(
+            build.runtime, (*JOB_SET, "network", "subdomain"), message, "remove subdomain"
+        )
 
 
-def _no_target(build: Build, key: str, name: str) -> Problem:
+def _no_target(build: Build, key: str, name: str) -> Finding:
     remedy = suggest(name, [pod_set.name for pod_set in build.pod_sets])
-    return Problem(
+    return REFUSED_BY_JOBSET.on(
         build.runtime, (*JOB_SET, key), f"{key} names {name!r}, which is not a replicatedJob", remedy
     )
 
 
-def _replicated_jobs(build: Build) -> Problems:
+def _replicated_jobs(build: Build) -> Findings:
     runtime = build.runtime
     if not build.pod_sets:
-        yield Problem(runtime, JOB_SET, "the runtime has no replicatedJobs, so no pod is made")
+        yield REFUSED_BY_JOBSET.on(runtime, JOB_SET, "the runtime has no replicatedJobs, so no pod is made")
     for pod_set in build.pod_sets:
         if not names.DNS_LABEL.fullmatch(pod_set.name):
             message = f"{pod_set.name!r} cannot be part of a pod's name"
-            yield Problem(
+            yield REFUSED_BY_JOBSET.on(
                 runtime, (*pod_set.path, "name"), message, "use lower-case letters, digits and dashes"
             )
         if pod_set.pods > limits.INT32 or pod_set.replicas < 0:
-            yield Problem(runtime, (*pod_set.path, "replicas"), f"{pod_set.pods} pods are out of range")
+            yield REFUSED_BY_JOBSET.on(
+                runtime, (*pod_set.path, "replicas"), f"{pod_set.pods} pods are out of range"
+            )
         for name in pod_set.waits_for:
             awaited = build.pod_set(name)
             if awaited is None or awaited.index >= pod_set.index:
                 message = f"{pod_set.name} depends on {name!r}, which is not an earlier replicatedJob"
                 remedy = f"list {name} before {pod_set.name}"
-                yield Problem(runtime, (*pod_set.path, "dependsOn"), message, remedy)
+                yield REFUSED_BY_JOBSET.on(runtime, (*pod_set.path, "dependsOn"), message, remedy)
 
 
-def _failure_rules(build: Build) -> Problems:
+def _failure_rules(build: Build) -> Findings:
     seen = set()
     for index, rule in enumerate(build.job_set["failurePolicy"]["rules"]):
         path = (*JOB_SET, "failurePolicy", "rules", index)
@@ -116,19 +137,19 @@ def _failure_rules(build: Build) -> Problems:
         if rule["name"] and (rule["name"] in seen or not _RULE_NAME.fullmatch(rule["name"])):
             message = f"a failure rule cannot be named {rule['name']!r}"
             remedy = "give each rule a name of its own, of letters, digits and _,: but no dashes"
-            yield Problem(build.runtime, (*path, "name"), message, remedy)
+            yield REFUSED_BY_JOBSET.on(build.runtime, (*path, "name"), message, remedy)
         seen.add(rule["name"])
         for reason in rule.get("onJobFailureReasons", ()):
             if reason not in _FAILURE_REASONS:
                 message = f"{reason!r} is not a reason for which a Job fails"
                 remedy = suggest(reason, _FAILURE_REASONS)
-                yield Problem(build.runtime, (*path, "onJobFailureReasons"), message, remedy)
+                yield REFUSED_BY_JOBSET.on(build.runtime, (*path, "onJobFailureReasons"), message, remedy)
         for name in rule.get("targetReplicatedJobs", ()):
             if not build.pod_set(name):
                 yield _no_target(build, "failurePolicy", name)
 
 
-def _coordinator(build: Build) -> Problems:
+def _coordinator(build: Build) -> Findings:
     coordinator = build.job_set["coordinator"]
     pod_set = build.pod_set(coordinator["replicatedJob"])
     if pod_set is None:
@@ -138,32 +159,55 @@ def _coordinator(build: Build) -> Problems:
         if not 0 <= (index := coordinator.get(key, 0)) < count:
             message = f"the coordinator's {key} is {index}, and {pod_set.name} has only {count}"
             path = (*JOB_SET, "coordinator", key)
-            yield Problem(build.runtime, path, message, "use 0", job_may_supply=key == "podIndex")
+            yield REFUSED_BY_JOBSET.on(
+                build.runtime, path, message, "use 0", job_may_supply=key == "podIndex"
+            )
 
 
-def _claims(build: Build) -> Problems:
+def _claims(build: Build) -> Findings:
     path = (*JOB_SET, "volumeClaimPolicies")
     containers = [container for pod_set in build.pod_sets for container in pods.containers(pod_set.pod)]
     for name in claim_names(build):
         if not any(pods.named(container.get("volumeMounts"), name) for container in containers):
             message = f"no container mounts the claim template {name!r}"
-            yield Problem(build.runtime, path, message, "mount it, or remove it", job_may_supply=True)
+            yield REFUSED_BY_JOBSET.on(
+                build.runtime, path, message, "mount it, or remove it", job_may_supply=True
+            )
         if any(pods.named(pod_set.pod.get("volumes"), name) for pod_set in build.pod_sets):
             message = f"a pod's volume has the name of the claim template {name!r}"
-            yield Problem(build.runtime, path, message, "remove that volume: JobSet adds it")
+            yield REFUSED_BY_JOBSET.on(build.runtime, path, message, "remove that volume: JobSet adds it")
 
 
-@check("num-nodes-not-positive", "error", "ask for at least one", blocks=True)
-def num_nodes_not_positive(build: Build, cluster: Cluster) -> Problems:
-    """numNodes and numProcPerNode have no minimum in the schema, and are copied as they are."""
+NUM_NODES_NOT_POSITIVE = Rule(
+    "num-nodes-not-positive",
+    "error",
+    "numNodes and numProcPerNode have no minimum in the schema, and are copied as they are.",
+    "ask for at least one",
+    effect="never-starts",
+    without_runtime="holds",
+)
+
+
+@job_check
+def num_nodes_not_positive(build: Build, cluster: Cluster) -> Findings:
     for key in ("numNodes", "numProcPerNode"):
         if isinstance(value := build.asked(key), int) and value < 1:
-            yield Problem(build.job, (*TRAINER_PATH, key), f"{key} is {value}, so nothing would train")
+            yield NUM_NODES_NOT_POSITIVE.on(
+                build.job, (*TRAINER_PATH, key), f"{key} is {value}, so nothing would train"
+            )
 
 
-@check("patch-target-missing", "error", "use a name that the runtime has", blocks=True)
-def patch_target_missing(build: Build, cluster: Cluster) -> Problems:
-    """A patch names a replicatedJob or container that the runtime lacks, and so adds an empty one."""
+PATCH_TARGET_MISSING = Rule(
+    "patch-target-missing",
+    "error",
+    "A patch names a replicatedJob or container that the runtime lacks, and so adds an empty one.",
+    "use a name that the runtime has",
+    effect="never-starts",
+)
+
+
+@job_check
+def patch_target_missing(build: Build, cluster: Cluster) -> Findings:
     for patch in build.patches:
         target = pods.named(build.job_set.get("replicatedJobs"), patch.target)
         if target is None:
@@ -171,7 +215,7 @@ def patch_target_missing(build: Build, cluster: Cluster) -> Problems:
             if build.release.strict_inputs:
                 message = f"the runtime has no replicatedJob {patch.target!r}"
                 remedy = suggest(patch.target, [pod_set.name for pod_set in build.pod_sets])
-                yield Problem(build.job, patch.path, message, remedy)
+                yield PATCH_TARGET_MISSING.on(build.job, patch.path, message, remedy)
             continue
         pod = target["template"]["spec"]["template"]["spec"]
         for kind in ("containers", "initContainers"):
@@ -179,6 +223,6 @@ def patch_target_missing(build: Build, cluster: Cluster) -> Problems:
             for index, container in enumerate(patch.pod.get(kind, ())):
                 if (name := container["name"]) not in known:
                     message = f"{patch.target} has no container {name!r} in {kind}"
-                    yield Problem(
+                    yield PATCH_TARGET_MISSING.on(
                         build.job, (*patch.path, "spec", kind, index), message, suggest(name, known)
                     )

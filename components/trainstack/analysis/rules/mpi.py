@@ -1,12 +1,12 @@
 """MPI's launcher and workers."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules.check import Problem, Problems, check
-from trainstack.findings import Severity
+from trainstack.findings import Rule, Severity
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
 from trainstack.trainer import commands
 from trainstack.trainer.build import JOB_SET, LAUNCHER, NODE, TRAINER, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import Findings, job_check, runtime_check
 
 
 def _layout(build: Build) -> tuple[PodSet, PodSet] | None:
@@ -17,40 +17,50 @@ def _layout(build: Build) -> tuple[PodSet, PodSet] | None:
     return (launcher, workers) if launcher and workers else None
 
 
-@check(
+MPI_NAMES_WRONG = Rule(
     "mpi-names-wrong",
     "error",
+    "Trainer finds MPI's launcher and workers by name. Others get no hostfile entry and no SSH keys.",
     "name the replicatedJobs launcher and node, and the main container of each node",
-    of_runtime=True,
 )
-def names_wrong(build: Build, cluster: Cluster) -> Problems:
-    """Trainer finds MPI's launcher and workers by name. Others get no hostfile entry and no SSH keys."""
+
+
+@runtime_check
+def names_wrong(build: Build, cluster: Cluster) -> Findings:
     if build.policy == "mpi":
         yield from (problem for problem in _misnamed(build) if not commands.lists_its_hosts(build))
 
 
-def _misnamed(build: Build) -> Problems:
+def _misnamed(build: Build) -> Findings:
     for pod_set in build.pod_sets:
         name_path = (*pod_set.path, "name")
         if pod_set.name in (LAUNCHER, NODE):
             if pod_set.node is None and len(build.pod_sets) > 1:
                 # The image may have keys of its own.
                 message = f"{pod_set.name} has no container named node, so Trainer mounts no SSH keys in it"
-                yield Problem(build.runtime, (*pod_set.pod_path, "containers"), message, severity="warning")
+                yield MPI_NAMES_WRONG.on(
+                    build.runtime, (*pod_set.pod_path, "containers"), message, severity="warning"
+                )
         elif "sshd" in commands.written(pod_set) or "worker" in pod_set.name:
             if not build.pod_set(NODE):
                 message = f"the workers are named {pod_set.name!r}, so the hostfile and numNodes pass them by"
-                yield Problem(build.runtime, name_path, message)
+                yield MPI_NAMES_WRONG.on(build.runtime, name_path, message)
         elif pod_set.step == TRAINER and not build.pod_set(LAUNCHER):
             message = f"the launcher is named {pod_set.name!r}, so it gets no hostfile and no SSH keys"
-            yield Problem(build.runtime, name_path, message)
+            yield MPI_NAMES_WRONG.on(build.runtime, name_path, message)
 
 
-@check(
-    "mpi-command-replaces-sshd", "error", "keep the trainer step's label on the launcher only", blocks=True
+MPI_COMMAND_REPLACES_SSHD = Rule(
+    "mpi-command-replaces-sshd",
+    "error",
+    "The workers carry the trainer step's label, so the job's command or args replace their sshd.",
+    "keep the trainer step's label on the launcher only",
+    effect="never-starts",
 )
-def command_replaces_sshd(build: Build, cluster: Cluster) -> Problems:
-    """The workers carry the trainer step's label, so the job's command or args replace their sshd."""
+
+
+@job_check
+def command_replaces_sshd(build: Build, cluster: Cluster) -> Findings:
     if build.policy != "mpi" or not (build.asked("command") or build.asked("args")):
         return
     workers = build.pod_set(NODE)
@@ -61,12 +71,22 @@ def command_replaces_sshd(build: Build, cluster: Cluster) -> Problems:
     # One script can serve both roles, and start sshd where it is not the launcher.
     if not any("sshd" in word for key in ("command", "args") for word in dig(build.trainer, key) or ()):
         message = "the job's command would run on the workers in place of sshd"
-        yield Problem(build.runtime, (*workers.path, "template", "metadata", "labels"), message)
+        yield MPI_COMMAND_REPLACES_SSHD.on(
+            build.runtime, (*workers.path, "template", "metadata", "labels"), message
+        )
 
 
-@check("mpi-workers-not-overridden", "error", "set the workers' image and resources in the runtime")
-def workers_not_overridden(build: Build, cluster: Cluster) -> Problems:
-    """The job's image never reaches MPI workers, and its resources only with runLauncherAsNode."""
+MPI_WORKERS_NOT_OVERRIDDEN = Rule(
+    "mpi-workers-not-overridden",
+    "error",
+    "The job's image never reaches MPI workers, and its resources only with runLauncherAsNode.",
+    "set the workers' image and resources in the runtime",
+    reads=("resources",),
+)
+
+
+@job_check
+def workers_not_overridden(build: Build, cluster: Cluster) -> Findings:
     if not (layout := _layout(build)):
         return
     launcher, workers = layout
@@ -76,21 +96,25 @@ def workers_not_overridden(build: Build, cluster: Cluster) -> Problems:
         message = "without runLauncherAsNode, resourcesPerNode goes to the launcher and not to the workers"
         remedy = "set runLauncherAsNode: true, or put the workers' resources in the runtime"
         severity: Severity = "error" if gpus(launcher.requests) > gpus(workers.requests) else "warning"
-        yield Problem(build.job, (*TRAINER_PATH, "resourcesPerNode"), message, remedy, severity)
+        yield MPI_WORKERS_NOT_OVERRIDDEN.on(
+            build.job, (*TRAINER_PATH, "resourcesPerNode"), message, remedy, severity
+        )
     image = dig(workers.node, "image")
     if image and build.asked("image") not in (None, image):
         message = f"the workers keep the image {image}"
-        yield Problem(build.job, (*TRAINER_PATH, "image"), message, severity="warning")
+        yield MPI_WORKERS_NOT_OVERRIDDEN.on(build.job, (*TRAINER_PATH, "image"), message, severity="warning")
 
 
-@check(
+MPI_NEVER_COMPLETES = Rule(
     "mpi-never-completes",
     "error",
+    "sshd never exits, so success must be judged on the launcher alone.",
     "add successPolicy: {operator: All, targetReplicatedJobs: [launcher]}",
-    of_runtime=True,
 )
-def never_completes(build: Build, cluster: Cluster) -> Problems:
-    """sshd never exits, so success must be judged on the launcher alone."""
+
+
+@runtime_check
+def never_completes(build: Build, cluster: Cluster) -> Findings:
     if not (layout := _layout(build)):
         return
     policy = build.job_set.get("successPolicy", {"operator": "All"})
@@ -101,19 +125,26 @@ def never_completes(build: Build, cluster: Cluster) -> Problems:
         # Workers that run a script of their own may know when to stop.
         command = commands.written(layout[1])
         severity: Severity = "warning" if command and "sshd" not in command else "error"
-        yield Problem(build.runtime, (*JOB_SET, "successPolicy"), message, severity=severity)
+        yield MPI_NEVER_COMPLETES.on(build.runtime, (*JOB_SET, "successPolicy"), message, severity=severity)
 
 
-@check("mpi-extra-pods", "warning", "use a runtime without workers for one node", of_runtime=True)
-def extra_pods(build: Build, cluster: Cluster) -> Problems:
-    """One MPI node becomes two pods. An error where mlPolicy.numNodes multiplies the launcher."""
+MPI_EXTRA_PODS = Rule(
+    "mpi-extra-pods",
+    "warning",
+    "One MPI node becomes two pods. An error where mlPolicy.numNodes multiplies the launcher.",
+    "use a runtime without workers for one node",
+)
+
+
+@runtime_check
+def extra_pods(build: Build, cluster: Cluster) -> Findings:
     if not (layout := _layout(build)):
         return
     launcher, _ = layout
     if build.asked("numNodes") == 1 and build.settings.get("runLauncherAsNode"):
         message = "numNodes is 1, and Trainer makes a launcher and a worker"
-        yield Problem(build.job, (*TRAINER_PATH, "numNodes"), message)
+        yield MPI_EXTRA_PODS.on(build.job, (*TRAINER_PATH, "numNodes"), message)
     if launcher.pods > 1 and launcher.step == TRAINER:
         message = f"mlPolicy.numNodes makes {launcher.pods} launchers, each running mpirun"
         remedy = "set it to 1, and give numNodes in the job"
-        yield Problem(build.runtime, ("spec", "mlPolicy", "numNodes"), message, remedy, "error")
+        yield MPI_EXTRA_PODS.on(build.runtime, ("spec", "mlPolicy", "numNodes"), message, remedy, "error")

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules.check import Problem, Problems, check
-from trainstack.findings import KeyPath, Manifest, Severity
+from trainstack.findings import KeyPath, Manifest, Rule, Severity
 from trainstack.kube import pods
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import (
@@ -19,6 +18,8 @@ from trainstack.kube.quantity import (
 from trainstack.kube.validation.resources import amount_faults
 from trainstack.trainer import commands, policies
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import Findings, job_check, runtime_check
+from trainstack.trainer.commands import XGBOOST_WORKERS_MISSING
 
 _PER_NODE = (*TRAINER_PATH, "resourcesPerNode")
 _EFA = "vpc.amazonaws.com/efa"
@@ -46,25 +47,38 @@ def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tup
     return subject, (*path, "requests" if name in written.get("requests", ()) else "limits", name)
 
 
-@check(
+INVALID_RESOURCES = Rule(
     "invalid-resources",
     "error",
+    "A device has a request without an equal limit, or a request is above its limit. No pod appears.",
     "give GPUs and other devices a whole limit equal to the request",
-    blocks=True,
-    of_runtime=True,
+    effect="never-starts",
+    reads=("resources",),
+    without_runtime="holds",
 )
-def invalid_resources(build: Build, cluster: Cluster) -> Problems:
-    """A device has a request without an equal limit, or a request is above its limit. No pod appears."""
+
+
+@runtime_check
+def invalid_resources(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         for container in pods.containers(pod_set.pod):
             for fault in amount_faults(container["resources"]) if "resources" in container else ():
                 place = _place(build, pod_set, container, str(fault.path[-1]))
-                yield Problem(*place, f"in {pod_set.name}, {fault.message}", fault.remedy)
+                yield INVALID_RESOURCES.on(*place, f"in {pod_set.name}, {fault.message}", fault.remedy)
 
 
-@check("limit-range-exceeded", "error", "request less, or change the LimitRange", blocks=True)
-def limit_range_exceeded(build: Build, cluster: Cluster) -> Problems:
-    """A container asks for more than the namespace's LimitRange allows or sets as its default limit."""
+LIMIT_RANGE_EXCEEDED = Rule(
+    "limit-range-exceeded",
+    "error",
+    "A container asks for more than the namespace's LimitRange allows or sets as its default limit.",
+    "request less, or change the LimitRange",
+    effect="never-starts",
+    reads=("resources", "placement"),
+)
+
+
+@job_check
+def limit_range_exceeded(build: Build, cluster: Cluster) -> Findings:
     for item in cluster.container_limits.get(build.namespace, ()):
         for pod_set in build.pod_sets:
             for container in pods.containers(pod_set.pod):
@@ -72,7 +86,7 @@ def limit_range_exceeded(build: Build, cluster: Cluster) -> Problems:
                     message = (
                         f"{pod_set.name} asks for {spell(asked)} {name}; the LimitRange allows {spell(most)}"
                     )
-                    yield Problem(*_place(build, pod_set, container, name), message)
+                    yield LIMIT_RANGE_EXCEEDED.on(*_place(build, pod_set, container, name), message)
 
 
 def _excess(container: Manifest, item: Manifest) -> Iterator[tuple[str, int, int]]:
@@ -84,28 +98,52 @@ def _excess(container: Manifest, item: Manifest) -> Iterator[tuple[str, int, int
             yield name, asked[name], most
 
 
-@check("memory-without-unit", "error", "add a unit, as in 512Mi or 64Gi", of_runtime=True)
-def memory_without_unit(build: Build, cluster: Cluster) -> Problems:
-    """Memory is below 1 MiB: a bare number is bytes, and the suffix m is thousandths of one."""
+MEMORY_WITHOUT_UNIT = Rule(
+    "memory-without-unit",
+    "error",
+    "Memory is below 1 MiB: a bare number is bytes, and the suffix m is thousandths of one.",
+    "add a unit, as in 512Mi or 64Gi",
+    without_runtime="holds",
+)
+
+
+@runtime_check
+def memory_without_unit(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         if pod_set.node and 0 < (nanos := pod_set.requests.get("memory", 0)) < MI:
             message = f"{pod_set.name} asks for {spell(nanos)} bytes of memory"
-            yield Problem(*_place(build, pod_set, pod_set.node, "memory"), message)
+            yield MEMORY_WITHOUT_UNIT.on(*_place(build, pod_set, pod_set.node, "memory"), message)
 
 
-@check("dra-claim-erased", "error", "remove resourcesPerNode, and set the resources in the runtime")
-def dra_claim_erased(build: Build, cluster: Cluster) -> Problems:
-    """resourcesPerNode drops the container's DRA claims, its own included, so the trainer sees no device."""
+DRA_CLAIM_ERASED = Rule(
+    "dra-claim-erased",
+    "error",
+    "resourcesPerNode drops the container's DRA claims, its own included, so the trainer sees no device.",
+    "remove resourcesPerNode, and set the resources in the runtime",
+    without_runtime="holds",
+)
+
+
+@job_check
+def dra_claim_erased(build: Build, cluster: Cluster) -> Findings:
     for pod_set in _overridden(build):
         wanted = _written(pod_set).get("claims") or dig(build.trainer, "resourcesPerNode", "claims")
         if wanted and not dig(pod_set.node, "resources", "claims"):
             message = f"resourcesPerNode removes the claim {wanted[0]['name']!r} from {pod_set.name}"
-            yield Problem(build.job, _PER_NODE, message)
+            yield DRA_CLAIM_ERASED.on(build.job, _PER_NODE, message)
 
 
-@check("devices-dropped", "error", "repeat the devices in resourcesPerNode")
-def devices_dropped(build: Build, cluster: Cluster) -> Problems:
-    """Before Trainer 2.3, resourcesPerNode replaces all of the runtime's resources, GPUs and EFA included."""
+DEVICES_DROPPED = Rule(
+    "devices-dropped",
+    "error",
+    "Before Trainer 2.3, resourcesPerNode replaces all of the runtime's resources, GPUs and EFA included.",
+    "repeat the devices in resourcesPerNode",
+    reads=("resources",),
+)
+
+
+@job_check
+def devices_dropped(build: Build, cluster: Cluster) -> Findings:
     for pod_set in _overridden(build):
         written = pods.real_requests({"resources": _written(pod_set)})
         lost = [
@@ -116,23 +154,40 @@ def devices_dropped(build: Build, cluster: Cluster) -> Problems:
         if lost:
             message = f"on Trainer {build.release.minor}, resourcesPerNode removes {', '.join(lost)} from {pod_set.name}"
             harmless = not any(map(is_accelerator, lost)) and sum(p.pods for p in _overridden(build)) == 1
-            yield Problem(build.job, _PER_NODE, message, severity="warning" if harmless else None)
+            yield DEVICES_DROPPED.on(build.job, _PER_NODE, message, severity="warning" if harmless else None)
 
 
-@check("resources-ignored", "error", "add mlPolicy: {numNodes: 1} to the runtime")
-def resources_ignored(build: Build, cluster: Cluster) -> Problems:
-    """Trainer 2.3 ignores resourcesPerNode when the runtime has no mlPolicy."""
+RESOURCES_IGNORED = Rule(
+    "resources-ignored",
+    "error",
+    "Trainer 2.3 ignores resourcesPerNode when the runtime has no mlPolicy.",
+    "add mlPolicy: {numNodes: 1} to the runtime",
+)
+
+
+@job_check
+def resources_ignored(build: Build, cluster: Cluster) -> Findings:
     lead = build.lead
     if "mlPolicy" in build.runtime["spec"] or not (build.release.merges_resources and lead and lead.node):
         return
     asked = pods.real_requests({"resources": build.asked("resourcesPerNode")})
     if not asked.items() <= pods.real_requests(lead.node).items():
-        yield Problem(build.job, _PER_NODE, "the runtime has no mlPolicy, so the pods keep its resources")
+        yield RESOURCES_IGNORED.on(
+            build.job, _PER_NODE, "the runtime has no mlPolicy, so the pods keep its resources"
+        )
 
 
-@check("process-count-mismatch", "error", "name the GPUs in resourcesPerNode, or set numProcPerNode")
-def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
-    """The processes per node differ from the pod's GPUs. A warning where the number was written out."""
+PROCESS_COUNT_MISMATCH = Rule(
+    "process-count-mismatch",
+    "error",
+    "The processes per node differ from the pod's GPUs. A warning where the number was written out.",
+    "name the GPUs in resourcesPerNode, or set numProcPerNode",
+    reads=("counts", "resources"),
+)
+
+
+@job_check
+def process_count_mismatch(build: Build, cluster: Cluster) -> Findings:
     main, processes = build.main, build.processes
     if not (main and main.node and isinstance(processes, int) and build.trainer is not None):
         return
@@ -144,7 +199,7 @@ def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
         claims = dig(main.node, "resources", "claims")
         if claims and build.policy == "torch" and processes > 1 and not chosen:
             message = f"Trainer does not count claimed devices, so each pod would run {processes} processes"
-            yield Problem(build.job, TRAINER_PATH, message, "set numProcPerNode", "warning")
+            yield PROCESS_COUNT_MISMATCH.on(build.job, TRAINER_PATH, message, "set numProcPerNode", "warning")
         return
     message = (
         f"each pod has {counted(devices, 'GPU')} and would run {processes} process{'es' * (processes != 1)}"
@@ -152,28 +207,26 @@ def process_count_mismatch(build: Build, cluster: Cluster) -> Problems:
     if chosen:
         remedy = f"set numProcPerNode to {devices}, unless that is meant"
         severity: Severity = "warning" if processes > devices else "note"
-        yield Problem(build.job, (*TRAINER_PATH, "numProcPerNode"), message, remedy, severity)
+        yield PROCESS_COUNT_MISMATCH.on(
+            build.job, (*TRAINER_PATH, "numProcPerNode"), message, remedy, severity
+        )
     elif policies.counted_gpus(policies.consulted_resources(build)):
         message += ": Trainer counts any one resource with gpu in its name"
-        yield Problem(build.job, _PER_NODE, message, f"set numProcPerNode to {devices}", "warning")
+        yield PROCESS_COUNT_MISMATCH.on(
+            build.job, _PER_NODE, message, f"set numProcPerNode to {devices}", "warning"
+        )
     else:
         message += (
             ": Trainer counts only resources with gpu in their name, in resourcesPerNode if that is set"
         )
         obeyed = build.policy == "torch" and not commands.counts_its_processes(build, main)
-        yield Problem(build.job, _PER_NODE, message, severity="error" if obeyed else "warning")
+        yield PROCESS_COUNT_MISMATCH.on(
+            build.job, _PER_NODE, message, severity="error" if obeyed else "warning"
+        )
 
 
-@check(
-    "xgboost-workers-missing",
-    "error",
-    "ask for one GPU per pod; or state the command in a cluster file, under the xgboost recipe",
-)
-def xgboost_workers_missing(build: Build, cluster: Cluster) -> Problems:
-    """XGBoost waits for a worker per GPU, and nothing starts that many in a pod, so the job hangs.
-
-    A warning for an entrypoint, which may start them.
-    """
+@job_check
+def xgboost_workers_missing(build: Build, cluster: Cluster) -> Findings:
     if build.policy != "xgboost" or not build.lead or build.trainer is None:
         return
     command, copies = commands.started(build, build.lead)
@@ -185,12 +238,20 @@ def xgboost_workers_missing(build: Build, cluster: Cluster) -> Problems:
         severity: Severity = "error"
         if not (build.asked("command") or dig(build.lead.node, "command")):
             message, severity = f"{message}, unless the image's entrypoint starts more", "warning"
-        yield Problem(build.job, (*TRAINER_PATH, "command"), message, severity=severity)
+        yield XGBOOST_WORKERS_MISSING.on(build.job, (*TRAINER_PATH, "command"), message, severity=severity)
 
 
-@check("no-gpu-requested", "warning", "request GPUs, or use nodes without them")
-def no_gpu_requested(build: Build, cluster: Cluster) -> Problems:
-    """The training pods select GPU nodes and request no GPU."""
+NO_GPU_REQUESTED = Rule(
+    "no-gpu-requested",
+    "warning",
+    "The training pods select GPU nodes and request no GPU.",
+    "request GPUs, or use nodes without them",
+    reads=("resources", "placement"),
+)
+
+
+@job_check
+def no_gpu_requested(build: Build, cluster: Cluster) -> Findings:
     main = build.main
     if not (main and main.pod.get("nodeSelector")) or gpus(main.requests) or main.pod.get("resourceClaims"):
         return
@@ -200,12 +261,20 @@ def no_gpu_requested(build: Build, cluster: Cluster) -> Problems:
         selector = str(main.pod["nodeSelector"])
         on_gpu_nodes = "gpu" in selector or "accelerator" in selector
     if on_gpu_nodes:
-        yield Problem(build.job, _PER_NODE, f"{main.name} runs on GPU nodes and asks for no GPU")
+        yield NO_GPU_REQUESTED.on(build.job, _PER_NODE, f"{main.name} runs on GPU nodes and asks for no GPU")
 
 
-@check("fast-network-unused", "warning", f"request {_EFA} in the runtime")
-def fast_network_unused(build: Build, cluster: Cluster) -> Problems:
-    """A job of several GPU nodes would talk over TCP although its machines have a fast network."""
+FAST_NETWORK_UNUSED = Rule(
+    "fast-network-unused",
+    "warning",
+    "A job of several GPU nodes would talk over TCP although its machines have a fast network.",
+    f"request {_EFA} in the runtime",
+    reads=("resources",),
+)
+
+
+@job_check
+def fast_network_unused(build: Build, cluster: Cluster) -> Findings:
     main = build.main
     # Declared pools are covered when their runtimes are derived.
     if not main or _EFA in main.requests or not cluster.node_groups or cluster.node_groups[0].pool:
@@ -215,12 +284,23 @@ def fast_network_unused(build: Build, cluster: Cluster) -> Problems:
     selected = (node for node in cluster.node_groups if not pods.unselected(main.pod, node.labels))
     sizes = [node.allocatable for node in selected if gpus(node.allocatable)]
     if sizes and all(size.get(_EFA) and gpus(size) == gpus(main.requests) for size in sizes):
-        yield Problem(build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none")
+        yield FAST_NETWORK_UNUSED.on(
+            build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none"
+        )
 
 
-@check("initializer-holds-gpu", "warning", "remove the GPUs from the initializer", of_runtime=True)
-def initializer_holds_gpu(build: Build, cluster: Cluster) -> Problems:
-    """An initializer keeps GPUs idle while it downloads."""
+INITIALIZER_HOLDS_GPU = Rule(
+    "initializer-holds-gpu",
+    "warning",
+    "An initializer keeps GPUs idle while it downloads.",
+    "remove the GPUs from the initializer",
+)
+
+
+@runtime_check
+def initializer_holds_gpu(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         if pod_set.step in INITIALIZERS.values() and (count := gpus(pod_set.requests)):
-            yield Problem(build.runtime, pod_set.pod_path, f"{pod_set.name} requests {counted(count, 'GPU')}")
+            yield INITIALIZER_HOLDS_GPU.on(
+                build.runtime, pod_set.pod_path, f"{pod_set.name} requests {counted(count, 'GPU')}"
+            )

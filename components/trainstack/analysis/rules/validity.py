@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules.check import Problem, Problems, check
 from trainstack.analysis.rules.job_set import claim_names
-from trainstack.findings import Finding, KeyPath, Manifest
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import patch, pods
 from trainstack.kube.validation import kubelet, validate
 from trainstack.kube.validation.faults import Fault
 from trainstack.trainer.build import JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import Findings, runtime_check
 
 #: Volumes that Trainer's MPI plugin adds.
 _MPI_VOLUMES = ("mpi-ssh-auth", "mpi-hostfile")
@@ -18,30 +18,48 @@ _POD = ("spec", "template", "spec")
 Placed = tuple[Manifest, Fault]
 
 
-@check("invalid-pod", "error", "correct the pod template", blocks=True, of_runtime=True)
-def invalid_pod(build: Build, cluster: Cluster) -> Problems:
-    """The API server would refuse the Job, its pods or its claims, although it takes the TrainJob."""
-    return _problems(build, cluster, on_node=False)
+INVALID_POD = Rule(
+    "invalid-pod",
+    "error",
+    "The API server would refuse the Job, its pods or its claims, although it takes the TrainJob.",
+    "correct the pod template",
+    effect="never-starts",
+    without_runtime="holds",
+)
 
 
-@check("container-cannot-start", "error", "correct the value", blocks=True, of_runtime=True)
-def container_cannot_start(build: Build, cluster: Cluster) -> Problems:
-    """The API server takes the pod, but no kubelet can parse its image or make its mounts as meant."""
-    return _problems(build, cluster, on_node=True)
+@runtime_check
+def invalid_pod(build: Build, cluster: Cluster) -> Findings:
+    return _findings(INVALID_POD, build, cluster, on_node=False)
+
+
+CONTAINER_CANNOT_START = Rule(
+    "container-cannot-start",
+    "error",
+    "The API server takes the pod, but no kubelet can parse its image or make its mounts as meant.",
+    "correct the value",
+    effect="never-starts",
+    without_runtime="holds",
+)
+
+
+@runtime_check
+def container_cannot_start(build: Build, cluster: Cluster) -> Findings:
+    return _findings(CONTAINER_CANNOT_START, build, cluster, on_node=True)
 
 
 def follows_from(finding: Finding, left_out: list[KeyPath]) -> bool:
     """Whether validation may only miss a value that is written at one of these paths and could not be read."""
     depth = len(finding.path)
-    return finding.rule == invalid_pod.rule.name and any(path[:depth] == finding.path for path in left_out)
+    return finding.kind is INVALID_POD and any(path[:depth] == finding.path for path in left_out)
 
 
-def _problems(build: Build, cluster: Cluster, *, on_node: bool) -> Problems:
+def _findings(rule: Rule, build: Build, cluster: Cluster, *, on_node: bool) -> Findings:
     if build.faults is None:
         build.faults = [*_of_job(build), *_of_job_set(build)]
     for subject, fault in build.faults:
         if fault.on_node == on_node and not (fault.text and cluster.is_stand_in(fault.text)):
-            yield Problem(subject, fault.path, fault.message, fault.remedy, job_may_supply=fault.incomplete)
+            yield rule.on(subject, fault.path, fault.message, fault.remedy, job_may_supply=fault.incomplete)
 
 
 def _of_job(build: Build) -> Iterator[Placed]:

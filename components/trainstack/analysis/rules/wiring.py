@@ -3,13 +3,13 @@
 from functools import cache
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules.check import Problem, Problems, check
-from trainstack.findings import KeyPath, Manifest, Severity
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, Severity
 from trainstack.kube import names
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
 from trainstack.trainer import commands, policies, stages, torchtune
 from trainstack.trainer.build import INITIALIZERS, JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import Findings, job_check, runtime_check
 from trainstack.trainer.policies import POLICIES, STATUS_SERVER, Plugin
 
 
@@ -42,14 +42,16 @@ def _ignored_settings(build: Build, main: PodSet) -> list[str]:
     return [*(["numNodes"] if nodes not in (None, main.pods) else []), *asked]
 
 
-@check(
+TRAINER_STEP_MISSING = Rule(
     "trainer-step-missing",
     "error",
+    "No replicatedJob is the trainer step, so the job's settings and the policy's variables reach no pod.",
     f"put the label {names.ANCESTOR}: trainer on the Job template's metadata",
-    of_runtime=True,
 )
-def trainer_step_missing(build: Build, cluster: Cluster) -> Problems:
-    """No replicatedJob is the trainer step, so the job's settings and the policy's variables reach no pod."""
+
+
+@runtime_check
+def trainer_step_missing(build: Build, cluster: Cluster) -> Findings:
     if build.lead or not (main := build.main):
         return
     ignored, stray = _ignored_settings(build, main), _stray_label(build, TRAINER)
@@ -65,17 +67,24 @@ def trainer_step_missing(build: Build, cluster: Cluster) -> Problems:
     else:
         return
     if stray:
-        yield Problem(
+        yield TRAINER_STEP_MISSING.on(
             build.runtime, stray[0], f"the trainer step's label is {stray[1]}, so {effect}", None, severity
         )
     else:
         message = f"no replicatedJob has the trainer step's label, so {effect}"
-        yield Problem(build.runtime, main.path, message, severity=severity)
+        yield TRAINER_STEP_MISSING.on(build.runtime, main.path, message, severity=severity)
 
 
-@check("initializer-step-missing", "error", f"put the label {names.ANCESTOR} on the Job template's metadata")
-def initializer_step_missing(build: Build, cluster: Cluster) -> Problems:
-    """An initializer lacks its step's label, so it never learns the job's storageUri, env or Secret."""
+INITIALIZER_STEP_MISSING = Rule(
+    "initializer-step-missing",
+    "error",
+    "An initializer lacks its step's label, so it never learns the job's storageUri, env or Secret.",
+    f"put the label {names.ANCESTOR} on the Job template's metadata",
+)
+
+
+@job_check
+def initializer_step_missing(build: Build, cluster: Cluster) -> Findings:
     for kind, source in build.job["spec"].get("initializer", {}).items():
         step = INITIALIZERS[kind]
         pod_set = build.pod_set(step)
@@ -83,12 +92,19 @@ def initializer_step_missing(build: Build, cluster: Cluster) -> Problems:
             path, where = _stray_label(build, step) or (pod_set.path, "missing")
             message = f"the {step} step's label is {where}, so the job's initializer.{kind} would be ignored"
             remedy = f"put the label {names.ANCESTOR}: {step} on the Job template's metadata"
-            yield Problem(build.runtime, path, message, remedy)
+            yield INITIALIZER_STEP_MISSING.on(build.runtime, path, message, remedy)
 
 
-@check("trainer-block-omitted", "error", "add spec.trainer to the job, even just trainer: {}")
-def trainer_block_omitted(build: Build, cluster: Cluster) -> Problems:
-    """Without spec.trainer, Torch, JAX and XGBoost inject nothing, and the processes never form a group."""
+TRAINER_BLOCK_OMITTED = Rule(
+    "trainer-block-omitted",
+    "error",
+    "Without spec.trainer, Torch, JAX and XGBoost inject nothing, and the processes never form a group.",
+    "add spec.trainer to the job, even just trainer: {}",
+)
+
+
+@job_check
+def trainer_block_omitted(build: Build, cluster: Cluster) -> Findings:
     lead = build.lead
     if build.trainer is not None or not (lead and build.policy and _rendezvous(build)):
         return
@@ -96,21 +112,25 @@ def trainer_block_omitted(build: Build, cluster: Cluster) -> Problems:
     several_processes = gpus(lead.requests) > 1 or build.settings.get("numProcPerNode", 1) not in (1, "auto")
     if (lead.pods > 1 or several_processes) and not any(name in lead.env for name in reserved):
         message = f"the job has no spec.trainer, so its pods get none of {', '.join(reserved)}"
-        yield Problem(build.job, ("spec",), message, severity=_unless_self_wired(build, lead))
+        yield TRAINER_BLOCK_OMITTED.on(
+            build.job, ("spec",), message, severity=_unless_self_wired(build, lead)
+        )
 
 
 def _unless_self_wired(build: Build, lead: PodSet) -> Severity:
     return "error" if lead.pods > 1 and not commands.finds_its_peers(build, lead) else "warning"
 
 
-@check(
+RENDEZVOUS_UNRESOLVABLE = Rule(
     "rendezvous-unresolvable",
     "error",
+    "Trainer points the ranks at JOB-node-0-0.JOB, and this JobSet gives no pod that name.",
     "name the trainer replicatedJob node, and keep JobSet's default network",
-    of_runtime=True,
 )
-def rendezvous_unresolvable(build: Build, cluster: Cluster) -> Problems:
-    """Trainer points the ranks at JOB-node-0-0.JOB, and this JobSet gives no pod that name."""
+
+
+@runtime_check
+def rendezvous_unresolvable(build: Build, cluster: Cluster) -> Findings:
     lead, network = build.lead, build.job_set.get("network", {})
     if not (lead and _rendezvous(build)):
         return
@@ -130,35 +150,47 @@ def rendezvous_unresolvable(build: Build, cluster: Cluster) -> Problems:
         causes.append((path, "the pods have no index", "remove completionMode"))
     for where, cause, remedy in causes:
         message = f"{cause}, so the rendezvous address JOB-node-0-0.JOB does not resolve"
-        yield Problem(build.runtime, where, message, remedy, _unless_self_wired(build, lead))
+        yield RENDEZVOUS_UNRESOLVABLE.on(
+            build.runtime, where, message, remedy, _unless_self_wired(build, lead)
+        )
 
 
-@check("host-network-dns", "warning", "set dnsPolicy: ClusterFirstWithHostNet", of_runtime=True)
-def host_network_dns(build: Build, cluster: Cluster) -> Problems:
-    """A pod on the host's network asks the node's resolver, which seldom knows the names of its peers."""
+HOST_NETWORK_DNS = Rule(
+    "host-network-dns",
+    "warning",
+    "A pod on the host's network asks the node's resolver, which seldom knows the names of its peers.",
+    "set dnsPolicy: ClusterFirstWithHostNet",
+)
+
+
+@runtime_check
+def host_network_dns(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets if build.policy else ():
         pod = pod_set.pod
         meets_peers = pod_set.step == TRAINER or pod_set.name == NODE
         if meets_peers and pod.get("hostNetwork") and pod.get("dnsPolicy", "ClusterFirst") == "ClusterFirst":
             message = f"{pod_set.name} has hostNetwork, and so does not use the cluster's DNS"
-            yield Problem(build.runtime, (*pod_set.pod_path, "hostNetwork"), message)
+            yield HOST_NETWORK_DNS.on(build.runtime, (*pod_set.pod_path, "hostNetwork"), message)
 
 
-@check(
+RESERVED_ENV = Rule(
     "reserved-env",
     "error",
+    "A job or a runtime sets a variable that the ML policy owns.",
     "remove the variable: Trainer sets it from numNodes and numProcPerNode",
-    of_runtime=True,
+    without_runtime="likely",
 )
-def reserved_env(build: Build, cluster: Cluster) -> Problems:
-    """A job or a runtime sets a variable that the ML policy owns."""
+
+
+@runtime_check
+def reserved_env(build: Build, cluster: Cluster) -> Findings:
     owners = _owners(POLICIES[build.policy] if build.policy else None)
 
-    def problem(subject: Manifest, path: KeyPath, name: str, certain: bool) -> Problem:
+    def problem(subject: Manifest, path: KeyPath, name: str, certain: bool) -> Finding:
         message = f"{name} is reserved by Trainer's {owners[name].title} plugin"
         # Manifests do not show whether the status server is on.
         severity: Severity = "error" if certain and owners[name] is not STATUS_SERVER else "warning"
-        return Problem(subject, path, message, severity=severity)
+        return RESERVED_ENV.on(subject, path, message, severity=severity)
 
     for index, entry in enumerate(build.trainer.get("env", ()) if build.trainer else ()):
         if entry["name"] in owners:
@@ -177,46 +209,78 @@ def _owners(policy: Plugin | None) -> dict[str, Plugin]:
     return {name: plugin for plugin in (STATUS_SERVER, policy) if plugin for name in plugin.reserved_env}
 
 
-@check("env-claimed-twice", "error", "use only one of the plugins", of_runtime=True)
-def env_claimed_twice(build: Build, cluster: Cluster) -> Problems:
-    """Two active plugins reserve the same variable, so its value would depend on their order."""
+ENV_CLAIMED_TWICE = Rule(
+    "env-claimed-twice",
+    "error",
+    "Two active plugins reserve the same variable, so its value would depend on their order.",
+    "use only one of the plugins",
+)
+
+
+@runtime_check
+def env_claimed_twice(build: Build, cluster: Cluster) -> Findings:
     if not build.policy:
         return
     for name, owners in policies.clashes(POLICIES[build.policy], STATUS_SERVER).items():
         message = f"{name} is claimed by both {' and '.join(owners)}"
-        yield Problem(build.runtime, ("spec", "mlPolicy"), message)
+        yield ENV_CLAIMED_TWICE.on(build.runtime, ("spec", "mlPolicy"), message)
 
 
-@check("controller-cannot-build", "error", "set the missing field", blocks=True, of_runtime=True)
-def controller_cannot_build(build: Build, cluster: Cluster) -> Problems:
-    """The Trainer controller panics or fails for ever on this job."""
+CONTROLLER_CANNOT_BUILD = Rule(
+    "controller-cannot-build",
+    "error",
+    "The Trainer controller panics or fails for ever on this job.",
+    "set the missing field",
+    effect="never-starts",
+    reads=("counts",),
+)
+
+
+@runtime_check
+def controller_cannot_build(build: Build, cluster: Cluster) -> Findings:
     if build.policy == "flux" and build.asked("numNodes") is None:
         message = "a Flux job without numNodes panics the controller"
-        yield Problem(build.job, TRAINER_PATH, message, "set trainer.numNodes")
+        yield CONTROLLER_CANNOT_BUILD.on(build.job, TRAINER_PATH, message, "set trainer.numNodes")
     if build.policy == "jax" and not build.lead and build.release.jax_needs_trainer_step:
         message = "a JAX runtime without a trainer step panics the controller"
-        yield Problem(build.runtime, JOB_SET, message, f"label its Job template {names.ANCESTOR}: trainer")
+        yield CONTROLLER_CANNOT_BUILD.on(
+            build.runtime, JOB_SET, message, f"label its Job template {names.ANCESTOR}: trainer"
+        )
     if build.settings.get("mpiImplementation") == "":
         path = ("spec", "mlPolicy", "mpi", "mpiImplementation")
-        yield Problem(
+        yield CONTROLLER_CANNOT_BUILD.on(
             build.runtime, path, "an empty mpiImplementation fails every reconcile", "write OpenMPI"
         )
 
 
-@check("port-overwritten", "warning", "give the port a name", of_runtime=True)
-def port_overwritten(build: Build, cluster: Cluster) -> Problems:
-    """Trainer replaces the training container's first unnamed port with its rendezvous port."""
+PORT_OVERWRITTEN = Rule(
+    "port-overwritten",
+    "warning",
+    "Trainer replaces the training container's first unnamed port with its rendezvous port.",
+    "give the port a name",
+)
+
+
+@runtime_check
+def port_overwritten(build: Build, cluster: Cluster) -> Findings:
     lead = build.lead
     if lead and lead.node and "ports" in lead.node and _rendezvous(build):
         port = next((port for port in lead.node["ports"] if not port.get("name")), None)
         if port and port["containerPort"] != policies.PORT:
             message = f"port {port['containerPort']} has no name and would become {policies.PORT}"
-            yield Problem(build.runtime, (*lead.container_path(lead.node), "ports"), message)
+            yield PORT_OVERWRITTEN.on(build.runtime, (*lead.container_path(lead.node), "ports"), message)
 
 
-@check("initializer-unordered", "warning", "make the trainer depend on the initializer being Complete")
-def initializer_unordered(build: Build, cluster: Cluster) -> Problems:
-    """The job asks for a dataset or model, and training does not wait for its download."""
+INITIALIZER_UNORDERED = Rule(
+    "initializer-unordered",
+    "warning",
+    "The job asks for a dataset or model, and training does not wait for its download.",
+    "make the trainer depend on the initializer being Complete",
+)
+
+
+@job_check
+def initializer_unordered(build: Build, cluster: Cluster) -> Findings:
     lead = build.lead
     for kind in build.job["spec"].get("initializer", ()):
         name = INITIALIZERS[kind]
@@ -225,12 +289,21 @@ def initializer_unordered(build: Build, cluster: Cluster) -> Problems:
             and build.pod_set(name)
             and stages.predecessors(build.pod_sets)[lead.name].get(name) != "Complete"
         ):
-            yield Problem(build.runtime, lead.path, f"{lead.name} starts before {name} has finished")
+            yield INITIALIZER_UNORDERED.on(
+                build.runtime, lead.path, f"{lead.name} starts before {name} has finished"
+            )
 
 
-@check("torchtune-lora-ignored", "error", "run a lora_finetune recipe with a LoRA config")
-def torchtune_lora_ignored(build: Build, cluster: Cluster) -> Problems:
-    """The arguments ask for LoRA, QLoRA or DoRA, and `tune run` would start a full fine-tune."""
+TORCHTUNE_LORA_IGNORED = Rule(
+    "torchtune-lora-ignored",
+    "error",
+    "The arguments ask for LoRA, QLoRA or DoRA, and `tune run` would start a full fine-tune.",
+    "run a lora_finetune recipe with a LoRA config",
+)
+
+
+@job_check
+def torchtune_lora_ignored(build: Build, cluster: Cluster) -> Findings:
     if build.policy != "torch" or not build.lead:
         return
     words = commands.started(build, build.lead).command
@@ -247,4 +320,4 @@ def torchtune_lora_ignored(build: Build, cluster: Cluster) -> Problems:
         full = any(word.startswith("full_finetune") for word in words)
     if full:
         message = f"{setting} is a LoRA setting, and the job would run a full fine-tune"
-        yield Problem(build.job, (*TRAINER_PATH, "args"), message, remedy)
+        yield TORCHTUNE_LORA_IGNORED.on(build.job, (*TRAINER_PATH, "args"), message, remedy)

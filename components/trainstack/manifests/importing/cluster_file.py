@@ -13,12 +13,12 @@ from trainstack.manifests.importing import jobs, runtimes
 from trainstack.manifests.importing.pools import Pools, unique
 from trainstack.manifests.join import Checked, Result
 from trainstack.manifests.objects import TRAINER_KINDS
+from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import revision
 from trainstack.trainer import templates
 from trainstack.trainer.build import Build
 from trainstack.trainer.releases import Release
 
-_QUEUE_KINDS = ("Queue", "ClusterQueue", "LocalQueue", "ResourceFlavor", "Cohort", "PodGroup")
 _NO_JOB = {"metadata": {"name": ""}, "spec": {}}
 
 
@@ -30,13 +30,11 @@ class _Item(NamedTuple):
     report: Report | None = None
 
     @property
-    def local_queue(self) -> str | None:
-        return self.cluster.kueue.queue_of(self.build) if self.report else None
-
-    @property
     def scheduler(self) -> str | None:
-        if self.local_queue:
-            return "kueue"
+        """The scheduler that admits the job from a queue, else the one that places its gang."""
+        if self.report and self.cluster.holds_back(self.build):
+            holders = (name for name, queues in self.cluster.queues.items() if queues.owns_suspend)
+            return next(name for name in holders if self.cluster.queues[name].queue_of(self.build))
         return self.build.pod_group.scheduler if self.build.pod_group else None
 
 
@@ -113,13 +111,17 @@ class Importer:
         team = self._teams.setdefault(build.namespace, {"createNamespace": False})
         if quota := _gpu_quota(item):
             team.setdefault("quota", {})[pool] = quota
-        self._jobs[build.name] = jobs.entry(build, runtime, resources, queued=bool(item.local_queue))
+        self._jobs[build.name] = jobs.entry(build, runtime, resources, queued=item.cluster.holds_back(build))
         self.reports[build.name] = item.report
         self.left_out += (f"{title}: {what}" for what in jobs.left_out(build))
+        for queues in item.cluster.queues.values():
+            self.left_out += (f"{title}: {what}" for what in queues.not_imported(build))
         if item.report.queue:
             self.left_out.append(f"{title}: its queue {item.report.queue}; the team's queue takes its place")
-        if scheduler == "kueue" and item.scheduler == "kueue" and build.pod_group:
-            self.left_out.append(f"{title}: its {build.pod_group.scheduler} gang; Kueue alone admits it")
+        if item.scheduler == scheduler and build.pod_group and build.pod_group.scheduler != scheduler:
+            self.left_out.append(
+                f"{title}: its {build.pod_group.scheduler} gang; {scheduler.capitalize()} alone admits it"
+            )
 
     def _declare(self, original: Manifest, declared: Manifest) -> str:
         wanted = original["metadata"]["name"]
@@ -140,7 +142,7 @@ class Importer:
                     f"pools.{name}: no Node matches, so its size is only what the jobs need; set machine and nodes"
                 )
         for each in self._result.objects:
-            if each.kind in _QUEUE_KINDS:
+            if any((each.group, each.kind) in scheduler.shapes for scheduler in SCHEDULERS.values()):
                 self.left_out.append(
                     f"{each.kind} {each.name}: queues and gangs are derived from teams; only GPU limits were kept"
                 )
@@ -160,12 +162,7 @@ def _obstacle(checked: Checked) -> str:
 
 def _gpu_quota(item: _Item) -> int | None:
     """The most GPUs that the job's queue can grant."""
-    build, queues = item.build, item.cluster.volcano.queues
-    assert build.main
-    resource = next(filter(quantity.is_accelerator, build.main.requests), "")
-    most = None
-    if item.local_queue:
-        most = item.cluster.kueue.most(build, item.local_queue, resource)
-    elif build.pod_group and build.pod_group.queue in queues:
-        most = quantity.parse_all(dig(queues[build.pod_group.queue], "spec", "capability")).get(resource)
+    assert item.build.main
+    resource = next(filter(quantity.is_accelerator, item.build.main.requests), "")
+    most = item.cluster.queues[item.scheduler].quota(item.build, resource) if item.scheduler else None
     return most and most // quantity.UNIT

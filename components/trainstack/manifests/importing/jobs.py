@@ -3,12 +3,14 @@
 from collections.abc import Container, Iterator
 
 from trainstack.findings import Manifest
-from trainstack.kube import expansion, names
+from trainstack.kube import expansion
 from trainstack.runtimes.launch_rules import COUNT_PROCESSES
+from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE, Build
 from trainstack.trainer.policies import POLICIES
 
+_SCHEDULERS_PREFIXES = tuple(f"{group}/" for each in SCHEDULERS.values() for group, _ in each.shapes)
 _KUBECTL_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 _Variables = tuple[dict[str, str], dict[str, Manifest], list[Manifest]]
 
@@ -36,9 +38,9 @@ def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queue
             for kind, source in spec.get("initializer", {}).items()
             if "storageUri" in source
         },
-        "labels": {key: value for key, value in labels.items() if not key.startswith("kueue.x-k8s.io/")},
+        "labels": {key: value for key, value in labels.items() if not key.startswith(_SCHEDULERS_PREFIXES)},
         "activeDeadlineSeconds": spec.get("activeDeadlineSeconds"),
-        # Under Kueue, suspend is Kueue's own state.
+        # In a queue that holds jobs back, suspend is that queue's own state.
         "suspend": spec.get("suspend") and not queued,
     }
     return _without_empty(job)
@@ -55,12 +57,8 @@ def left_out(build: Build) -> Iterator[str]:
     spec, metadata = build.job["spec"], build.job["metadata"]
     if annotations := [key for key in metadata.get("annotations", ()) if key != _KUBECTL_ANNOTATION]:
         yield f"its annotations {', '.join(annotations)}"
-    if priority := metadata.get("labels", {}).get(names.KUEUE_PRIORITY):
-        yield f"its priority {priority}; declare it in scheduler.priorities"
     if build.asked("numProcPerNode") and build.policy not in COUNT_PROCESSES:
         yield "numProcPerNode, which its ML policy ignores"
-    if "multikueue" in spec.get("managedBy", ""):
-        yield "managedBy"
     if "generateName" in metadata:
         yield "generateName, for which a fixed name stands"
     for kind, source in spec.get("initializer", {}).items():

@@ -1,11 +1,12 @@
 """A runtime's `spec` for the cluster file, as one job sees it."""
 
 from trainstack.findings import Manifest
-from trainstack.kube import names, pods, quantity
+from trainstack.kube import pods, quantity
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.pods import dig
 from trainstack.manifests.importing.jobs import verbatim_words
 from trainstack.manifests.importing.pools import follows_pool, liftable
+from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE, Build, PodSet
 
@@ -68,7 +69,8 @@ def _job_set_metadata(build: Build) -> Manifest:
     metadata = merge(metadata, {kind: job[kind] for kind in ("labels", "annotations") if kind in job})
     for entry in job.get("runtimePatches", ()):
         metadata = merge(metadata, dig(entry, "trainingRuntimeSpec", "template", "metadata") or {})
+    queue_keys = {scheduler.queue_annotation for scheduler in SCHEDULERS.values()}
     metadata["annotations"] = {
-        key: value for key, value in metadata.get("annotations", {}).items() if key != names.VOLCANO_QUEUE
+        key: value for key, value in metadata.get("annotations", {}).items() if key not in queue_keys
     }
     return {key: value for key, value in metadata.items() if value}

@@ -1,1 +1,102 @@
-"""Kueue."""
+"""Kueue, which admits a job by quota and then lets it start."""
+
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Finding, Manifest
+from trainstack.kube.merge import nest
+from trainstack.schedulers.kueue import model, names, objects, releases
+from trainstack.schedulers.kueue.queues import KueueQueues
+from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.protocol import JobFields, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.spec.cluster import Spec
+
+
+class Kueue(Scheduler):
+    enforces_quota = True
+    knows_topology = True
+    settings = ("pods_ready_timeout",)
+    queue_label = names.QUEUE_LABEL
+    job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL)
+    kinds = (
+        Kind(names.API, "Topology", is_referred_to=True),
+        Kind(names.API, "ResourceFlavor", is_referred_to=True),
+        Kind(names.API, "Cohort", is_referred_to=True),
+        Kind(names.API, "WorkloadPriorityClass"),
+        Kind(names.API, "ClusterQueue"),
+        Kind(
+            names.API,
+            "LocalQueue",
+            fixed_field=("spec", "clusterQueue"),
+            is_team_queue=True,
+            is_namespaced=True,
+        ),
+    )
+    shapes = model.SHAPES
+    config_key = "controller_manager_config.yaml"
+    team_resources = MappingProxyType({names.GROUP: ("workloads", "localqueues")})
+
+    def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
+        readiness = {"waitForPodsReady": {"timeout": spec.scheduler.pods_ready_timeout}}
+        return dict(nest(readiness, "managerConfig", "controllerManagerConfigYaml"))
+
+    def objects(self, platform: Platform) -> list[Manifest]:
+        return objects.of_platform(platform)
+
+    def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
+        if platform.scheduler_version:
+            yield from releases.mismatch(
+                platform.release, platform.scheduler_version, None, ("scheduler", "version")
+            )
+        yield from objects.past_limits(made)
+
+    def prepare_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> PreparedRuntime:
+        return PreparedRuntime(objects.bound_to_flavor(platform, destination, spec))
+
+    def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
+        labels = {
+            names.QUEUE_LABEL: names.SUSPENDED_QUEUE if suspend else destination.team,
+            names.PRIORITY_LABEL: destination.priority,
+        }
+        return JobFields({key: value for key, value in labels.items() if value})
+
+    def queues(self, surroundings: Surroundings) -> Queues:
+        return KueueQueues(surroundings)
+
+    def is_suspended(self, job: Manifest) -> bool | None:
+        queue = _queue(job)
+        return queue == names.SUSPENDED_QUEUE if queue else None
+
+    def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
+        queue, name = _queue(job), own_object["metadata"]["name"]
+        # A suspended job does not say which queue it will return to.
+        if queue in (None, names.SUSPENDED_QUEUE):
+            return queue is not None
+        if own_object["kind"] == "ClusterQueue":
+            # It has the name of its team's LocalQueue.
+            return queue in (name, names.DEFAULT_QUEUE)
+        return bool(own_object["kind"] != "LocalQueue" or queue == name)
+
+    def as_updated(self, wanted: Manifest, live: Manifest) -> Manifest:
+        """Keep the job in its queue: Kueue refuses another for a job that runs, and any for one that had none."""
+        wanted_queue, live_queue = _queue(wanted), _queue(live)
+        suspends_or_resumes = live_queue and names.SUSPENDED_QUEUE in (wanted_queue, live_queue)
+        if not wanted_queue or suspends_or_resumes:
+            return wanted
+        labels, spec = dict(wanted["metadata"]["labels"]), wanted["spec"]
+        if live_queue:
+            labels[names.QUEUE_LABEL] = live_queue
+        else:
+            labels = {key: value for key, value in labels.items() if key not in self.job_labels}
+            spec = {**spec, "suspend": True} if wanted_queue == names.SUSPENDED_QUEUE else spec
+        metadata = {key: value for key, value in {**wanted["metadata"], "labels": labels}.items() if value}
+        return {**wanted, "metadata": metadata, "spec": spec}
+
+
+def _queue(job: Manifest) -> str | None:
+    queue: str | None = job["metadata"].get("labels", {}).get(names.QUEUE_LABEL)
+    return queue

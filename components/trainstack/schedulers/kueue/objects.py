@@ -1,27 +1,32 @@
 """Kueue: a flavor for each pool, a ClusterQueue for each team, and a cohort that holds the rest."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Manifest
-from trainstack.kube import names, pods
+from trainstack.findings import Finding, Manifest
+from trainstack.kube import pods
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import GI, UNIT, spell
-from trainstack.schedulers.platform import Platform, Seat, gpu_limits
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.kueue import names
+from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.spec import revision
 from trainstack.trainer import templates
+from trainstack.trainer.admission import SCHEMA
 
 COHORT = "trainstack"
 #: Kueue charges initializers together with the pods that follow them. This much per node is for those.
 _STAGE_ALLOWANCE = {"cpu": UNIT, "memory": 4 * GI}
-#: The most labels or taints that a flavor takes.
+#: The limits of Kueue's CRDs: a flavor's labels or taints, a resource group's lists, a topology's levels.
 _FLAVOR_ITEMS = 8
+_MOST_IN_RESOURCE_GROUP = 64
+_MOST_LEVELS = 16
 
 
 def _kueue(kind: str, name: str, **more: Any) -> Manifest:
-    return manifest(names.KUEUE_API, kind, name, **more)
+    return manifest(names.API, kind, name, **more)
 
 
 def _flavor_labels(pool: Pool) -> dict[str, str]:
@@ -43,10 +48,10 @@ def _flavor(pool: Pool) -> list[Manifest]:
         for key, value in {"nodeLabels": _flavor_labels(pool), "nodeTaints": taints}.items()
         if value
     }
-    name, annotations = _flavor_name(pool), {names.FOR_POOL: pool.name}
+    name, annotations = _flavor_name(pool), {FOR_POOL: pool.name}
     if not pool.spec.topology:
         return [_kueue("ResourceFlavor", name, annotations=annotations, spec=spec)]
-    levels = [{"nodeLabel": label} for label in dict.fromkeys([*pool.spec.topology, names.HOSTNAME])]
+    levels = [{"nodeLabel": label} for label in dict.fromkeys([*pool.spec.topology, HOSTNAME])]
     spec = {"nodeLabels": {"kubernetes.io/os": "linux"}, **spec, "topologyName": name}
     return [
         _kueue("Topology", name, annotations=annotations, spec={"levels": levels}),
@@ -82,14 +87,14 @@ def _resource_groups(platform: Platform, team: str | None) -> list[Manifest]:
 
 def _queues(platform: Platform, team: str) -> list[Manifest]:
     namespace = platform.spec.namespace(team)
-    annotations = {names.FOR_NAMESPACE: namespace}
+    annotations = {FOR_NAMESPACE: namespace}
     spec = {
         "cohortName": COHORT,
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "resourceGroups": _resource_groups(platform, team),
     }
     # In a namespace of ours, a job that names no queue goes to `default` and so cannot bypass the quota.
-    local = {team, "default"} if platform.spec.teams[team].create_namespace else {team}
+    local = {team, names.DEFAULT_QUEUE} if platform.spec.teams[team].create_namespace else {team}
     return [
         _kueue("ClusterQueue", team, annotations=annotations, spec=spec),
         *(
@@ -99,13 +104,14 @@ def _queues(platform: Platform, team: str) -> list[Manifest]:
     ]
 
 
-def _objects(platform: Platform) -> list[Manifest]:
+def of_platform(platform: Platform) -> list[Manifest]:
+    """The flavors, the cohort, the priorities and the teams' queues."""
     priorities = platform.spec.scheduler.priorities
     return [
         *(each for pool in platform.pools.values() for each in _flavor(pool)),
         _kueue("Cohort", COHORT, spec={"resourceGroups": _resource_groups(platform, None)}),
         *(
-            _kueue("WorkloadPriorityClass", n, annotations={names.PRIORITY: n}, value=v)
+            _kueue("WorkloadPriorityClass", n, annotations={PRIORITY: n}, value=v)
             for n, v in priorities.items()
         ),
         *(queue for team in platform.spec.teams for queue in _queues(platform, team)),
@@ -124,15 +130,27 @@ def _fence(platform: Platform, pool: Pool) -> list[Manifest]:
     return fence
 
 
-def _enlist(platform: Platform, seat: Seat, spec: Manifest) -> tuple[Manifest, None]:
-    fence = _fence(platform, seat.pool)
-    if not fence and not seat.pool.spec.topology:
-        return spec, None
+def _topology_request(destination: Destination, *, is_node: bool, in_pair: bool) -> dict[str, str]:
+    """A pod's annotations. `in_pair` is for a launcher and its workers, which Kueue must place as one."""
+    wanted = destination.topology
+    if not (wanted and is_node):
+        return {names.UNCONSTRAINED_TOPOLOGY: "true"}
+    levels = {names.REQUIRED_TOPOLOGY: wanted.required, names.PREFERRED_TOPOLOGY: wanted.preferred}
+    request = {key: level for key, level in levels.items() if level}
+    return {**request, names.POD_SET_GROUP: "gang"} if in_pair else request
+
+
+def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest) -> Manifest:
+    """The runtime's spec with what makes Kueue choose its pool's flavor, and place it by topology."""
+    pool = destination.pool
+    fence = _fence(platform, pool)
+    if not fence and not pool.spec.topology:
+        return spec
     nodes = [job["name"] for job in templates.jobs(spec) if templates.is_node(spec, job)]
 
-    def apply(job: Manifest) -> Manifest:
+    def bind(job: Manifest) -> Manifest:
         pod = templates.pod(job)
-        if not seat.pool.selector.items() <= pod.get("nodeSelector", {}).items():
+        if not pool.selector.items() <= pod.get("nodeSelector", {}).items():
             return job
         if fence:
             terms = pods.dig(pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or [{}]
@@ -142,24 +160,34 @@ def _enlist(platform: Platform, seat: Seat, spec: Manifest) -> tuple[Manifest, N
             job = templates.with_pod(
                 job, merge(pod, nest(terms, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms"))
             )
-        if seat.pool.spec.topology:
-            request = {"unconstrained-topology": "true"}
-            if seat.topology and job["name"] in nodes:
-                request = {f"{k}-topology": v for k, v in seat.topology.model_dump(exclude_none=True).items()}
-                request |= {"group-name": "gang"} if len(nodes) == 2 else {}
-            annotations = {f"kueue.x-k8s.io/podset-{key}": value for key, value in request.items()}
-            job = templates.patched(job, {"metadata": {"annotations": annotations}})
+        if pool.spec.topology:
+            request = _topology_request(destination, is_node=job["name"] in nodes, in_pair=len(nodes) == 2)
+            job = templates.patched(job, {"metadata": {"annotations": request}})
         return job
 
-    return templates.each(spec, apply), None
+    return templates.each(spec, bind)
 
 
-def _submit(seat: Seat, suspend: bool) -> tuple[dict[str, str], Manifest]:
-    labels = {
-        names.KUEUE_QUEUE: names.KUEUE_SUSPENDED if suspend else seat.team,
-        names.KUEUE_PRIORITY: seat.priority,
-    }
-    return {key: value for key, value in labels.items() if value}, {}
+def past_limits(made: list[Manifest]) -> Iterator[Finding]:
+    """What Kueue's CRDs would refuse of our objects, at the keys of the cluster file that cause it."""
+    for each in made:
+        if each["kind"] == "Topology":
+            yield from _refuse_topology(each)
+        for group in pods.dig(each, "spec", "resourceGroups") or ():
+            for key, noun in (("flavors", "pools"), ("coveredResources", "kinds of resource in the pools")):
+                if len(group[key]) > _MOST_IN_RESOURCE_GROUP:
+                    message = (
+                        f"there are {len(group[key])} {noun}; a Kueue queue takes {_MOST_IN_RESOURCE_GROUP}"
+                    )
+                    yield SCHEMA.at(("pools",), message, "join or remove some pools")
 
 
-SCHEDULER = Scheduler(_objects, _enlist, _submit, enforces_quota=True, knows_topology=True)
+def _refuse_topology(topology: Manifest) -> Iterator[Finding]:
+    path = ("pools", topology["metadata"]["annotations"][FOR_POOL], "topology")
+    levels = [level["nodeLabel"] for level in topology["spec"]["levels"]]
+    if HOSTNAME in levels[:-1]:
+        message = f"Kueue takes {HOSTNAME} only as the narrowest level"
+        yield SCHEMA.at((*path, HOSTNAME), message, "list it last, or remove it")
+    if len(levels) > _MOST_LEVELS:
+        message = f"there are {len(levels)} levels with the host's own; Kueue takes {_MOST_LEVELS}"
+        yield SCHEMA.at(path, message, "remove some")

@@ -1,84 +1,97 @@
-"""Volcano: a PodGroup for each job, in a Queue for each team and GPU pool."""
+"""A Queue for each team and GPU pool, and a PodGroup for each job."""
+
+from collections.abc import Sequence
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
-from trainstack.kube import names, quantity
+from trainstack.kube import quantity
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL, HOSTNAME
 from trainstack.kube.objects import manifest
-from trainstack.kube.pods import dig
 from trainstack.schedulers import gangs
-from trainstack.schedulers.platform import Platform, Seat, gpu_limits
-from trainstack.schedulers.protocol import Scheduler, priority_classes, with_priority
+from trainstack.schedulers.platform import Destination, Platform, gpu_limits
+from trainstack.schedulers.protocol import PreparedRuntime
+from trainstack.schedulers.volcano import names
 from trainstack.trainer import templates
 
-NAME = "volcano"
+_HEAVIEST_WEIGHT = 65535
 
 
 def _queue_name(team: str, pool: Pool) -> str:
-    """A Queue caps resources by name, and all pools' GPUs have the same one."""
+    """The team's Queue for a pool. A Queue caps resources by name, and all pools' GPUs have the same one."""
     return f"{team}-{pool.name}" if pool.gpu_resource else team
 
 
-def _queues(platform: Platform, team: str) -> list[Manifest]:
+def of_team(platform: Platform, team: str) -> list[Manifest]:
+    """The team's Queues."""
     queues = {}
     for pool in platform.pools.values():
         # Never reclaimable: borrowed GPUs come back when the borrower's job ends.
         spec: Manifest = {"weight": 1, "reclaimable": False}
-        annotations = {names.FOR_NAMESPACE: platform.spec.namespace(team)}
+        annotations = {FOR_NAMESPACE: platform.spec.namespace(team)}
         own, borrow = gpu_limits(platform.spec.teams[team], pool.name)
         if pool.gpu_resource:
-            annotations[names.FOR_POOL] = pool.name
+            annotations[FOR_POOL] = pool.name
         if pool.gpu_resource and borrow is not None:
-            spec["weight"] = min(max(own, 1), 65535)
+            spec["weight"] = min(max(own, 1), _HEAVIEST_WEIGHT)
             spec["deserved"] = {pool.gpu_resource: str(own)}
             spec["capability"] = {pool.gpu_resource: str(own + borrow)}
         name = _queue_name(team, pool)
-        queues[name] = manifest(names.VOLCANO_API, "Queue", name, annotations=annotations, spec=spec)
+        queues[name] = manifest(names.API, "Queue", name, annotations=annotations, spec=spec)
     return list(queues.values())
 
 
-def _objects(platform: Platform) -> list[Manifest]:
-    return [
-        *priority_classes(platform),
-        *(q for team in platform.spec.teams for q in _queues(platform, team)),
-    ]
-
-
-def _settings(seat: Seat, spec: Manifest) -> Manifest:
-    settings = dig(spec, "podGroupPolicy", NAME) or {}
-    if not seat.topology:
+def _gang_settings(destination: Destination, spec: Manifest) -> Manifest:
+    settings: Manifest = spec.get("podGroupPolicy", {}).get(names.NAME, {})
+    topology = destination.topology
+    if not topology:
         return settings
-    levels = list(seat.pool.spec.topology)
-    tier = len(levels) - levels.index(seat.topology.required or seat.topology.preferred or "")
-    mode = "hard" if seat.topology.required else "soft"
+    levels = list(destination.pool.spec.topology)
+    tier = len(levels) - levels.index(topology.required or topology.preferred or "")
+    mode = "hard" if topology.required else "soft"
     return {**settings, "networkTopology": {"mode": mode, "highestTierAllowed": tier}}
 
 
-def _enlist(platform: Platform, seat: Seat, spec: Manifest) -> tuple[Manifest, Manifest | None]:
-    spec, settings = with_priority(seat, spec), _settings(seat, spec)
-    queue = {names.VOLCANO_QUEUE: _queue_name(seat.team, seat.pool)} if seat.team else {}
-    split = gangs.split(platform, spec, seat.nodes)
+def as_gang(platform: Platform, destination: Destination, spec: Manifest) -> PreparedRuntime:
+    """The runtime's spec with its pods in one gang and in the team's Queue."""
+    settings, job_name = _gang_settings(destination, spec), destination.job
+    queue = _queue_name(destination.team, destination.pool) if destination.team else None
+    in_queue = {"annotations": {names.QUEUE_ANNOTATION: queue}} if queue else None
+    split = gangs.split(platform, spec, destination.nodes)
     if split is None:
-        spec = templates.each(spec, lambda job: gangs.scheduled_by(job, NAME))
-        spec = merge(spec, nest(queue, "template", "metadata", "annotations")) if queue else spec
-        return {**spec, "podGroupPolicy": {NAME: settings}}, None
+        spec = templates.each(spec, lambda job: gangs.scheduled_by(job, names.NAME))
+        spec = merge(spec, nest(in_queue, "template", "metadata")) if in_queue else spec
+        return PreparedRuntime({**spec, "podGroupPolicy": {names.NAME: settings}})
+    membership = {"annotations": {names.MEMBER_ANNOTATION: job_name}} if job_name else None
 
-    def mark(job: Manifest) -> Manifest:
+    def schedule(job: Manifest) -> Manifest:
         if job["name"] in split.members:
-            return gangs.scheduled_by(
-                job, NAME, {"annotations": {names.VOLCANO_GROUP: seat.job}} if seat.job else None
-            )
+            return gangs.scheduled_by(job, names.NAME, membership)
         # GPUs outside the gang still count against the queue. Other pods must not queue behind their own gang.
         if quantity.gpus(split.others[job["name"]].requests):
-            return gangs.scheduled_by(job, NAME, {"annotations": queue} if queue else None)
+            return gangs.scheduled_by(job, names.NAME, in_queue)
         return gangs.scheduled_by(job, None)
 
-    spec = gangs.without_policy(templates.each(spec, mark))
-    if not seat.job:
-        return spec, None
-    group = {**split.pod_group_spec(), **settings, "queue": queue[names.VOLCANO_QUEUE]}
-    group |= {"priorityClassName": seat.priority} if seat.priority else {}
-    return spec, manifest(names.VOLCANO_API, "PodGroup", seat.job, namespace=seat.namespace, spec=group)
+    spec = gangs.without_policy(templates.each(spec, schedule))
+    if not job_name:
+        return PreparedRuntime(spec)
+    group = {**split.pod_group_spec(), **settings, "queue": queue}
+    group |= {"priorityClassName": destination.priority} if destination.priority else {}
+    return PreparedRuntime(
+        spec, manifest(names.API, "PodGroup", job_name, namespace=destination.namespace, spec=group)
+    )
 
 
-SCHEDULER = Scheduler(_objects, _enlist, gang_policy=NAME, enforces_quota=True, knows_topology=True)
+def topology_discovery(pools: Sequence[Pool]) -> Manifest:
+    """The chart's values that have Volcano build its HyperNodes from the pools' topology labels."""
+    # Volcano takes the last entry for the node itself, never reads it, and numbers the tiers up from
+    # the one before. It refuses a repeated label, so the entry is another if the host is a level.
+    hierarchies = dict.fromkeys(tuple(pool.spec.topology) for pool in pools if pool.spec.topology)
+    types = {
+        f"topology-{index}": [
+            {"nodeLabel": key} for key in (*levels, "node" if HOSTNAME in levels else HOSTNAME)
+        ]
+        for index, levels in enumerate(hierarchies)
+    }
+    source = {"source": "label", "enabled": True, "config": {"networkTopologyTypes": types}}
+    return {"custom": {"controller_config_override": {"networkTopologyDiscovery": [source]}}} if types else {}

@@ -1,0 +1,80 @@
+"""Kueue's arithmetic of quota, lending and borrowing. Follows pkg/cache/scheduler/resource_node.go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf
+
+from trainstack.schedulers.kueue.model import FlavorResource, QuotaSpec
+
+#: Nano-units, or infinity.
+Amount = int | float
+_DEEPEST_COHORT = 20
+
+
+@dataclass(eq=False)
+class Account:
+    """A ClusterQueue or a Cohort, with what is in use of it."""
+
+    spec: QuotaSpec
+    parent: "Account | None" = None
+    #: Its own nominal quota and what its children lend.
+    quota: dict[FlavorResource, int] = field(init=False)
+    used: dict[FlavorResource, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.quota = dict(self.spec.nominal)
+
+    def kept(self, key: FlavorResource) -> int:
+        """The quota that it never lends."""
+        lending_limit = self.spec.lending_limit.get(key)
+        return 0 if lending_limit is None else max(0, self.quota.get(key, 0) - lending_limit)
+
+    def most(self, key: FlavorResource) -> Amount:
+        """What it could grant if nothing else ran."""
+        quota = self.quota.get(key, 0)
+        if not self.parent:
+            return quota
+        return min(self.kept(key) + self.parent.most(key), quota + self.spec.borrowing_limit.get(key, inf))
+
+    def available(self, key: FlavorResource) -> Amount:
+        """What it can grant now."""
+        quota, used = self.quota.get(key, 0), self.used.get(key, 0)
+        if not self.parent:
+            return quota - used
+        kept = self.kept(key)
+        may_take_from_parent = quota - max(kept, used) + self.spec.borrowing_limit.get(key, inf)
+        return max(0, kept - used) + min(self.parent.available(key), may_take_from_parent)
+
+    def charge(self, key: FlavorResource, nanos: int) -> None:
+        """Add to its use, and to its cohort's what it does not cover itself. A negative amount gives back."""
+        before, kept = self.used.get(key, 0), self.kept(key)
+        self.used[key] = after = before + nanos
+        if self.parent:
+            self.parent.charge(key, max(0, after - kept) - max(0, before - kept))
+
+    def ancestors(self) -> list["Account"]:
+        chain, account = [], self.parent
+        while account:
+            chain.append(account)
+            account = account.parent
+        return chain
+
+
+def open_accounts(queues: Mapping[str, QuotaSpec], cohorts: Mapping[str, QuotaSpec]) -> dict[str, Account]:
+    """Each ClusterQueue's account, linked to its cohorts. A cohort exists as soon as something names it."""
+    of_queues = {name: Account(spec) for name, spec in queues.items()}
+    of_cohorts = {name: Account(spec) for name, spec in cohorts.items()}
+    for account in [*of_cohorts.values(), *of_queues.values()]:
+        if name := account.spec.parent:
+            parent = of_cohorts.setdefault(name, Account(QuotaSpec.parse({})))
+            lineage = [parent, *parent.ancestors()]
+            if account not in lineage and len(lineage) <= _DEEPEST_COHORT:
+                account.parent = parent
+    deepest_first = sorted(
+        [*of_cohorts.values(), *of_queues.values()], key=lambda each: -len(each.ancestors())
+    )
+    for account in deepest_first:
+        for key, nanos in account.quota.items() if account.parent else ():
+            assert account.parent
+            account.parent.quota[key] = account.parent.quota.get(key, 0) + nanos - account.kept(key)
+    return of_queues

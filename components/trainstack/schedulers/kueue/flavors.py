@@ -1,0 +1,132 @@
+"""Which flavor each pod set of a job gets. Follows Kueue's pkg/scheduler/flavorassigner."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trainstack.kube import pods
+from trainstack.kube.quantity import UNIT
+from trainstack.schedulers.kueue import names
+from trainstack.schedulers.kueue.accounts import Amount
+from trainstack.schedulers.kueue.model import Configuration, Flavor, FlavorResource, QuotaSpec, ResourceGroup
+from trainstack.trainer.build import PodSet
+
+_TOPOLOGY_REQUESTS = (names.REQUIRED_TOPOLOGY, names.PREFERRED_TOPOLOGY, names.UNCONSTRAINED_TOPOLOGY)
+#: How much of a flavor's resource the queue can give.
+Limit = Callable[[FlavorResource], Amount]
+
+
+@dataclass(slots=True)
+class Assignment:
+    #: By pod set, the names of the flavors that it was given: one from each resource group that it uses.
+    flavors: dict[str, list[str]] = field(default_factory=dict)
+    charges: dict[FlavorResource, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class OverQuota:
+    """The nearest miss among the flavors that would take the pods."""
+
+    flavor: str
+    resource: str
+    wanted: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Uncovered:
+    pod_set: str
+    resources: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class NoFlavor:
+    pod_set: str
+    #: By flavor, why it does not take the pods.
+    reasons: dict[str, str]
+
+
+Failure = OverQuota | Uncovered | NoFlavor
+
+
+@dataclass(frozen=True)
+class Assigner:
+    flavors: Mapping[str, Flavor]
+    #: By Topology, its node labels.
+    levels: Mapping[str, Sequence[str]]
+    configuration: Configuration
+
+    def assign(self, pod_sets: Sequence[PodSet], queue: QuotaSpec, limit: Limit) -> Assignment | Failure:
+        """Charge all pod sets at once. Each takes the first flavor that fits, in each resource group."""
+        assignment = Assignment()
+        for pod_set in pod_sets:
+            unassigned = {
+                resource: nanos * pod_set.pods
+                for resource, nanos in pod_set.requests.items()
+                if nanos and not resource.startswith(self.configuration.exempt_prefixes)
+            }
+            assignment.flavors[pod_set.name] = []
+            for group in queue.groups:
+                wanted = {
+                    resource: unassigned.pop(resource) for resource in group.covered if resource in unassigned
+                }
+                if "pods" in group.covered:
+                    wanted["pods"] = pod_set.pods * UNIT
+                if wanted and (failure := self._take_first_fit(pod_set, group, wanted, assignment, limit)):
+                    return failure
+            if unassigned and not self.configuration.ignores_uncovered:
+                return Uncovered(pod_set.name, list(unassigned))
+        return assignment
+
+    def _take_first_fit(
+        self,
+        pod_set: PodSet,
+        group: ResourceGroup,
+        wanted: dict[str, int],
+        assignment: Assignment,
+        limit: Limit,
+    ) -> Failure | None:
+        reasons, misses = {}, []
+        for flavor in group.flavors:
+            if reason := self._why_ineligible(pod_set, flavor, group):
+                reasons[flavor] = reason
+                continue
+            totals = {
+                (flavor, resource): assignment.charges.get((flavor, resource), 0) + nanos
+                for resource, nanos in wanted.items()
+            }
+            exceeded = next((key for key, nanos in totals.items() if nanos > limit(key)), None)
+            if exceeded is None:
+                assignment.charges |= totals
+                assignment.flavors[pod_set.name].append(flavor)
+                return None
+            misses.append(OverQuota(*exceeded, totals[exceeded], int(limit(exceeded))))
+        return (
+            min(misses, key=lambda miss: miss.wanted - miss.limit)
+            if misses
+            else NoFlavor(pod_set.name, reasons)
+        )
+
+    def _why_ineligible(self, pod_set: PodSet, name: str, group: ResourceGroup) -> str | None:
+        flavor, pod = self.flavors.get(name), pod_set.pod
+        if flavor is None:
+            return None
+        # Kueue compares a flavor on the flavor's own label keys only.
+        if reason := pods.unselected(pod, flavor.node_labels, known_keys_only=True):
+            return reason
+        if taint := pods.untolerated(flavor.node_taints, [*pod.get("tolerations", ()), *flavor.tolerations]):
+            return f"has the taint {pods.spell_taint(taint)}, which the pod does not tolerate"
+        annotations = pod_set.metadata("annotations")
+        request = next((key for key in _TOPOLOGY_REQUESTS if key in annotations), None)
+        if not flavor.topology:
+            return "has no topology, and the pod asks for one" if request else None
+        if not request:
+            all_have_one = all(each in self.flavors and self.flavors[each].topology for each in group.flavors)
+            return None if all_have_one else "takes only pods that ask for a topology"
+        levels = self.levels.get(flavor.topology)
+        if (
+            request != names.UNCONSTRAINED_TOPOLOGY
+            and levels is not None
+            and annotations[request] not in levels
+        ):
+            return f"has no topology level {annotations[request]}"
+        return None

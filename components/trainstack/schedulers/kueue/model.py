@@ -1,0 +1,150 @@
+"""Kueue's objects as typed values, with the fields that are read of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from trainstack.findings import Manifest
+from trainstack.kube.quantity import parse
+from trainstack.kube.schema import ANY, LABELS, OPEN, QUANTITY, TAINTS, TEXT, Fields, kind_shape
+from trainstack.schedulers.kueue import names
+
+#: A flavor and a resource.
+FlavorResource = tuple[str, str]
+
+_QUOTA = {"name!": TEXT, "nominalQuota!": QUANTITY, "borrowingLimit": QUANTITY, "lendingLimit": QUANTITY}
+_ACCOUNT = kind_shape(
+    {
+        "resourceGroups": [
+            {"coveredResources!": [TEXT], "flavors!": [{"name!": TEXT, "resources!": [_QUOTA]}]}
+        ],
+        "namespaceSelector": "LabelSelector",
+        **dict.fromkeys(("cohortName", "cohort", "parentName", "stopPolicy"), TEXT),
+        **OPEN,
+    }
+)
+SHAPES = {
+    (names.GROUP, "ResourceFlavor"): kind_shape(
+        {"nodeLabels": LABELS, "nodeTaints": TAINTS, "tolerations": ["Toleration"], "topologyName": TEXT}
+    ),
+    (names.GROUP, "ClusterQueue"): _ACCOUNT,
+    (names.GROUP, "Cohort"): _ACCOUNT,
+    (names.GROUP, "LocalQueue"): kind_shape({"clusterQueue": TEXT, "stopPolicy": TEXT, **OPEN}),
+    (names.GROUP, "Topology"): kind_shape({"levels": [{"nodeLabel!": TEXT}]}),
+    (names.GROUP, "WorkloadPriorityClass"): kind_shape(OPEN),
+    (names.CONFIG_GROUP, "Configuration"): Fields(
+        {
+            "resources": {"excludeResourcePrefixes": [TEXT], "quotaCheckStrategy": TEXT, **OPEN},
+            "featureGates": {"*": ANY},
+            "waitForPodsReady": OPEN,
+            **OPEN,
+        }
+    ),
+}
+
+
+def _is_stopped(spec: Manifest) -> bool:
+    return bool(spec.get("stopPolicy", "None") != "None")
+
+
+@dataclass(frozen=True, slots=True)
+class Flavor:
+    node_labels: Mapping[str, str]
+    node_taints: list[Manifest]
+    tolerations: list[Manifest]
+    topology: str | None
+
+    @classmethod
+    def parse(cls, spec: Manifest) -> Self:
+        return cls(
+            node_labels=spec.get("nodeLabels", {}),
+            node_taints=spec.get("nodeTaints", []),
+            tolerations=spec.get("tolerations", []),
+            topology=spec.get("topologyName"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue:
+    cluster_queue: str
+    is_stopped: bool
+
+    @classmethod
+    def parse(cls, spec: Manifest) -> Self:
+        return cls(spec.get("clusterQueue", ""), _is_stopped(spec))
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceGroup:
+    covered: tuple[str, ...]
+    #: In the order in which Kueue tries them.
+    flavors: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaSpec:
+    """The spec of a ClusterQueue or a Cohort. Amounts are in nano-units."""
+
+    groups: tuple[ResourceGroup, ...]
+    nominal: Mapping[FlavorResource, int]
+    borrowing_limit: Mapping[FlavorResource, int]
+    lending_limit: Mapping[FlavorResource, int]
+    #: Its cohort.
+    parent: str | None
+    #: Without one, a ClusterQueue admits no namespace.
+    namespace_selector: Manifest | None
+    is_stopped: bool
+
+    @classmethod
+    def parse(cls, spec: Manifest) -> Self:
+        groups = spec.get("resourceGroups", ())
+
+        def amounts(field: str) -> dict[FlavorResource, int]:
+            return {
+                (flavor["name"], resource["name"]): parse(resource[field])
+                for group in groups
+                for flavor in group["flavors"]
+                for resource in flavor["resources"]
+                if field in resource
+            }
+
+        return cls(
+            groups=tuple(
+                ResourceGroup(
+                    tuple(group["coveredResources"]), tuple(flavor["name"] for flavor in group["flavors"])
+                )
+                for group in groups
+            ),
+            nominal=amounts("nominalQuota"),
+            borrowing_limit=amounts("borrowingLimit"),
+            lending_limit=amounts("lendingLimit"),
+            parent=spec.get("cohortName") or spec.get("cohort") or spec.get("parentName"),
+            namespace_selector=spec.get("namespaceSelector"),
+            is_stopped=_is_stopped(spec),
+        )
+
+    @property
+    def flavors(self) -> list[str]:
+        return [flavor for group in self.groups for flavor in group.flavors]
+
+
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    #: Resources with these prefixes are outside every quota.
+    exempt_prefixes: tuple[str, ...]
+    #: A resource that the queue does not cover is no reason to refuse a job.
+    ignores_uncovered: bool
+    #: Whether a job that is slow to become ready is evicted; None leaves it to the release's default.
+    waits_for_pods: bool | None
+
+    @classmethod
+    def parse(cls, manifest: Manifest) -> Self:
+        resources, waits = manifest.get("resources", {}), manifest.get("waitForPodsReady")
+        waits_for_pods = None if waits is None else waits.get("enable") is not False
+        if manifest.get("featureGates", {}).get("DisableWaitForPodsReady"):
+            waits_for_pods = False
+        return cls(
+            exempt_prefixes=tuple(resources.get("excludeResourcePrefixes", ())),
+            ignores_uncovered=resources.get("quotaCheckStrategy") == "IgnoreUndeclared",
+            waits_for_pods=waits_for_pods,
+        )

@@ -1,0 +1,18 @@
+"""Kueue's API, labels and annotations."""
+
+GROUP = "kueue.x-k8s.io"
+API = f"{GROUP}/v1beta2"
+CONFIG_GROUP = f"config.{GROUP}"
+
+QUEUE_LABEL = f"{GROUP}/queue-name"
+PRIORITY_LABEL = f"{GROUP}/priority-class"
+#: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
+SUSPENDED_QUEUE = "trainstack-suspended"
+#: The LocalQueue of a job that names none.
+DEFAULT_QUEUE = "default"
+MULTI_KUEUE = f"{GROUP}/multikueue"
+
+REQUIRED_TOPOLOGY = f"{GROUP}/podset-required-topology"
+PREFERRED_TOPOLOGY = f"{GROUP}/podset-preferred-topology"
+UNCONSTRAINED_TOPOLOGY = f"{GROUP}/podset-unconstrained-topology"
+POD_SET_GROUP = f"{GROUP}/podset-group-name"

@@ -1,0 +1,229 @@
+"""Whether Kueue admits a job: its LocalQueue, its ClusterQueue, and the quota of that."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import cast
+
+from trainstack.findings import Finding, KeyPath, Manifest, suggest
+from trainstack.kube import pods
+from trainstack.kube.names import is_placeholder
+from trainstack.kube.placement import NodeGroup
+from trainstack.kube.quantity import describe, spell
+from trainstack.schedulers.kueue import names, releases, rules
+from trainstack.schedulers.kueue.accounts import open_accounts
+from trainstack.schedulers.kueue.flavors import Assigner, Assignment, Failure, NoFlavor, OverQuota, Uncovered
+from trainstack.schedulers.kueue.model import Configuration, Flavor, FlavorResource, LocalQueue, QuotaSpec
+from trainstack.schedulers.queues import Answer, Granted, Queues, Refused, Surroundings, Undecided, Waits
+from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
+from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import checks_in
+
+_QUEUE_LABEL: KeyPath = ("metadata", "labels", names.QUEUE_LABEL)
+
+
+class KueueQueues(Queues):
+    checks = checks_in(rules)
+    owns_suspend = True
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+
+        def specs(kind: str) -> dict[str, Manifest]:
+            return {
+                each["metadata"]["name"]: each.get("spec", {})
+                for each in surroundings.of_kind(names.GROUP, kind)
+            }
+
+        self.version = surroundings.version or releases.assumed(surroundings.release)
+        self.flavors = {name: Flavor.parse(spec) for name, spec in specs("ResourceFlavor").items()}
+        self._priorities = list(specs("WorkloadPriorityClass"))
+        #: By namespace and name. A manifest without a namespace goes wherever it is applied.
+        self._local_queues = {
+            (each["metadata"].get("namespace"), each["metadata"]["name"]): LocalQueue.parse(
+                each.get("spec", {})
+            )
+            for each in surroundings.of_kind(names.GROUP, "LocalQueue")
+        }
+        self._accounts = open_accounts(
+            queues={name: QuotaSpec.parse(spec) for name, spec in specs("ClusterQueue").items()},
+            cohorts={name: QuotaSpec.parse(spec) for name, spec in specs("Cohort").items()},
+        )
+        given = surroundings.of_kind(names.CONFIG_GROUP, "Configuration")
+        configuration = Configuration.parse(given[0] if given else {})
+        levels = {
+            name: [level["nodeLabel"] for level in spec.get("levels", ())]
+            for name, spec in specs("Topology").items()
+        }
+        self._assigner = Assigner(self.flavors, levels, configuration)
+        #: Whether a job that is slow to become ready is evicted; None if that is not known.
+        self.evicts_slow_jobs = configuration.waits_for_pods
+        if self.evicts_slow_jobs is None:
+            is_on = surroundings.is_declared or self.version >= releases.FIRST_WAITING_BY_DEFAULT
+            self.evicts_slow_jobs = True if is_on else False if given else None
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.version <= releases.LAST_LOSSY
+
+    def _local_queue(self, namespace: str, name: str) -> LocalQueue | None:
+        return self._local_queues.get((namespace, name)) or self._local_queues.get((None, name))
+
+    def queue_of(self, build: Build) -> str | None:
+        if named := build.labels.get(names.QUEUE_LABEL):
+            return named
+        return names.DEFAULT_QUEUE if self._local_queue(build.namespace, names.DEFAULT_QUEUE) else None
+
+    def cluster_queue_of(self, build: Build) -> QuotaSpec | None:
+        local = self._local_queue(build.namespace, self.queue_of(build) or "")
+        account = self._accounts.get(local.cluster_queue) if local else None
+        return account.spec if account else None
+
+    def flavors_of(self, build: Build) -> dict[str, list[Flavor]] | None:
+        """By pod set, the known flavors that it gets on an empty cluster; None if it gets no admission."""
+        local = self._local_queue(build.namespace, self.queue_of(build) or "")
+        if not local or not self._accounts or self._refuse_queue(build, local):
+            return None
+        account = self._accounts[local.cluster_queue]
+        assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
+        if not isinstance(assignment, Assignment):
+            return None
+        return {pod_set: self._known(flavors) for pod_set, flavors in assignment.flavors.items()}
+
+    def _known(self, flavors: list[str]) -> list[Flavor]:
+        return [self.flavors[name] for name in flavors if name in self.flavors]
+
+    def admit(self, build: Build, queue: str, training: Sequence[PodSet]) -> Answer:
+        if queue == names.SUSPENDED_QUEUE:
+            return Waits("it is suspended")
+        local = self._local_queue(build.namespace, queue)
+        if local is None:
+            return self._without_local_queue(build, queue)
+        if not self._accounts:
+            return Undecided(f"ClusterQueue {local.cluster_queue}")
+        if finding := self._refuse_queue(build, local):
+            return Refused(finding)
+        account = self._accounts[local.cluster_queue]
+        now = self._assigner.assign(build.pod_sets, account.spec, account.available)
+        if isinstance(now, Assignment):
+            charges: dict[Hashable, int] = {
+                (local.cluster_queue, key): nanos for key, nanos in now.charges.items()
+            }
+            return Granted(charges, self._as_admitted(build, now))
+        ever = self._assigner.assign(build.pod_sets, account.spec, account.most)
+        if isinstance(ever, Assignment):
+            return Waits(
+                f"the quota of ClusterQueue {local.cluster_queue} is in use", self._as_admitted(build, ever)
+            )
+        return Refused(_refusal(build, local.cluster_queue, ever))
+
+    def hold(self, granted: Granted) -> None:
+        self._charge(granted, +1)
+
+    def release(self, granted: Granted) -> None:
+        self._charge(granted, -1)
+
+    def _charge(self, granted: Granted, sign: int) -> None:
+        for charged, nanos in granted.charges.items():
+            queue, key = cast(tuple[str, FlavorResource], charged)
+            self._accounts[queue].charge(key, sign * nanos)
+
+    def _as_admitted(self, build: Build, assignment: Assignment) -> dict[str, Manifest]:
+        """Each pod spec with its flavors' node labels and tolerations."""
+        admitted = {}
+        for pod_set in build.pod_sets:
+            pod, flavors = pod_set.pod, self._known(assignment.flavors[pod_set.name])
+            for flavor in flavors:
+                pod = {**pod, "nodeSelector": {**pod.get("nodeSelector", {}), **flavor.node_labels}}
+            if added := [toleration for flavor in flavors for toleration in flavor.tolerations]:
+                kept = [] if self.is_lossy else pod.get("tolerations", [])
+                pod = {**pod, "tolerations": [*kept, *added]}
+            admitted[pod_set.name] = pod
+        return admitted
+
+    def _without_local_queue(self, build: Build, queue: str) -> Refused | Undecided:
+        """A refusal where the input shows that the queue is misnamed or misplaced, and not merely left out."""
+        here = [name for namespace, name in self._local_queues if namespace in (None, build.namespace)]
+        elsewhere = queue in self._accounts or any(name == queue for _, name in self._local_queues)
+        if is_placeholder(queue) or not (here or elsewhere):
+            return Undecided(f"LocalQueue {queue}")
+        remedy = suggest(queue, here) if here else f"create it in namespace {build.namespace}"
+        return Refused(_unusable(build, f"namespace {build.namespace} has no LocalQueue {queue!r}", remedy))
+
+    def _refuse_queue(self, build: Build, local: LocalQueue) -> Finding | None:
+        """Why the ClusterQueue behind a LocalQueue admits nothing of this job's."""
+        name = local.cluster_queue
+        if name not in self._accounts:
+            message = f"the LocalQueue points at ClusterQueue {name!r}, which is missing"
+            return _unusable(build, message, suggest(name, self._accounts))
+        spec = self._accounts[name].spec
+        if local.is_stopped or spec.is_stopped:
+            message = f"a stopPolicy holds back ClusterQueue {name} or its LocalQueue"
+            return _unusable(build, message, "remove the stopPolicy")
+        if spec.namespace_selector is None:
+            message = f"ClusterQueue {name} has no namespaceSelector, so it admits none"
+            return _unusable(build, message, "add namespaceSelector: {}")
+        if self._excludes(spec.namespace_selector, build):
+            message = f"ClusterQueue {name} does not select namespace {build.namespace}"
+            return _unusable(build, message, "widen its namespaceSelector")
+        for flavor in spec.flavors if self.flavors else ():
+            if flavor not in self.flavors:
+                message = f"ClusterQueue {name} is inactive: ResourceFlavor {flavor!r} is missing"
+                return _unusable(build, message, suggest(flavor, self.flavors))
+        priority = build.labels.get(names.PRIORITY_LABEL)
+        if priority and self._priorities and priority not in self._priorities:
+            return _unusable(
+                build, f"WorkloadPriorityClass {priority!r} is missing", suggest(priority, self._priorities)
+            )
+        return None
+
+    def _excludes(self, selector: Manifest, build: Build) -> bool:
+        """Whether the selector is known to rule out the job's namespace."""
+        by_name, namespaces = {"kubernetes.io/metadata.name": build.namespace}, self.surroundings.namespaces
+        keys = {
+            *selector.get("matchLabels", ()),
+            *(each["key"] for each in selector.get("matchExpressions", ())),
+        }
+        name_suffices = keys <= by_name.keys() and "namespace" in build.job["metadata"]
+        labels = {**namespaces.get(build.namespace, {}), **by_name}
+        return (build.namespace in namespaces or name_suffices) and not pods.selects(selector, labels)
+
+    def required_level(self, build: Build, group: NodeGroup) -> str | None:
+        return build.main.metadata("annotations").get(names.REQUIRED_TOPOLOGY) if build.main else None
+
+    def unseen_placement(self, build: Build) -> str | None:
+        return "its ResourceFlavors" if not self.flavors and self.queue_of(build) else None
+
+    def quota(self, build: Build, resource: str) -> int | None:
+        local = self._local_queue(build.namespace, self.queue_of(build) or "")
+        account = self._accounts.get(local.cluster_queue) if local else None
+        limits = [int(account.most(key)) for key in account.quota if key[1] == resource] if account else []
+        return max(limits, default=None)
+
+    def not_imported(self, build: Build) -> Iterator[str]:
+        if priority := build.labels.get(names.PRIORITY_LABEL):
+            yield f"its priority {priority}; declare it in scheduler.priorities"
+        if build.job["spec"].get("managedBy") == names.MULTI_KUEUE:
+            yield "managedBy"
+
+
+def _unusable(build: Build, message: str, remedy: str) -> Finding:
+    return QUEUE_UNUSABLE.on(build.job, _QUEUE_LABEL, message, remedy)
+
+
+def _refusal(build: Build, queue: str, failure: Failure) -> Finding:
+    match failure:
+        case Uncovered(pod_set, resources):
+            message = f"ClusterQueue {queue} does not cover {', '.join(resources)}, which {pod_set} requests"
+            return rules.UNCOVERED.on(build.job, _QUEUE_LABEL, message)
+        case NoFlavor(pod_set, reasons):
+            listed = "; ".join(f"flavor {flavor} {reason}" for flavor, reason in reasons.items())
+            return rules.NO_FLAVOR.on(
+                build.job, _QUEUE_LABEL, f"no flavor of ClusterQueue {queue} takes {pod_set}: {listed}"
+            )
+        case OverQuota(flavor, resource, wanted, limit):
+            return EXCEEDS_QUOTA.on(
+                build.job,
+                (*TRAINER_PATH, "numNodes"),
+                f"needs {describe(resource, wanted)}; ClusterQueue {queue} can grant {spell(limit)} "
+                f"of flavor {flavor}, borrowing included",
+                f"raise that quota to {spell(wanted)}, or shrink the job",
+            )

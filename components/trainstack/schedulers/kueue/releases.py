@@ -1,0 +1,48 @@
+"""Every difference between Kueue's releases that we know."""
+
+from collections.abc import Iterator
+
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.trainer.releases import Release
+
+VERSION_MISMATCH = Rule(
+    "kueue-version-mismatch",
+    "error",
+    "Kueue 0.15 and 0.16 work only with Trainer 2.1, and later ones only with 2.2 and later.",
+    "use a Kueue release that suits this Trainer",
+    effect="never-starts",
+    without_runtime="holds",
+)
+
+Version = tuple[int, ...]
+
+#: The last release that drops zero values from a TrainJob, and lets a flavor's tolerations replace the pod's.
+LAST_LOSSY: Version = (0, 19, 2)
+#: From this release waitForPodsReady is on unless it is turned off.
+FIRST_WAITING_BY_DEFAULT: Version = (0, 19)
+#: By the field in which a TrainJob takes patches, the first release that writes it and the first that does not.
+_WRITES: dict[str, tuple[Version, Version | None]] = {
+    "podTemplateOverrides": ((0, 15), (0, 17)),
+    "runtimePatches": ((0, 17), None),
+}
+
+
+def assumed(trainer: Release) -> Version:
+    """The newest known release that works with this Trainer."""
+    return (0, 16) if _WRITES[trainer.patch_field][1] else LAST_LOSSY
+
+
+def mismatch(trainer: Release, kueue: Version, subject: Manifest | None, path: KeyPath) -> Iterator[Finding]:
+    """Refuse a Kueue that cannot start this Trainer's jobs."""
+    first, end = _WRITES[trainer.patch_field]
+    if kueue < first or (end and kueue >= end):
+        message = (
+            f"Kueue {_spell(kueue)} does not write Trainer {trainer.minor}'s {trainer.patch_field}, "
+            "so an admitted job stays suspended"
+        )
+        remedy = f"use Kueue {_spell(first)} or newer" + (f", but older than {_spell(end)}" if end else "")
+        yield VERSION_MISMATCH.on(subject, path, message, remedy)
+
+
+def _spell(version: Version) -> str:
+    return ".".join(map(str, version))

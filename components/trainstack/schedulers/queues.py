@@ -1,0 +1,122 @@
+"""What the analysis asks of a scheduler's queues, and the answers that they can give."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainstack.findings import Finding, Manifest
+from trainstack.kube.placement import NodeGroup
+from trainstack.trainer.build import Build, PodGroup, PodSet
+from trainstack.trainer.checks import Check
+from trainstack.trainer.releases import Release
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What is known of one cluster, as one scheduler sees it."""
+
+    release: Release
+    #: By API group and kind. Each conforms to its shape, if it has one.
+    objects: Mapping[tuple[str, str], Sequence[Manifest]]
+    node_groups: Sequence[NodeGroup]
+    #: By name, each known namespace's labels.
+    namespaces: Mapping[str, Mapping[str, str]]
+    #: The scheduler's release, if that is known.
+    version: tuple[int, ...] | None = None
+    #: It is a cluster file's scheduler, so that we configure it and every job goes through it.
+    is_declared: bool = False
+
+    def of_kind(self, group: str, kind: str) -> Sequence[Manifest]:
+        return self.objects.get((group, kind), ())
+
+
+@dataclass(frozen=True, slots=True)
+class Granted:
+    """The queue admits the job now."""
+
+    #: What the job holds while it runs, under keys of the scheduler's own choosing.
+    charges: Mapping[Hashable, int] = field(default_factory=dict)
+    #: By pod set, the pod specs that admission changes.
+    pods: Mapping[str, Manifest] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """The queue admits the job once others have finished, or once it is resumed."""
+
+    reason: str
+    pods: Mapping[str, Manifest] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The queue never admits the job."""
+
+    finding: Finding
+
+
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """The input does not say enough."""
+
+    #: What is missing, as in "LocalQueue research".
+    needs: str
+
+
+Answer = Granted | Waits | Refused | Undecided
+
+
+class Queues:
+    """One scheduler's queues on one cluster, with what the admitted jobs hold. The defaults have no queues."""
+
+    #: The checks of this scheduler's own rules. Each gets these queues as its context.
+    checks: Sequence[Check[Any]] = ()
+    #: The scheduler sets a TrainJob's spec.suspend itself, so that the field says nothing of the user's wish.
+    owns_suspend = False
+    #: How much of the cluster's CPU and memory a PodGroup may reserve, in percent.
+    reservable_percent = 100
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        #: The charges of the admitted jobs, added up.
+        self.used: Counter[Hashable] = Counter()
+
+    def queue_of(self, build: Build) -> str | None:
+        """The job's queue; None if the job does not go through this scheduler's."""
+        return None
+
+    def admit(self, build: Build, queue: str, training: Sequence[PodSet]) -> Answer:
+        """Whether the queue admits the job. `training` are the pod sets that run at the same time."""
+        return Granted()
+
+    def hold(self, granted: Granted) -> None:
+        """Count an admitted job's charges against later jobs."""
+        self.used.update(granted.charges)
+
+    def release(self, granted: Granted) -> None:
+        """Give back the charges of a job that has ended."""
+        self.used.subtract(granted.charges)
+
+    def add(self, manifest: Manifest) -> None:
+        """Learn of an object that was made for one job."""
+
+    def pod_group(self, build: Build) -> PodGroup | Undecided | None:
+        """The PodGroup of a job whose runtime has no podGroupPolicy."""
+        return None
+
+    def required_level(self, build: Build, group: NodeGroup) -> str | None:
+        """The topology label within one value of which the job's gang must stay on these nodes."""
+        return None
+
+    def unseen_placement(self, build: Build) -> str | None:
+        """What was not given, and could still add selectors or tolerations to the job's pods."""
+        return None
+
+    def quota(self, build: Build, resource: str) -> int | None:
+        """The most of a resource that the job's queue can grant, in nano-units; None without a limit."""
+        return None
+
+    def not_imported(self, build: Build) -> Iterator[str]:
+        """What a job asks of this scheduler that `trainstack import` cannot carry over."""
+        yield from ()

@@ -1,0 +1,48 @@
+"""A check is a function that looks at a job as Trainer builds it, and yields findings."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from trainstack.findings import Finding
+from trainstack.trainer.build import Build
+
+#: What a check knows beside the job: the cluster, or one scheduler's queues.
+Context = TypeVar("Context")
+Findings = Iterator[Finding]
+
+
+@dataclass(frozen=True)
+class Check(Generic[Context]):
+    find: Callable[[Build, Context], Findings]
+    #: It also applies to a runtime that no job uses yet.
+    of_runtime: bool
+
+
+def job_check(find: Callable[[Build, Context], Findings]) -> Check[Context]:
+    """Mark a function to be run on every job."""
+    return Check(find, of_runtime=False)
+
+
+def runtime_check(find: Callable[[Build, Context], Findings]) -> Check[Context]:
+    """Mark a function to be run on every job, and on every runtime alone."""
+    return Check(find, of_runtime=True)
+
+
+def checks_in(*modules: ModuleType) -> list[Check[Any]]:
+    """The checks of the modules, in the order in which they are written."""
+    return [value for module in modules for value in vars(module).values() if isinstance(value, Check)]
+
+
+def run(
+    checks: Iterable[Check[Context]], build: Build, context: Context, *, runtime_only: bool
+) -> list[Finding]:
+    """The checks' findings. With `runtime_only`, those that hold whatever job uses the runtime."""
+    return [
+        finding
+        for check in checks
+        if check.of_runtime or not runtime_only
+        for finding in check.find(build, context)
+        if not (runtime_only and finding.job_may_supply)
+    ]
