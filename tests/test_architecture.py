@@ -1,6 +1,7 @@
 """Imports point one way, deciding stays pure, and the commands that need no cluster stay light."""
 
 import ast
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -90,3 +91,13 @@ def test_only_the_table_imports_a_cloud(cloud):
     }
     # `discover --eks` is that cloud's own option.
     assert importers - {"cli/discover.py"} == {"clouds/__init__.py"}
+
+
+def test_few_files_name_a_scheduler():
+    naming = {
+        str(path.relative_to(PACKAGE))
+        for path in SOURCES
+        if path.relative_to(PACKAGE).parts[0] not in ("schedulers", "sandbox")
+        and re.search("kueue|volcano", path.read_text(), re.IGNORECASE)
+    }
+    assert len(naming) <= 6, sorted(naming)

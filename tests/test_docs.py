@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
-    # tests/test_check.py and tests/sandbox/test_lifecycle.py run the examples of these two.
+    # tests/manifests/test_check.py and tests/sandbox/test_lifecycle.py run the examples of these two.
     return [
         pytest.param(text, id=f"{page.stem}-{index}")
         for page in PAGES

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from test_clouds import EFA, pool
+from clouds.test_clouds import EFA, pool
 
 FABRICS = [("a3-highgpu-8g", 4), ("a3-megagpu-8g", 8), ("a3-ultragpu-8g", 9), ("a4-highgpu-8g", 9)]
 

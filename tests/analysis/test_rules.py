@@ -873,7 +873,9 @@ def test_fires_on_the_fault_and_is_quiet_without(case):
 
 
 def test_every_rule_about_a_job_has_a_case():
-    about_jobs = {rule.name for package in ("analysis", "schedulers") for rule in rulebook.declared_in(package)}
+    about_jobs = {
+        rule.name for package in ("analysis", "schedulers") for rule in rulebook.declared_in(package)
+    }
     assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 

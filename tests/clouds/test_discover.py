@@ -13,7 +13,7 @@ from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from moto import mock_aws
 
-from test_operators import resolved
+from operators.test_operators import resolved
 from trainstack.cli import discover
 from trainstack.clouds.discovery import nodes
 from trainstack.clouds.discovery.differences import compare

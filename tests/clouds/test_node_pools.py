@@ -8,8 +8,8 @@ import pulumi
 import pytest
 from pulumi.runtime.mocks import MockMonitor
 
-from test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
-from test_operators import resolved
+from clouds.test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
+from operators.test_operators import resolved
 from trainstack.clouds import rules as cloud_rules
 from trainstack.engine.inputs import UNKNOWN
 from trainstack.engine.node_pools import create
