@@ -11,8 +11,9 @@ Severity = Literal["error", "warning", "note"]
 
 
 #: What an error of a rule does to a job: it is refused outright, it never starts, or it waits for room
-#: that the nodes or the queues will never have.
-Effect = Literal["refused", "never-starts", "no-room"]
+#: that the nodes or the queues will never have. A finding of an `unknown` rule, of any severity, leaves
+#: open whether the job starts.
+Effect = Literal["refused", "never-starts", "no-room", "unknown"]
 #: A kind of value in a job: how many pods and processes, what each asks for, and where they may go.
 Aspect = Literal["counts", "resources", "placement"]
 
@@ -75,7 +76,7 @@ class Finding:
     @property
     def blocks(self) -> bool:
         """Whether it keeps the job from ever starting."""
-        return self.severity == "error" and self.kind.effect is not None
+        return self.severity == "error" and self.kind.effect not in (None, "unknown")
 
     @property
     def dotted_path(self) -> str:

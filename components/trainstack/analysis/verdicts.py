@@ -22,6 +22,7 @@ UNDECIDED = Rule(
     "note",
     "The input lacks the runtime, the Nodes or the queues, or holds unexpanded placeholders.",
     "pass those manifests too",
+    effect="unknown",
 )
 
 
@@ -115,6 +116,8 @@ class Analysis:
         self._decide(build, report, hold=hold and not is_blocked and not finished(job))
         if is_blocked:
             report.verdict, report.admitted = "never", None
+        elif report.verdict != "never" and any(each.kind.effect == "unknown" for each in report.findings):
+            report.verdict = "unknown"
         return report
 
     def _decide(self, build: Build, report: Report, *, hold: bool) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trainstack.analysis.rules import resources, validity, wiring
-from trainstack.analysis.verdicts import UNDECIDED, Analysis, Report
+from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Aspect, Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import nest
@@ -69,7 +69,7 @@ def despite(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]
 
     def holds(finding: Finding) -> bool:
         rule = finding.kind
-        if layout_is_hidden and rule.effect != "refused" and rule is not UNDECIDED:
+        if layout_is_hidden and rule.effect not in ("refused", "unknown"):
             return False
         if hidden.intersection(_FIELDS if rule.effect == "no-room" else rule.reads):
             return False

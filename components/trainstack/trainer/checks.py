@@ -5,8 +5,16 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from trainstack.findings import Finding
+from trainstack.findings import Finding, Rule
 from trainstack.trainer.build import Build
+
+NOT_MODELLED = Rule(
+    "not-modelled",
+    "note",
+    "The job depends on a feature that bears on its starting and that trainstack does not model.",
+    "see for yourself that the job starts",
+    effect="unknown",
+)
 
 #: What a check knows beside the job: the cluster, or one scheduler's queues.
 Context = TypeVar("Context")

@@ -108,9 +108,16 @@ def _as_created(build: Build, pod_set: PodSet) -> Manifest:
     if added := [name for name in dict.fromkeys(added) if not pods.named(pod.get("volumes"), name)]:
         volumes = [{"name": name, "persistentVolumeClaim": {"claimName": "added"}} for name in added]
         pod["volumes"] = [*pod.get("volumes", ()), *volumes]
+    if "resources" not in pod:
+        # Amounts have a rule of their own. Without them, jobs that differ in size are validated once.
+        pod["containers"] = [_without_amounts(container) for container in pod["containers"]]
     count = max(pod_set.count, 1)
     spec = {"completionMode": "Indexed", **pod_set.job["spec"], "parallelism": count, "completions": count}
     return {**pod_set.job, "spec": {**spec, "template": {**pod_set.template, "spec": pod}}}
+
+
+def _without_amounts(container: Manifest) -> Manifest:
+    return {**container, "resources": {"claims": pods.dig(container, "resources", "claims") or []}}
 
 
 def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> Placed | None:

@@ -38,26 +38,20 @@ _MAY_BE_EMPTY = {
 }
 #: Finding the line of a fault takes a search, so one value reports no more than this.
 _MOST_FAULTS = 100
-#: Most of a plan's jobs have like templates, so the faults of these types are kept, by the value's text.
-_REMEMBERED = ("JobTemplateSpec", "PodSpec")
-_MOST_REMEMBERED = 4096
-_remembered: dict[str, list[Fault]] = {}
+#: Most of a plan's jobs have like templates, or like parts of them, so faults are kept by type and text.
+_remembered: dict[tuple[str, str], list[Fault]] = {}
+_MOST_REMEMBERED = 16384
 
 
 def validate(value: Manifest, type_name: str) -> list[Fault]:
     """The faults of a value that conforms to one of the schema's types. Callers must not change the list."""
-    if type_name not in _REMEMBERED:
-        return _first_faults(value, type_name)
-    text = repr(value)
-    if (faults := _remembered.get(text)) is None:
+    key = (type_name, repr(value))
+    if (faults := _remembered.get(key)) is None:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        faults = _remembered[text] = _first_faults(value, type_name)
+        found = _mapping_faults(value, schema.named(type_name))
+        faults = _remembered[key] = list(islice(found, _MOST_FAULTS))
     return faults
-
-
-def _first_faults(value: Manifest, type_name: str) -> list[Fault]:
-    return list(islice(_mapping_faults(value, schema.named(type_name)), _MOST_FAULTS))
 
 
 @cache
@@ -89,4 +83,5 @@ def _faults(value: Any, shape: Shape, path: KeyPath) -> Iterator[Fault]:
         for index, item in enumerate(value):
             yield from _faults(item, shape.item, (*path, index))
     elif isinstance(shape, str) and shape not in SCALARS:
-        yield from (fault.under(*path) for fault in validate(value, shape))
+        for fault in validate(value, shape):
+            yield fault.under(*path)

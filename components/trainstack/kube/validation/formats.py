@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 from trainstack.kube import names
 from trainstack.kube.validation.faults import Format
@@ -20,6 +21,7 @@ def at_least(least: int) -> Format:
     return Format("in range", f"use {least} or more", lambda number: number >= least)
 
 
+@lru_cache(maxsize=1024)
 def _is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
     return bool(
