@@ -10,17 +10,19 @@ import pulumi
 import pytest
 
 from builders import API, GPU, cluster, job, manifest, plan
-from trainstack.engine import hooks
+from trainstack.engine import hooks, waiting
 from trainstack.engine.guards import Guards
 from trainstack.kube import names
 from trainstack.kube.objects import reference
-from trainstack.live import status
+from trainstack.live import observation, status
 from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Unreachable
 from trainstack.runs import history, platform, record, reruns
 from trainstack.runs import submission as submissions
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
+from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
 
 OWNER = "stack:project/stack/p"
@@ -225,26 +227,67 @@ def test_a_namespace_that_a_team_still_uses_is_let_go(bound):
     made = bind(api, Consent(OWNER, (), (), borrowed={"research"}))
     call(made.guard, namespace)
     # The made-up cluster can delete nothing.
-    call(made.sweep, namespace)
+    call(made.delete_namespace, namespace)
+
+
+def test_a_namespace_is_kept_if_an_api_group_does_not_answer(bound, capsys):
+    class Degraded(Objects):
+        def contents(self, namespace):
+            yield manifest("v1", "ServiceAccount", "default")
+            raise Unreachable("GET /apis/metrics.k8s.io/v1beta1: 503")
+
+    namespace = manifest("v1", "Namespace", "research", {"annotations": {names.OWNER: OWNER}})
+    bind, call = bound
+    call(bind(Degraded(namespace)).delete_namespace, namespace)
+    assert "kept: cannot tell whether it is empty: GET /apis/metrics" in capsys.readouterr().out
+
+
+def test_requests_do_not_grow_with_the_waiting_jobs(bound, monkeypatch):
+    class Finishing(Objects):
+        """Is out of reach at the first reading, and has every job complete at the third."""
+
+        def list(self, api_version, kind, namespace=None, **selectors):
+            requests.append(kind)
+            if kind != "TrainJob":
+                return []
+            if requests.count(kind) == 1:
+                raise Unreachable("down")
+            return [
+                each | {"status": COMPLETE if requests.count(kind) > 2 else {}} for each in self.manifests
+            ]
+
+    async def wait_for_all(count):
+        named = {"namespace": "research", "uid": "1"}
+        jobs = [manifest(API, "TrainJob", f"j{index}", named, spec={}) for index in range(count)]
+        made = bound[0](Finishing(*jobs))
+        waits = [made.wait_for("research", each["metadata"]["name"], "finish", 60) for each in jobs]
+        await asyncio.gather(
+            *(wait(SimpleNamespace(new_inputs=each)) for wait, each in zip(waits, jobs, strict=True))
+        )
+
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 0.01)
+    for count in (1, 500):
+        requests = []
+        asyncio.run(wait_for_all(count))
+        assert requests.count("TrainJob") == 3
+        assert len(requests) <= 3 * 7
 
 
 def test_waiting_outlasts_a_passing_refusal(bound, monkeypatch):
     (bind, call), refused = bound, status.Status("stuck", "refused", "no")
     states = iter([refused, status.Status("running"), refused])
-    monkeypatch.setattr(hooks.jobs, "_POLL_SECONDS", 0)
-    monkeypatch.setattr(status.Namespace, "status", lambda self, name: next(states))
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(waiting, "status_of", lambda seen, name: next(states))
     wait = bind(Objects()).wait_for("research", "sft", "start", 60)
     call(wait, submitted()[2])
-    monkeypatch.setattr(hooks, "_REFUSAL_SECONDS", -1)
+    monkeypatch.setattr(waiting, "_REFUSAL_SECONDS", -1)
     with pytest.raises(pulumi.RunError, match="did not start: it is stuck"):
         call(wait, submitted()[2])
 
 
 def test_waiting_does_not_quote_a_secret_image(bound, monkeypatch):
     bind, call = bound
-    monkeypatch.setattr(
-        status.Namespace, "status", lambda self, name: status.Status("failed", "", "swordfish")
-    )
+    monkeypatch.setattr(waiting, "status_of", lambda seen, name: status.Status("failed", "", "swordfish"))
     with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):
         call(bind(Objects()).wait_for("research", "sft", "start", 60, secretive=True), submitted()[2])
 
@@ -258,18 +301,40 @@ def state_of(*live, suspend=False, **pod_status):
         manifest("v1", "Pod", "sft-0", labelled, status=pod_status),
         *live,
     )
-    found = status.Namespace(api, "research").status("sft")
+    found = status.status_of(observation.read(Reader(api), "research"), "sft")
     return found.state, found.cause
 
 
 @pytest.mark.parametrize(("used", "expected"), [("16", ("queued", "queue")), ("8", ("stuck", "capacity"))])
 def test_status_tells_a_full_volcano_queue_from_a_full_cluster(used, expected):
     needs = {"queue": "q", "minResources": {GPU: "8"}}
-    group = manifest(names.VOLCANO_API, "PodGroup", "sft", {"namespace": "research"}, spec=needs)
+    group = manifest(volcano_names.API, "PodGroup", "sft", {"namespace": "research"}, spec=needs)
     figures = {"spec": {"capability": {GPU: "16"}}, "status": {"allocated": {GPU: used}}}
-    queue = manifest(names.VOLCANO_API, "Queue", "q", **figures)
+    queue = manifest(volcano_names.API, "Queue", "q", **figures)
     unplaced = {"type": "PodScheduled", "status": "False", "message": "pod group is not ready"}
     assert state_of(group, queue, phase="Pending", conditions=[unplaced]) == expected
+
+
+@pytest.mark.parametrize(
+    ("queue", "active", "reserved", "expected"),
+    [
+        ("team", True, "False", status.Status("queued", "queue", "no quota")),
+        ("team", True, "True", status.Status("starting")),
+        ("team", False, "False", status.Status("suspended")),
+        ("trainstack-suspended", True, "False", status.Status("suspended")),
+    ],
+)
+def test_status_reads_a_held_jobs_workload(queue, active, reserved, expected):
+    def labelled(key, value):
+        return {"namespace": "research", "uid": "1", "labels": {f"kueue.x-k8s.io/{key}": value}}
+
+    conditions = [{"type": "QuotaReserved", "status": reserved, "message": "no quota"}]
+    body = {"spec": {"active": active}, "status": {"conditions": conditions}}
+    api = Objects(
+        manifest(API, "TrainJob", "sft", labelled("queue-name", queue), spec={"suspend": True}),
+        manifest("kueue.x-k8s.io/v1beta2", "Workload", "w", labelled("job-uid", "1"), **body),
+    )
+    assert status.status_of(observation.read(Reader(api), "research"), "sft") == expected
 
 
 def test_status_shows_a_suspension_that_did_not_take():
@@ -352,7 +417,7 @@ def test_status_counts_restarts_and_flags_a_completion_by_eviction():
                 status={"phase": "Succeeded", "conditions": conditions},
             ),
         )
-        found = status.Namespace(api, "research").status("sft")
+        found = status.status_of(observation.read(Reader(api), "research"), "sft")
         assert (found.state, found.cause, found.restarts) == ("complete", cause, 2)
 
 

@@ -10,7 +10,9 @@ import pytest
 import builders
 from builders import GPU, job
 from rehearsal import Rehearsal, eventually, nodes_of
-from trainstack.live import jobs as live_jobs
+from trainstack.live import suspension
+from trainstack.live.reader import Reader
+from trainstack.schedulers import SCHEDULERS
 
 SMALL = {"resourcesPerNode": {GPU: 1}}
 
@@ -182,8 +184,10 @@ def test_suspend_and_resume_work_in_place(stack):
 def test_a_suspension_that_was_cut_short_is_undone_unless_it_is_anothers(stack):
     stack.started(platform(jobs={"ours": job(**SMALL), "theirs": job(**SMALL)}))
     # All that an `up` has done if it is killed while Kueue stops the job.
-    assert live_jobs.set_active(stack.api, stack.jobs()["ours"], False)
-    [workload] = live_jobs.workloads(stack.api, stack.jobs()["theirs"])
+    observer = SCHEDULERS["kueue"].observer
+    assert suspension.suspend(stack.api, observer, stack.jobs()["ours"])
+    queries = observer.suspension_queries(stack.jobs()["theirs"])
+    [workload] = Reader(stack.api).snapshot(queries).list(*queries)
     stack.api.patch(workload, {"spec": {"active": False}})
     eventually(lambda: not stack.pods("ours") and not stack.pods("theirs"))
     stack.up()

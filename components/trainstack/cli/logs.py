@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 from trainstack.findings import suggest
-from trainstack.live import jobs
+from trainstack.live import jobs, observation
 from trainstack.live.api import Api, find_target
 from trainstack.live.logs import Gap, JobLogs
+from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.live.status import Namespace
+from trainstack.live.status import status_of
 from trainstack.output.as_text import printable
 from trainstack.plan import plan_file
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Exits 1 if there is no log to show, and 2 if the job is unknown or a log cannot be read."""
+    """Print a job's logs. Exits 1 if there is no log to show, and 2 if the job is unknown or a log cannot be read."""
     plan = plan_file(args.file)
     job = plan.jobs.get(args.job)
     if job is None:
@@ -60,7 +61,7 @@ def _show(api: Api, namespace: str, name: str, follow: bool) -> int:
 
 
 def _state(api: Api, namespace: str, name: str) -> str:
-    status = Namespace(api, namespace, only=name).status(name)
+    status = status_of(observation.read(Reader(api), namespace), name)
     verb = "has" if status.state == "failed" else "is"
     return f"{verb} {status.state}" + (f" ({status.detail})" if status.detail else "")
 

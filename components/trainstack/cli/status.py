@@ -8,9 +8,12 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
+from trainstack.live import kept_claims, observation
 from trainstack.live.api import Api, find_target
+from trainstack.live.kept_claims import KeptClaim
+from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.live.status import KeptClaim, Namespace, kept_claims
+from trainstack.live.status import status_of
 from trainstack.output import as_text
 from trainstack.plan import plan_file
 
@@ -25,17 +28,17 @@ def _as_json(claim: KeptClaim) -> dict[str, object]:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Exits 1 if a job has failed or is stuck."""
+    """Print each job's state and the kept claims. Exits 1 if a job has failed or is stuck."""
     plan = plan_file(args.file)
     jobs = [job for job in plan.jobs.values() if job.spec and job.spec.team in plan.spec.teams]
     try:
-        api = Api(find_target(plan.spec.cluster))
-        namespaces = {name: Namespace(api, name) for name in {job.namespace for job in jobs}}
-        claims = kept_claims(api, namespaces)
+        reader = Reader(Api(find_target(plan.spec.cluster)))
+        namespaces = {name: observation.read(reader, name) for name in {job.namespace for job in jobs}}
+        claims = kept_claims.read(reader, namespaces)
     except Unreachable as error:
         print(f"trainstack: cannot read the cluster: {error}", file=sys.stderr)
         return 2
-    found = [(job, namespaces[job.namespace].status(job.name)) for job in jobs]
+    found = [(job, status_of(namespaces[job.namespace], job.name)) for job in jobs]
     if args.format == "json":
         listed = [{"name": job.name, "namespace": job.namespace, **asdict(status)} for job, status in found]
         print(json.dumps({"jobs": listed, "keptClaims": [_as_json(claim) for claim in claims]}, indent=2))

@@ -26,12 +26,15 @@ _SIZES = ("scalingConfig", "autoscaling", "nodeCount")
 
 @dataclass(frozen=True)
 class Guards:
+    """The checks that run just before the engine deletes or replaces something."""
+
     prefix: str
     connection: Connection
     consent: Consent
     is_preview: bool = False
 
     def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
+        """Raise RunError if the action would stop one of the jobs without consent."""
         reasons = [
             f"{job.namespace}/{job.name} has not finished: {self.consent.way_out(job)}"
             for job in affected
@@ -43,9 +46,11 @@ class Guards:
             raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
 
     def deletion(self, args: pulumi.ResourceHookArgs) -> None:
+        """Guard the engine's deletion of a Kubernetes object."""
         self.removal(dict(args.old_inputs or {}), args.urn)
 
     def removal(self, doomed: Manifest, urn: str) -> None:
+        """Raise RunError if deleting the object would stop a run, lose its data or take what is another's."""
         metadata, name = doomed["metadata"], reference(doomed)
         if doomed["kind"] == "Namespace" and metadata["name"] in self.consent.borrowed:
             # Pulumi only forgets it.
@@ -137,9 +142,11 @@ class Guards:
         ) from None
 
     def operator(self, args: pulumi.ResourceHookArgs) -> None:
+        """Refuse to remove an operator while any job is unfinished."""
         self.refuse(f"removing {args.name}", jobs.read(self.connection.require(), [None]))
 
     def nodes(self, args: pulumi.ResourceHookArgs) -> None:
+        """Refuse to replace or shrink a pool's nodes while a job may be on them."""
         if args.new_inputs and not _disturbs_nodes(args.old_inputs or {}, args.new_inputs):
             return
         pool = args.name.removeprefix(f"{self.prefix}-")

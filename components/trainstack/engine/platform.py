@@ -89,8 +89,8 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
         given = applier.inputs.dependencies(("teams", team))
         for manifest in plan.teams[team]:
             if manifest["kind"] == "Namespace":
-                sweep = {"after_delete": [applier.hooks.sweep]}
-                namespace = applier.apply(manifest, parent, given, sweep, retain_on_delete=True)
+                cleanup = {"after_delete": [applier.hooks.delete_namespace]}
+                namespace = applier.apply(manifest, parent, given, cleanup, retain_on_delete=True)
                 foundation.namespaces[manifest["metadata"]["name"]] = namespace
                 home.append(namespace)
             else:

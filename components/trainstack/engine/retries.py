@@ -14,7 +14,7 @@ _TRIES = 20
 
 
 async def is_transient(args: pulumi.ErrorHookArgs) -> bool:
-    """An error hook. It pauses before it asks for another try."""
+    """Decide whether the engine should try a failed operation again, and pause first if so."""
     tries = len(args.errors)
     if not 0 < tries < _TRIES or not _TRANSIENT.search(args.errors[0]):
         return False

@@ -147,7 +147,7 @@ class Workloads:
             )
         if submission.stop_serial:
             manifest = annotated(manifest, {names.STOP_SERIAL: submission.stop_serial})
-        bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.switch]}
+        bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.suspend_or_resume]}
         if submission.run and submission.run.claims:
             bound["before_create"] = [hooks.prepare_claims]
         return self._apply(manifest, parent, needs, bound, ignore_changes=ignored, **_ON_NEW_REVISION)

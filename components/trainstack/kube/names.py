@@ -17,12 +17,7 @@ FRAMEWORK = "trainer.kubeflow.org/framework"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 
-KUEUE_API = "kueue.x-k8s.io/v1beta2"
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 #: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
-KUEUE_SUSPENDED = "trainstack-suspended"
-
-VOLCANO_API = "scheduling.volcano.sh/v1beta1"
 
 
 #: Rules to silence for one manifest, separated by commas.

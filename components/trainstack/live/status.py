@@ -1,31 +1,30 @@
-"""A job's live state and, for one that is stuck, the cause."""
+"""Decide a job's state and, for one that is stuck, the cause. Nothing here reads the cluster."""
 
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal
 
-from trainstack.findings import Manifest
-from trainstack.kube import names, quantity
-from trainstack.kube.objects import condition, manifest
-from trainstack.kube.pods import dig
-from trainstack.live.api import Api
-from trainstack.live.snapshot import Denied, Unreachable
+from trainstack.live.observation import Observation, ObservedJob, Pod
+from trainstack.schedulers.observer import Standing
 
 State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
+Cause = Literal["", "queue", "taint", "capacity", "selector", "refused", "pod", "evicted"]
 
-_JOB_SET = "jobset.sigs.k8s.io/jobset-name"
-_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
-_FAULTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
-_PATIENT = ("ContainerCreating", "PodInitializing", None)
+#: A scheduler lists every node's reason. The node that got furthest has the one to fix, so its word is first.
+_CAUSE_BY_WORD: dict[str, Cause] = {
+    "queue": "queue",
+    "insufficient": "capacity",
+    "taint": "taint",
+    "selector": "selector",
+}
 
 
 @dataclass(frozen=True)
 class Status:
+    """How a job is doing."""
+
     state: State
-    #: queue, taint, capacity, selector, refused, pod or evicted; with the cluster's own words.
-    cause: str = ""
+    cause: Cause = ""
+    #: The cause in the cluster's own words.
     detail: str = ""
     running: int = 0
     pods: int = 0
@@ -33,203 +32,74 @@ class Status:
     restarts: int = 0
 
 
-class Namespace:
-    """One reading of a namespace, for any number of its jobs."""
-
-    def __init__(self, api: Api, namespace: str, only: str | None = None) -> None:
-        named = {"fieldSelector": f"metadata.name={only}"} if only else {}
-
-        def by_name(api_version: str, kind: str) -> dict[str, Manifest]:
-            return {
-                m["metadata"]["name"]: m
-                for m in api.list(api_version, kind, namespace, metadata_only=False, **named)
-            }
-
-        self.jobs = by_name(names.TRAINER_API, "TrainJob")
-        self._job_sets = by_name("jobset.x-k8s.io/v1alpha2", "JobSet")
-        self._groups = by_name(names.VOLCANO_API, "PodGroup")
-        self._queue = cache(lambda name: _queue(api, name))
-        self._workloads = {
-            dig(workload, "metadata", "labels", "kueue.x-k8s.io/job-uid"): workload
-            for workload in api.list(names.KUEUE_API, "Workload", namespace)
-        }
-        selector = {"labelSelector": f"{_JOB_SET}={only}" if only else _JOB_SET}
-        self._pods: dict[str, list[Manifest]] = defaultdict(list)
-        for pod in api.list("v1", "Pod", namespace, metadata_only=False, **selector):
-            self._pods[pod["metadata"]["labels"][_JOB_SET]].append(pod)
-        owners = {
-            m["metadata"]["uid"]: name for found in (self.jobs, self._job_sets) for name, m in found.items()
-        }
-        for job in api.list("batch/v1", "Job", namespace, metadata_only=False, **selector):
-            owners[job["metadata"]["uid"]] = job["metadata"]["labels"][_JOB_SET]
-        self._faults = {
-            owners.get(event["involvedObject"].get("uid")): event.get("message", "")
-            for event in api.list("v1", "Event", namespace, fieldSelector="type=Warning")
-            if event.get("reason") in _FAULTS
-        }
-
-    def status(self, name: str) -> Status:
-        restarts = dig(self._job_sets.get(name), "status", "restarts") or 0
-        return replace(self._state(name), restarts=restarts)
-
-    def _completion(self, name: str) -> Status:
-        """Complete, with a flag if a pod of the last attempt was evicted: it may have exited 0 unfinished."""
-        attempt = str(dig(self._job_sets.get(name), "status", "restarts") or 0)
-        for pod in self._pods[name]:
-            is_last = pod["metadata"]["labels"].get(_ATTEMPT, attempt) == attempt
-            if (
-                is_last
-                and pod["status"]["phase"] == "Succeeded"
-                and (cause := condition(pod, "DisruptionTarget"))
-            ):
-                detail = f"pod {pod['metadata']['name']} was evicted and exited 0, so the training may be unfinished"
-                return Status(
-                    "complete", "evicted", f"{detail}: {cause.get('message') or cause.get('reason')}"
-                )
-        return Status("complete")
-
-    def _state(self, name: str) -> Status:
-        job = self.jobs.get(name)
-        if job is None:
-            return Status("absent")
-        if condition(job, "Complete"):
-            return self._completion(name)
-        if failure := condition(job, "Failed"):
-            return Status("failed", detail=failure.get("message", ""))
-        pods = [pod for pod in self._pods[name] if dig(pod, "status", "phase") in ("Pending", "Running")]
-        if not pods and name in self._faults and name not in self._job_sets:
-            return Status("stuck", "refused", self._faults[name])
-        running = sum(pod["status"]["phase"] == "Running" for pod in pods)
-        if job["spec"].get("suspend"):
-            # The TrainJob says so even where JobSet refuses to follow.
-            if pods and name in self._faults and not dig(self._job_sets.get(name), "spec", "suspend"):
-                return Status("stuck", "refused", self._faults[name], running, len(pods))
-            return self._held(job)
-        state, cause, detail = self._progress(name, pods, running)
-        return Status(state, cause, detail, running, len(pods))
-
-    def pods_mounting(self, claim: str) -> list[Manifest]:
-        return [
-            pod
-            for pods in self._pods.values()
-            for pod in pods
-            if any(
-                dig(v, "persistentVolumeClaim", "claimName") == claim for v in pod["spec"].get("volumes", ())
-            )
-        ]
-
-    def _held(self, job: Manifest) -> Status:
-        queue = dig(job, "metadata", "labels", names.KUEUE_QUEUE)
-        workload = self._workloads.get(job["metadata"]["uid"])
-        if queue in (None, names.KUEUE_SUSPENDED) or dig(workload, "spec", "active") is False:
-            return Status("suspended")
-        if condition(workload, "QuotaReserved"):
-            return Status("starting")
-        waiting = condition(workload, "QuotaReserved", "False") or {}
-        return Status("queued", "queue", waiting.get("message", f"waiting for LocalQueue {queue}"))
-
-    def _progress(self, name: str, pods: list[Manifest], running: int) -> tuple[State, str, str]:
-        stages = dig(self._job_sets.get(name), "spec", "replicatedJobs") or ()
-        reported = dig(self.jobs[name], "status", "jobsStatus") or ()
-        up = {stage["name"]: stage.get("ready", 0) + stage.get("succeeded", 0) for stage in reported}
-        if (
-            pods
-            and running == len(pods)
-            and all(up.get(s["name"], 0) >= s.get("replicas", 1) for s in stages)
-        ):
-            return "running", "", ""
-        for pod in pods:
-            if unplaced := condition(pod, "PodScheduled", "False"):
-                if over := self._over_quota(name):
-                    return "queued", "queue", over
-                group = condition(self._groups.get(name), "Unschedulable") or {}
-                words = " ".join(dict.fromkeys(filter(None, (unplaced.get("message"), group.get("message")))))
-                cause = _cause(words)
-                return "queued" if cause == "queue" else "stuck", cause, words
-            for status in [
-                *pod["status"].get("initContainerStatuses", ()),
-                *pod["status"].get("containerStatuses", ()),
-            ]:
-                if (reason := dig(status, "state", "waiting", "reason")) not in _PATIENT:
-                    return (
-                        "stuck",
-                        "pod",
-                        f"{reason}: {dig(status, 'state', 'waiting', 'message') or status['name']}",
-                    )
-        if not pods and name in self._faults:
-            return "stuck", "refused", self._faults[name]
-        return "starting", "", ""
-
-    def _over_quota(self, name: str) -> str | None:
-        """Volcano words a full Queue like a full cluster, so its figures decide."""
-        group = self._groups.get(name)
-        queue_name = dig(group, "spec", "queue")
-        if not queue_name or dig(group, "status", "phase") == "Running":
-            return None
-        queue = self._queue(queue_name)
-        limits, used, wanted = (
-            quantity.parse_all(amounts or {})
-            for amounts in (
-                dig(queue, "spec", "capability"),
-                dig(queue, "status", "allocated"),
-                dig(group, "spec", "minResources"),
-            )
-        )
-        for resource, limit in limits.items():
-            taken, needed = used.get(resource, 0), wanted.get(resource, 0)
-            if needed and taken + needed > limit:
-                figures = f"{quantity.spell(taken)} of its {quantity.spell(limit)} {resource}"
-                return f"Queue {queue_name} has {figures} in use, and the job needs {quantity.spell(needed)}"
-        return None
+def status_of(observation: Observation, name: str) -> Status:
+    """The status of the namespace's job of that name."""
+    job = observation.jobs.get(name)
+    if job is None:
+        return Status("absent")
+    restarts = job.job_set.restarts if job.job_set else 0
+    if job.is_complete:
+        status = _completed(job, str(restarts))
+    elif job.failure is not None:
+        status = Status("failed", detail=job.failure)
+    else:
+        status = _unfinished(job)
+    return replace(status, restarts=restarts)
 
 
-def _queue(api: Api, name: str) -> Manifest | None:
-    try:
-        return api.get(manifest(names.VOLCANO_API, "Queue", name))
-    except Unreachable:
-        # A team may have no rights beyond its namespace.
-        return None
+def _completed(job: ObservedJob, last_attempt: str) -> Status:
+    """Complete, with a flag if a pod of the last attempt was evicted: it may have exited 0 unfinished."""
+    for pod in job.pods:
+        if pod.attempt in (None, last_attempt) and pod.phase == "Succeeded" and pod.evicted is not None:
+            detail = f"pod {pod.name} was evicted and exited 0, so the training may be unfinished"
+            return Status("complete", "evicted", f"{detail}: {pod.evicted}")
+    return Status("complete")
 
 
-def _cause(words: str) -> str:
-    """The scheduler lists every node's reason; the one that got furthest is the one to mend."""
-    lowered = words.lower()
-    causes = (("queue", "queue"), ("insufficient", "capacity"), ("taint", "taint"), ("selector", "selector"))
-    return next((cause for word, cause in causes if word in lowered), "capacity")
+def _unfinished(job: ObservedJob) -> Status:
+    pods = [pod for pod in job.pods if pod.is_active]
+    if job.refusal is not None and _refusal_stands(job, has_pods=bool(pods)):
+        status = Status("stuck", "refused", job.refusal)
+    elif job.is_suspended:
+        return _held(job.standing)
+    else:
+        status = _progress(job, pods)
+    return replace(status, running=sum(pod.phase == "Running" for pod in pods), pods=len(pods))
 
 
-@dataclass(frozen=True)
-class KeptClaim:
-    name: str
-    namespace: str
-    job: str
-    size: str
-    #: Whether a pod that has not ended mounts it.
-    in_use: bool
-    #: The command that deletes it.
-    delete: str
+def _refusal_stands(job: ObservedJob, *, has_pods: bool) -> bool:
+    """Whether a refusal explains the job's state. Its event outlasts a refusal that has passed."""
+    if not has_pods:
+        return job.job_set is None or not job.is_suspended
+    # The TrainJob says that it is suspended even where JobSet refuses to follow.
+    return job.is_suspended and not (job.job_set and job.job_set.is_suspended)
 
 
-def kept_claims(api: Api, namespaces: Mapping[str, Namespace]) -> list[KeptClaim]:
-    """The claims that outlive their jobs: in these namespaces, and in those of removed teams if we may look."""
-    try:
-        found = list(api.list("v1", "PersistentVolumeClaim", labelSelector=names.KEPT))
-    except Denied:
-        found = [
-            c
-            for each in namespaces
-            for c in api.list("v1", "PersistentVolumeClaim", each, labelSelector=names.KEPT)
-        ]
-    kept = []
-    for claim in found:
-        metadata = claim["metadata"]
-        name, namespace = metadata["name"], metadata["namespace"]
-        job = dig(metadata, "annotations", names.FOR_JOB) or metadata["labels"].get(_JOB_SET, "")
-        pods = namespaces[namespace].pods_mounting(name) if namespace in namespaces else []
-        in_use = any(pod["status"]["phase"] in ("Pending", "Running") for pod in pods)
-        # Kubernetes keeps a claim for as long as a pod names it, even one that has ended.
-        ended = f" pod/{' pod/'.join(pod['metadata']['name'] for pod in pods)}" if pods and not in_use else ""
-        size = dig(claim, "spec", "resources", "requests", "storage")
-        delete = f"kubectl delete -n {namespace} pvc/{name}{ended}"
-        kept.append(KeptClaim(name, namespace, job, size, in_use, delete))
-    return kept
+def _held(standing: Standing) -> Status:
+    if standing.is_admitted:
+        return Status("starting")
+    if standing.awaits_admission:
+        return Status("queued", "queue", standing.awaits_admission)
+    return Status("suspended")
+
+
+def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
+    replicas = job.job_set.replicas if job.job_set else {}
+    stages_are_up = all(job.replicas_up.get(stage, 0) >= wanted for stage, wanted in replicas.items())
+    if pods and stages_are_up and all(pod.phase == "Running" for pod in pods):
+        return Status("running")
+    for pod in pods:
+        if pod.unplaced is not None:
+            return _unplaced(pod.unplaced, job.standing)
+        if pod.blocked:
+            return Status("stuck", "pod", pod.blocked)
+    return Status("starting")
+
+
+def _unplaced(pod_message: str, standing: Standing) -> Status:
+    if standing.over_quota:
+        return Status("queued", "queue", standing.over_quota)
+    detail = " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
+    causes: list[Cause] = [cause for word, cause in _CAUSE_BY_WORD.items() if word in detail.lower()]
+    cause = causes[0] if causes else "capacity"
+    return Status("queued" if cause == "queue" else "stuck", cause, detail)

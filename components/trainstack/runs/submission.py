@@ -32,8 +32,6 @@ SUSPEND_DELETES_PODS = Rule(
     "suspend it just after a checkpoint",
 )
 
-JOB_UID = "kueue.x-k8s.io/job-uid"
-
 
 @dataclass(frozen=True)
 class Submission:
@@ -49,7 +47,7 @@ class Submission:
     cleaned_up: bool = False
     #: Whether this stack's own record has the run.
     recorded: bool = False
-    #: An `up` was killed between deactivating the job's Workload and taking it from its queue.
+    #: An `up` was killed after it had the scheduler stop the job, and before it updated the TrainJob.
     half_suspended: bool = False
     #: The pinned runtime was edited by hand, and gets the run's spec back.
     restores_runtime: bool = False
@@ -61,10 +59,6 @@ class Submission:
     @property
     def is_submitted(self) -> bool:
         return self.cleaned_up or self.job is not None
-
-
-def _deactivated(namespace: str) -> Query:
-    return Query(names.KUEUE_API, "Workload", namespace, labels=names.DEACTIVATED)
 
 
 def _files_stub(run: Run) -> Manifest:
@@ -101,7 +95,9 @@ def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None)
     objects += [_files_stub(run)] if run.files or _mounts_files(runtime) else []
     wanted = [Query.of(each) for each in objects if each] + platform.prerequisites(plan, job.namespace)
     wanted += claims.queries(job.namespace) if run.claims else []
-    return wanted + ([_deactivated(job.namespace)] if live and _is_held(live) else [])
+    for scheduler in SCHEDULERS.values():
+        wanted += scheduler.observer.half_suspension_queries(live.manifest) if live else []
+    return wanted
 
 
 def compare(
@@ -225,16 +221,10 @@ def _unfinished(
     if runtime and live.uses(runtime):
         findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.consent)
         restores = earlier_runtime.can_be_restored(runtime, run.runtime)
-    deactivated = snapshot.list(_deactivated(job.namespace)) if _is_held(live) else []
     half_suspended = any(
-        dig(w, "metadata", "labels", JOB_UID) == live.manifest["metadata"]["uid"] for w in deactivated
+        each.observer.is_half_suspended(live.manifest, snapshot) for each in SCHEDULERS.values()
     )
     return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
-
-
-def _is_held(live: LiveJob) -> bool:
-    """Whether Kueue holds the job back in its own queue."""
-    return live.queue not in (None, names.KUEUE_SUSPENDED) and bool(live.manifest["spec"].get("suspend"))
 
 
 def _without_traps(findings: Iterable[Finding]) -> list[Finding]:

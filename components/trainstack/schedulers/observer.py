@@ -1,5 +1,73 @@
-"""What a scheduler can tell of a job on a live cluster."""
+"""What a scheduler can tell of jobs on a live cluster, and how it has them suspended.
+
+An observer makes no request. It names queries, is given their answers as a Snapshot, and returns values.
+Every scheduler's observer is asked about every job, since a job may be older than the choice of scheduler.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainstack.findings import Manifest
+from trainstack.live.snapshot import Query, Snapshot
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a job stands with a scheduler."""
+
+    #: The scheduler has admitted the job, and is about to lift its `spec.suspend`.
+    is_admitted: bool = False
+    #: Why the scheduler keeps `spec.suspend` set.
+    awaits_admission: str = ""
+    #: Why its quota leaves no room for the pods that the job already has.
+    over_quota: str = ""
+    #: What the scheduler says of pods that it cannot place.
+    unplaced: str = ""
+
+
+class Patch(NamedTuple):
+    """A merge patch for a live object."""
+
+    target: Manifest
+    changes: Manifest
 
 
 class Observer:
-    """The defaults suit a scheduler that keeps no state of its own."""
+    """The defaults suit a scheduler that keeps no state of its own, and leaves `spec.suspend` to users."""
+
+    def queries(self, namespace: str) -> list[Query]:
+        """What `standings` needs of a namespace."""
+        return []
+
+    def further_queries(self, namespace: str, snapshot: Snapshot) -> list[Query]:
+        """What else it needs, given the answers to `queries`."""
+        return []
+
+    def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
+        """The standing of each of the TrainJobs that this scheduler deals with, by name."""
+        return {}
+
+    def is_parked(self, job: Manifest) -> bool:
+        """Whether a TrainJob's manifest asks for a suspension that takes `suspension_patches`."""
+        return False
+
+    def suspension_queries(self, job: Manifest) -> list[Query]:
+        """What `suspension_patches` and `has_stopped` need for a live TrainJob."""
+        return []
+
+    def suspension_patches(self, job: Manifest, snapshot: Snapshot, *, suspend: bool) -> list[Patch]:
+        """The writes that suspend or release a live TrainJob, before its manifest is updated."""
+        return []
+
+    def has_stopped(self, job: Manifest, snapshot: Snapshot) -> bool:
+        """Whether those writes have suspended the job, so that its manifest may be updated."""
+        return True
+
+    def half_suspension_queries(self, job: Manifest) -> list[Query]:
+        """What `is_half_suspended` needs. The jobs of a namespace should share these queries."""
+        return []
+
+    def is_half_suspended(self, job: Manifest, snapshot: Snapshot) -> bool:
+        """Whether an `up` was killed between the writes that suspend a job and the update of its manifest."""
+        return False

@@ -76,7 +76,7 @@ class Scheduler:
     config_key: str | None = None
     #: By API group, the resources that a team may read in its namespace.
     team_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
-    observer = Observer()
+    observer: Observer = Observer()
 
     # From a cluster file to manifests.
 

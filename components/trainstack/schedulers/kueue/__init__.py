@@ -8,6 +8,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import nest
 from trainstack.schedulers.kueue import model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
+from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import Queues, Surroundings
@@ -16,6 +17,7 @@ from trainstack.spec.cluster import Spec
 
 class Kueue(Scheduler):
     enforces_quota = True
+    observer = KueueObserver()
     knows_topology = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL

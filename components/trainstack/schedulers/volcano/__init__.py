@@ -11,12 +11,14 @@ from trainstack.schedulers.protocol import PRIORITY_CLASS, Kind, PreparedRuntime
 from trainstack.schedulers.queues import Queues, Surroundings
 from trainstack.schedulers.volcano import names, objects
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
+from trainstack.schedulers.volcano.status import VolcanoObserver
 from trainstack.spec.cluster import Spec
 from trainstack.trainer import templates
 
 
 class Volcano(Scheduler):
     enforces_quota = True
+    observer = VolcanoObserver()
     knows_topology = True
     gang_policy = names.NAME
     pod_group_api = names.API

@@ -1,0 +1,83 @@
+"""Wait for jobs to start or complete. Those of a namespace share one poll, and none holds a thread."""
+
+import asyncio
+import time
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import pulumi
+
+from trainstack.engine.connection import Connection
+from trainstack.live import observation
+from trainstack.live.observation import Observation
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Unreachable
+from trainstack.live.status import Status, status_of
+
+_POLL_SECONDS = 1.0
+#: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.
+_REFUSAL_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a job's `waitFor` asks."""
+
+    #: start or finish.
+    event: str
+    seconds: int
+    #: Whether to leave out the cluster's words, which may quote a secret image.
+    secretive: bool = False
+
+
+class Waiter:
+    """Waits for any number of jobs, on one event loop."""
+
+    def __init__(self, connection: Connection, threads: Executor) -> None:
+        self._connection, self._threads = connection, threads
+        #: By namespace, the reading that has yet to begin.
+        self._upcoming: dict[str, asyncio.Task[Observation]] = {}
+
+    async def wait(self, namespace: str, name: str, goal: Goal) -> None:
+        """Return once the job has reached its goal. Raises RunError if it will not, or not in time."""
+        reached = ("running", "complete") if goal.event == "start" else ("complete",)
+        last_unrefused = time.monotonic()
+        deadline = last_unrefused + goal.seconds
+        while True:
+            try:
+                seen = status_of(await self._next_reading(namespace), name)
+            except Unreachable as error:
+                # An API server that drops out for a moment does not end the wait.
+                if time.monotonic() > deadline:
+                    raise pulumi.RunError(
+                        f"cannot tell whether {namespace}/{name} did {goal.event}: {error}"
+                    ) from None
+                continue
+            if seen.state in reached:
+                return
+            now = time.monotonic()
+            if seen.cause != "refused":
+                last_unrefused = now
+            is_hopeless = seen.state in ("failed", "absent") or now - last_unrefused > _REFUSAL_SECONDS
+            if is_hopeless or now > deadline:
+                raise pulumi.RunError(_failure(namespace, name, goal, seen, is_late=not is_hopeless))
+
+    async def _next_reading(self, namespace: str) -> Observation:
+        """Share a reading that begins after this call: an earlier one might lack a job that is new."""
+        if namespace not in self._upcoming:
+            self._upcoming[namespace] = asyncio.create_task(self._pause_and_read(namespace))
+        return await asyncio.shield(self._upcoming[namespace])
+
+    async def _pause_and_read(self, namespace: str) -> Observation:
+        await asyncio.sleep(_POLL_SECONDS)
+        del self._upcoming[namespace]
+        reader = Reader(self._connection.require())
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, observation.read, reader, namespace
+        )
+
+
+def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bool) -> str:
+    late = f" after {goal.seconds} s" if is_late else ""
+    detail = f"See `kubectl describe trainjob -n {namespace} {name}`" if goal.secretive else seen.detail
+    return f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {detail}"

@@ -1,0 +1,187 @@
+"""Read a namespace's jobs, and parse what the cluster has of each into typed values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainstack.findings import Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import condition
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Query, Snapshot
+from trainstack.runs.claims import JOB_SET_LABEL
+from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.observer import Standing
+
+_ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
+_REFUSAL_EVENTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
+_NORMAL_WAITS = ("ContainerCreating", "PodInitializing", None)
+
+
+@dataclass(frozen=True)
+class Pod:
+    """One of a job's pods."""
+
+    name: str
+    job: str
+    phase: str
+    #: Which restart of the gang it belongs to.
+    attempt: str | None
+    claims: tuple[str, ...]
+    #: Why it has no node, why a container cannot start, and why it was evicted; None where that is not so.
+    unplaced: str | None
+    blocked: str | None
+    evicted: str | None
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it has yet to end."""
+        return self.phase in ("Pending", "Running")
+
+
+@dataclass(frozen=True)
+class JobSet:
+    """The JobSet that Trainer made for a job."""
+
+    is_suspended: bool
+    restarts: int
+    #: By stage.
+    replicas: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ObservedJob:
+    """A TrainJob, with all that tells how it is doing."""
+
+    is_suspended: bool
+    is_complete: bool
+    #: Trainer's message, if it has failed.
+    failure: str | None
+    #: By stage, the replicas that are ready or have succeeded.
+    replicas_up: dict[str, int]
+    job_set: JobSet | None
+    pods: list[Pod]
+    #: Why the API server refused to create its JobSet, Jobs or pods, if it did.
+    refusal: str | None
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A namespace at one moment."""
+
+    jobs: dict[str, ObservedJob]
+    #: With those of jobs that have been deleted.
+    pods: list[Pod]
+
+
+class _Queries(NamedTuple):
+    train_jobs: Query
+    job_sets: Query
+    batch_jobs: Query
+    pods: Query
+    warnings: Query
+
+    @classmethod
+    def of(cls, namespace: str) -> "_Queries":
+        return cls(
+            Query(names.TRAINER_API, "TrainJob", namespace),
+            Query("jobset.x-k8s.io/v1alpha2", "JobSet", namespace),
+            Query("batch/v1", "Job", namespace, labels=JOB_SET_LABEL, metadata_only=True),
+            Query("v1", "Pod", namespace, labels=JOB_SET_LABEL),
+            Query("v1", "Event", namespace, fields="type=Warning"),
+        )
+
+
+def read(reader: Reader, namespace: str) -> Observation:
+    """Read a namespace, in the same few requests for any number of jobs. Raises Unreachable."""
+    observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
+    queries = [*_Queries.of(namespace), *(query for each in observers for query in each.queries(namespace))]
+    first = reader.snapshot(queries)
+    queries += [query for each in observers for query in each.further_queries(namespace, first)]
+    return parse(reader.snapshot(queries), namespace)
+
+
+def parse(snapshot: Snapshot, namespace: str) -> Observation:
+    """Join each TrainJob with its JobSet, pods, events and standing."""
+    queries = _Queries.of(namespace)
+    train_jobs, refusals = snapshot.list(queries.train_jobs), _refusals(snapshot, queries)
+    job_sets = {each["metadata"]["name"]: _job_set(each) for each in snapshot.list(queries.job_sets)}
+    pods = [_pod(each) for each in snapshot.list(queries.pods)]
+    pods_by_job = defaultdict(list)
+    for pod in pods:
+        pods_by_job[pod.job].append(pod)
+    standings: dict[str, Standing] = defaultdict(Standing)
+    for scheduler in SCHEDULERS.values():
+        for name, standing in scheduler.observer.standings(namespace, train_jobs, snapshot).items():
+            standings[name] = _combined(standings[name], standing)
+    jobs = {}
+    for job in train_jobs:
+        name, stages = job["metadata"]["name"], job.get("status", {}).get("jobsStatus") or ()
+        jobs[name] = ObservedJob(
+            is_suspended=bool(job["spec"].get("suspend")),
+            is_complete=bool(condition(job, "Complete")),
+            failure=_message(condition(job, "Failed")),
+            replicas_up={each["name"]: each.get("ready", 0) + each.get("succeeded", 0) for each in stages},
+            job_set=job_sets.get(name),
+            pods=pods_by_job[name],
+            refusal=refusals.get(name),
+            standing=standings[name],
+        )
+    return Observation(jobs, pods)
+
+
+def _combined(first: Standing, second: Standing) -> Standing:
+    """The standing of a job that one scheduler admits and another places."""
+    return Standing(**{key: value or getattr(second, key) for key, value in vars(first).items()})
+
+
+def _refusals(snapshot: Snapshot, queries: _Queries) -> dict[str, str]:
+    """By job, the last event which says that an object of its could not be created."""
+    named = (each["metadata"] for each in snapshot.list(queries.train_jobs, queries.job_sets))
+    labelled = (each["metadata"] for each in snapshot.list(queries.batch_jobs))
+    job_by_uid = {each["uid"]: each["name"] for each in named}
+    job_by_uid |= {each["uid"]: each["labels"][JOB_SET_LABEL] for each in labelled}
+    return {
+        job: event.get("message", "")
+        for event in snapshot.list(queries.warnings)
+        if event.get("reason") in _REFUSAL_EVENTS
+        and (job := job_by_uid.get(event["involvedObject"].get("uid")))
+    }
+
+
+def _message(found: Manifest | None) -> str | None:
+    """The words of a condition that holds."""
+    return None if found is None else str(found.get("message") or found.get("reason") or "")
+
+
+def _job_set(job_set: Manifest) -> JobSet:
+    spec = job_set.get("spec", {})
+    return JobSet(
+        is_suspended=bool(spec.get("suspend")),
+        restarts=job_set.get("status", {}).get("restarts", 0),
+        replicas={stage["name"]: stage.get("replicas", 1) for stage in spec.get("replicatedJobs", ())},
+    )
+
+
+def _pod(pod: Manifest) -> Pod:
+    labels, status = pod["metadata"]["labels"], pod.get("status", {})
+    sources = (volume.get("persistentVolumeClaim") for volume in pod.get("spec", {}).get("volumes", ()))
+    return Pod(
+        name=pod["metadata"]["name"],
+        job=labels[JOB_SET_LABEL],
+        phase=status.get("phase", "Pending"),
+        attempt=labels.get(_ATTEMPT_LABEL),
+        claims=tuple(source["claimName"] for source in sources if source),
+        unplaced=_message(condition(pod, "PodScheduled", "False")),
+        blocked=_blocked_container(status),
+        evicted=_message(condition(pod, "DisruptionTarget")),
+    )
+
+
+def _blocked_container(pod_status: Manifest) -> str | None:
+    for container in (*pod_status.get("initContainerStatuses", ()), *pod_status.get("containerStatuses", ())):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") not in _NORMAL_WAITS:
+            return f"{waiting['reason']}: {waiting.get('message') or container['name']}"
+    return None
