@@ -6,6 +6,7 @@ import json
 import time
 
 import pytest
+import yaml
 
 import builders
 from builders import GPU, job
@@ -413,3 +414,26 @@ def test_components_composed_by_hand(stack):
     assert "research/llama-sft has not finished" in stack.write(program=removed).pulumi("preview", fails=True)
     stack.up(fails=True)
     assert stack.identity("llama-sft") == before
+
+
+def test_a_split_kubeconfig_is_stored_as_a_secret_and_makes_no_diff(stack, tmp_path):
+    whole = yaml.safe_load(stack.box.kubeconfig.read_text())
+    whole["users"][0]["name"] = "elsewhere"
+    for context in whole["contexts"]:
+        context["context"]["user"] = "elsewhere"
+    users = {"clusters": None, "users": whole.pop("users")}
+    for name, document in (("users", users), ("rest", whole)):
+        (tmp_path / name).write_text(json.dumps(document))
+    data = platform("none")
+    data["cluster"]["kubeconfig"] = f"{tmp_path / 'users'}:{tmp_path / 'rest'}"
+    stack.write(data).up()
+    stack.quiet()
+    assert "elsewhere" not in stack.pulumi("stack", "export")
+    assert "elsewhere" in stack.pulumi("stack", "export", "--show-secrets")
+
+
+def test_a_dry_run_stores_nothing_and_gives_the_servers_words(stack):
+    wanted = builders.manifest("v1", "ConfigMap", "tried", {"namespace": "default"})
+    assert stack.api.dry_run_create(wanted).accepted
+    assert stack.api.get(wanted) is None
+    assert 'unknown field "dta"' in stack.api.dry_run_create(wanted | {"dta": {}}).message
