@@ -17,8 +17,6 @@ FRAMEWORK = "trainer.kubeflow.org/framework"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 
-#: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
-
 
 #: Rules to silence for one manifest, separated by commas.
 IGNORE = "trainstack.dev/ignore"
@@ -32,8 +30,6 @@ FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"
 FOR_POOL = "trainstack.dev/pool"
 PRIORITY = "trainstack.dev/priority"
-#: A label on a Kueue Workload that we deactivated, unlike one that a person or Kueue did.
-DEACTIVATED = "trainstack.dev/deactivated"
 #: A label on a claim that outlives its job.
 KEPT = "trainstack.dev/kept"
 #: On a claim: which of its job's volumes it is, so that the next run finds it.

@@ -8,6 +8,8 @@ QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
 #: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
 SUSPENDED_QUEUE = "trainstack-suspended"
+#: On a Workload that we deactivated, unlike one that a person or Kueue did.
+DEACTIVATED_LABEL = "trainstack.dev/deactivated"
 #: The LocalQueue of a job that names none.
 DEFAULT_QUEUE = "default"
 MULTI_KUEUE = f"{GROUP}/multikueue"

@@ -1,7 +1,6 @@
 """Suspend and release a job through its Workload, since Kueue owns the TrainJob's `spec.suspend`."""
 
 from trainstack.findings import Manifest
-from trainstack.kube.names import DEACTIVATED
 from trainstack.kube.objects import condition
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kueue import names
@@ -34,7 +33,7 @@ class WorkloadSuspension(Observer):
 
     def suspension_patches(self, job: Manifest, snapshot: Snapshot, *, suspend: bool) -> list[Patch]:
         # The label tells our deactivation from an administrator's, which must not be undone.
-        labels = {DEACTIVATED: "true" if suspend else None}
+        labels = {names.DEACTIVATED_LABEL: "true" if suspend else None}
         changes = {"metadata": {"labels": labels}, "spec": {"active": not suspend}}
         return [Patch(workload, changes) for workload in snapshot.list(*self.suspension_queries(job))]
 
@@ -47,7 +46,7 @@ class WorkloadSuspension(Observer):
     def half_suspension_queries(self, job: Manifest) -> list[Query]:
         is_held = local_queue(job) and job["spec"].get("suspend")
         return (
-            [Query(names.API, "Workload", job["metadata"]["namespace"], labels=DEACTIVATED)]
+            [Query(names.API, "Workload", job["metadata"]["namespace"], labels=names.DEACTIVATED_LABEL)]
             if is_held
             else []
         )
