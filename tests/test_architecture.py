@@ -15,8 +15,19 @@ SOURCES = sorted(PACKAGE.rglob("*.py"))
 COMPONENTS = ("args", "gpu_pool", "team", "scheduler", "training_runtime", "train_job", "training_platform")
 #: Each part may import those before it.
 ORDER = (
-    *("limits", "findings", "kube", "trainer", "spec", "clouds", "runtimes", "schedulers", "operators"),
-    *("analysis", "plan", "manifests", "runs", "live", "rulebook", "output", "engine", *COMPONENTS),
+    *(
+        "limits",
+        "findings",
+        "rulebook",
+        "kube",
+        "trainer",
+        "spec",
+        "clouds",
+        "runtimes",
+        "schedulers",
+        "operators",
+    ),
+    *("analysis", "plan", "manifests", "runs", "live", "output", "engine", *COMPONENTS),
     *("cli", "__main__", "__init__"),
 )
 #: The snapshot is the value that pure code takes in place of a client.

@@ -20,6 +20,7 @@ from builders import (
     train_job,
 )
 from trainstack import rulebook
+from trainstack.kube import documents
 from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.trainer import policies
@@ -861,6 +862,193 @@ def read_only_false_alone(fault):
 @fires("gang-exceeds-quota", "warning")
 def a_small_queue_without_the_runtime(fault):
     return [train_job(metadata=QUEUED, resourcesPerNode=resources(5 if fault else 4)), *kueue(gpus=8)]
+
+
+# Queues that are invalid, inactive or beyond the model
+
+
+def kueue_settings(**settings):
+    text = documents.dump([{"integrations": {"frameworks": [kueue_names.TRAIN_JOB_INTEGRATION]}, **settings}])
+    return manifest("v1", "ConfigMap", "kueue", data={"controller_manager_config.yaml": text})
+
+
+def admission_check(name, controller):
+    return manifest(kueue_names.API, "AdmissionCheck", name, spec={"controllerName": controller})
+
+
+def topology(*levels):
+    return manifest(
+        kueue_names.API, "Topology", "t", spec={"levels": [{"nodeLabel": each} for each in levels]}
+    )
+
+
+def placed_by_topology(annotations, *more, nodes=1, tolerations=()):
+    flavor = {"nodeLabels": {"pool": "gpu"}, "topologyName": "t", "tolerations": list(tolerations)}
+    pods = replicated(metadata={"annotations": annotations})
+    return pair(pods, job=train_job(metadata=QUEUED, numNodes=nodes), more=[*kueue(flavor=flavor), *more])
+
+
+def labelled_node(labels, taints=()):
+    size = {"cpu": 64, "memory": "500Gi", GPU: 8}
+    labels = {"pool": "gpu", "kubernetes.io/hostname": "a", **labels}
+    return manifest(
+        "v1", "Node", "a", {"labels": labels}, spec={"taints": list(taints)}, status={"allocatable": size}
+    )
+
+
+def volcano_queue(name, **spec):
+    return manifest(volcano_names.API, "Queue", name, spec=spec)
+
+
+IN_RACK = {kueue_names.REQUIRED_TOPOLOGY: "rack"}
+
+
+@fires("queue-unusable")
+def a_borrowing_limit_outside_a_cohort(fault):
+    manifests = queued(**only_if(not fault, {"cohortName": "all"}))
+    manifests[3]["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] = 1
+    return manifests
+
+
+@fires("queue-unusable")
+def a_flavor_without_a_covered_resource(fault):
+    manifests = queued()
+    manifests[3]["spec"]["resourceGroups"][0]["coveredResources"] += only_if(fault, [EFA])
+    return manifests
+
+
+@fires("queue-unusable")
+def cohorts_in_a_cycle(fault):
+    parents = {"a": {"parentName": "b"}, "b": only_if(fault, {"parentName": "a"})}
+    cohorts = [manifest(kueue_names.API, "Cohort", name, spec=spec) for name, spec in parents.items()]
+    return [*queued(cohortName="a"), *cohorts]
+
+
+@fires("queue-unusable")
+def a_missing_admission_check(fault):
+    strategy = {"admissionChecks": [{"name": "scale" if fault else "scale-up"}]}
+    check = admission_check("scale-up", kueue_names.PROVISIONING_CONTROLLER)
+    return [*queued(admissionChecksStrategy=strategy), check]
+
+
+@fires("queue-unusable")
+def a_topology_with_a_level_below_the_host(fault):
+    levels = ["rack", "kubernetes.io/hostname"]
+    return placed_by_topology(IN_RACK, topology(*(reversed(levels) if fault else levels)))
+
+
+@fires("queue-unusable")
+def a_volcano_queue_with_a_child(fault):
+    return gang(more=[volcano_queue("default"), volcano_queue("b", parent="default" if fault else "root")])
+
+
+@fires("queue-unusable")
+def a_child_counts_only_with_the_hierarchy_on(fault):
+    text = documents.dump([{"tiers": [{"plugins": [{"name": "capacity", "enableHierarchy": fault}]}]}])
+    settings = manifest("v1", "ConfigMap", "volcano", data={"volcano-scheduler.conf": text})
+    return gang(more=[volcano_queue("default"), volcano_queue("b", parent="default"), settings])
+
+
+@fires("gang-exceeds-quota")
+def a_siblings_guarantee(fault):
+    siblings = [
+        volcano_queue("default", parent="top"),
+        volcano_queue("b", parent="top", guarantee={"resource": {GPU: 7}}),
+    ]
+    top = volcano_queue("top", capability={GPU: 8 if fault else 9})
+    return gang(job=train_job(numNodes=2), more=[top, *siblings])
+
+
+@fires("gang-exceeds-quota")
+def credits_charged_for_each_gpu(fault):
+    credits = {"input": GPU, "strategy": "Retain", "outputs": {"cpu": "2000Gi" if fault else "1"}}
+    return [*queued(), kueue_settings(resources={"transformations": [credits]})]
+
+
+@fires("kueue-never-admits")
+def train_jobs_left_out_of_kueue(fault):
+    settings = kueue_settings(**only_if(fault, {"integrations": {"frameworks": ["batch/job"]}}))
+    return pair(job=train_job(metadata=QUEUED, spec={"suspend": True}), more=[*kueue(), settings])
+
+
+@fires("kueue-never-admits")
+def no_queue_where_kueue_manages_every_job(fault):
+    return pair(more=[*kueue(), kueue_settings(manageJobsWithoutQueueName=fault)])
+
+
+@fires("kueue-never-admits", kueue=(0, 18, 1))
+def more_pod_sets_than_a_workload_holds(fault):
+    stages = [replicated(f"stage-{n}", None, container={"resources": {}}) for n in range(10 if fault else 9)]
+    return queued(replicated(), *stages)
+
+
+@fires("kueue-topology-invalid")
+def a_required_and_a_preferred_level(fault):
+    return placed_by_topology(
+        IN_RACK | only_if(fault, {kueue_names.PREFERRED_TOPOLOGY: "rack"}), topology("rack")
+    )
+
+
+@fires("kueue-topology-invalid")
+def pods_that_make_no_whole_slices(fault):
+    slices = {kueue_names.SLICE_TOPOLOGY: "rack", kueue_names.SLICE_SIZE: "2"}
+    return placed_by_topology(slices, topology("rack"), nodes=3 if fault else 4)
+
+
+@fires("kueue-topology-lacks-nodes")
+def a_node_without_a_wider_level(fault):
+    node = labelled_node({"rack": "r", **only_if(not fault, {"block": "b"})})
+    return placed_by_topology(IN_RACK, topology("block", "rack"), node)
+
+
+@fires("kueue-topology-lacks-nodes")
+def a_gpu_taint_that_only_the_api_server_tolerates(fault):
+    node = labelled_node({"rack": "r"}, [{"key": GPU, "effect": "NoSchedule"}])
+    tolerations = only_if(not fault, [{"key": GPU, "operator": "Exists"}])
+    return placed_by_topology(
+        IN_RACK, topology("rack", "kubernetes.io/hostname"), node, tolerations=tolerations
+    )
+
+
+@fires("not-modelled", "note")
+def a_field_of_a_later_kueue(fault):
+    return queued(**({"quotaOracle": {"url": "x"}} if fault else {"queueingStrategy": "StrictFIFO"}))
+
+
+@fires("not-modelled", "note")
+def a_volcano_queue_bound_to_node_groups(fault):
+    return gang(
+        more=[volcano_queue("default", weight=2, affinity=only_if(fault, {"nodeGroupAffinity": {"a": 1}}))]
+    )
+
+
+@fires("not-modelled", "note")
+def a_spread_that_must_hold(fault):
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "zone",
+        "whenUnsatisfiable": "DoNotSchedule" if fault else "ScheduleAnyway",
+    }
+    return pair(replicated(pod={"topologySpreadConstraints": [spread]}))
+
+
+@fires("not-modelled", "note")
+def a_scheduler_that_we_do_not_know(fault):
+    return pair(replicated(pod={"schedulerName": "kai-scheduler" if fault else "default-scheduler"}))
+
+
+def test_what_is_not_modelled_takes_back_starts_and_no_error():
+    pod = {
+        "affinity": {
+            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
+        }
+    }
+
+    def verdict(pod, nodes):
+        manifests = pair(replicated(pod=pod), job=train_job(numNodes=nodes), more=[labelled_node({})])
+        return check(*manifests).jobs[0].report.verdict
+
+    assert [verdict({}, 1), verdict(pod, 1), verdict(pod, 9)] == ["starts", "unknown", "never"]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.rule}:{case.make.__name__}")

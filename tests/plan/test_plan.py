@@ -351,3 +351,24 @@ def test_accelerators_that_trainer_cannot_count_get_a_process_each():
         one(), "pools.h100.allocatable", {"cpu": 64, "memory": "256Gi", "nvidia.com/mig-1g.10gb": 7}
     )
     assert only(data).report.pod_sets[0].env["PET_NPROC_PER_NODE"] == "7"
+
+
+@pytest.mark.parametrize("section", [(), ("runtimes", "torch"), ("jobs", "a")])
+def test_ignore_refuses_a_rule_that_does_not_exist(section):
+    data = owner = cluster(jobs={"a": job()})
+    for key in section:
+        owner = owner[key]
+    owner["ignore"] = ["mesh-injection", "shm-to-small"]
+    [finding] = plan(data).findings
+    assert (finding.severity, finding.path) == ("error", (*section, "ignore", 1))
+    assert finding.remedy == "did you mean 'shm-too-small'?"
+
+
+@pytest.mark.parametrize("ignore", [[], ["stays-on-earlier-runtime"]])
+def test_ignore_applies_under_base(cli, tmp_path, ignore):
+    old, new = tmp_path / "old.yaml", tmp_path / "new.yaml"
+    old.write_text(documents.dump([cluster(jobs={"a": job()})]))
+    edited = {"recipe": "torch", "env": {"A": "b"}}
+    new.write_text(documents.dump([cluster(runtime=edited, jobs={"a": job(ignore=ignore)})]))
+    found = cli("plan", new, "--base", old, "--format", "json").json()["findings"]
+    assert len(found) == 1 - len(ignore)

@@ -1,13 +1,13 @@
 """Whether a job fits at all: its queues and the nodes, with nothing else running."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainstack.analysis import capacity
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.placement import Demand
-from trainstack.schedulers.queues import Answer, Granted, Refused, Undecided, Waits
+from trainstack.schedulers.queues import Answer, Granted, NotModelled, Refused, Undecided, Waits
 from trainstack.trainer.build import Build, PodSet
 
 
@@ -26,6 +26,8 @@ class NeverFits:
 class CannotTell:
     #: What the input lacks.
     needs: list[str]
+    #: The features that we do not model.
+    findings: list[Finding] = field(default_factory=list)
 
 
 Fit = Fits | NeverFits | CannotTell
@@ -37,6 +39,7 @@ def check_fit(
     """Combine the queues' answers with the packing of each phase on the empty nodes."""
     refusals: list[Finding] = []
     needs: list[str] = []
+    features: list[Finding] = []
     pods = {pod_set.name: pod_set.pod for pod_set in build.pod_sets}
     for answer in answers:
         match answer:
@@ -46,6 +49,10 @@ def check_fit(
                 refusals.append(finding)
             case Undecided(missing):
                 needs.append(missing)
+            case NotModelled(finding):
+                features.append(finding)
+    if features:
+        return NeverFits(refusals) if refusals else CannotTell(needs, features)
 
     on_nodes = _fit_on_nodes(build, phases, pods, cluster)
     if isinstance(on_nodes, NeverFits):

@@ -137,9 +137,11 @@ class Analysis:
             case NeverFits(findings):
                 report.verdict = "never"
                 report.findings += findings
-            case CannotTell(needs):
-                message = f"whether {build.name} can start depends on {' and '.join(needs)}"
-                report.findings.append(UNDECIDED.on(build.job, ("metadata", "name"), message))
+            case CannotTell(needs, findings):
+                report.findings += findings
+                if needs:
+                    message = f"whether {build.name} can start depends on {' and '.join(needs)}"
+                    report.findings.append(UNDECIDED.on(build.job, ("metadata", "name"), message))
             case Fits() if build.job["spec"].get("suspend") and not self.cluster.holds_back(build):
                 report.verdict = "waits"
             case Fits(training):

@@ -61,7 +61,7 @@ class Reader:
             return self.mapping(value, shape, path)
         if type(shape) is ListOf and isinstance(value, list):
             return self.sequence(value, shape, path, embedded)
-        if shape == ANY:
+        if shape == ANY or type(shape) is schema.Understood:
             return untyped(value)
         try:
             if isinstance(shape, str | tuple):

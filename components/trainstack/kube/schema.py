@@ -8,9 +8,11 @@ shape is written as one of:
     "PodSpec"                   a type of schema.json
     [shape]                     a list; a second item may give its `mergeKey` and its unique `keys`
     {"name!": shape, ...}       a mapping; ! marks a required field, and "*" stands for any other key
+    Understood(...)             any value is read, but the analysis understands only these
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -50,7 +52,7 @@ _AMENDMENTS: dict[str, dict[str, Any]] = {
 }
 
 #: A scalar's or a type's name, the allowed words, a list or a mapping.
-Shape: TypeAlias = "str | tuple[str, ...] | ListOf | Fields"
+Shape: TypeAlias = "str | tuple[str, ...] | ListOf | Fields | Understood"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,18 @@ class ListOf:
     merge_key: str | None = None
     #: The fields in which no two items may agree. Empty for unique scalars; None if items may repeat.
     keys: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Understood:
+    """A field that bears on starting, and the values of it that the analysis can judge."""
+
+    values: tuple[object, ...] = ()
+
+
+#: A field of which no value is understood. Under "*", it makes a table list all that its model knows.
+UNMODELLED = Understood()
+NOTHING_ELSE = {"*": UNMODELLED}
 
 
 class Fields:
@@ -112,3 +126,24 @@ def named(name: str) -> Fields:
 def resolve(shape: Shape) -> Shape:
     """The shape itself, in place of a type's name."""
     return named(shape) if type(shape) is str and shape not in SCALARS else shape
+
+
+def unmodelled(
+    value: Any, shape: "Shape | None", path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[str | int, ...]]:
+    """Find the fields that are set, bear on starting, and are beyond what the shape's model understands."""
+    if type(shape) is Understood:
+        if value and value not in shape.values:
+            yield path
+    elif type(shape) is Fields and isinstance(value, dict):
+        for key, item in value.items():
+            if (inner := shape.of(key)) is not ANY:
+                yield from unmodelled(item, inner, (*path, key))
+    elif type(shape) is ListOf and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from unmodelled(item, shape.item, (*path, index))
+
+
+def passed_over(names: str) -> dict[str, str]:
+    """A table of fields, given with spaces between them, that are read elsewhere or have no bearing."""
+    return dict.fromkeys(names.split(), ANY)

@@ -208,12 +208,12 @@ def _is_one_placeholder(value: Any) -> bool:
 
 def _scheduler_settings(document: Document) -> Document | None:
     """Read a scheduler's configuration, which is YAML inside a ConfigMap."""
-    keys = (scheduler.config_key for scheduler in SCHEDULERS.values() if scheduler.config_key)
-    text = next(filter(None, (_text(document.data.get("data"), key) for key in keys)), "")
-    try:
-        found = documents.parse(text, document.file)
-    except Invalid:
-        return None
-    if found and isinstance(found[0], documents.Map) and cluster.shape_of(*cluster.group_and_kind(found[0])):
-        return Document(document.file, found[0])
+    for file in (scheduler.config_file for scheduler in SCHEDULERS.values() if scheduler.config_file):
+        try:
+            found = documents.parse(_text(document.data.get("data"), file.key) or "", document.file)
+        except Invalid:
+            return None
+        if found and isinstance(found[0], documents.Map):
+            found[0].update(apiVersion=file.api_version, kind="Configuration")
+            return Document(document.file, found[0])
     return None

@@ -155,6 +155,7 @@ class Planner:
         self.plan.runtimes[name] = shared = shared_runtime(runtime, spec)
         findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
         findings += (*started.findings, *_under(path, stored.findings))
+        findings += rules.ignored_rules(path, declared.ignore)
         findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
         if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
             message = f"jobs submitted by hand to {name} are not gang-scheduled"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from pydantic.alias_generators import to_camel
 
+from trainstack import rulebook
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
@@ -169,7 +170,15 @@ def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Fi
         )
 
 
+def ignored_rules(path: KeyPath, ignore: list[str] | None) -> Iterator[Finding]:
+    """Refuse an entry of `ignore` that names no rule, and so would silence nothing."""
+    for index, name in enumerate(ignore or ()):
+        if name not in rulebook.rules():
+            yield unknown((*path, "ignore", index), "rule", name, rulebook.rules())
+
+
 def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    yield from ignored_rules(path, job.ignore)
     if "wait_seconds" in job.model_fields_set and not job.wait_for:
         yield NO_EFFECT.at((*path, "waitSeconds"), "nothing is waited for", "add `waitFor`, or remove this")
     if job.initializer and not (job.initializer.dataset or job.initializer.model):
@@ -177,6 +186,7 @@ def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
 
 
 def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
+    yield from ignored_rules((), spec.ignore)
     if spec.scheduler.version and spec.scheduler.kind == "none":
         yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")
     for key in sorted(spec.scheduler.model_fields_set.difference(scheduler.settings)):

@@ -6,7 +6,7 @@ from trainstack.findings import KeyPath, Manifest, Rule, Severity
 from trainstack.kube.quantity import counted, gpus, total
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build, PodGroup, PodSet
-from trainstack.trainer.checks import Findings, job_check, runtime_check
+from trainstack.trainer.checks import Findings, beyond_model, job_check, runtime_check
 
 if TYPE_CHECKING:
     from trainstack.schedulers.gangs import GangQueues
@@ -150,3 +150,16 @@ def resources_wrong(build: Build, gangs: "GangQueues") -> Findings:
     if needed != (reserved := gpus(group.min_resources)):
         message = f"the pods need {counted(needed, 'GPU')} and the PodGroup reserves {reserved}"
         yield RESOURCES_WRONG.on(*_origin(build, group, "minResources"), message)
+
+
+@job_check
+def not_modelled(build: Build, gangs: "GangQueues") -> Findings:
+    group = gangs.own_group(build)
+    if group and group.manifest:
+        yield from beyond_model(
+            f"PodGroup {group.manifest['metadata']['name']}",
+            group.manifest,
+            gangs.pod_group_shape,
+            build.job,
+            ("spec",),
+        )

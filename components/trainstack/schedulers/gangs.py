@@ -7,7 +7,7 @@ from typing import Any
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.pods import dig
-from trainstack.kube.schema import INT32, OPEN, QUANTITIES, TEXT, kind_shape
+from trainstack.kube.schema import INT32, NOTHING_ELSE, QUANTITIES, TEXT, kind_shape, passed_over
 from trainstack.schedulers import gang_rules
 from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.queues import Queues, Surroundings, Undecided
@@ -19,9 +19,10 @@ POD_GROUP_SHAPE = kind_shape(
     {
         "minMember": INT32,
         "minResources": QUANTITIES,
-        "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **OPEN},
+        "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **NOTHING_ELSE},
         "queue": TEXT,
-        **OPEN,
+        **passed_over("priorityClassName scheduleTimeoutSeconds"),
+        **NOTHING_ELSE,
     }
 )
 
@@ -32,9 +33,8 @@ class GangQueues(Queues):
     checks: Sequence[Check[Any]] = checks_in(gang_rules)
     #: Its key under podGroupPolicy, and its PodGroup's API group.
     policy: str
+    pod_group_shape = POD_GROUP_SHAPE
     api_group: str
-    #: What a pod gives as its schedulerName.
-    scheduler_name: str
     #: Whether a pod names its PodGroup in "labels" or "annotations", and under which key.
     member_mark: tuple[str, str]
     #: It is a plugin of kube-scheduler: a cluster's default scheduler may have it, and it sees no ended pod.

@@ -49,6 +49,14 @@ class JobFields:
     spec: Manifest = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class ConfigFile:
+    """A scheduler's configuration: YAML inside a ConfigMap, which is read as the kind `Configuration`."""
+
+    key: str
+    api_version: str
+
+
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", fixed_field=("value",))
 
 
@@ -72,8 +80,7 @@ class Scheduler:
     kinds: tuple[Kind, ...] = (PRIORITY_CLASS,)
     #: By API group and kind, the objects that its `queues` read, and the fields that they read of them.
     shapes: Mapping[tuple[str, str], Fields] = MappingProxyType({})
-    #: The key of a ConfigMap that holds its configuration, as YAML of a kind among `shapes`.
-    config_key: str | None = None
+    config_file: ConfigFile | None = None
     #: By API group, the resources that a team may read in its namespace.
     team_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     observer: Observer = Observer()

@@ -64,7 +64,14 @@ class Undecided:
     needs: str
 
 
-Answer = Granted | Waits | Refused | Undecided
+@dataclass(frozen=True, slots=True)
+class NotModelled:
+    """Admission turns on a feature that we do not model. It may even bring other nodes than those known."""
+
+    finding: Finding
+
+
+Answer = Granted | Waits | Refused | Undecided | NotModelled
 
 
 class Queues:
@@ -74,6 +81,8 @@ class Queues:
     checks: Sequence[Check[Any]] = ()
     #: The scheduler sets a TrainJob's spec.suspend itself, so that the field says nothing of the user's wish.
     owns_suspend = False
+    #: What a pod gives as its schedulerName to be placed by this scheduler.
+    scheduler_name = "default-scheduler"
     #: How much of the cluster's CPU and memory a PodGroup may reserve, in percent.
     reservable_percent = 100
 

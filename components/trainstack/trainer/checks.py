@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from trainstack.findings import Finding, Rule
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, dotted
+from trainstack.kube.schema import Fields, unmodelled
 from trainstack.trainer.build import Build
 
 NOT_MODELLED = Rule(
@@ -26,6 +27,16 @@ class Check(Generic[Context]):
     find: Callable[[Build, Context], Findings]
     #: It also applies to a runtime that no job uses yet.
     of_runtime: bool
+
+
+def beyond_model(title: str, manifest: Manifest, model: Fields, subject: Manifest, path: KeyPath) -> Findings:
+    """Name each field of an object that its model does not understand, at the key that leads to the object."""
+    for field in unmodelled(manifest, model):
+        value: Any = manifest
+        for key in field:
+            value = value[key]
+        setting = f"{dotted(field)}: {value}" if isinstance(value, str) else dotted(field)
+        yield NOT_MODELLED.on(subject, path, f"{title} has {setting}, which trainstack does not model")
 
 
 def job_check(find: Callable[[Build, Context], Findings]) -> Check[Context]:

@@ -1,12 +1,21 @@
 """The checks of a job that hold under any scheduler, by subject. A scheduler's own lie in its folder."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.analysis.rules import job_set, lifecycle, mpi, pod_specs, resources, validity, wiring
+from trainstack.analysis.rules import (
+    job_set,
+    lifecycle,
+    mpi,
+    pod_specs,
+    resources,
+    understood,
+    validity,
+    wiring,
+)
 from trainstack.findings import Finding
 from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
-CHECKS = checks.checks_in(job_set, validity, pod_specs, resources, wiring, mpi, lifecycle)
+CHECKS = checks.checks_in(job_set, validity, pod_specs, resources, wiring, mpi, lifecycle, understood)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

@@ -10,7 +10,7 @@ from trainstack.schedulers.kueue import model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import JobFields, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import Queues, Surroundings
 from trainstack.spec.cluster import Spec
 
@@ -37,7 +37,7 @@ class Kueue(Scheduler):
         ),
     )
     shapes = model.SHAPES
-    config_key = "controller_manager_config.yaml"
+    config_file = ConfigFile("controller_manager_config.yaml", f"{names.CONFIG_GROUP}/v1beta2")
     team_resources = MappingProxyType({names.GROUP: ("workloads", "localqueues")})
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:

@@ -10,7 +10,7 @@ from trainstack.schedulers.kueue.accounts import Amount
 from trainstack.schedulers.kueue.model import Configuration, Flavor, FlavorResource, QuotaSpec, ResourceGroup
 from trainstack.trainer.build import PodSet
 
-_TOPOLOGY_REQUESTS = (names.REQUIRED_TOPOLOGY, names.PREFERRED_TOPOLOGY, names.UNCONSTRAINED_TOPOLOGY)
+_TOPOLOGY_REQUESTS = (*names.TOPOLOGY_REQUESTS, names.SLICE_TOPOLOGY)
 #: How much of a flavor's resource the queue can give.
 Limit = Callable[[FlavorResource], Amount]
 
@@ -61,8 +61,8 @@ class Assigner:
         for pod_set in pod_sets:
             unassigned = {
                 resource: nanos * pod_set.pods
-                for resource, nanos in pod_set.requests.items()
-                if nanos and not resource.startswith(self.configuration.exempt_prefixes)
+                for resource, nanos in self.configuration.charged(pod_set.requests).items()
+                if nanos
             }
             assignment.flavors[pod_set.name] = []
             for group in queue.groups:

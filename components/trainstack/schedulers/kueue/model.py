@@ -5,8 +5,21 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainstack.findings import Manifest
-from trainstack.kube.quantity import parse
-from trainstack.kube.schema import ANY, LABELS, OPEN, QUANTITY, TAINTS, TEXT, Fields, kind_shape
+from trainstack.kube.quantity import UNIT, Resources, parse, parse_all, total
+from trainstack.kube.schema import (
+    ANY,
+    BOOLEAN,
+    LABELS,
+    NOTHING_ELSE,
+    OPEN,
+    QUANTITIES,
+    QUANTITY,
+    TAINTS,
+    TEXT,
+    Fields,
+    kind_shape,
+    passed_over,
+)
 from trainstack.schedulers.kueue import names
 
 #: A flavor and a resource.
@@ -20,7 +33,11 @@ _ACCOUNT = kind_shape(
         ],
         "namespaceSelector": "LabelSelector",
         **dict.fromkeys(("cohortName", "cohort", "parentName", "stopPolicy"), TEXT),
-        **OPEN,
+        "admissionChecks": [TEXT],
+        "admissionChecksStrategy": {"admissionChecks": [{"name!": TEXT, "onFlavors": [TEXT]}]},
+        # These decide who goes first, and where, but not whether a job is admitted in the end.
+        **passed_over("queueingStrategy flavorFungibility preemption fairSharing admissionScope"),
+        **NOTHING_ELSE,
     }
 )
 SHAPES = {
@@ -29,15 +46,37 @@ SHAPES = {
     ),
     (names.GROUP, "ClusterQueue"): _ACCOUNT,
     (names.GROUP, "Cohort"): _ACCOUNT,
-    (names.GROUP, "LocalQueue"): kind_shape({"clusterQueue": TEXT, "stopPolicy": TEXT, **OPEN}),
+    (names.GROUP, "LocalQueue"): kind_shape(
+        {"clusterQueue": TEXT, "stopPolicy": TEXT, "fairSharing": ANY, **NOTHING_ELSE}
+    ),
+    (names.GROUP, "AdmissionCheck"): kind_shape({"controllerName": TEXT, **OPEN}),
     (names.GROUP, "Topology"): kind_shape({"levels": [{"nodeLabel!": TEXT}]}),
     (names.GROUP, "WorkloadPriorityClass"): kind_shape(OPEN),
     (names.CONFIG_GROUP, "Configuration"): Fields(
         {
-            "resources": {"excludeResourcePrefixes": [TEXT], "quotaCheckStrategy": TEXT, **OPEN},
+            "resources": {
+                "excludeResourcePrefixes": [TEXT],
+                "quotaCheckStrategy": TEXT,
+                "transformations": [
+                    {"input!": TEXT, "strategy": TEXT, "outputs": QUANTITIES, **NOTHING_ELSE}
+                ],
+                # Only a job with claims depends on these, and that one is not modelled.
+                "deviceClassMappings": ANY,
+                **NOTHING_ELSE,
+            },
+            "integrations": {"frameworks": [TEXT], **OPEN},
+            "manageJobsWithoutQueueName": BOOLEAN,
+            "managedJobsNamespaceSelector": "LabelSelector",
             "featureGates": {"*": ANY},
             "waitForPodsReady": OPEN,
-            **OPEN,
+            **passed_over(
+                "apiVersion kind metadata namespace webhook leaderElection metrics health controller tls"
+            ),
+            **passed_over(
+                "pprofBindAddress internalCertManagement clientConnection visibilityServer multiKueue"
+            ),
+            **passed_over("fairSharing admissionFairSharing objectRetentionPolicies queueVisibility"),
+            **NOTHING_ELSE,
         }
     ),
 }
@@ -94,10 +133,13 @@ class QuotaSpec:
     #: Without one, a ClusterQueue admits no namespace.
     namespace_selector: Manifest | None
     is_stopped: bool
+    #: By name, its AdmissionChecks, each with the flavors that it applies to; empty for all.
+    checks: Mapping[str, tuple[str, ...]]
 
     @classmethod
     def parse(cls, spec: Manifest) -> Self:
         groups = spec.get("resourceGroups", ())
+        by_flavor = spec.get("admissionChecksStrategy", {}).get("admissionChecks", ())
 
         def amounts(field: str) -> dict[FlavorResource, int]:
             return {
@@ -121,11 +163,21 @@ class QuotaSpec:
             parent=spec.get("cohortName") or spec.get("cohort") or spec.get("parentName"),
             namespace_selector=spec.get("namespaceSelector"),
             is_stopped=_is_stopped(spec),
+            checks=dict.fromkeys(spec.get("admissionChecks", ()), ())
+            | {check["name"]: tuple(check.get("onFlavors", ())) for check in by_flavor},
         )
 
     @property
     def flavors(self) -> list[str]:
         return [flavor for group in self.groups for flavor in group.flavors]
+
+
+@dataclass(frozen=True, slots=True)
+class Transformation:
+    """What Kueue charges for one unit of a resource, beside it or in its place."""
+
+    outputs: Resources
+    replaces: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +188,11 @@ class Configuration:
     ignores_uncovered: bool
     #: Whether a job that is slow to become ready is evicted; None leaves it to the release's default.
     waits_for_pods: bool | None
+    transformations: Mapping[str, Transformation]
+    #: The kinds of job that Kueue looks at; None where the configuration does not list them.
+    frameworks: list[str] | None
+    #: The namespaces in which a job that names no queue is held back; None for none.
+    holds_unqueued_in: Manifest | None
 
     @classmethod
     def parse(cls, manifest: Manifest) -> Self:
@@ -147,4 +204,28 @@ class Configuration:
             exempt_prefixes=tuple(resources.get("excludeResourcePrefixes", ())),
             ignores_uncovered=resources.get("quotaCheckStrategy") == "IgnoreUndeclared",
             waits_for_pods=waits_for_pods,
+            transformations={
+                each["input"]: Transformation(
+                    parse_all(each.get("outputs")), each.get("strategy") == "Replace"
+                )
+                for each in resources.get("transformations", ())
+            },
+            frameworks=manifest.get("integrations", {}).get("frameworks"),
+            holds_unqueued_in=manifest.get("managedJobsNamespaceSelector", {})
+            if manifest.get("manageJobsWithoutQueueName")
+            else None,
         )
+
+    def charged(self, requests: Resources) -> Resources:
+        """What Kueue counts against the quota for one pod."""
+        counted = {
+            name: nanos for name, nanos in requests.items() if not name.startswith(self.exempt_prefixes)
+        }
+        applied = {name: self.transformations[name] for name in counted if name in self.transformations}
+        if not applied:
+            return counted
+        outputs = total((counted[name], each.outputs) for name, each in applied.items())
+        kept = {
+            name: nanos for name, nanos in counted.items() if not (name in applied and applied[name].replaces)
+        }
+        return total([(1, kept), (1, {name: max(nanos // UNIT, 0) for name, nanos in outputs.items()})])

@@ -6,6 +6,7 @@ CONFIG_GROUP = f"config.{GROUP}"
 
 QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
+PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
 #: Kueue owns spec.suspend, so a suspended job waits in this queue, which does not exist.
 SUSPENDED_QUEUE = "trainstack-suspended"
 #: On a Workload that we deactivated, unlike one that a person or Kueue did.
@@ -18,3 +19,9 @@ REQUIRED_TOPOLOGY = f"{GROUP}/podset-required-topology"
 PREFERRED_TOPOLOGY = f"{GROUP}/podset-preferred-topology"
 UNCONSTRAINED_TOPOLOGY = f"{GROUP}/podset-unconstrained-topology"
 POD_SET_GROUP = f"{GROUP}/podset-group-name"
+SLICE_TOPOLOGY = f"{GROUP}/podset-slice-required-topology"
+SLICE_SIZE = f"{GROUP}/podset-slice-size"
+TOPOLOGY_REQUESTS = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, UNCONSTRAINED_TOPOLOGY)
+
+PROVISIONING_CONTROLLER = f"{GROUP}/provisioning-request"
+TRAIN_JOB_INTEGRATION = "trainer.kubeflow.org/trainjob"

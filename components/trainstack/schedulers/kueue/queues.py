@@ -8,20 +8,37 @@ from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.quantity import describe, spell
-from trainstack.schedulers.kueue import names, releases, rules
+from trainstack.schedulers.kueue import names, releases, rules, topology, validity
 from trainstack.schedulers.kueue.accounts import open_accounts
 from trainstack.schedulers.kueue.flavors import Assigner, Assignment, Failure, NoFlavor, OverQuota, Uncovered
-from trainstack.schedulers.kueue.model import Configuration, Flavor, FlavorResource, LocalQueue, QuotaSpec
-from trainstack.schedulers.queues import Answer, Granted, Queues, Refused, Surroundings, Undecided, Waits
+from trainstack.schedulers.kueue.model import (
+    SHAPES,
+    Configuration,
+    Flavor,
+    FlavorResource,
+    LocalQueue,
+    QuotaSpec,
+)
+from trainstack.schedulers.queues import (
+    Answer,
+    Granted,
+    NotModelled,
+    Queues,
+    Refused,
+    Surroundings,
+    Undecided,
+    Waits,
+)
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
-from trainstack.trainer.checks import checks_in
+from trainstack.trainer.checks import NOT_MODELLED, beyond_model, checks_in
 
 _QUEUE_LABEL: KeyPath = ("metadata", "labels", names.QUEUE_LABEL)
+_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class KueueQueues(Queues):
-    checks = checks_in(rules)
+    checks = checks_in(rules, topology)
     owns_suspend = True
 
     def __init__(self, surroundings: Surroundings) -> None:
@@ -34,6 +51,8 @@ class KueueQueues(Queues):
             }
 
         self.version = surroundings.version or releases.assumed(surroundings.release)
+        self._specs = {kind: specs(kind) for group, kind in SHAPES if group == names.GROUP}
+        self._defects: dict[str, validity.Defect | None] = {}
         self.flavors = {name: Flavor.parse(spec) for name, spec in specs("ResourceFlavor").items()}
         self._priorities = list(specs("WorkloadPriorityClass"))
         #: By namespace and name. A manifest without a namespace goes wherever it is applied.
@@ -48,12 +67,14 @@ class KueueQueues(Queues):
             cohorts={name: QuotaSpec.parse(spec) for name, spec in specs("Cohort").items()},
         )
         given = surroundings.of_kind(names.CONFIG_GROUP, "Configuration")
-        configuration = Configuration.parse(given[0] if given else {})
-        levels = {
+        self._settings = given[0] if given else {}
+        self.configuration = configuration = Configuration.parse(self._settings)
+        #: By Topology, its node labels.
+        self.levels = {
             name: [level["nodeLabel"] for level in spec.get("levels", ())]
             for name, spec in specs("Topology").items()
         }
-        self._assigner = Assigner(self.flavors, levels, configuration)
+        self._assigner = Assigner(self.flavors, self.levels, configuration)
         #: Whether a job that is slow to become ready is evicted; None if that is not known.
         self.evicts_slow_jobs = configuration.waits_for_pods
         if self.evicts_slow_jobs is None:
@@ -102,6 +123,9 @@ class KueueQueues(Queues):
         if finding := self._refuse_queue(build, local):
             return Refused(finding)
         account = self._accounts[local.cluster_queue]
+        # We wrote a cluster file's queues, and know what each of their fields does.
+        if not self.surroundings.is_declared and (doubt := self._beyond_model(build, local)):
+            return doubt
         now = self._assigner.assign(build.pod_sets, account.spec, account.available)
         if isinstance(now, Assignment):
             charges: dict[Hashable, int] = {
@@ -114,6 +138,43 @@ class KueueQueues(Queues):
                 f"the quota of ClusterQueue {local.cluster_queue} is in use", self._as_admitted(build, ever)
             )
         return Refused(_refusal(build, local.cluster_queue, ever))
+
+    def _beyond_model(self, build: Build, local: LocalQueue) -> NotModelled | Undecided | None:
+        """The first thing on the job's way through Kueue that keeps us from saying whether it is admitted."""
+        name, account = local.cluster_queue, self._accounts[local.cluster_queue]
+        for title, manifest, kind in (
+            ("Kueue's configuration", self._settings, (names.CONFIG_GROUP, "Configuration")),
+            (
+                f"ClusterQueue {name}",
+                {"spec": self._specs["ClusterQueue"][name]},
+                (names.GROUP, "ClusterQueue"),
+            ),
+        ):
+            for finding in beyond_model(title, manifest, SHAPES[kind], build.job, _QUEUE_LABEL):
+                return NotModelled(finding)
+        assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
+        if not isinstance(assignment, Assignment):
+            # Nothing below can give the queue more quota.
+            return None
+        used = {flavor for flavors in assignment.flavors.values() for flavor in flavors}
+        checks = [
+            check for check, flavors in account.spec.checks.items() if not flavors or used & set(flavors)
+        ]
+        feature = None
+        if checks:
+            controller = self._specs["AdmissionCheck"].get(checks[0], {}).get("controllerName")
+            feature = f"the admission check {checks[0]}" + (f" ({controller})" if controller else "")
+        elif build.job["spec"].get("managedBy") == names.MULTI_KUEUE:
+            feature = "MultiKueue"
+        elif names.PREBUILT_WORKLOAD in build.labels:
+            feature = "a prebuilt Workload"
+        if feature:
+            message = f"the job's admission depends on {feature}, which trainstack does not model"
+            return NotModelled(NOT_MODELLED.on(build.job, _QUEUE_LABEL, message))
+        unseen = (
+            flavor.topology for flavor in self._known(sorted(used)) if flavor.topology not in self.levels
+        )
+        return next((Undecided(f"Topology {name}") for name in unseen if name), None)
 
     def hold(self, granted: Granted) -> None:
         self._charge(granted, +1)
@@ -161,13 +222,13 @@ class KueueQueues(Queues):
         if spec.namespace_selector is None:
             message = f"ClusterQueue {name} has no namespaceSelector, so it admits none"
             return _unusable(build, message, "add namespaceSelector: {}")
-        if self._excludes(spec.namespace_selector, build):
+        if self.excludes(spec.namespace_selector, build):
             message = f"ClusterQueue {name} does not select namespace {build.namespace}"
             return _unusable(build, message, "widen its namespaceSelector")
-        for flavor in spec.flavors if self.flavors else ():
-            if flavor not in self.flavors:
-                message = f"ClusterQueue {name} is inactive: ResourceFlavor {flavor!r} is missing"
-                return _unusable(build, message, suggest(flavor, self.flavors))
+        if name not in self._defects:
+            self._defects[name] = next(validity.defects(name, spec, self._specs), None)
+        if defect := self._defects[name]:
+            return _unusable(build, *defect)
         priority = build.labels.get(names.PRIORITY_LABEL)
         if priority and self._priorities and priority not in self._priorities:
             return _unusable(
@@ -175,16 +236,19 @@ class KueueQueues(Queues):
             )
         return None
 
-    def _excludes(self, selector: Manifest, build: Build) -> bool:
-        """Whether the selector is known to rule out the job's namespace."""
-        by_name, namespaces = {"kubernetes.io/metadata.name": build.namespace}, self.surroundings.namespaces
+    def knows_namespace(self, selector: Manifest, build: Build) -> bool:
+        """Whether enough is known of the job's namespace to try the selector on it."""
         keys = {
             *selector.get("matchLabels", ()),
             *(each["key"] for each in selector.get("matchExpressions", ())),
         }
-        name_suffices = keys <= by_name.keys() and "namespace" in build.job["metadata"]
-        labels = {**namespaces.get(build.namespace, {}), **by_name}
-        return (build.namespace in namespaces or name_suffices) and not pods.selects(selector, labels)
+        name_suffices = keys <= {_NAME_LABEL} and "namespace" in build.job["metadata"]
+        return name_suffices or build.namespace in self.surroundings.namespaces
+
+    def excludes(self, selector: Manifest, build: Build) -> bool:
+        """Whether the selector is known to rule out the job's namespace."""
+        labels = {**self.surroundings.namespaces.get(build.namespace, {}), _NAME_LABEL: build.namespace}
+        return self.knows_namespace(selector, build) and not pods.selects(selector, labels)
 
     def required_level(self, build: Build, group: NodeGroup) -> str | None:
         return build.main.metadata("annotations").get(names.REQUIRED_TOPOLOGY) if build.main else None

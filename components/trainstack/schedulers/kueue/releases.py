@@ -20,6 +20,10 @@ Version = tuple[int, ...]
 LAST_LOSSY: Version = (0, 19, 2)
 #: From this release waitForPodsReady is on unless it is turned off.
 FIRST_WAITING_BY_DEFAULT: Version = (0, 19)
+#: The release that counts one training pod, whatever numNodes says.
+COUNTS_ONE_POD: Version = (0, 15, 0)
+#: From each of these releases, the most pod sets in a Workload.
+_MOST_POD_SETS: dict[Version, int] = {(0,): 8, (0, 18): 10, (0, 19): 18}
 #: By the field in which a TrainJob takes patches, the first release that writes it and the first that does not.
 _WRITES: dict[str, tuple[Version, Version | None]] = {
     "podTemplateOverrides": ((0, 15), (0, 17)),
@@ -32,17 +36,23 @@ def assumed(trainer: Release) -> Version:
     return (0, 16) if _WRITES[trainer.patch_field][1] else LAST_LOSSY
 
 
+def most_pod_sets(kueue: Version) -> int:
+    """How many replicatedJobs a job may have under this release."""
+    return max(most for first, most in _MOST_POD_SETS.items() if kueue >= first)
+
+
 def mismatch(trainer: Release, kueue: Version, subject: Manifest | None, path: KeyPath) -> Iterator[Finding]:
     """Refuse a Kueue that cannot start this Trainer's jobs."""
     first, end = _WRITES[trainer.patch_field]
     if kueue < first or (end and kueue >= end):
         message = (
-            f"Kueue {_spell(kueue)} does not write Trainer {trainer.minor}'s {trainer.patch_field}, "
+            f"Kueue {spell(kueue)} does not write Trainer {trainer.minor}'s {trainer.patch_field}, "
             "so an admitted job stays suspended"
         )
-        remedy = f"use Kueue {_spell(first)} or newer" + (f", but older than {_spell(end)}" if end else "")
+        remedy = f"use Kueue {spell(first)} or newer" + (f", but older than {spell(end)}" if end else "")
         yield VERSION_MISMATCH.on(subject, path, message, remedy)
 
 
-def _spell(version: Version) -> str:
+def spell(version: Version) -> str:
+    """A version as people write it."""
     return ".".join(map(str, version))

@@ -7,8 +7,8 @@ from trainstack.findings import KeyPath, Rule, Severity
 from trainstack.kube import pods
 from trainstack.schedulers.kueue import names, releases
 from trainstack.schedulers.refusals import QUEUE_MISPLACED, TOLERATIONS_REPLACED
-from trainstack.trainer.build import TRAINER_PATH, Build
-from trainstack.trainer.checks import Findings, job_check, runtime_check
+from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
+from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check, runtime_check
 
 if TYPE_CHECKING:
     from trainstack.schedulers.kueue.queues import KueueQueues
@@ -46,6 +46,88 @@ def queue_misplaced(build: Build, kueue: "KueueQueues") -> Findings:
             yield QUEUE_MISPLACED.on(
                 build.job, (section, kind, names.QUEUE_LABEL), message, "move it to metadata.labels"
             )
+
+
+NEVER_ADMITS = Rule(
+    "kueue-never-admits",
+    "error",
+    "Kueue's release or configuration keeps it from admitting this job, or from starting all of its pods.",
+    "change Kueue's release or configuration",
+    effect="never-starts",
+)
+
+
+@job_check
+def too_many_pod_sets(build: Build, kueue: "KueueQueues") -> Findings:
+    count = len(build.pod_sets)
+    if count > 1 and count > (most := releases.most_pod_sets(kueue.version)) and kueue.queue_of(build):
+        version = releases.spell(kueue.version)
+        message = f"there are {count} replicatedJobs, and a Workload of Kueue {version} holds {most} pod sets"
+        yield NEVER_ADMITS.on(
+            build.runtime, (*JOB_SET, "replicatedJobs"), message, "join some replicatedJobs"
+        )
+
+
+@job_check
+def counts_one_pod(build: Build, kueue: "KueueQueues") -> Findings:
+    main = build.main
+    if kueue.version != releases.COUNTS_ONE_POD or not (main and kueue.queue_of(build)):
+        return
+    if main.count <= main.job["spec"].get("parallelism", 1):
+        return
+    flavors = (kueue.flavors_of(build) or {}).get(main.name, ())
+    asks = not main.metadata("annotations").keys().isdisjoint(names.TOPOLOGY_REQUESTS)
+    # Only under topology-aware scheduling does a pod that Kueue has not counted stay gated.
+    is_gated = asks or any(flavor.topology for flavor in flavors)
+    outcome = "stay gated" if is_gated else "run outside the quota"
+    message = f"Kueue 0.15.0 counts one training pod whatever numNodes says, so the others {outcome}"
+    path, remedy = (*TRAINER_PATH, "numNodes"), "use Kueue 0.15.1 or newer"
+    yield NEVER_ADMITS.on(build.job, path, message, remedy, "error" if is_gated else "warning")
+
+
+@job_check
+def integration_off(build: Build, kueue: "KueueQueues") -> Findings:
+    frameworks = kueue.configuration.frameworks
+    if (
+        frameworks is None
+        or names.TRAIN_JOB_INTEGRATION in frameworks
+        or names.QUEUE_LABEL not in build.labels
+    ):
+        return
+    cause = "Kueue's configuration leaves out TrainJobs, so nothing reads the queue's name"
+    path = ("metadata", "labels", names.QUEUE_LABEL)
+    remedy = f"add {names.TRAIN_JOB_INTEGRATION} to its integrations.frameworks"
+    if build.job["spec"].get("suspend"):
+        yield NEVER_ADMITS.on(build.job, path, f"{cause} and the job stays suspended", remedy)
+    else:
+        yield QUEUE_MISPLACED.on(build.job, path, f"{cause} and the job bypasses its quota", remedy)
+
+
+@job_check
+def held_without_queue(build: Build, kueue: "KueueQueues") -> Findings:
+    settings = kueue.configuration
+    selector = settings.holds_unqueued_in
+    if selector is None or names.TRAIN_JOB_INTEGRATION not in (settings.frameworks or ()):
+        return
+    if kueue.queue_of(build) or kueue.excludes(selector, build):
+        return
+    message = "the job names no queue, and with manageJobsWithoutQueueName Kueue holds such a job back"
+    if selector and not kueue.knows_namespace(selector, build):
+        yield NOT_MODELLED.on(build.job, ("metadata",), f"{message}, if it manages the job's namespace")
+    else:
+        yield NEVER_ADMITS.on(build.job, ("metadata",), message, f"add the label {names.QUEUE_LABEL}")
+
+
+@job_check
+def device_claims(build: Build, kueue: "KueueQueues") -> Findings:
+    for pod_set in build.pod_sets:
+        if pod_set.pod.get("resourceClaims") and not kueue.surroundings.is_declared and kueue.queue_of(build):
+            message = (
+                "Kueue admits DRA claims only of classes that its deviceClassMappings list, "
+                "which trainstack does not model"
+            )
+            yield NOT_MODELLED.on(build.runtime, (*pod_set.pod_path, "resourceClaims"), message)
+            return
 
 
 DROPS_ZERO_VALUE = Rule(

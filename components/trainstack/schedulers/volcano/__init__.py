@@ -7,7 +7,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube.objects import annotation
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import PRIORITY_CLASS, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import PRIORITY_CLASS, ConfigFile, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import Queues, Surroundings
 from trainstack.schedulers.volcano import names, objects
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
@@ -25,6 +25,7 @@ class Volcano(Scheduler):
     queue_annotation = names.QUEUE_ANNOTATION
     kinds = (PRIORITY_CLASS, Kind(names.API, "Queue", is_team_queue=True))
     shapes = SHAPES
+    config_file = ConfigFile("volcano-scheduler.conf", names.API)
     team_resources = MappingProxyType({names.GROUP: ("podgroups",)})
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:

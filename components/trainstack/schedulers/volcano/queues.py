@@ -1,5 +1,6 @@
 """Whether Volcano admits a job: the caps that its capacity and proportion plugins share."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -10,20 +11,49 @@ from trainstack.kube.names import is_placeholder
 from trainstack.kube.objects import annotation
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.quantity import Resources, describe, parse_all, spell, total
-from trainstack.kube.schema import OPEN, QUANTITIES, TEXT, kind_shape
+from trainstack.kube.schema import (
+    BOOLEAN,
+    NOTHING_ELSE,
+    OPEN,
+    QUANTITIES,
+    TEXT,
+    Fields,
+    Understood,
+    kind_shape,
+    passed_over,
+)
 from trainstack.schedulers import gang_rules, gangs
-from trainstack.schedulers.queues import Answer, Granted, Refused, Surroundings, Undecided, Waits
+from trainstack.schedulers.queues import Answer, Granted, NotModelled, Refused, Surroundings, Undecided, Waits
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
 from trainstack.schedulers.volcano import names, rules
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
-from trainstack.trainer.checks import checks_in
+from trainstack.trainer.checks import beyond_model, checks_in
 
+#: The plugins that change no verdict, or whose effect is modelled.
+_PLUGINS = Understood(
+    (
+        *("priority", "gang", "conformance", "overcommit", "drf", "predicates", "proportion", "capacity"),
+        *("nodeorder", "binpack", "network-topology-aware", "sla", "pdb", "cdp", "resource-strategy-fit"),
+    )
+)
+_QUEUE = kind_shape(
+    {
+        "capability": QUANTITIES,
+        "deserved": QUANTITIES,
+        "guarantee": {"resource": QUANTITIES},
+        "parent": TEXT,
+        **passed_over("weight reclaimable priority type dequeueStrategy"),
+        **NOTHING_ELSE,
+    },
+    status={"state": TEXT, **OPEN},
+)
+_CONFIGURATION = Fields(
+    {"tiers": [{"plugins": [{"name": _PLUGINS, "enableHierarchy": BOOLEAN, **OPEN}]}], **OPEN}
+)
 SHAPES = {
     (names.GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE,
-    (names.GROUP, "Queue"): kind_shape(
-        {"capability": QUANTITIES, "guarantee": {"resource": QUANTITIES}, "parent": TEXT, **OPEN},
-        status={"state": TEXT, **OPEN},
-    ),
+    (names.GROUP, "Queue"): _QUEUE,
+    (names.GROUP, "Configuration"): _CONFIGURATION,
 }
 _ROOT = "root"
 #: The deepest hierarchy that Volcano allows, which also ends a cycle.
@@ -32,7 +62,9 @@ _LEVELS = 5
 
 @dataclass(frozen=True, slots=True)
 class Queue:
+    manifest: Manifest
     capability: Resources
+    deserved: Resources
     guarantee: Resources
     parent: str
     state: str
@@ -41,9 +73,11 @@ class Queue:
     def parse(cls, manifest: Manifest) -> Self:
         spec = manifest.get("spec", {})
         return cls(
+            manifest=manifest,
+            deserved=parse_all(spec.get("deserved")),
             capability=parse_all(spec.get("capability")),
             guarantee=parse_all(spec.get("guarantee", {}).get("resource")),
-            parent=spec.get("parent", _ROOT),
+            parent=spec.get("parent") or _ROOT,
             state=manifest.get("status", {}).get("state", "Open"),
         )
 
@@ -61,9 +95,20 @@ class VolcanoQueues(gangs.GangQueues):
         super().__init__(surroundings)
         given = surroundings.of_kind(names.GROUP, "Queue")
         self._queues = {each["metadata"]["name"]: Queue.parse(each) for each in given}
-        self._guaranteed = total((1, queue.guarantee) for queue in self._queues.values())
+        self._settings = next(iter(surroundings.of_kind(names.GROUP, "Configuration")), {})
+        plugins = [plugin for tier in self._settings.get("tiers", ()) for plugin in tier.get("plugins", ())]
+        has_hierarchy = any(
+            each.get("name") == "capacity" and each.get("enableHierarchy") for each in plugins
+        )
+        has_parents = any(queue.parent != _ROOT for queue in self._queues.values())
+        # Without the configuration, a queue that names a parent is taken to mean it.
+        self._is_flat = not (has_hierarchy if self._settings else has_parents)
+        #: By queue, its children. Without a hierarchy, all are the root's.
+        self._children: dict[str, list[str]] = defaultdict(list)
+        for name, queue in self._queues.items():
+            if name != _ROOT:
+                self._children[self._parent(queue)].append(name)
         self._cluster = total((group.count, group.allocatable) for group in surroundings.node_groups)
-        self._is_flat = all(queue.parent == _ROOT for queue in self._queues.values())
         self._caps: dict[str, Resources] = {}
 
     def pod_group(self, build: Build) -> PodGroup | Undecided | None:
@@ -92,10 +137,8 @@ class VolcanoQueues(gangs.GangQueues):
                 return Undecided(f"Volcano Queue {queue}")
             message = f"Volcano has no Queue {queue!r}"
             return Refused(QUEUE_UNUSABLE.on(build.job, ("spec",), message, suggest(queue, self._queues)))
-        if (state := self._queues[queue].state) != "Open":
-            return Refused(
-                QUEUE_UNUSABLE.on(build.job, ("spec",), f"Queue {queue} is {state}", "open the queue")
-            )
+        if defect := next(self._defects(queue), None):
+            return Refused(QUEUE_UNUSABLE.on(build.job, ("spec",), *defect))
 
         requested = total(
             (each.pods, each.requests) for each in training if each.scheduler_name == names.NAME
@@ -114,7 +157,43 @@ class VolcanoQueues(gangs.GangQueues):
                 if needed and self.used[name, resource] + needed > cap:
                     full = name
                 charges[name, resource] = requested.get(resource, 0)
+        objects = [(f"Queue {name}", self._queues[name].manifest, _QUEUE) for name in self._lineage(queue)]
+        for title, manifest, model in (*objects, ("Volcano's configuration", self._settings, _CONFIGURATION)):
+            for finding in beyond_model(title, manifest, model, build.job, ("spec",)):
+                return NotModelled(finding)
         return Waits(f"the capability of Queue {full} is in use") if full else Granted(charges)
+
+    def _defects(self, name: str) -> Iterator[tuple[str, str]]:
+        """Why the queue takes no job, with the fix."""
+        queue = self._queues[name]
+        if queue.state != "Open":
+            yield f"Queue {name} is {queue.state}", "open the queue"
+        if children := self._children.get(name):
+            yield (
+                f"Queue {name} has children, and Volcano runs jobs only in a leaf",
+                f"use {' or '.join(children[:5])}",
+            )
+        for each in self._lineage(name):
+            parent = self._parent(self._queues[each])
+            if parent not in (*self._queues, _ROOT, names.DEFAULT_QUEUE):
+                yield (
+                    f"Queue {each} has the parent {parent!r}, which is missing",
+                    suggest(parent, self._queues),
+                )
+        for resource, nanos in queue.deserved.items():
+            if nanos > queue.capability.get(resource, inf):
+                yield (
+                    f"Volcano refuses Queue {name}: it deserves more {resource} than its capability",
+                    "lower deserved",
+                )
+            if nanos < queue.guarantee.get(resource, 0):
+                yield (
+                    f"Volcano refuses Queue {name}: it is guaranteed more {resource} than it deserves",
+                    "raise deserved",
+                )
+
+    def _parent(self, queue: Queue) -> str:
+        return _ROOT if self._is_flat else queue.parent
 
     def _lineage(self, name: str) -> Iterator[str]:
         """The queue and its ancestors, less the root."""
@@ -122,24 +201,34 @@ class VolcanoQueues(gangs.GangQueues):
             if name not in self._queues or name == _ROOT:
                 return
             yield name
-            name = self._queues[name].parent
+            name = self._parent(self._queues[name])
 
     def _cap(self, name: str) -> Resources:
-        """The queue's capability, lowered by what other queues are guaranteed."""
+        """The queue's capability, lowered to what its siblings' guarantees leave of their parent's."""
         if name not in self._caps:
             queue = self._queues[name]
             # For these two, zero means no limit.
-            cap = {
+            self._caps[name] = cap = {
                 resource: nanos
                 for resource, nanos in queue.capability.items()
                 if nanos or resource not in ("cpu", "memory")
             }
-            for resource in self._guaranteed.keys() & self._cluster.keys() if self._is_flat else ():
-                unguaranteed = max(self._cluster[resource] - self._guaranteed[resource], 0)
+            parent = self._parent(queue)
+            is_shallow = len(list(self._lineage(name))) < _LEVELS
+            # In a hierarchy the root has no limit.
+            shared = (
+                self._cluster
+                if self._is_flat
+                else self._cap(parent)
+                if is_shallow and parent in self._queues
+                else {}
+            )
+            guaranteed = total((1, self._queues[sibling].guarantee) for sibling in self._children[parent])
+            for resource in guaranteed.keys() & shared.keys():
+                unguaranteed = max(shared[resource] - guaranteed[resource], 0)
                 cap[resource] = int(
                     min(cap.get(resource, inf), unguaranteed + queue.guarantee.get(resource, 0))
                 )
-            self._caps[name] = cap
         return self._caps[name]
 
     def required_level(self, build: Build, group: NodeGroup) -> str | None:

@@ -1,0 +1,86 @@
+"""The fields of a job that the analysis understands. Any other that is set makes the verdict `unknown`."""
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.findings import dotted
+from trainstack.kube import names
+from trainstack.kube.schema import ANY, NOTHING_ELSE, OPEN, Fields, Understood, passed_over, unmodelled
+from trainstack.trainer.build import JOB_SET, Build
+from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = passed_over("preferredDuringSchedulingIgnoredDuringExecution")
+_AFFINITY = {
+    "nodeAffinity": {
+        _REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": ANY, **NOTHING_ELSE}]},
+        **_PREFERRED,
+    },
+    "podAntiAffinity": {
+        _REQUIRED: [{"topologyKey": Understood((names.HOSTNAME,)), "labelSelector": ANY, **NOTHING_ELSE}],
+        **_PREFERRED,
+    },
+    "podAffinity": {**_PREFERRED, **NOTHING_ELSE},
+}
+_POD = Fields(
+    {
+        # Sizing, placement and the rules about references read these.
+        **passed_over("containers initContainers overhead resources resourceClaims nodeSelector tolerations"),
+        **passed_over("hostNetwork schedulerName priorityClassName runtimeClassName securityContext volumes"),
+        **passed_over("serviceAccount serviceAccountName imagePullSecrets"),
+        # These have no bearing on whether a valid pod starts.
+        **passed_over(
+            "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks"
+        ),
+        **passed_over("hostAliases hostIPC hostPID hostUsers hostname hostnameOverride os preemptionPolicy"),
+        **passed_over("readinessGates restartPolicy setHostnameAsFQDN shareProcessNamespace subdomain"),
+        **passed_over("terminationGracePeriodSeconds"),
+        "affinity": _AFFINITY,
+        "topologySpreadConstraints": [{"whenUnsatisfiable": Understood(("ScheduleAnyway",)), **OPEN}],
+        **NOTHING_ELSE,
+    }
+)
+_JOB = Fields(
+    {
+        **passed_over("template parallelism completions completionMode activeDeadlineSeconds suspend"),
+        **passed_over(
+            "backoffLimit backoffLimitPerIndex maxFailedIndexes podFailurePolicy podReplacementPolicy"
+        ),
+        **passed_over("successPolicy ttlSecondsAfterFinished"),
+        "managedBy": Understood(("kubernetes.io/job-controller",)),
+        **NOTHING_ELSE,
+    }
+)
+_JOB_SET = Fields(
+    {
+        **passed_over("replicatedJobs coordinator network startupPolicy successPolicy failurePolicy"),
+        **passed_over("suspend ttlSecondsAfterFinished volumeClaimPolicies"),
+        "managedBy": Understood(("jobset.sigs.k8s.io/jobset-controller",)),
+        **NOTHING_ELSE,
+    }
+)
+
+
+@job_check
+def unmodelled_fields(build: Build, cluster: Cluster) -> Findings:
+    parts = [("the JobSet", build.job_set, _JOB_SET, JOB_SET)]
+    for pod_set in build.pod_sets:
+        parts.append((f"the Job of {pod_set.name}", pod_set.job["spec"], _JOB, pod_set.pod_path[:-2]))
+        parts.append((f"a pod of {pod_set.name}", pod_set.pod, _POD, pod_set.pod_path))
+    for title, value, model, path in parts:
+        for field in unmodelled(value, model):
+            message = f"{title} has {dotted(field)}, which trainstack does not model"
+            yield NOT_MODELLED.on(build.runtime, (*path, *field), message)
+
+
+@job_check
+def unmodelled_scheduler(build: Build, cluster: Cluster) -> Findings:
+    for pod_set in build.pod_sets:
+        name = pod_set.scheduler_name
+        # With a PodGroup, another name is taken for that PodGroup's scheduler, renamed.
+        if (
+            name
+            and not build.pod_group
+            and all(name != each.scheduler_name for each in cluster.queues.values())
+        ):
+            message = f"{pod_set.name} goes to the scheduler {name}, whose queues and gangs trainstack does not model"
+            yield NOT_MODELLED.on(build.runtime, (*pod_set.pod_path, "schedulerName"), message)
+            return
