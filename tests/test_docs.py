@@ -103,3 +103,12 @@ def test_every_rule_has_a_remedy_and_a_test():
     listed = [rule for section in rulebook.sections().values() for rule in section]
     assert len(listed) == len(rulebook.rules())
     assert [rule.name for rule in listed if not (rule.summary and rule.remedy and rule.name in tests)] == []
+
+
+def test_the_architecture_names_what_exists():
+    named = re.findall(r"`([a-z_/]+\.py|[a-z_/]+/)(?::(\w+))?`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 40
+    for path, name in named:
+        found = [each for each in (ROOT / "components/trainstack" / path, ROOT / path) if each.exists()]
+        assert found or path == "rules.py", path
+        assert not name or re.search(rf"(def|class) {name}\b", found[0].read_text()), f"{path}:{name}"

@@ -469,3 +469,9 @@ def test_the_manual_states_every_limit():
     stated = {name: f"{value:,}" for name, value in vars(limits).items() if name.isupper()}
     stated["FILE_BYTES"] = f"{limits.FILE_BYTES >> 20} MiB"
     assert [name for name, value in stated.items() if f"| {value} |" not in page] == []
+
+
+def test_the_ignore_annotation_refuses_a_rule_that_does_not_exist():
+    job = train_job(metadata={"annotations": {"trainstack.dev/ignore": "undecided,shm-to-small"}})
+    [finding] = builders.check(runtime(), job).findings
+    assert (finding.severity, finding.remedy) == ("error", "did you mean 'shm-too-small'?")

@@ -202,4 +202,3 @@ def test_a_team_member_can_use_the_kubeflow_sdk_beside_declared_jobs(stack, tmp_
     assert {each.name for each in client.list_jobs()} == {"declared", "own", name}
     assert eventually(lambda: [step.status for step in client.get_job("declared").steps] == ["Running"])
     assert "torch" in [runtime.name for runtime in client.list_runtimes()]
-    assert list(client.get_job_logs("declared")) is not None

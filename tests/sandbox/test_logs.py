@@ -4,6 +4,8 @@ import re
 import subprocess
 
 import pytest
+from kubeflow.common.types import KubernetesBackendConfig
+from kubeflow.trainer import TrainerClient
 
 import builders
 from rehearsal import Rehearsal, eventually
@@ -94,3 +96,16 @@ def test_no_log_is_an_error_with_its_cause(stack, name, status, message):
     done = stack.box.run(words, cwd=stack.folder, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
+
+
+def test_the_kubeflow_sdk_reads_a_declared_jobs_logs(stack):
+    planned = builders.plan(
+        builders.cluster("none", runtime={"recipe": "plain"}, jobs={"greets": job(command=["echo", "hi"])})
+    )
+    run = planned.jobs["greets"].run
+    stack.apply(run.runtime)
+    stack.submit(run.job)
+    settings = KubernetesBackendConfig(config_file=str(stack.box.kubeconfig), namespace="research")
+    client = TrainerClient(backend_config=settings)
+    client.wait_for_job_status("greets", timeout=120, polling_interval=1)
+    assert list(client.get_job_logs("greets")) == ["hi"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
+from trainstack import rulebook
 from trainstack.analysis import cluster
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, Rule, has_errors, suggest
@@ -14,6 +15,7 @@ from trainstack.kube.schema import ANY, Fields
 from trainstack.manifests import templates
 from trainstack.manifests.reading import Document
 from trainstack.schedulers import SCHEDULERS
+from trainstack.spec.source import INVALID_VALUE
 from trainstack.trainer import schema
 from trainstack.trainer.admission import SCHEMA
 from trainstack.trainer.releases import RELEASES, Release
@@ -69,9 +71,14 @@ class Object:
         return replace(finding, path=path, file=self.document.file, line=line, subject=None)
 
     def ignores(self, rule: str) -> bool:
+        return rule in self.ignored
+
+    @property
+    def ignored(self) -> list[str]:
+        """The rules that its annotation silences."""
         metadata = self.document.data.get("metadata")
         annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
-        return rule in (_text(annotations, names.IGNORE) or "").replace(",", " ").split()
+        return (_text(annotations, names.IGNORE) or "").replace(",", " ").split()
 
 
 def load(document: Document, release: Release) -> tuple[Object | None, list[Finding]]:
@@ -104,12 +111,20 @@ def load(document: Document, release: Release) -> tuple[Object | None, list[Find
         findings.append(UNDECIDED.at(loaded.gaps[0], message, "check the expanded output too"))
 
     loaded.refused = has_errors(findings)
+    findings += _unknown_rules(loaded)
     known_kind = group != TRAINER_GROUP or kind in TRAINER_KINDS
     if manifest and known_kind and not partial and not any(misfit.kind == "invalid" for misfit in misfits):
         loaded.manifest = manifest
         if name and "metadata" in manifest:
             manifest["metadata"]["name"] = name
     return loaded, findings
+
+
+def _unknown_rules(each: Object) -> Iterator[Finding]:
+    for name in each.ignored:
+        if name not in rulebook.rules() and not templates.has_placeholder(name):
+            path = ("metadata", "annotations", names.IGNORE)
+            yield INVALID_VALUE.at(path, f"there is no rule {name!r}", suggest(name, rulebook.rules()))
 
 
 def _identify(data: Manifest, release: Release) -> tuple[str, str, Fields, list[Finding]] | None:
