@@ -91,6 +91,8 @@ def test_offline_commands_load_no_client(command):
     }
     assert "yaml" in loaded
     assert not loaded & {"pulumi", "lightkube", "urllib3", "boto3", "rattler"}
+    # Only a cluster file needs the models, and loading them would double the time of a small check.
+    assert ("pydantic" in loaded) == (command != "check")
 
 
 @pytest.mark.parametrize("cloud", ["eks", "gke"])

@@ -1,11 +1,16 @@
 """What every part of rendering starts from."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from trainstack.clouds.pool import Pool
-from trainstack.spec.cluster import Spec, TeamSpec
-from trainstack.spec.jobs import Topology
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from trainstack.trainer.releases import Release
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+    from trainstack.spec.cluster import Spec, TeamSpec
+    from trainstack.spec.jobs import Topology
 
 
 @dataclass(frozen=True)

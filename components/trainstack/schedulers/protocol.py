@@ -1,10 +1,12 @@
 """What trainstack asks of a scheduler. A new one subclasses `Scheduler`, and overrides what it has."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
@@ -12,9 +14,12 @@ from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.queues import Queues, Surroundings
-from trainstack.spec.cluster import Spec
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+    from trainstack.spec.cluster import Spec
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """What identifies one run of a job. Users' clusters store these values, so they never change."""
 
+from __future__ import annotations
+
 import json
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import KeyPath
 from trainstack.kube import quantity
-from trainstack.spec.jobs import JobSpec
 from trainstack.trainer import torchtune
+
+if TYPE_CHECKING:
+    from trainstack.spec.jobs import JobSpec
 
 #: These can change under a running job.
 IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore"}

@@ -1,9 +1,11 @@
 """Kueue, which admits a job by quota and then lets it start."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import nest
 from trainstack.schedulers.kueue import model, names, objects, releases
@@ -12,7 +14,10 @@ from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import Queues, Surroundings
-from trainstack.spec.cluster import Spec
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+    from trainstack.spec.cluster import Spec
 
 
 class Kueue(Scheduler):

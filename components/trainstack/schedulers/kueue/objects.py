@@ -1,9 +1,10 @@
 """Kueue: a flavor for each pool, a ClusterQueue for each team, and a cohort that holds the rest."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
 
-from trainstack.clouds.pool import Pool
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import pods
 from trainstack.kube.merge import merge, nest
@@ -15,6 +16,9 @@ from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.spec import revision
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
 
 COHORT = "trainstack"
 #: Kueue charges initializers together with the pods that follow them. This much per node is for those.

@@ -1,9 +1,11 @@
 """Volcano, which binds a gang's pods all at once, within a Queue's capability."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube.objects import annotation
 from trainstack.schedulers.platform import Destination, Platform
@@ -12,8 +14,11 @@ from trainstack.schedulers.queues import Queues, Surroundings
 from trainstack.schedulers.volcano import names, objects
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
-from trainstack.spec.cluster import Spec
 from trainstack.trainer import templates
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+    from trainstack.spec.cluster import Spec
 
 
 class Volcano(Scheduler):

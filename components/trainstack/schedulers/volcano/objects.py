@@ -1,8 +1,10 @@
 """A Queue for each team and GPU pool, and a PodGroup for each job."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from trainstack.clouds.pool import Pool
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.merge import merge, nest
@@ -13,6 +15,9 @@ from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PreparedRuntime
 from trainstack.schedulers.volcano import names
 from trainstack.trainer import templates
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
 
 _HEAVIEST_WEIGHT = 65535
 
