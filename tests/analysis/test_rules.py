@@ -310,6 +310,29 @@ def a_misspelt_priority_class(fault):
     return pair(replicated(pod={"priorityClassName": "high"}), more=[priority])
 
 
+@fires("runtime-class-missing", "warning")
+def a_misspelt_runtime_class(fault):
+    given = manifest("node.k8s.io/v1", "RuntimeClass", "nvdia" if fault else "nvidia")
+    return pair(replicated(pod={"runtimeClassName": "nvidia"}), more=[given])
+
+
+@fires("runtime-class-conflict", "error")
+def a_runtime_class_against_the_flavor(fault):
+    scheduling = {"nodeSelector": {"pool": "lab" if fault else "gpu"}}
+    given = manifest("node.k8s.io/v1", "RuntimeClass", "nvidia", scheduling=scheduling)
+    queues = kueue(flavor={"nodeLabels": {"pool": "gpu"}})
+    pod = {"runtimeClassName": "nvidia"}
+    return pair(replicated(pod=pod), job=train_job(metadata=QUEUED), more=[given, *queues])
+
+
+@fires("claim-not-shareable", "error")
+def a_claim_of_one_pod(fault):
+    modes = ["ReadWriteOncePod" if fault else "ReadWriteMany"]
+    claim = manifest("v1", "PersistentVolumeClaim", "data", spec={"accessModes": modes})
+    volumes = [{"name": "shm", "persistentVolumeClaim": {"claimName": "data"}}]
+    return pair(replicated(pod={"volumes": volumes}), more=[claim])
+
+
 @fires("shm-too-small", "warning")
 def several_gpus_without_shared_memory(fault):
     return pair(replicated(container={"resources": resources(2 if fault else 1), "volumeMounts": []}))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 
+from trainstack.analysis import runtime_classes
 from trainstack.analysis.capacity import Capacity
 from trainstack.findings import Manifest
 from trainstack.kube import names
@@ -20,11 +21,14 @@ from trainstack.trainer.releases import Release
 Versions = Mapping[str, tuple[int, ...] | None]
 
 _LIMIT = {"type!": TEXT, "default": QUANTITIES, "defaultRequest": QUANTITIES, "max": QUANTITIES, **OPEN}
+_ACCESS_MODES = {"accessModes": [TEXT], **OPEN}
 _OWN_SHAPES = {
     ("", "Node"): kind_shape(
         {"taints": TAINTS, "unschedulable": BOOLEAN, **OPEN},
         status={"allocatable": QUANTITIES, "capacity": QUANTITIES, **OPEN},
     ),
+    ("", "PersistentVolumeClaim"): kind_shape(_ACCESS_MODES, status=_ACCESS_MODES),
+    runtime_classes.KIND: runtime_classes.SHAPE,
     ("", "Namespace"): kind_shape(OPEN),
     ("", "LimitRange"): kind_shape({"limits": [_LIMIT]}),
     ("scheduling.k8s.io", "PriorityClass"): kind_shape(OPEN),
@@ -67,6 +71,17 @@ class Cluster:
         self.priority_classes = [
             each["metadata"]["name"] for each in objects["scheduling.k8s.io", "PriorityClass"]
         ]
+        #: It is a cluster file's, and not a set of manifests.
+        self.is_declared = declared is not None
+        self.runtime_classes = {
+            each["metadata"]["name"]: runtime_classes.RuntimeClass.parse(each)
+            for each in objects[runtime_classes.KIND]
+        }
+        #: By namespace and name.
+        self.claims = {
+            (each["metadata"].get("namespace"), each["metadata"]["name"]): each
+            for each in objects["", "PersistentVolumeClaim"]
+        }
         #: By namespace, the limits that LimitRanges set for containers.
         self.container_limits: dict[str, list[Manifest]] = defaultdict(list)
         for manifest in objects["", "LimitRange"]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trainstack.analysis import capacity
+from trainstack.analysis import capacity, runtime_classes
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.placement import Demand
@@ -53,6 +53,10 @@ def check_fit(
                 features.append(finding)
     if features:
         return NeverFits(refusals) if refusals else CannotTell(needs, features)
+
+    if cluster.runtime_classes:
+        pods, conflicts = runtime_classes.admit(build, pods, cluster.runtime_classes)
+        refusals += conflicts
 
     on_nodes = _fit_on_nodes(build, phases, pods, cluster)
     if isinstance(on_nodes, NeverFits):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trainstack.analysis import rules
+from trainstack.analysis import rules, runtime_classes
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.fit import CannotTell, Fits, NeverFits, check_fit
 from trainstack.analysis.simulation import Admitted, Simulation
@@ -75,6 +75,7 @@ class Analysis:
                     defaults |= quantity.parse_all(item.get(key))
             for pod_set in build.pod_sets:
                 pod_set.requests = pods.pod_requests(pod_set.pod, lambda c: defaults | pods.real_requests(c))
+        runtime_classes.add_overhead(build, self.cluster.runtime_classes)
         if build.pod_group is None and isinstance(own := self._own_pod_group(build), PodGroup):
             build.pod_group = own
         return build

@@ -51,6 +51,11 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
             return ("volumes", name, *inner)
     if path[-1:] == ("image",) and options.image is not None and _at(manifest, path) == options.image:
         return ("image",)
+    if path[-1:] == ("serviceAccountName",) and _at(manifest, path) == options.service_account is not None:
+        return ("serviceAccount",)
+    secret, _ = _entry(manifest, path, "imagePullSecrets")
+    if secret and secret in (pull_secrets := options.image_pull_secrets or []):
+        return ("imagePullSecrets", pull_secrets.index(secret))
     if path[-2:-1] in (("requests",), ("limits",)) and path[-1] in (options.resources_per_node or ()):
         return ("resourcesPerNode", path[-1])
     if path[: len(_CLAIMS)] == _CLAIMS and options.workspace:

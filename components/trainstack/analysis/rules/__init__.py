@@ -6,6 +6,7 @@ from trainstack.analysis.rules import (
     lifecycle,
     mpi,
     pod_specs,
+    referents,
     resources,
     understood,
     validity,
@@ -15,7 +16,9 @@ from trainstack.findings import Finding
 from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
-CHECKS = checks.checks_in(job_set, validity, pod_specs, resources, wiring, mpi, lifecycle, understood)
+CHECKS = checks.checks_in(
+    job_set, validity, pod_specs, referents, resources, wiring, mpi, lifecycle, understood
+)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

@@ -1,33 +1,13 @@
 """Pod templates that Kubernetes takes, and that then work other than meant."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.findings import Rule, suggest
+from trainstack.findings import Rule
 from trainstack.kube import pods
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import gpus
 from trainstack.schedulers.refusals import TOLERATIONS_REPLACED
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check
-
-PRIORITY_CLASS_MISSING = Rule(
-    "priority-class-missing",
-    "warning",
-    "The pods name a PriorityClass that is not among those given. Pods are refused without it.",
-    "create the PriorityClass",
-)
-
-
-@job_check
-def priority_class_missing(build: Build, cluster: Cluster) -> Findings:
-    known = cluster.priority_classes
-    for pod_set in build.pod_sets if known else ():
-        name = pod_set.pod.get("priorityClassName")
-        if name and name not in known and not name.startswith("system-"):
-            path = (*pod_set.pod_path, "priorityClassName")
-            yield PRIORITY_CLASS_MISSING.on(
-                build.runtime, path, f"no PriorityClass {name!r}", suggest(name, known)
-            )
-
 
 SHM_TOO_SMALL = Rule(
     "shm-too-small",
