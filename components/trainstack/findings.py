@@ -20,7 +20,10 @@ Aspect = Literal["counts", "resources", "placement"]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
-    """A kind of finding. To add one, assign it to a constant of any module: `rulebook` finds it there."""
+    """A kind of finding.
+
+    To add one, assign it to a constant of any module: `rulebook` finds it there.
+    """
 
     #: Stable, since users silence rules by it.
     name: str
@@ -50,13 +53,18 @@ class Rule:
         *,
         job_may_supply: bool = False,
     ) -> "Finding":
-        """A finding at a key of a manifest. The remedy and the severity default to the rule's own."""
+        """A finding at a key of a manifest.
+
+        The remedy and the severity default to the rule's own.
+        """
         severity, remedy = severity or self.severity, remedy or self.remedy
         return Finding(self, severity, message, remedy, path, subject=subject, job_may_supply=job_may_supply)
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One problem that a rule found, with its place and its fix."""
+
     kind: Rule
     severity: Severity
     message: str
@@ -71,6 +79,7 @@ class Finding:
 
     @property
     def rule(self) -> str:
+        """The name of the rule."""
         return self.kind.name
 
     @property
@@ -80,6 +89,7 @@ class Finding:
 
     @property
     def dotted_path(self) -> str:
+        """The path as messages show it, such as jobs.sft.args[0]."""
         return dotted(self.path)
 
     @property
@@ -94,7 +104,10 @@ class Finding:
 
 
 class BadValue(ValueError):
-    """A value that cannot be read. Whoever knows its place turns this into a finding."""
+    """A value that cannot be read.
+
+    Whoever knows its place turns this into a finding.
+    """
 
     def __init__(self, message: str, remedy: str) -> None:
         super().__init__(f"{message}; {remedy}")
@@ -110,6 +123,7 @@ class Invalid(Exception):
 
 
 def has_errors(findings: Iterable[Finding]) -> bool:
+    """Whether any of the findings is an error."""
     return any(finding.severity == "error" for finding in findings)
 
 

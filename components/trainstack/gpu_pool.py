@@ -10,7 +10,10 @@ from trainstack.spec.cluster import PoolSpec
 
 
 class GpuPool(pulumi.ComponentResource):
-    """A pool of like nodes, with or without GPUs. Its node group is made once a Scheduler takes it."""
+    """A pool of like nodes, with or without GPUs.
+
+    Its node group is made once a Scheduler takes it.
+    """
 
     name: str
     """The pool's name, as teams' quotas refer to it."""

@@ -37,7 +37,10 @@ def rules() -> dict[str, Rule]:
 
 
 def sections() -> dict[str, list[Rule]]:
-    """Each rule under the first package that has it, which is the one that declares it."""
+    """The rules by section of the reference page.
+
+    A rule belongs to the first package that has it, which is the one that declares it.
+    """
     homes: dict[Rule, str] = {}
     for package, title in _SECTIONS.items():
         for rule in declared_in(package):
@@ -62,6 +65,7 @@ a finding is more specific.
 
 
 def page() -> str:
+    """The text of docs/rules.md."""
     lines = [_INTRODUCTION]
     for title, section in sections().items():
         lines += [f"## {title}", "", "| Rule | Severity | What it finds | Remedy |", "|---|---|---|---|"]

@@ -10,7 +10,10 @@ from trainstack.spec.cluster import TeamSpec
 
 
 class Team(pulumi.ComponentResource):
-    """A namespace and a share of the pools. Its objects are made once a Scheduler takes it."""
+    """A namespace and a share of the pools.
+
+    Its objects are made once a Scheduler takes it.
+    """
 
     name: str
     """The team's name."""
@@ -34,7 +37,10 @@ class Team(pulumi.ComponentResource):
 
     @property
     def namespace_name(self) -> pulumi.Output[str]:
-        """The team's namespace. A resource that takes it depends on the Namespace."""
+        """The team's namespace.
+
+        A resource that takes it depends on the Namespace.
+        """
         if self._namespace_name is None:
             raise pulumi.RunError(f"team {self.name} has no namespace yet; pass it to a Scheduler first")
         return self._namespace_name

@@ -42,10 +42,13 @@ def shape_of(group: str, kind: str) -> Fields | None:
 
 
 def group_and_kind(manifest: Manifest) -> tuple[str, str]:
+    """An object's API group and kind. The core group is empty text."""
     return str(manifest.get("apiVersion", "")).rpartition("/")[0], str(manifest.get("kind"))
 
 
 class Cluster:
+    """The nodes, namespaces and queues that jobs are judged against."""
+
     def __init__(
         self,
         release: Release,

@@ -13,17 +13,23 @@ from trainstack.trainer.build import Build, PodSet
 
 @dataclass(frozen=True, slots=True)
 class Fits:
+    """The job could start on an empty cluster."""
+
     #: The pods that train together, and the nodes that each may use.
     training: list[Demand]
 
 
 @dataclass(frozen=True, slots=True)
 class NeverFits:
+    """The job could not start even on an empty cluster."""
+
     findings: list[Finding]
 
 
 @dataclass(frozen=True, slots=True)
 class CannotTell:
+    """Whether the job fits depends on something that was not given, or that we do not model."""
+
     #: What the input lacks.
     needs: list[str]
     #: The features that we do not model.

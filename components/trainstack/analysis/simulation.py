@@ -17,6 +17,8 @@ class Admitted:
 
 
 class Simulation:
+    """Admits jobs to a cluster's quota and nodes, and releases them again."""
+
     def __init__(self) -> None:
         self.nodes = Nodes()
 

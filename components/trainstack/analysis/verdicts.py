@@ -28,6 +28,8 @@ UNDECIDED = Rule(
 
 @dataclass(slots=True)
 class Report:
+    """What the analysis says of one job: its verdict, its pods and the findings."""
+
     name: str
     namespace: str
     accepted: bool = True
@@ -43,6 +45,7 @@ class Report:
 
     @property
     def pods(self) -> int:
+        """How many pods the job has, over all its stages."""
         return sum(pod_set.pods for pod_set in self.pod_sets)
 
     @property
@@ -52,6 +55,7 @@ class Report:
 
 
 def finished(job: Manifest) -> bool:
+    """Whether a TrainJob has completed or failed."""
     conditions = dig(job, "status", "conditions") or ()
     return any(
         c.get("type") in ("Complete", "Failed") and c.get("status") in ("True", True) for c in conditions

@@ -33,6 +33,7 @@ def _rules(listed: str) -> list[str]:
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments that `check` and `import` share."""
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, folders, or - for standard input")
     parser.add_argument("--trainer", type=_release, default="2.3", metavar="VERSION", help="default: 2.3")
     parser.add_argument(
@@ -46,6 +47,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `check`."""
     add_input_arguments(parser)
     parser.add_argument(
         "--ignore", type=_rules, action="extend", default=[], metavar="RULE[,RULE]", help="rules to silence"
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Check the manifests, and print the jobs and findings. Exits 1 on an error."""
     given = reading.read(args.paths)
     result = join.check(given, args.trainer, args.versions, args.ignore)
     if args.format == "json":

@@ -10,6 +10,7 @@ from trainstack.kube import documents
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `discover`."""
     parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a cluster file to compare")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--eks", metavar="CLUSTER", help="read this EKS cluster's managed node groups")
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the cluster's pools, or compare a file with them. Exits 1 if they differ."""
     try:
         return _compare(args) if args.file else _write(args)
     except Invalid as error:

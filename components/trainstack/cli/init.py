@@ -20,6 +20,7 @@ def _stack_name(text: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `init`."""
     parser.add_argument("folder", type=Path, nargs="?", default=Path(), help="default: the current one")
     parser.add_argument("--cloud", choices=CLOUDS, default="eks")
     parser.add_argument("--scheduler", choices=SCHEDULERS, default=RECOMMENDED)

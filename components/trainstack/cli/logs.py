@@ -16,6 +16,7 @@ from trainstack.plan import plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `logs`."""
     parser.add_argument("file", type=Path, help="the cluster file")
     parser.add_argument("job", help="the name of one of its jobs")
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")

@@ -11,6 +11,7 @@ from trainstack.spec import source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `plan`."""
     parser.add_argument("file", type=Path, help="the cluster file")
     parser.add_argument(
         "--base", type=Path, metavar="OLD_FILE", help="show what changes against this version"
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Plan a cluster file, and print its jobs, usage and findings. Exits 1 on an error."""
     try:
         read = source.read(args.file)
         plan = plan_source(read)

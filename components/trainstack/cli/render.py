@@ -13,6 +13,7 @@ from trainstack.plan import plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `render`."""
     parser.add_argument("file", type=Path, help="the cluster file")
     parser.add_argument("--format", choices=("yaml", "json"), default="yaml")
     parser.add_argument(
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print a cluster file's manifests. On an error it prints none, and exits 1."""
     plan = plan_file(args.file)
     findings = plan.findings
     for finding in findings:

@@ -18,6 +18,7 @@ _MOST_NODES = 2000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the actions of `sandbox`, and their arguments."""
     actions = parser.add_subparsers(dest="action", required=True)
     up = actions.add_parser("up", help="start it, with the nodes of a cluster file's pools")
     up.add_argument("file", type=Path, nargs="?", help=f"default: {_DEFAULT_FILE}, or the only stack's file")
@@ -45,6 +46,7 @@ def _image_mapping(text: str) -> tuple[str, str]:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Carry out one action on the sandbox."""
     sandbox = Sandbox()
     try:
         if args.action == "exec":

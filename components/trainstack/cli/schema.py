@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the JSON Schema of a cluster file."""
     schema = Spec.model_json_schema()
     models = schema["$defs"]
     models["ClusterSpec"]["properties"]["cloud"]["enum"] = list(CLOUDS)

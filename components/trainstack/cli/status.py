@@ -19,6 +19,7 @@ from trainstack.plan import plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `status`."""
     parser.add_argument("file", type=Path, help="the cluster file")
     parser.add_argument("--format", choices=("text", "json"), default="text")
 

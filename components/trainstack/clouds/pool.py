@@ -40,6 +40,8 @@ class Network:
 
 @dataclass(frozen=True)
 class Pool:
+    """A declared pool, with what its cloud and its machine imply."""
+
     name: str
     spec: PoolSpec
     machine: MachineSpec | None
@@ -55,18 +57,22 @@ class Pool:
 
     @cached_property
     def tolerations(self) -> list[Manifest]:
+        """A toleration for each of its taints."""
         return [taint.toleration() for taint in self.taints]
 
     @cached_property
     def gpu_resource(self) -> str | None:
+        """The resource by which pods request its accelerators; None without any."""
         return next((n for n, q in self.allocatable.items() if q and quantity.is_accelerator(n)), None)
 
     @cached_property
     def gpus_per_node(self) -> int:
+        """The accelerators of one node."""
         return self.allocatable[self.gpu_resource] // UNIT if self.gpu_resource else 0
 
     @property
     def gpus(self) -> int:
+        """The accelerators of the whole pool, at its full size."""
         return self.gpus_per_node * self.spec.nodes
 
     @property
@@ -76,6 +82,7 @@ class Pool:
 
     @cached_property
     def node_group(self) -> NodeGroup:
+        """The pool as the analysis sees nodes."""
         taints = [taint.manifest() for taint in self.taints]
         return NodeGroup(
             self.name, self.spec.nodes, self.labels, taints, self.allocatable, self.spec.topology, pool=True

@@ -29,6 +29,8 @@ _INTEGER = re.compile(
 
 @dataclass(slots=True)
 class Misfit:
+    """One place where a value does not match its schema."""
+
     #: unquoted: text that kubectl would send as a number or boolean. quoted: the reverse.
     #: A placeholder stands for one value; a missing-part, for a mapping, a list or a key.
     kind: Literal["invalid", "unquoted", "quoted", "placeholder", "missing-part"]
@@ -40,22 +42,32 @@ class Misfit:
 
 
 def conform(value: Any, shape: Shape) -> tuple[Any, list[Misfit]]:
-    """A copy in which every field has its shape's type, without nulls and misfits; and the misfits."""
+    """Check a value against a schema, and return a clean copy with the mismatches.
+
+    In the copy every field has its shape's type. Nulls and values that cannot be read are left out.
+    """
     reader = Reader()
     return reader.read(value, shape, ()), reader.misfits
 
 
 class Reader:
-    """One pass over a value, which gathers its misfits. Each method returns None for what it leaves out."""
+    """One pass over a value, which gathers its misfits.
+
+    Each method returns None for what it leaves out.
+    """
 
     def __init__(self) -> None:
         self.misfits: list[Misfit] = []
 
     def refuse(self, path: KeyPath, message: str, remedy: str) -> None:
+        """Record that the value at the path is invalid."""
         self.misfits.append(Misfit("invalid", path, message, remedy))
 
     def read(self, value: Any, shape: Shape, path: KeyPath, embedded: bool = False) -> Any:
-        """`embedded` is true within Kubernetes' own types, whose words a CRD does not check."""
+        """Read a value of any shape.
+
+        `embedded` is true within Kubernetes' own types, whose words a CRD does not check.
+        """
         shape = schema.resolve(shape)
         if type(shape) is Fields and isinstance(value, dict):
             return self.mapping(value, shape, path)
@@ -76,10 +88,12 @@ class Reader:
             return None
 
     def sequence(self, value: list[Any], shape: ListOf, path: KeyPath, embedded: bool) -> list[Any]:
+        """Read a list's items."""
         items = [self.read(item, shape.item, (*path, index), embedded) for index, item in enumerate(value)]
         return [item for item in items if item is not None]
 
     def mapping(self, value: dict[str, Any], shape: Fields, path: KeyPath) -> dict[str, Any] | None:
+        """Read a mapping, which must have its required fields."""
         result = self.fields(value, shape, path)
         for key in shape.required:
             if key not in result:
@@ -91,6 +105,7 @@ class Reader:
         return result
 
     def fields(self, value: dict[str, Any], shape: Fields, path: KeyPath) -> dict[str, Any]:
+        """Read the fields that a mapping has, and refuse unknown ones."""
         result = {}
         for key, item in value.items():
             inner = shape.of(key)
@@ -108,7 +123,7 @@ class Reader:
         return result
 
     def _scalar(self, value: Any, shape: str | tuple[str, ...], path: KeyPath) -> Any:
-        """Raises BadValue."""
+        """Convert a single value to the shape's type. Raises BadValue."""
         if value is None or isinstance(value, dict | list):
             raise BadValue("expected a single value", "write one, in quotes if it holds a colon or a bracket")
         text = as_typed(value)

@@ -47,12 +47,16 @@ class Bare(str):
 
 
 class Map(dict[str, Any]):
+    """A YAML mapping that remembers its own line, and that of each key."""
+
     __slots__ = ("line", "lines")
     line: int
     lines: dict[str, int]
 
 
 class Seq(list[Any]):
+    """A YAML list that remembers its own line, and that of each item."""
+
     __slots__ = ("line", "lines")
     line: int
     lines: list[int]
@@ -71,7 +75,10 @@ class _Open:
 
 
 def as_typed(value: Any) -> Any:
-    """The text of a scalar. Only integers and booleans whose spelling round-trips were converted."""
+    """The text of a scalar.
+
+    Only integers and booleans whose spelling round-trips were converted.
+    """
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(value) if isinstance(value, int | float | Bare) else value
@@ -89,7 +96,7 @@ def line_of(document: Any, path: KeyPath) -> int | None:
 
 
 def parse(data: bytes | str, file: str) -> list[Any]:
-    """Every non-empty document. Raises Invalid."""
+    """Parse YAML, and return its non-empty documents. Raises Invalid."""
     if len(data) > limits.FILE_BYTES:
         raise _refusal(INPUT_LIMIT, file, 1, f"the file is larger than {limits.FILE_BYTES >> 20} MiB")
     try:

@@ -35,7 +35,7 @@ def escape(typed: str) -> str:
 
 
 def unescape(written: str, defined: Container[str]) -> str | None:
-    """What to type so that a manifest's text keeps its meaning, or None if nothing does.
+    """Undo `escape`: the text to type for what a manifest holds, or None if no text means the same.
 
     `$$(NAME)` of a defined variable is such a text: typed with one `$` it would be expanded.
     """

@@ -17,9 +17,10 @@ _MERGE_KEYS = {
 
 
 def merge(base: Any, patch: Any, field: str = "") -> Any:
-    """A new value; parts that the patch leaves alone are shared with `base`.
+    """Merge a patch into a value, and return the result.
 
-    Lists without a merge key, tolerations above all, are replaced whole. An empty one clears nothing.
+    Neither is changed, and parts that the patch leaves alone are shared with `base`. Lists without a merge
+    key, tolerations above all, are replaced whole. An empty one clears nothing.
     """
     if isinstance(patch, dict) and isinstance(base, dict):
         merged = dict(base)
@@ -44,6 +45,7 @@ def merge(base: Any, patch: Any, field: str = "") -> Any:
 
 
 def nest(value: Any, *keys: str) -> Any:
+    """Wrap a value in mappings: nest(1, "a", "b") is {"a": {"b": 1}}."""
     for key in reversed(keys):
         value = {key: value}
     return value

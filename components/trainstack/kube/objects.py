@@ -17,7 +17,7 @@ def manifest(
     annotations: dict[str, str] | None = None,
     **body: Any,
 ) -> Manifest:
-    """An object with that metadata. `body` holds its other top-level fields."""
+    """Make a Kubernetes object. `body` holds its top-level fields besides the metadata."""
     metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
     return {
         "apiVersion": api_version,
@@ -33,7 +33,7 @@ def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
 
 
 def reference(manifest: Manifest) -> str:
-    """How `adopt` and messages name an object."""
+    """The object as Kind/[namespace/]name, which is how `adopt` and messages name it."""
     metadata = manifest["metadata"]
     return "/".join(filter(None, (manifest["kind"], metadata.get("namespace"), metadata["name"])))
 

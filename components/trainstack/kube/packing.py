@@ -39,10 +39,13 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """The nodes that a gang's pods were put on."""
+
     slots: list[Slot]
 
     @property
     def pods_by_group(self) -> dict[NodeGroup, int]:
+        """How many of the pods each node group took."""
         counts: Counter[NodeGroup] = Counter()
         for slot in self.slots:
             counts[slot.group] += slot.pods_each * _size(slot.nodes)

@@ -20,7 +20,10 @@ _ONE_SOURCE = ("EnvVar", "EnvVarSource", "PodResourceClaim", "Volume")
 
 
 def read(written: Manifest) -> tuple[Manifest, list[Misfit]]:
-    """Like `conform`, for a patch: nulls and directives stay, and only merge keys are required."""
+    """Check a pod spec patch against the schema, and return a clean copy with the mismatches.
+
+    Unlike in `conform`, nulls and directives stay, and only merge keys are required.
+    """
     reader = _PatchReader()
     return reader.read(written, "PodSpec", ()), reader.misfits
 
@@ -87,9 +90,10 @@ def _item_fault(item: Manifest, written: Manifest, shape: ListOf) -> tuple[str, 
 
 
 def apply(pod: Manifest, patch: Manifest) -> Manifest:
-    """The pod spec with a patch from `read`. What the patch leaves alone is shared with `pod`.
+    """Apply a patch from `read` to a pod spec.
 
-    A required field that is missing afterwards is empty, as Kubernetes decodes it; validation judges that.
+    What the patch leaves alone is shared with `pod`. A required field that is missing afterwards is empty, as
+    Kubernetes decodes it; validation judges that.
     """
     return _merge_mapping(pod, patch, schema.named("PodSpec"))
 
@@ -154,7 +158,7 @@ def _empty(shape: Shape) -> Any:
 
 
 def trace(path: KeyPath, merged: Any, written: Any, shape: Shape = "PodSpec") -> KeyPath:
-    """Where a path of a merged value lies in one of its sources, for as far as that source has it.
+    """Translate a path in a merged value to the path in one of its sources, for as far as that has it.
 
     The source is as the user wrote it, and may be malformed.
     """
@@ -185,9 +189,10 @@ def _is_source(written: Any, item: Any, merge_key: str | None) -> bool:
 
 
 def blame(path: KeyPath, merged: Any, sources: list[Any], shape: Shape = "PodSpec") -> tuple[int, KeyPath]:
-    """Which of the sources, listed in the order of merging, wrote a path; and the part of it that it has.
+    """Find the source that wrote a path: its index, and as much of the path as it has.
 
-    That is the last to have the whole path, or else the first of those that have the most of it.
+    The sources are listed in the order of merging. That is the last to have the whole path, or else the first
+    of those that have the most of it.
     """
     traces = list(enumerate(trace(path, merged, source, shape) for source in sources))
     whole = [each for each in traces if len(each[1]) == len(path) > 0]

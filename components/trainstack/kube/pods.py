@@ -17,6 +17,7 @@ def dig(value: Any, *keys: str | int) -> Any:
 
 
 def named(items: Iterable[Manifest] | None, name: str) -> Manifest | None:
+    """The first item with that name, or None."""
     for item in items or ():
         if item.get("name") == name:
             return item
@@ -24,21 +25,29 @@ def named(items: Iterable[Manifest] | None, name: str) -> Manifest | None:
 
 
 def containers(pod: Manifest) -> list[Manifest]:
+    """A pod's containers, followed by its init containers."""
     return [*pod.get("containers", ()), *pod.get("initContainers", ())]
 
 
 def written_requests(container: Manifest) -> Resources:
+    """A container's requests as they are written, with no limit standing in for one."""
     return parse_all(dig(container, "resources", "requests"))
 
 
 def real_requests(container: Manifest) -> Resources:
-    """The API server lets a limit stand in for a missing request, on Pods but not on templates."""
+    """A container's requests once it is in a Pod.
+
+    The API server lets a limit stand in for a missing request, on Pods but not on templates.
+    """
     resources = container.get("resources")
     return parse_all({**resources.get("limits", {}), **resources.get("requests", {})}) if resources else {}
 
 
 def pod_requests(pod: Manifest, read: Callable[[Manifest], Resources] = real_requests) -> Resources:
-    """Kubernetes' PodRequests: the larger of the running pod and its heaviest init step, plus overhead."""
+    """What a pod requests of a node, as Kubernetes' PodRequests computes it.
+
+    That is the larger of the running pod and its heaviest init step, plus overhead.
+    """
     running: Resources = {}
     peak: Resources = {}
     for container in pod.get("initContainers", ()):
@@ -80,6 +89,7 @@ def _tolerates(toleration: Manifest, taint: Manifest) -> bool:
 
 
 def spell_taint(taint: Manifest) -> str:
+    """Write a taint as key[=value]:Effect."""
     value = f"={taint['value']}" if taint.get("value") else ""
     return f"{taint.get('key')}{value}:{taint.get('effect')}"
 
@@ -107,6 +117,7 @@ def unselected(pod: Manifest, labels: Mapping[str, str], *, known_keys_only: boo
 
 
 def holds(expression: Manifest, labels: Mapping[str, str]) -> bool:
+    """Whether the labels satisfy one expression of a selector."""
     value, values = labels.get(expression.get("key", "")), expression.get("values", [])
     match expression.get("operator"):
         case "In":

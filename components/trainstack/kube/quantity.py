@@ -29,7 +29,10 @@ _ACCELERATOR = re.compile(r".*/gpu(\.shared)?|nvidia\.com/mig-.*|aws\.amazon\.co
 
 @lru_cache(maxsize=4096)
 def parse(value: str | int) -> int:
-    """Read a quantity as apimachinery does, rounding away from zero and capping at 2^63-1. Raises ValueError."""
+    """Read a quantity as nano-units. Raises BadValue.
+
+    Like apimachinery, it rounds away from zero and caps at 2^63-1.
+    """
     match = _GRAMMAR.fullmatch(str(value))
     if not match:
         raise BadValue(f"{value!r} is not a Kubernetes quantity", _advice(str(value)))
@@ -49,7 +52,7 @@ def _advice(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def spell(nanos: int) -> str:
-    """An exact spelling of the quantity."""
+    """Write nano-units as a Kubernetes quantity, exactly."""
     whole, rest = divmod(nanos, UNIT)
     if rest:
         suffix, size = next((s, n) for s, n in (("m", 10**6), ("u", 10**3), ("n", 1)) if nanos % n == 0)
@@ -62,15 +65,17 @@ def spell(nanos: int) -> str:
 
 
 def parse_all(written: Mapping[str, str | int] | None) -> Resources:
+    """Read a mapping of resources to quantities, such as a container's requests."""
     return {name: parse(value) for name, value in written.items()} if written else {}
 
 
 def spell_all(resources: Resources) -> dict[str, str]:
+    """Write each resource's amount as a Kubernetes quantity."""
     return {name: spell(nanos) for name, nanos in resources.items()}
 
 
 def total(parts: Iterable[tuple[int, Resources]]) -> Resources:
-    """The sum of count x resources."""
+    """Add up pairs of a count and the resources of each."""
     result: Resources = {}
     for count, resources in parts:
         for name, nanos in resources.items():
@@ -80,14 +85,17 @@ def total(parts: Iterable[tuple[int, Resources]]) -> Resources:
 
 @lru_cache(maxsize=256)
 def is_accelerator(name: str) -> bool:
+    """Whether a resource is a GPU, a slice of one, a Neuron device or a TPU."""
     return bool(_ACCELERATOR.fullmatch(name))
 
 
 def is_extended(name: str) -> bool:
+    """Whether a resource is one that Kubernetes itself does not define, such as a device."""
     return "/" in name and "kubernetes.io/" not in name
 
 
 def gpus(resources: Resources) -> int:
+    """How many accelerators of any kind the resources hold."""
     return sum(nanos for name, nanos in resources.items() if is_accelerator(name)) // UNIT
 
 
@@ -97,4 +105,5 @@ def describe(name: str, nanos: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 pod", "2 pods"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -52,7 +52,10 @@ class Reference(NamedTuple):
 
 
 def of_pod(pod: Manifest, path: KeyPath = ()) -> list[Reference]:
-    """List what the pod spec at the path needs. Optional and built-in objects are left out."""
+    """List what the pod spec at the path needs.
+
+    Optional and built-in objects are left out.
+    """
     found = [
         Reference(kind, pod[field], (*path, field))
         for field, kind in NAMING_FIELDS.items()

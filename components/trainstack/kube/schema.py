@@ -57,6 +57,8 @@ Shape: TypeAlias = "str | tuple[str, ...] | ListOf | Fields | Understood"
 
 @dataclass(frozen=True, slots=True)
 class ListOf:
+    """The shape of a list."""
+
     item: Shape
     #: The field by which a patch finds an item. Without one, a patch replaces the list.
     merge_key: str | None = None
@@ -77,7 +79,10 @@ NOTHING_ELSE = {"*": UNMODELLED}
 
 
 class Fields:
-    """The shape of a mapping. `name` is given for Kubernetes' own types."""
+    """The shape of a mapping.
+
+    `name` is given for Kubernetes' own types.
+    """
 
     def __init__(self, table: dict[str, Any], name: str | None = None) -> None:
         required = {key.removesuffix("!"): key.endswith("!") for key in table}
@@ -119,12 +124,12 @@ def tables() -> dict[str, dict[str, Any]]:
 
 @cache
 def named(name: str) -> Fields:
-    """One of Kubernetes' types, as Trainer's CRDs take it."""
+    """The shape of one of Kubernetes' types, as Trainer's CRDs take it."""
     return Fields(tables().get(name, {}) | _AMENDMENTS.get(name, {}), name)
 
 
 def resolve(shape: Shape) -> Shape:
-    """The shape itself, in place of a type's name."""
+    """Look up a shape that is given as a type's name; return any other as it is."""
     return named(shape) if type(shape) is str and shape not in SCALARS else shape
 
 
@@ -145,5 +150,8 @@ def unmodelled(
 
 
 def passed_over(names: str) -> dict[str, str]:
-    """A table of fields, given with spaces between them, that are read elsewhere or have no bearing."""
+    """Make a table of fields that take any value, from their names with spaces between them.
+
+    It is for fields that are read elsewhere, or that have no bearing on whether a job starts.
+    """
     return dict.fromkeys(names.split(), ANY)

@@ -25,6 +25,8 @@ _MOST_STREAMS = 64
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a container's log."""
+
     #: POD, or POD/CONTAINER for an init container and in a pod with several.
     source: str
     text: str
@@ -88,6 +90,8 @@ class _Log:
 
 
 class JobLogs:
+    """Reads the logs of all containers of one TrainJob."""
+
     def __init__(self, api: Api, job: Manifest) -> None:
         self._api, self._job = api, job
         self._logs: dict[tuple[str, str], _Log] = {}
@@ -109,9 +113,11 @@ class JobLogs:
 
     @property
     def has_gaps(self) -> bool:
+        """Whether any container's log could not be read."""
         return any(log.gap for log in self._logs.values())
 
     def so_far(self) -> Iterator[Line | Gap]:
+        """The lines that have been written, container by container."""
         for log, status in self._unread():
             yield from log.read(status, follow=False)
 

@@ -28,6 +28,8 @@ _REFERENCE = ("spec", "runtimeRef")
 
 @dataclass
 class Checked:
+    """A TrainJob, the runtime that it was joined with, and the report on the two."""
+
     job: Object
     runtime: Object | None
     report: Report
@@ -35,6 +37,8 @@ class Checked:
 
 @dataclass
 class Result:
+    """All that `check` found: the objects, a report for each job, and the findings."""
+
     surroundings: Surroundings
     objects: list[Object]
     jobs: list[Checked] = field(default_factory=list)
@@ -42,6 +46,7 @@ class Result:
 
     @property
     def runtimes(self) -> list[Object]:
+        """The TrainingRuntimes and ClusterTrainingRuntimes among the objects."""
         return [each for each in self.objects if each.kind in RUNTIME_KINDS]
 
 

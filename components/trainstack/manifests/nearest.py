@@ -15,6 +15,8 @@ def _lineage(file: str) -> tuple[PurePath, ...]:
 
 
 class Namesakes:
+    """Objects of the same name, from different files."""
+
     def __init__(self, objects: Iterable[Object]) -> None:
         self._by_place: dict[PurePath, Object] = {}
         # The shallowest is written last and wins. Within a file the last one does, as with kubectl apply.
@@ -22,6 +24,7 @@ class Namesakes:
             self._by_place.update(dict.fromkeys(_lineage(each.document.file), each))
 
     def nearest(self, job: Object) -> Object:
+        """The one whose file is closest to the job's in the tree of folders."""
         for place in _lineage(job.document.file):
             if place in self._by_place:
                 return self._by_place[place]

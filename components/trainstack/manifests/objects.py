@@ -52,6 +52,8 @@ _SUCCESSORS: dict[KeyPath, str] = {
 
 @dataclass(slots=True, eq=False)
 class Object:
+    """A Kubernetes object of the input, with the document that it was read from."""
+
     document: Document
     group: str
     kind: str
@@ -64,6 +66,7 @@ class Object:
     gaps: list[KeyPath] = field(default_factory=list)
 
     def locate(self, finding: Finding) -> Finding:
+        """Give a finding about this object its file and line."""
         data, path = self.document.data, finding.path
         if path == ("metadata", "name") and not _text(data.get("metadata"), "name"):
             path = ("metadata", "generateName")
@@ -71,6 +74,7 @@ class Object:
         return replace(finding, path=path, file=self.document.file, line=line, subject=None)
 
     def ignores(self, rule: str) -> bool:
+        """Whether the object's annotation silences the rule."""
         return rule in self.ignored
 
     @property

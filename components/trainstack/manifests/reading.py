@@ -38,6 +38,8 @@ _LONGEST_LINE_SHOWN = 200
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """One object of a file, as it is written."""
+
     file: str
     data: Map
     #: The file has text that a template engine may have yet to replace.
@@ -48,6 +50,8 @@ class Document:
 
 @dataclass
 class Input:
+    """The documents of all the files, with what was wrong in reading them."""
+
     documents: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     #: By file, where it is text.

@@ -16,6 +16,8 @@ def _system(each: Object) -> str:
 
 
 class Surroundings:
+    """Gives each job the analysis of the Nodes, queues and PodGroups that it would meet."""
+
     def __init__(self, loaded: list[Object], release: Release, versions: Versions) -> None:
         self._release, self._versions = release, versions
         by_identity: dict[object, list[Object]] = defaultdict(list)

@@ -23,6 +23,8 @@ _TRAINER_CRDS = " ".join(
 
 @dataclass(frozen=True)
 class Release:
+    """One operator's Helm release, as it is to be installed."""
+
     #: The key under `operators` in the cluster file.
     operator: str
     #: Fixed, because charts derive the names of their Services and ServiceAccounts from it.
@@ -43,10 +45,12 @@ class Release:
 
 
 def minor(version: str) -> tuple[int, ...]:
+    """The major and minor numbers of a version."""
     return tuple(int(number) for number in re.findall(r"[0-9]{1,9}", version)[:2])
 
 
 def exact(version: str) -> str:
+    """A version in three parts and without a leading v: 2.3 becomes 2.3.0."""
     return version.removeprefix("v") + (".0" if version.count(".") == 1 else "")
 
 
@@ -60,6 +64,7 @@ def planned_version(operator: str, spec: Spec, registry: Registry) -> str:
 
 
 def scheduler_version(spec: Spec, registry: Registry) -> str | None:
+    """The exact release of the cluster's scheduler; None if it has no chart."""
     kind = spec.scheduler.kind
     return planned_version(kind, spec, registry) if kind in registry else None
 

@@ -47,6 +47,7 @@ NO_SYSTEM_POOL = Rule(
 
 
 def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> Iterator[Finding]:
+    """Find unknown operators, and settings of one that contradict each other."""
     for name, given in spec.operators.items():
         path = ("operators", name)
         if name == "jobset":

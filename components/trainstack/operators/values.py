@@ -14,6 +14,7 @@ from trainstack.spec.cluster import Spec
 
 
 def lookup(values: Any, path: str) -> Any:
+    """The value at a dotted path of a chart's values, or None."""
     for key in path.split("."):
         values = values.get(key) if isinstance(values, dict) else None
     return values

@@ -10,6 +10,7 @@ from trainstack.kube.quantity import spell_all
 
 
 def job(report: Report, **more: Any) -> dict[str, Any]:
+    """A job's report as an entry of `jobs`, with `more` as further fields."""
     group = report.pod_group
     return {
         "name": report.name,
@@ -35,6 +36,7 @@ def job(report: Report, **more: Any) -> dict[str, Any]:
 
 
 def finding(found: Finding) -> dict[str, Any]:
+    """A finding as an entry of `findings`."""
     return {
         "rule": found.rule,
         "severity": found.severity,

@@ -84,6 +84,7 @@ def _use_row(before: Use | None, after: Use | None) -> list[str]:
 
 
 def findings(found: list[Finding]) -> list[str]:
+    """The lines of a table of findings, errors first."""
     ordered = sorted(found, key=lambda finding: ("error", "warning", "note").index(finding.severity))
     rows = (
         [f.severity, _text(f"{f.file}:{f.line}"), _text(f.rule), _text(f.message), _text(f.remedy)]
@@ -93,6 +94,7 @@ def findings(found: list[Finding]) -> list[str]:
 
 
 def comment(plan: Plan, base: Plan | None, changes: dict[str, Change]) -> str:
+    """The whole comment: what changes against `base`, the use of quotas and pools, and the findings."""
     counts, found = Counter(change.kind for change in changes.values()), plan.findings
     effects = (
         ", ".join(f"{counts[kind]} to {kind}" for kind in _ORDER[:-1] if counts[kind]) or "No job changes"

@@ -17,11 +17,13 @@ def printable(text: str) -> str:
 
 
 def summary(findings: Iterable[Finding]) -> str:
+    """Count the findings by severity: "1 error, 0 warnings, 2 notes"."""
     counts = Counter(finding.severity for finding in findings)
     return ", ".join(counted(counts[severity], severity) for severity in ("error", "warning", "note"))
 
 
 def bar(used: int, of: int, width: int = 20) -> str:
+    """Draw a bar of how much is used, with the figures."""
     filled = min(width, -(-used * width // of)) if of else 0
     return f"[{'#' * filled}{'.' * (width - filled)}] {used}/{of}"
 

@@ -16,6 +16,7 @@ def _text(finding: Finding) -> str:
 
 
 def sarif(findings: list[Finding]) -> str:
+    """The findings as a SARIF 2.1.0 log."""
     kinds = sorted({finding.kind for finding in findings}, key=lambda rule: rule.name)
     rules = [_sarif_rule(rule) for rule in kinds]
     run = {

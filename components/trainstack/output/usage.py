@@ -26,6 +26,7 @@ def _tally(plan: Plan) -> Counter[tuple[str | None, str | None, str]]:
 
 
 def pools(plan: Plan) -> dict[str, Use]:
+    """The use of each pool, by name."""
     tally = _tally(plan)
     return {
         name: Use(tally[None, name, "starts"], tally[None, name, "waits"], pool.gpus)

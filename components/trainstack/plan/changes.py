@@ -13,6 +13,8 @@ Kind = Literal["create", "same", "update", "restart", "delete"]
 
 @dataclass(frozen=True)
 class Change:
+    """What an edit of the cluster file does to one job."""
+
     kind: Kind
     before: JobPlan | None
     after: JobPlan | None

@@ -30,6 +30,7 @@ from trainstack.spec.source import Source
 
 
 def plan_source(source: Source) -> Plan:
+    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority."""
     spec, findings, broken = validation.validate(source)
     findings = [*source.findings, *findings]
     try:
@@ -55,6 +56,8 @@ def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
 
 
 class Planner:
+    """Builds a Plan: first the platform, then each runtime and job as it is added."""
+
     def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
         """`broken` lists entries whose faults are reported already, so that references to them stay quiet."""
         self._source = source
@@ -182,6 +185,7 @@ class Planner:
         return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
 
     def add_job(self, name: str, job: JobSpec) -> JobPlan:
+        """Render and judge a job, and add it to the plan. If it starts, later jobs have less room."""
         path, spec = ("jobs", name), self.plan.spec
         namespace = spec.namespace(job.team) if job.team in spec.teams else job.team
         self.plan.jobs[name] = plan = JobPlan(

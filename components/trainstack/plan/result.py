@@ -13,6 +13,8 @@ from trainstack.spec.jobs import JobSpec
 
 @dataclass(slots=True)
 class JobPlan:
+    """One declared job: its objects, its report and its findings."""
+
     name: str
     report: Report
     #: None where the entry is malformed.
@@ -24,11 +26,14 @@ class JobPlan:
 
     @property
     def namespace(self) -> str:
+        """The namespace of its team."""
         return self.report.namespace
 
 
 @dataclass
 class Plan:
+    """Everything that a cluster file yields: manifests, Helm releases, verdicts and findings."""
+
     spec: Spec
     pools: dict[str, Pool] = field(default_factory=dict)
     releases: list[Release] = field(default_factory=list)

@@ -86,10 +86,12 @@ EARLIER_RUNTIME = Rule(
 
 
 def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Finding:
+    """The finding for a name that refers to nothing, with the nearest known one as its fix."""
     return UNKNOWN_NAME.at(path, f"there is no {noun} {name!r}", suggest(name, known))
 
 
 def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]) -> Iterator[Finding]:
+    """Find quotas that name no pool, that nothing enforces, or that add up to more than the pool has."""
     teams = platform.spec.teams
     for name, team in teams.items():
         for key, amounts in (("quota", team.quota or {}), ("borrow", team.borrow)):
@@ -113,6 +115,7 @@ def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]
 
 
 def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
+    """Find other pools whose nodes would take this pool's pods too."""
     pod = {"nodeSelector": pool.selector}
     for other in platform.pools.values():
         useful = other is not pool and other.gpu_resource == pool.gpu_resource
@@ -153,6 +156,7 @@ def gang_policies(
 
 
 def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    """Refuse an unknown priority, a deadline that Trainer lacks, and labels that a scheduler owns."""
     priorities = platform.spec.scheduler.priorities
     if job.priority and job.priority not in priorities:
         remedy = suggest(job.priority, priorities) if priorities else "declare it in scheduler.priorities"
@@ -178,6 +182,7 @@ def ignored_rules(path: KeyPath, ignore: list[str] | None) -> Iterator[Finding]:
 
 
 def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    """Refuse a job's keys that would have no effect."""
     yield from ignored_rules(path, job.ignore)
     if "wait_seconds" in job.model_fields_set and not job.wait_for:
         yield NO_EFFECT.at((*path, "waitSeconds"), "nothing is waited for", "add `waitFor`, or remove this")
@@ -186,6 +191,7 @@ def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
 
 
 def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
+    """Refuse keys of the scheduler, pools, operators and `ignore` that would have no effect."""
     yield from ignored_rules((), spec.ignore)
     if spec.scheduler.version and spec.scheduler.kind == "none":
         yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")

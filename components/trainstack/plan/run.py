@@ -18,6 +18,8 @@ from trainstack.trainer import templates
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """The objects of one run of a job. `runtime` is pinned: a copy that only this run uses."""
+
     revision: str
     runtime: Manifest
     job: Manifest
@@ -38,6 +40,7 @@ def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
 
 
 def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
+    """Make the ClusterTrainingRuntime that is published for kubectl and the Kubeflow SDK."""
     # The SDK passes over a runtime without the label, and fails on a labelled one without an image.
     has_image = pods.dig(templates.trainer(spec), "image")
     return manifest(

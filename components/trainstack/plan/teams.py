@@ -31,6 +31,7 @@ _IN_CLUSTER = [_rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ)]
 
 
 def objects(name: str, team: TeamSpec) -> list[Manifest]:
+    """Make a team's Namespace, and the roles and bindings of its groups."""
     namespace, role = team.namespace or name, f"trainstack-{name}"
     result = []
     if team.create_namespace:

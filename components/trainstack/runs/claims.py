@@ -43,10 +43,12 @@ class Claims:
 
 
 def listing(namespace: str, labels: str | None = None) -> Query:
+    """The query for a namespace's claims."""
     return Query("v1", "PersistentVolumeClaim", namespace, labels=labels)
 
 
 def queries(namespace: str) -> list[Query]:
+    """The queries whose answers `for_new_run` needs."""
     return [listing(namespace), _STORAGE_CLASSES]
 
 
@@ -55,6 +57,7 @@ def is_kept(claim: Manifest) -> bool:
 
 
 def is_disposable(claim: Manifest) -> bool:
+    """Whether the claim is marked as a job's, and goes with it."""
     return bool(annotation(claim, names.VOLUME)) and not is_kept(claim)
 
 

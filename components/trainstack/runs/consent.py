@@ -26,6 +26,8 @@ NOT_OURS = Rule(
 
 @dataclass(frozen=True)
 class Consent:
+    """Which objects a stack may change, and which runs it may stop."""
+
     #: The stack, as the annotation on its objects names it.
     owner: str
     allow_stop: Collection[str]
@@ -36,6 +38,7 @@ class Consent:
 
     @classmethod
     def of(cls, owner: str, spec: Spec) -> "Consent":
+        """Read `allowStop`, `adopt` and the teams' namespaces from a spec."""
         made = {spec.namespace(name) for name, team in spec.teams.items() if team.create_namespace}
         borrowed = {spec.namespace(name) for name in spec.teams} - (made if spec.manage == "all" else set())
         return cls(owner, set(spec.allow_stop), set(spec.adopt), borrowed)
@@ -46,6 +49,7 @@ class Consent:
         return owner == self.owner or owner in self.adopt
 
     def may_manage(self, manifest: Manifest) -> bool:
+        """Whether this stack made the object, or `adopt` lists it."""
         return self.made(manifest) or reference(manifest) in self.adopt
 
     def protects(self, job: LiveJob) -> bool:

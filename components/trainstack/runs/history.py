@@ -18,6 +18,8 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class History:
+    """The cluster's TrainJobs and runtimes, and the runs that this stack has recorded."""
+
     consent: Consent
     jobs: dict[Key, LiveJob]
     #: The namespaced runtimes.
@@ -37,6 +39,7 @@ class History:
 
     @property
     def findings(self) -> Iterator[Finding]:
+        """A warning for each namespace whose record of runs had to be rebuilt."""
         for namespace in sorted(self.rebuilt):
             listed = ", ".join(sorted(self.runs[namespace])[:10])
             yield record.REBUILT.at(
@@ -78,6 +81,7 @@ def queries(plan: Plan, consent: Consent) -> list[Query]:
 
 
 def read(plan: Plan, consent: Consent, snapshot: Snapshot) -> History:
+    """Build the history from a snapshot that answers `queries`."""
     train_jobs = snapshot.list(*_listings(plan, "TrainJob"))
     pinned = snapshot.list(*_listings(plan, "TrainingRuntime"))
     traces = defaultdict(list)

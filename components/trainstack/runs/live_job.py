@@ -19,28 +19,35 @@ def run_number(text: str | None) -> int:
 
 @dataclass(frozen=True)
 class LiveJob:
+    """A TrainJob's manifest, with its runtime and our annotations read from it."""
+
     manifest: Manifest
     #: None if it was not looked up, or does not exist.
     runtime: Manifest | None = None
 
     @property
     def name(self) -> str:
+        """The TrainJob's name."""
         return str(self.manifest["metadata"]["name"])
 
     @property
     def namespace(self) -> str:
+        """The TrainJob's namespace."""
         return str(self.manifest["metadata"]["namespace"])
 
     @property
     def owner(self) -> str | None:
+        """The stack that made it; None if it was submitted by hand."""
         return annotation(self.manifest, names.OWNER)
 
     @property
     def revision(self) -> str:
+        """The hash of its definition; empty if it was submitted by hand."""
         return annotation(self.manifest, names.REVISION) or ""
 
     @property
     def run(self) -> int:
+        """The `run` that it was submitted with."""
         return run_number(annotation(self.manifest, names.RUN))
 
     @property
@@ -61,10 +68,12 @@ class LiveJob:
 
     @property
     def finished(self) -> bool:
+        """Whether it has completed or failed."""
         return finished(self.manifest)
 
     @property
     def has_pods(self) -> bool:
+        """Whether any of its stages is active."""
         return any(stage.get("active") for stage in dig(self.manifest, "status", "jobsStatus") or ())
 
     @property

@@ -46,6 +46,8 @@ class Removal:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How the plan's teams and queues differ from the cluster's, and what forbids the change."""
+
     removals: list[Removal]
     #: By namespace and job, the claims that runs have left.
     claims: dict[str, dict[str, list[Manifest]]]
@@ -189,6 +191,7 @@ class SharedRuntime:
 
 
 def contents(config_map: Manifest) -> Manifest:
+    """A ConfigMap's `data` and `binaryData`."""
     return {key: config_map[key] for key in ("data", "binaryData") if key in config_map}
 
 

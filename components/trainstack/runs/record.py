@@ -29,10 +29,12 @@ def config_map(owner: str, namespace: str | None) -> Manifest:
 
 
 def key(name: str, job_revision: str) -> str:
+    """The key of a run's entry."""
     return f"{name}.{job_revision}"
 
 
 def parse(entries: Mapping[str, str]) -> Runs:
+    """Group a record's entries by job."""
     runs: Runs = {}
     for entry, run in entries.items():
         name, _, job_revision = entry.partition(".")

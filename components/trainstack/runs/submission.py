@@ -58,6 +58,7 @@ class Submission:
 
     @property
     def is_submitted(self) -> bool:
+        """Whether this run is on the cluster, or was and has been deleted."""
         return self.cleaned_up or self.job is not None
 
 

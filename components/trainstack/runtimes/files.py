@@ -15,6 +15,8 @@ from trainstack.trainer.build import NODE
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """One local file that is shipped to the pods."""
+
     #: Within its folder, with forward slashes.
     path: str
     content: bytes
@@ -23,7 +25,7 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """One entry of `files`, read."""
+    """One entry of `files`: its mount path, and the files that were read for it."""
 
     path: str
     files: tuple[File, ...]
@@ -38,7 +40,10 @@ class Bundle:
 
     @cached_property
     def body(self) -> Manifest:
-        """The ConfigMap's `data` and `binaryData`. Text stays text, so that a review can read it."""
+        """The ConfigMap's `data` and `binaryData`.
+
+        Text stays text, so that a review can read it.
+        """
         text, binary = {}, {}
         for mount in self.mounts:
             for file in mount.files:
@@ -51,6 +56,7 @@ class Bundle:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the files' names and contents."""
         return revision.digest(self.body)
 
     @cached_property

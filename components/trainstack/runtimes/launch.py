@@ -17,6 +17,8 @@ _LONGEST_COMMAND = 128
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """A runtime's spec and a TrainJob's spec.trainer, with the final command in one of them."""
+
     #: The runtime's spec.
     spec: Manifest
     #: The TrainJob's spec.trainer; empty for a shared runtime.
@@ -28,7 +30,7 @@ class Launch:
 
 
 def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
-    """The launch of jobs that are submitted by hand. `spec` is the runtime, sized."""
+    """Decide how jobs that are submitted by hand start. `spec` is the runtime, sized."""
     if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
         spec = _with_one_gpu(runtime, spec)
     spec, _, protected = _start(runtime, None, spec)
@@ -36,7 +38,7 @@ def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
 
 
 def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
-    """The launch of a declared job. `spec` is the runtime, sized for it."""
+    """Decide how a declared job starts. `spec` is the runtime, sized for it."""
     spec, words, protected = _start(runtime, job, spec)
     fields = {
         # Always present: without numNodes Trainer injects nothing, or panics.

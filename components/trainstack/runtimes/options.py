@@ -8,7 +8,11 @@ from trainstack.trainer.build import NODE, TRAINER
 
 
 def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
-    """Secrets come first, so that a literal can refer to one. An empty value is left out: a queue's controller may drop it."""
+    """Make a container's `env` from literal values and keys of Secrets.
+
+    Secrets come first, so that a literal can refer to one. An empty value is left out: a queue's controller
+    may drop it.
+    """
     return [
         *(
             {"name": n, "valueFrom": {"secretKeyRef": {"name": s.name, "key": s.key}}}
@@ -53,7 +57,7 @@ def _volume(name: str, volume: Volume) -> Manifest:
 
 
 def identity(options: PodOptions) -> Manifest:
-    """What every pod of the job needs, initializers included."""
+    """The service account and pull secrets, as fields for every pod of the job, initializers included."""
     pod: Manifest = {}
     if options.service_account:
         pod["serviceAccountName"] = options.service_account
@@ -63,6 +67,7 @@ def identity(options: PodOptions) -> Manifest:
 
 
 def mounts(options: PodOptions) -> Manifest:
+    """The pod spec patch that mounts `volumes` in the training container."""
     if not options.volumes:
         return {}
     mounted = [

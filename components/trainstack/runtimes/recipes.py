@@ -15,6 +15,8 @@ from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER
 
 @dataclass(frozen=True)
 class Base:
+    """A runtime's spec before any pool, option or job is applied to it."""
+
     spec: Manifest
     num_nodes: int
     #: None for a user's own spec.
@@ -45,6 +47,7 @@ def _fill(value: Any, values: dict[str, Any]) -> Any:
 
 
 def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, trainer_version: str) -> Base:
+    """Fill in a recipe's variables and the defaults, and prepare its initializers."""
     variant: Manifest = recipe.get("variants", {}).get(torchtune.tuned_by(runtime), {})
     values = {"VERSION": trainer_version, **recipe.get("values", {}), **variant}
     spec = merge(nest(untyped(defaults["jobSet"]), "template", "spec"), _fill(recipe["spec"], values))
@@ -77,7 +80,10 @@ def _initializer(step: str, source: str | None, defaults: Manifest, trainer_vers
 
 
 def from_spec(spec: Manifest, defaults: Manifest) -> Base:
-    """`spec` must conform to its shape."""
+    """Put a spec of the user's own in a form that Trainer sizes right.
+
+    `spec` must conform to its shape.
+    """
     lead = next((job for job in templates.jobs(spec) if templates.step(job) == TRAINER), None)
     parallelism = pods.dig(lead, "template", "spec", "parallelism") if "mlPolicy" not in spec else None
     num_nodes = pods.dig(spec, "mlPolicy", "numNodes") or parallelism or 1
@@ -100,7 +106,10 @@ def from_spec(spec: Manifest, defaults: Manifest) -> Base:
 
 
 def with_complete_resources(pod: Manifest) -> Manifest:
-    """A request for every limit, as Trainer's PodGroup reads no limits; and a limit for every device."""
+    """The pod spec with a request for every limit, and a limit for every device.
+
+    Trainer's PodGroup reads no limits.
+    """
 
     def complete(container: Manifest) -> Manifest:
         resources = container.get("resources")
@@ -117,7 +126,10 @@ def with_complete_resources(pod: Manifest) -> Manifest:
 
 
 def without_workers(spec: Manifest) -> Manifest:
-    """For one MPI node. Trainer would add a worker to the launcher."""
+    """An MPI spec without its workers, for a job of one node.
+
+    Trainer would add a worker to the launcher.
+    """
     inherited = pods.dig(pods.named(templates.jobs(spec), NODE), "dependsOn") or []
     remaining = []
     for job in templates.jobs(spec):

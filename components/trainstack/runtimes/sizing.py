@@ -37,6 +37,7 @@ class Runtime:
 
     @property
     def num_nodes(self) -> int:
+        """The nodes of a job that gives no numNodes."""
         return self.declared.num_nodes or self.base.num_nodes
 
     @cached_property
@@ -50,12 +51,16 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Sized:
+    """A runtime's spec with its pods' final placement and resources."""
+
     spec: Manifest
     #: Why the pods go without the pool's fast network, as a remedy.
     slow_network: str | None
 
 
 def declare(name: str, declared: RuntimeSpec, base: Base, pool: Pool) -> Runtime:
+    """Apply a runtime's own image, command, variables and options to its base."""
+
     def apply(job: Manifest) -> Manifest:
         if not templates.runs_code(base.spec, job):
             return job
@@ -99,7 +104,7 @@ def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manif
 
 
 def sizing_key(runtime: Runtime, job: JobSpec) -> Hashable | None:
-    """Equal for jobs that `size` gives the same spec, as it does most; None if the job needs its own."""
+    """A key under which the result of `size` can be reused for other jobs; None if it cannot."""
     if not job.model_fields_set <= _COMMON_FIELDS:
         return None
     image = job.image if runtime.needs_the_jobs_image else None
@@ -126,7 +131,7 @@ def _volumes(declared: RuntimeSpec, job: JobSpec | None) -> dict[str, Volume]:
 
 
 def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Sized:
-    """The spec with its pods' placement and resources; without a job, the shared runtime's.
+    """Give the runtime's pods their placement and resources, for a job or else for the shared runtime.
 
     `patches` are the conformed podSpecs of the runtime and the job.
     """
@@ -186,7 +191,7 @@ def _placed(pod: Manifest, pool: Pool, trains: bool) -> Manifest:
 
 
 def _with_resources(job: Manifest, pool: Pool, asked: dict[str, str], *, fill: bool) -> Manifest:
-    """What was asked, over the template's. For a recipe, the rest is the GPUs' share of a node."""
+    """Set the resources that were asked for. With `fill`, the rest is the GPUs' share of a node."""
     if fill:
         pod = templates.pod(job)
         written = pods.real_requests(pods.named(pod["containers"], NODE) or {})

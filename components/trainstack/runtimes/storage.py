@@ -31,6 +31,8 @@ _UNSHARED = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downw
 
 @dataclass(frozen=True, slots=True)
 class Storage:
+    """A runtime's spec with its storage mounted, and the claims to make for it."""
+
     #: The runtime's spec, with the workspace mounted.
     spec: Manifest
     claims: list[Manifest] = field(default_factory=list)
@@ -39,7 +41,10 @@ class Storage:
 
 
 def workspace_of(runtime: RuntimeSpec, job: JobSpec | None) -> Workspace | None:
-    """The runtime's workspace with the job's keys over it. A job's own `claimName` replaces it whole."""
+    """The runtime's workspace with the job's keys over it.
+
+    A job's own `claimName` replaces it whole.
+    """
     inherited, own = runtime.workspace, job and job.workspace
     if not inherited or not own or own.claim_name:
         return own or inherited
@@ -201,7 +206,10 @@ def _for_job_set(policy: Manifest) -> Manifest:
 def _claim(
     template: Manifest, marks: dict[str, str], namespace: str, generation: int, *, disposable: bool
 ) -> Manifest:
-    """A kept claim has the same name in every run. A disposable one has each run's revision in its name."""
+    """Make a job's claim from a template.
+
+    A kept claim has the same name in every run. A disposable one has each run's revision in its name.
+    """
     volume, job, metadata = _name(template), marks[names.FOR_JOB], template.get("metadata", {})
     name = f"{job}-workspace" if volume == VOLUME else f"{volume}-{job}"
     labels, annotations = dict(metadata.get("labels", {})), dict(metadata.get("annotations", {}))

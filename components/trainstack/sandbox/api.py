@@ -34,6 +34,7 @@ KINDS: dict[str, Any] = {
 
 
 def connect(kubeconfig: Path) -> Client:
+    """Make a client of the API server that the kubeconfig names."""
     import httpx2
 
     # Without trust_env, a proxy in the environment cannot capture loopback traffic.
@@ -41,6 +42,7 @@ def connect(kubeconfig: Path) -> Client:
 
 
 def create(client: Client, manifest: Manifest) -> Manifest:
+    """Create an object, and return it as it was stored."""
     created: Manifest = client.create(KINDS[manifest["kind"]](manifest))
     return created
 

@@ -11,6 +11,7 @@ _COMPLETE = ".complete"
 
 
 def cache_root() -> Path:
+    """The cache's folder: TRAINSTACK_CACHE, or else the user's cache folder."""
     if configured := os.environ.get("TRAINSTACK_CACHE"):
         return Path(configured).resolve()
     from platformdirs import user_cache_path
@@ -19,6 +20,7 @@ def cache_root() -> Path:
 
 
 def installed(key: str, root: Path | None = None) -> Path | None:
+    """The folder for `key` if it is completely filled; else None."""
     folder = (root or cache_root()) / key
     return folder if (folder / _COMPLETE).exists() else None
 

@@ -39,6 +39,7 @@ def kueue(values: Manifest) -> Manifest:
 
 
 def volcano_scheduler(values: Manifest) -> str:
+    """The text of the configuration of Volcano's scheduler."""
     document = _lookup(values, "custom.scheduler_config_override")
     if not document:
         raise SandboxError("The sandbox's Volcano needs the value custom.scheduler_config_override.")
@@ -46,16 +47,20 @@ def volcano_scheduler(values: Manifest) -> str:
 
 
 def volcano_feature_gates(values: Manifest) -> list[str]:
+    """The flag that gives Volcano's scheduler its feature gates, if any are set."""
     gates = _lookup(values, "custom.scheduler_feature_gates")
     return [f"--feature-gates={gates}"] if gates else []
 
 
 def volcano_controllers(values: Manifest) -> str:
+    """The text of the configuration of Volcano's controllers."""
     document = _lookup(values, "custom.controller_config_override")
     return yaml.safe_dump(document) if document else ""
 
 
 def coscheduling_profile(values: Manifest) -> Manifest:
+    """The kube-scheduler profile that turns the coscheduling plugin on."""
+
     def plugins(names: list[str] | None) -> list[Manifest]:
         return [{"name": name[:1].upper() + name[1:]} for name in names or ()]
 

@@ -89,6 +89,7 @@ def start_api_server(layout: Layout, *flags: str) -> None:
 
 
 def wait_for_api_server(layout: Layout) -> None:
+    """Wait until the API server is ready. Raises SandboxError if it or etcd exits."""
     from lightkube import KubeConfig
 
     url = f"{KubeConfig.from_file(layout.kubeconfig).clusters[credentials.CONTEXT].server}/readyz"

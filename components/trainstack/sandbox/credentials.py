@@ -43,10 +43,12 @@ def write_certificate(layout: Layout) -> None:
 
 
 def encoded(path: Path) -> str:
+    """A file's contents in Base64."""
     return base64.b64encode(path.read_bytes()).decode()
 
 
 def write_kubeconfig(layout: Layout, port: int, token: str) -> None:
+    """Write the kubeconfig of the sandbox's administrator."""
     cluster = {
         "server": f"https://{LOOPBACK}:{port}",
         "certificate-authority-data": encoded(layout.certificate),
@@ -62,6 +64,7 @@ def write_kubeconfig(layout: Layout, port: int, token: str) -> None:
 
 
 def set_contexts(layout: Layout, contexts: Collection[str]) -> None:
+    """Give the kubeconfig these contexts beside its own, all of them for the sandbox."""
     import yaml
 
     # kubectl rewrites the file as YAML when it edits it.

@@ -33,6 +33,7 @@ _WITHHELD = (
 
 
 def variables(layout: Layout, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The inherited variables less all credentials, with those that point tools at the sandbox."""
     env = {name: value for name, value in inherited.items() if not name.startswith(_WITHHELD)}
     path = [str(layout.bin), str(Path(sys.executable).parent), env.get("PATH", os.defpath)]
     no_proxy = ",".join(filter(None, [LOOPBACK, "localhost", env.get("no_proxy") or env.get("NO_PROXY")]))

@@ -31,6 +31,7 @@ class Pods:
         self._workers: dict[str, PodWorker] = {}
 
     def changed(self, client: Client, pod: Manifest) -> None:
+        """Act on a pod that was added or changed."""
         metadata, phase = pod["metadata"], pod["status"]["phase"]
         if not pod["spec"].get("nodeName"):
             return
@@ -50,6 +51,7 @@ class Pods:
                 stand_in.advance(client, pod)
 
     def deleted(self, client: Client, pod: Manifest) -> None:
+        """Stop a deleted pod's containers, and remove its files."""
         uid = pod["metadata"]["uid"]
         if worker := self._workers.pop(uid, None):
             worker.update(None)
@@ -109,6 +111,7 @@ def _attempt(act: Action, client: Client, item: Manifest) -> None:
 
 
 def main(layout: Layout) -> None:
+    """Watch pods, claims and volumes, and serve logs, until the process is killed."""
     pods = Pods(layout)
     duties: dict[str, tuple[Action, Action | None]] = {
         "Pod": (pods.changed, pods.deleted),

@@ -29,24 +29,30 @@ def _interpreter(info: language_pb2.ProgramInfo) -> str:
 
 
 class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
+    """The gRPC service through which Pulumi's engine runs a Python program."""
+
     def __init__(self, launcher: str, engine: str) -> None:
         self.launcher = launcher
         self.engine = engine
         self.programs: list[subprocess.Popen[bytes]] = []
 
     def GetPluginInfo(self, request: Any, context: Any) -> plugin_pb2.PluginInfo:
+        """Answer the engine's first call, with no version."""
         return plugin_pb2.PluginInfo()
 
     def GetRequiredPackages(self, request: Any, context: Any) -> language_pb2.GetRequiredPackagesResponse:
+        """List no package."""
         # The list serves only to download plugins ahead of time.
         return language_pb2.GetRequiredPackagesResponse()
 
     def Cancel(self, request: Any, context: Any) -> Empty:
+        """Stop the running programs."""
         # Not SIGINT, whose traceback would bury the reason for cancelling.
         self.signal_programs(signal.SIGTERM)
         return Empty()
 
     def Run(self, request: language_pb2.RunRequest, context: Any) -> language_pb2.RunResponse:
+        """Run the program to its end, and tell the engine how it went."""
         options = {
             "monitor": request.monitor_address,
             "engine": self.engine,
@@ -77,11 +83,13 @@ class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
         return language_pb2.RunResponse(error=f"Program exited with non-zero exit code: {status}")
 
     def signal_programs(self, number: signal.Signals) -> None:
+        """Send a signal to every program that was started."""
         for program in self.programs:
             program.send_signal(number)
 
 
 def main(launcher: str, args: list[str]) -> None:
+    """Serve the engine on a port of loopback, until it signals or exits."""
     engine_pid = os.getppid()
     host = LanguageHost(launcher, engine=args[-1])
     server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", -1)])

@@ -17,6 +17,7 @@ class Layout:
 
     @property
     def kubeconfig(self) -> Path:
+        """The administrator's kubeconfig."""
         return self.root / "kubeconfig"
 
     @property
@@ -26,18 +27,22 @@ class Layout:
 
     @property
     def certificate(self) -> Path:
+        """The certificate that every program uses."""
         return self.root / "tls" / "tls.crt"
 
     @property
     def key(self) -> Path:
+        """The certificate's private key."""
         return self.root / "tls" / "tls.key"
 
     @property
     def bin(self) -> Path:
+        """The folder of tools that leads PATH."""
         return self.root / "bin"
 
     @property
     def pulumi(self) -> Path:
+        """The folder of Pulumi's state and home."""
         return self.root / "pulumi"
 
     @property
@@ -51,9 +56,11 @@ class Layout:
         return self.root / "claims"
 
     def volume(self, key: str) -> Path:
+        """The folder of a volume that outlives pods."""
         return self.root / "volumes" / key
 
     def pod(self, uid: str) -> Path:
+        """The folder of a pod's logs and own volumes."""
         return self.root / "pods" / uid
 
     def kubelet_port(self) -> int:
@@ -64,9 +71,11 @@ class Layout:
         return int(file.read_text())
 
     def daemon(self, name: str) -> Daemon:
+        """The program of that name, whether or not it runs."""
         return Daemon(self.root / "programs" / name)
 
     def daemons(self) -> list[Daemon]:
+        """Every program that has been started."""
         return [Daemon(command.parent) for command in sorted(self.root.glob("programs/*/command.json"))]
 
 

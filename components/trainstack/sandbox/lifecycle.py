@@ -35,6 +35,7 @@ class Sandbox:
 
     @property
     def kubeconfig(self) -> Path:
+        """The path of the kubeconfig that reaches the sandbox."""
         return self._layout.kubeconfig
 
     @property
@@ -52,6 +53,7 @@ class Sandbox:
         return {each.name: found.pid for each in self._layout.daemons() if (found := each.process())}
 
     def log(self, name: str) -> Path:
+        """The path of a program's log."""
         return self._layout.daemon(name).log
 
     def up(
@@ -163,6 +165,7 @@ class Sandbox:
                 self._discard()
 
     def env(self) -> dict[str, str]:
+        """The environment variables of a command that runs against the sandbox."""
         return environment.variables(self._layout, os.environ)
 
     def exec(self, command: Sequence[StrPath], cwd: StrPath | None = None) -> int:

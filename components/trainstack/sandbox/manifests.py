@@ -20,6 +20,7 @@ def _shipped(name: str) -> list[Manifest]:
 
 
 def crds(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    """An operator's CRDs, with any conversion webhook pointed at `url`."""
     for crd in _shipped(name):
         if crd["kind"] != "CustomResourceDefinition":
             continue
@@ -31,6 +32,7 @@ def crds(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
 
 
 def webhook_configurations(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    """An operator's webhook configurations, pointed at `url`."""
     for configuration in _shipped(name):
         if not configuration["kind"].endswith("WebhookConfiguration"):
             continue

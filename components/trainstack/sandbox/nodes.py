@@ -42,6 +42,7 @@ def as_registered(node: Manifest, kubelet_port: int) -> Manifest:
 
 
 def sync(client: Client, nodes: Sequence[Manifest], kubelet_port: int) -> None:
+    """Create, update and delete Nodes until ours are exactly those listed."""
     kind = KINDS["Node"]
     existing = {node["metadata"]["name"]: _digest(node) for node in client.list(kind)}
     wanted = {node["metadata"]["name"]: as_registered(node, kubelet_port) for node in nodes}

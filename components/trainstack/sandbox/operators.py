@@ -34,6 +34,8 @@ def names(schedulers: Collection[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Operator:
+    """One operator's program, with its settings and its ports."""
+
     name: str
     layout: Layout
     #: Those of its Helm chart.
@@ -53,10 +55,12 @@ class Operator:
 
     @property
     def daemon(self) -> Daemon:
+        """Its process."""
         return self.layout.daemon(self.name)
 
     @property
     def webhook_url(self) -> str:
+        """The address at which it serves its webhooks."""
         return f"https://{LOOPBACK}:{self.webhook_port}"
 
     def run(self, args: Sequence[str], files: Mapping[str, str], **env: str) -> None:

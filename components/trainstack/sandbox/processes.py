@@ -32,23 +32,29 @@ _ports_given: set[int] = set()
 
 @dataclass(frozen=True)
 class Daemon:
+    """A program that runs in the background, known by the folder that holds its command, pid and log."""
+
     folder: Path
 
     @property
     def name(self) -> str:
+        """The program's name."""
         return self.folder.name
 
     @property
     def log(self) -> Path:
+        """The path of its output."""
         return self.folder / "log"
 
     def write(self, name: str, text: str) -> Path:
+        """Write a file into its folder, and return the path."""
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
 
     def start(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
+        """Record the command, and start it unless the program is running."""
         # Nothing is inherited, so no program sees the user's clusters, proxies or credentials.
         private = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "PATH": os.defpath, **(env or {})}
         self.write("command.json", json.dumps({"args": [str(arg) for arg in command], "env": private}))
@@ -76,6 +82,7 @@ class Daemon:
             self.write("pid", str(child.pid))
 
     def process(self) -> "psutil.Process | None":
+        """Its process, or None if it is not running."""
         import psutil
 
         # A reused pid is told apart by its working directory; start times move when the clock is set.
@@ -86,11 +93,13 @@ class Daemon:
         return None
 
     def stop(self) -> None:
+        """Kill it with its children, if it is running."""
         if process := self.process():
             end_tree(process.pid)
         (self.folder / "pid").unlink(missing_ok=True)
 
     def check(self) -> None:
+        """Raise SandboxError, with the end of its log, if it is not running."""
         if not self.process():
             raise failure(f"{self.name} exited", self.log)
 

@@ -40,6 +40,8 @@ _IN_TWIN = {
 
 @dataclass(frozen=True)
 class Invocation:
+    """A `pulumi` command line, with the options that the wrapper acts on picked out."""
+
     words: list[str]  # the command and subcommand come first
     stack: str | None
     cwd: str | None
@@ -48,6 +50,8 @@ class Invocation:
 
 
 def parse(args: list[str]) -> Invocation:
+    """Pick the command, the stack and the path options out of Pulumi's arguments."""
+
     def take(args: list[str], *options: list[str]) -> tuple[argparse.Namespace, list[str]]:
         parser = argparse.ArgumentParser("pulumi", add_help=False, allow_abbrev=False)
         for names in options:
@@ -154,6 +158,7 @@ def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation
 
 
 def main(layout: Layout, args: list[str]) -> None:
+    """Point Pulumi at the sandbox's copy of the stack, and become it."""
     call = parse(args)
     try:
         pulumi = program("pulumi")

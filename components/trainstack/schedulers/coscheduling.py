@@ -26,6 +26,8 @@ class _PodGroups(gangs.GangQueues):
 
 
 class Coscheduling(Scheduler):
+    """The scheduler of `kind: coscheduling`."""
+
     gang_policy = POLICY
     pod_group_api = API
     shapes = MappingProxyType({(GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE})

@@ -82,12 +82,16 @@ class GangQueues(Queues):
 
 @dataclass(frozen=True)
 class Split:
-    """A runtime whose pods start in stages. Trainer's own PodGroup would count them all, and deadlock."""
+    """The pod sets of a runtime that starts in stages, divided into the gang and the rest.
+
+    Trainer's own PodGroup would count them all, and deadlock.
+    """
 
     members: dict[str, PodSet]
     others: dict[str, PodSet]
 
     def pod_group_spec(self) -> Manifest:
+        """The minMember and minResources of a PodGroup of the members alone."""
         members = self.members.values()
         reserved = quantity.total((member.pods, member.requests) for member in members)
         return {
@@ -114,11 +118,12 @@ def split(platform: Platform, spec: Manifest, nodes: int) -> Split | None:
 
 
 def scheduled_by(job: Manifest, scheduler_name: str | None, metadata: Manifest | None = None) -> Manifest:
-    """A replicatedJob whose pods go to that scheduler, or with None to the default one, and have that metadata."""
+    """Send a replicatedJob's pods to a scheduler, or with None to the default one, and add metadata."""
     pod = {key: value for key, value in templates.pod(job).items() if key != "schedulerName"}
     job = templates.with_pod(job, {**pod, "schedulerName": scheduler_name} if scheduler_name else pod)
     return templates.patched(job, {"metadata": metadata}) if metadata else job
 
 
 def without_policy(spec: Manifest) -> Manifest:
+    """The runtime's spec without podGroupPolicy, so that Trainer makes no PodGroup."""
     return {key: value for key, value in spec.items() if key != "podGroupPolicy"}

@@ -34,14 +34,17 @@ class Patch(NamedTuple):
 
 
 class Observer:
-    """The defaults suit a scheduler that keeps no state of its own, and leaves `spec.suspend` to users."""
+    """Tells how a scheduler is treating live jobs, and how to suspend them.
+
+    The defaults suit a scheduler that keeps no state of its own, and leaves `spec.suspend` to users.
+    """
 
     def queries(self, namespace: str) -> list[Query]:
-        """What `standings` needs of a namespace."""
+        """The queries whose answers `standings` needs for a namespace."""
         return []
 
     def further_queries(self, namespace: str, snapshot: Snapshot) -> list[Query]:
-        """What else it needs, given the answers to `queries`."""
+        """The queries that follow from the answers to `queries`."""
         return []
 
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
@@ -53,7 +56,7 @@ class Observer:
         return False
 
     def suspension_queries(self, job: Manifest) -> list[Query]:
-        """What `suspension_patches` and `has_stopped` need for a live TrainJob."""
+        """The queries whose answers `suspension_patches` and `has_stopped` need for a live TrainJob."""
         return []
 
     def suspension_patches(self, job: Manifest, snapshot: Snapshot, *, suspend: bool) -> list[Patch]:
@@ -65,7 +68,10 @@ class Observer:
         return True
 
     def half_suspension_queries(self, job: Manifest) -> list[Query]:
-        """What `is_half_suspended` needs. The jobs of a namespace should share these queries."""
+        """The queries whose answers `is_half_suspended` needs.
+
+        The jobs of a namespace should share them.
+        """
         return []
 
     def is_half_suspended(self, job: Manifest, snapshot: Snapshot) -> bool:

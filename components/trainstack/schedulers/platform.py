@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Platform:
+    """A cluster file with its Trainer release, pools and scheduler version resolved."""
+
     spec: Spec
     release: Release
     pools: dict[str, Pool]
@@ -24,7 +26,10 @@ class Platform:
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """Where a runtime's pods queue and run. A shared runtime has no job, team or namespace."""
+    """Where a runtime's pods queue and run.
+
+    A shared runtime has no job, team or namespace.
+    """
 
     pool: Pool
     nodes: int

@@ -66,7 +66,10 @@ PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", fixed_field=("val
 
 
 class Scheduler:
-    """The defaults describe kube-scheduler alone: priorities, and neither gangs nor queues."""
+    """Renders a batch scheduler's objects, and supplies its queues and its observer.
+
+    The defaults describe kube-scheduler alone: priorities, and neither gangs nor queues.
+    """
 
     enforces_quota = False
     knows_topology = False
@@ -112,7 +115,10 @@ class Scheduler:
         ]
 
     def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
-        """What keeps it from serving this cluster file. `made` are its objects for the file."""
+        """What keeps it from serving this cluster file.
+
+        `made` are its objects for the file.
+        """
         for name in platform.spec.scheduler.priorities:
             if name.startswith("system-"):
                 message = "Kubernetes keeps the PriorityClass names that start with system- for itself"

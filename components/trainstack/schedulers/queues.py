@@ -28,6 +28,7 @@ class Surroundings:
     is_declared: bool = False
 
     def of_kind(self, group: str, kind: str) -> Sequence[Manifest]:
+        """The known objects of one API group and kind."""
         return self.objects.get((group, kind), ())
 
 
@@ -66,7 +67,10 @@ class Undecided:
 
 @dataclass(frozen=True, slots=True)
 class NotModelled:
-    """Admission turns on a feature that we do not model. It may even bring other nodes than those known."""
+    """Admission turns on a feature that we do not model.
+
+    It may even bring other nodes than those known.
+    """
 
     finding: Finding
 
@@ -96,7 +100,10 @@ class Queues:
         return None
 
     def admit(self, build: Build, queue: str, training: Sequence[PodSet]) -> Answer:
-        """Whether the queue admits the job. `training` are the pod sets that run at the same time."""
+        """Whether the queue admits the job.
+
+        `training` are the pod sets that run at the same time.
+        """
         return Granted()
 
     def hold(self, granted: Granted) -> None:

@@ -14,26 +14,35 @@ ROOT = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.par
 
 @cache
 def load(name: str) -> Any:
-    """A shipped file by its path without the ending. Callers share the result and must not change it."""
+    """A shipped file by its path without the ending.
+
+    Callers share the result and must not change it.
+    """
     return documents.parse((ROOT / f"{name}.yaml").read_bytes(), f"recipes/{name}.yaml")[0]
 
 
 @cache
 def listing(folder: str) -> list[str]:
+    """The names of the shipped files in a folder, without their ending."""
     return sorted(path.stem for path in (ROOT / folder).glob("*.yaml"))
 
 
 def machine_types(cloud: str) -> dict[str, Any]:
-    """A cloud's machines, unvalidated. A cloud without a file of its own may use any."""
+    """A cloud's machines, unvalidated.
+
+    A cloud without a file of its own may use any.
+    """
     clouds = [cloud] if cloud in listing("machines") else listing("machines")
     return {name: entry for each in clouds for name, entry in load(f"machines/{each}")["machines"].items()}
 
 
 def machine(cloud: str, name: str) -> MachineSpec | None:
+    """A machine type from the cloud's catalog, or None if it is not listed."""
     entry = machine_types(cloud).get(name)
     return MachineSpec.model_validate(entry) if entry else None
 
 
 def recipe(name: str) -> dict[str, Any]:
+    """A runtime recipe, merged over the one that it extends."""
     own = load(f"runtimes/{name}")
     return {**recipe(own["extends"]), **own} if "extends" in own else dict(own)

@@ -6,6 +6,6 @@ from trainstack import limits
 
 
 def read_bytes(path: Path) -> bytes:
-    """At most one byte past the limit, which the parser then refuses."""
+    """Read a file, up to one byte past the size limit, which the parser then refuses."""
     with path.open("rb") as stream:
         return stream.read(limits.FILE_BYTES + 1)

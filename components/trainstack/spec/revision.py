@@ -21,11 +21,15 @@ _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest(value: Any) -> str:
+    """A hash of plain data, in ten hexadecimal digits."""
     return sha256(_encode(value).encode()).hexdigest()[:10]
 
 
 def definition(job: JobSpec) -> dict[str, Any]:
-    """What the job's author wrote. Runtimes, pools and versions are left out, so their edits restart nothing."""
+    """The keys of a job that identify a run, as its author wrote them.
+
+    Runtimes, pools and versions are left out, so their edits restart nothing.
+    """
     written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_HASHED)
     if job.resources_per_node:
         written["resourcesPerNode"] = quantity.parse_all(job.resources_per_node)
@@ -33,22 +37,29 @@ def definition(job: JobSpec) -> dict[str, Any]:
 
 
 def revision(job: JobSpec) -> str:
+    """The hash of a job's definition. A job with another revision is another run."""
     return digest(definition(job))
 
 
 def runtime_name(name: str, job: JobSpec, job_revision: str) -> str:
-    """The pinned runtime's name. Trainer reads a torchtune model from the last two of exactly three parts."""
+    """The name of a job's pinned runtime: the copy of its runtime that only this run uses.
+
+    Trainer reads a torchtune model from the last two of exactly three parts.
+    """
     model = torchtune.model_of(job.runtime)
     return f"{name.replace('-', '.')}.{job_revision}-{model}" if model else f"{name}-{job_revision}"
 
 
 def token(namespace: str, name: str, job_revision: str, serial: str | None = None) -> str:
-    """How `allowStop` names a run. `serial` tells it from an earlier run of the same revision."""
+    """The `allowStop` entry that names a run.
+
+    `serial` tells it from an earlier run of the same revision.
+    """
     return f"{namespace}/{name}@{job_revision}" + (f".{serial}" if serial else "")
 
 
 def files_name(owner: str) -> str:
-    """The ConfigMap with the `files` of a pinned or shared runtime."""
+    """The name of the ConfigMap with the `files` of a pinned or shared runtime."""
     return f"{owner[:240]}-files"
 
 

@@ -134,7 +134,7 @@ def _include(
 
 
 def _join(source: Source, file: str, document: Map, folder: Path) -> None:
-    """Entries add up across files, and none may be given twice."""
+    """Add a document's keys to the source. Entries add up across files, and none may be given twice."""
     for key, value in document.items():
         # Keys such as x-defaults only hold anchors.
         if key == "include" or key.startswith(("x-", ".")) or value is None:

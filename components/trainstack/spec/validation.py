@@ -34,7 +34,7 @@ _EXPECTED = {
 
 
 def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
-    """Return the spec less its broken entries, what is wrong with those, and their paths.
+    """Validate a cluster file, and return the spec less its broken entries, the findings, and their paths.
 
     The rest is planned all the same, so that every finding comes at once. Raises Invalid if nothing can be.
     """
@@ -104,7 +104,7 @@ def _keys(model: type[BaseModel], path: KeyPath) -> list[str]:
 
 
 def _inner(annotation: Any) -> Any:
-    """Without Annotated and `| None`."""
+    """The type without Annotated and `| None`."""
     while get_args(annotation) and get_origin(annotation) not in (dict, list):
         annotation = get_args(annotation)[0]
     return annotation

@@ -72,11 +72,15 @@ def refuse_job(release: Release, job: Manifest) -> list[Finding]:
 
 
 def refuse_pair(build: Build) -> list[Finding]:
+    """Find what Trainer's webhook refuses in a TrainJob once it has looked up its runtime."""
     return _found(WEBHOOK, build.job, _pair_webhook(build))
 
 
 def refuses_env(build: Build) -> bool:
-    """Whether the webhook refuses the job's variables. The rule `reserved-env` reports them."""
+    """Whether the webhook refuses the job's variables.
+
+    The rule `reserved-env` reports them.
+    """
     if build.policy not in build.release.guarded_env or not _checks_policy(build) or not build.trainer:
         return False
     reserved = policies.POLICIES[build.policy].reserved_env
@@ -96,7 +100,7 @@ def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
 
 
 def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> list[Finding]:
-    """What the API server has against the labels and annotations of a TrainJob or a runtime."""
+    """Find what the API server refuses in the labels and annotations of a TrainJob or a runtime."""
     return [
         SCHEMA.on(manifest, ("metadata", *fault.path), fault.message, fault.remedy)
         for fault in validate(manifest["metadata"], "ObjectMeta")

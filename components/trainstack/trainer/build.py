@@ -42,25 +42,31 @@ class PodSet:
 
     @property
     def pods(self) -> int:
+        """How many pods all its replicas have together."""
         return self.replicas * self.count
 
     @property
     def template(self) -> Manifest:
+        """Its pod template, with the TrainJob's patches and without resourcesPerNode."""
         return self.job["spec"]["template"]  # type: ignore[no-any-return]
 
     @property
     def scheduler_name(self) -> str | None:
+        """The pods' schedulerName, if they have one."""
         return self.pod.get("schedulerName")
 
     @property
     def path(self) -> KeyPath:
+        """The path of its replicatedJob in the runtime."""
         return (*JOB_SET, "replicatedJobs", self.index)
 
     @property
     def pod_path(self) -> KeyPath:
+        """The path of its pod spec in the runtime."""
         return (*self.path, "template", "spec", "template", "spec")
 
     def container_path(self, container: Manifest) -> KeyPath:
+        """The path in the runtime of one of its containers or init containers."""
         kind = "containers" if container in self.pod["containers"] else "initContainers"
         return (*self.pod_path, kind, self.pod[kind].index(container))
 
@@ -71,6 +77,8 @@ class PodSet:
 
 @dataclass(frozen=True, slots=True)
 class PodGroup:
+    """A gang: the pod sets that a scheduler starts together, and what it reserves for them."""
+
     scheduler: str
     min_member: int
     min_resources: Resources
@@ -82,6 +90,8 @@ class PodGroup:
 
 @dataclass(slots=True)
 class Build:
+    """What Trainer makes of one TrainJob on its runtime: the pod sets and their PodGroup."""
+
     release: Release
     runtime: Manifest
     job: Manifest
@@ -104,6 +114,7 @@ class Build:
 
     @property
     def namespace(self) -> str:
+        """The TrainJob's namespace, or `default`."""
         return str(self.job["metadata"].get("namespace", "default"))
 
     @property
@@ -117,9 +128,11 @@ class Build:
         return bool(self.job_set.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder")
 
     def pod_set(self, name: str) -> PodSet | None:
+        """The pod set of that name, or None."""
         return next((pod_set for pod_set in self.pod_sets if pod_set.name == name), None)
 
     def asked(self, key: str) -> object:
+        """The value that the TrainJob gives a field of spec.trainer, or None."""
         return self.trainer.get(key) if self.trainer else None
 
     @property

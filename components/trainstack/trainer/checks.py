@@ -24,13 +24,18 @@ Findings = Iterator[Finding]
 
 @dataclass(frozen=True)
 class Check(Generic[Context]):
+    """A function that finds problems in a job, as `job_check` or `runtime_check` marks it."""
+
     find: Callable[[Build, Context], Findings]
     #: It also applies to a runtime that no job uses yet.
     of_runtime: bool
 
 
 def beyond_model(title: str, manifest: Manifest, model: Fields, subject: Manifest, path: KeyPath) -> Findings:
-    """Name each field of an object that its model does not understand, at the key that leads to the object."""
+    """Report each field of an object that bears on starting and that we do not model.
+
+    The findings go to `path` of `subject`, which is the key that leads to the object.
+    """
     for field in unmodelled(manifest, model):
         value: Any = manifest
         for key in field:
@@ -57,7 +62,10 @@ def checks_in(*modules: ModuleType) -> list[Check[Any]]:
 def run(
     checks: Iterable[Check[Context]], build: Build, context: Context, *, runtime_only: bool
 ) -> list[Finding]:
-    """The checks' findings. With `runtime_only`, those that hold whatever job uses the runtime."""
+    """Run the checks on a job, and return their findings.
+
+    With `runtime_only`, keep those that hold whatever job uses the runtime.
+    """
     return [
         finding
         for check in checks

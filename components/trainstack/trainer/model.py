@@ -14,6 +14,7 @@ from trainstack.trainer.releases import Release
 
 
 def predict(release: Release, runtime: Manifest, job: Manifest) -> Build:
+    """Compute the pod sets, variables and PodGroup that this release makes of a job on its runtime."""
     spec = runtime["spec"]
     policy = next(iter(policies.declared(spec)), None)
     build = Build(
@@ -114,7 +115,7 @@ def _variables(env: list[Manifest] | None) -> Env:
 
 
 def _set_env(build: Build) -> None:
-    """The runtime's variables, then the policy's, then the job's."""
+    """Set each pod set's variables: the runtime's, then the policy's, then the job's."""
     target, injected = None, {}
     if build.policy:
         plugin = POLICIES[build.policy]

@@ -9,6 +9,8 @@ from trainstack.kube.pods import dig
 
 @dataclass(frozen=True, slots=True)
 class Patch:
+    """A TrainJob's change to one replicatedJob of its runtime."""
+
     target: str
     #: A patch of the replicatedJob's Job template.
     job_template: Manifest
@@ -17,10 +19,12 @@ class Patch:
 
     @property
     def pod(self) -> Manifest:
+        """The part of the patch that applies to the pod spec."""
         return dig(self.job_template, "spec", "template", "spec") or {}
 
 
 def of(spec: Manifest) -> Iterator[Patch]:
+    """The patches in a TrainJob's spec, in the order in which Trainer applies them."""
     for index, entry in enumerate(spec.get("podTemplateOverrides", ())):
         template = {key: entry[key] for key in ("metadata", "spec") if key in entry}
         for target in entry["targetJobs"]:
@@ -35,7 +39,10 @@ def of(spec: Manifest) -> Iterator[Patch]:
 
 
 def job_set_annotations(runtime_spec: Manifest, spec: Manifest) -> dict[str, str]:
-    """The TrainJob's own metadata is not among them."""
+    """The JobSet's annotations: the runtime template's, then those that the TrainJob's spec adds.
+
+    The TrainJob's own metadata is not among them.
+    """
     annotations = {
         **(dig(runtime_spec, "template", "metadata", "annotations") or {}),
         **spec.get("annotations", {}),

@@ -17,6 +17,8 @@ Env = dict[str, str | None]
 
 @dataclass(frozen=True)
 class Plugin:
+    """A plugin of Trainer that sets variables in the training container."""
+
     title: str
     reserved_env: tuple[str, ...]
     #: The values of the reserved variables, in order, and the pod set that gets them.
@@ -26,7 +28,10 @@ class Plugin:
 
 
 def consulted_resources(build: Build) -> Manifest:
-    """What Trainer counts processes by. resourcesPerNode is read unmerged, even where pods get it merged."""
+    """The resources by which Trainer counts a pod's processes.
+
+    resourcesPerNode is read unmerged, even where pods get it merged.
+    """
     if build.trainer and "resourcesPerNode" in build.trainer:
         return dict(build.trainer["resourcesPerNode"])
     for pod_set in build.pod_sets:
@@ -37,7 +42,10 @@ def consulted_resources(build: Build) -> Manifest:
 
 
 def counted_gpus(resources: Manifest) -> int:
-    """Trainer takes any resource with "gpu" in its name for one, and so misses MIG, Neuron and TPU."""
+    """How many GPUs Trainer counts in the resources.
+
+    It takes any resource with "gpu" in its name for one, and so misses MIG, Neuron and TPU.
+    """
     for side in ("requests", "limits"):
         for name, value in resources.get(side, {}).items():
             if "gpu" in name.lower() and (nanos := parse(value)):

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Release:
+    """One minor release of Trainer, and how it behaves."""
+
     minor: str
     #: The newest patch release, whose source the model follows.
     latest: str

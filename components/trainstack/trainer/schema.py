@@ -92,6 +92,7 @@ def _job_set(release: Release) -> Table:
 
 @cache
 def runtime(release: Release) -> Fields:
+    """The shape of a TrainingRuntime or ClusterTrainingRuntime in this release."""
     return _resource(runtime_spec(release))
 
 

@@ -6,7 +6,10 @@ from trainstack.trainer.build import Build, PodSet
 
 
 def predecessors(pod_sets: Iterable[PodSet]) -> dict[str, dict[str, str]]:
-    """For each pod set, all that it waits for, however indirectly; Complete where one is over by then."""
+    """Map each pod set to all those that it waits for, directly or not.
+
+    Each comes with its state by then: Complete if it is over, else Ready.
+    """
     closure: dict[str, dict[str, str]] = {}
     for pod_set in pod_sets:
         waits: dict[str, str] = {}

@@ -10,14 +10,17 @@ from trainstack.trainer.build import NODE, TRAINER
 
 
 def jobs(spec: Manifest) -> list[Manifest]:
+    """The replicatedJobs of a runtime's spec."""
     return dig(spec, "template", "spec", "replicatedJobs") or []
 
 
 def step(job: Manifest) -> str | None:
+    """A replicatedJob's step, such as trainer, as its label names it."""
     return dig(job, "template", "metadata", "labels", names.ANCESTOR)  # type: ignore[no-any-return]
 
 
 def pod(job: Manifest) -> Manifest:
+    """A replicatedJob's pod spec."""
     return job["template"]["spec"]["template"]["spec"]  # type: ignore[no-any-return]
 
 
@@ -28,16 +31,20 @@ def trainer(spec: Manifest) -> Manifest | None:
 
 
 def mpi(spec: Manifest) -> Manifest | None:
+    """The spec's MPI settings; None under any other policy."""
     return dig(spec, "mlPolicy", "mpi")  # type: ignore[no-any-return]
 
 
 def runs_code(spec: Manifest, job: Manifest) -> bool:
-    """Whether its pods run the job's image."""
+    """Whether a replicatedJob's pods run the job's image."""
     return step(job) == TRAINER or (mpi(spec) is not None and job["name"] == NODE)
 
 
 def is_node(spec: Manifest, job: Manifest) -> bool:
-    """Whether its pods are among the job's nodes. An MPI launcher is only if it says so."""
+    """Whether a replicatedJob's pods count toward numNodes.
+
+    An MPI launcher does only with runLauncherAsNode.
+    """
     settings = mpi(spec)
     if settings is None or settings.get("runLauncherAsNode"):
         return runs_code(spec, job)
@@ -45,6 +52,7 @@ def is_node(spec: Manifest, job: Manifest) -> bool:
 
 
 def with_jobs(spec: Manifest, replicated: list[Manifest]) -> Manifest:
+    """The spec with these replicatedJobs in place of its own."""
     template = spec.get("template", {})
     return {
         **spec,
@@ -53,6 +61,7 @@ def with_jobs(spec: Manifest, replicated: list[Manifest]) -> Manifest:
 
 
 def with_pod_template(job: Manifest, template: Manifest) -> Manifest:
+    """The replicatedJob with another pod template."""
     return {**job, "template": {**job["template"], "spec": {**job["template"]["spec"], "template": template}}}
 
 
@@ -62,10 +71,12 @@ def patched(job: Manifest, patch: Manifest) -> Manifest:
 
 
 def with_pod(job: Manifest, pod_spec: Manifest) -> Manifest:
+    """The replicatedJob with another pod spec."""
     return with_pod_template(job, {**job["template"]["spec"]["template"], "spec": pod_spec})
 
 
 def each(spec: Manifest, edit: Callable[[Manifest], Manifest]) -> Manifest:
+    """The spec with `edit` applied to each of its replicatedJobs."""
     return with_jobs(spec, [edit(job) for job in jobs(spec)])
 
 

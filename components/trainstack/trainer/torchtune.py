@@ -70,7 +70,7 @@ def lora_setting(args: list[str]) -> str | None:
 
 
 def suited_to(command: list[str], args: list[str], *, one_process: bool) -> list[str]:
-    """The recipe's full fine-tune, or its LoRA form if the arguments ask for that.
+    """The recipe's command as it is, or in its LoRA form if the arguments ask for that.
 
     QLoRA and DoRA are settings of the LoRA config's model, so the arguments themselves turn them on.
     """
@@ -98,6 +98,7 @@ def _enabled(args: list[str], setting: str) -> bool:
 
 
 def refusals(build: Build) -> Iterator[tuple[KeyPath, str, str]]:
+    """What Trainer's webhook refuses in a job whose command is a bare `tune run`: path, message and fix."""
     trainer = build.trainer or {}
     model = model_of(build.job["spec"]["runtimeRef"]["name"])
     nodes, args = trainer.get("numNodes", 1), trainer.get("args", [])

@@ -67,6 +67,8 @@ _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Unwrapped(NamedTuple):
+    """A command without the shell script that we put in front of it."""
+
     command: list[str]
     #: How many times a wrapper starts it; None without a wrapper.
     copies: int | None = None
@@ -80,7 +82,10 @@ def wrap(command: list[str], copies: int = 1) -> list[str]:
 
 
 def unwrap(words: list[str]) -> Unwrapped:
-    """The command that `wrap` was given. Any other command is returned as it is."""
+    """The command that `wrap` was given.
+
+    Any other command is returned as it is.
+    """
     match words:
         case [_, "-c", _, name, *command] if name == _GUARD_NAME:
             return Unwrapped(command, 1)

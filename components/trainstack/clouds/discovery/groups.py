@@ -50,4 +50,5 @@ class Group:
 
     @property
     def machine(self) -> str | None:
+        """The instance type, if the labels name one."""
         return self.labels.get(names.INSTANCE_TYPE)

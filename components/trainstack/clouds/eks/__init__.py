@@ -13,6 +13,8 @@ class _NodeGroups(NodeGroups):
 
 
 class Eks(Cloud):
+    """The cloud of `cloud: eks`."""
+
     networks = (efa.NETWORK,)
     node_groups = _NodeGroups()
     provisioners = ("managed", "karpenter", "auto")

@@ -9,6 +9,8 @@ from trainstack.spec.cluster import MachineSpec, PoolSpec
 
 
 class Generic(Cloud):
+    """The cloud of `cloud: generic`."""
+
     # No device plugin is installed: it goes with drivers that trainstack knows nothing of.
     labels_instance_type = False
 

@@ -7,6 +7,8 @@ from trainstack.findings import KeyPath, Manifest, suggest
 
 
 class Fault(NamedTuple):
+    """Something that Kubernetes refuses in a value, with its path in that value."""
+
     path: KeyPath
     message: str
     remedy: str
@@ -18,6 +20,7 @@ class Fault(NamedTuple):
     on_node: bool = False
 
     def under(self, *keys: str | int) -> "Fault":
+        """The same fault, with these keys put before its path."""
         return self._replace(path=(*keys, *self.path))
 
 
@@ -35,6 +38,7 @@ class Format(NamedTuple):
     accepts: Callable[[Any], object]
 
     def faults(self, value: Any, *path: str | int) -> list[Fault]:
+        """A fault at the path if the value lacks this format; else none."""
         if self.accepts(value):
             return []
         text = value if isinstance(value, str) else None
@@ -42,7 +46,10 @@ class Format(NamedTuple):
 
 
 def fields(**formats: Format) -> Rule:
-    """Each field, or each item of it, has its format. Empty text counts as unset, as it does in Go."""
+    """Require each field, or each item of it, to have its format.
+
+    Empty text counts as unset, as it does in Go.
+    """
 
     def rule(value: Manifest) -> Faults:
         for key, expected in formats.items():
@@ -57,7 +64,7 @@ def fields(**formats: Format) -> Rule:
 
 
 def needs(*keys: str) -> Rule:
-    """The fields are set, and not empty."""
+    """Require the fields to be set, and not empty."""
     return lambda value: [
         Fault((key,), f"{key} is {'empty' if key in value else 'required here'}", f"set {key}")
         for key in keys
@@ -66,14 +73,14 @@ def needs(*keys: str) -> Rule:
 
 
 def not_empty(*keys: str) -> Rule:
-    """The fields may be left out, but not set to empty text."""
+    """Refuse empty text in fields that may be left out."""
     return lambda value: [
         Fault((key,), f"{key} is empty", "fill it in, or remove it") for key in keys if value.get(key) == ""
     ]
 
 
 def words(key: str, *allowed: str) -> Rule:
-    """The field is one of some words that the schema does not list."""
+    """Require the field, if set, to be one of these words, which the schema does not list."""
     return lambda value: (
         [Fault((key,), f"{value[key][:80]!r} is not allowed here", suggest(value[key], allowed), value[key])]
         if key in value and value[key] not in allowed
@@ -82,7 +89,7 @@ def words(key: str, *allowed: str) -> Rule:
 
 
 def at_most(**counts: int) -> Rule:
-    """The lists, or the texts, are no longer than this."""
+    """Limit the length of lists or texts."""
     return lambda value: [
         Fault((key,), f"{key} has a length of {len(value[key])}; {most} is allowed", "shorten it")
         for key, most in counts.items()
@@ -91,7 +98,7 @@ def at_most(**counts: int) -> Rule:
 
 
 def one_of(*keys: str, optional: bool = False) -> Rule:
-    """Exactly one of the fields is set; with `optional`, one at most."""
+    """Require exactly one of the fields to be set; with `optional`, one at most."""
 
     def rule(value: Manifest) -> Faults:
         given = [key for key in value if key in keys and value[key] not in ("", [])]
@@ -104,7 +111,7 @@ def one_of(*keys: str, optional: bool = False) -> Rule:
 
 
 def inside(key: str, *rules: Rule) -> Rule:
-    """Rules for a field, or for each item of it, that its type does not have elsewhere."""
+    """Apply rules to a field, or to each item of it, that its type does not have elsewhere."""
 
     def rule(value: Manifest) -> Faults:
         for path, item in _items(value, key):
@@ -120,7 +127,10 @@ def _items(value: Manifest, key: str) -> list[tuple[KeyPath, Manifest]]:
 
 
 def forbidden(value: Manifest, keys: Iterable[str], reason: str, *path: str | int) -> list[Fault]:
-    """A fault for each of the fields that is set. `reason` completes "X cannot be set ..."."""
+    """A fault for each of the fields that is set.
+
+    `reason` completes "X cannot be set ...".
+    """
     return [
         Fault((*path, key), f"{key} cannot be set {reason}", "remove it")
         for key in keys

@@ -9,15 +9,20 @@ from trainstack.kube.validation.faults import Format
 
 
 def matching(pattern: str, noun: str, remedy: str, longest: int = 4096) -> Format:
-    """The pattern is compiled on first use: most are never needed."""
+    """The format of text that matches a pattern.
+
+    The pattern is compiled on first use: most are never needed.
+    """
     return Format(noun, remedy, lambda text: len(text) <= longest and re.fullmatch(pattern, text))
 
 
 def between(least: int, most: int) -> Format:
+    """The format of a number in a range, both ends included."""
     return Format("in range", f"use {least} to {most}", lambda number: least <= number <= most)
 
 
 def at_least(least: int) -> Format:
+    """The format of a number with a lower bound."""
     return Format("in range", f"use {least} or more", lambda number: number >= least)
 
 

@@ -44,7 +44,7 @@ _POD_ANNOTATIONS = {
 
 
 def labels(key: str) -> Rule:
-    """The field is a mapping of labels."""
+    """Require the field to be a mapping of valid labels."""
     return lambda value: [
         fault
         for name, text in value.get(key, {}).items()
@@ -72,7 +72,7 @@ def _pod_metadata(template: Manifest) -> Faults:
 
 
 def values_suit_operator(requirement: Manifest) -> Faults:
-    """An expression of a label selector or a node selector has as many values as its operator takes."""
+    """Require a selector's expression to have as many values as its operator takes."""
     operator, count = requirement["operator"], len(requirement.get("values", ()))
     if operator in ("In", "NotIn") and not count:
         yield Fault(("values",), f"{operator} needs values", "list at least one")

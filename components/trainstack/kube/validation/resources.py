@@ -58,7 +58,10 @@ def _amount_fault(name: str, request: str, limit: str | None) -> tuple[str, str]
 
 
 def amount_faults(resources: Manifest) -> Faults:
-    """The faults of a container's or a pod's requests and limits. Each path ends in the resource's name."""
+    """The faults of a container's or a pod's requests and limits.
+
+    Each path ends in the resource's name.
+    """
     limits, written = resources.get("limits", {}), resources.get("requests", {})
     requests = limits | written
     for name, request in requests.items():

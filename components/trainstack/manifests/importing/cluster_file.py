@@ -39,6 +39,8 @@ class _Item(NamedTuple):
 
 
 class Importer:
+    """Builds a cluster file from checked manifests, and lists what it leaves out."""
+
     def __init__(self, result: Result, release: Release) -> None:
         self._result, self._release = result, release
         self._pools = Pools()
@@ -52,6 +54,7 @@ class Importer:
         self.left_out: list[str] = []
 
     def cluster_file(self) -> Manifest:
+        """Convert every job and runtime, and return the cluster file's data."""
         items = list(self._items())
         votes = Counter(item.scheduler for item in items if item.scheduler)
         scheduler = votes.most_common(1)[0][0] if votes else "none"

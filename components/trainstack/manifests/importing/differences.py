@@ -9,6 +9,7 @@ from trainstack.trainer.build import PodSet
 
 
 def between(before: Report, after: Report) -> Iterator[str]:
+    """Describe each way in which a job's pods differ between two reports."""
     planned = {pod_set.name: pod_set for pod_set in after.pod_sets}
     for old in before.pod_sets:
         new = planned.get(old.name)

@@ -16,6 +16,7 @@ _Variables = tuple[dict[str, str], dict[str, Manifest], list[Manifest]]
 
 
 def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queued: bool) -> Manifest:
+    """Write a TrainJob as an entry of `jobs`."""
     spec, trainer = build.job["spec"], build.trainer or {}
     processes = trainer.get("numProcPerNode") if build.policy in COUNT_PROCESSES else None
     defined = _defined(build)

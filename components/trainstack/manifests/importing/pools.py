@@ -38,6 +38,8 @@ def follows_pool(build: Build, pod_set: PodSet) -> bool:
 
 @dataclass
 class Lifted:
+    """A pool, as inferred from the pods that would run on it."""
+
     labels: dict[str, str]
     taints: list[str]
     #: The Nodes that the pods may use. Without any, the size is what the jobs need.
@@ -46,12 +48,14 @@ class Lifted:
     most_pods: int = 1
 
     def hold(self, pod_sets: list[PodSet]) -> None:
+        """Grow the pool so that these pod sets fit on it together."""
         self.most_pods = max(self.most_pods, sum(pod_set.pods for pod_set in pod_sets))
         for pod_set in pod_sets:
             for resource, nanos in pod_set.requests.items():
                 self.largest_pod[resource] = max(self.largest_pod.get(resource, 0), nanos)
 
     def declaration(self) -> Manifest:
+        """The pool as an entry of `pools`."""
         size, count = self.largest_pod or {"cpu": quantity.UNIT}, self.most_pods
         if self.nodes:
             sizes = [node.allocatable for node in self.nodes]
@@ -69,6 +73,8 @@ class Lifted:
 
 
 class Pools:
+    """The pools inferred so far: one for each combination of selector and tolerations."""
+
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
         self.lifted: dict[str, Lifted] = {}

@@ -64,14 +64,17 @@ class Container:
 
     @property
     def running(self) -> bool:
+        """Whether it is running now."""
         return "running" in self.state
 
     @property
     def exit_code(self) -> int | None:
+        """Its exit code while it is terminated; else None."""
         code: int | None = self.state.get("terminated", {}).get("exitCode")
         return code
 
     def status(self) -> Manifest:
+        """Its entry in the pod's containerStatuses."""
         is_ready = self.exit_code == 0 if self.role == "init" else self.running and self._ready
         return {
             "name": self.spec["name"],

@@ -6,6 +6,7 @@ import sys
 
 
 def succeeds(host: str, port: int, timeout: float, request: dict[str, object] | None) -> bool:
+    """Whether a TCP connection opens or, given a request, HTTP answers it with 2xx or 3xx."""
     if request is None:
         socket.create_connection((host, port), timeout).close()
         return True

@@ -15,6 +15,8 @@ _OWN = "/run/trainstack"
 
 @dataclass(frozen=True)
 class User:
+    """The user that a container runs as."""
+
     uid: int
     gid: int
     name: str

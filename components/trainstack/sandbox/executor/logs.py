@@ -24,6 +24,7 @@ _growing: set[Path] = set()
 
 
 def log_file(pod_folder: Path, container: str, restart_count: int) -> Path:
+    """The path of the log of one run of a container."""
     return pod_folder / "containers" / container / f"{restart_count}.log"
 
 

@@ -32,6 +32,8 @@ class Endpoint:
 
 
 class Network:
+    """The bridge that joins the pods, and the names by which they find each other."""
+
     def __init__(self, tools: Mapping[str, str]) -> None:
         self._tools = tools
         self._lock = threading.Lock()
@@ -74,6 +76,7 @@ class Network:
             return endpoint
 
     def leave(self, endpoint: Endpoint) -> None:
+        """Take a pod off the network, and out of the others' hosts files."""
         with self._lock:
             self._endpoints.remove(endpoint)
             self._publish()

@@ -18,12 +18,15 @@ _RETRY_SECONDS = 30
 
 
 class Node:
+    """What all executed pods share: the network and the installed environments."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._network: Network | None = None
         self._installs: dict[Packages, Future[None]] = {}
 
     def network(self, settings: Settings) -> Network:
+        """The pods' network, made on first use."""
         with self._lock:
             self._network = self._network or Network(settings.tools)
             return self._network

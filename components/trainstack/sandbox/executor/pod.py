@@ -30,6 +30,8 @@ def was_executed(pod: Manifest) -> bool:
 
 
 class PodWorker:
+    """Starts, restarts and stops one pod's containers, and reports its status."""
+
     def __init__(self, layout: Layout, client: Client, node: Node, settings: Settings, pod: Manifest) -> None:
         self.thread = threading.Thread(target=self._run, daemon=True)
         self._layout, self._client, self._node, self._settings, self._pod = (

@@ -31,6 +31,8 @@ _NAMESPACE_TRIAL = """
 
 @dataclass(frozen=True)
 class Settings:
+    """Whether pods execute, and with which tools and environments."""
+
     #: Why no pod executes; None if pods do.
     disabled: str | None = "the sandbox was started without --execute"
     #: The user's prefixes, by image pattern.
@@ -41,14 +43,17 @@ class Settings:
 
     @staticmethod
     def read(layout: Layout) -> "Settings":
+        """Read a sandbox's settings. Without the file, no pod executes."""
         return (
             Settings(**json.loads(layout.execution.read_text())) if layout.execution.exists() else Settings()
         )
 
     def write(self, layout: Layout) -> None:
+        """Save the settings, for the kubelet to read."""
         write_atomically(layout.execution, json.dumps(asdict(self)))
 
     def environment(self, container: Manifest) -> Environment | None:
+        """The local environment for a container's image, or None."""
         return environment_of(container.get("image", ""), self.images)
 
     def why_stand_in(self, pod_spec: Manifest, container: Manifest | None = None) -> str | None:

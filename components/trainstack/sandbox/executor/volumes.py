@@ -25,12 +25,16 @@ Files = dict[str, tuple[bytes, int]]
 
 @dataclass(frozen=True)
 class Volume:
+    """A pod's volume, as a folder of this machine."""
+
     folder: Path
     read_only: bool = False
 
 
 @dataclass(frozen=True)
 class Mount:
+    """A path of this machine, and where a container sees it."""
+
     source: Path
     target: str
     read_only: bool

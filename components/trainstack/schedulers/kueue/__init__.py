@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Kueue(Scheduler):
+    """The scheduler of `kind: kueue`."""
+
     enforces_quota = True
     observer = KueueObserver()
     knows_topology = True

@@ -46,13 +46,17 @@ class Account:
         return max(0, kept - used) + min(self.parent.available(key), may_take_from_parent)
 
     def charge(self, key: FlavorResource, nanos: int) -> None:
-        """Add to its use, and to its cohort's what it does not cover itself. A negative amount gives back."""
+        """Add to its use, and charge its cohort for what it does not cover itself.
+
+        A negative amount gives quota back.
+        """
         before, kept = self.used.get(key, 0), self.kept(key)
         self.used[key] = after = before + nanos
         if self.parent:
             self.parent.charge(key, max(0, after - kept) - max(0, before - kept))
 
     def ancestors(self) -> list["Account"]:
+        """Its cohort, that one's parent, and so on up."""
         chain, account = [], self.parent
         while account:
             chain.append(account)
@@ -61,7 +65,10 @@ class Account:
 
 
 def open_accounts(queues: Mapping[str, QuotaSpec], cohorts: Mapping[str, QuotaSpec]) -> dict[str, Account]:
-    """Each ClusterQueue's account, linked to its cohorts. A cohort exists as soon as something names it."""
+    """Each ClusterQueue's account, linked to its cohorts.
+
+    A cohort exists as soon as something names it.
+    """
     of_queues = {name: Account(spec) for name, spec in queues.items()}
     of_cohorts = {name: Account(spec) for name, spec in cohorts.items()}
     for account in [*of_cohorts.values(), *of_queues.values()]:

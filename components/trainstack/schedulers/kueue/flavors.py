@@ -17,6 +17,8 @@ Limit = Callable[[FlavorResource], Amount]
 
 @dataclass(slots=True)
 class Assignment:
+    """The flavors that a job's pod sets get, and the quota that they take."""
+
     #: By pod set, the names of the flavors that it was given: one from each resource group that it uses.
     flavors: dict[str, list[str]] = field(default_factory=dict)
     charges: dict[FlavorResource, int] = field(default_factory=dict)
@@ -24,7 +26,7 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class OverQuota:
-    """The nearest miss among the flavors that would take the pods."""
+    """A flavor has too little quota. Of those that would take the pods, it misses by least."""
 
     flavor: str
     resource: str
@@ -34,12 +36,16 @@ class OverQuota:
 
 @dataclass(frozen=True, slots=True)
 class Uncovered:
+    """A pod set requests resources that the queue has no quota for."""
+
     pod_set: str
     resources: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class NoFlavor:
+    """No flavor takes a pod set, whatever the quota."""
+
     pod_set: str
     #: By flavor, why it does not take the pods.
     reasons: dict[str, str]
@@ -50,13 +56,18 @@ Failure = OverQuota | Uncovered | NoFlavor
 
 @dataclass(frozen=True)
 class Assigner:
+    """Chooses flavors for pod sets as Kueue does."""
+
     flavors: Mapping[str, Flavor]
     #: By Topology, its node labels.
     levels: Mapping[str, Sequence[str]]
     configuration: Configuration
 
     def assign(self, pod_sets: Sequence[PodSet], queue: QuotaSpec, limit: Limit) -> Assignment | Failure:
-        """Charge all pod sets at once. Each takes the first flavor that fits, in each resource group."""
+        """Charge all pod sets at once.
+
+        Each takes the first flavor that fits, in each resource group.
+        """
         assignment = Assignment()
         for pod_set in pod_sets:
             unassigned = {

@@ -88,6 +88,8 @@ def _is_stopped(spec: Manifest) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Flavor:
+    """A ResourceFlavor: the nodes that a share of quota stands for."""
+
     node_labels: Mapping[str, str]
     node_taints: list[Manifest]
     tolerations: list[Manifest]
@@ -95,6 +97,7 @@ class Flavor:
 
     @classmethod
     def parse(cls, spec: Manifest) -> Self:
+        """Read a ResourceFlavor's spec."""
         return cls(
             node_labels=spec.get("nodeLabels", {}),
             node_taints=spec.get("nodeTaints", []),
@@ -105,16 +108,21 @@ class Flavor:
 
 @dataclass(frozen=True, slots=True)
 class LocalQueue:
+    """A namespace's way into a ClusterQueue."""
+
     cluster_queue: str
     is_stopped: bool
 
     @classmethod
     def parse(cls, spec: Manifest) -> Self:
+        """Read a LocalQueue's spec."""
         return cls(spec.get("clusterQueue", ""), _is_stopped(spec))
 
 
 @dataclass(frozen=True, slots=True)
 class ResourceGroup:
+    """Resources that a pod set must get from one and the same flavor."""
+
     covered: tuple[str, ...]
     #: In the order in which Kueue tries them.
     flavors: tuple[str, ...]
@@ -138,6 +146,7 @@ class QuotaSpec:
 
     @classmethod
     def parse(cls, spec: Manifest) -> Self:
+        """Read the spec of a ClusterQueue or a Cohort."""
         groups = spec.get("resourceGroups", ())
         by_flavor = spec.get("admissionChecksStrategy", {}).get("admissionChecks", ())
 
@@ -169,6 +178,7 @@ class QuotaSpec:
 
     @property
     def flavors(self) -> list[str]:
+        """The names of the flavors of all its resource groups."""
         return [flavor for group in self.groups for flavor in group.flavors]
 
 
@@ -182,6 +192,8 @@ class Transformation:
 
 @dataclass(frozen=True, slots=True)
 class Configuration:
+    """The settings of Kueue's controller that bear on admission."""
+
     #: Resources with these prefixes are outside every quota.
     exempt_prefixes: tuple[str, ...]
     #: A resource that the queue does not cover is no reason to refuse a job.
@@ -196,6 +208,7 @@ class Configuration:
 
     @classmethod
     def parse(cls, manifest: Manifest) -> Self:
+        """Read Kueue's Configuration. An empty one gives the defaults."""
         resources, waits = manifest.get("resources", {}), manifest.get("waitForPodsReady")
         waits_for_pods = None if waits is None else waits.get("enable") is not False
         if manifest.get("featureGates", {}).get("DisableWaitForPodsReady"):

@@ -38,6 +38,8 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class KueueQueues(Queues):
+    """Kueue's queues on one cluster, with the quota that admitted jobs hold."""
+
     checks = checks_in(rules, topology)
     owns_suspend = True
 
@@ -83,6 +85,7 @@ class KueueQueues(Queues):
 
     @property
     def is_lossy(self) -> bool:
+        """Whether this release drops a job's zero values, and replaces its tolerations with a flavor's."""
         return self.version <= releases.LAST_LOSSY
 
     def _local_queue(self, namespace: str, name: str) -> LocalQueue | None:
@@ -94,6 +97,7 @@ class KueueQueues(Queues):
         return names.DEFAULT_QUEUE if self._local_queue(build.namespace, names.DEFAULT_QUEUE) else None
 
     def cluster_queue_of(self, build: Build) -> QuotaSpec | None:
+        """The spec of the job's ClusterQueue, or None if that is not known."""
         local = self._local_queue(build.namespace, self.queue_of(build) or "")
         account = self._accounts.get(local.cluster_queue) if local else None
         return account.spec if account else None

@@ -21,7 +21,7 @@ def local_queue(job: Manifest) -> str | None:
 
 
 class WorkloadSuspension(Observer):
-    """The half of Kueue's observer that suspends."""
+    """The part of Kueue's observer that suspends and releases jobs."""
 
     def is_parked(self, job: Manifest) -> bool:
         return bool(job["metadata"].get("labels", {}).get(names.QUEUE_LABEL) == names.SUSPENDED_QUEUE)

@@ -15,12 +15,17 @@ Specs = Mapping[str, Mapping[str, Manifest]]
 
 
 class Defect(NamedTuple):
+    """Why a ClusterQueue admits nothing, and the fix."""
+
     message: str
     remedy: str
 
 
 def defects(name: str, queue: QuotaSpec, specs: Specs) -> Iterator[Defect]:
-    """Why a ClusterQueue admits nothing. An object counts as missing only where others of its kind are given."""
+    """Why a ClusterQueue admits nothing.
+
+    An object counts as missing only where others of its kind are given.
+    """
     yield from _quota_defects(f"ClusterQueue {name}", specs["ClusterQueue"][name], bool(queue.parent))
     if any(limit > queue.nominal[key] for key, limit in queue.lending_limit.items()):
         message = f"Kueue refuses ClusterQueue {name}: it would lend more than its nominalQuota"

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Volcano(Scheduler):
+    """The scheduler of `kind: volcano`."""
+
     enforces_quota = True
     observer = VolcanoObserver()
     knows_topology = True

@@ -62,6 +62,8 @@ _LEVELS = 5
 
 @dataclass(frozen=True, slots=True)
 class Queue:
+    """A Volcano Queue's limits, parent and state."""
+
     manifest: Manifest
     capability: Resources
     deserved: Resources
@@ -71,6 +73,7 @@ class Queue:
 
     @classmethod
     def parse(cls, manifest: Manifest) -> Self:
+        """Read a Queue's manifest."""
         spec = manifest.get("spec", {})
         return cls(
             manifest=manifest,
@@ -83,6 +86,8 @@ class Queue:
 
 
 class VolcanoQueues(gangs.GangQueues):
+    """Volcano's Queues and PodGroups on one cluster, with what admitted jobs hold."""
+
     checks = checks_in(gang_rules, rules)
     policy = scheduler_name = names.NAME
     api_group = names.GROUP
