@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from trainstack.analysis.devices import CLAIMED, Devices
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, placement
 from trainstack.kube.packing import Nodes
-from trainstack.kube.placement import Demand, NodeGroup
+from trainstack.kube.placement import HOST_PORT, Demand, Domain, Exclusive, NodeGroup
 from trainstack.kube.quantity import UNIT, counted, describe, is_accelerator, spell, total
 from trainstack.schedulers.queues import Queues
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
+from trainstack.trainer.placement import exclusivity, host_ports
 
 NO_NODE = Rule(
     "no-node-matches",
@@ -42,18 +44,33 @@ EXCEEDS_DOMAIN = Rule(
     "require a wider level, prefer this one instead, or shrink the job",
     effect="no-room",
 )
+HOST_PORT_CLASH = Rule(
+    "host-port-clash",
+    "error",
+    "Pods that take the same port of their node need a node each, and there are too few.",
+    "use fewer and larger pods, or keep the port off the host",
+    effect="no-room",
+)
 
 _NUM_NODES = (*TRAINER_PATH, "numNodes")
 _RESOURCES = (*TRAINER_PATH, "resourcesPerNode")
 
 
 class Capacity:
-    def __init__(self, groups: list[NodeGroup], queues: Mapping[str, Queues]) -> None:
-        self._groups, self._queues = groups, queues
+    def __init__(self, groups: list[NodeGroup], queues: Mapping[str, Queues], devices: Devices) -> None:
+        self._groups, self._queues, self._devices = groups, queues, devices
         self._total = total((group.count, group.allocatable) for group in groups)
         self._eligible: dict[str, tuple[NodeGroup, ...]] = {}
+        self._domains: dict[tuple[tuple[NodeGroup, ...], str], list[Domain] | None] = {}
+        self._not_stating: dict[str, list[NodeGroup]] = {}
 
-    def demand(self, pod_set: PodSet, pod: Manifest) -> Demand:
+    def not_stating(self, label: str) -> list[NodeGroup]:
+        """The nodes that have a label whose value is not known."""
+        if label not in self._not_stating:
+            self._not_stating[label] = [group for group in self._groups if label in group.unstated_labels]
+        return self._not_stating[label]
+
+    def demand(self, build: Build, pod_set: PodSet, pod: Manifest) -> Demand:
         """Find the nodes that a pod set may use. `pod` is its pod spec after admission."""
         key = repr([pod.get("nodeSelector"), pod.get("affinity"), pod.get("tolerations"), *pod_set.requests])
         if key not in self._eligible:
@@ -61,10 +78,38 @@ class Capacity:
                 g for g in self._groups if not placement.exclusion(pod, pod_set.requests, g)
             )
         alone = placement.repels_itself(pod_set.template)
-        return Demand(pod_set.name, pod_set.pods, pod_set.requests, self._eligible[key], alone)
+        groups = self._eligible[key]
+        requests = self._devices.to_pack(build.namespace, pod, pod_set.requests)
+        if ports := {HOST_PORT + port.name: UNIT for port in host_ports(build, pod_set)}:
+            requests = requests | ports
+        return Demand(
+            pod_set.name, pod_set.pods, requests, groups, alone, self._exclusive(build, pod_set, groups)
+        )
+
+    def _exclusive(self, build: Build, pod_set: PodSet, groups: tuple[NodeGroup, ...]) -> Exclusive | None:
+        """None too where the domains are not known, which a rule reports."""
+        wanted = exclusivity(build, pod_set)
+        if not wanted or wanted.uses_labelled_nodes or pod_set.pods <= 0:
+            return None
+        if (groups, wanted.level) not in self._domains:
+            self._domains[groups, wanted.level] = placement.domains(groups, wanted.level)
+        domains = self._domains[groups, wanted.level]
+        return None if domains is None else Exclusive(pod_set.count, domains)
 
     def refusal(self, build: Build, demands: list[Demand], pods: Mapping[str, Manifest]) -> Finding | None:
         """Why pod sets that must run together never can."""
+        plain = [_by_size_alone(demand) for demand in demands]
+        refusal = self._refusal_by_size(build, plain, pods)
+        if refusal or plain == demands or Nodes().place(demands) is not None:
+            return refusal
+        anywhere = [replace(demand, exclusive=None) for demand in demands]
+        return (
+            _ports_clash(build, anywhere) if Nodes().place(anywhere) is None else _no_domain(build, demands)
+        )
+
+    def _refusal_by_size(
+        self, build: Build, demands: list[Demand], pods: Mapping[str, Manifest]
+    ) -> Finding | None:
         for demand in demands:
             if demand.count > placement.capacity(demand, demand.groups):
                 return self._too_large(build, demand, pods[demand.name]) or _too_many(build, demands)
@@ -83,6 +128,8 @@ class Capacity:
             return None
         percent = self._queues[build.pod_group.scheduler].reservable_percent
         for resource, nanos in build.pod_group.min_resources.items():
+            if self._devices.is_uncounted(resource):
+                continue
             has = self._total.get(resource, 0)
             if nanos > (has if is_accelerator(resource) else has * percent // 100):
                 message = (
@@ -97,11 +144,10 @@ class Capacity:
             return None
         # Nodes that would hold the pod but are ruled out explain more than nodes that are too small.
         roomy = [g for g in self._groups if placement.per_node(demand.requests, g.allocatable)[0]]
+        pod_set = _pod_set(build, demand)
         if not demand.groups or (roomy and not demand.groups[0].pool):
-            pod_set = build.pod_set(demand.name)
-            assert pod_set
             reasons = [
-                f"{_title(g)} {placement.exclusion(pod, demand.requests, g)}"
+                f"{g.title} {placement.exclusion(pod, demand.requests, g)}"
                 for g in (roomy or self._groups)[:3]
             ]
             message = f"no node takes the pods of {demand.name}: {'; '.join(reasons)}"
@@ -111,18 +157,79 @@ class Capacity:
         )
         resource = placement.per_node(demand.requests, group.allocatable)[1]
         wanted, has = demand.requests.get(resource, UNIT), group.allocatable.get(resource, 0)
-        where = f"a node of {_title(group)}" if group.pool else _title(group)
+        where = f"a node of {group.title}" if group.pool else group.title
         remedy = f"request at most {describe(resource, has)} per pod, or use larger nodes"
         if not has:
             remedy = f"remove {resource}, or " + (
                 f"state it in pools.{group.name}.allocatable" if group.pool else "install its device plugin"
             )
         message = f"a pod of {demand.name} needs {describe(resource, wanted)}; {where} has {spell(has)}"
+        if resource.endswith(CLAIMED):
+            remedy = "claim fewer in the ResourceClaimTemplate, or use nodes that have them"
+            return EXCEEDS_NODE.on(build.runtime, (*pod_set.pod_path, "resourceClaims"), message, remedy)
         return EXCEEDS_NODE.on(build.job, (*_RESOURCES, "requests", resource), message, remedy)
 
 
-def _title(group: NodeGroup) -> str:
-    return f"pool {group.name}" if group.pool else f"node {group.name}"
+def _pod_set(build: Build, demand: Demand) -> PodSet:
+    pod_set = build.pod_set(demand.name)
+    assert pod_set
+    return pod_set
+
+
+def _by_size_alone(demand: Demand) -> Demand:
+    """The demand without its host ports and its topology."""
+    requests = {name: nanos for name, nanos in demand.requests.items() if not name.startswith(HOST_PORT)}
+    if len(requests) == len(demand.requests) and not demand.exclusive:
+        return demand
+    return replace(demand, requests=requests, exclusive=None)
+
+
+def _ports_clash(build: Build, demands: list[Demand]) -> Finding:
+    """Refuse pods that would fit but for their host ports. The port that most pods take is named."""
+    takers = {
+        name: sum(other.count for other in demands if name in other.requests)
+        for demand in demands
+        for name in demand.requests
+        if name.startswith(HOST_PORT)
+    }
+    resource = max(takers, key=takers.__getitem__)
+    demand = max((each for each in demands if resource in each.requests), key=lambda each: each.count)
+    pod_set = _pod_set(build, demand)
+    port = next(each for each in host_ports(build, pod_set) if HOST_PORT + each.name == resource)
+    cause = port.path[-1]
+    message = (
+        f"{takers[resource]} pods take the {resource} through {cause}, so each needs its own node; "
+        f"{counted(placement.capacity(demand, demand.groups), 'node')} can take one"
+    )
+    remedy = f"use fewer and larger pods, add nodes, or remove {cause}"
+    return HOST_PORT_CLASH.on(build.runtime, (*pod_set.pod_path, *port.path), message, remedy)
+
+
+def _no_domain(build: Build, demands: list[Demand]) -> Finding:
+    """Refuse Jobs that would fit but for JobSet's exclusive topology."""
+    confined = [demand for demand in demands if demand.exclusive]
+    alone_fails = next((demand for demand in confined if Nodes().place([demand]) is None), None)
+    demand = alone_fails or max(confined, key=lambda each: each.count)
+    pod_set = _pod_set(build, demand)
+    wanted = exclusivity(build, pod_set)
+    assert wanted and demand.exclusive
+    sizes = [placement.domain_capacity(demand, domain) for domain in demand.exclusive.domains]
+    remedy = "name a wider level, remove the annotation, or shrink the job"
+    if not sizes:
+        problem, remedy = "no node that it may use has that label", "name a label that the nodes have"
+    elif max(sizes) < pod_set.count:
+        problem = f"the largest holds {max(sizes)} of its {pod_set.count} pods"
+    else:
+        large = sum(size >= pod_set.count for size in sizes)
+        jobs = sum(_pod_set(build, each).replicas for each in demands)
+        problem = (
+            f"the JobSet runs {jobs} Jobs at once, and only {large} of these domains can hold such a Job"
+        )
+        remedy = "add nodes in more domains, name a narrower level, or remove the annotation"
+    message = (
+        f"JobSet's exclusive topology gives each Job of {demand.name} one {wanted.level} to itself; {problem}"
+    )
+    return EXCEEDS_DOMAIN.on(wanted.subject, wanted.path, message, remedy)
 
 
 def _needs(demands: list[Demand]) -> str:
@@ -131,7 +238,7 @@ def _needs(demands: list[Demand]) -> str:
         resource = (
             placement.per_node(demand.requests, demand.groups[0].allocatable)[1] if demand.groups else "pods"
         )
-        shown = [r for r in demand.requests if is_accelerator(r)]
+        shown = [r for r in demand.requests if is_accelerator(r) or r.endswith(CLAIMED)]
         # Name the scarcest resource too, where the GPUs alone would fit more pods.
         if resource in demand.requests and resource not in shown:
             free = demand.groups[0].allocatable
@@ -147,7 +254,7 @@ def _too_many(build: Build, demands: list[Demand]) -> Finding:
     alike = all(demand.requests == largest.requests for demand in demands)
     holds = placement.capacity(largest, groups)
     one_pool = len(groups) == 1 and groups[0].pool
-    where = f"{_title(groups[0])} holds" if one_pool else "the matching nodes hold"
+    where = f"{groups[0].title} holds" if one_pool else "the matching nodes hold"
     message = f"needs {_needs(demands)}; {where} {holds}" + (
         "" if alike else f" of {largest.name} when empty"
     )

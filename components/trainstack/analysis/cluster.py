@@ -6,8 +6,10 @@ from types import MappingProxyType
 
 from trainstack.analysis import runtime_classes
 from trainstack.analysis.capacity import Capacity
+from trainstack.analysis.devices import Devices
+from trainstack.analysis.quotas import ResourceQuotas
 from trainstack.findings import Manifest
-from trainstack.kube import names
+from trainstack.kube import device_classes, names, resource_quota
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse_all
@@ -20,7 +22,14 @@ from trainstack.trainer.releases import Release
 #: By scheduler, the release of it that the cluster has.
 Versions = Mapping[str, tuple[int, ...] | None]
 
-_LIMIT = {"type!": TEXT, "default": QUANTITIES, "defaultRequest": QUANTITIES, "max": QUANTITIES, **OPEN}
+_LIMIT = {
+    "type!": TEXT,
+    "default": QUANTITIES,
+    "defaultRequest": QUANTITIES,
+    "max": QUANTITIES,
+    "min": QUANTITIES,
+    **OPEN,
+}
 _ACCESS_MODES = {"accessModes": [TEXT], **OPEN}
 _OWN_SHAPES = {
     ("", "Node"): kind_shape(
@@ -31,6 +40,8 @@ _OWN_SHAPES = {
     runtime_classes.KIND: runtime_classes.SHAPE,
     ("", "Namespace"): kind_shape(OPEN),
     ("", "LimitRange"): kind_shape({"limits": [_LIMIT]}),
+    ("", "ResourceQuota"): resource_quota.SHAPE,
+    **device_classes.SHAPES,
     ("scheduling.k8s.io", "PriorityClass"): kind_shape(OPEN),
 }
 
@@ -66,7 +77,10 @@ class Cluster:
         self.release = release
         #: Whether a text stands for a value that is filled in later, and so cannot be judged.
         self.is_stand_in = is_stand_in
-        self.node_groups = [*pools, *(_node(node) for node in objects["", "Node"] if _size(node))]
+        self.devices = Devices(
+            objects, [*pools, *(_node(node) for node in objects["", "Node"] if _size(node))]
+        )
+        self.node_groups = self.devices.node_groups
         #: By name, each namespace's labels.
         self.namespaces: dict[str, Mapping[str, str]] = {
             each["metadata"]["name"]: each["metadata"].get("labels", {}) for each in objects["", "Namespace"]
@@ -99,7 +113,12 @@ class Cluster:
             )
             for name, scheduler in SCHEDULERS.items()
         }
-        self.capacity = Capacity(self.node_groups, self.queues)
+        self.quotas = ResourceQuotas(
+            Surroundings(release, objects, self.node_groups, self.namespaces),
+            self.container_limits,
+            self.devices,
+        )
+        self.capacity = Capacity(self.node_groups, self.queues, self.devices)
 
     def add(self, manifest: Manifest) -> None:
         """Learn of an object that was made for one job, such as its PodGroup."""

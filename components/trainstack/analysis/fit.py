@@ -79,7 +79,7 @@ def _fit_on_nodes(
     if not cluster.node_groups:
         return CannotTell(["the Nodes"])
     demands = [
-        [cluster.capacity.demand(pod_set, pods[pod_set.name]) for pod_set in phase] for phase in phases
+        [cluster.capacity.demand(build, pod_set, pods[pod_set.name]) for pod_set in phase] for phase in phases
     ]
     for phase in demands:
         if refusal := cluster.capacity.refusal(build, phase, pods):

@@ -72,13 +72,10 @@ class Analysis:
     def predict(self, runtime: Manifest, job: Manifest) -> Build:
         """Build the job as Trainer would, with the namespace's defaults and the job's PodGroup."""
         build = model.predict(self.cluster.release, runtime, job)
-        if limits := self.cluster.container_limits.get(build.namespace):
-            defaults: quantity.Resources = {}
-            for key in ("max", "default", "defaultRequest"):
-                for item in limits:
-                    defaults |= quantity.parse_all(item.get(key))
+        if self.cluster.container_limits.get(build.namespace):
+            defaults = self.cluster.quotas.defaults(build)
             for pod_set in build.pod_sets:
-                pod_set.requests = pods.pod_requests(pod_set.pod, lambda c: defaults | pods.real_requests(c))
+                pod_set.requests = pods.pod_requests(pod_set.pod, defaults.requests_of)
         runtime_classes.add_overhead(build, self.cluster.runtime_classes)
         if build.pod_group is None and isinstance(own := self._own_pod_group(build), PodGroup):
             build.pod_group = own
@@ -134,6 +131,8 @@ class Analysis:
             if queue := queues.queue_of(build):
                 report.queue = queue
                 asked.append((queues, queues.admit(build, queue, phases[0])))
+        if (quotas := self.cluster.quotas).of(build):
+            asked.append((quotas, quotas.admit(build, build.namespace, phases[0])))
         answers = [answer for _, answer in asked]
         if build.pod_group is None and isinstance(unseen := self._own_pod_group(build), Undecided):
             answers.append(unseen)

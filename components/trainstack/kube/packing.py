@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import islice, permutations
 from typing import NamedTuple
 
-from trainstack.kube.placement import DEFAULT_POD_SLOTS, Demand, NodeGroup, capacity, per_node
+from trainstack.kube import placement
+from trainstack.kube.placement import DEFAULT_POD_SLOTS, HOST_PORT, Demand, NodeGroup, capacity, per_node
 from trainstack.kube.quantity import UNIT, Resources
 
 #: Hardest first is nearly always right; a few other orders cover pod sets of unlike shapes.
@@ -35,6 +36,12 @@ class Slot(NamedTuple):
     nodes: Ranges
     pods_each: int
     requests: Resources
+    #: Where a Job has the nodes to itself, `requests` are all their pod slots, and this is its pods there.
+    exclusive_pods: int | None = None
+
+    @property
+    def pods(self) -> int:
+        return self.pods_each * _size(self.nodes) if self.exclusive_pods is None else self.exclusive_pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +55,12 @@ class Placement:
         """How many of the pods each node group took."""
         counts: Counter[NodeGroup] = Counter()
         for slot in self.slots:
-            counts[slot.group] += slot.pods_each * _size(slot.nodes)
-        return dict(counts)
+            counts[slot.group] += slot.pods
+        return dict(+counts)
 
 
 #: A group's batches by their room, in the order in which they are filled.
-_Batches = dict[tuple[int, ...], _Batch]
+_Batches = dict[tuple[tuple[str, int], ...], _Batch]
 
 
 class Nodes:
@@ -78,20 +85,15 @@ class Nodes:
                 self._batches |= draft
                 return Placement(slots)
         for demand, shape in zip(demands, shapes, strict=True):
-            if len(demands) == 1 or not self._fill(demand, {}, []):
+            if not demand.exclusive and (len(demands) == 1 or not self._fill(demand, {}, [])):
                 self._too_many[shape] = demand.count
         return None
 
-    def release(self, placement: Placement) -> None:
+    def release(self, placed: Placement) -> None:
         """Give the nodes back the room that `place` took of them."""
         self._too_many.clear()
-        for slot in placement.slots:
-            after: _Batches = {}
-            for batch in self._batches[slot.group].values():
-                freed, untouched = _partition(batch.nodes, slot.nodes)
-                _add(after, _less(batch.free, -slot.pods_each, slot.requests), freed)
-                _add(after, batch.free, untouched)
-            self._batches[slot.group] = after
+        for slot in placed.slots:
+            self._batches[slot.group] = _changed(self._batches[slot.group], slot, -slot.pods_each)
 
     def _batches_of(self, group: NodeGroup) -> _Batches:
         if group not in self._batches:
@@ -101,6 +103,8 @@ class Nodes:
 
     def _fill(self, demand: Demand, draft: dict[NodeGroup, _Batches], slots: list[Slot]) -> bool:
         """Put the pods on the first nodes that have room, in the draft. Returns whether all found a node."""
+        if demand.exclusive:
+            return self._fill_domains(demand, demand.exclusive, draft, slots)
         unplaced = demand.count
         for group in demand.groups:
             if unplaced <= 0:
@@ -126,6 +130,50 @@ class Nodes:
             draft[group] = after
         return unplaced <= 0
 
+    def _fill_domains(
+        self,
+        demand: Demand,
+        exclusive: placement.Exclusive,
+        draft: dict[NodeGroup, _Batches],
+        slots: list[Slot],
+    ) -> bool:
+        """Give each of the demand's Jobs the first empty domain that holds it, and close that to other pods."""
+
+        def batches(group: NodeGroup) -> _Batches:
+            return draft[group] if group in draft else self._batches_of(group)
+
+        def is_empty(group: NodeGroup, nodes: range) -> bool:
+            empty = batches(group).get(tuple(_less(group.allocatable, 0, {}).items()))
+            return bool(empty and _size(_partition(empty.nodes, (nodes,))[0]) == len(nodes))
+
+        unplaced_jobs = demand.count // exclusive.pods_per_job
+        for domain in exclusive.domains:
+            if not unplaced_jobs:
+                break
+            unplaced = exclusive.pods_per_job
+            if placement.domain_capacity(demand, domain) < unplaced or not all(
+                is_empty(*part) for part in domain
+            ):
+                continue
+            unplaced_jobs -= 1
+            for group, nodes in domain:
+                pods = min(unplaced, placement.on_empty_node(demand, group) * len(nodes))
+                unplaced -= pods
+                every_slot = {"pods": group.allocatable.get("pods", DEFAULT_POD_SLOTS)}
+                slots.append(Slot(group, (nodes,), 1, every_slot, pods))
+                draft[group] = _changed(batches(group), slots[-1], 1)
+        return not unplaced_jobs
+
+
+def _changed(batches: _Batches, slot: Slot, pods: int) -> _Batches:
+    """The batches after each of the slot's nodes takes so many more of its pods."""
+    after: _Batches = {}
+    for batch in batches.values():
+        changed, untouched = _partition(batch.nodes, slot.nodes)
+        _add(after, _less(batch.free, pods, slot.requests), changed)
+        _add(after, batch.free, untouched)
+    return after
+
 
 def _ease(demand: Demand) -> tuple[int, int]:
     return len(demand.groups), capacity(demand, demand.groups)
@@ -134,13 +182,20 @@ def _ease(demand: Demand) -> tuple[int, int]:
 def _less(free: Resources, pods: int, requests: Resources) -> Resources:
     """One node's room after so many more pods."""
     remaining = {name: nanos - pods * requests.get(name, 0) for name, nanos in free.items()}
-    remaining["pods"] = free.get("pods", DEFAULT_POD_SLOTS) - pods * UNIT
+    remaining["pods"] = free.get("pods", DEFAULT_POD_SLOTS) - pods * requests.get("pods", UNIT)
+    # A port is listed only while it is taken.
+    for name in requests:
+        if name.startswith(HOST_PORT):
+            if pods > 0:
+                remaining[name] = 0
+            else:
+                remaining.pop(name, None)
     return remaining
 
 
 def _add(batches: _Batches, free: Resources, nodes: Ranges) -> None:
     if size := _size(nodes):
-        key, batch = tuple(free.values()), _Batch(free, size, nodes)
+        key, batch = tuple(free.items()), _Batch(free, size, nodes)
         batches[key] = _joined(batches[key], batch) if key in batches else batch
 
 

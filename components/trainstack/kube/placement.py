@@ -1,7 +1,8 @@
 """Which nodes a pod may use, and how many such pods they hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
@@ -9,6 +10,25 @@ from trainstack.kube.quantity import UNIT, Resources, is_extended
 
 #: The kubelet's default.
 DEFAULT_POD_SLOTS = 110 * UNIT
+#: Starts the name of the resource that stands for a port of a node. Every node has one of each.
+HOST_PORT = "host port "
+
+#: The kubelet gives these to every node.
+_KUBELET_LABELS = frozenset(
+    (names.HOSTNAME, *(f"{prefix}kubernetes.io/{key}" for prefix in ("", "beta.") for key in ("os", "arch")))
+)
+#: A cloud gives these to every node. A Node's manifest shows them, and a pool's declaration need not.
+_CLOUD_LABELS = frozenset(
+    (
+        *(
+            f"{prefix}.kubernetes.io/{key}"
+            for prefix in ("topology", "failure-domain.beta")
+            for key in ("zone", "region")
+        ),
+        *(names.INSTANCE_TYPE, "beta.kubernetes.io/instance-type"),
+        *("topology.k8s.aws/zone-id", "topology.ebs.csi.aws.com/zone", "topology.gke.io/zone"),
+    )
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +44,27 @@ class NodeGroup:
     domains: dict[str, int] = field(default_factory=dict)
     pool: bool = False
 
+    @property
+    def title(self) -> str:
+        return f"pool {self.name}" if self.pool else f"node {self.name}"
+
+    @cached_property
+    def unstated_labels(self) -> frozenset[str]:
+        """The labels that these nodes have, with values that we do not know."""
+        return _KUBELET_LABELS.union(_CLOUD_LABELS if self.pool else (), self.domains).difference(self.labels)
+
+
+#: The nodes that share one value of a topology label, by their numbers in their groups.
+Domain = tuple[tuple[NodeGroup, range], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Exclusive:
+    """The pods come in Jobs, each of which needs one domain to itself."""
+
+    pods_per_job: int
+    domains: Sequence[Domain]
+
 
 @dataclass(frozen=True, slots=True)
 class Demand:
@@ -34,11 +75,12 @@ class Demand:
     requests: Resources
     groups: tuple[NodeGroup, ...]
     one_per_node: bool = False
+    exclusive: Exclusive | None = None
 
 
 def exclusion(pod: Manifest, requests: Resources, group: NodeGroup) -> str | None:
     """Why the pod may not run on these nodes, however empty they are."""
-    reason = pods.unselected(pod, group.labels)
+    reason = pods.unselected(pod, group.labels, unknown=group.unstated_labels)
     if reason or not group.taints:
         return reason
     # EKS and GKE run the ExtendedResourceToleration admission plugin.
@@ -63,12 +105,41 @@ def per_node(requests: Resources, free: Resources) -> tuple[int, str]:
     """How many such pods fit in the free room of one node, and the resource that limits them."""
     fit, limit = free.get("pods", DEFAULT_POD_SLOTS) // UNIT, "pods"
     for name, nanos in requests.items():
-        if nanos > 0 and (count := free.get(name, 0) // nanos) < fit:
+        room = free[name] if name in free else UNIT * name.startswith(HOST_PORT)
+        if nanos > 0 and (count := room // nanos) < fit:
             fit, limit = count, name
     return fit, limit
 
 
 def capacity(demand: Demand, groups: Iterable[NodeGroup]) -> int:
     """How many of the demand's pods the empty groups hold."""
-    most = 1 if demand.one_per_node else 2**63
-    return sum(min(most, per_node(demand.requests, group.allocatable)[0]) * group.count for group in groups)
+    return sum(on_empty_node(demand, group) * group.count for group in groups)
+
+
+def on_empty_node(demand: Demand, group: NodeGroup) -> int:
+    fit = per_node(demand.requests, group.allocatable)[0]
+    return min(fit, 1) if demand.one_per_node else fit
+
+
+def domain_capacity(demand: Demand, domain: Domain) -> int:
+    """How many of the demand's pods the empty domain holds."""
+    return sum(on_empty_node(demand, group) * len(nodes) for group, nodes in domain)
+
+
+def domains(groups: Sequence[NodeGroup], level: str) -> list[Domain] | None:
+    """Divide nodes by their values of a label; None if those are not known. Nodes without it are in none."""
+    if any(level in g.unstated_labels and level != names.HOSTNAME and level not in g.domains for g in groups):
+        return None
+    by_value: dict[str, list[tuple[NodeGroup, range]]] = {}
+    within_groups: list[Domain] = []
+    for group in groups:
+        if level in group.labels:
+            by_value.setdefault(group.labels[level], []).append((group, range(group.count)))
+        elif level in group.unstated_labels:
+            within_groups += _divided(group, group.domains.get(level, 1))
+    return [*map(tuple, by_value.values()), *within_groups]
+
+
+def _divided(group: NodeGroup, size: int) -> Iterator[Domain]:
+    for first in range(0, group.count, size):
+        yield ((group, range(first, min(first + size, group.count))),)

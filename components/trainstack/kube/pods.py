@@ -1,6 +1,6 @@
 """What Kubernetes makes of a pod spec: its requests, and the nodes that it may run on."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from trainstack.findings import Manifest
@@ -97,20 +97,26 @@ def spell_taint(taint: Manifest) -> str:
 REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
-def unselected(pod: Manifest, labels: Mapping[str, str], *, known_keys_only: bool = False) -> str | None:
+def unselected(
+    pod: Manifest, labels: Mapping[str, str], *, known_keys_only: bool = False, unknown: Container[str] = ()
+) -> str | None:
     """Why the pod's selector or required affinity rules out a node with these labels.
 
-    With `known_keys_only`, a key that the labels lack rules nothing out.
+    With `known_keys_only`, a key that the labels lack rules nothing out. Nor does one that is `unknown`.
     """
+
+    def decides(key: str) -> bool:
+        return key in labels or not (known_keys_only or key in unknown)
+
     for key, value in pod.get("nodeSelector", {}).items():
-        if labels.get(key) != value and (key in labels or not known_keys_only):
+        if labels.get(key) != value and decides(key):
             return f"lacks the label {key}={value}"
     terms = dig(pod, *REQUIRED_AFFINITY, "nodeSelectorTerms")
     if terms is None:
         return None
     for term in terms:
         expressions = term.get("matchExpressions", [])
-        relevant = [e for e in expressions if e.get("key") in labels or not known_keys_only]
+        relevant = [e for e in expressions if decides(e.get("key"))]
         if (expressions or term.get("matchFields")) and all(holds(e, labels) for e in relevant):
             return None
     return "matches no term of the required node affinity"

@@ -2,9 +2,12 @@
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules import (
+    devices,
     job_set,
     lifecycle,
     mpi,
+    namespaces,
+    placement,
     pod_specs,
     referents,
     resources,
@@ -19,6 +22,7 @@ from trainstack.trainer.build import Build
 CHECKS = checks.checks_in(
     job_set, validity, pod_specs, referents, resources, wiring, mpi, lifecycle, understood
 )
+CHECKS += checks.checks_in(namespaces, placement, devices)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Manifest, Rule, Severity
-from trainstack.kube import pods
+from trainstack.kube import pods, shared_gpus
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import (
     MI,
@@ -254,6 +254,8 @@ NO_GPU_REQUESTED = Rule(
 def no_gpu_requested(build: Build, cluster: Cluster) -> Findings:
     main = build.main
     if not (main and main.pod.get("nodeSelector")) or gpus(main.requests) or main.pod.get("resourceClaims"):
+        return
+    if any(map(shared_gpus.by_resource, main.requests)):
         return
     if selected := [group for group in cluster.node_groups if not pods.unselected(main.pod, group.labels)]:
         on_gpu_nodes = all(gpus(group.allocatable) for group in selected)

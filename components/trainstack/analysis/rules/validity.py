@@ -120,6 +120,12 @@ def _without_amounts(container: Manifest) -> Manifest:
     return {**container, "resources": {"claims": pods.dig(container, "resources", "claims") or []}}
 
 
+def origin(build: Build, pod_set: PodSet, path: KeyPath) -> tuple[Manifest, KeyPath]:
+    """Where a key of a pod template was written. `path` starts in the template."""
+    placed = _place(build, pod_set, pod_set.job, Fault((*_POD[:2], *path), "", ""))
+    return (placed[0], placed[1].path) if placed else (build.runtime, pod_set.pod_path)
+
+
 def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> Placed | None:
     """Where a fault of the Job was written: in one of the TrainJob's patches, else in the runtime."""
     patches = [each for each in build.patches if each.target == pod_set.name]

@@ -1,0 +1,77 @@
+"""Claimed devices and shares of GPUs, where counting them does not settle that the pods get them."""
+
+from trainstack.analysis.cluster import Cluster
+from trainstack.findings import KeyPath, Manifest, Rule
+from trainstack.kube import placement, shared_gpus
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import gpus
+from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
+from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
+
+CLAIM_TEMPLATE_ELSEWHERE = Rule(
+    "claim-template-elsewhere",
+    "error",
+    "The pods' ResourceClaimTemplate is in another namespace than the job, so they stay Pending.",
+    "create the template in the job's namespace",
+    effect="never-starts",
+    reads=("placement",),
+)
+
+
+@job_check
+def claimed_devices(build: Build, cluster: Cluster) -> Findings:
+    devices = cluster.devices
+    for pod_set in build.pod_sets:
+        for index, entry in enumerate(pod_set.pod.get("resourceClaims", ())):
+            path = (*pod_set.pod_path, "resourceClaims", index)
+            name = entry.get("resourceClaimTemplateName", "")
+            namespaces = devices.templates.get(name, {}).keys()
+            if (
+                namespaces
+                and "namespace" in build.job["metadata"]
+                and not namespaces & {None, build.namespace}
+            ):
+                homes = ", ".join(map(str, namespaces))
+                message = (
+                    f"ResourceClaimTemplate {name} is in namespace {homes}, and the job in {build.namespace}"
+                )
+                yield CLAIM_TEMPLATE_ELSEWHERE.on(build.runtime, path, message)
+            elif doubt := next(devices.doubts(devices.claim(build.namespace, entry)), None):
+                message = f"{pod_set.name} claims devices through DRA, and {doubt}"
+                remedy = (
+                    "pass the templates, DeviceClasses and ResourceSlices to `check`, or see for yourself"
+                )
+                yield NOT_MODELLED.on(build.runtime, path, message, remedy)
+
+
+def _resources_place(build: Build, pod_set: PodSet, resource: str) -> tuple[Manifest, KeyPath]:
+    for side in ("limits", "requests"):
+        if pod_set.overridden and dig(build.trainer, "resourcesPerNode", side, resource):
+            return build.job, (*TRAINER_PATH, "resourcesPerNode", side, resource)
+        for container in pod_set.pod["containers"]:
+            if dig(container, "resources", side, resource):
+                return build.runtime, (*pod_set.container_path(container), "resources", side, resource)
+    return build.runtime, pod_set.pod_path
+
+
+def _unmodelled_use(pod_set: PodSet, resource: str, cluster: Cluster) -> str | None:
+    """The feature through which the pods would get a resource, unless it is simply counted."""
+    if feature := shared_gpus.by_resource(resource):
+        return f"{feature}, which is not modelled"
+    if doubt := next(cluster.devices.doubts_of_resource(resource), None):
+        return f"DRA, and {doubt}"
+    for group, feature in cluster.devices.sharing.items():
+        is_offered = gpus({resource: group.allocatable.get(resource, 0)})
+        if is_offered and not placement.exclusion(pod_set.pod, pod_set.requests, group):
+            return f"{feature} on {group.title}, which is not modelled"
+    return None
+
+
+@job_check
+def shared_devices(build: Build, cluster: Cluster) -> Findings:
+    for pod_set in build.pod_sets:
+        for resource, nanos in pod_set.requests.items():
+            if "/" in resource and nanos and (use := _unmodelled_use(pod_set, resource, cluster)):
+                message = f"{pod_set.name} gets {resource} through {use}"
+                yield NOT_MODELLED.on(*_resources_place(build, pod_set, resource), message)
+                break

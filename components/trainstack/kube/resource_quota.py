@@ -1,0 +1,120 @@
+"""What the API server charges a pod against a ResourceQuota. Follows Kubernetes' pkg/quota/v1/evaluator."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from trainstack.findings import Manifest
+from trainstack.kube import pods
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import UNIT, Resources, parse_all
+from trainstack.kube.schema import OPEN, QUANTITIES, TEXT, kind_shape
+
+_SCOPE = {"scopeName!": TEXT, "operator!": TEXT, "values": [TEXT]}
+SHAPE = kind_shape(
+    {"hard": QUANTITIES, "scopes": [TEXT], "scopeSelector": {"matchExpressions": [_SCOPE]}},
+    status={"used": QUANTITIES, **OPEN},
+)
+
+#: A quota may cap the limits of these. Of any other resource, it counts requests alone.
+_COMPUTE = ("cpu", "memory", "ephemeral-storage")
+#: Under a quota on one of these, every container must state it.
+_MUST_BE_STATED = {
+    f"{prefix}{name}": (side, name)
+    for prefix, side in (("", "requests"), ("requests.", "requests"), ("limits.", "limits"))
+    for name in ("cpu", "memory")
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What a namespace's LimitRanges give a container that does not say."""
+
+    requests: Resources
+    limits: Resources
+
+    @classmethod
+    def of(cls, container_limits: Iterable[Manifest]) -> "Defaults":
+        """From the items of type Container. Within one, each key stands in for the next."""
+        requests: Resources = {}
+        limits: Resources = {}
+        for item in container_limits:
+            most = parse_all(item.get("max")) | parse_all(item.get("default"))
+            limits |= most
+            requests |= parse_all(item.get("min")) | most | parse_all(item.get("defaultRequest"))
+        return cls(requests, limits)
+
+    def requests_of(self, container: Manifest) -> Resources:
+        return self.requests | pods.real_requests(container)
+
+    def limits_of(self, container: Manifest) -> Resources:
+        return self.limits | _written_limits(container)
+
+
+def _written_limits(owner: Manifest) -> Resources:
+    return parse_all(dig(owner, "resources", "limits"))
+
+
+def pod_usage(pod: Manifest, defaults: Defaults) -> Resources:
+    """What one running pod counts for, under the names that a quota's `hard` uses."""
+    usage = {"pods": UNIT}
+    for name, nanos in pods.pod_requests(pod, defaults.requests_of).items():
+        usage[f"requests.{name}"] = nanos
+        if name in _COMPUTE or name.startswith("hugepages-"):
+            usage[name] = nanos
+    of_containers = {key: value for key, value in pod.items() if key != "resources"}
+    limits = pods.pod_requests(of_containers, defaults.limits_of) | _written_limits(pod)
+    return usage | {f"limits.{name}": nanos for name, nanos in limits.items() if name in _COMPUTE}
+
+
+def claim_usage(spec: Manifest) -> Resources:
+    """What one PersistentVolumeClaim counts for."""
+    size = parse_all(dig(spec, "resources", "requests")).get("storage", 0)
+    usage = {"persistentvolumeclaims": UNIT, "requests.storage": size}
+    if storage_class := spec.get("storageClassName"):
+        usage |= {f"{storage_class}.storageclass.storage.k8s.io/{key}": n for key, n in usage.items()}
+    return usage | {"count/persistentvolumeclaims": UNIT}
+
+
+def unstated(quota: Manifest, pod: Manifest, defaults: Defaults) -> Iterator[tuple[Manifest, list[str]]]:
+    """The containers for which the quota refuses the pod, each with what it lacks, such as limits.cpu."""
+    if dig(pod, "resources", "requests") or dig(pod, "resources", "limits"):
+        return
+    wanted = sorted(
+        {_MUST_BE_STATED[key] for key in dig(quota, "spec", "hard") or () if key in _MUST_BE_STATED}
+    )
+    for container in pods.containers(pod) if wanted else ():
+        stated = {"requests": defaults.requests_of(container), "limits": defaults.limits_of(container)}
+        if missing := [f"{side}.{name}" for side, name in wanted if name not in stated[side]]:
+            yield container, missing
+
+
+def scopes(quota: Manifest) -> list[Manifest]:
+    """The conditions that a pod must meet to count. A quota that has any counts nothing but pods."""
+    listed = [{"scopeName": name, "operator": "Exists"} for name in dig(quota, "spec", "scopes") or ()]
+    return [*listed, *(dig(quota, "spec", "scopeSelector", "matchExpressions") or ())]
+
+
+def covers(quota: Manifest, pod: Manifest, defaults: Defaults) -> bool:
+    """Whether the pod is in all of the quota's scopes."""
+    return all(_in_scope(scope, pod, defaults) for scope in scopes(quota))
+
+
+def _in_scope(scope: Manifest, pod: Manifest, defaults: Defaults) -> bool:
+    match name := scope["scopeName"]:
+        case "Terminating" | "NotTerminating":
+            return ("activeDeadlineSeconds" in pod) == (name == "Terminating")
+        case "BestEffort" | "NotBestEffort":
+            usage = pod_usage(pod, defaults)
+            return any(usage.get(key) for key in _MUST_BE_STATED) == (name == "NotBestEffort")
+        case "PriorityClass":
+            priority = pod.get("priorityClassName")
+            return pods.holds({**scope, "key": name}, {name: priority} if priority else {})
+        case "CrossNamespacePodAffinity":
+            return any(term.get("namespaces") or "namespaceSelector" in term for term in _affinity_terms(pod))
+    return False
+
+
+def _affinity_terms(pod: Manifest) -> Iterator[Manifest]:
+    for kind in ("podAffinity", "podAntiAffinity"):
+        for terms in (dig(pod, "affinity", kind) or {}).values():
+            yield from (term.get("podAffinityTerm", term) for term in terms)
