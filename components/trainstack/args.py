@@ -343,6 +343,8 @@ class RuntimeArgs(PodOptionsArgs, total=False):
     """A built-in runtime, such as torch."""
     spec: Mapping[str, Any] | None
     """A TrainingRuntime spec of your own."""
+    framework: Input[str] | None
+    """What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy."""
 
 
 class SourceArgs(TypedDict, total=False):
@@ -481,6 +483,8 @@ class TrainingRuntimeKeywords(PodOptionsArgs, total=False):
     """A built-in runtime, such as torch."""
     spec: Mapping[str, Any] | None
     """A TrainingRuntime spec of your own."""
+    framework: Input[str] | None
+    """What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy."""
 
 
 class TrainJobKeywords(PodOptionsArgs, total=False):

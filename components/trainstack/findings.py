@@ -97,10 +97,10 @@ class Finding:
         """The place, the message and the rule, on one line."""
         place = ":".join(str(part) for part in (self.file, self.line) if part)
         start = ": ".join(part for part in (place, self.severity, self.dotted_path) if part)
-        return f"{start}: {self.message} [{self.rule}]"
+        return one_line(f"{start}: {self.message} [{self.rule}]")
 
     def __str__(self) -> str:
-        return f"{self.heading}\n  fix: {self.remedy}"
+        return f"{self.heading}\n  fix: {one_line(self.remedy)}"
 
 
 class BadValue(ValueError):
@@ -125,6 +125,11 @@ class Invalid(Exception):
 def has_errors(findings: Iterable[Finding]) -> bool:
     """Whether any of the findings is an error."""
     return any(finding.severity == "error" for finding in findings)
+
+
+def one_line(text: str) -> str:
+    """Spell out line breaks, so that a user's key or value cannot begin a line of our output."""
+    return text.replace("\n", "\\n")
 
 
 def dotted(path: KeyPath) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
+from analysis.test_surroundings import CASES as SURROUNDINGS
 from builders import (
     GPU,
     STEP,
@@ -1087,6 +1088,7 @@ def test_every_rule_about_a_job_has_a_case():
     about_jobs = {
         rule.name for package in ("analysis", "schedulers") for rule in rulebook.declared_in(package)
     }
+    about_jobs -= {rule for _, rule, _ in SURROUNDINGS.values()}
     assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 

@@ -212,7 +212,8 @@ def _no_domain(build: Build, demands: list[Demand]) -> Finding:
     demand = alone_fails or max(confined, key=lambda each: each.count)
     pod_set = _pod_set(build, demand)
     wanted = exclusivity(build, pod_set)
-    assert wanted and demand.exclusive
+    assert wanted
+    assert demand.exclusive
     sizes = [placement.domain_capacity(demand, domain) for domain in demand.exclusive.domains]
     remedy = "name a wider level, remove the annotation, or shrink the job"
     if not sizes:

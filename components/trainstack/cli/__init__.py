@@ -57,17 +57,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from trainstack.findings import Invalid
+    from trainstack.output.as_text import printable
 
     try:
         return int(args.run(args))
     except Invalid as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(f"trainstack: {error.filename or 'error'}: {error.strerror or error}", file=sys.stderr)
+        print(
+            printable(f"trainstack: {error.filename or 'error'}: {error.strerror or error}"), file=sys.stderr
+        )
         return 2
     except KeyboardInterrupt:
         return 130

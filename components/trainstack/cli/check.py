@@ -3,10 +3,9 @@
 import argparse
 
 from trainstack import rulebook
-from trainstack.analysis.verdicts import Report
-from trainstack.findings import has_errors, suggest
+from trainstack.findings import has_errors, one_line, suggest
 from trainstack.kube.quantity import counted
-from trainstack.manifests import join, reading
+from trainstack.manifests import doubt, join, reading
 from trainstack.output import as_json, as_text, for_ci
 from trainstack.trainer import releases
 
@@ -70,19 +69,21 @@ def run(args: argparse.Namespace) -> int:
     return int(has_errors(result.findings))
 
 
-def _row(report: Report) -> tuple[object, ...]:
-    # Without the runtime, zero would be a guess.
-    pods, gpus = (report.pods, report.gpus) if report.pod_sets else ("-", "-")
-    gang = report.pod_group.min_member if report.pod_group else "-"
+def _row(checked: join.Checked) -> tuple[object, ...]:
+    report = checked.report
+    # Without the runtime, zero would be a guess. So would any number in place of a placeholder.
+    is_counted = report.pod_sets and not doubt.hides_counts([checked.job, *filter(None, [checked.runtime])])
+    pods, gpus = (report.pods, report.gpus) if is_counted else ("-", "-")
+    gang = report.pod_group.min_member if report.pod_group and is_counted else "-"
     return report.name, report.namespace, pods, gang, gpus, report.verdict
 
 
 def _print_text(given: reading.Input, result: join.Result, release: releases.Release) -> None:
     header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
-    as_text.print_table(header, (_row(checked.report) for checked in result.jobs))
+    as_text.print_table(header, (_row(checked) for checked in result.jobs))
     for finding in result.findings:
         source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
-        print(as_text.printable(f"{finding.heading}\n{source}\n  fix: {finding.remedy}\n"))
+        print(as_text.printable(f"{finding.heading}\n{source}\n  fix: {one_line(finding.remedy)}\n"))
     checked = f"{counted(len(result.jobs), 'TrainJob')} and {counted(len(result.runtimes), 'runtime')}"
     print(f"{checked} checked against Trainer {release.minor}: {as_text.summary(result.findings)}")
     if not result.objects and any("pools" in each.data or "jobs" in each.data for each in given.documents):

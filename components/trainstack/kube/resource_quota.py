@@ -100,7 +100,8 @@ def covers(quota: Manifest, pod: Manifest, defaults: Defaults) -> bool:
 
 
 def _in_scope(scope: Manifest, pod: Manifest, defaults: Defaults) -> bool:
-    match name := scope["scopeName"]:
+    name: str = scope["scopeName"]
+    match name:
         case "Terminating" | "NotTerminating":
             return ("activeDeadlineSeconds" in pod) == (name == "Terminating")
         case "BestEffort" | "NotBestEffort":

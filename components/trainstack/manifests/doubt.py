@@ -78,10 +78,14 @@ def despite(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]
     return list(filter(holds, findings))
 
 
+def hides_counts(objects: Sequence[Object]) -> bool:
+    """Whether a placeholder stands for a number of pods or processes."""
+    return any("counts" in _hidden(each.gaps) for each in objects)
+
+
 def reconsider(report: Report, objects: Sequence[Object]) -> None:
     """Take back what the report says of values that are not filled in."""
-    counts_are_hidden = any("counts" in _hidden(each.gaps) for each in objects)
-    if report.pod_group and report.pod_group.manifest and counts_are_hidden:
+    if report.pod_group and report.pod_group.manifest and hides_counts(objects):
         # The user's own minMember was compared with a guessed number of pods.
         report.findings = [each for each in report.findings if each.kind is not gang_rules.WAITS_ON_ITSELF]
     report.findings = despite(objects, report.findings)

@@ -9,7 +9,7 @@ from trainstack import schedulers
 from trainstack.analysis.cluster import Versions
 from trainstack.analysis.verdicts import UNDECIDED, Report
 from trainstack.findings import Finding, Manifest, Rule
-from trainstack.manifests import doubt, objects
+from trainstack.manifests import doubt, objects, trials
 from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import RUNTIME_KINDS, Object
 from trainstack.manifests.reading import Input
@@ -54,7 +54,11 @@ def check(
     given: Input, release: Release, versions: Versions = MappingProxyType({}), ignore: Collection[str] = ()
 ) -> Result:
     loaded, findings = [], list(given.findings)
-    for document in given.documents:
+    nested = []
+    for trial, faults in trials.of(given.documents):
+        nested += [trial] if trial else []
+        findings += faults
+    for document in (*given.documents, *nested):
         each, found = objects.load(document, release)
         if each:
             loaded.append(each)

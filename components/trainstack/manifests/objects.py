@@ -71,6 +71,7 @@ class Object:
         if path == ("metadata", "name") and not _text(data.get("metadata"), "name"):
             path = ("metadata", "generateName")
         line = documents.line_of(data, path)
+        path = (*self.document.nested_at, *path)
         return replace(finding, path=path, file=self.document.file, line=line, subject=None)
 
     def ignores(self, rule: str) -> bool:
@@ -114,7 +115,7 @@ def load(document: Document, release: Release) -> tuple[Object | None, list[Find
         message = f"{kind} {reason}, so not everything can be checked"
         findings.append(UNDECIDED.at(loaded.gaps[0], message, "check the expanded output too"))
 
-    loaded.refused = has_errors(findings)
+    loaded.refused = document.refused or has_errors(findings)
     findings += _unknown_rules(loaded)
     known_kind = group != TRAINER_GROUP or kind in TRAINER_KINDS
     if manifest and known_kind and not partial and not any(misfit.kind == "invalid" for misfit in misfits):

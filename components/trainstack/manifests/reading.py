@@ -12,7 +12,7 @@ from typing import Any
 
 from trainstack import limits
 from trainstack.analysis.verdicts import UNDECIDED
-from trainstack.findings import Finding, Invalid
+from trainstack.findings import Finding, Invalid, KeyPath
 from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
 from trainstack.manifests import templates
@@ -46,6 +46,9 @@ class Document:
     templated: bool = False
     #: Why any part of it may be missing, as a predicate: "is a Kustomize patch".
     partial: str | None = None
+    #: For a template inside another object, where it lies in that, and whether its faults there refuse it.
+    nested_at: KeyPath = ()
+    refused: bool = False
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import Finding
 from trainstack.kube.quantity import spell_all
+from trainstack.output.as_text import inert_json
 
 
 def job(report: Report, **more: Any) -> dict[str, Any]:
@@ -52,4 +53,4 @@ def document(jobs: Iterable[dict[str, Any]], findings: Iterable[Finding]) -> str
     """One job or finding to a line: readable, and several times faster than indenting."""
     encode = json.JSONEncoder(check_circular=False).encode
     lists = (",\n  ".join(map(encode, items)) for items in (jobs, map(finding, findings)))
-    return '{{"jobs": [\n  {}],\n "findings": [\n  {}]}}'.format(*lists)
+    return inert_json('{{"jobs": [\n  {}],\n "findings": [\n  {}]}}'.format(*lists))

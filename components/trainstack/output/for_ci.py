@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trainstack.findings import Finding, Rule
+from trainstack.output.as_text import inert_json, printable
 
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
@@ -24,7 +25,7 @@ def sarif(findings: list[Finding]) -> str:
         "results": [_sarif_result(finding) for finding in findings],
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
-    return json.dumps(log, indent=2)
+    return inert_json(json.dumps(log, indent=2))
 
 
 def _sarif_rule(rule: Rule) -> dict[str, Any]:
@@ -60,4 +61,6 @@ def github(findings: Iterable[Finding]) -> str:
 
 def _escaped(text: str, also: str = "") -> str:
     """So that users' text can neither end the command nor start another."""
-    return text.translate({ord(character): f"%{ord(character):02X}" for character in f"%\r\n{also}"})
+    return printable(
+        text.translate({ord(character): f"%{ord(character):02X}" for character in f"%\r\n{also}"})
+    )

@@ -12,7 +12,7 @@ from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
-from trainstack.plan import attribution, bases, platform, refusals, rules, teams
+from trainstack.plan import attribution, bases, platform, refusals, rules, strangers, teams
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -87,6 +87,7 @@ class Planner:
         self._analysis = Analysis(
             Cluster(self._platform.release, plan.queues, groups, versions=versions, declared=kind)
         )
+        self._scheduler_names = strangers.scheduler_names(spec, self._analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
         """Errors cannot be silenced here: a green preview must mean that the job can start."""
@@ -259,7 +260,18 @@ class Planner:
         )
         if run.pod_group:
             self._analysis.cluster.add(run.pod_group)
-        report = self._analysis.job(run.runtime, run.job, hold=not refused)
+        # `ignore` is the user's word that the cluster has what the file does not show.
+        vouched = (*self.plan.spec.ignore, *(job.ignore or ()), *(runtime.declared.ignore or ()))
+        awaited = [
+            each for each in strangers.awaited(run.runtime, self._scheduler_names) if each.rule not in vouched
+        ]
+        report = self._analysis.job(run.runtime, run.job, hold=not (refused or awaited))
+        if awaited:
+            settled = {each.path for each in awaited}
+            kept = (
+                each for each in report.findings if each.kind.effect != "unknown" or each.path not in settled
+            )
+            report.findings, report.verdict = [*kept, *awaited], "never"
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(stored.claims):
             report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None

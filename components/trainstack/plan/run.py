@@ -36,7 +36,7 @@ class Run:
 def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
     """The label without which the Kubeflow SDK can list no job of the runtime's namespace."""
     policy = next((name for name in spec["mlPolicy"] if name != "numNodes"), "plain")
-    return {names.FRAMEWORK: runtime.base.recipe or policy}
+    return {names.FRAMEWORK: runtime.declared.framework or runtime.base.recipe or policy}
 
 
 def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:

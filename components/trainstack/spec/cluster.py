@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from trainstack import limits
 from trainstack.findings import BadValue
 from trainstack.spec.fields import (
+    Allocatable,
     Count,
     DottedName,
     Duration,
@@ -17,7 +18,6 @@ from trainstack.spec.fields import (
     Model,
     Name,
     Positive,
-    Quantities,
     Taint,
     Text,
     Version,
@@ -94,7 +94,7 @@ class PoolSpec(Model):
     """A set of like nodes."""
 
     machine: Text | None = Field(None, description="A type from the catalog or from `machines`")
-    allocatable: Quantities = Field({}, description="What pods can use of one node; overrides the machine's")
+    allocatable: Allocatable = Field({}, description="What pods can use of one node; overrides the machine's")
     nodes: Annotated[Count, Field(le=limits.POOL_NODES)] = Field(description="The most it can grow to")
     labels: Labels = Field({}, description="Node labels that pods select, beside the instance type")
     taints: list[Taint] = Field([], description="The nodes' taints, which the pool's pods tolerate")

@@ -55,6 +55,14 @@ def _quantity(text: str) -> str:
     return text
 
 
+def _whole_devices(amounts: dict[str, str]) -> dict[str, str]:
+    for name, text in amounts.items():
+        if (name == "pods" or quantity.is_extended(name)) and quantity.parse(text) % quantity.UNIT:
+            remedy = "write the whole number that a node advertises; a shared GPU counts once for each share"
+            raise BadValue(f"a node cannot have {text} of {name}", remedy)
+    return amounts
+
+
 def _scalar(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
@@ -77,6 +85,7 @@ Version = Annotated[
 AbsolutePath = Annotated[Text, _matching(re.compile(r"/[^\0:]*"), "a path that starts with /")]
 LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
 Quantities = dict[LabelKey, Quantity]
+Allocatable = Annotated[Quantities, AfterValidator(_whole_devices)]
 Labels = dict[LabelKey, LabelValue]
 
 

@@ -13,6 +13,7 @@ from trainstack.spec.fields import (
     Flag,
     LabelKey,
     Labels,
+    LabelValue,
     LocalPath,
     Model,
     Name,
@@ -133,6 +134,9 @@ class RuntimeSpec(PodOptions):
     pool: str = Field(description="The pool that its pods run on")
     recipe: str | None = Field(None, description="A built-in runtime, such as torch")
     spec: dict[str, Any] | None = Field(None, description="A TrainingRuntime spec of your own")
+    framework: LabelValue | None = Field(
+        None, description="What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy"
+    )
 
     @model_validator(mode="after")
     def _has_template(self) -> Self:

@@ -30,7 +30,10 @@ def _page_fault(name: str, amount: str) -> tuple[str, str] | None:
         return f"{name!r} has no page size", "use hugepages-2Mi or hugepages-1Gi"
     if parse(amount) % page:
         pages = -(-parse(amount) // page)
-        return f"{name} is {amount}, which is not a whole number of pages", f"use {spell(pages * page)}"
+        remedy = f"use {spell(pages * page)}"
+        if amount.isdigit() and pages == 1:
+            remedy = f"it counts bytes: for {amount} pages, write {spell(int(amount) * page)}"
+        return f"{name} is {amount}, which is not a whole number of pages", remedy
     return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import Manifest
-from trainstack.kube import quantity
+from trainstack.kube import names, quantity
 from trainstack.kube.pods import dig
 from trainstack.manifests.importing import jobs, runtimes
 from trainstack.manifests.importing.pools import Pools, unique
@@ -77,6 +77,8 @@ class Importer:
         used = set()
         for checked in self._result.jobs:
             job, runtime = checked.job, checked.runtime
+            if job.document.nested_at:
+                continue
             usable = checked.report.accepted and checked.report.pod_sets
             if not (usable and job.manifest and runtime and runtime.manifest) or job.gaps or runtime.gaps:
                 self.left_out.append(f"TrainJob {job.name}: {_obstacle(checked)}")
@@ -108,7 +110,7 @@ class Importer:
         pool = self._pools.lift(build, item.cluster.node_groups)
         resources = runtimes.resources_per_node(build)
         spec = runtimes.spec(build, scheduler, bake_resources=resources is None)
-        runtime = self._declare(build.runtime, {"pool": pool, "spec": spec})
+        runtime = self._declare(build.runtime, {"pool": pool, **_framework(build), "spec": spec})
         if item.report is None:
             return
         team = self._teams.setdefault(build.namespace, {"createNamespace": False})
@@ -134,7 +136,8 @@ class Importer:
             self._runtimes[name] = declared
             if original["kind"] == "TrainingRuntime":
                 self.left_out.append(f"TrainingRuntime {wanted}: its namespace; every team can now use it")
-            if dig(original, "metadata", "labels") or dig(original, "metadata", "annotations"):
+            labels = dig(original, "metadata", "labels") or {}
+            if labels.keys() - {names.FRAMEWORK} or dig(original, "metadata", "annotations"):
                 self.left_out.append(f"{original['kind']} {wanted}: its own labels and annotations")
         return self._variants[key]
 
@@ -151,6 +154,12 @@ class Importer:
                 )
             elif each.kind not in (*TRAINER_KINDS, "Node"):
                 self.left_out.append(f"{each.kind} {each.name}: keep managing it yourself")
+
+
+def _framework(build: Build) -> Manifest:
+    """The runtime's label for the Kubeflow SDK, where its ML policy would give another."""
+    label = dig(build.runtime, "metadata", "labels", names.FRAMEWORK)
+    return {"framework": label} if label and label != (build.policy or "plain") else {}
 
 
 def _obstacle(checked: Checked) -> str:
