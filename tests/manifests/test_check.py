@@ -359,7 +359,7 @@ JUNK = [None, "", "x", "${X}", 0, -1, 2**40, True, [], {}, [{}], ["x"], [None], 
 
 
 def test_a_value_of_any_type_anywhere_gives_no_traceback(cli, tmp_path):
-    from test_rules import CASES
+    from analysis.test_rules import CASES
 
     rng, path = random.Random(3), tmp_path / "f.json"
     for index in range(1500):
@@ -371,7 +371,7 @@ def test_a_value_of_any_type_anywhere_gives_no_traceback(cli, tmp_path):
 
 
 def test_nor_does_damage_to_the_text(cli, tmp_path):
-    from test_rules import CASES
+    from analysis.test_rules import CASES
 
     rng, path = random.Random(5), tmp_path / "f.yaml"
     scraps = [

@@ -9,7 +9,7 @@ from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, placement
 from trainstack.kube.packing import Nodes
 from trainstack.kube.placement import HOST_PORT, Demand, Domain, Exclusive, NodeGroup
-from trainstack.kube.quantity import UNIT, counted, describe, is_accelerator, spell, total
+from trainstack.kube.quantity import UNIT, Resources, counted, describe, is_accelerator, spell, total
 from trainstack.schedulers.queues import Queues
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
 from trainstack.trainer.placement import exclusivity, host_ports
@@ -62,23 +62,20 @@ class Capacity:
         self._total = total((group.count, group.allocatable) for group in groups)
         self._eligible: dict[str, tuple[NodeGroup, ...]] = {}
         self._domains: dict[tuple[tuple[NodeGroup, ...], str], list[Domain] | None] = {}
-        self._not_stating: dict[str, list[NodeGroup]] = {}
+        #: The labels that some nodes have with a value that is not known.
+        self.unstated_labels = {label for group in groups for label in group.unstated_labels}
 
-    def not_stating(self, label: str) -> list[NodeGroup]:
-        """The nodes that have a label whose value is not known."""
-        if label not in self._not_stating:
-            self._not_stating[label] = [group for group in self._groups if label in group.unstated_labels]
-        return self._not_stating[label]
+    def eligible(self, pod: Manifest, requests: Resources) -> tuple[NodeGroup, ...]:
+        """The nodes that a pod may use."""
+        key = repr([pod.get("nodeSelector"), pod.get("affinity"), pod.get("tolerations"), *requests])
+        if key not in self._eligible:
+            self._eligible[key] = placement.eligible(pod, requests, self._groups)
+        return self._eligible[key]
 
     def demand(self, build: Build, pod_set: PodSet, pod: Manifest) -> Demand:
-        """Find the nodes that a pod set may use. `pod` is its pod spec after admission."""
-        key = repr([pod.get("nodeSelector"), pod.get("affinity"), pod.get("tolerations"), *pod_set.requests])
-        if key not in self._eligible:
-            self._eligible[key] = tuple(
-                g for g in self._groups if not placement.exclusion(pod, pod_set.requests, g)
-            )
+        """What a pod set needs of the nodes. `pod` is its pod spec after admission."""
         alone = placement.repels_itself(pod_set.template)
-        groups = self._eligible[key]
+        groups = self.eligible(pod, pod_set.requests)
         requests = self._devices.to_pack(build.namespace, pod, pod_set.requests)
         if ports := {HOST_PORT + port.name: UNIT for port in host_ports(build, pod_set)}:
             requests = requests | ports
@@ -147,7 +144,7 @@ class Capacity:
         pod_set = _pod_set(build, demand)
         if not demand.groups or (roomy and not demand.groups[0].pool):
             reasons = [
-                f"{g.title} {placement.exclusion(pod, demand.requests, g)}"
+                f"{g.title} {placement.exclusion(pod, demand.requests, g, g.unstated_labels) or 'is not known to match'}"
                 for g in (roomy or self._groups)[:3]
             ]
             message = f"no node takes the pods of {demand.name}: {'; '.join(reasons)}"

@@ -78,7 +78,7 @@ class ResourceQuotas(Queues):
         defaults = self.defaults(build)
         usage = []
         for pod_set in self.covered(build, quota, phase):
-            usage.append((pod_set.pods, resource_quota.pod_usage(pod_set.pod, defaults)))
+            usage.append((pod_set.pods, resource_quota.pod_usage(pod_set.pod, pod_set.requests, defaults)))
             if not resource_quota.scopes(quota):
                 usage.append((pod_set.pods, self._devices.quota_usage(build.namespace, pod_set.pod)))
         return total(usage)

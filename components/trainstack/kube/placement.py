@@ -1,6 +1,6 @@
 """Which nodes a pod may use, and how many such pods they hold."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -78,9 +78,23 @@ class Demand:
     exclusive: Exclusive | None = None
 
 
-def exclusion(pod: Manifest, requests: Resources, group: NodeGroup) -> str | None:
-    """Why the pod may not run on these nodes, however empty they are."""
-    reason = pods.unselected(pod, group.labels, unknown=group.unstated_labels)
+def eligible(pod: Manifest, requests: Resources, groups: Iterable[NodeGroup]) -> tuple[NodeGroup, ...]:
+    """The nodes that a pod may use. Where that turns on unstated labels, those with the fewest of them."""
+    compared = {key for key, _ in pods.compared_labels(pod)}
+    open_questions = {
+        group: len(compared & group.unstated_labels)
+        for group in groups
+        if not exclusion(pod, requests, group, unknown=group.unstated_labels)
+    }
+    fewest = min(open_questions.values(), default=0)
+    return tuple(group for group, count in open_questions.items() if count == fewest)
+
+
+def exclusion(
+    pod: Manifest, requests: Resources, group: NodeGroup, unknown: Container[str] = ()
+) -> str | None:
+    """Why the pod may not run on these nodes, however empty they are. An `unknown` label is no reason."""
+    reason = pods.unselected(pod, group.labels, unknown=unknown)
     if reason or not group.taints:
         return reason
     # EKS and GKE run the ExtendedResourceToleration admission plugin.

@@ -1,9 +1,9 @@
 """What Kubernetes makes of a pod spec: its requests, and the nodes that it may run on."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from trainstack.findings import Manifest
+from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.quantity import Resources, parse_all
 
 
@@ -95,6 +95,17 @@ def spell_taint(taint: Manifest) -> str:
 
 
 REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def compared_labels(pod: Manifest) -> Iterator[tuple[str, KeyPath]]:
+    """The node labels whose values matter to a pod, each with its place in the pod spec."""
+    for key in pod.get("nodeSelector", ()):
+        yield key, ("nodeSelector", key)
+    path = (*REQUIRED_AFFINITY, "nodeSelectorTerms")
+    for index, term in enumerate(dig(pod, *path) or ()):
+        for position, expression in enumerate(term.get("matchExpressions", ())):
+            if expression.get("operator") != "Exists":
+                yield expression.get("key"), (*path, index, "matchExpressions", position)
 
 
 def unselected(

@@ -54,10 +54,10 @@ def _written_limits(owner: Manifest) -> Resources:
     return parse_all(dig(owner, "resources", "limits"))
 
 
-def pod_usage(pod: Manifest, defaults: Defaults) -> Resources:
-    """What one running pod counts for, under the names that a quota's `hard` uses."""
+def pod_usage(pod: Manifest, requests: Resources, defaults: Defaults) -> Resources:
+    """What one running pod counts for, under the names that a quota's `hard` uses. `requests` are its total."""
     usage = {"pods": UNIT}
-    for name, nanos in pods.pod_requests(pod, defaults.requests_of).items():
+    for name, nanos in requests.items():
         usage[f"requests.{name}"] = nanos
         if name in _COMPUTE or name.startswith("hugepages-"):
             usage[name] = nanos
@@ -105,7 +105,7 @@ def _in_scope(scope: Manifest, pod: Manifest, defaults: Defaults) -> bool:
         case "Terminating" | "NotTerminating":
             return ("activeDeadlineSeconds" in pod) == (name == "Terminating")
         case "BestEffort" | "NotBestEffort":
-            usage = pod_usage(pod, defaults)
+            usage = pod_usage(pod, pods.pod_requests(pod, defaults.requests_of), defaults)
             return any(usage.get(key) for key in _MUST_BE_STATED) == (name == "NotBestEffort")
         case "PriorityClass":
             priority = pod.get("priorityClassName")

@@ -2,9 +2,9 @@
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Manifest, Rule
-from trainstack.kube import placement, shared_gpus
+from trainstack.kube import shared_gpus
 from trainstack.kube.pods import dig
-from trainstack.kube.quantity import gpus
+from trainstack.kube.quantity import is_accelerator
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 
@@ -60,10 +60,10 @@ def _unmodelled_use(pod_set: PodSet, resource: str, cluster: Cluster) -> str | N
         return f"{feature}, which is not modelled"
     if doubt := next(cluster.devices.doubts_of_resource(resource), None):
         return f"DRA, and {doubt}"
-    for group, feature in cluster.devices.sharing.items():
-        is_offered = gpus({resource: group.allocatable.get(resource, 0)})
-        if is_offered and not placement.exclusion(pod_set.pod, pod_set.requests, group):
-            return f"{feature} on {group.title}, which is not modelled"
+    if (sharing := cluster.devices.sharing) and is_accelerator(resource):
+        for group in cluster.capacity.eligible(pod_set.pod, pod_set.requests):
+            if group in sharing and group.allocatable.get(resource):
+                return f"{sharing[group]} on {group.title}, which is not modelled"
     return None
 
 

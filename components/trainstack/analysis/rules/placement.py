@@ -1,12 +1,9 @@
 """Pods whose placing depends on something that the input does not show."""
 
-from collections.abc import Iterator
-
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules.validity import origin
-from trainstack.findings import KeyPath, Manifest, Rule
+from trainstack.findings import Rule
 from trainstack.kube import names, placement, pods
-from trainstack.kube.pods import dig
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 from trainstack.trainer.placement import exclusivity
@@ -20,31 +17,19 @@ LABEL_UNKNOWN = Rule(
 )
 
 
-def _compared_labels(pod: Manifest) -> Iterator[tuple[str, KeyPath]]:
-    """The node labels whose values matter to a pod, each with its place in the pod spec."""
-    for key in pod.get("nodeSelector", ()):
-        yield key, ("nodeSelector", key)
-    path = (*pods.REQUIRED_AFFINITY, "nodeSelectorTerms")
-    for index, term in enumerate(dig(pod, *path) or ()):
-        for position, expression in enumerate(term.get("matchExpressions", ())):
-            if expression["operator"] != "Exists":
-                yield expression["key"], (*path, index, "matchExpressions", position)
-
-
 @job_check
 def label_unknown(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
-        for key, path in _compared_labels(pod_set.pod):
-            for group in cluster.capacity.not_stating(key):
-                if not placement.exclusion(pod_set.pod, pod_set.requests, group):
-                    message = (
-                        f"{pod_set.name} selects nodes by {key}, whose value on {group.title} is not given"
-                    )
-                    is_statable = group.pool and key != names.HOSTNAME and key not in group.domains
+        for key, path in pods.compared_labels(pod_set.pod):
+            if key not in cluster.capacity.unstated_labels:
+                continue
+            groups = cluster.capacity.eligible(pod_set.pod, pod_set.requests)
+            if group := next((each for each in groups if key in each.unstated_labels), None):
+                message = f"{pod_set.name} selects nodes by {key}, whose value on {group.title} is not given"
+                remedy = NOT_MODELLED.remedy
+                if group.pool and key != names.HOSTNAME and key not in group.domains:
                     remedy = f"if all its nodes have one value, add it to pools.{group.name}.labels"
-                    place = origin(build, pod_set, ("spec", *path))
-                    yield LABEL_UNKNOWN.on(*place, message, remedy if is_statable else NOT_MODELLED.remedy)
-                    break
+                yield LABEL_UNKNOWN.on(*origin(build, pod_set, ("spec", *path)), message, remedy)
 
 
 @job_check

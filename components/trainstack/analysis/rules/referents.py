@@ -75,7 +75,7 @@ def claim_not_shareable(build: Build, cluster: Cluster) -> Findings:
             start = f"claim {name} is {' and '.join(sorted(modes))}, and {count} pods mount it at once"
             if "ReadWriteOncePod" in modes:
                 yield CLAIM_NOT_SHAREABLE.on(build.runtime, path, start)
-            elif _may_share_a_node(list(paths), cluster):
+            elif _may_share_a_node(build, list(paths), cluster):
                 message = f"{start}; they start only if all land on one node"
                 yield CLAIM_NOT_SHAREABLE.on(build.runtime, path, message, severity="warning")
             else:
@@ -87,9 +87,9 @@ def _access_modes(claim: Manifest | None) -> set[str]:
     return {mode for part in ("spec", "status") for mode in dig(claim, part, "accessModes") or ()}
 
 
-def _may_share_a_node(pod_sets: Sequence[PodSet], cluster: Cluster) -> bool:
+def _may_share_a_node(build: Build, pod_sets: Sequence[PodSet], cluster: Cluster) -> bool:
     """Whether the pods fit one node, or the nodes are not known. A queue may yet change which they may use."""
-    demands = [cluster.capacity.demand(pod_set, pod_set.pod) for pod_set in pod_sets]
+    demands = [cluster.capacity.demand(build, pod_set, pod_set.pod) for pod_set in pod_sets]
     for group in demands[0].groups or cluster.node_groups:
         node = replace(group, count=1)
         if Nodes().place([replace(demand, groups=(node,)) for demand in demands]):
