@@ -99,7 +99,9 @@ def test_the_rules_page_is_current():
 
 
 def test_every_rule_has_a_remedy_and_a_test():
-    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    tests = "".join(
+        path.read_text() for name in ("test_*.py", "*_cases.py") for path in (ROOT / "tests").rglob(name)
+    )
     listed = [rule for section in rulebook.sections().values() for rule in section]
     assert len(listed) == len(rulebook.rules())
     assert [rule.name for rule in listed if not (rule.summary and rule.remedy and rule.name in tests)] == []

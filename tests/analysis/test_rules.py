@@ -20,6 +20,7 @@ from builders import (
     runtime_spec,
     train_job,
 )
+from command_cases import COMMAND_RULES
 from trainstack import rulebook
 from trainstack.kube import documents
 from trainstack.schedulers.kueue import names as kueue_names
@@ -1089,6 +1090,7 @@ def test_every_rule_about_a_job_has_a_case():
         rule.name for package in ("analysis", "schedulers") for rule in rulebook.declared_in(package)
     }
     about_jobs -= {rule for _, rule, _ in SURROUNDINGS.values()}
+    about_jobs -= COMMAND_RULES
     assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 

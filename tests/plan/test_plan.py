@@ -256,11 +256,12 @@ def test_all_findings_come_at_once_with_their_lines(tmp_path):
     assert [(f.line, f.rule) for f in findings] == [
         (2, "unknown-key"),
         (6, "invalid-value"),
+        (7, "command-missing"),
         (10, "gang-exceeds-pool"),
         (11, "unknown-name"),
     ]
     assert "numNodes" in findings[0].remedy
-    assert "'torch'" in findings[3].remedy
+    assert "'torch'" in findings[4].remedy
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_rules_read_through_the_wrapper():
     report = planned(command=PYTHON).jobs["sft"]
     checked = check(*report.run.manifests)
     build = checked.surroundings.of(checked.jobs[0].job).predict(report.run.runtime, report.run.job)
-    assert commands.final(build, build.lead) == "python3 train.py"
+    assert commands.read(build, build.lead).words == ("python3", "train.py")
     assert commands.counts_its_processes(build, build.lead)
 
 
@@ -173,8 +173,8 @@ def test_rules_read_through_the_wrapper():
 
 
 def test_xgboost_that_cannot_be_wrapped_is_reported_unless_it_has_one_gpu():
-    assert rules(planned("xgboost"), "warning") == {"xgboost-workers-missing"}
-    assert not rules(planned("xgboost", resourcesPerNode={GPU: 1}))
+    assert rules(planned("xgboost", image="example.com/train:1"), "warning") == {"xgboost-workers-missing"}
+    assert not rules(planned("xgboost", image="example.com/train:1", resourcesPerNode={GPU: 1}))
     spec = runtime_spec(
         builders.replicated(container={"resources": builders.resources(4)}), policy={"xgboost": {}}
     )

@@ -26,6 +26,16 @@ def _rewrite(text: str, dollars: Callable[[str], str], reference: Callable[[str]
     return _TOKEN.sub(rewrite, text) if "$" in text else text
 
 
+def expand(written: str, value_of: Callable[[str], str | None]) -> str:
+    """The text that the container gets. `value_of` gives None for a variable that is not defined."""
+
+    def reference(token: str) -> str:
+        value = value_of(token[2:-1])
+        return token if value is None else value
+
+    return _rewrite(written, lambda _: "$", reference)
+
+
 def escape(typed: str) -> str:
     """What a manifest must hold for the text to arrive as typed, with its references still expanded.
 

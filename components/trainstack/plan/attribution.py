@@ -9,6 +9,7 @@ from trainstack.kube import patch
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec, PodOptions, Source
 from trainstack.trainer import templates
+from trainstack.trainer.build import NODE
 
 _JOBS = ("spec", "template", "spec", "replicatedJobs")
 _CLAIMS = ("spec", "template", "spec", "volumeClaimPolicies")
@@ -56,6 +57,9 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
     secret, _ = _entry(manifest, path, "imagePullSecrets")
     if secret and secret in (pull_secrets := options.image_pull_secrets or []):
         return ("imagePullSecrets", pull_secrets.index(secret))
+    is_word_list = path[-1:] in (("command",), ("args",)) and getattr(options, str(path[-1]))
+    if is_word_list and _entry(manifest, path, "containers")[0] == NODE:
+        return path[-1:]
     if path[-2:-1] in (("requests",), ("limits",)) and path[-1] in (options.resources_per_node or ()):
         return ("resourcesPerNode", path[-1])
     if path[: len(_CLAIMS)] == _CLAIMS and options.workspace:

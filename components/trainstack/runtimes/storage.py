@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.kube import names, pods
+from trainstack.kube import names, pods, quantity
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import manifest
 from trainstack.spec.jobs import JobSpec, RuntimeSpec, Workspace
@@ -17,6 +17,12 @@ STORAGE_CONFLICT = Rule(
     "error",
     "Two keys ask for storage in the same place, so one of them would be dropped.",
     "remove one of them",
+)
+STORAGE_WITHOUT_UNIT = Rule(
+    "storage-without-unit",
+    "warning",
+    "A workspace is below 1 MiB, as a bare number is bytes. It gets the smallest volume there is.",
+    "add a unit, as in 500Gi",
 )
 
 MOUNT_PATH = "/workspace"
@@ -65,7 +71,9 @@ def of_shared_runtime(
     spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
     policies = [_for_job_set(policy) for policy in pods.dig(spec, *_CLAIM_POLICIES) or ()]
     spec = merge(spec, nest(policies, *_CLAIM_POLICIES)) if policies else spec
-    return Storage(spec, [], [*findings, *_unused_keys(declared.workspace)])
+    return Storage(
+        spec, [], [*findings, *_unused_keys(declared.workspace), *_without_unit(declared.workspace)]
+    )
 
 
 def of_job(
@@ -88,6 +96,7 @@ def of_job(
         workspace = None
     spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
     findings += _unused_keys(workspace) if job.workspace else ()
+    findings += _without_unit(job.workspace)
     claims = []
     for policy in pods.dig(spec, *_CLAIM_POLICIES) or ():
         for template in policy.get("templates", ()):
@@ -120,6 +129,13 @@ def _unused_keys(workspace: Workspace | None) -> Iterator[Finding]:
             alias = str(Workspace.model_fields[key].alias)
             message = f"the workspace is the existing claim {workspace.claim_name}, so {alias} has no effect"
             yield STORAGE_CONFLICT.at(("workspace", alias), message, f"remove {alias}, or claimName")
+
+
+def _without_unit(workspace: Workspace | None) -> Iterator[Finding]:
+    if workspace and 0 < (nanos := quantity.parse(workspace.size)) < quantity.MI:
+        yield STORAGE_WITHOUT_UNIT.at(
+            ("workspace", "size"), f"the workspace has {quantity.spell(nanos)} bytes"
+        )
 
 
 def _with_workspace(

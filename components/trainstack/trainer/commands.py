@@ -1,10 +1,17 @@
-"""What a container's command line reveals. A script hides the rest, so these only ever soften a finding."""
+"""What a container's command starts, read once for all rules. A script in the image hides the rest."""
 
-import re
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
-from trainstack.findings import Manifest, Rule
-from trainstack.trainer import wrappers
-from trainstack.trainer.build import TRAINER, Build, PodSet
+from trainstack.findings import KeyPath, Manifest, Rule
+from trainstack.kube import expansion, names
+from trainstack.kube.pods import dig
+from trainstack.trainer import launchers, policies, shell, wrappers
+from trainstack.trainer.build import TRAINER, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.launchers import Launcher, Mpirun, Python, Setting, Torchrun
+from trainstack.trainer.shell import UNKNOWN
 
 XGBOOST_WORKERS_MISSING = Rule(
     "xgboost-workers-missing",
@@ -14,11 +21,59 @@ XGBOOST_WORKERS_MISSING = Rule(
     "ask for one GPU per pod; or state the command in a cluster file, under the xgboost recipe",
 )
 
-_OWN_RENDEZVOUS = re.compile(r"--(rdzv.endpoint|master.addr|main_process_ip|standalone)|\bMASTER_ADDR=")
-_OWN_PROCESS_COUNT = re.compile(r"--(nproc.per.node|num_processes|num_gpus)[= ](?!\S*PET_|auto)")
-_OWN_HOSTS = re.compile(r" --?(hostfile|machinefile|host|H)[ =](?!/etc/mpi/|\S*OMPI_MCA)")
-_OWN_TASK_ID = re.compile(r"\bDMLC_TASK_ID=")
-_PLAIN_PYTHON = re.compile(r"(\S*/)?python[0-9.]* (?!.*(torch\.distributed|torchrun))", re.DOTALL)
+#: The variables of the Training Operator's jobs, which Trainer does not set, each with its successor.
+OLD_VARIABLES = {
+    "MASTER_ADDR": "PET_MASTER_ADDR",
+    "MASTER_PORT": "PET_MASTER_PORT",
+    "WORLD_SIZE": "PET_NNODES",
+    "RANK": "PET_NODE_RANK",
+    "NODE_RANK": "PET_NODE_RANK",
+    "LOCAL_RANK": None,
+    "TF_CONFIG": None,
+    "COORDINATOR_ADDRESS": "JAX_COORDINATOR_ADDRESS",
+    "PROCESS_ID": "JAX_PROCESS_ID",
+}
+#: These differ from job to job, so no image has them: they are unset unless the pod defines them.
+PER_JOB_VARIABLES = frozenset((*OLD_VARIABLES, *policies.POLICIES["torch"].reserved_env))
+#: Stands for Trainer's rendezvous address, so that jobs which differ only in name share one reading.
+FIRST_POD = "JOB-node-0-0.JOB"
+
+_LAUNCHER_PREFIXES = ("PET_", "OMPI_MCA_", "PRTE_MCA_")
+_OWN_FIELDS = ("status.podIP", "metadata.name")
+_RENDEZVOUS_OPTIONS = {"rdzv_endpoint", "master_addr", "main_process_ip", "standalone"}
+_COUNT_OPTIONS = {"nproc_per_node", "num_processes", "num_gpus"}
+
+
+@dataclass(frozen=True)
+class Command:
+    #: The command and args as written, without our wrapper.
+    words: tuple[str, ...]
+    script: shell.Script
+    launchers: tuple[Launcher, ...]
+    #: The last program, if that is Python and no launcher runs.
+    python: Python | None
+
+    @property
+    def process_counts(self) -> list[Setting]:
+        """The processes per pod that its launchers' flags ask for."""
+        counts = (each.processes for each in self.launchers if not isinstance(each, Mpirun))
+        return [count for count in counts if count.is_flag]
+
+    def needs(self, absent: Container[str]) -> list[str]:
+        """The unset variables at which it is sure to stop. `absent` is what it was read with."""
+        found, python = list(self.script.stops_at), self.python
+        if python and python.call.certain and not python.call.open_env:
+            found += [name for name in python.needs if name in absent and name not in python.call.env]
+        return list(dict.fromkeys(found))
+
+    def mentions(self, text: str) -> bool:
+        return any(text in word for word in self.words)
+
+    def has_option(self, options: set[str]) -> bool:
+        """Whether any program gets one of these options. A script of the image may pass them on."""
+        return any(
+            launchers.option_name(word) in options for call in self.script.calls for word in call.words
+        )
 
 
 def _main_container(pod_set: PodSet) -> Manifest:
@@ -31,42 +86,141 @@ def written(pod_set: PodSet) -> str:
     return " ".join(wrappers.unwrap([*node.get("command", ()), *node.get("args", ())]).command)
 
 
+def stated(build: Build, pod_set: PodSet, key: str) -> list[str]:
+    """The main container's `command` or `args`: the job's, or else the runtime's."""
+    given = (build.trainer or {}) if pod_set.step == TRAINER else {}
+    return given.get(key) or _main_container(pod_set).get(key, [])  # type: ignore[no-any-return]
+
+
 def started(build: Build, pod_set: PodSet) -> wrappers.Unwrapped:
     """The words that the main container runs, after the job's, and without our wrapper."""
-    node = _main_container(pod_set)
-    given = (build.trainer or {}) if pod_set.step == TRAINER else {}
-    return wrappers.unwrap(
-        [word for key in ("command", "args") for word in given.get(key) or node.get(key, ())]
+    return wrappers.unwrap([*stated(build, pod_set, "command"), *stated(build, pod_set, "args")])
+
+
+def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
+    """The main container's variables, with marks for the values that only the pod knows."""
+    entries = [*_main_container(pod_set).get("env", ())]
+    if pod_set.overridden and build.trainer:
+        entries += build.trainer.get("env", ())
+    found = {"JOB_COMPLETION_INDEX": UNKNOWN}
+    for entry in entries:
+        is_own = "valueFrom" in entry and dig(entry, "valueFrom", "fieldRef", "fieldPath") in _OWN_FIELDS
+        found[entry["name"]] = shell.OWN_HOST if is_own else UNKNOWN
+    if build.policy and pod_set is build.lead and build.trainer is not None:
+        found |= dict.fromkeys(policies.POLICIES[build.policy].reserved_env, UNKNOWN)
+    address = policies.address(build)
+    return found | {
+        name: UNKNOWN if "$(" in value else value.replace(address, FIRST_POD)
+        for name, value in pod_set.env.items()
+    }
+
+
+def read(build: Build, pod_set: PodSet) -> Command:
+    """The main container's command. Jobs with the same words and the same relevant variables share it."""
+    words = tuple(started(build, pod_set).command)
+    text = " ".join(words)
+    relevant = tuple(
+        (name, value)
+        for name, value in (variables(build, pod_set) if words else {}).items()
+        if name in PER_JOB_VARIABLES or name.startswith(_LAUNCHER_PREFIXES) or name in text
     )
+    return _parse(words, relevant, "envFrom" in _main_container(pod_set))
 
 
-def final(build: Build, pod_set: PodSet) -> str:
-    """The same as one line."""
-    return " ".join(started(build, pod_set).command)
+def _with_gaps(text: str) -> str:
+    """The text, with what a template or an Output has yet to fill in marked as unknown."""
+    return text.replace(names.NOT_KNOWN, UNKNOWN).replace(names.UNEXPANDED, UNKNOWN)
+
+
+@lru_cache(maxsize=1024)
+def _parse(words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool) -> Command:
+    env = {name: _with_gaps(value) for name, value in variables}
+
+    def value_of(name: str) -> str | None:
+        # The kubelet also defines variables for the namespace's Services.
+        may_be_defined = (open_env and name.isupper()) or "_SERVICE_" in name
+        return env.get(name, UNKNOWN if may_be_defined else None)
+
+    expanded = [expansion.expand(_with_gaps(word), value_of) for word in words]
+    return _recognise(words, shell.read(expanded, env, PER_JOB_VARIABLES, open_env=open_env))
+
+
+@lru_cache(maxsize=1024)
+def of_rank(words: tuple[str, ...], absent: frozenset[str]) -> Command:
+    """The command that mpirun gives a rank which lacks these variables."""
+    return _recognise(words, shell.read(words, {}, absent, open_env=False))
+
+
+def _recognise(words: tuple[str, ...], script: shell.Script) -> Command:
+    programs = [launchers.recognise(call) for call in script.calls]
+    found = tuple(each for each in programs if isinstance(each, Launcher))
+    last = next(
+        (
+            program
+            for call, program in zip(reversed(script.calls), reversed(programs), strict=True)
+            if call.program not in ("echo", "tee", "wait", "exit", "true")
+        ),
+        None,
+    )
+    return Command(words, script, found, last if isinstance(last, Python) and not found else None)
+
+
+def _places(build: Build, pod_set: PodSet, key: str) -> Iterator[tuple[Manifest, KeyPath, list[Any]]]:
+    """The job and the runtime, the one that wins first, where they set this key of the main container."""
+    container = _main_container(pod_set)
+    applies = pod_set.overridden if key == "env" else pod_set.step == TRAINER
+    if applies and build.trainer and build.trainer.get(key):
+        yield build.job, (*TRAINER_PATH, key), build.trainer[key]
+    if container.get(key):
+        yield build.runtime, (*pod_set.container_path(container), key), container[key]
+
+
+def place(build: Build, pod_set: PodSet, text: str = "") -> tuple[Manifest, KeyPath]:
+    """Where a flag or a variable was written: in the args, the command or the env. Else the command."""
+    lists = [first for key in ("command", "args") if (first := next(_places(build, pod_set, key), None))]
+    for subject, path, words in reversed(lists):
+        if text and any(text in word for word in wrappers.unwrap(words).command):
+            return subject, path
+    for subject, path, entries in _places(build, pod_set, "env"):
+        for index, entry in enumerate(entries):
+            if entry["name"] == text:
+                return subject, (*path, index)
+    return lists[0][:2] if lists else (build.job, TRAINER_PATH)
 
 
 def finds_its_peers(build: Build, pod_set: PodSet) -> bool:
     """Whether it names its own rendezvous, and so has no use for Trainer's."""
-    command = final(build, pod_set)
-    if "PET_MASTER_ADDR" in command:
+    command = read(build, pod_set)
+    if command.mentions("PET_MASTER_ADDR"):
         return False
-    return "MASTER_ADDR" in pod_set.env or bool(_OWN_RENDEZVOUS.search(command))
+    has_address = "MASTER_ADDR" in pod_set.env or command.mentions("MASTER_ADDR=")
+    return has_address or command.has_option(_RENDEZVOUS_OPTIONS)
 
 
 def lists_its_hosts(build: Build) -> bool:
     """Whether mpirun is given other hosts than those in Trainer's hostfile."""
-    return any(_OWN_HOSTS.search(final(build, pod_set)) for pod_set in build.pod_sets)
+    found = (read(build, pod_set) for pod_set in build.pod_sets)
+    return any(
+        command.has_option(launchers.HOST_OPTIONS)
+        and not (command.mentions("/etc/mpi/") or command.mentions("OMPI_MCA_orte_default_hostfile"))
+        for command in found
+    )
 
 
 def counts_its_processes(build: Build, pod_set: PodSet) -> bool:
-    """Whether it gives torchrun a process count, or runs without torchrun."""
-    command = final(build, pod_set)
-    return bool(_OWN_PROCESS_COUNT.search(command) or _PLAIN_PYTHON.match(command))
+    """Whether it gives torchrun a process count other than Trainer's, or runs without torchrun."""
+    command = read(build, pod_set)
+    if not command.launchers:
+        return bool(command.python) or command.has_option(_COUNT_OPTIONS)
+    return not any(
+        isinstance(launcher, Torchrun) and launcher.processes.text == str(build.processes)
+        for launcher in command.launchers
+    )
 
 
 def numbers_its_workers(words: list[str]) -> bool:
     """Whether it sets DMLC_TASK_ID, and so starts XGBoost's workers itself."""
-    return any(map(_OWN_TASK_ID.search, words))
+    return any("DMLC_TASK_ID=" in word for word in words)
 
 
 def fails_on_sigterm(words: list[str]) -> bool:

@@ -58,7 +58,8 @@ def _cpus(resources: Manifest) -> int:
     return max(1, -(-(request or limit) // UNIT))
 
 
-def _address(build: Build) -> str:
+def address(build: Build) -> str:
+    """Where the ranks meet."""
     return f"{build.name}-node-0-0.{build.name}"
 
 
@@ -71,8 +72,8 @@ def _torch(build: Build) -> tuple[PodSet | None, Iterable[object]]:
     if build.trainer is None or not build.lead:
         return None, ()
     # torchtune gets the address as an argument.
-    address = () if build.trainer.get("command") == TORCHTUNE_COMMAND else (_address(build), PORT)
-    return build.lead, (build.lead.count, processes, None, *address)
+    meeting = () if build.trainer.get("command") == TORCHTUNE_COMMAND else (address(build), PORT)
+    return build.lead, (build.lead.count, processes, None, *meeting)
 
 
 def _mpi(build: Build) -> tuple[PodSet | None, Iterable[object]]:
@@ -86,14 +87,14 @@ def _mpi(build: Build) -> tuple[PodSet | None, Iterable[object]]:
 def _jax(build: Build) -> tuple[PodSet | None, Iterable[object]]:
     if build.trainer is None or not build.lead:
         return None, ()
-    return build.lead, (build.lead.count, None, f"{_address(build)}:{PORT}")
+    return build.lead, (build.lead.count, None, f"{address(build)}:{PORT}")
 
 
 def _xgboost(build: Build) -> tuple[PodSet | None, Iterable[object]]:
     build.processes = max(1, counted_gpus(consulted_resources(build)))
     if build.trainer is None or not build.lead:
         return None, ()
-    return build.lead, (_address(build), PORT, None, build.lead.count * build.processes)
+    return build.lead, (address(build), PORT, None, build.lead.count * build.processes)
 
 
 POLICIES = {

@@ -2,15 +2,19 @@
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules import (
+    commands,
     devices,
+    downloads,
     job_set,
     lifecycle,
     mpi,
+    mpirun,
     namespaces,
     placement,
     pod_specs,
     referents,
     resources,
+    torchrun,
     understood,
     validity,
     wiring,
@@ -23,6 +27,7 @@ CHECKS = checks.checks_in(
     job_set, validity, pod_specs, referents, resources, wiring, mpi, lifecycle, understood
 )
 CHECKS += checks.checks_in(namespaces, placement, devices)
+CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

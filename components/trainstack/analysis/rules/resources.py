@@ -192,14 +192,12 @@ def process_count_mismatch(build: Build, cluster: Cluster) -> Findings:
     if not (main and main.node and isinstance(processes, int) and build.trainer is not None):
         return
     devices = gpus(pods.real_requests(main.node))
-    if devices == processes:
+    if devices == processes or (main is build.lead and _states_another_count(build, main)):
         return
     chosen = "numProcPerNode" in build.trainer or build.settings.get("numProcPerNode", 1) not in (1, "auto")
     if not devices:
-        claims = dig(main.node, "resources", "claims")
-        if claims and build.policy == "torch" and processes > 1 and not chosen:
-            message = f"Trainer does not count claimed devices, so each pod would run {processes} processes"
-            yield PROCESS_COUNT_MISMATCH.on(build.job, TRAINER_PATH, message, "set numProcPerNode", "warning")
+        if dig(main.node, "resources", "claims") and build.policy == "torch" and not chosen:
+            yield from _claimed_devices_uncounted(build, main, processes, cluster)
         return
     message = (
         f"each pod has {counted(devices, 'GPU')} and would run {processes} process{'es' * (processes != 1)}"
@@ -223,6 +221,52 @@ def process_count_mismatch(build: Build, cluster: Cluster) -> Findings:
         yield PROCESS_COUNT_MISMATCH.on(
             build.job, _PER_NODE, message, severity="error" if obeyed else "warning"
         )
+
+
+def _states_another_count(build: Build, main: PodSet) -> bool:
+    """Whether a launcher's flag replaces Trainer's count by another number."""
+    return any(
+        each.number not in (None, build.processes) for each in commands.read(build, main).process_counts
+    )
+
+
+def _claimed_devices_uncounted(build: Build, main: PodSet, processes: int, cluster: Cluster) -> Findings:
+    """Trainer sees no GPU in a DRA claim, and starts a process for each CPU."""
+    claimed = _claimed_gpus(build, main, cluster)
+    if processes == (claimed or 1):
+        return
+    message = f"Trainer does not count claimed devices, so each pod would run {processes} process{'es' * (processes != 1)}"
+    message += f" on {counted(claimed, 'GPU')}" if claimed else ""
+    fails = 0 < claimed < processes and not commands.counts_its_processes(build, main)
+    remedy = f"set numProcPerNode to {claimed or 'the number of claimed GPUs'}"
+    yield PROCESS_COUNT_MISMATCH.on(build.job, TRAINER_PATH, message, remedy, "error" if fails else "warning")
+
+
+def _claimed_gpus(build: Build, pod_set: PodSet, cluster: Cluster) -> int:
+    """The GPUs in container `node`'s claims; 0 unless their templates are given and state exact counts."""
+    total = 0
+    for used in dig(pod_set.node, "resources", "claims"):
+        entry = pods.named(pod_set.pod.get("resourceClaims"), used["name"]) or {}
+        claim = cluster.devices.claim(build.namespace, entry)
+        if claim.doubt:
+            return 0
+        total += sum(n for kind, n in claim.devices.items() if "gpu" in kind or kind.startswith("mig."))
+    return total
+
+
+@job_check
+def stated_process_count_mismatch(build: Build, cluster: Cluster) -> Findings:
+    if not (build.lead and build.lead.node and (devices := gpus(pods.real_requests(build.lead.node)))):
+        return
+    for setting in commands.read(build, build.lead).process_counts:
+        # A flag that repeats Trainer's count is judged with that.
+        if setting.number and setting.number not in (devices, build.processes):
+            processes = f"{setting.number} process{'es' * (setting.number != 1)}"
+            message = f"each pod has {counted(devices, 'GPU')}, and {setting.source} starts {processes} in it"
+            remedy = f"start {devices} in each pod, unless that is meant"
+            severity: Severity = "warning" if setting.number > devices else "note"
+            place = commands.place(build, build.lead, setting.source)
+            yield PROCESS_COUNT_MISMATCH.on(*place, message, remedy, severity)
 
 
 @job_check
