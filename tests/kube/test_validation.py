@@ -211,7 +211,7 @@ def test_a_new_source_displaces_the_old_one():
 def test_like_templates_are_validated_once(monkeypatch):
     judged = []
     monkeypatch.setattr(validation, "_remembered", {})
-    monkeypatch.setattr(validation, "_rules", lambda name: [lambda value: judged.append(name) or []])
+    monkeypatch.setattr(validation, "_validators", lambda name: [lambda value: judged.append(name) or []])
     jobs = {
         f"j{n}": job(numNodes=1 + n % 4, resourcesPerNode={GPU: 1 + n % 3}, env={"N": n}) for n in range(40)
     }
@@ -220,7 +220,7 @@ def test_like_templates_are_validated_once(monkeypatch):
 
 
 def test_every_type_with_rules_is_in_the_schema():
-    with_rules = {name for subject in validation._SUBJECTS for name in subject.RULES}
+    with_rules = {name for subject in validation._SUBJECTS for name in subject.VALIDATORS}
     assert {name for name in with_rules if not schema.named(name).shapes} == set()
 
 

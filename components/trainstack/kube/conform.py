@@ -81,8 +81,8 @@ class Reader:
             raise BadValue(f"expected {'a list' if type(shape) is ListOf else 'a mapping'}", "write one")
         except BadValue as error:
             if is_placeholder(value):
-                gap: Any = "placeholder" if isinstance(shape, str | tuple) else "missing-part"
-                self.misfits.append(Misfit(gap, path, f"{value} is not filled in", "expand it first"))
+                kind: Any = "placeholder" if isinstance(shape, str | tuple) else "missing-part"
+                self.misfits.append(Misfit(kind, path, f"{value} is not filled in", "expand it first"))
             elif value != NOT_KNOWN:
                 self.refuse(path, error.message, error.remedy)
             return None
@@ -156,8 +156,13 @@ def _integer(text: str, bits: int) -> int:
     match = _INTEGER.fullmatch(text)
     if not match:
         raise BadValue(f"{text!r} is not a whole number", "write one")
-    # A file mode such as 0644 is octal to Kubernetes.
-    number = int(text, 8 if match["octal"] else 0 if match["based"] else 10)
+    if match["octal"]:
+        # A file mode such as 0644 is octal to Kubernetes.
+        number = int(text, 8)
+    elif match["based"]:
+        number = int(text, 0)
+    else:
+        number = int(text)
     if not -(2**bits) <= number < 2**bits:
         raise BadValue(f"{text} is too large", f"use at most {2**bits - 1}")
     return number

@@ -230,8 +230,9 @@ def _build(parser: Any, file: str) -> list[Any]:
 
 def _merge(target: Map, file: str) -> None:
     """Apply the merge key: the mapping's own keys win, then earlier sources."""
-    sources, line = target.pop("<<"), target.lines.pop("<<")
-    for source in sources if isinstance(sources, list) else [sources]:
+    given, line = target.pop("<<"), target.lines.pop("<<")
+    sources = given if isinstance(given, list) else [given]
+    for source in sources:
         if not isinstance(source, Map):
             raise _refusal(YAML_SYNTAX, file, line, "<< takes a mapping or a list of mappings")
         for key, value in source.items():
@@ -245,9 +246,10 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _represent_text(dumper: Any, text: str) -> Any:
+    style = "|" if "\n" in text else None
     # PyYAML leaves y, 1e3 and 08 unquoted, which kubectl then reads as a boolean or a number.
-    ambiguous = text in BOOLEANS or _NUMBER.fullmatch(text[:100].replace("_", ""))
-    style = '"' if ambiguous else "|" if "\n" in text else None
+    if text in BOOLEANS or _NUMBER.fullmatch(text[:100].replace("_", "")):
+        style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 

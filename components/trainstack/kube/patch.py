@@ -66,15 +66,11 @@ class _PatchReader(Reader):
         items = []
         for index, written in enumerate(value):
             item = self.read(written, shape.item, (*path, index), embedded)
-            if (
-                isinstance(item, dict)
-                and item != _REPLACE_LIST
-                and (fault := _item_fault(item, written, shape))
-            ):
+            if item == _REPLACE_LIST:
+                items.append(item)
+            elif isinstance(item, dict) and (fault := _item_fault(item, written, shape)):
                 self.refuse((*path, index), *fault)
-            elif item is not None and (
-                item == _REPLACE_LIST or not shape.merge_key or shape.merge_key in item
-            ):
+            elif item is not None and (not shape.merge_key or shape.merge_key in item):
                 items.append(item)
         return items
 
@@ -112,9 +108,15 @@ def _merge_mapping(base: Manifest, patch: Manifest, shape: Fields) -> Manifest:
     sets_source = shape.name in _ONE_SOURCE and any(
         changes[key] is not None for key in changes.keys() - {"name"}
     )
-    kept = () if _PATCH in patch else patch.get(_RETAIN, changes if sets_source else base)
-    merged = {key: value for key, value in base.items() if key in kept}
-    for key, value in changes.items() if patch.get(_PATCH) != "delete" else ():
+    if _PATCH in patch:
+        # Both `replace` and `delete` drop the base.
+        merged = {}
+    else:
+        kept = patch.get(_RETAIN, changes if sets_source else base)
+        merged = {key: value for key, value in base.items() if key in kept}
+    if patch.get(_PATCH) == "delete":
+        changes = {}
+    for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
         else:
@@ -154,7 +156,9 @@ def _empty(shape: Shape) -> Any:
     shape = schema.resolve(shape)
     if isinstance(shape, Fields):
         return _merge_mapping({}, {}, shape)
-    return [] if isinstance(shape, ListOf) else 0 if shape in (INT32, INT64, INT_OR_TEXT) else ""
+    if isinstance(shape, ListOf):
+        return []
+    return 0 if shape in (INT32, INT64, INT_OR_TEXT) else ""
 
 
 def trace(path: KeyPath, merged: Any, written: Any, shape: Shape = "PodSpec") -> KeyPath:
@@ -194,6 +198,8 @@ def blame(path: KeyPath, merged: Any, sources: list[Any], shape: Shape = "PodSpe
     The sources are listed in the order of merging. That is the last to have the whole path, or else the first
     of those that have the most of it.
     """
-    traces = list(enumerate(trace(path, merged, source, shape) for source in sources))
-    whole = [each for each in traces if len(each[1]) == len(path) > 0]
-    return whole[-1] if whole else max(traces, key=lambda each: len(each[1]))
+    traces = [trace(path, merged, source, shape) for source in sources]
+    depths = [len(traced) for traced in traces]
+    with_whole_path = [index for index, depth in enumerate(depths) if path and depth == len(path)]
+    author = with_whole_path[-1] if with_whole_path else depths.index(max(depths))
+    return author, traces[author]

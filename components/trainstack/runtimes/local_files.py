@@ -96,7 +96,8 @@ def _mount(mount_path: str, local: Path, found: list[_Found]) -> Mount:
 def _listing(local: Path) -> list[_Found]:
     """The files to ship, of which at most one is past the limit."""
     found = []
-    for path in _walk(local) if local.is_dir() else [local]:
+    paths = _walk(local) if local.is_dir() else [local]
+    for path in paths:
         inner = path.name if path == local else path.relative_to(local).as_posix()
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

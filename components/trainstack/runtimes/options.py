@@ -13,16 +13,15 @@ def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -
     Secrets come first, so that a literal can refer to one. An empty value is left out: a queue's controller
     may drop it.
     """
-    return [
-        *(
-            {"name": n, "valueFrom": {"secretKeyRef": {"name": s.name, "key": s.key}}}
-            for n, s in (secrets or {}).items()
-        ),
-        *(
-            {"name": name, "value": expansion.escape(value)} if value else {"name": name}
-            for name, value in (literals or {}).items()
-            if name not in (secrets or ())
-        ),
+    secrets = secrets or {}
+    from_secrets: list[Manifest] = [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": secret.key}}}
+        for name, secret in secrets.items()
+    ]
+    return from_secrets + [
+        {"name": name, "value": expansion.escape(value)} if value else {"name": name}
+        for name, value in (literals or {}).items()
+        if name not in secrets
     ]
 
 

@@ -29,21 +29,21 @@ class Base:
 
 
 def _fill(value: Any, values: dict[str, Any]) -> Any:
+    """Substitute a recipe's $VARIABLES. One that is a whole item of a list may stand for several items."""
     if isinstance(value, dict):
         return {key: _fill(item, values) for key, item in value.items()}
     if isinstance(value, list):
-        spliced = (
-            values.get(item[1:], item) if isinstance(item, str) and item[:1] == "$" else item
-            for item in value
-        )
-        return [
-            _fill(part, values) for item in spliced for part in (item if isinstance(item, list) else [item])
-        ]
-    return (
-        Template(Template(value).safe_substitute(values)).safe_substitute(values)
-        if isinstance(value, str)
-        else value
-    )
+        items: list[Any] = []
+        for item in value:
+            is_variable = isinstance(item, str) and item.startswith("$")
+            substituted = values.get(item[1:], item) if is_variable else item
+            items += substituted if isinstance(substituted, list) else [substituted]
+        return [_fill(item, values) for item in items]
+    if isinstance(value, str):
+        # Twice, since a variable's value may hold another variable.
+        once = Template(value).safe_substitute(values)
+        return Template(once).safe_substitute(values)
+    return value
 
 
 def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, trainer_version: str) -> Base:

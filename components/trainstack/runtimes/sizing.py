@@ -218,9 +218,8 @@ def _with_network(job: Manifest, pool: Pool) -> tuple[Manifest, str | None]:
     # Merged twice: what the user wrote wins, and keeps its place in each list.
     job = templates.with_pod_template(job, merge(merge(template, attachment), template))
     requests = pods.real_requests(pods.named(templates.pod(job)["containers"], NODE) or {})
-    if any(name.startswith("hugepages-") for name in requests) and requests.keys().isdisjoint(
-        {"cpu", "memory"}
-    ):
+    has_hugepages = any(name.startswith("hugepages-") for name in requests)
+    if has_hugepages and "cpu" not in requests and "memory" not in requests:
         # Kubernetes takes hugepages only beside one of them.
         job = _patch_node(job, {"resources": {"requests": {"cpu": "100m"}}})
     return job, None

@@ -124,8 +124,10 @@ def _is_disposable(policy: Manifest) -> bool:
 
 
 def _unused_keys(workspace: Workspace | None) -> Iterator[Finding]:
-    for key in _OF_A_NEW_CLAIM if workspace and workspace.claim_name else ():
-        if workspace and key in workspace.model_fields_set:
+    if not (workspace and workspace.claim_name):
+        return
+    for key in _OF_A_NEW_CLAIM:
+        if key in workspace.model_fields_set:
             alias = str(Workspace.model_fields[key].alias)
             message = f"the workspace is the existing claim {workspace.claim_name}, so {alias} has no effect"
             yield STORAGE_CONFLICT.at(("workspace", alias), message, f"remove {alias}, or claimName")

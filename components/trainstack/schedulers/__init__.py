@@ -33,14 +33,18 @@ def kind_of(manifest: Manifest) -> Kind | None:
 def queue_label(job: Manifest) -> str | None:
     """The queue that a TrainJob names in a label."""
     labels = job["metadata"].get("labels", {})
-    named = (labels.get(scheduler.queue_label) for scheduler in SCHEDULERS.values())
-    return next(filter(None, named), None)
+    for scheduler in SCHEDULERS.values():
+        if queue := labels.get(scheduler.queue_label):
+            return str(queue)
+    return None
 
 
 def is_suspended(job: Manifest) -> bool:
     """Whether the user has suspended a TrainJob, as against a scheduler that holds it back."""
-    answers = (scheduler.is_suspended(job) for scheduler in SCHEDULERS.values())
-    return next((answer for answer in answers if answer is not None), bool(job["spec"].get("suspend")))
+    for scheduler in SCHEDULERS.values():
+        if (answer := scheduler.is_suspended(job)) is not None:
+            return answer
+    return bool(job["spec"].get("suspend"))
 
 
 def those_with(ability: str) -> str:

@@ -101,7 +101,9 @@ def _include_all(
     seen: set[Path],
     folder: Path,
 ) -> None:
-    listed = patterns if isinstance(patterns, list) else [patterns] if patterns else []
+    if not patterns:
+        return
+    listed = patterns if isinstance(patterns, list) else [patterns]
     for index, pattern in enumerate(listed):
         if problem := _include(source, folder, str(pattern), chain, seen):
             rule, message = problem

@@ -78,15 +78,21 @@ def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath, *, by
         if isinstance(cause, BadValue):
             return INVALID_VALUE.at(path, cause.message, cause.remedy)
         return INVALID_VALUE.at(path, str(cause))
-    shown: dict[type, str] = {dict: "a mapping", list: "a list", type(None): "nothing"}
-    found = next((text for each, text in shown.items() if isinstance(value, each)), None) or repr(
-        str(as_typed(value))[:80]
-    )
+    found = _describe(value)
     if kind in _EXPECTED:
         return INVALID_VALUE.at(path, f"expected {_EXPECTED[kind][0]}, found {found}", _EXPECTED[kind][1])
     return INVALID_VALUE.at(
         path, f"{found} is not allowed here", error["msg"].replace("Input should be", "make it")
     )
+
+
+def _describe(value: Any) -> str:
+    """A value as a message names it."""
+    if value is None:
+        return "nothing"
+    if isinstance(value, dict):
+        return "a mapping"
+    return "a list" if isinstance(value, list) else repr(str(as_typed(value))[:80])
 
 
 def _keys(model: type[BaseModel], path: KeyPath) -> list[str]:

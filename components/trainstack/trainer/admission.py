@@ -92,11 +92,9 @@ def _checks_policy(build: Build) -> bool:
 
 
 def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
-    return (
-        [name for name, count in Counter(item[key] for item in items).items() if count > 1]
-        if items[1:]
-        else []
-    )
+    if len(items) < 2:
+        return []
+    return [name for name, count in Counter(item[key] for item in items).items() if count > 1]
 
 
 def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> list[Finding]:

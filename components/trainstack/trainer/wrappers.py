@@ -63,6 +63,7 @@ exit $((_code ? _code : _stop))
 
 #: Each script's $0, by which it is known again whichever release wrote it.
 _GUARD_NAME, _WORKERS_NAME = "trainstack-guard", "trainstack-workers"
+_COUNT = re.compile("[0-9]{1,9}")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -89,9 +90,7 @@ def unwrap(words: list[str]) -> Unwrapped:
     match words:
         case [_, "-c", _, name, *command] if name == _GUARD_NAME:
             return Unwrapped(command, 1)
-        case [_, "-c", _, name, copies, *command] if name == _WORKERS_NAME and re.fullmatch(
-            "[0-9]{1,9}", copies
-        ):
+        case [_, "-c", _, name, copies, *command] if name == _WORKERS_NAME and _COUNT.fullmatch(copies):
             return Unwrapped(command, int(copies))
     return Unwrapped(words)
 

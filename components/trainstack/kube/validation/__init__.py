@@ -1,7 +1,7 @@
 """What the API server refuses in a Job or a pod that fits its schema.
 
-The rules follow pkg/apis/core/validation and pkg/apis/batch/validation of Kubernetes 1.34, with every
-feature gate open. Each subject has a table from a type's name to its rules, and one walk applies them.
+The validators follow pkg/apis/core/validation and pkg/apis/batch/validation of Kubernetes 1.34, with every
+feature gate open. Each subject has a table from a type's name to its validators, and one walk applies them.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from trainstack.kube.validation import (
     security,
     volumes,
 )
-from trainstack.kube.validation.faults import Fault, Rule, repeats
+from trainstack.kube.validation.faults import Fault, Validator, repeats
 
 _SUBJECTS = (
     *(metadata, jobs, pods, containers, environment, volumes),
@@ -55,13 +55,13 @@ def validate(value: Manifest, type_name: str) -> list[Fault]:
 
 
 @cache
-def _rules(type_name: str | None) -> list[Rule]:
-    return [rule for subject in _SUBJECTS for rule in subject.RULES.get(type_name, ())]
+def _validators(type_name: str | None) -> list[Validator]:
+    return [validator for subject in _SUBJECTS for validator in subject.VALIDATORS.get(type_name, ())]
 
 
 def _mapping_faults(value: Manifest, shape: Fields) -> Iterator[Fault]:
-    for rule in _rules(shape.name):
-        yield from rule(value)
+    for validator in _validators(shape.name):
+        yield from validator(value)
     for key, item in value.items():
         inner = shape.shapes.get(key)
         if inner is None or (type(inner) is str and inner in SCALARS):

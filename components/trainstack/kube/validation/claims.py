@@ -2,7 +2,7 @@
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
-from trainstack.kube.validation.faults import Fault, Faults, Rules, fields, forbidden, inside, needs
+from trainstack.kube.validation.faults import Fault, Faults, Validators, fields, forbidden, inside, needs
 from trainstack.kube.validation.formats import DOTTED_NAME, NAME
 
 _SIZE = ("resources", "requests", "storage")
@@ -37,7 +37,7 @@ def _source_kind(source: Manifest) -> Faults:
 
 _SOURCE = [needs("name", "kind"), fields(apiGroup=DOTTED_NAME, namespace=NAME), _source_kind]
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PersistentVolumeClaimTemplate": [
         inside("metadata", lambda metadata: forbidden(metadata, ("name", "namespace", "finalizers"), "here"))
     ],

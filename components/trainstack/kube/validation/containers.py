@@ -4,7 +4,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.validation.faults import (
     Fault,
     Faults,
-    Rules,
+    Validators,
     at_most,
     each_container,
     fields,
@@ -98,7 +98,7 @@ _PROBE_COUNTS = (
     "timeoutSeconds",
 )
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodSpec": [inside("containers", _restart_rules), _init_containers, _hooks, _resizing],
     "Container": [
         needs("name"),

@@ -8,8 +8,8 @@ from trainstack.kube.validation.faults import (
     Fault,
     Faults,
     Format,
-    Rule,
-    Rules,
+    Validator,
+    Validators,
     each_container,
     fields,
     inside,
@@ -42,17 +42,17 @@ _IN_VARIABLES = (
 )
 
 
-def _field_path(*readable: str) -> Rule:
+def _field_path(*readable: str) -> Validator:
     """A fieldRef names one of these fields, or a single label or annotation."""
 
-    def rule(selector: Manifest) -> Faults:
+    def validator(selector: Manifest) -> Faults:
         single = re.fullmatch(r"(?s)metadata\.(labels|annotations)\['(.*)'\]", selector["fieldPath"])
         if single:
             yield from (LABEL_KEY if single[1] == "labels" else ANNOTATION_KEY).faults(single[2], "fieldPath")
         else:
             yield from words("fieldPath", *_IDENTITY, *readable)(selector)
 
-    return rule
+    return validator
 
 
 def _divisor(selector: Manifest) -> Faults:
@@ -76,7 +76,7 @@ def _files(pod: Manifest) -> Faults:
 _KEY_SELECTOR = [needs("name", "key"), fields(name=DOTTED_NAME, key=_DATA_KEY)]
 _WHOLE_SOURCE = [needs("name"), fields(name=_SOURCE_NAME)]
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodSpec": [_files],
     "EnvVar": [needs("name"), fields(name=_VARIABLE), one_of("value", "valueFrom", optional=True)],
     "EnvVarSource": [

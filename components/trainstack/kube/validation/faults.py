@@ -1,4 +1,4 @@
-"""A fault in a value, and the builders of the rules that most types share."""
+"""A fault in a value, and the builders of the validators that most types share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -25,9 +25,10 @@ class Fault(NamedTuple):
 
 
 Faults = Iterator[Fault]
-Rule = Callable[[Manifest], Iterable[Fault]]
+#: A function that finds the faults of one value.
+Validator = Callable[[Manifest], Iterable[Fault]]
 #: By the name of a type of the schema.
-Rules = dict[str | None, list[Rule]]
+Validators = dict[str | None, list[Validator]]
 
 
 class Format(NamedTuple):
@@ -45,13 +46,13 @@ class Format(NamedTuple):
         return [Fault(path, f"{text[:120] if text else value!r} is not {self.noun}", self.remedy, text)]
 
 
-def fields(**formats: Format) -> Rule:
+def fields(**formats: Format) -> Validator:
     """Require each field, or each item of it, to have its format.
 
     Empty text counts as unset, as it does in Go.
     """
 
-    def rule(value: Manifest) -> Faults:
+    def validator(value: Manifest) -> Faults:
         for key, expected in formats.items():
             item = value.get(key, "")
             if isinstance(item, list):
@@ -60,10 +61,10 @@ def fields(**formats: Format) -> Rule:
             elif item != "":
                 yield from expected.faults(item, key)
 
-    return rule
+    return validator
 
 
-def needs(*keys: str) -> Rule:
+def needs(*keys: str) -> Validator:
     """Require the fields to be set, and not empty."""
     return lambda value: [
         Fault((key,), f"{key} is {'empty' if key in value else 'required here'}", f"set {key}")
@@ -72,14 +73,14 @@ def needs(*keys: str) -> Rule:
     ]
 
 
-def not_empty(*keys: str) -> Rule:
+def not_empty(*keys: str) -> Validator:
     """Refuse empty text in fields that may be left out."""
     return lambda value: [
         Fault((key,), f"{key} is empty", "fill it in, or remove it") for key in keys if value.get(key) == ""
     ]
 
 
-def words(key: str, *allowed: str) -> Rule:
+def words(key: str, *allowed: str) -> Validator:
     """Require the field, if set, to be one of these words, which the schema does not list."""
     return lambda value: (
         [Fault((key,), f"{value[key][:80]!r} is not allowed here", suggest(value[key], allowed), value[key])]
@@ -88,7 +89,7 @@ def words(key: str, *allowed: str) -> Rule:
     )
 
 
-def at_most(**counts: int) -> Rule:
+def at_most(**counts: int) -> Validator:
     """Limit the length of lists or texts."""
     return lambda value: [
         Fault((key,), f"{key} has a length of {len(value[key])}; {most} is allowed", "shorten it")
@@ -97,27 +98,27 @@ def at_most(**counts: int) -> Rule:
     ]
 
 
-def one_of(*keys: str, optional: bool = False) -> Rule:
+def one_of(*keys: str, optional: bool = False) -> Validator:
     """Require exactly one of the fields to be set; with `optional`, one at most."""
 
-    def rule(value: Manifest) -> Faults:
+    def validator(value: Manifest) -> Faults:
         given = [key for key in value if key in keys and value[key] not in ("", [])]
         if len(given) > 1:
             yield Fault((given[1],), f"{given[0]} and {given[1]} exclude each other", "keep one")
         elif not given and not optional:
             yield Fault((), f"one of {', '.join(keys)} is required here", "add one")
 
-    return rule
+    return validator
 
 
-def inside(key: str, *rules: Rule) -> Rule:
-    """Apply rules to a field, or to each item of it, that its type does not have elsewhere."""
+def inside(key: str, *validators: Validator) -> Validator:
+    """Apply validators to a field, or to each item of it, that its type does not have elsewhere."""
 
-    def rule(value: Manifest) -> Faults:
+    def validator(value: Manifest) -> Faults:
         for path, item in _items(value, key):
-            yield from (fault.under(*path) for each in rules for fault in each(item))
+            yield from (fault.under(*path) for each in validators for fault in each(item))
 
-    return rule
+    return validator
 
 
 def _items(value: Manifest, key: str) -> list[tuple[KeyPath, Manifest]]:

@@ -7,7 +7,7 @@ from trainstack.kube import pods
 from trainstack.kube.validation.faults import (
     Fault,
     Faults,
-    Rules,
+    Validators,
     at_most,
     each_container,
     fields,
@@ -113,8 +113,10 @@ def _exit_codes(requirement: Manifest) -> Faults:
 
 def _count_indexes(text: str, completions: int) -> int | None:
     """How many indexes a list such as 0,2-4 names; None if it is malformed or out of range."""
+    if not text:
+        return 0
     count, previous = 0, -1
-    for interval in text.split(",") if text else ():
+    for interval in text.split(","):
         match = re.fullmatch(r"\+?([0-9]{1,18})(?:-\+?([0-9]{1,18}))?", interval)
         if not match:
             return None
@@ -143,7 +145,7 @@ def _success_rules(job: Manifest) -> Faults:
 _STATUS = matching("True|False|Unknown", "a condition's status", 'use "True", "False" or Unknown')
 _COUNTS = ("activeDeadlineSeconds", "backoffLimit", "backoffLimitPerIndex", "ttlSecondsAfterFinished")
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "JobSpec": [
         fields(**dict.fromkeys(_COUNTS, NOT_NEGATIVE), managedBy=_MANAGER),
         not_empty("managedBy"),

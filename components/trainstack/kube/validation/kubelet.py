@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from trainstack.findings import Manifest, suggest
-from trainstack.kube.validation.faults import Fault, Faults, Rules
+from trainstack.kube.validation.faults import Fault, Faults, Validators
 
 _HOST_PART = r"[A-Za-z0-9](?:[-A-Za-z0-9]*[A-Za-z0-9])?"
 _REGISTRY = rf"(?:{_HOST_PART}(?:\.{_HOST_PART})*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?"
@@ -60,7 +60,7 @@ def _docker_options(mount: Manifest) -> Faults:
         yield Fault(("mountPath",), message, remedy, on_node=True)
 
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "Container": [_image],
     "ImageVolumeSource": [_image],
     "EmptyDirVolumeSource": [_medium],

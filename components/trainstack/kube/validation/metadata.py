@@ -5,7 +5,16 @@ import re
 
 from trainstack import limits
 from trainstack.findings import Manifest
-from trainstack.kube.validation.faults import Fault, Faults, Format, Rule, Rules, fields, needs, words
+from trainstack.kube.validation.faults import (
+    Fault,
+    Faults,
+    Format,
+    Validator,
+    Validators,
+    fields,
+    needs,
+    words,
+)
 from trainstack.kube.validation.formats import LABEL_KEY, LABEL_VALUE
 
 _ANNOTATION_BYTES = 256 * 1024
@@ -43,7 +52,7 @@ _POD_ANNOTATIONS = {
 }
 
 
-def labels(key: str) -> Rule:
+def labels(key: str) -> Validator:
     """Require the field to be a mapping of valid labels."""
     return lambda value: [
         fault
@@ -82,7 +91,7 @@ def values_suit_operator(requirement: Manifest) -> Faults:
         yield Fault(("values",), f"{operator} takes exactly one value", "list one")
 
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "ObjectMeta": [labels("labels"), _annotations],
     "TemplateMeta": [labels("labels"), _annotations],
     "PodTemplateSpec": [_pod_metadata],

@@ -5,7 +5,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.validation.faults import (
     Fault,
     Faults,
-    Rules,
+    Validators,
     at_most,
     each_container,
     fields,
@@ -85,7 +85,7 @@ def _host_ports(pod: Manifest) -> Faults:
             taken.add(binding)
 
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodSpec": [
         needs("containers"),
         fields(

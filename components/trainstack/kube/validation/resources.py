@@ -9,7 +9,7 @@ from functools import lru_cache
 from trainstack.findings import Manifest, suggest
 from trainstack.kube import pods
 from trainstack.kube.quantity import UNIT, is_extended, parse, parse_all, spell
-from trainstack.kube.validation.faults import Fault, Faults, Rules, each_container, fields, forbidden
+from trainstack.kube.validation.faults import Fault, Faults, Validators, each_container, fields, forbidden
 from trainstack.kube.validation.formats import LABEL_KEY, NAME
 
 _HUGE_PAGES = "hugepages-"
@@ -113,4 +113,7 @@ def _device_claims(pod: Manifest) -> Faults:
                 yield Fault((*path, "resources", "claims", index), message, remedy, name)
 
 
-RULES: Rules = {"PodSpec": [_pod_level, _overhead, _device_claims], "ResourceClaim": [fields(request=NAME)]}
+VALIDATORS: Validators = {
+    "PodSpec": [_pod_level, _overhead, _device_claims],
+    "ResourceClaim": [fields(request=NAME)],
+}

@@ -7,7 +7,7 @@ from trainstack.kube.validation.faults import (
     Fault,
     Faults,
     Format,
-    Rules,
+    Validators,
     fields,
     forbidden,
     inside,
@@ -81,7 +81,9 @@ def _terms(pod: Manifest) -> Iterator[tuple[KeyPath, Manifest]]:
     """Whatever selects other pods."""
     for index, constraint in enumerate(pod.get("topologySpreadConstraints", ())):
         yield ("topologySpreadConstraints", index), constraint
-    for kind in ("podAffinity", "podAntiAffinity") if "affinity" in pod else ():
+    if "affinity" not in pod:
+        return
+    for kind in ("podAffinity", "podAntiAffinity"):
         affinity = pod["affinity"].get(kind, {})
         for index, term in enumerate(affinity.get(_REQUIRED, ())):
             yield ("affinity", kind, _REQUIRED, index), term
@@ -106,7 +108,7 @@ def _keys_selected_twice(template: Manifest) -> Faults:
                 )
 
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodTemplateSpec": [_keys_selected_twice],
     "PodSpec": [
         labels("nodeSelector"),

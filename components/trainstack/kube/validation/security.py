@@ -8,7 +8,7 @@ from trainstack.kube.validation.faults import (
     Fault,
     Faults,
     Format,
-    Rules,
+    Validators,
     at_most,
     each_container,
     fields,
@@ -67,9 +67,8 @@ def _contexts(pod: Manifest) -> list[tuple[KeyPath, Manifest]]:
 
 
 def _escalation(context: Manifest) -> Faults:
-    is_powerful = context.get("privileged") or "CAP_SYS_ADMIN" in context.get("capabilities", {}).get(
-        "add", ()
-    )
+    added = context.get("capabilities", {}).get("add", ())
+    is_powerful = context.get("privileged") or "CAP_SYS_ADMIN" in added
     if context.get("allowPrivilegeEscalation") is False and is_powerful:
         message = "allowPrivilegeEscalation cannot be false with privileged or CAP_SYS_ADMIN"
         yield Fault(("allowPrivilegeEscalation",), message, "remove one of the two")
@@ -102,8 +101,10 @@ def _sysctls(pod: Manifest) -> Faults:
 
 def _operating_system(pod: Manifest) -> Faults:
     system = pod.get("os", {}).get("name")
-    refused = {"linux": ("windowsOptions",), "windows": _NOT_ON_WINDOWS}.get(system, ())
-    for path, context in _contexts(pod) if refused else ():
+    if system not in ("linux", "windows"):
+        return
+    refused = _NOT_ON_WINDOWS if system == "windows" else ("windowsOptions",)
+    for path, context in _contexts(pod):
         yield from forbidden(context, refused, f"on {system}", *path)
     if system == "windows":
         shared = filter(pod.get, ("hostPID", "hostIPC"))
@@ -145,7 +146,7 @@ def _profile_annotations(template: Manifest) -> Faults:
                 )
 
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodTemplateSpec": [_profile_annotations],
     "PodSpec": [_proc_mount, _sysctls, _operating_system, _host_process],
     "PodSecurityContext": [

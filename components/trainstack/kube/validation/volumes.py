@@ -8,7 +8,7 @@ from trainstack.kube.validation.faults import (
     Fault,
     Faults,
     Format,
-    Rules,
+    Validators,
     at_most,
     each_container,
     fields,
@@ -45,6 +45,7 @@ _SIGNER = matching(
 )
 _BUNDLE = DOTTED_NAME._replace(accepts=lambda name: DOTTED_NAME.accepts(name.rpartition(":")[2]))
 _CERTIFICATE_FILES = ("credentialBundlePath", "keyPath", "certificateChainPath")
+_CLAIM_SOURCES = {"persistentVolumeClaim", "ephemeral"}
 _DAY_SECONDS = 24 * 3600
 
 
@@ -75,10 +76,7 @@ def _mounts(pod: Manifest) -> Faults:
                         f"container {container['name']} mounts {name!r}, which is not a volume of the pod"
                     )
                     yield Fault(place, message, suggest(name, volumes), name, incomplete=True)
-                elif kind == "volumeDevices" and not volumes[name].keys() & {
-                    "persistentVolumeClaim",
-                    "ephemeral",
-                }:
+                elif kind == "volumeDevices" and _CLAIM_SOURCES.isdisjoint(volumes[name]):
                     yield Fault(place, f"{name!r} is no claim, and so no block device", "use volumeMounts")
 
 
@@ -94,10 +92,9 @@ def _devices(container: Manifest) -> Faults:
 
 
 def _propagation(container: Manifest) -> Faults:
+    is_privileged = container.get("securityContext", {}).get("privileged")
     for index, mount in enumerate(container.get("volumeMounts", ())):
-        if mount.get("mountPropagation") == "Bidirectional" and not container.get("securityContext", {}).get(
-            "privileged"
-        ):
+        if mount.get("mountPropagation") == "Bidirectional" and not is_privileged:
             message = "only a privileged container can mount with Bidirectional propagation"
             yield Fault(("volumeMounts", index, "mountPropagation"), message, "use HostToContainer")
 
@@ -113,7 +110,9 @@ def _projected_files(volume: Manifest) -> Iterator[tuple[KeyPath, str]]:
         for kind, projection in source.items():
             for position, item in enumerate(projection.get("items", ())):
                 yield ("sources", index, kind, "items", position, "path"), item["path"]
-            for key in ("path", *_CERTIFICATE_FILES) if kind != "serviceAccountToken" else ():
+            if kind == "serviceAccountToken":
+                continue
+            for key in ("path", *_CERTIFICATE_FILES):
                 if projection.get(key):
                     yield ("sources", index, kind, key), projection[key]
 
@@ -169,7 +168,7 @@ _MODE = fields(defaultMode=FILE_MODE)
 _FILE = [needs("path"), fields(path=FILE_IN_VOLUME, mode=FILE_MODE)]
 _NAMED_SECRET = inside("secretRef", needs("name"))
 
-RULES: Rules = {
+VALIDATORS: Validators = {
     "PodSpec": [_mounts],
     "Container": [_devices, _propagation],
     "Volume": [needs("name"), fields(name=NAME), _one_source],

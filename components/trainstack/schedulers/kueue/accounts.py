@@ -81,7 +81,8 @@ def open_accounts(queues: Mapping[str, QuotaSpec], cohorts: Mapping[str, QuotaSp
         [*of_cohorts.values(), *of_queues.values()], key=lambda each: -len(each.ancestors())
     )
     for account in deepest_first:
-        for key, nanos in account.quota.items() if account.parent else ():
-            assert account.parent
-            account.parent.quota[key] = account.parent.quota.get(key, 0) + nanos - account.kept(key)
+        if cohort := account.parent:
+            for key, nanos in account.quota.items():
+                lent = nanos - account.kept(key)
+                cohort.quota[key] = cohort.quota.get(key, 0) + lent
     return of_queues

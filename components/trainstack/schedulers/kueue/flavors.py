@@ -111,11 +111,9 @@ class Assigner:
                 assignment.flavors[pod_set.name].append(flavor)
                 return None
             misses.append(OverQuota(*exceeded, totals[exceeded], int(limit(exceeded))))
-        return (
-            min(misses, key=lambda miss: miss.wanted - miss.limit)
-            if misses
-            else NoFlavor(pod_set.name, reasons)
-        )
+        if not misses:
+            return NoFlavor(pod_set.name, reasons)
+        return min(misses, key=lambda miss: miss.wanted - miss.limit)
 
     def _why_ineligible(self, pod_set: PodSet, name: str, group: ResourceGroup) -> str | None:
         flavor, pod = self.flavors.get(name), pod_set.pod

@@ -213,6 +213,9 @@ class Configuration:
         waits_for_pods = None if waits is None else waits.get("enable") is not False
         if manifest.get("featureGates", {}).get("DisableWaitForPodsReady"):
             waits_for_pods = False
+        holds_unqueued_in = None
+        if manifest.get("manageJobsWithoutQueueName"):
+            holds_unqueued_in = manifest.get("managedJobsNamespaceSelector", {})
         return cls(
             exempt_prefixes=tuple(resources.get("excludeResourcePrefixes", ())),
             ignores_uncovered=resources.get("quotaCheckStrategy") == "IgnoreUndeclared",
@@ -224,9 +227,7 @@ class Configuration:
                 for each in resources.get("transformations", ())
             },
             frameworks=manifest.get("integrations", {}).get("frameworks"),
-            holds_unqueued_in=manifest.get("managedJobsNamespaceSelector", {})
-            if manifest.get("manageJobsWithoutQueueName")
-            else None,
+            holds_unqueued_in=holds_unqueued_in,
         )
 
     def charged(self, requests: Resources) -> Resources:

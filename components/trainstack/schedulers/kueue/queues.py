@@ -3,14 +3,24 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import cast
 
-from trainstack.findings import Finding, KeyPath, Manifest, suggest
+from trainstack.findings import Finding, Manifest, suggest
 from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
-from trainstack.kube.quantity import describe, spell
-from trainstack.schedulers.kueue import names, releases, rules, topology, validity
-from trainstack.schedulers.kueue.accounts import open_accounts
-from trainstack.schedulers.kueue.flavors import Assigner, Assignment, Failure, NoFlavor, OverQuota, Uncovered
+from trainstack.schedulers.kueue import (
+    admitted_pods,
+    names,
+    readiness,
+    refusals,
+    releases,
+    rules,
+    topology,
+    unmodelled,
+    validity,
+    zero_values,
+)
+from trainstack.schedulers.kueue.accounts import Account, open_accounts
+from trainstack.schedulers.kueue.flavors import Assigner, Assignment
 from trainstack.schedulers.kueue.model import (
     SHAPES,
     Configuration,
@@ -22,25 +32,22 @@ from trainstack.schedulers.kueue.model import (
 from trainstack.schedulers.queues import (
     Answer,
     Granted,
-    NotModelled,
     Queues,
     Refused,
     Surroundings,
     Undecided,
     Waits,
 )
-from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
-from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
-from trainstack.trainer.checks import NOT_MODELLED, beyond_model, checks_in
+from trainstack.trainer.build import Build, PodSet
+from trainstack.trainer.checks import checks_in
 
-_QUEUE_LABEL: KeyPath = ("metadata", "labels", names.QUEUE_LABEL)
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class KueueQueues(Queues):
     """Kueue's queues on one cluster, with the quota that admitted jobs hold."""
 
-    checks = checks_in(rules, topology)
+    checks = checks_in(rules, zero_values, admitted_pods, readiness, topology)
     owns_suspend = True
 
     def __init__(self, surroundings: Surroundings) -> None:
@@ -80,8 +87,10 @@ class KueueQueues(Queues):
         #: Whether a job that is slow to become ready is evicted; None if that is not known.
         self.evicts_slow_jobs = configuration.waits_for_pods
         if self.evicts_slow_jobs is None:
-            is_on = surroundings.is_declared or self.version >= releases.FIRST_WAITING_BY_DEFAULT
-            self.evicts_slow_jobs = True if is_on else False if given else None
+            if surroundings.is_declared or self.version >= releases.FIRST_WAITING_BY_DEFAULT:
+                self.evicts_slow_jobs = True
+            elif given:
+                self.evicts_slow_jobs = False
 
     @property
     def is_lossy(self) -> bool:
@@ -96,10 +105,13 @@ class KueueQueues(Queues):
             return named
         return names.DEFAULT_QUEUE if self._local_queue(build.namespace, names.DEFAULT_QUEUE) else None
 
+    def _account_of(self, build: Build) -> Account | None:
+        local = self._local_queue(build.namespace, self.queue_of(build) or "")
+        return self._accounts.get(local.cluster_queue) if local else None
+
     def cluster_queue_of(self, build: Build) -> QuotaSpec | None:
         """The spec of the job's ClusterQueue, or None if that is not known."""
-        local = self._local_queue(build.namespace, self.queue_of(build) or "")
-        account = self._accounts.get(local.cluster_queue) if local else None
+        account = self._account_of(build)
         return account.spec if account else None
 
     def flavors_of(self, build: Build) -> dict[str, list[Flavor]] | None:
@@ -126,59 +138,20 @@ class KueueQueues(Queues):
             return Undecided(f"ClusterQueue {local.cluster_queue}")
         if finding := self._refuse_queue(build, local):
             return Refused(finding)
-        account = self._accounts[local.cluster_queue]
+        name, account = local.cluster_queue, self._accounts[local.cluster_queue]
         # We wrote a cluster file's queues, and know what each of their fields does.
-        if not self.surroundings.is_declared and (doubt := self._beyond_model(build, local)):
-            return doubt
+        if not self.surroundings.is_declared:
+            assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
+            if answer := unmodelled.find(build, name, account.spec, assignment, self._specs, self._settings):
+                return answer
         now = self._assigner.assign(build.pod_sets, account.spec, account.available)
         if isinstance(now, Assignment):
-            charges: dict[Hashable, int] = {
-                (local.cluster_queue, key): nanos for key, nanos in now.charges.items()
-            }
+            charges: dict[Hashable, int] = {(name, key): nanos for key, nanos in now.charges.items()}
             return Granted(charges, self._as_admitted(build, now))
         ever = self._assigner.assign(build.pod_sets, account.spec, account.most)
         if isinstance(ever, Assignment):
-            return Waits(
-                f"the quota of ClusterQueue {local.cluster_queue} is in use", self._as_admitted(build, ever)
-            )
-        return Refused(_refusal(build, local.cluster_queue, ever))
-
-    def _beyond_model(self, build: Build, local: LocalQueue) -> NotModelled | Undecided | None:
-        """The first thing on the job's way through Kueue that keeps us from saying whether it is admitted."""
-        name, account = local.cluster_queue, self._accounts[local.cluster_queue]
-        for title, manifest, kind in (
-            ("Kueue's configuration", self._settings, (names.CONFIG_GROUP, "Configuration")),
-            (
-                f"ClusterQueue {name}",
-                {"spec": self._specs["ClusterQueue"][name]},
-                (names.GROUP, "ClusterQueue"),
-            ),
-        ):
-            for finding in beyond_model(title, manifest, SHAPES[kind], build.job, _QUEUE_LABEL):
-                return NotModelled(finding)
-        assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
-        if not isinstance(assignment, Assignment):
-            # Nothing below can give the queue more quota.
-            return None
-        used = {flavor for flavors in assignment.flavors.values() for flavor in flavors}
-        checks = [
-            check for check, flavors in account.spec.checks.items() if not flavors or used & set(flavors)
-        ]
-        feature = None
-        if checks:
-            controller = self._specs["AdmissionCheck"].get(checks[0], {}).get("controllerName")
-            feature = f"the admission check {checks[0]}" + (f" ({controller})" if controller else "")
-        elif build.job["spec"].get("managedBy") == names.MULTI_KUEUE:
-            feature = "MultiKueue"
-        elif names.PREBUILT_WORKLOAD in build.labels:
-            feature = "a prebuilt Workload"
-        if feature:
-            message = f"the job's admission depends on {feature}, which trainstack does not model"
-            return NotModelled(NOT_MODELLED.on(build.job, _QUEUE_LABEL, message))
-        unseen = (
-            flavor.topology for flavor in self._known(sorted(used)) if flavor.topology not in self.levels
-        )
-        return next((Undecided(f"Topology {name}") for name in unseen if name), None)
+            return Waits(f"the quota of ClusterQueue {name} is in use", self._as_admitted(build, ever))
+        return Refused(refusals.of_assignment(build, name, ever))
 
     def hold(self, granted: Granted) -> None:
         self._charge(granted, +1)
@@ -211,31 +184,33 @@ class KueueQueues(Queues):
         if is_placeholder(queue) or not (here or elsewhere):
             return Undecided(f"LocalQueue {queue}")
         remedy = suggest(queue, here) if here else f"create it in namespace {build.namespace}"
-        return Refused(_unusable(build, f"namespace {build.namespace} has no LocalQueue {queue!r}", remedy))
+        return Refused(
+            refusals.unusable(build, f"namespace {build.namespace} has no LocalQueue {queue!r}", remedy)
+        )
 
     def _refuse_queue(self, build: Build, local: LocalQueue) -> Finding | None:
         """Why the ClusterQueue behind a LocalQueue admits nothing of this job's."""
         name = local.cluster_queue
         if name not in self._accounts:
             message = f"the LocalQueue points at ClusterQueue {name!r}, which is missing"
-            return _unusable(build, message, suggest(name, self._accounts))
+            return refusals.unusable(build, message, suggest(name, self._accounts))
         spec = self._accounts[name].spec
         if local.is_stopped or spec.is_stopped:
             message = f"a stopPolicy holds back ClusterQueue {name} or its LocalQueue"
-            return _unusable(build, message, "remove the stopPolicy")
+            return refusals.unusable(build, message, "remove the stopPolicy")
         if spec.namespace_selector is None:
             message = f"ClusterQueue {name} has no namespaceSelector, so it admits none"
-            return _unusable(build, message, "add namespaceSelector: {}")
+            return refusals.unusable(build, message, "add namespaceSelector: {}")
         if self.excludes(spec.namespace_selector, build):
             message = f"ClusterQueue {name} does not select namespace {build.namespace}"
-            return _unusable(build, message, "widen its namespaceSelector")
+            return refusals.unusable(build, message, "widen its namespaceSelector")
         if name not in self._defects:
             self._defects[name] = next(validity.defects(name, spec, self._specs), None)
         if defect := self._defects[name]:
-            return _unusable(build, *defect)
+            return refusals.unusable(build, *defect)
         priority = build.labels.get(names.PRIORITY_LABEL)
         if priority and self._priorities and priority not in self._priorities:
-            return _unusable(
+            return refusals.unusable(
                 build, f"WorkloadPriorityClass {priority!r} is missing", suggest(priority, self._priorities)
             )
         return None
@@ -261,37 +236,13 @@ class KueueQueues(Queues):
         return "its ResourceFlavors" if not self.flavors and self.queue_of(build) else None
 
     def quota(self, build: Build, resource: str) -> int | None:
-        local = self._local_queue(build.namespace, self.queue_of(build) or "")
-        account = self._accounts.get(local.cluster_queue) if local else None
-        limits = [int(account.most(key)) for key in account.quota if key[1] == resource] if account else []
-        return max(limits, default=None)
+        account = self._account_of(build)
+        if account is None:
+            return None
+        return max((int(account.most(key)) for key in account.quota if key[1] == resource), default=None)
 
     def not_imported(self, build: Build) -> Iterator[str]:
         if priority := build.labels.get(names.PRIORITY_LABEL):
             yield f"its priority {priority}; declare it in scheduler.priorities"
         if build.job["spec"].get("managedBy") == names.MULTI_KUEUE:
             yield "managedBy"
-
-
-def _unusable(build: Build, message: str, remedy: str) -> Finding:
-    return QUEUE_UNUSABLE.on(build.job, _QUEUE_LABEL, message, remedy)
-
-
-def _refusal(build: Build, queue: str, failure: Failure) -> Finding:
-    match failure:
-        case Uncovered(pod_set, resources):
-            message = f"ClusterQueue {queue} does not cover {', '.join(resources)}, which {pod_set} requests"
-            return rules.UNCOVERED.on(build.job, _QUEUE_LABEL, message)
-        case NoFlavor(pod_set, reasons):
-            listed = "; ".join(f"flavor {flavor} {reason}" for flavor, reason in reasons.items())
-            return rules.NO_FLAVOR.on(
-                build.job, _QUEUE_LABEL, f"no flavor of ClusterQueue {queue} takes {pod_set}: {listed}"
-            )
-        case OverQuota(flavor, resource, wanted, limit):
-            return EXCEEDS_QUOTA.on(
-                build.job,
-                (*TRAINER_PATH, "numNodes"),
-                f"needs {describe(resource, wanted)}; ClusterQueue {queue} can grant {spell(limit)} "
-                f"of flavor {flavor}, borrowing included",
-                f"raise that quota to {spell(wanted)}, or shrink the job",
-            )

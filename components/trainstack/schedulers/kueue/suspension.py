@@ -45,11 +45,9 @@ class WorkloadSuspension(Observer):
 
     def half_suspension_queries(self, job: Manifest) -> list[Query]:
         is_held = local_queue(job) and job["spec"].get("suspend")
-        return (
-            [Query(names.API, "Workload", job["metadata"]["namespace"], labels=names.DEACTIVATED_LABEL)]
-            if is_held
-            else []
-        )
+        if not is_held:
+            return []
+        return [Query(names.API, "Workload", job["metadata"]["namespace"], labels=names.DEACTIVATED_LABEL)]
 
     def is_half_suspended(self, job: Manifest, snapshot: Snapshot) -> bool:
         deactivated = snapshot.list(*self.half_suspension_queries(job))

@@ -52,7 +52,9 @@ def bad_request(build: Build, kueue: "KueueQueues") -> Findings:
         return
     for pod_set in build.pod_sets:
         annotations = _own_annotations(pod_set)
-        for key, message, remedy in _faults(annotations, pod_set.pods) if annotations else ():
+        if not annotations:
+            continue
+        for key, message, remedy in _faults(annotations, pod_set.pods):
             yield BAD_REQUEST.on(build.runtime, _path(pod_set, key), f"{pod_set.name} {message}", remedy)
         for key in sorted(annotations.keys() - _UNDERSTOOD):
             message = f"{pod_set.name} has {key}, and trainstack does not model Kueue's slices"

@@ -113,7 +113,7 @@ class VolcanoQueues(gangs.GangQueues):
         for name, queue in self._queues.items():
             if name != _ROOT:
                 self._children[self._parent(queue)].append(name)
-        self._cluster = total((group.count, group.allocatable) for group in surroundings.node_groups)
+        self._all_nodes = total((group.count, group.allocatable) for group in surroundings.node_groups)
         self._caps: dict[str, Resources] = {}
 
     def pod_group(self, build: Build) -> PodGroup | Undecided | None:
@@ -220,14 +220,13 @@ class VolcanoQueues(gangs.GangQueues):
             }
             parent = self._parent(queue)
             is_shallow = len(list(self._lineage(name))) < _LEVELS
-            # In a hierarchy the root has no limit.
-            shared = (
-                self._cluster
-                if self._is_flat
-                else self._cap(parent)
-                if is_shallow and parent in self._queues
-                else {}
-            )
+            if self._is_flat:
+                shared = self._all_nodes
+            elif is_shallow and parent in self._queues:
+                shared = self._cap(parent)
+            else:
+                # In a hierarchy the root has no limit.
+                shared = {}
             guaranteed = total((1, self._queues[sibling].guarantee) for sibling in self._children[parent])
             for resource in guaranteed.keys() & shared.keys():
                 unguaranteed = max(shared[resource] - guaranteed[resource], 0)
