@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import itertools
 import json
 import os
 import ssl
@@ -15,8 +16,9 @@ import builders
 import mutations
 import openapi
 from rehearsal import eventually
-from trainstack.kube import patch
-from trainstack.kube.merge import nest
+from trainstack.kube import patch, pod_security, pods, resource_quota
+from trainstack.kube.merge import merge, nest
+from trainstack.kube.quantity import parse_all
 from trainstack.sandbox import manifests
 from trainstack.trainer import templates
 
@@ -231,3 +233,173 @@ def test_a_patch_gives_what_the_servers_strategic_merge_gives(server):
         assert ours.raise_for_status().json()["template"] == theirs.raise_for_status().json()["template"], (
             written
         )
+
+
+def create(server, namespace, plural, kind, name, **body):
+    url = f"/api/v1/namespaces/{namespace}/{plural}"
+    return server.post(url, json=builders.manifest("v1", kind, name, **body)).raise_for_status().json()
+
+
+def new_namespace(server, name, labels=None):
+    namespace = builders.manifest("v1", "Namespace", name, {"labels": labels or {}})
+    server.post("/api/v1/namespaces", json=namespace).raise_for_status()
+    create(server, name, "serviceaccounts", "ServiceAccount", "default")
+
+
+def container(**fields):
+    return {"containers": [{"name": "node", "image": "example.com/train:1", **fields}]}
+
+
+SAFE_POD = {
+    "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    **container(securityContext={"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}),
+}
+SHARED_CONTEXTS = [
+    *({"runAsNonRoot": value} for value in (True, False)),
+    *({"runAsUser": user} for user in (0, 1000)),
+    *({key: {"type": "Unconfined"}} for key in ("seccompProfile", "appArmorProfile")),
+    *({"seLinuxOptions": {"type": name}} for name in ("container_t", "container_engine_t", "spc_t")),
+    *({"seLinuxOptions": {key: "s0"}} for key in ("user", "role", "level")),
+]
+OWN_CONTEXTS = [
+    {"privileged": True, "allowPrivilegeEscalation": True},
+    {"allowPrivilegeEscalation": True},
+    *({"capabilities": {"add": [name]}} for name in ("IPC_LOCK", "CHOWN", "NET_BIND_SERVICE")),
+    {"capabilities": {"drop": ["all"]}},
+]
+SYSCTLS = (
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.tcp_rmem",
+    "kernel.shmmax",
+)
+VOLUMES = (
+    {"hostPath": {"path": "/d"}},
+    {"nfs": {"server": "nfs", "path": "/d"}},
+    {"emptyDir": {"medium": ""}},
+    {},
+)
+SECURITY_EDITS = [
+    {},
+    *({key: True} for key in ("hostNetwork", "hostPID", "hostIPC")),
+    *({"securityContext": context} for context in SHARED_CONTEXTS),
+    *(container(securityContext=context) for context in (*SHARED_CONTEXTS, *OWN_CONTEXTS)),
+    *({"securityContext": {"sysctls": [{"name": name, "value": "1"}]}} for name in SYSCTLS),
+    *({"volumes": [{"name": "data", **source}]} for source in VOLUMES),
+    *(container(ports=[{"containerPort": 80, "hostPort": port}]) for port in (0, 80)),
+    container(readinessProbe={"tcpSocket": {"host": "db", "port": 80}}),
+    container(lifecycle={"preStop": {"httpGet": {"host": "db", "port": 80}}}),
+    {"hostUsers": False, **container(securityContext={"procMount": "Unmasked"})},
+    {"initContainers": [{"name": "setup", "image": "example.com/setup:1"}]},
+]
+
+
+def test_pod_security_is_the_api_servers(server):
+    outcomes = Counter()
+    for level, minor in itertools.product(("baseline", "restricted"), (18, 22, 28, 34)):
+        name = f"{level}-{minor}"
+        labels = {pod_security.ENFORCE: level, f"{pod_security.ENFORCE}-version": f"v1.{minor}"}
+        new_namespace(server, name, labels)
+        for base, edit in itertools.product((SAFE_POD, container()), SECURITY_EDITS):
+            pod = builders.manifest("v1", "Pod", "p", spec=merge(base, edit))
+            theirs = refusal(server, f"/api/v1/namespaces/{name}/pods", pod)
+            assert theirs is None or "violates PodSecurity" in theirs
+            ours = list(pod_security.violations(pod, pod_security.enforced(labels)))
+            assert bool(ours) == bool(theirs), (name, pod["spec"], theirs)
+            outcomes[bool(ours)] += 1
+    assert min(outcomes[True], outcomes[False]) > 100
+
+
+AMOUNTS = {"cpu": "2", "memory": "1Gi", "ephemeral-storage": "5Gi", "hugepages-2Mi": "4Mi", builders.GPU: "2"}
+SMALL = {
+    "name": "setup",
+    "image": "example.com/setup:1",
+    "resources": {"limits": {"cpu": "3", "memory": "1Mi"}},
+}
+ELSEWHERE = {"topologyKey": "zone", "namespaces": ["other"]}
+QUOTA_PODS = [
+    container(),
+    container(resources={"limits": AMOUNTS}),
+    container(resources={"requests": {"cpu": "1", "memory": "1Mi"}}),
+    container(resources={"requests": {"cpu": "1"}, "limits": AMOUNTS}) | {"initContainers": [SMALL]},
+    container(resources={"limits": AMOUNTS}) | {"initContainers": [{**SMALL, "restartPolicy": "Always"}]},
+    container(resources={"limits": AMOUNTS}) | {"initContainers": [{**SMALL, "resources": {}}]},
+    container() | {"resources": {"limits": {"cpu": "4", "memory": "2Gi"}}},
+    container() | {"activeDeadlineSeconds": 60, "priorityClassName": "system-cluster-critical"},
+    container()
+    | nest([ELSEWHERE], "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
+]
+EVERY_AMOUNT = [prefix + name for prefix in ("", "requests.", "limits.") for name in AMOUNTS]
+QUOTAS = [
+    {"hard": dict.fromkeys({"pods", *EVERY_AMOUNT} - {"limits.hugepages-2Mi"}, "1P")},
+    {"hard": {"requests.cpu": "1P"}},
+    *(
+        {"hard": {"pods": "99"}, "scopes": [scope]}
+        for scope in (
+            "Terminating",
+            "NotTerminating",
+            "BestEffort",
+            "NotBestEffort",
+            "CrossNamespacePodAffinity",
+        )
+    ),
+    {
+        "hard": {"pods": "99"},
+        "scopeSelector": {
+            "matchExpressions": [
+                {"scopeName": "PriorityClass", "operator": "NotIn", "values": ["system-cluster-critical"]}
+            ]
+        },
+    },
+]
+LIMITS = [
+    [],
+    [
+        {
+            "type": "Container",
+            "max": {"cpu": "9"},
+            "default": {"memory": "3Gi"},
+            "defaultRequest": {"cpu": "1"},
+        }
+    ],
+]
+
+
+def test_what_a_pod_counts_for_in_a_quota_is_the_api_servers(server):
+    """No controller runs, so the test writes each quota's status, and admission then adds to it."""
+    barrier = [({"hard": {"pods": "0"}}, [])]
+    cases = list(enumerate([*itertools.product(QUOTAS, LIMITS), *barrier]))
+    for index, (spec, limits) in cases:
+        new_namespace(server, f"q{index}")
+        if limits:
+            create(server, f"q{index}", "limitranges", "LimitRange", "defaults", spec={"limits": limits})
+        quota = create(server, f"q{index}", "resourcequotas", "ResourceQuota", "team", spec=spec)
+        quota["status"] = {"hard": spec["hard"], "used": dict.fromkeys(spec["hard"], "0")}
+        server.put(f"/api/v1/namespaces/q{index}/resourcequotas/team/status", json=quota).raise_for_status()
+    # Once admission has seen the last quota's status, it has seen them all.
+    probe = builders.manifest("v1", "Pod", "p", spec=container())
+    eventually(
+        lambda: "exceeded" in (refusal(server, f"/api/v1/namespaces/q{len(cases) - 1}/pods", probe) or "")
+    )
+
+    for index, (spec, limits) in cases[:-1]:
+        url, quota, defaults = (
+            f"/api/v1/namespaces/q{index}",
+            {"spec": spec},
+            resource_quota.Defaults.of(limits),
+        )
+        expected = dict.fromkeys(spec["hard"], 0)
+        for number, pod in enumerate(QUOTA_PODS):
+            response = server.post(f"{url}/pods", json=builders.manifest("v1", "Pod", f"p{number}", spec=pod))
+            if "must specify" in response.text or any(resource_quota.unstated(quota, pod, defaults)):
+                assert "must specify" in response.text, (spec, limits, pod)
+                assert any(resource_quota.unstated(quota, pod, defaults)), (spec, limits, pod)
+            elif response.status_code == 422:
+                # The LimitRange's default for the container is above the pod's own limit.
+                assert limits
+                assert "resources" in pod
+            elif response.raise_for_status() and resource_quota.covers(quota, pod, defaults):
+                usage = resource_quota.pod_usage(pod, pods.pod_requests(pod, defaults.requests_of), defaults)
+                expected = {key: nanos + usage.get(key, 0) for key, nanos in expected.items()}
+            used = server.get(f"{url}/resourcequotas/team").json()["status"]["used"]
+            assert parse_all(used) == expected, (spec, limits, pod)
