@@ -60,7 +60,7 @@ a finding is more specific.
 |---|---|
 | for one run of `check` | `--ignore RULE` |
 | for one manifest | the annotation `trainstack.dev/ignore: RULE,RULE` |
-| in a cluster file | `ignore: [RULE]` at the top, on a runtime or on a job; errors cannot be silenced there |
+| in a cluster file | `ignore: [RULE]` at the top, on a runtime or on a job; an error only where its fix says so |
 """
 
 

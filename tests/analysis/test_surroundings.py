@@ -157,6 +157,24 @@ CASES = {
         OVER,
         given(quota({"limits.cpu": 8}), limit_range(default={"cpu": 5}), pod=BARE_SETUP),
     ),
+    "a container below a LimitRange": ("never", "limit-range-exceeded", given(limit_range(min={"cpu": 5}))),
+    "a pod above a LimitRange": (
+        "never",
+        "limit-range-exceeded",
+        given(limit_range(type="Pod", max={"cpu": 3})),
+    ),
+    "a pod within a LimitRange": (
+        "starts",
+        None,
+        given(limit_range(type="Pod", max={"cpu": 4}, min={"cpu": 4})),
+    ),
+    "a quota that is not filled in": ("unknown", "undecided", given(quota({GPUS: "${GPUS}"}))),
+    "another namespace's that is not": ("starts", "undecided", given(quota({GPUS: "${GPUS}"}, "other"))),
+    "defaults that are not": (
+        "unknown",
+        "undecided",
+        given(quota({"cpu": 99}), limit_range(default={"cpu": "${CPU}"}), pod=BARE_SETUP),
+    ),
     "restricted, and nothing said": ("never", INSECURE, given(labelled(enforce="restricted"))),
     "restricted, and met": (
         "starts",

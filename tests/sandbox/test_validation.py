@@ -16,7 +16,7 @@ import builders
 import mutations
 import openapi
 from rehearsal import eventually
-from trainstack.kube import patch, pod_security, pods, resource_quota
+from trainstack.kube import limit_range, patch, pod_security, pods, resource_quota
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.quantity import parse_all
 from trainstack.sandbox import manifests
@@ -386,7 +386,7 @@ def test_what_a_pod_counts_for_in_a_quota_is_the_api_servers(server):
         url, quota, defaults = (
             f"/api/v1/namespaces/q{index}",
             {"spec": spec},
-            resource_quota.Defaults.of(limits),
+            limit_range.Defaults.of(limits),
         )
         expected = dict.fromkeys(spec["hard"], 0)
         for number, pod in enumerate(QUOTA_PODS):
@@ -403,3 +403,19 @@ def test_what_a_pod_counts_for_in_a_quota_is_the_api_servers(server):
                 expected = {key: nanos + usage.get(key, 0) for key, nanos in expected.items()}
             used = server.get(f"{url}/resourcequotas/team").json()["status"]["used"]
             assert parse_all(used) == expected, (spec, limits, pod)
+
+
+def test_a_limit_ranges_bounds_are_the_api_servers(server):
+    bounds = [{"min": {"cpu": "1500m"}}, {"max": {"cpu": "2"}}, {"maxLimitRequestRatio": {"cpu": "1500m"}}]
+    for index, (kind, bound) in enumerate(itertools.product(("Container", "Pod"), bounds)):
+        new_namespace(server, f"l{index}")
+        limits = {"limits": [{"type": kind, **bound}]}
+        given = builders.manifest("v1", "LimitRange", "bounds", spec=limits)
+        create(server, f"l{index}", "limitranges", "LimitRange", "bounds", spec=limits)
+        for pod in QUOTA_PODS[:6]:
+            theirs = refusal(
+                server, f"/api/v1/namespaces/l{index}/pods", builders.manifest("v1", "Pod", "p", spec=pod)
+            )
+            runtime = builders.runtime(builders.runtime_spec(builders.replicated(pod=pod)))
+            ours = builders.rules(builders.check(runtime, builders.train_job(), given))
+            assert ("limit-range-exceeded" in ours) == bool(theirs), (limits, pod, theirs)

@@ -161,6 +161,9 @@ class Capacity:
                 f"state it in pools.{group.name}.allocatable" if group.pool else "install its device plugin"
             )
         message = f"a pod of {demand.name} needs {describe(resource, wanted)}; {where} has {spell(has)}"
+        offered = [name for name, nanos in group.allocatable.items() if nanos and is_accelerator(name)]
+        if offered and not has and is_accelerator(resource):
+            remedy = f"request what it has in its place: {', '.join(offered)}"
         if resource.endswith(CLAIMED):
             remedy = "claim fewer in the ResourceClaimTemplate, or use nodes that have them"
             return EXCEEDS_NODE.on(build.runtime, (*pod_set.pod_path, "resourceClaims"), message, remedy)

@@ -28,6 +28,7 @@ _LIMIT = {
     "defaultRequest": QUANTITIES,
     "max": QUANTITIES,
     "min": QUANTITIES,
+    "maxLimitRequestRatio": QUANTITIES,
     **OPEN,
 }
 _ACCESS_MODES = {"accessModes": [TEXT], **OPEN}
@@ -101,9 +102,13 @@ class Cluster:
         }
         #: By namespace, the limits that LimitRanges set for containers.
         self.container_limits: dict[str, list[Manifest]] = defaultdict(list)
+        #: By namespace, the limits that LimitRanges set for a pod's containers together.
+        self.pod_limits: dict[str, list[Manifest]] = defaultdict(list)
         for manifest in objects["", "LimitRange"]:
-            limits = [item for item in dig(manifest, "spec", "limits") or () if item["type"] == "Container"]
-            self.container_limits[manifest["metadata"].get("namespace", "default")] += limits
+            namespace = manifest["metadata"].get("namespace", "default")
+            items = dig(manifest, "spec", "limits") or ()
+            self.container_limits[namespace] += (item for item in items if item["type"] == "Container")
+            self.pod_limits[namespace] += (item for item in items if item["type"] == "Pod")
         #: By scheduler. A job goes through those whose labels, policy or schedulerName it has.
         self.queues = {
             name: scheduler.queues(

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from trainstack.analysis.devices import Devices
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube import resource_quota
+from trainstack.kube.limit_range import Defaults
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse_all, spell, total
-from trainstack.kube.resource_quota import Defaults
 from trainstack.schedulers.queues import Answer, Granted, Queues, Refused, Surroundings, Waits
 from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet

@@ -1,10 +1,10 @@
 """What the API server charges a pod against a ResourceQuota. Follows Kubernetes' pkg/quota/v1/evaluator."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from trainstack.findings import Manifest
 from trainstack.kube import pods
+from trainstack.kube.limit_range import Defaults
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse_all
 from trainstack.kube.schema import OPEN, QUANTITIES, TEXT, kind_shape
@@ -25,35 +25,6 @@ _MUST_BE_STATED = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Defaults:
-    """What a namespace's LimitRanges give a container that does not say."""
-
-    requests: Resources
-    limits: Resources
-
-    @classmethod
-    def of(cls, container_limits: Iterable[Manifest]) -> "Defaults":
-        """From the items of type Container. Within one, each key stands in for the next."""
-        requests: Resources = {}
-        limits: Resources = {}
-        for item in container_limits:
-            most = parse_all(item.get("max")) | parse_all(item.get("default"))
-            limits |= most
-            requests |= parse_all(item.get("min")) | most | parse_all(item.get("defaultRequest"))
-        return cls(requests, limits)
-
-    def requests_of(self, container: Manifest) -> Resources:
-        return self.requests | pods.real_requests(container)
-
-    def limits_of(self, container: Manifest) -> Resources:
-        return self.limits | _written_limits(container)
-
-
-def _written_limits(owner: Manifest) -> Resources:
-    return parse_all(dig(owner, "resources", "limits"))
-
-
 def pod_usage(pod: Manifest, requests: Resources, defaults: Defaults) -> Resources:
     """What one running pod counts for, under the names that a quota's `hard` uses. `requests` are its total."""
     usage = {"pods": UNIT}
@@ -61,8 +32,7 @@ def pod_usage(pod: Manifest, requests: Resources, defaults: Defaults) -> Resourc
         usage[f"requests.{name}"] = nanos
         if name in _COMPUTE or name.startswith("hugepages-"):
             usage[name] = nanos
-    of_containers = {key: value for key, value in pod.items() if key != "resources"}
-    limits = pods.pod_requests(of_containers, defaults.limits_of) | _written_limits(pod)
+    limits = defaults.pod_limits(pod)
     return usage | {f"limits.{name}": nanos for name, nanos in limits.items() if name in _COMPUTE}
 
 

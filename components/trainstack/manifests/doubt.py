@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trainstack.analysis.rules import resources, validity, wiring
+from trainstack.analysis.rules import namespaces, resources, validity, wiring
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Aspect, Finding, KeyPath, Manifest
 from trainstack.kube import names
@@ -70,6 +70,8 @@ def despite(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]
     def holds(finding: Finding) -> bool:
         rule = finding.kind
         if layout_is_hidden and rule.effect not in ("refused", "unknown"):
+            return False
+        if rule is namespaces.POD_SECURITY and any("securityContext" in gap for gap in gaps):
             return False
         if hidden.intersection(_FIELDS if rule.effect == "no-room" else rule.reads):
             return False

@@ -141,6 +141,8 @@ def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> 
         report = doubt.without_runtime(analysis, manifest)
     if gaps:
         doubt.reconsider(report, [job, runtime] if runtime else [job])
+    if report.verdict != "never" and surroundings.hides_policy(report.namespace):
+        report.verdict = "unknown"
     if report.verdict == "never":
         # Nodes and queues could not change that.
         report.findings = [finding for finding in report.findings if finding.kind is not UNDECIDED]

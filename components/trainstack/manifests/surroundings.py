@@ -10,8 +10,16 @@ from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import TRAINER_GROUP, Object
 from trainstack.trainer.releases import Release
 
+#: The kinds with which a namespace refuses pods.
+_POLICY_KINDS = ("Namespace", "ResourceQuota", "LimitRange")
+
 
 def _system(each: Object) -> str:
+    if each.kind == "Namespace":
+        return f"Namespace {each.name}"
+    # A quota is judged with the defaults that LimitRanges give.
+    if each.kind == "LimitRange":
+        return "ResourceQuota"
     return each.group.removeprefix("config.") or each.kind
 
 
@@ -35,6 +43,10 @@ class Surroundings:
                 self._agreed.append(first)
             else:
                 self._disputed.append(Namesakes([first, *others]))
+        unread = {_system(each) for each in loaded if each.gaps or not each.manifest}
+        self._unread_policies = [
+            each for each in loaded if each.kind in _POLICY_KINDS and _system(each) in unread
+        ]
         self._analyses: dict[tuple[Object, ...], Analysis] = {}
 
     def of(self, each: Object) -> Analysis:
@@ -49,6 +61,14 @@ class Surroundings:
         unknown = {_system(each) for each in objects if each.gaps or not each.manifest}
         known = (each.manifest for each in objects if each.manifest and _system(each) not in unknown)
         return Cluster(self._release, known, versions=self._versions, is_stand_in=templates.is_unfilled)
+
+    def hides_policy(self, namespace: str) -> bool:
+        """Whether an object that may refuse the namespace's pods was given, and had to be left out."""
+        homes = (
+            each.name if each.kind == "Namespace" else each.namespace or "default"
+            for each in self._unread_policies
+        )
+        return any(home == namespace or templates.is_unfilled(home) for home in homes)
 
     def namespace_of_queue(self, name: str | None) -> str | None:
         """Find the namespace of a queue, unless it is one that a job in `default` would find."""

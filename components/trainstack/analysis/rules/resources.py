@@ -1,10 +1,8 @@
 """Resources, and the process counts that follow from them."""
 
-from collections.abc import Iterator
-
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Manifest, Rule, Severity
-from trainstack.kube import pods, shared_gpus
+from trainstack.kube import limit_range, pods, shared_gpus
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import (
     MI,
@@ -12,7 +10,6 @@ from trainstack.kube.quantity import (
     gpus,
     is_accelerator,
     is_extended,
-    parse_all,
     spell,
 )
 from trainstack.kube.validation.resources import amount_faults
@@ -70,8 +67,8 @@ def invalid_resources(build: Build, cluster: Cluster) -> Findings:
 LIMIT_RANGE_EXCEEDED = Rule(
     "limit-range-exceeded",
     "error",
-    "A container asks for more than the namespace's LimitRange allows or sets as its default limit.",
-    "request less, or change the LimitRange",
+    "A container or a pod is outside the bounds of the namespace's LimitRange, or above its default limit.",
+    "change the resources, or the LimitRange",
     effect="never-starts",
     reads=("resources", "placement"),
 )
@@ -79,23 +76,30 @@ LIMIT_RANGE_EXCEEDED = Rule(
 
 @job_check
 def limit_range_exceeded(build: Build, cluster: Cluster) -> Findings:
-    for item in cluster.container_limits.get(build.namespace, ()):
-        for pod_set in build.pod_sets:
-            for container in pods.containers(pod_set.pod):
-                for name, asked, most in _excess(container, item):
-                    message = (
-                        f"{pod_set.name} asks for {spell(asked)} {name}; the LimitRange allows {spell(most)}"
-                    )
-                    yield LIMIT_RANGE_EXCEEDED.on(*_place(build, pod_set, container, name), message)
-
-
-def _excess(container: Manifest, item: Manifest) -> Iterator[tuple[str, int, int]]:
-    limits = parse_all(dig(container, "resources", "limits"))
-    defaults = {name: nanos for name, nanos in parse_all(item.get("default")).items() if name not in limits}
-    asked = pods.real_requests(container) | limits
-    for name, most in (parse_all(item.get("max")) | defaults).items():
-        if asked.get(name, 0) > most:
-            yield name, asked[name], most
+    if not (cluster.container_limits.get(build.namespace) or cluster.pod_limits.get(build.namespace)):
+        return
+    defaults = cluster.quotas.defaults(build)
+    for pod_set in build.pod_sets:
+        for container in pods.containers(pod_set.pod):
+            requests, limits = defaults.requests_of(container), defaults.limits_of(container)
+            written = dig(container, "resources", "limits") or ()
+            wanted = {
+                name: f"a {name} limit, or a request within its default limit of {spell(most)}"
+                for name, most in defaults.limits.items()
+                if name not in written and requests[name] > most
+            }
+            for item in cluster.container_limits[build.namespace]:
+                wanted.update(limit_range.breaches(item, requests, limits))
+            for name, bound in wanted.items():
+                message = f"the LimitRange refuses container {container['name']} of {pod_set.name}: it wants {bound}"
+                yield LIMIT_RANGE_EXCEEDED.on(*_place(build, pod_set, container, name), message)
+        for item in cluster.pod_limits[build.namespace]:
+            for name, bound in limit_range.breaches(item, pod_set.requests, defaults.pod_limits(pod_set.pod)):
+                message = (
+                    f"the LimitRange refuses the pods of {pod_set.name}: for a whole pod, it wants {bound}"
+                )
+                place = _place(build, pod_set, pod_set.node or pod_set.pod["containers"][0], name)
+                yield LIMIT_RANGE_EXCEEDED.on(*place, message)
 
 
 MEMORY_WITHOUT_UNIT = Rule(
