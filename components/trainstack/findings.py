@@ -133,6 +133,7 @@ def one_line(text: str) -> str:
 
 
 def dotted(path: KeyPath) -> str:
+    """Spell a path as messages show it, such as jobs.sft.args[0]."""
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
 
 

@@ -57,6 +57,8 @@ _RESOURCES = (*TRAINER_PATH, "resourcesPerNode")
 
 
 class Capacity:
+    """Tells whether pod sets fit a cluster's empty nodes, and if not, why."""
+
     def __init__(self, groups: list[NodeGroup], queues: Mapping[str, Queues], devices: Devices) -> None:
         self._groups, self._queues, self._devices = groups, queues, devices
         self._total = total((group.count, group.allocatable) for group in groups)

@@ -31,6 +31,8 @@ class Claim(NamedTuple):
 
 
 class Devices:
+    """A cluster's DeviceClasses, ResourceSlices and claim templates, read as resources of its nodes."""
+
     def __init__(
         self, objects: Mapping[tuple[str, str], Sequence[Manifest]], groups: list[NodeGroup]
     ) -> None:

@@ -24,6 +24,8 @@ EXCEEDS_RESOURCE_QUOTA = Rule(
 
 
 class ResourceQuotas(Queues):
+    """The ResourceQuotas of every namespace, with what the admitted jobs hold of them."""
+
     def __init__(
         self, surroundings: Surroundings, container_limits: Mapping[str, list[Manifest]], devices: Devices
     ) -> None:
@@ -41,6 +43,7 @@ class ResourceQuotas(Queues):
         return self._by_namespace.get(build.namespace, ())
 
     def defaults(self, build: Build) -> Defaults:
+        """What the LimitRanges of the job's namespace give its containers."""
         return Defaults.of(self._container_limits.get(build.namespace, ()))
 
     def covered(self, build: Build, quota: Manifest, pod_sets: Sequence[PodSet]) -> list[PodSet]:

@@ -29,12 +29,15 @@ SHAPE = kind_shape(
 
 @dataclass(frozen=True, slots=True)
 class RuntimeClass:
+    """What a RuntimeClass adds to the pods that name it."""
+
     node_selector: Mapping[str, str]
     tolerations: list[Manifest]
     overhead: Resources
 
     @classmethod
     def parse(cls, manifest: Manifest) -> Self:
+        """Read a RuntimeClass's manifest."""
         return cls(
             node_selector=dig(manifest, "scheduling", "nodeSelector") or {},
             tolerations=dig(manifest, "scheduling", "tolerations") or [],

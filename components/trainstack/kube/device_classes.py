@@ -70,7 +70,10 @@ class Slices:
         self._devices = list(_devices([each["spec"] for each in slices if "spec" in each]))
 
     def supply(self, name: str, device_class: Manifest | None) -> Supply:
-        """Count the devices of a class. Without its manifest, all those of a driver of that name."""
+        """Count the devices of a class.
+
+        Without its manifest, all those of a driver of that name.
+        """
         wanted, doubt = _selection(name, device_class)
         candidates = {
             index: device
@@ -87,20 +90,24 @@ class Slices:
         for device in members.values():
             if device.node is None or device.fields.get("allowMultipleAllocations"):
                 return Supply(None, f"devices of class {name} are shared among nodes or among pods")
-            if unread := sorted(
-                (device.fields.keys() - _PLAIN_DEVICE) | (wanted.keys() - device.traits.keys())
-            ):
+            unread = sorted((device.fields.keys() - _PLAIN_DEVICE) | (wanted.keys() - device.traits.keys()))
+            if unread:
                 doubt = doubt or f"which devices of class {name} are free depends on their {unread[0]}"
         return Supply(Counter(str(device.node) for device in members.values()), doubt, frozenset(members))
 
 
 def _devices(specs: list[Manifest]) -> Iterator[_Device]:
-    """A driver replaces a pool's slices by publishing a higher generation."""
+    """The devices of each pool's newest slices.
+
+    A driver replaces a pool's slices by publishing a higher generation.
+    """
     pools = [(spec["driver"], dig(spec, "pool", "name") or spec.get("nodeName")) for spec in specs]
     generations = [dig(spec, "pool", "generation") or 0 for spec in specs]
     newest = dict(sorted(zip(pools, generations, strict=True), key=lambda pair: pair[1]))
     for spec, pool, generation in zip(specs, pools, generations, strict=True):
-        for device in spec.get("devices", ()) if generation == newest[pool] else ():
+        if generation != newest[pool]:
+            continue
+        for device in spec.get("devices", ()):
             fields = device.get("basic", device)
             traits = {
                 key if "/" in key else f"{spec['driver']}/{key}": value.get("string")
@@ -116,11 +123,12 @@ def _selection(name: str, device_class: Manifest | None) -> tuple[dict[str, str]
     wanted, doubt = {}, None
     for selector in dig(device_class, "spec", "selectors") or ():
         expression = dig(selector, "cel", "expression") or ""
-        for term in [""] if _BRANCHES.search(expression) else expression.split("&&"):
+        # An expression that branches is taken as one term that cannot be read.
+        terms = [""] if _BRANCHES.search(expression) else expression.split("&&")
+        for term in terms:
             if match := _COMPARISON.fullmatch(term.strip()):
-                wanted[f"{match['domain']}/{match['attribute']}" if match["domain"] else _DRIVER] = match[
-                    "value"
-                ]
+                trait = f"{match['domain']}/{match['attribute']}" if match["domain"] else _DRIVER
+                wanted[trait] = match["value"]
             else:
                 doubt = f"the CEL selector of DeviceClass {name} is not evaluated"
     return wanted, doubt

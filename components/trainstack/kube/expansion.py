@@ -27,7 +27,10 @@ def _rewrite(text: str, dollars: Callable[[str], str], reference: Callable[[str]
 
 
 def expand(written: str, value_of: Callable[[str], str | None]) -> str:
-    """The text that the container gets. `value_of` gives None for a variable that is not defined."""
+    """The text that the container gets.
+
+    `value_of` gives None for a variable that is not defined.
+    """
 
     def reference(token: str) -> str:
         value = value_of(token[2:-1])
@@ -37,7 +40,7 @@ def expand(written: str, value_of: Callable[[str], str | None]) -> str:
 
 
 def escape(typed: str) -> str:
-    """What a manifest must hold for the text to arrive as typed, with its references still expanded.
+    """Escape text for a manifest, so that it arrives as typed and only its references are expanded.
 
     A `$` before a character outside ASCII is doubled too, as the kubelet would garble that character.
     """

@@ -17,7 +17,10 @@ def manifest(
     annotations: dict[str, str] | None = None,
     **body: Any,
 ) -> Manifest:
-    """Make a Kubernetes object. `body` holds its top-level fields besides the metadata."""
+    """Make a Kubernetes object.
+
+    `body` holds its top-level fields besides the metadata.
+    """
     metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
     return {
         "apiVersion": api_version,

@@ -41,6 +41,7 @@ class Slot(NamedTuple):
 
     @property
     def pods(self) -> int:
+        """How many pods its nodes took together."""
         return self.pods_each * _size(self.nodes) if self.exclusive_pods is None else self.exclusive_pods
 
 

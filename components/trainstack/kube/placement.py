@@ -46,6 +46,7 @@ class NodeGroup:
 
     @property
     def title(self) -> str:
+        """The group as messages name it: "pool NAME" or "node NAME"."""
         return f"pool {self.name}" if self.pool else f"node {self.name}"
 
     @cached_property
@@ -131,6 +132,7 @@ def capacity(demand: Demand, groups: Iterable[NodeGroup]) -> int:
 
 
 def on_empty_node(demand: Demand, group: NodeGroup) -> int:
+    """How many of the demand's pods one empty node of the group holds."""
     fit = per_node(demand.requests, group.allocatable)[0]
     return min(fit, 1) if demand.one_per_node else fit
 

@@ -52,6 +52,8 @@ _CONTEXT = "securityContext"
 
 @dataclass(frozen=True, slots=True)
 class Standard:
+    """A Pod Security level, as one version of Kubernetes defines it."""
+
     level: str
     #: The minor version of Kubernetes whose definition of the level applies.
     minor: int
@@ -62,6 +64,8 @@ class Standard:
 
 
 class Violation(NamedTuple):
+    """One setting of a pod template that a standard refuses, with the fix."""
+
     #: From the pod template.
     path: KeyPath
     #: What the standard does not allow.
@@ -153,7 +157,9 @@ def _of_container(
     for index, port in enumerate(container.get("ports", ())):
         if number := port.get("hostPort"):
             yield Violation((*path, "ports", index, "hostPort"), f"the host port {number}", "remove hostPort")
-    for handler in _HANDLERS if standard.minor >= 34 else ():
+    if standard.minor < 34:
+        return
+    for handler in _HANDLERS:
         for action in ("httpGet", "tcpSocket"):
             if dig(container, *handler, action, "host"):
                 yield Violation((*path, *handler, action, "host"), f"a host in {handler[-1]}", "remove host")

@@ -52,14 +52,19 @@ def unstated(quota: Manifest, pod: Manifest, defaults: Defaults) -> Iterator[tup
     wanted = sorted(
         {_MUST_BE_STATED[key] for key in dig(quota, "spec", "hard") or () if key in _MUST_BE_STATED}
     )
-    for container in pods.containers(pod) if wanted else ():
+    if not wanted:
+        return
+    for container in pods.containers(pod):
         stated = {"requests": defaults.requests_of(container), "limits": defaults.limits_of(container)}
         if missing := [f"{side}.{name}" for side, name in wanted if name not in stated[side]]:
             yield container, missing
 
 
 def scopes(quota: Manifest) -> list[Manifest]:
-    """The conditions that a pod must meet to count. A quota that has any counts nothing but pods."""
+    """The conditions that a pod must meet to count.
+
+    A quota that has any counts nothing but pods.
+    """
     listed = [{"scopeName": name, "operator": "Exists"} for name in dig(quota, "spec", "scopes") or ()]
     return [*listed, *(dig(quota, "spec", "scopeSelector", "matchExpressions") or ())]
 

@@ -53,6 +53,7 @@ class Result:
 def check(
     given: Input, release: Release, versions: Versions = MappingProxyType({}), ignore: Collection[str] = ()
 ) -> Result:
+    """Judge every TrainJob in the input, and every runtime that no job uses."""
     loaded, findings = [], list(given.findings)
     nested = []
     for trial, faults in trials.of(given.documents):

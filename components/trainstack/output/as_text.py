@@ -43,6 +43,7 @@ def _cell(value: object) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, unless it has no rows."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

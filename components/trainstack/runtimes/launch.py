@@ -38,7 +38,10 @@ def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
 
 
 def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
-    """Decide how a declared job starts. `spec` is the runtime, sized for it."""
+    """Decide how a declared job starts.
+
+    `spec` is the runtime, sized for it.
+    """
     spec, words, protected = _start(runtime, job, spec)
     fields = {
         # Always present: without numNodes Trainer injects nothing, or panics.

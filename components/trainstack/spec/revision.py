@@ -37,7 +37,10 @@ def definition(job: JobSpec) -> dict[str, Any]:
 
 
 def revision(job: JobSpec) -> str:
-    """The hash of a job's definition. A job with another revision is another run."""
+    """The hash of a job's definition.
+
+    A job with another revision is another run.
+    """
     return digest(definition(job))
 
 

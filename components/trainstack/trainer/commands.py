@@ -46,6 +46,8 @@ _COUNT_OPTIONS = {"nproc_per_node", "num_processes", "num_gpus"}
 
 @dataclass(frozen=True)
 class Command:
+    """A container's command, with the programs and launchers that it starts."""
+
     #: The command and args as written, without our wrapper.
     words: tuple[str, ...]
     script: shell.Script
@@ -67,6 +69,7 @@ class Command:
         return list(dict.fromkeys(found))
 
     def mentions(self, text: str) -> bool:
+        """Whether any of its words holds the text."""
         return any(text in word for word in self.words)
 
     def has_option(self, options: set[str]) -> bool:

@@ -23,18 +23,22 @@ class Setting(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The value as the launcher gets it."""
         return shell.received(self.word)
 
     @property
     def is_known(self) -> bool:
+        """Whether all of the value is known before the pod runs."""
         return UNKNOWN not in self.word
 
     @property
     def is_flag(self) -> bool:
+        """Whether it comes from the command line."""
         return self.source.startswith("-")
 
     @property
     def number(self) -> int | None:
+        """The value as a whole number; None if it is not one."""
         return int(self.text) if re.fullmatch(r"\s*[0-9]{1,9}\s*", self.text) else None
 
     def __str__(self) -> str:
@@ -44,7 +48,7 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Torchrun:
-    """torchrun, or `accelerate launch`, which calls it."""
+    """The options of a call of torchrun, or of `accelerate launch`, which calls it."""
 
     call: Call
     name: str
@@ -65,6 +69,8 @@ class Torchrun:
 
 @dataclass(frozen=True)
 class DeepSpeed:
+    """The options of a call of DeepSpeed's launcher."""
+
     call: Call
     nodes: Setting
     processes: Setting
@@ -74,6 +80,8 @@ class DeepSpeed:
 
 @dataclass(frozen=True)
 class Mpirun:
+    """The options of a call of Open MPI's mpirun."""
+
     call: Call
     #: The ranks of all its programs together, and those on each host. None where it does not say.
     ranks: Setting | None
@@ -92,7 +100,10 @@ class Mpirun:
 
 @dataclass(frozen=True)
 class Python:
-    """Python with no launcher before it. Only code in the command itself can be read."""
+    """Python with no launcher before it.
+
+    Only code in the command itself can be read.
+    """
 
     call: Call
     #: Variables without which that code raises.
@@ -176,7 +187,7 @@ def node_range(nodes: Setting) -> tuple[int, int] | None:
 
 
 def unreadable(launcher: Launcher) -> list[Setting]:
-    """The options at which the launcher exits."""
+    """The options whose values the launcher cannot read, so that it exits."""
     faulty: list[Setting] = []
     numbers: list[Setting | None]
     match launcher:

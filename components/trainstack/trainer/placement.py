@@ -15,6 +15,8 @@ NODE_SELECTOR_STRATEGY = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
 class HostPort(NamedTuple):
+    """A port of its node that a pod takes."""
+
     #: As in 29500/TCP.
     name: str
     #: From the pod spec, the key that puts it on the host.
@@ -22,7 +24,10 @@ class HostPort(NamedTuple):
 
 
 def host_ports(build: Build, pod_set: PodSet) -> Iterator[HostPort]:
-    """The ports that each pod takes of its node. On the host's network, that is every port it lists."""
+    """The ports that each pod takes of its node.
+
+    On the host's network, that is every port it lists.
+    """
     pod = pod_set.pod
     on_host = pod.get("hostNetwork")
     for kind in ("containers", "initContainers"):
@@ -60,7 +65,10 @@ class Exclusivity(NamedTuple):
 
 
 def exclusivity(build: Build, pod_set: PodSet) -> Exclusivity | None:
-    """Read JobSet's annotation. A replicatedJob's own wins over the JobSet's."""
+    """Read JobSet's annotation.
+
+    A replicatedJob's own wins over the JobSet's.
+    """
     own = dig(pod_set.job, "metadata", "annotations") or {}
     shared = patches.job_set_annotations(build.runtime["spec"], build.job["spec"])
     if EXCLUSIVE_TOPOLOGY not in own and EXCLUSIVE_TOPOLOGY not in shared:

@@ -49,17 +49,21 @@ class Call:
 
     @property
     def program(self) -> str:
+        """The program's name, without its folder."""
         return program(self.words[0])
 
 
 @dataclass
 class Script:
+    """The programs that a command starts, and the unset variables that would stop it."""
+
     calls: list[Call] = field(default_factory=list)
     #: Unset variables at which the shell is sure to stop, as with `${NAME:?}` or `set -u`.
     stops_at: list[str] = field(default_factory=list)
 
 
 def program(word: str) -> str:
+    """The name of the program that a word runs, without its folder."""
     return word.rpartition("/")[2]
 
 
@@ -74,7 +78,10 @@ def received(word: str) -> str:
 
 
 def read(words: Sequence[str], env: Mapping[str, str], absent: frozenset[str], *, open_env: bool) -> Script:
-    """Follow a command. Variables that `env` lacks are unset if in `absent`; the image may have any other."""
+    """Follow a command.
+
+    Variables that `env` lacks are unset if in `absent`; the image may have any other.
+    """
     script = Script()
     _Shell(script, dict(env), absent, open_env).start(list(words), {}, "")
     return script

@@ -16,6 +16,8 @@ class Unreadable(ValueError):
 
 
 class Statement(NamedTuple):
+    """One simple command of a script."""
+
     words: list[str]
     #: The operator that ends it, such as `&&` or a newline.
     end: str

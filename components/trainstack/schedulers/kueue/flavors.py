@@ -26,7 +26,10 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class OverQuota:
-    """A flavor has too little quota. Of those that would take the pods, it misses by least."""
+    """A flavor has too little quota.
+
+    Of those that would take the pods, it misses by least.
+    """
 
     flavor: str
     resource: str
