@@ -11,8 +11,11 @@ import yaml
 
 import builders
 from trainstack.clouds import resolution
+from trainstack.findings import Invalid
 from trainstack.kube import documents
+from trainstack.live import placeholders
 from trainstack.live.api import Api, find_target
+from trainstack.plan import plan_file
 from trainstack.spec.cluster import ClusterSpec
 
 JOB_SET = "jobset.sigs.k8s.io/jobset-name"
@@ -36,13 +39,18 @@ class Rehearsal:
         self.box, self.folder, self.stack = box, folder, stack
         self.api = Api(find_target(ClusterSpec(name="sandbox", kubeconfig=str(box.kubeconfig))))
 
-    def write(self, cluster=None, program=None):
+    def write(self, cluster=None, program=None, *, with_placeholders=True):
         stacks = self.folder / "stacks"
         stacks.mkdir(parents=True, exist_ok=True)
         shutil.copy(builders.ROOT / "Pulumi.yaml", self.folder)
         (stacks / "__main__.py").write_text(program or (builders.ROOT / "stacks/__main__.py").read_text())
         (stacks / f"Pulumi.{self.stack}.yaml").write_text("config:\n  trainstack:spec: stacks/cluster.yaml\n")
         (stacks / "cluster.yaml").write_text(documents.dump([cluster or {}]))
+        if with_placeholders:
+            plan = None
+            with suppress(Invalid):
+                plan = plan_file(stacks / "cluster.yaml")
+            placeholders.make(self.box.kubeconfig, plan)
         return self
 
     def run(self, *words, fails=False, **options):

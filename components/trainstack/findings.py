@@ -36,6 +36,8 @@ class Rule:
     reads: tuple[Aspect, ...] = ()
     #: For a job whose runtime was not given: the finding "holds" on any runtime, or is "likely" to.
     without_runtime: Literal["holds", "likely"] | None = None
+    #: A cluster file's `ignore` silences even its errors, since only the user can know better.
+    waivable: bool = False
 
     def at(
         self, path: KeyPath, message: str, remedy: str | None = None, *, severity: Severity | None = None

@@ -152,3 +152,14 @@ def test_only_a_sandbox_counts_as_the_sandbox(register, monkeypatch, tmp_path, v
     monkeypatch.setenv("TRAINSTACK_SANDBOX", str(value))
     requests = register(lambda: trainstack.TrainingPlatform("p", cluster()))
     assert "p-trainer" in [request.name for request in requests]
+
+
+def test_a_secret_variable_does_not_displace_a_secret_env_entry(register):
+    from trainstack import TrainingPlatform
+
+    def program():
+        both = builders.job(env={"T": pulumi.Output.secret("x")}, secretEnv={"T": {"name": "n", "key": "k"}})
+        TrainingPlatform("p", builders.cluster(jobs={"sft": both}))
+
+    with pytest.raises(pulumi.RunError, match=r"jobs\.sft\.env\.T: T is set in both"):
+        register(program)

@@ -79,7 +79,7 @@ class Cluster:
         #: Whether a text stands for a value that is filled in later, and so cannot be judged.
         self.is_stand_in = is_stand_in
         self.devices = Devices(
-            objects, [*pools, *(_node(node) for node in objects["", "Node"] if _size(node))]
+            objects, [*pools, *(node_group(node) for node in objects["", "Node"] if _size(node))]
         )
         self.node_groups = self.devices.node_groups
         #: By name, each namespace's labels.
@@ -139,7 +139,8 @@ def _size(node: Manifest) -> dict[str, str]:
     return dig(node, "status", "allocatable") or dig(node, "status", "capacity") or {}
 
 
-def _node(node: Manifest) -> NodeGroup:
+def node_group(node: Manifest) -> NodeGroup:
+    """A Node object as a group of one."""
     taints = list(dig(node, "spec", "taints") or ())
     if dig(node, "spec", "unschedulable"):
         taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"})

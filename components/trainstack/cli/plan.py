@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--base", type=Path, metavar="OLD_FILE", help="show what changes against this version"
     )
+    parser.add_argument(
+        "--live", action="store_true", help="judge new jobs against the file's cluster as it is now"
+    )
     parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
 
 
@@ -28,6 +31,10 @@ def run(args: argparse.Namespace) -> int:
     except Invalid as error:
         _print_failure(error.findings, args.format)
         return 1
+    if args.live and not has_errors(plan.platform_findings):
+        from trainstack.live import live_plan
+
+        live_plan.revise(plan, read)
     changed = (
         changes.compare(base or Plan(plan.spec), plan, read) if base or args.format == "markdown" else {}
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Invalid, Manifest
+from trainstack.kube.objects import reference
 from trainstack.output import as_text
 from trainstack.sandbox import VERSIONS, Sandbox, SandboxError
 
@@ -85,6 +86,7 @@ def start(
     A job that can never start does not stop it: watching the preview fail is a rehearsal too.
     """
     from trainstack.clouds import resolution
+    from trainstack.live import placeholders
     from trainstack.plan import plan_file
 
     plan = plan_file(file)
@@ -103,6 +105,8 @@ def start(
     versions = ", ".join(f"{program} {VERSIONS[program]}" for program in programs if program in VERSIONS)
     mode = "" if execute else ", and runs no container"
     print(f"The sandbox has {len(nodes)} nodes{mode}. Versions: {versions}", file=sys.stderr)
+    if made := placeholders.make(sandbox.kubeconfig, plan):
+        print(f"Placeholders for what {file} refers to: {', '.join(map(reference, made))}", file=sys.stderr)
     for program, wanted in (("trainer", spec.trainer.version), (spec.scheduler.kind, spec.scheduler.version)):
         if (
             wanted

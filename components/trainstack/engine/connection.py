@@ -25,7 +25,7 @@ class Connection:
 
     def __init__(self, cluster: ClusterSpec) -> None:
         self.api: Api | None = None
-        self._blind_because = "its kubeconfig is not known yet"
+        self.blind_because = "its kubeconfig is not known yet"
         self._cluster = cluster
         self._target: Target | None = None
         self._uid = UNKNOWN
@@ -43,13 +43,13 @@ class Connection:
                 raise pulumi.RunError(
                     f"cannot read the cluster, so every job counts as running: {error}"
                 ) from None
-            self._blind_because = str(error)
+            self.blind_because = str(error)
             pulumi.log.warn(f"this preview cannot see the cluster, so every job counts as running: {error}")
 
     def require(self) -> Api:
         """The client. Raises Unreachable where there is none."""
         if self.api is None:
-            raise Unreachable(self._blind_because)
+            raise Unreachable(self.blind_because)
         return self.api
 
     def bind(self, name: str, parent: pulumi.Resource) -> None:

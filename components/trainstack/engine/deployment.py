@@ -10,6 +10,7 @@ from trainstack.engine.arguments import Call
 from trainstack.engine.connection import Connection, rehearsing
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
+from trainstack.engine.new_runs import NewRuns
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
@@ -38,6 +39,7 @@ class Deployment:
             raise Invalid(finding for finding in plan.findings if finding.severity == "error")
         self._name = name = options.first_name(name, opts)
         self._plan, self.source, self.inputs = plan, source, inputs
+        self._logged: set[Finding] = set()
         self.opts = opts or pulumi.ResourceOptions()
         inputs.note_options((), opts)
         consent = Consent.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
@@ -51,6 +53,8 @@ class Deployment:
         namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
         awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
         self.platform = compared.compare(plan, self.history, snapshot, awaits_others=awaits_others)
+        was_up = any(map(consent.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
+        self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
 
     def may_be_made_here(self, path: KeyPath) -> bool:
         """Tell whether the same program may create what the value at the path names.
@@ -70,7 +74,10 @@ class Deployment:
         located = list(dict.fromkeys(map(self.source.locate, findings)))
         if errors := [finding for finding in located if finding.severity == "error"]:
             raise Invalid(errors)
-        shown = [finding for finding in located if finding.rule not in self._plan.spec.ignore]
+        shown = [
+            each for each in located if each.rule not in self._plan.spec.ignore and each not in self._logged
+        ]
+        self._logged.update(shown)
         for finding in sorted(shown, key=lambda finding: finding.severity != "warning")[:_MOST_LOGGED]:
             (pulumi.log.warn if finding.severity == "warning" else pulumi.log.info)(printable(str(finding)))
 
@@ -87,7 +94,12 @@ class Deployment:
         snapshot = self._reader.snapshot(
             q for job, secret in pairs for q in submission.queries(plan, job, past, secret)
         )
-        return [submission.compare(plan, job, past, self.platform, snapshot, secret) for job, secret in pairs]
+        found = [
+            submission.compare(plan, job, past, self.platform, snapshot, secret) for job, secret in pairs
+        ]
+        checked = self._new_runs.check(list(zip(jobs, found, strict=True)))
+        self.report(self._new_runs.deleted_queues())
+        return checked
 
     def shared_runtime(self, name: str, *, has_submitted_job: bool) -> compared.SharedRuntime:
         """Compare a runtime with the cluster."""
@@ -111,4 +123,6 @@ class Deployment:
             hooks.rebuild_record(namespace)
         applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)
         applier.make_way(self.platform.outdated)
-        return Workloads(applier, self._plan, platform.register(applier, self._plan, parents))
+        self._new_runs.foundation = foundation = platform.register(applier, self._plan, parents)
+        self.report(self._new_runs.deleted_queues())
+        return Workloads(applier, self._plan, foundation)

@@ -124,7 +124,13 @@ class Inputs:
                     refer(variable, text)
                     words[index] = f"$({variable})"
         if references:
-            plain["secretEnv"] = {**plain.pop("secret_env", {}), **plain.get("secretEnv", {}), **references}
+            declared = {**(plain.pop("secret_env", None) or {}), **(plain.get("secretEnv") or {})}
+            for variable in references.keys() & declared.keys():
+                raise pulumi.RunError(
+                    f"{dotted((*path, 'env', variable))}: {variable} is set in both env and secretEnv\n"
+                    "  fix: remove one of them"
+                )
+            plain["secretEnv"] = declared | references
         return plain
 
     def _hides(self, text: Any) -> bool:

@@ -12,7 +12,7 @@ from trainstack.engine import node_pools, operators
 from trainstack.engine.applier import Applier
 from trainstack.engine.connection import rehearsing
 from trainstack.kube import names
-from trainstack.kube.objects import annotation
+from trainstack.kube.objects import annotation, reference
 from trainstack.plan import Plan
 from trainstack.schedulers import SCHEDULERS
 
@@ -29,6 +29,8 @@ class Foundation:
     needs: dict[str | None, list[Resource]] = field(default_factory=lambda: defaultdict(list))
     #: By name, the teams' cluster-wide queues.
     queues: dict[str, Resource] = field(default_factory=dict)
+    #: By reference, all of the scheduler's objects.
+    of_scheduler: dict[str, pulumi.CustomResource] = field(default_factory=dict)
     #: By name, the namespaces that the stack makes.
     namespaces: dict[str, Resource] = field(default_factory=dict)
 
@@ -106,7 +108,11 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
     kinds = {kind.name: kind for kind in SCHEDULERS[plan.spec.scheduler.kind].kinds}
     referred_to = [name for name, kind in kinds.items() if kind.is_referred_to]
     for kind in referred_to:
-        before += [applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind]
+        of_kind = {
+            reference(m): applier.apply(m, applier.root, before) for m in plan.queues if m["kind"] == kind
+        }
+        foundation.of_scheduler |= of_kind
+        before += of_kind.values()
     for manifest in (m for m in plan.queues if m["kind"] not in referred_to):
         namespace = annotation(manifest, names.FOR_NAMESPACE)
         needs = foundation.needs[namespace]
@@ -115,5 +121,6 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
             options = {"replace_on_changes": [".".join(fixed)]}
         made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
         needs.append(made)
+        foundation.of_scheduler[reference(manifest)] = made
         if namespace and "namespace" not in manifest["metadata"]:
             foundation.queues[manifest["metadata"]["name"]] = made

@@ -147,6 +147,10 @@ class Workloads:
             )
         if submission.stop_serial:
             manifest = annotated(manifest, {names.STOP_SERIAL: submission.stop_serial})
+        if submission.is_new and pulumi.runtime.is_dry_run():
+            # The provider would try the job on the server, whose webhooks deny it while its runtime is yet to
+            # be made, and print that as a failure. It sends nothing while an input is unknown.
+            manifest = annotated(manifest, {names.RUN: pulumi.Output.from_input(pulumi.UNKNOWN)})
         bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.suspend_or_resume]}
         if submission.run and submission.run.claims:
             bound["before_create"] = [hooks.prepare_claims]

@@ -30,6 +30,8 @@ FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"
 FOR_POOL = "trainstack.dev/pool"
 PRIORITY = "trainstack.dev/priority"
+#: On an object that `sandbox up` made in place of a real one. Any stack may take it over.
+PLACEHOLDER = "sandbox.trainstack.dev/placeholder"
 #: A label on a claim that outlives its job.
 KEPT = "trainstack.dev/kept"
 #: On a claim: which of its job's volumes it is, so that the next run finds it.

@@ -6,6 +6,9 @@ from typing import Any
 from trainstack.findings import Manifest
 from trainstack.kube.pods import dig
 
+#: The kind, the namespace and the name of an object.
+Identity = tuple[str, str | None, str]
+
 
 def manifest(
     api_version: str,
@@ -33,6 +36,10 @@ def manifest(
 def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
     """The value of one of an object's annotations."""
     return dig(manifest, "metadata", "annotations", key)  # type: ignore[no-any-return]
+
+
+def identity(manifest: Manifest) -> Identity:
+    return manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
 
 
 def reference(manifest: Manifest) -> str:

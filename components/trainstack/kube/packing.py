@@ -96,6 +96,14 @@ class Nodes:
         for slot in placed.slots:
             self._batches[slot.group] = _changed(self._batches[slot.group], slot, -slot.pods_each)
 
+    def occupy(self, group: NodeGroup, loads: Sequence[Resources]) -> None:
+        """Begin with what runs on a group's first nodes already: one load for each."""
+        batches: _Batches = {}
+        self._batches[group] = batches
+        for index, load in enumerate(loads):
+            _add(batches, _less(group.allocatable, 1 if load else 0, load), (range(index, index + 1),))
+        _add(batches, _less(group.allocatable, 0, {}), (range(len(loads), group.count),))
+
     def _batches_of(self, group: NodeGroup) -> _Batches:
         if group not in self._batches:
             self._batches[group] = {}

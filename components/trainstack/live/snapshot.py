@@ -47,6 +47,7 @@ class Snapshot:
     answers: Mapping[Query, tuple[Manifest, ...] | Denied] = field(default_factory=dict)
     #: False where the cluster could not be reached. It then looks empty.
     visible: bool = True
+    _by_name: dict[Query, dict[str, Manifest]] = field(default_factory=dict, compare=False, repr=False)
 
     def list(self, *queries: Query) -> list[Manifest]:
         """The objects that the queries found. Raises Denied if one of them was refused."""
@@ -62,6 +63,16 @@ class Snapshot:
         """The live object with the manifest's kind and name. Raises Denied."""
         return next(iter(self.list(Query.of(manifest))), None)
 
+    def named(self, query: Query) -> Mapping[str, Manifest]:
+        """The objects that a query found, by name. Raises Denied."""
+        if query not in self._by_name:
+            self._by_name[query] = {each["metadata"]["name"]: each for each in self.list(query)}
+        return self._by_name[query]
+
+    def may_read(self, query: Query) -> bool:
+        """Whether the user had the right to make the query."""
+        return not isinstance(self.answers.get(query), Denied)
+
     def allowed(self, queries: Iterable[Query]) -> Iterable[Query]:
         """Those of the queries that the user had the right to make."""
-        return [query for query in queries if not isinstance(self.answers.get(query), Denied)]
+        return [query for query in queries if self.may_read(query)]

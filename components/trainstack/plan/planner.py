@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from trainstack import operators
-from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
-from trainstack.kube.objects import manifest
+from trainstack.kube.objects import identity, manifest
 from trainstack.plan import attribution, bases, platform, refusals, rules, strangers, teams
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
@@ -40,8 +39,7 @@ def plan_source(source: Source) -> Plan:
     planner.plan.platform_findings += map(source.locate, findings)
     for name, runtime in spec.runtimes.items():
         planner.add_runtime(name, runtime)
-    priorities = spec.scheduler.priorities
-    for name in sorted(spec.jobs, key=lambda name: -priorities.get(spec.jobs[name].priority or "", 0)):
+    for name in sorted(spec.jobs, key=lambda name: -spec.priority_of(spec.jobs[name])):
         planner.add_job(name, spec.jobs[name])
     planned = planner.plan.jobs
     planner.plan.jobs = {
@@ -70,7 +68,9 @@ class Planner:
         #: By runtime, what the API server would refuse in it that rendering passes over.
         self._misfits: dict[str, list[Finding]] = {}
         self._sized: dict[object, Sized] = {}
-        self.plan = plan = Plan(spec, pools, queues=self._scheduler.objects(self._platform))
+        self.plan = plan = Plan(
+            spec, pools, queues=self._scheduler.objects(self._platform), platform=self._platform
+        )
         plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
@@ -81,12 +81,8 @@ class Planner:
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
             findings += more + cloud_rules.findings(spec, pools)
         plan.platform_findings = self._kept(findings)
-        groups = [pool.node_group for pool in pools.values()]
-        kind = spec.scheduler.kind
-        versions = {kind: self._platform.scheduler_version}
-        self._analysis = Analysis(
-            Cluster(self._platform.release, plan.queues, groups, versions=versions, declared=kind)
-        )
+        plan.note_made(plan.platform_manifests)
+        self._analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
         self._scheduler_names = strangers.scheduler_names(spec, self._analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
@@ -156,6 +152,7 @@ class Planner:
                 manifest("v1", "ConfigMap", config_map, namespace=namespace, **bundle.body)
                 for namespace in sorted(set(map(self.plan.spec.namespace, self.plan.spec.teams)))
             ]
+            self.plan.note_made(self.plan.runtime_files[name])
         self.plan.runtimes[name] = shared = shared_runtime(runtime, spec)
         findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
         findings += (*started.findings, *_under(path, stored.findings))
@@ -275,11 +272,9 @@ class Planner:
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(stored.claims):
             report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
-        plan.run, plan.report, plan.pool = run, report, pool.name
-        findings = [
-            attribution.to_job(finding, name, job, runtime)
-            for finding in self._in_team_terms(report, job, pool.name)
-        ]
+        plan.run, plan.report, plan.pool, plan.runtime = run, report, pool.name, runtime
+        self.plan.made.update(map(identity, run.manifests))
+        findings = list(map(plan.blame, self._in_team_terms(report, job, pool.name)))
         findings += started.findings
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += rules.unused_job_keys(path, job)

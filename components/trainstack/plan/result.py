@@ -1,12 +1,19 @@
 """The result of planning."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Report
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
+from trainstack.kube.objects import Identity, identity
+from trainstack.kube.placement import NodeGroup
 from trainstack.operators import Release
+from trainstack.plan import attribution
 from trainstack.plan.run import Run
+from trainstack.runtimes.sizing import Runtime
+from trainstack.schedulers.platform import Platform
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec
 
@@ -23,11 +30,19 @@ class JobPlan:
     #: None where the job could not be rendered.
     run: Run | None = None
     findings: list[Finding] = field(default_factory=list)
+    #: The runtime that it was rendered from.
+    runtime: Runtime | None = None
 
     @property
     def namespace(self) -> str:
         """The namespace of its team."""
         return self.report.namespace
+
+    def blame(self, finding: Finding) -> Finding:
+        """Move a finding about one of the run's manifests to the key of the cluster file that caused it."""
+        assert self.spec
+        assert self.runtime
+        return attribution.to_job(finding, self.name, self.spec, self.runtime)
 
 
 @dataclass
@@ -50,6 +65,31 @@ class Plan:
     jobs: dict[str, JobPlan] = field(default_factory=dict)
     #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
+    platform: Platform | None = None
+    #: The objects that this stack applies, as far as it is planned.
+    made: set[Identity] = field(default_factory=set)
+
+    def note_made(self, platform_manifests: Iterable[Manifest]) -> None:
+        """Add objects of the platform to `made`, unless another stack provides them."""
+        self.made.update(map(identity, platform_manifests if self.spec.manage == "all" else ()))
+
+    def cluster_with(self, objects: Iterable[Manifest], groups: Iterable[NodeGroup]) -> Cluster:
+        """Describe the cluster to the analysis: the plan's queues, these objects, and these pools."""
+        assert self.platform
+        kind = self.spec.scheduler.kind
+        versions = {kind: self.platform.scheduler_version}
+        return Cluster(
+            self.platform.release, [*self.queues, *objects], groups, versions=versions, declared=kind
+        )
+
+    def unwaived(self, job: JobPlan, findings: Iterable[Finding]) -> list[Finding]:
+        """The findings, less those that may be waived and are."""
+        return [each for each in findings if not (each.kind.waivable and each.rule in self.ignored_by(job))]
+
+    def ignored_by(self, job: JobPlan) -> set[str]:
+        """The rules that are silenced for a job: at the top, on its runtime, or on itself."""
+        lists = (self.spec.ignore, job.spec and job.spec.ignore, job.runtime and job.runtime.declared.ignore)
+        return {rule for listed in lists for rule in listed or ()}
 
     @property
     def findings(self) -> list[Finding]:

@@ -28,7 +28,7 @@ KEPT_UNUSABLE = Rule(
 )
 
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
-_STORAGE_CLASSES = Query("storage.k8s.io/v1", "StorageClass")
+STORAGE_CLASSES = Query("storage.k8s.io/v1", "StorageClass")
 _SIZE = ("spec", "resources", "requests", "storage")
 
 
@@ -49,7 +49,7 @@ def listing(namespace: str, labels: str | None = None) -> Query:
 
 def queries(namespace: str) -> list[Query]:
     """The queries whose answers `for_new_run` needs."""
-    return [listing(namespace), _STORAGE_CLASSES]
+    return [listing(namespace), STORAGE_CLASSES]
 
 
 def is_kept(claim: Manifest) -> bool:
@@ -214,6 +214,6 @@ def _obstacles(wanted: Manifest, live: Manifest, snapshot: Snapshot) -> Iterator
 
 def _can_grow(claim: Manifest, snapshot: Snapshot) -> bool:
     """Kubernetes expands only a bound claim, in a class that allows it."""
-    classes = snapshot.list(*snapshot.allowed([_STORAGE_CLASSES]))
+    classes = snapshot.list(*snapshot.allowed([STORAGE_CLASSES]))
     expandable = [each["metadata"]["name"] for each in classes if each.get("allowVolumeExpansion")]
     return claim["spec"].get("storageClassName") in expandable and dig(claim, "status", "phase") == "Bound"

@@ -50,7 +50,8 @@ class Consent:
 
     def may_manage(self, manifest: Manifest) -> bool:
         """Whether this stack made the object, or `adopt` lists it."""
-        return self.made(manifest) or reference(manifest) in self.adopt
+        is_placeholder = annotation(manifest, names.PLACEHOLDER) and not annotation(manifest, names.OWNER)
+        return self.made(manifest) or bool(is_placeholder) or reference(manifest) in self.adopt
 
     def protects(self, job: LiveJob) -> bool:
         """Whether the job must not be stopped."""

@@ -248,13 +248,13 @@ def compare_runtime(
 
 def _needs_replacing(wanted: Manifest, live: Manifest) -> bool:
     ours, theirs = (dig(each, "spec", "template", "spec") or {} for each in (wanted, live))
-    return any(not _holds(theirs.get(key), ours.get(key)) for key in FIXED_JOB_SET_FIELDS)
+    return any(not holds(theirs.get(key), ours.get(key)) for key in FIXED_JOB_SET_FIELDS)
 
 
-def _holds(live: object, wanted: object) -> bool:
+def holds(live: object, wanted: object) -> bool:
     """Whether a live value has all of a wanted one, beside the API server's defaults."""
     if isinstance(live, dict) and isinstance(wanted, dict):
-        return all(_holds(live.get(key), value) for key, value in wanted.items())
+        return all(holds(live.get(key), value) for key, value in wanted.items())
     if isinstance(live, list) and isinstance(wanted, list):
-        return len(live) == len(wanted) and all(map(_holds, live, wanted))
+        return len(live) == len(wanted) and all(map(holds, live, wanted))
     return live == wanted

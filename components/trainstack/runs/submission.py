@@ -51,6 +51,8 @@ class Submission:
     half_suspended: bool = False
     #: The pinned runtime was edited by hand, and gets the run's spec back.
     restores_runtime: bool = False
+    #: The cluster was seen not to have this run.
+    is_new: bool = False
     stop_serial: str | None = None
     #: The live objects that must make way for the run's.
     outdated: list[Manifest] = field(default_factory=list)
@@ -141,7 +143,11 @@ def compare(
     outdated = [live.manifest] if live else []
     outdated += [runtime] if runtime and is_outdated(run.runtime, runtime) else []
     return Submission(
-        run, stop_serial=consent.unused_serial(wanted.token), outdated=outdated, findings=findings
+        run,
+        is_new=snapshot.visible,
+        stop_serial=consent.unused_serial(wanted.token),
+        outdated=outdated,
+        findings=findings,
     )
 
 
@@ -211,7 +217,7 @@ def _unfinished(
     assert live
     assert run
     assert spec
-    findings = [*_without_traps(job.findings), *platform.refuse_while_declared(stack, live, history.consent)]
+    findings = [*without_traps(job.findings), *platform.refuse_while_declared(stack, live, history.consent)]
     if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
         message = (
             f"{live.namespace}/{live.name} is running, and suspending it will delete its pods; "
@@ -228,7 +234,7 @@ def _unfinished(
     return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
 
 
-def _without_traps(findings: Iterable[Finding]) -> list[Finding]:
+def without_traps(findings: Iterable[Finding]) -> list[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
     return [
         finding

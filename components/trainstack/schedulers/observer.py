@@ -4,7 +4,7 @@ An observer makes no request. It names queries, is given their answers as a Snap
 Every scheduler's observer is asked about every job, since a job may be older than the choice of scheduler.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +24,17 @@ class Standing:
     over_quota: str = ""
     #: What the scheduler says of pods that it cannot place.
     unplaced: str = ""
+
+
+@dataclass(frozen=True)
+class Stoppage:
+    """Why a live queue admits no job."""
+
+    #: Follows the queue's name in a message.
+    reason: str
+    remedy: str
+    #: Someone stopped it. Otherwise it follows from other objects, which an `up` may mend.
+    is_deliberate: bool = True
 
 
 class Patch(NamedTuple):
@@ -49,6 +60,14 @@ class Observer:
 
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
         """The standing of each of the TrainJobs that this scheduler deals with, by name."""
+        return {}
+
+    def stoppage(self, queue: Manifest) -> Stoppage | None:
+        """Why one of the scheduler's live objects admits no job."""
+        return None
+
+    def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
+        """What all jobs hold of one of its live objects now, under the keys that its `Queues` charge."""
         return {}
 
     def is_parked(self, job: Manifest) -> bool:

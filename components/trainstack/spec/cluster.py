@@ -172,6 +172,10 @@ class Spec(Model):
     ignore: list[Text] = Field([], description="Rules to silence")
     include: list[Text] = Field([], description="More files of this shape; patterns relative to this file")
 
+    def priority_of(self, job: JobSpec | None) -> int:
+        """Return the value of the job's priority, or 0 if it has none."""
+        return self.scheduler.priorities.get((job and job.priority) or "", 0)
+
     def namespace(self, team: str) -> str:
         """Return the team's namespace."""
         return self.teams[team].namespace or team

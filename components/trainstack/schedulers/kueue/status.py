@@ -1,14 +1,16 @@
 """Why Kueue holds a job back, as its Workload tells."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainstack.findings import Manifest
 from trainstack.kube.objects import condition
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import parse
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kueue import names
 from trainstack.schedulers.kueue.suspension import WorkloadSuspension, job_uid, local_queue
-from trainstack.schedulers.observer import Standing
+from trainstack.schedulers.observer import Standing, Stoppage
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,25 @@ class KueueObserver(WorkloadSuspension):
             job["metadata"]["name"]: _standing(workloads.get(job["metadata"]["uid"], _Workload()), queue)
             for job in jobs
             if (queue := local_queue(job))
+        }
+
+    def stoppage(self, queue: Manifest) -> Stoppage | None:
+        if (policy := dig(queue, "spec", "stopPolicy")) not in (None, "None"):
+            return Stoppage(f"is on hold: its stopPolicy is {policy}", "set its stopPolicy to None")
+        # A LocalQueue's condition only repeats its ClusterQueue's.
+        if queue["kind"] == "ClusterQueue" and (inactive := condition(queue, "Active", "False")):
+            reason = f"is inactive: {inactive.get('message')}"
+            return Stoppage(
+                reason, "restore what it lacks; `pulumi up --refresh` does for ours", is_deliberate=False
+            )
+        return None
+
+    def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
+        reserved = dig(queue, "status", "flavorsReservation") if queue["kind"] == "ClusterQueue" else None
+        return {
+            (queue["metadata"]["name"], (flavor["name"], resource["name"])): parse(resource.get("total", 0))
+            for flavor in reserved or ()
+            for resource in flavor.get("resources", ())
         }
 
 

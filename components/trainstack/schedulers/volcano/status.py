@@ -1,14 +1,15 @@
 """Why Volcano leaves a job's pods unplaced, as its PodGroup and Queue tell."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.objects import condition
+from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers.observer import Observer, Standing
+from trainstack.schedulers.observer import Observer, Standing, Stoppage
 from trainstack.schedulers.volcano import names
 
 
@@ -46,6 +47,15 @@ class VolcanoObserver(Observer):
             group.name: Standing(over_quota=_over_quota(group, snapshot), unplaced=group.unplaced)
             for group in self._groups(namespace, snapshot)
         }
+
+    def stoppage(self, queue: Manifest) -> Stoppage | None:
+        if (state := dig(queue, "status", "state")) in (None, "", "Open"):
+            return None
+        return Stoppage(f"is {state}", f"open it: vcctl queue operate -a open -n {queue['metadata']['name']}")
+
+    def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
+        allocated = quantity.parse_all(dig(queue, "status", "allocated"))
+        return {(queue["metadata"]["name"], resource): nanos for resource, nanos in allocated.items()}
 
     def _groups(self, namespace: str, snapshot: Snapshot) -> list[_PodGroup]:
         return [_PodGroup.parse(each) for each in snapshot.list(*self.queries(namespace))]

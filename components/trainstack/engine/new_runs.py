@@ -1,0 +1,104 @@
+"""Put the jobs that a program is about to submit to the cluster, with what the program makes in mind."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import pulumi
+
+from trainstack.engine.connection import Connection, rehearsing
+from trainstack.engine.inputs import Inputs
+from trainstack.engine.internals import is_mocked, wait
+from trainstack.engine.platform import Foundation
+from trainstack.findings import Finding, KeyPath, Manifest
+from trainstack.kube.objects import Identity, reference
+from trainstack.live.preflight import NewRun, Preflight, Program
+from trainstack.live.reader import Reader
+from trainstack.plan import JobPlan, Plan
+from trainstack.runs import history
+from trainstack.runs.history import History
+from trainstack.runs.preflight import doubts, queues
+from trainstack.runs.submission import Submission
+from trainstack.spec import revision
+
+
+class _Program(Program):
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._secret_names: set[str] = set()
+
+    def feeds(self, path: KeyPath) -> bool:
+        return bool(self._inputs.dependencies(path))
+
+    def precedes(self, path: KeyPath) -> bool:
+        return self._inputs.has_depends_on(path)
+
+    def makes(self, identity: Identity) -> bool:
+        # Owners are only ever added.
+        self._secret_names.update(
+            map(revision.secret_name, list(self._inputs.secrets)[len(self._secret_names) :])
+        )
+        return identity[0] == "Secret" and identity[2] in self._secret_names
+
+    def stand_ins(self) -> Collection[str]:
+        return self._inputs.hidden
+
+
+class NewRuns:
+    """The preflight of one root component."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        past: History,
+        connection: Connection,
+        reader: Reader,
+        inputs: Inputs,
+        *,
+        was_up: bool,
+    ) -> None:
+        """`was_up` says that the cluster has objects of this stack's."""
+        self._plan, self._past, self._connection, self._was_up = plan, past, connection, was_up
+        self._preflight = connection.api and Preflight(
+            plan,
+            connection.api,
+            reader,
+            history.namespaces(plan),
+            _Program(inputs),
+            provisions=not rehearsing(),
+        )
+        #: By reference, the scheduler's objects that the cluster lacks, each with a job that relies on it.
+        self._absent: dict[str, tuple[JobPlan, Manifest]] = {}
+        #: Set once the platform is registered.
+        self.foundation: Foundation | None = None
+
+    def check(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> list[Submission]:
+        """Add to each submission of a new run what the cluster says of it."""
+        new = [job for job, each in submissions if each.run and not each.is_submitted]
+        found: dict[str, list[Finding]] = {}
+        if self._preflight:
+            outcomes = self._preflight.judge(
+                [NewRun(job, self._past.jobs.get((job.namespace, job.name))) for job in new]
+            )
+            for name, outcome in outcomes.items():
+                found[name] = outcome.findings
+                self._absent |= {
+                    reference(each): (self._plan.jobs[name], each) for each in outcome.absent_queues
+                }
+        elif not is_mocked():
+            found = {job.name: [doubts.unreachable(self._connection.blind_because)] for job in new}
+        return [
+            replace(each, findings=[*each.findings, *found.get(job.name, ())]) for job, each in submissions
+        ]
+
+    def deleted_queues(self) -> Iterator[Finding]:
+        """Refuse each absent queue that this `up` does not make, as Pulumi's state has it still.
+
+        A program cannot read the state. It sees what the engine did with a resource, once that is registered.
+        """
+        while self._was_up and self.foundation and self._absent:
+            name, (job, manifest) = self._absent.popitem()
+            resource = self.foundation.of_scheduler.get(name)
+            # A preview knows the id only of what the state has.
+            has_id = resource and wait(resource.id.is_known()) and wait(resource.id.future())
+            if has_id and (pulumi.runtime.is_dry_run() or not self._connection.require().get(manifest)):
+                yield queues.deleted(job, manifest)

@@ -1,0 +1,97 @@
+"""A plan against its cluster as it is now, without Pulumi or its state."""
+
+from collections.abc import Iterator
+
+from trainstack.analysis.verdicts import Verdict
+from trainstack.findings import Finding, Manifest
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, manifest, reference
+from trainstack.live.api import Api, find_target, sandbox_kubeconfig
+from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, settle
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Query, Snapshot, Unreachable
+from trainstack.plan import JobPlan, Plan, Source
+from trainstack.runs import history
+from trainstack.runs.dependents import is_outdated
+from trainstack.runs.live_job import with_runtimes
+from trainstack.runs.platform import PLATFORM_MISSING
+from trainstack.runs.preflight import doubts, queues
+from trainstack.runs.submission import without_traps
+from trainstack.schedulers import SCHEDULERS
+
+
+def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
+    """Bring the verdicts and findings of the plan's jobs in line with the cluster."""
+    jobs = [job for job in plan.jobs.values() if job.run]
+    try:
+        outcomes = _ask(plan, jobs, api or Api(find_target(plan.spec.cluster)))
+    except Unreachable as error:
+        outcomes = {
+            job.name: Outcome([doubts.unreachable(str(error))])
+            for job in jobs
+            if job.report.verdict != "never"
+        }
+        for name, outcome in outcomes.items():
+            settle(plan, plan.jobs[name], outcome.findings)
+    for name, outcome in outcomes.items():
+        plan.jobs[name].findings += map(source.locate, outcome.findings)
+
+
+def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
+    reader, namespaces = Reader(api), history.namespaces(plan)
+    listings = [
+        [Query(names.TRAINER_API, kind, each) for each in namespaces]
+        for kind in ("TrainJob", "TrainingRuntime")
+    ]
+    snapshot = reader.snapshot([*listings[0], *listings[1]])
+    train_jobs, pinned = (snapshot.list(*each) for each in listings)
+    on_cluster = {(job.namespace, job.name): job for job in with_runtimes(train_jobs, pinned)}
+    pinned_names = set(map(reference, pinned))
+
+    new_runs = []
+    for job in jobs:
+        assert job.run
+        live = on_cluster.get((job.namespace, job.name))
+        if live and live.revision in ("", job.run.revision):
+            job.findings = [] if live.finished else without_traps(job.findings)
+            job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
+        # A job that ran and was deleted leaves its runtime, and is not submitted again.
+        elif live or reference(job.run.runtime) not in pinned_names:
+            new_runs.append(NewRun(job, live))
+    preflight = Preflight(plan, api, reader, namespaces, Program(), provisions=sandbox_kubeconfig() is None)
+    outcomes = preflight.judge(new_runs)
+    for name, outcome in outcomes.items():
+        job = plan.jobs[name]
+        if outcome.absent_queues or plan.spec.manage == "jobs":
+            outcome.findings += _not_coming(plan, job, outcome.absent_queues, reader)
+            settle(plan, job, outcome.findings)
+    return outcomes
+
+
+def _while_pending(job: JobPlan) -> Verdict:
+    return "waits" if job.report.verdict == "starts" else job.report.verdict
+
+
+def _not_coming(plan: Plan, job: JobPlan, absent: list[Manifest], reader: Reader) -> Iterator[Finding]:
+    """Refuse what the job relies on, the cluster lacks, and no `up` of this file would make."""
+    assert job.spec
+    namespace, runtime = manifest("v1", "Namespace", job.namespace), plan.runtimes[job.spec.runtime]
+    relied_on = queues.of_job(plan, job)
+    snapshot = reader.snapshot(map(Query.of, [namespace, runtime]))
+    if plan.spec.manage == "jobs":
+        for each in (*queues.absent([namespace], snapshot), *absent):
+            yield PLATFORM_MISSING.at(("manage",), f"{reference(each)} does not exist")
+        job.report.verdict = "never" if absent else job.report.verdict
+    # The runtime as it is planned names a gang scheduler. Another shows by an object of its own.
+    elif _was_applied(namespace, runtime, snapshot) and (
+        SCHEDULERS[plan.spec.scheduler.kind].gang_policy or len(absent) < len(relied_on)
+    ):
+        yield from (queues.deleted(job, each) for each in absent if annotation(each, names.FOR_NAMESPACE))
+
+
+def _was_applied(namespace: Manifest, runtime: Manifest, snapshot: Snapshot) -> bool:
+    """Whether an `up` has made the team, and the runtime with its pool; and so the queue that joins them."""
+    if not all(snapshot.may_read(Query.of(each)) for each in (namespace, runtime)):
+        return False
+    live = snapshot.get(runtime)
+    return bool(annotation(snapshot.get(namespace), names.OWNER) and live and not is_outdated(runtime, live))

@@ -1,0 +1,260 @@
+"""Ask the cluster whether the jobs that are yet to be submitted can start. `runs.preflight` decides."""
+
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainstack.findings import Finding, KeyPath, Manifest, has_errors
+from trainstack.kube.objects import Identity, manifest
+from trainstack.live.api import Api
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
+from trainstack.plan import JobPlan, Plan
+from trainstack.runs.claims import STORAGE_CLASSES, listing
+from trainstack.runs.live_job import LiveJob
+from trainstack.runs.preflight import admission, doubts, nodes, outlook, queues, referents, storage
+from trainstack.runs.preflight.admission import Answer, Trial
+from trainstack.runs.preflight.outlook import Outlook
+from trainstack.runs.preflight.referents import Need
+
+_PARALLEL_TRIALS = 8
+
+
+class Program:
+    """What the Pulumi program around a plan may do before a job. The defaults suit a cluster file alone."""
+
+    def feeds(self, path: KeyPath) -> bool:
+        """Whether the value at the path came from a resource's Output."""
+        return False
+
+    def precedes(self, path: KeyPath) -> bool:
+        """Whether the component that declares the path has `depends_on`."""
+        return False
+
+    def makes(self, identity: Identity) -> bool:
+        """Whether the stack makes the object, though the plan does not have it."""
+        return False
+
+    def stand_ins(self) -> Collection[str]:
+        """The texts that stand for secrets in the plan."""
+        return ()
+
+
+class NewRun(NamedTuple):
+    """A job that is yet to be submitted."""
+
+    job: JobPlan
+    #: The run of the stack's that it replaces.
+    earlier: LiveJob | None = None
+
+
+@dataclass
+class Outcome:
+    """What the cluster says of a new run."""
+
+    findings: list[Finding] = field(default_factory=list)
+    #: The scheduler's objects that it relies on and the cluster lacks. Only Pulumi's state tells whether
+    #: they are new, or were deleted.
+    absent_queues: list[Manifest] = field(default_factory=list)
+
+
+class Preflight:
+    """Judges new runs in turn. Each question is asked once, however many jobs have it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        api: Api,
+        reader: Reader,
+        namespaces: list[str],
+        program: Program,
+        *,
+        provisions: bool,
+    ) -> None:
+        """`provisions` says that `up` makes the plan's node groups and operators, as a rehearsal does not."""
+        self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces
+        self._program, self._provisions = program, provisions and plan.spec.manage == "all"
+        self._outlook: Outlook | None = None
+        self._answers: dict[str, Answer] = {}
+
+    def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
+        """Set each job's verdict, and return its outcome by its name. A job that never starts is passed over."""
+        runs = [run for run in runs if run.job.run and run.job.report.verdict != "never"]
+        try:
+            outcomes = self._judge(runs) if runs else {}
+        except Unreachable as error:
+            outcomes = {run.job.name: Outcome([doubts.unreachable(str(error))]) for run in runs}
+        for job, _ in runs:
+            settle(self._plan, job, outcomes[job.name].findings)
+        return outcomes
+
+    def _judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
+        plan, jobs = self._plan, [run.job for run in runs]
+        needs = {job.name: [each for each in referents.needs(job) if not self._is_ours(each)] for job in jobs}
+        wanted = [query for job in jobs for query in self._queries(job, needs[job.name])]
+        if self._outlook is None:
+            wanted += outlook.queries(plan, self._namespaces)
+        snapshot = self._reader.snapshot(wanted)
+        self._outlook = view = self._outlook or Outlook(plan, self._namespaces, snapshot)
+        for earlier in filter(None, (run.earlier for run in runs)):
+            view.replace(earlier)
+        trials = {job.name: self._trials(job, needs[job.name], snapshot) for job in jobs}
+        self._try([trial for of_job in trials.values() for trial in of_job])
+
+        in_turn = sorted(jobs, key=lambda job: -plan.spec.priority_of(job.spec))
+        return {job.name: self._outcome(job, needs[job.name], trials[job.name], view, snapshot) for job in in_turn}
+
+    def _outcome(
+        self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Outlook, snapshot: Snapshot
+    ) -> Outcome:
+        """Gather what each part says of one job, and set the verdict that the analysis alone gives."""
+        relied_on = queues.of_job(self._plan, job)
+        missing = [*self._missing(job, needs, snapshot), *self._storage(job, needs, snapshot)]
+        others = [
+            *self._admission(job, trials),
+            *self._nodes(job, trials, view, snapshot),
+            *queues.faults(self._plan, job, relied_on, snapshot),
+            *doubts.denied(snapshot, nodes.NODES, outlook.PODS, *outlook.of_namespace(job.namespace)),
+            *doubts.denied(snapshot, *map(Query.of, relied_on)),
+        ]
+        findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
+        report, analysed = view.judge(job, hold=not has_errors(findings))
+        findings = [each for each in findings if not admission.is_told_better(each, analysed)]
+        findings += (self._unless_mended(job, each) for each in analysed)
+        if report.verdict == "waits" and job.report.verdict == "starts" and (note := view.why_waiting(job)):
+            findings.append(note)
+        # What would make it `never` may have become a doubt, so the findings decide that.
+        job.report.verdict = report.verdict if report.verdict != "never" else "unknown"
+        return Outcome(list(dict.fromkeys(findings)), queues.absent(relied_on, snapshot))
+
+    def _is_ours(self, need: Need) -> bool:
+        return need.identity in self._plan.made or self._program.makes(need.identity)
+
+    def _queries(self, job: JobPlan, needs: list[Need]) -> list[Query]:
+        return [
+            *(need.query for need in needs),
+            *(Query.of(each) for each in (_namespace(job), *queues.of_job(self._plan, job))),
+            *(nodes.NODES, outlook.PODS, STORAGE_CLASSES, listing(job.namespace)),
+            *outlook.of_namespace(job.namespace),
+        ]
+
+    def _is_preceded(self, job: JobPlan) -> bool:
+        """Whether the job waits for resources of the program's own, which may make or change anything."""
+        assert job.spec
+        parts = (("jobs", job.name), ("runtimes", job.spec.runtime), ("teams", job.spec.team))
+        return any(map(self._program.precedes, parts))
+
+    def _unless_mended(self, job: JobPlan, finding: Finding) -> Finding:
+        is_fed = finding.path[:1] in (("pools",), ("teams",)) and self._program.feeds(finding.path[:2])
+        if finding.severity == "error" and (is_fed or self._is_preceded(job)):
+            return doubts.unless_mended(finding, "what the job depends on")
+        return finding
+
+    def _is_expected(self, job: JobPlan, path: KeyPath) -> bool:
+        """Whether the program may create the object that is named at the path."""
+        return self._is_preceded(job) or self._program.feeds(path)
+
+    def _missing(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> Iterator[Finding]:
+        for need in needs:
+            if not snapshot.may_read(need.query):
+                yield from doubts.denied(snapshot, need.query)
+                continue
+            faults = list(referents.faults(need, snapshot))
+            if not faults or self._is_expected(job, referents.place_of(need, job)):
+                continue
+            comes_with_plugin = need.reference.kind == "RuntimeClass" and nodes.installs_plugins(self._plan)
+            for fault in map(job.blame, faults):
+                is_doubt = comes_with_plugin and self._provisions
+                yield (
+                    doubts.unless_mended(fault, "an operator that this stack installs") if is_doubt else fault
+                )
+
+    def _storage(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> Iterator[Finding]:
+        for claim in storage.unbound(job, needs, snapshot):
+            if not snapshot.may_read(STORAGE_CLASSES):
+                yield from doubts.denied(snapshot, STORAGE_CLASSES)
+            elif (fault := storage.fault(claim, snapshot)) and not self._is_expected(job, claim.path):
+                volumes = self._reader.snapshot([storage.VOLUMES])
+                if not volumes.may_read(storage.VOLUMES):
+                    yield doubts.unless_mended(fault, "a volume made by hand, which you may not read,")
+                elif not storage.has_free_volume(claim, volumes):
+                    yield fault
+
+    def _trials(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Trial]:
+        absent = {
+            (need.reference.kind, need.reference.name)
+            for need in needs
+            if snapshot.may_read(need.query) and not referents.find(need, snapshot)
+        }
+        # The stack's own PriorityClass may be yet to come, too.
+        absent |= {(each["kind"], each["metadata"]["name"]) for each in queues.of_job(self._plan, job)}
+        namespace = _namespace(job)
+        is_new = snapshot.may_read(Query.of(namespace)) and not snapshot.get(namespace)
+        return list(admission.trials(job, admission.ELSEWHERE if is_new else job.namespace, absent))
+
+    def _try(self, trials: list[Trial]) -> None:
+        new = {trial.shape: trial for trial in reversed(trials) if trial.shape not in self._answers}
+        if new:
+            with ThreadPoolExecutor(_PARALLEL_TRIALS) as pool:
+                self._answers.update(zip(new, pool.map(self._dry_run, new.values()), strict=True))
+
+    def _dry_run(self, trial: Trial) -> Answer:
+        kind, namespace = trial.manifest["kind"], trial.manifest["metadata"]["namespace"]
+        try:
+            result = self._api.dry_run_create(trial.manifest)
+        except Denied:
+            return Answer(doubt=doubts.lacks_right(f"try a {kind} in a dry run", namespace))
+        except Unreachable as error:
+            return Answer(doubt=admission.inconclusive(namespace, str(error)))
+        return Answer(result.message, result.admitted)
+
+    def _admission(self, job: JobPlan, trials: list[Trial]) -> Iterator[Finding]:
+        for trial in trials:
+            answer = self._answers[trial.shape]
+            if quota := admission.waits_for_quota(answer):
+                yield outlook.WAITS.at(
+                    ("jobs", job.name), f"{job.name} will wait: ResourceQuota {quota} is in use"
+                )
+            elif fault := admission.fault(job, trial, answer):
+                is_guess = fault.severity == "error" and admission.rests_on_stand_in(
+                    trial, answer, self._program.stand_ins()
+                )
+                yield (
+                    doubts.unless_mended(fault, "a value that is secret or not known yet")
+                    if is_guess
+                    else fault
+                )
+
+    def _nodes(
+        self, job: JobPlan, trials: list[Trial], view: Outlook, snapshot: Snapshot
+    ) -> Iterator[Finding]:
+        assert job.pool
+        assert job.spec
+        assert job.runtime
+        real, needs_topology = view.pools[job.pool], bool(job.spec.topology or job.runtime.declared.topology)
+        for trial in trials if snapshot.may_read(nodes.NODES) else ():
+            pod_set = trial.pod_set
+            if pod_set and real.pool.selector.items() <= pod_set.pod.get("nodeSelector", {}).items():
+                pod = admission.as_placed(pod_set, self._answers[trial.shape], view.runtime_classes)
+                if fault := real.fault(
+                    self._plan, pod_set, pod, needs_topology=needs_topology, provisions=self._provisions
+                ):
+                    yield fault
+                    return
+
+
+def _namespace(job: JobPlan) -> Manifest:
+    return manifest("v1", "Namespace", job.namespace)
+
+
+def settle(plan: Plan, job: JobPlan, findings: list[Finding]) -> None:
+    """Set a job's verdict by what the cluster said, and drop from the list what its author has silenced."""
+    ignored = plan.ignored_by(job)
+    if any(each.blocks for each in findings):
+        job.report.verdict = "never"
+    elif any(each.kind.effect == "unknown" for each in findings):
+        job.report.verdict = "unknown"
+    elif any(each.kind is outlook.WAITS for each in findings) and job.report.verdict == "starts":
+        job.report.verdict = "waits"
+    findings[:] = [each for each in findings if each.severity == "error" or each.rule not in ignored]

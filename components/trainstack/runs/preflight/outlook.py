@@ -1,0 +1,153 @@
+"""The plan's analysis once more, with the cluster's own objects and with what runs there now."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from trainstack.analysis.rules.referents import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
+from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.findings import Finding, Manifest, Rule
+from trainstack.kube import pods, quantity, references
+from trainstack.kube.packing import Placement, Slot
+from trainstack.kube.pods import dig
+from trainstack.live.snapshot import Query, Snapshot
+from trainstack.plan import JobPlan, Plan
+from trainstack.runs import claims
+from trainstack.runs.live_job import LiveJob
+from trainstack.runs.preflight import nodes
+from trainstack.runs.preflight.nodes import RealPool
+from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.queues import Granted
+
+WAITS = Rule(
+    "job-waits",
+    "note",
+    "The job can start, but not now: others hold the nodes or the quota that it needs.",
+    "none; it starts once they have finished",
+)
+
+PODS = Query("v1", "Pod", fields="status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=")
+_RUNTIME_CLASSES = Query(references.API_VERSIONS["RuntimeClass"], "RuntimeClass")
+#: A class that the cluster lacks is an error of `referents`.
+SUPERSEDED = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
+_MOST_LISTED = 5
+
+#: The namespace and the name of a job, or of a pod that belongs to none.
+Holder = tuple[str, str]
+
+
+def of_namespace(namespace: str) -> list[Query]:
+    """What bears on every job of a namespace."""
+    return [Query("v1", "ResourceQuota", namespace), Query("v1", "LimitRange", namespace)]
+
+
+def _surroundings(namespaces: Iterable[str]) -> list[Query]:
+    each_namespace = (query for name in namespaces for query in (*of_namespace(name), claims.listing(name)))
+    return [_RUNTIME_CLASSES, *each_namespace]
+
+
+def _queue_queries(plan: Plan, namespaces: list[str]) -> list[Query]:
+    return [query for query in map(Query.of, plan.queues) if query.namespace in (None, *namespaces)]
+
+
+def queries(plan: Plan, namespaces: list[str]) -> list[Query]:
+    """What an Outlook needs of the cluster."""
+    return [nodes.NODES, PODS, *_surroundings(namespaces), *_queue_queries(plan, namespaces)]
+
+
+class Outlook:
+    """Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones."""
+
+    def __init__(self, plan: Plan, namespaces: list[str], snapshot: Snapshot) -> None:
+        def read(*wanted: Query) -> list[Manifest]:
+            return snapshot.list(*snapshot.allowed(wanted))
+
+        self._plan = plan
+        self.pools = nodes.real_pools(plan.pools, read(nodes.NODES))
+        groups = [pool.group for pool in self.pools.values()]
+        self._analysis = Analysis(plan.cluster_with(read(*_surroundings(namespaces)), groups))
+        self.runtime_classes = self._analysis.cluster.runtime_classes
+        #: What each holder has of the pools' nodes.
+        self._held: dict[Holder, list[Slot]] = defaultdict(list)
+        self._gpus: dict[str, Counter[Holder]] = defaultdict(Counter)
+        on_node = defaultdict(list)
+        for pod in read(PODS):
+            # A pool's allocatable allows for the daemons already.
+            if not any(
+                owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", ())
+            ):
+                on_node[pod["spec"].get("nodeName")].append(pod)
+        for pool in self.pools.values():
+            self._occupy(pool, on_node)
+        kind = plan.spec.scheduler.kind
+        self._queues = self._analysis.cluster.queues[kind]
+        for queue in read(*_queue_queries(plan, namespaces)):
+            self._queues.hold(Granted(SCHEDULERS[kind].observer.charges(queue)))
+
+    def _occupy(self, pool: RealPool, on_node: Mapping[str, list[Manifest]]) -> None:
+        """Take from the pool's nodes what their pods request, and all of those that are out of service."""
+        closed, group = pool.out_of_service(), pool.group
+        # Where there are more nodes than the file says, the emptiest count.
+        members = sorted(
+            pool.members, key=lambda node: (node.name in closed, len(on_node.get(node.name, ())))
+        )
+        loads = []
+        for index, node in enumerate(members[: group.count]):
+            parts = [group.allocatable] if node.name in closed else []
+            for pod in on_node.get(node.name, ()):
+                metadata, requests = pod["metadata"], pods.pod_requests(pod["spec"])
+                holder = (
+                    metadata["namespace"],
+                    dig(metadata, "labels", claims.JOB_SET_LABEL) or metadata["name"],
+                )
+                self._held[holder].append(Slot(group, (range(index, index + 1),), 1, requests))
+                self._gpus[group.name][holder] += quantity.gpus(requests)
+                parts.append(requests)
+            loads.append(quantity.total((1, part) for part in parts))
+        self._analysis.simulation.nodes.occupy(group, loads)
+
+    @cached_property
+    def _on_empty_cluster(self) -> Analysis:
+        return Analysis(self._plan.cluster_with([], [pool.group for pool in self.pools.values()]))
+
+    def replace(self, earlier: LiveJob) -> None:
+        """Give back what a run holds that is about to make way for the next."""
+        holder = (earlier.namespace, earlier.name)
+        if not (slots := self._held.pop(holder, None)):
+            return
+        self._analysis.simulation.nodes.release(Placement(slots))
+        for gpus in self._gpus.values():
+            del gpus[holder]
+        admitted = self._on_empty_cluster.job(earlier.runtime, earlier.manifest, hold=False).admitted
+        for queues, granted in admitted.grants if admitted else ():
+            if type(queues) is type(self._queues):
+                self._queues.release(granted)
+
+    def judge(self, job: JobPlan, *, hold: bool) -> tuple[Report, list[Finding]]:
+        """Analyse the job, and return its report with the findings that the plan did not have."""
+        assert job.run
+        if job.run.pod_group:
+            self._analysis.cluster.add(job.run.pod_group)
+        report = self._analysis.job(job.run.runtime, job.run.job, hold=hold)
+        new = [
+            each
+            for each in report.findings
+            if each not in job.report.findings and each.kind not in SUPERSEDED
+        ]
+        return report, list(map(job.blame, new))
+
+    def why_waiting(self, job: JobPlan) -> Finding | None:
+        """Name who holds the GPUs of the job's pool, if anyone does."""
+        assert job.pool
+        holders, closed = +self._gpus[job.pool], self.pools[job.pool].out_of_service()
+        listed = ", ".join(
+            f"{space}/{name} ({gpus})" for (space, name), gpus in holders.most_common(_MOST_LISTED)
+        )
+        size = self._plan.pools[job.pool].gpus
+        reasons = [f"{holders.total()} of its {size} GPUs are held by {listed}"] if holders else []
+        reasons += [f"it has {quantity.counted(len(closed), 'node')} out of service"] if closed else []
+        if not reasons:
+            return None
+        return WAITS.at(
+            ("jobs", job.name), f"{job.name} will wait for pool {job.pool}: {', and '.join(reasons)}"
+        )
