@@ -155,11 +155,9 @@ def test_only_a_sandbox_counts_as_the_sandbox(register, monkeypatch, tmp_path, v
 
 
 def test_a_secret_variable_does_not_displace_a_secret_env_entry(register):
-    from trainstack import TrainingPlatform
-
     def program():
-        both = builders.job(env={"T": pulumi.Output.secret("x")}, secretEnv={"T": {"name": "n", "key": "k"}})
-        TrainingPlatform("p", builders.cluster(jobs={"sft": both}))
+        both = job(env={"T": pulumi.Output.secret("x")}, secretEnv={"T": {"name": "n", "key": "k"}})
+        trainstack.TrainingPlatform("p", cluster(jobs={"sft": both}))
 
     with pytest.raises(pulumi.RunError, match=r"jobs\.sft\.env\.T: T is set in both"):
         register(program)

@@ -37,11 +37,19 @@ class FakeApi:
 
     def list(self, api_version, kind, namespace=None, **selectors):
         self._note(kind)
-        return [m for m in self.manifests if m["kind"] == kind and namespace in (None, m["metadata"].get("namespace"))]
+        return [
+            m
+            for m in self.manifests
+            if m["kind"] == kind and namespace in (None, m["metadata"].get("namespace"))
+        ]
 
     def dry_run_create(self, wanted):
         self._note("trial")
-        return DryRun(403, self.refusal) if self.refusal and wanted["kind"] == "Pod" else DryRun(201, admitted=wanted)
+        return (
+            DryRun(403, self.refusal)
+            if self.refusal and wanted["kind"] == "Pod"
+            else DryRun(201, admitted=wanted)
+        )
 
 
 def revised(data, *more, nodes=None, namespace=True, **options):
@@ -153,8 +161,16 @@ def test_storage():
         ("violates PodSecurity", True, ("never", {"admission-refused"})),
         ("violates PodSecurity", False, STARTS),
         ("ValidatingAdmissionPolicy 'p' denied request", False, DOUBTFUL),
-        ("exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=1, limited: cpu=4,pods=1", True, ("waits", {"job-waits"})),
-        ("exceeded quota: q, requested: cpu=5, used: cpu=0, limited: cpu=4", True, ("never", {"admission-refused"})),
+        (
+            "exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=1, limited: cpu=4,pods=1",
+            True,
+            ("waits", {"job-waits"}),
+        ),
+        (
+            "exceeded quota: q, requested: cpu=5, used: cpu=0, limited: cpu=4",
+            True,
+            ("never", {"admission-refused"}),
+        ),
         ('admission webhook "w" does not support dry run', True, UNREAD),
     ],
 )
@@ -179,13 +195,17 @@ def test_taints_on_real_nodes():
 
     assert verdict(one(), "other", 2) == verdict(one(numNodes=2), "other", 1) == ("never", {"nodes-differ"})
     assert verdict(one(), "other", 1) == STARTS
-    assert verdict(one(podSpec={"tolerations": [{"operator": "Exists", "key": "other"}]}), "other", 2)[0] == "starts"
+    assert (
+        verdict(one(podSpec={"tolerations": [{"operator": "Exists", "key": "other"}]}), "other", 2)[0]
+        == "starts"
+    )
     assert verdict(one(), "node.kubernetes.io/not-ready", 2) == ("waits", {"job-waits"})
 
 
 def test_gpus_that_the_stacks_own_plugin_will_advertise():
     data = one()
     nodes = changed_nodes(data, lambda node: node["status"]["allocatable"].pop(GPU, None))
+    data["operators"] = {"nvidia-device-plugin": {"enabled": True}}
     assert judged(data, nodes=nodes) == DOUBTFUL
     data["operators"] = {"nvidia-device-plugin": {"installed": True}}
     assert judged(data, nodes=nodes) == ("never", {"nodes-differ"})

@@ -103,7 +103,9 @@ class Preflight:
         self._try([trial for of_job in trials.values() for trial in of_job])
 
         in_turn = sorted(jobs, key=lambda job: -plan.spec.priority_of(job.spec))
-        return {job.name: self._outcome(job, needs[job.name], trials[job.name], view, snapshot) for job in in_turn}
+        return {
+            job.name: self._outcome(job, needs[job.name], trials[job.name], view, snapshot) for job in in_turn
+        }
 
     def _outcome(
         self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Outlook, snapshot: Snapshot

@@ -94,8 +94,7 @@ def _pod(job: JobPlan, pod_set: PodSet, namespace: str, absent: Collection[tuple
     for field in ("initContainers", "containers"):
         if field in spec:
             spec[field] = [
-                _container(each | (stated if each is pod_set.node else {}), declared)
-                for each in spec[field]
+                _container(each | (stated if each is pod_set.node else {}), declared) for each in spec[field]
             ]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": "trial", "controller": True}
     metadata = {
