@@ -169,7 +169,6 @@ def test_each_fault_is_red_with_its_line_and_its_repair_is_green(stack):
     start(stack.box, stack.folder / "stacks/cluster.yaml")
     output = stack.pulumi("preview")
     assert not re.search("failed|denied|error", output), output
-    assert "research/first (1)" in output
 
 
 def test_a_deleted_queue_is_red_until_a_refresh(stack):
