@@ -58,10 +58,9 @@ class Training(Rehearsal):
         }
         box = start_sandbox(nodes_of(builders.plan(data)), execute=True, **options)
         training = cls(box, folder).write(data)
+        placeholder = builders.manifest("v1", "Secret", "keys", {"namespace": "research"})
+        training.api.patch(placeholder, {"stringData": {"token": "s3cr$t"}})
         training.up()
-        training.run(
-            "kubectl", "-n", "research", "create", "secret", "generic", "keys", "--from-literal=token=s3cr$t"
-        )
         return training
 
     def logs(self, name):
