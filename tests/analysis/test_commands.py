@@ -122,7 +122,7 @@ def test_a_process_for_each_cpu_against_claimed_gpus(gpus, severities):
 def test_like_jobs_share_one_reading():
     commands._parse.cache_clear()
     command = words("torchrun --master-addr=$PET_MASTER_ADDR train.py")
-    plan(cluster(jobs={f"j{n}": job(command=command, env={"SEED": str(n)}) for n in range(20)}))
+    plan(cluster(jobs={f"j{n}": job(command=command, env={"S": str(n)}) for n in range(20)}))
     assert commands._parse.cache_info().misses == 1
 
 

@@ -1,5 +1,6 @@
 """What a container's command starts, read once for all rules. A script in the image hides the rest."""
 
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -44,7 +45,7 @@ _RENDEZVOUS_OPTIONS = {"rdzv_endpoint", "master_addr", "main_process_ip", "stand
 _COUNT_OPTIONS = {"nproc_per_node", "num_processes", "num_gpus"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Command:
     """A container's command, with the programs and launchers that it starts."""
 
@@ -121,13 +122,20 @@ def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
 def read(build: Build, pod_set: PodSet) -> Command:
     """The main container's command. Jobs with the same words and the same relevant variables share it."""
     words = tuple(started(build, pod_set).command)
-    text = " ".join(words)
+    mentioned = _names_in(words)
     relevant = tuple(
         (name, value)
         for name, value in (variables(build, pod_set) if words else {}).items()
-        if name in PER_JOB_VARIABLES or name.startswith(_LAUNCHER_PREFIXES) or name in text
+        if name in PER_JOB_VARIABLES or name.startswith(_LAUNCHER_PREFIXES) or name in mentioned
     )
     return _parse(words, relevant, "envFrom" in _main_container(pod_set))
+
+
+@lru_cache(maxsize=1024)
+def _names_in(words: tuple[str, ...]) -> frozenset[str]:
+    """Whatever in the words could be a variable's name, to a shell or to the kubelet."""
+    text = " ".join(words)
+    return frozenset((*re.findall(r"\w+", text), *re.findall(r"\$\(([\w.-]+)\)", text)))
 
 
 def _with_gaps(text: str) -> str:

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from trainstack.trainer import shell
@@ -46,7 +47,7 @@ class Setting(NamedTuple):
         return f"{self.source}={text}" if self.source else f"the default of {text}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Torchrun:
     """The options of a call of torchrun, or of `accelerate launch`, which calls it."""
 
@@ -67,7 +68,7 @@ class Torchrun:
     certain: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DeepSpeed:
     """The options of a call of DeepSpeed's launcher."""
 
@@ -78,7 +79,7 @@ class DeepSpeed:
     certain: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mpirun:
     """The options of a call of Open MPI's mpirun."""
 
@@ -186,6 +187,7 @@ def node_range(nodes: Setting) -> tuple[int, int] | None:
     return (least, most) if least and most and least <= most and len(bounds) <= 2 else None
 
 
+@lru_cache(maxsize=1024)
 def unreadable(launcher: Launcher) -> list[Setting]:
     """The options whose values the launcher cannot read, so that it exits."""
     faulty: list[Setting] = []

@@ -1,6 +1,7 @@
 """Commands that cannot run in the job's pods, whichever launcher they use."""
 
 import re
+from functools import lru_cache
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Rule, Severity
@@ -15,6 +16,7 @@ COMMAND_NOT_A_PROGRAM = Rule(
     "error",
     "A command's first item names a file to run. No shell splits it into words or reads its syntax.",
     "make each word an item of the list, or run the line with [sh, -c, LINE]",
+    effect="never-starts",
 )
 COMMAND_MISSING = Rule(
     "command-missing",
@@ -81,8 +83,12 @@ def _not_a_program(build: Build, lead: PodSet, first: str) -> Findings:
     yield COMMAND_NOT_A_PROGRAM.on(*commands.place(build, lead), message, severity=severity)
 
 
-def _unset_variables(build: Build, lead: PodSet, command: Command) -> Findings:
-    """Those in a launcher's own options are left to the rules about that launcher."""
+@lru_cache(maxsize=1024)
+def _unset_in(command: Command) -> dict[str, bool]:
+    """The unset variables that it reads, each with whether it stops there.
+
+    Those in a launcher's own options are left to the rules about that launcher.
+    """
     is_fatal = dict.fromkeys(command.needs(PER_JOB_VARIABLES), True)
     for mpirun in command.launchers:
         if isinstance(mpirun, launchers.Mpirun) and mpirun.forwards is not None and not mpirun.call.open_env:
@@ -100,7 +106,11 @@ def _unset_variables(build: Build, lead: PodSet, command: Command) -> Findings:
                 left_over = [name for name in re.findall(r"\$\((\w+)\)", word) if name in PER_JOB_VARIABLES]
                 for name in (*shell.unset_in(word), *(name for name in left_over if name not in defined)):
                     is_fatal.setdefault(name, False)
-    for name, fatal in is_fatal.items():
+    return is_fatal
+
+
+def _unset_variables(build: Build, lead: PodSet, command: Command) -> Findings:
+    for name, fatal in _unset_in(command).items():
         message = f"the command {'needs' if fatal else 'reads'} {name}, which nothing sets"
         severity: Severity = "error" if fatal and commands.stated(build, lead, "command") else "warning"
         yield VARIABLE_NOT_SET.on(

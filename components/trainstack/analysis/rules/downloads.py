@@ -19,6 +19,7 @@ STORAGE_URI_UNREADABLE = Rule(
     "Trainer's own initializer image cannot read the URI, so training never begins. "
     "A warning where it would download something else.",
     "write hf://OWNER/NAME or s3://BUCKET/PATH, or give the initializer an image of your own",
+    effect="never-starts",
 )
 
 _SCHEMES = {"dataset": ("hf", "s3", "cache"), "model": ("hf", "s3")}
