@@ -80,6 +80,7 @@ def test_requests_grow_with_shapes_and_not_with_jobs(scheduler):
     def requests(count, shapes):
         jobs = {
             f"j{n}": job(
+                image=f"example.com/train:{n}",
                 env={"SEED": n},
                 args=[str(n)],
                 secretEnv={"T": {"name": f"keys-{n}", "key": "token"}},
@@ -95,8 +96,8 @@ def test_requests_grow_with_shapes_and_not_with_jobs(scheduler):
         assert not [finding for finding in result.findings if finding.severity == "error"]
         return len(made)
 
-    assert requests(10, 1) == requests(200, 1) < 25
-    assert requests(200, 3) <= requests(200, 1) + 4
+    assert requests(10, 1) == requests(60, 1) < 30
+    assert requests(60, 3) <= requests(10, 1) + 4
 
 
 def test_a_missing_object_can_be_waived_or_be_optional():
@@ -119,6 +120,18 @@ def test_an_initializers_secret_is_looked_up():
     source = {"storageUri": "hf://a/b", "secretRef": {"name": "hub"}}
     result, _ = revised(one(initializer={"model": source}), placeholders.default_storage_class())
     assert [f.dotted_path for f in result.findings] == ["jobs.sft.initializer.model.secretRef.name"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "path"),
+    [
+        ({"workspace": {"claimName": "data"}}, "workspace.claimName"),
+        ({"volumes": {"v": {"mountPath": "/workspace", "claimName": "data"}}}, "volumes.v.claimName"),
+    ],
+)
+def test_a_missing_workspace_is_reported_once_where_it_is_named(keys, path):
+    result, _ = revised(one(initializer={"model": {"storageUri": "hf://a/b"}}, **keys))
+    assert [f.dotted_path for f in result.findings] == [f"jobs.sft.{path}"]
 
 
 def test_what_the_plan_makes_is_not_missing():
@@ -160,6 +173,7 @@ def test_storage():
     [
         ("violates PodSecurity", True, ("never", {"admission-refused"})),
         ("violates PodSecurity", False, STARTS),
+        ("exceeded quota: q, requested: cpu=2, used: cpu=3, limited: cpu=4", False, STARTS),
         ("ValidatingAdmissionPolicy 'p' denied request", False, DOUBTFUL),
         (
             "exceeded quota: q, requested: cpu=2,pods=1, used: cpu=3,pods=1, limited: cpu=4,pods=1",

@@ -48,6 +48,11 @@ NAMING = {
 }
 JOBS = {
     **{name: entry | SMALL for name, (entry, _) in NAMING.items()},
+    "large-disk": job(
+        team="rationed",
+        workspace={"size": "2Gi", "storageClass": "fast"},
+        resourcesPerNode={GPU: 1, "cpu": 1},
+    ),
     "one-node": job(numNodes=2, **volume(claimName="disk")),
     **{f"on-{pool}": job(runtime=pool, **SMALL) for pool in FAULTY_POOLS},
     **{f"in-{team}": job(team=team, **SMALL) for team in FAULTY_TEAMS},
@@ -58,6 +63,8 @@ EXPECTED = {
     ("pools.tainted.taints", "nodes-differ"),
     ("pools.bare.allocatable", "nodes-differ"),
     ("pools.relabelled.labels.pool", "nodes-unlabelled"),
+    ("jobs.large-disk", "admission-refused"),
+    ("jobs.large-disk.workspace.storageClass", "object-missing"),
     ("jobs.in-secure", "admission-refused"),
     ("jobs.in-limited.resourcesPerNode.cpu", "limit-range-exceeded"),
     ("jobs.in-policed", "admission-refused"),
@@ -82,7 +89,7 @@ def policy():
 def obstacles():
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     limits = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
-    quota = {"hard": {"requests.cpu": "1"}}
+    quota = {"hard": {"requests.cpu": "1", "requests.storage": "1Gi"}}
     return [
         manifest("v1", "PersistentVolumeClaim", "disk", RESEARCH, spec=claim),
         manifest("v1", "LimitRange", "small", {"namespace": "limited"}, spec=limits),
@@ -180,7 +187,7 @@ def test_a_deleted_queue_is_red_until_a_refresh(stack):
     assert live_plan(stack, fails=True)[0]["later"] == "never"
     assert "has been deleted" in stack.up(fails=True)
     assert "later" not in stack.jobs()
-    stack.up("--refresh")
+    stack.pulumi("up", "--yes", "--refresh")
     stack.running("later", 1)
 
 

@@ -190,10 +190,20 @@ class Preflight:
             if snapshot.may_read(need.query) and not referents.find(need, snapshot)
         }
         # The stack's own PriorityClass may be yet to come, too.
-        absent |= {(each["kind"], each["metadata"]["name"]) for each in queues.of_job(self._plan, job)}
+        absent |= {
+            (each["kind"], each["metadata"]["name"])
+            for each in queues.absent(queues.of_job(self._plan, job), snapshot)
+        }
         namespace = _namespace(job)
         is_new = snapshot.may_read(Query.of(namespace)) and not snapshot.get(namespace)
-        return list(admission.trials(job, admission.ELSEWHERE if is_new else job.namespace, absent))
+        return list(
+            admission.trials(
+                job,
+                storage.new_claims(job, snapshot),
+                admission.ELSEWHERE if is_new else job.namespace,
+                absent,
+            )
+        )
 
     def _try(self, trials: list[Trial]) -> None:
         new = {trial.shape: trial for trial in reversed(trials) if trial.shape not in self._answers}
@@ -214,7 +224,7 @@ class Preflight:
     def _admission(self, job: JobPlan, trials: list[Trial]) -> Iterator[Finding]:
         for trial in trials:
             answer = self._answers[trial.shape]
-            if quota := admission.waits_for_quota(answer):
+            if quota := admission.waits_for_quota(job, trial, answer):
                 yield outlook.WAITS.at(
                     ("jobs", job.name), f"{job.name} will wait: ResourceQuota {quota} is in use"
                 )

@@ -50,6 +50,14 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
         if name and name in (options.volumes or ()):
             inner = rest if "emptyDir" in rest else [_VOLUME_KEYS.get(str(key), key) for key in rest[:1]]
             return ("volumes", name, *inner)
+    if path[-1:] == ("claimName",):
+        # The workspace's volume has a name of ours, also where it repeats one of the user's for an initializer.
+        claim = _at(manifest, path)
+        if options.workspace and options.workspace.claim_name == claim:
+            return ("workspace", "claimName")
+        for key, volume in (options.volumes or {}).items():
+            if volume.claim_name == claim:
+                return ("volumes", key, "claimName")
     if path[-1:] == ("image",) and options.image is not None and _at(manifest, path) == options.image:
         return ("image",)
     if path[-1:] == ("serviceAccountName",) and _at(manifest, path) == options.service_account is not None:

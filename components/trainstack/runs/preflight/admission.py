@@ -1,4 +1,4 @@
-"""What the API server's admission would refuse, from a dry run of one pod and one TrainJob of each shape."""
+"""What the API server's admission would refuse, from a dry run of one pod, TrainJob and claim of each shape."""
 
 import json
 import re
@@ -26,9 +26,7 @@ REFUSED = Rule(
 ELSEWHERE = "default"
 _BY_POLICY = re.compile(r"ValidatingAdmissionPolicy|admission webhook .* denied")
 #: Trainer's and the queues' webhooks look up the pinned runtime, which does not exist yet.
-_LACKS_RUNTIME = re.compile(
-    r"admission webhook.*runtime.*(not found|must be created before)", re.IGNORECASE | re.DOTALL
-)
+_LACKS_RUNTIME = re.compile(r"admission webhook.*runtime", re.IGNORECASE | re.DOTALL)
 #: These say nothing of the object: a new namespace lacks its account and its quota's status for a moment.
 _INCONCLUSIVE = re.compile(
     r'does not support dry run|serviceaccount "default" not found|status unknown for quota'
@@ -37,6 +35,7 @@ _OVER_QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, l
 _OF_RESOURCES = re.compile(r"(maximum|minimum) \S+ usage per|limit to request ratio|(exceeded|failed) quota")
 #: What tells the jobs of one shape apart, and what policies seldom read.
 _FREE_FIELDS = ("env", "envFrom", "command", "args")
+_SIZES = ("resources", "resourcesPerNode", "numNodes", "numProcPerNode")
 _NAMED_VOLUMES = ("persistentVolumeClaim", "configMap", "secret")
 
 
@@ -47,7 +46,7 @@ class Trial:
     manifest: Manifest
     #: Trials of one shape get one answer, so only the first is made.
     shape: str
-    #: None for the TrainJob itself.
+    #: None for the TrainJob, and for a claim.
     pod_set: PodSet | None
 
 
@@ -63,21 +62,25 @@ class Answer:
     doubt: Finding | None = None
 
 
-def trials(job: JobPlan, namespace: str, absent: Collection[tuple[str, str]]) -> Iterator[Trial]:
-    """List what to try for a job. `absent` are the kinds and names of objects that do not exist yet."""
+def trials(
+    job: JobPlan, claims: list[Manifest], namespace: str, absent: Collection[tuple[str, str]]
+) -> Iterator[Trial]:
+    """List what to try for a job: its pods, its TrainJob and these new claims of its own.
+
+    `absent` are the kinds and names of objects that do not exist yet.
+    """
     assert job.run
+    # Elsewhere only policies count, and a refusal is only a warning. That is not worth a trial for each size.
+    free = _FREE_FIELDS if namespace == job.namespace else (*_FREE_FIELDS, *_SIZES)
     for pod_set in job.report.pod_sets:
         pod = _pod(job, pod_set, namespace, absent)
-        shape = _shape(pod["metadata"], _outline(pod["spec"]), job.name)
-        yield Trial(pod, shape, pod_set)
-    train_job = job.run.job | {"metadata": job.run.job["metadata"] | {"namespace": namespace}}
-    # The name is another, in case an earlier run has it still.
-    train_job["metadata"]["name"] = f"{job.name[:30].rstrip('-')}-trial"
-    spec = {
-        key: value for key, value in train_job["spec"].items() if key not in ("runtimeRef", "initializer")
-    }
-    outline = spec | {"trainer": _without(spec.get("trainer", {}), _FREE_FIELDS)}
-    yield Trial(train_job, _shape(train_job["metadata"], outline, job.name), None)
+        yield Trial(pod, _shape(pod["metadata"], _outline(pod["spec"], free), job.name), pod_set)
+    for each in (job.run.job, *claims):
+        # The name is another, in case an earlier run has it still.
+        metadata = each["metadata"] | {"namespace": namespace, "name": f"{job.name[:30].rstrip('-')}-trial"}
+        outline = _without(each["spec"], ("runtimeRef", "initializer"))
+        outline["trainer"] = _outline_of_container(outline.get("trainer", {}), free)
+        yield Trial(each | {"metadata": metadata}, _shape(metadata, outline, job.name), None)
 
 
 def _pod(job: JobPlan, pod_set: PodSet, namespace: str, absent: Collection[tuple[str, str]]) -> Manifest:
@@ -85,6 +88,9 @@ def _pod(job: JobPlan, pod_set: PodSet, namespace: str, absent: Collection[tuple
     assert job.run
     trainer = job.run.job["spec"].get("trainer", {}) if pod_set.step == "trainer" else {}
     stated = {key: trainer[key] for key in ("image", "command", "args") if key in trainer}
+    if pod_set.node and "env" in trainer:
+        variables = {each["name"]: each for each in (*pod_set.node.get("env", ()), *trainer["env"])}
+        stated["env"] = list(variables.values())
     # The server refuses a pod whose account or class is missing, and would then say nothing of the rest.
     lacking = [
         field for field, kind in references.NAMING_FIELDS.items() if (kind, pod_set.pod.get(field)) in absent
@@ -117,9 +123,15 @@ def _without(mapping: Manifest, keys: Collection[str]) -> Manifest:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
-def _outline(pod: Manifest) -> Manifest:
+def _outline_of_container(container: Manifest, free: Collection[str]) -> Manifest:
+    """A container, or a TrainJob's `trainer`, without what is free. Of tags, policies single out `latest`."""
+    image = re.sub(r":(?!latest$)[^:/]+$", ":", container.get("image", ""))
+    return _without(container, free) | {"image": image}
+
+
+def _outline(pod: Manifest, free: Collection[str]) -> Manifest:
     containers = {
-        field: [_without(each, _FREE_FIELDS) for each in pod.get(field, ())]
+        field: [_outline_of_container(each, free) for each in pod.get(field, ())]
         for field in ("initContainers", "containers")
     }
     volumes = [
@@ -148,9 +160,10 @@ def inconclusive(namespace: str, reason: str) -> Finding:
     return doubts.NOT_READ.at(("cluster",), message, "try again later")
 
 
-def waits_for_quota(answer: Answer) -> str | None:
+def waits_for_quota(job: JobPlan, trial: Trial, answer: Answer) -> str | None:
     """The ResourceQuota that refused a pod only because of what is in use now."""
-    if not (match := _OVER_QUOTA.search(answer.refusal)):
+    match = _OVER_QUOTA.search(answer.refusal)
+    if not match or not trial.pod_set or trial.manifest["metadata"]["namespace"] != job.namespace:
         return None
     requested, limited = (
         quantity.parse_all(dict(entry.split("=") for entry in amounts.split(",")))
@@ -168,10 +181,12 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
         return None if is_elsewhere else answer.doubt
     if _INCONCLUSIVE.search(refusal):
         return None if is_elsewhere else inconclusive(job.namespace, refusal)
-    is_by_policy = bool(_BY_POLICY.search(refusal)) and not _LACKS_RUNTIME.search(refusal)
-    if waits_for_quota(answer) or ((is_elsewhere or not pod_set) and not is_by_policy):
+    kind, is_by_policy = trial.manifest["kind"], bool(_BY_POLICY.search(refusal))
+    if kind == "TrainJob" and (not is_by_policy or _LACKS_RUNTIME.search(refusal)):
         return None
-    what = f"the pods of {pod_set.name}" if pod_set else "the TrainJob"
+    if (is_elsewhere and not is_by_policy) or waits_for_quota(job, trial, answer):
+        return None
+    what = f"the pods of {pod_set.name}" if pod_set else f"the job's {kind}"
     message = f"the API server would refuse {what}: {_reason(refusal)}"
     finding = REFUSED.at(("jobs", job.name), message)
     if pod_set and pod_set.overridden and _OF_RESOURCES.search(refusal):

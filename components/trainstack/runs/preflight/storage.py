@@ -1,6 +1,6 @@
 """Whether the claims that a job waits for can be bound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainstack.analysis.rules.referents import CLAIM_NOT_SHAREABLE
@@ -65,15 +65,20 @@ def _place(job: JobPlan, is_workspace: bool) -> KeyPath:
     return (*(of_runtime if declared.workspace and not own else of_job), "workspace")
 
 
+def _existing(job: JobPlan, snapshot: Snapshot) -> Mapping[str, Manifest]:
+    query = listing(job.namespace)
+    return snapshot.named(query) if snapshot.may_read(query) else {}
+
+
+def new_claims(job: JobPlan, snapshot: Snapshot) -> list[Manifest]:
+    """List the job's own claims, less those that an earlier run has left."""
+    assert job.run
+    return [each for each in job.run.claims if each["metadata"]["name"] not in _existing(job, snapshot)]
+
+
 def unbound(job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Unbound]:
     """List the claims that the job will wait for: its own new ones, and pending ones that it names."""
-    assert job.run
-    if not snapshot.may_read(listing(job.namespace)):
-        return []
-    existing = snapshot.named(listing(job.namespace))
-    found = list(
-        to_be_made(job, [each for each in job.run.claims if each["metadata"]["name"] not in existing])
-    )
+    existing, found = _existing(job, snapshot), list(to_be_made(job, new_claims(job, snapshot)))
     for need in needs:
         live = existing.get(need.reference.name) if need.reference.kind == references.CLAIM else None
         if live and not live["spec"].get("volumeName"):
