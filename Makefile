@@ -5,6 +5,9 @@ SANDBOX := $(BIN)/trainstack sandbox
 
 .PHONY: up down test quick lint differential validation schema chaos bench args docs goldens recipes
 
+# Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
+test quick differential chaos bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
+
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
 	$(SANDBOX) exec -- pulumi up --stack sandbox --yes

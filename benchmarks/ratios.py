@@ -72,7 +72,7 @@ def cluster_file(folder: Path, count: int, scheduler: str = "volcano", nodes: in
             }
     spec = {
         "cluster": {"name": "sandbox", "cloud": "eks"},
-        "trainer": {"version": "2.2"},
+        "trainer": {"version": "2.3"},
         "scheduler": {"kind": scheduler},
         "pools": {
             "system": {"machine": "m7i.2xlarge", "nodes": 1},

@@ -1,6 +1,6 @@
 cluster: {name: sandbox, cloud: eks}
-trainer: {version: "2.2"}
-scheduler: {kind: kueue, version: "0.17.0"}
+trainer: {version: "2.3"}
+scheduler: {kind: kueue}
 pools:
   system: {machine: m7i.2xlarge, nodes: 1}
   h100:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 from types import SimpleNamespace
 
 import pulumi
@@ -7,6 +8,9 @@ import pytest
 from pulumi.runtime.mocks import MockMonitor
 
 from trainstack.cli import main
+
+# No test, and no program that one starts, asks GitHub for Pulumi's releases.
+os.environ["TRAINSTACK_PULUMI_SOURCE"] = "build"
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ scheduler = Scheduler(
     "main",
     kind="kueue",
     cluster={"name": "sandbox"},
-    trainer={"version": "2.2"},
+    trainer={"version": "2.3"},
     pools=[system, h100],
     teams=[research],
 )

@@ -126,7 +126,7 @@ class Scenario:
 
 
 def test_random_edits_and_kills(start_sandbox, tmp_path):
-    data = builders.cluster("volcano", "2.2", jobs={})
+    data = builders.cluster("volcano", "2.3", jobs={})
     stack = Rehearsal(start_sandbox(nodes_of(builders.plan(data)), ["volcano"], []), tmp_path)
     scenario, done = Scenario(stack, data), Counter()
     for step in range(STEPS):

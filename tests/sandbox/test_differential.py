@@ -83,7 +83,7 @@ def add_case(rng, data, name):
 
 def batch(seed):
     rng = random.Random(seed)
-    data = builders.cluster(builders.SCHEDULERS[seed % 4], "2.2", teams={}, runtimes={}, jobs={})
+    data = builders.cluster(builders.SCHEDULERS[seed % 4], "2.3", teams={}, runtimes={}, jobs={})
     del data["pools"]["h100"]
     for index in range(CASES):
         add_case(rng, data, f"case-{index}")

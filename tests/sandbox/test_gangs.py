@@ -36,7 +36,7 @@ def gangs(scheduler):
         "torchtune-llama3.2-1b": {"recipe": "torchtune"},
     }
     data = builders.cluster(
-        scheduler, "2.2", nodes=12, runtimes={n: {**r, "pool": "h100"} for n, r in runtimes.items()}
+        scheduler, "2.3", nodes=12, runtimes={n: {**r, "pool": "h100"} for n, r in runtimes.items()}
     )
     data["scheduler"]["priorities"] = {"high": 100}
     data["jobs"] = {
@@ -117,7 +117,7 @@ def test_trainers_own_gang_deadlocks_on_depends_on(stack):
         podGroupPolicy={kind: {}},
     )
     manifests = builders.runtime(spec), builders.train_job("deadlock", {"namespace": "default"})
-    assert "gang-waits-on-itself" in builders.rules(builders.check(*manifests, version="2.2"))
+    assert "gang-waits-on-itself" in builders.rules(builders.check(*manifests, version="2.3"))
     stack.apply(manifests[0])
     stack.submit(manifests[1])
     [pod] = eventually(lambda: [p for p in stack.pods("deadlock") if p["status"].get("conditions")])
@@ -157,7 +157,7 @@ def test_a_required_topology_keeps_the_gang_in_one_domain(start_sandbox, tmp_pat
         "together": job(numNodes=3, **within),
         "mpi": job(runtime="mpi", numNodes=3, **within),
     }
-    data = builders.cluster(scheduler, "2.2", nodes=9, jobs=jobs)
+    data = builders.cluster(scheduler, "2.3", nodes=9, jobs=jobs)
     data["pools"]["h100"]["topology"] = {rack: 3}
     data["runtimes"]["mpi"] = {"recipe": "mpi", "pool": "h100"}
     nodes = nodes_of(builders.plan(data))
@@ -173,9 +173,6 @@ def test_a_required_topology_keeps_the_gang_in_one_domain(start_sandbox, tmp_pat
                 "topology.volcano.sh/v1alpha1", "HyperNode", domain, spec={"tier": 1, "members": members}
             )
         )
-    # Kueue 0.17.0 stalls on a launcher and workers beside a partly used domain, so they go first.
-    stack.write(data | {"jobs": {"mpi": jobs["mpi"]}}).up()
-    stack.running("mpi", 3)
     stack.write(data).up()
     for name in ("together", "mpi"):
         assert len({racks[pod["spec"]["nodeName"]] for pod in stack.running(name, 3)}) == 1

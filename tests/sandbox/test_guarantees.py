@@ -19,7 +19,7 @@ SMALL = {"resourcesPerNode": {GPU: 1}}
 
 
 def platform(scheduler="kueue", **sections):
-    return builders.cluster(scheduler, "2.2", team={"quota": {"h100": 16}}, **sections)
+    return builders.cluster(scheduler, "2.3", team={"quota": {"h100": 16}}, **sections)
 
 
 @pytest.fixture(scope="module")

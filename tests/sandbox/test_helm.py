@@ -74,7 +74,7 @@ class Project:
         system = {"allocatable": {"cpu": 8}, "nodes": 1, "labels": {"role": "system"}}
         cluster = {
             "cluster": {"name": "prod"},
-            "trainer": {"version": "2.2"},
+            "trainer": {"version": "2.3"},
             "scheduler": {"kind": "kueue", "podsReadyTimeout": "45m"},
             "pools": {"system": system | {"taints": ["system:NoSchedule"]}},
             "operators": {

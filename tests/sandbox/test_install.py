@@ -47,7 +47,7 @@ def test_init_plan_and_up(tmp_path, source, cloud, scheduler):
     with (project / "stacks/dev.yaml").open("a") as file:
         file.write("    waitFor: start\n")
     try:
-        assert "the sandbox runs 2.2" in trainstack("sandbox", "up")
+        assert "the sandbox runs" not in trainstack("sandbox", "up")
         trainstack("sandbox", "exec", "--", "pulumi", "up", "-s", "dev", "--yes")
         pods = trainstack(
             "sandbox", "exec", "--", "kubectl", "get", "pods", "-n", "research", "-o", "wide", "--no-headers"

@@ -18,7 +18,7 @@ SMALL = {"resourcesPerNode": {GPU: 1}}
 def platform(**sections):
     return builders.cluster(
         "kueue",
-        "2.2",
+        "2.3",
         team={"quota": {"h100": 16}, "groups": ["system:serviceaccounts:research"]},
         **sections,
     )

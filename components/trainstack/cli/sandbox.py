@@ -100,7 +100,8 @@ def start(
     nodes = [node for pool in plan.pools.values() for node in resolution.nodes(pool)]
     values = scheduler_values(plan)
     contexts = [spec.cluster.context or spec.cluster.name]
-    sandbox.up(nodes, list(values), contexts, chart_values=values, execute=execute, images=images)
+    pods = list(_pod_specs(plan)) if execute else []
+    sandbox.up(nodes, list(values), contexts, chart_values=values, execute=execute, images=images, pods=pods)
     programs = ("kubernetes", "trainer", "jobset", spec.scheduler.kind, "pulumi", "provider")
     versions = ", ".join(f"{program} {VERSIONS[program]}" for program in programs if program in VERSIONS)
     mode = "" if execute else ", and runs no container"
@@ -118,7 +119,7 @@ def start(
                 file=sys.stderr,
             )
     if execute:
-        for line in _prepare_images(sandbox, plan, images or {}):
+        for line in _describe_images(sandbox, plan, images or {}):
             print(as_text.printable(line), file=sys.stderr)
 
 
@@ -135,8 +136,8 @@ def scheduler_values(plan: "Plan") -> dict[str, Manifest]:
     return {kind: chart_values(kind, registry[kind], plan.spec, list(plan.pools.values()), None)}
 
 
-def _prepare_images(sandbox: Sandbox, plan: "Plan", own_images: Mapping[str, str]) -> Iterator[str]:
-    """Install the environments that the plan's jobs use, and tell which images execute."""
+def _describe_images(sandbox: Sandbox, plan: "Plan", own_images: Mapping[str, str]) -> Iterator[str]:
+    """Tell which images of the plan's jobs execute, and where."""
     from trainstack.sandbox.images import matches
 
     if why := sandbox.why_stand_in({"containers": []}):

@@ -58,6 +58,9 @@ def variables(layout: Layout, inherited: Mapping[str, str]) -> dict[str, str]:
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
         "PULUMI_DISABLE_REGISTRY_RESOLVE": "true",
+        # The provider is older than the Python SDK by design. This ends the warning about it on every run,
+        # and otherwise affects only commands for authors of packages.
+        "PULUMI_DEV": "true",
         # Delete hooks exist only while the program runs, so `destroy` and `refresh` must run it too.
         "PULUMI_RUN_PROGRAM": "true",
         "AWS_EC2_METADATA_DISABLED": "true",

@@ -1,37 +1,73 @@
-"""Installs a pinned program on first use: from conda-forge, or by building its Go module."""
+"""Installs pinned programs on first use: from conda-forge, from an official release, or by a Go build."""
 
 import hashlib
-import json
 import os
-import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from . import downloads, go_build
 from .cache import cache_root, cached, installed
 from .errors import SandboxError, failure
 from .images import BY_NAME, Packages
-from .pins import CONDA_PROGRAMS, GO_MODULES, GO_PROGRAMS, GoProgram
-from .processes import end_tree
+from .pins import CONDA_PROGRAMS, GO_PROGRAMS, RELEASES
+from .processes import in_background
+from .progress import say
 
-MANIFESTS = "manifests.json"
 # Marks a sandbox's own bin folder, whose `pulumi` is a wrapper and not a Pulumi to use.
 WRAPPER_MARK = ".trainstack-sandbox"
+
+# Averages, with the downloads that conda keeps.
+_PROGRAM_MEGABYTES = 130
+_ENVIRONMENT_MEGABYTES = 1100
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An entry of the cache, and how to fill it."""
+
+    key: str
+    doing: str
+    fill: Callable[[Path], None]
+    megabytes: int = _PROGRAM_MEGABYTES
 
 
 def program(name: str) -> Path:
     """The path of a program, installed if need be."""
+    while not (path := _installed_program(name)):
+        prepare([name])
+    return path
+
+
+def prepare(names: Collection[str], environments: Collection[Packages] = ()) -> None:
+    """Install the programs and environments that are missing, in numbered steps, after saying what it takes."""
+    missing = [name for name in names if not _installed_program(name)]
+    absent = [each for each in environments if not installed_environment(each, cache_root())]
+    archives = {name: archive for name in missing if (archive := _official_archive(name))}
+    try:
+        _install(missing, archives, absent)
+    except downloads.Unavailable as why:
+        say(f"Building from source instead: {why}")
+        _install([name for name in missing if not _installed_program(name)], {}, absent)
+
+
+def _installed_program(name: str) -> Path | None:
     if name == "pulumi" and (own := _pulumi_on_path()):
         return own
     if name in CONDA_PROGRAMS:
-        return _conda_package(CONDA_PROGRAMS[name]) / "bin" / name
-    if name in GO_PROGRAMS:
-        return _go_program(name) / name
-    known = ", ".join(sorted([*CONDA_PROGRAMS, *GO_PROGRAMS]))
-    raise SandboxError(f"The sandbox has no program named {name!r}; it has {known}.")
+        folder = installed(_conda_entry(name).key)
+        return folder / "bin" / name if folder else None
+    if name not in GO_PROGRAMS:
+        known = ", ".join(sorted([*CONDA_PROGRAMS, *GO_PROGRAMS]))
+        raise SandboxError(f"The sandbox has no program named {name!r}; it has {known}.")
+    keys = [_build_entry(name).key]
+    if name in RELEASES and downloads.source():
+        # Any copy of this version, however it came, is better than a download.
+        keys += sorted(path.name for path in cache_root().glob(_key(name, "*")) if path.is_dir())
+    return next((folder / name for key in keys if (folder := installed(key))), None)
 
 
 def _pulumi_on_path() -> Path | None:
@@ -40,31 +76,135 @@ def _pulumi_on_path() -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _conda_package(spec: str) -> Path:
-    return cached(spec.replace("=", "-"), f"Installing {spec}", lambda prefix: _install_conda([spec], prefix))
+def _official_archive(name: str) -> downloads.Archive | None:
+    """Where to download a program; None if it has to be installed another way."""
+    if name not in RELEASES or not (address := downloads.source()):
+        return None
+    try:
+        return downloads.locate(address, RELEASES[name], GO_PROGRAMS[name].version)
+    except downloads.Unavailable as why:
+        say(f"Building {name} from source instead: {why}")
+        return None
+
+
+def _install(
+    names: Sequence[str], archives: Mapping[str, downloads.Archive], environments: Sequence[Packages]
+) -> None:
+    builds = [name for name in GO_PROGRAMS if name in names and name not in archives]
+    packages = [name for name in names if name in CONDA_PROGRAMS]
+    if builds and not _installed_go():
+        packages.append("go")
+    # Several programs come in one package.
+    first = [
+        *{entry.key: entry for entry in map(_conda_entry, packages)}.values(),
+        *(_download_entry(name, archive) for name, archive in archives.items()),
+    ]
+    later = [*map(_build_entry, builds), *map(_environment_entry, environments)]
+    entries = [*first, *later]
+    if not entries:
+        return
+    _say_disk_use(entries, builds)
+
+    def fill(some: Iterable[_Entry]) -> None:
+        for entry in some:
+            doing = f"Step {entries.index(entry) + 1} of {len(entries)}: {entry.doing}"
+            if installed(entry.key):
+                say(f"{doing}: done meanwhile")
+            cached(entry.key, doing, entry.fill)
+
+    fill(first)
+    with in_background(_head_start(builds, environments), go_build.environment()):
+        fill(later)
+
+
+def _head_start(builds: Sequence[str], environments: Sequence[Packages]) -> list[list[str]]:
+    """Commands that download for the later steps while the first build compiles.
+
+    Their failures do not matter: each step does whatever is left of its work, and reports its own.
+    """
+    if not builds or not (go := _installed_go()):
+        return []
+    return [
+        *(go_build.download_command(go, GO_PROGRAMS[name]) for name in builds[1:]),
+        *([sys.executable, "-P", "-m", __name__, each.name] for each in environments),
+    ]
+
+
+def _say_disk_use(entries: Sequence[_Entry], builds: Sequence[str]) -> None:
+    own = sum(entry.megabytes for entry in entries)
+    say(f"Installing once, into {cache_root()}: about {own / 1000:.1f} GB.")
+    if in_go_caches := sum(GO_PROGRAMS[name].go_cache_megabytes for name in builds):
+        say(
+            f"The builds also put about {in_go_caches / 1000:.1f} GB in Go's own caches. "
+            "The sandbox runs without those, and `go clean -cache -modcache` empties them."
+        )
+
+
+def _installed_go() -> Path | None:
+    return go_build.go_on_path() or _installed_program("go")
+
+
+def _key(name: str, origin: str) -> str:
+    return f"{name}-{GO_PROGRAMS[name].version}-{origin}"
+
+
+def _build_entry(name: str) -> _Entry:
+    pin = GO_PROGRAMS[name]
+
+    def fill(folder: Path) -> None:
+        go_build.build(_installed_go() or program("go"), pin, folder / name)
+        _write_scripts(name, folder)
+
+    return _Entry(_key(name, go_build.digest(pin)), f"Building {name} {pin.version}", fill)
+
+
+def _download_entry(name: str, archive: downloads.Archive) -> _Entry:
+    pin = GO_PROGRAMS[name]
+
+    def fill(folder: Path) -> None:
+        # The same files as a build leaves, so that a rehearsal does not depend on the source.
+        downloads.unpack(archive, [name, *(Path(path).name for path in pin.keeps)], folder)
+        _write_scripts(name, folder)
+
+    return _Entry(_key(name, "release"), f"Downloading {name} {pin.version}", fill)
+
+
+def _write_scripts(name: str, folder: Path) -> None:
+    for script, text in GO_PROGRAMS[name].scripts.items():
+        (folder / script).write_text(text)
+        (folder / script).chmod(0o755)
+
+
+def _conda_entry(name: str) -> _Entry:
+    spec = CONDA_PROGRAMS[name]
+    doing = f"Installing {spec.replace('=', ' ')}"
+    return _Entry(spec.replace("=", "-"), doing, lambda prefix: _install_conda([spec], prefix))
+
+
+def _environment_entry(packages: Packages) -> _Entry:
+    def fill(prefix: Path) -> None:
+        _install_conda(packages.conda, prefix)
+        if packages.pip:
+            _run_python(
+                packages, prefix, "-m", "pip", "install", "--disable-pip-version-check", *packages.pip
+            )
+        if packages.imports:
+            _run_python(packages, prefix, "-c", f"import {', '.join(packages.imports)}")
+
+    key = f"image-{packages.name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:12]}"
+    return _Entry(key, f"Installing the {packages.name} environment", fill, _ENVIRONMENT_MEGABYTES)
 
 
 def environment_prefix(source: Packages | Path) -> Path:
     """The folder of a container's environment, installed if need be."""
     if isinstance(source, Path):
         return source
-
-    def fill(prefix: Path) -> None:
-        _install_conda(source.conda, prefix)
-        if source.pip:
-            _run_python(source, prefix, "-m", "pip", "install", "--disable-pip-version-check", *source.pip)
-        if source.imports:
-            _run_python(source, prefix, "-c", f"import {', '.join(source.imports)}")
-
-    return cached(_environment_key(source), f"Installing the {source.name} environment", fill)
+    entry = _environment_entry(source)
+    return cached(entry.key, entry.doing, entry.fill)
 
 
 def installed_environment(packages: Packages, cache: Path) -> Path | None:
-    return installed(_environment_key(packages), cache)
-
-
-def _environment_key(packages: Packages) -> str:
-    return f"image-{packages.name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:12]}"
+    return installed(_environment_entry(packages).key, cache)
 
 
 def _install_conda(specs: Sequence[str], prefix: Path) -> None:
@@ -99,85 +239,8 @@ def _run_python(packages: Packages, prefix: Path, *args: str) -> None:
         raise failure(f"Could not install the {packages.name} environment", log)
 
 
-def _go_program(name: str) -> Path:
-    pin = GO_PROGRAMS[name]
-    digest = hashlib.sha256(repr(pin).encode())
-    for source in sorted((GO_MODULES / pin.module).iterdir()):
-        digest.update(source.read_bytes())
-    key = f"{name}-{digest.hexdigest()[:12]}"
-    if folder := installed(key):
-        return folder
-    go = _go(pin)
-    return cached(key, f"Building {name} from source", lambda folder: _build(go, pin, folder / name))
-
-
-def _go(pin: GoProgram) -> Path:
-    """The Go on PATH if it is new enough for the module, else conda-forge's."""
-    if found := shutil.which("go"):
-        wanted = (GO_MODULES / pin.module / "go.mod").read_text()
-        local = {**os.environ, "GOTOOLCHAIN": "local"}
-        has = subprocess.run([found, "version"], env=local, capture_output=True, text=True).stdout
-        if _go_version(has) >= _go_version(wanted):
-            return Path(found)
-    return program("go")
-
-
-def _go_version(text: str) -> list[int]:
-    match = re.search(r"\bgo ?(\d+(?:\.\d+)+)", text)
-    return [int(part) for part in match[1].split(".")] if match else []
-
-
-def _build(go: Path, pin: GoProgram, binary: Path) -> None:
-    log = binary.with_name("build.log")
-    env = {key: value for key, value in os.environ.items() if key not in ("GOOS", "GOARCH", "GOROOT")}
-    # Pulumi needs a later patch release of Go than conda-forge has; Go fetches that as a module.
-    env |= {"CGO_ENABLED": "0", "GOWORK": "off", "GOTOOLCHAIN": "auto"}
-
-    with tempfile.TemporaryDirectory(dir=binary.parent) as work, log.open("w") as errors:
-
-        def run(*args: str) -> str:
-            with subprocess.Popen(
-                [go, *args], cwd=work, env=env, stdout=subprocess.PIPE, stderr=errors, text=True
-            ) as process:
-                try:
-                    output, _ = process.communicate()
-                except BaseException:
-                    end_tree(process.pid)
-                    raise
-            if process.returncode:
-                errors.write(output)
-                errors.flush()
-                raise failure(f"Could not build {binary.name}", log)
-            return output
-
-        for source in (GO_MODULES / pin.module).iterdir():
-            shutil.copyfile(source, Path(work, source.name))
-        upstream = Path(json.loads(run("mod", "download", "-json", pin.upstream))["Dir"])
-        for path in pin.embeds:
-            shutil.copyfile(upstream / path, Path(work, Path(path).name))
-        # Debug information would cost a good part of the build's time and memory.
-        flags = ["-buildvcs=false", "-trimpath", "-gcflags=all=-dwarf=false", f"-ldflags=-s -w {pin.ldflags}"]
-        run("build", *flags, "-o", str(binary), pin.package)
-    _add_companions(pin, upstream, binary.parent)
-
-
-def _add_companions(pin: GoProgram, upstream: Path, folder: Path) -> None:
-    import yaml
-
-    for path in pin.keeps:
-        shutil.copyfile(upstream / path, folder / Path(path).name)
-    for name, text in pin.scripts.items():
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o755)
-    # Kept as JSON: parsing megabytes of YAML would add seconds to every start.
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    files = [file for pattern in pin.manifests for file in sorted(upstream.glob(pattern))]
-    documents = [each for file in files for each in yaml.load_all(file.read_bytes(), loader) if each]
-    (folder / MANIFESTS).write_text(json.dumps(documents))
-
-
 if __name__ == "__main__":
-    # The kubelet installs an environment this way when a pod first needs it.
+    # An environment is installed this way beside the builds, and by the kubelet when a pod first needs it.
     try:
         environment_prefix(BY_NAME[sys.argv[1]].source)
     except SandboxError as refusal:

@@ -26,6 +26,11 @@ class Layout:
         return self.root / "started.json"
 
     @property
+    def versions(self) -> Path:
+        """The versions of the programs that were started."""
+        return self.root / "versions.json"
+
+    @property
     def certificate(self) -> Path:
         """The certificate that every program uses."""
         return self.root / "tls" / "tls.crt"

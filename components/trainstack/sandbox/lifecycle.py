@@ -13,8 +13,10 @@ from typing import Any
 from . import environment
 from .errors import SandboxError
 from .executor.settings import Settings, choose_settings
-from .install import environment_prefix, program
+from .images import Packages
+from .install import environment_prefix, prepare, program
 from .layout import Layout, remove_tree
+from .pins import DEFAULT_TRAINER, OTHER_TRAINERS, VERSIONS, program_for
 from .processes import handling, signals_deferred
 from .progress import step
 
@@ -65,12 +67,15 @@ class Sandbox:
         chart_values: Mapping[str, dict[str, Any]] | None = None,
         execute: bool = False,
         images: Mapping[str, StrPath] | None = None,
+        pods: Sequence[dict[str, Any]] = (),
+        trainer: str = DEFAULT_TRAINER,
     ) -> None:
         """Start the cluster, or bring a running one in line with the arguments.
 
         `chart_values` has the values of each scheduler's Helm chart; the default is the shipped ones.
         With `execute`, new pods run as local processes if their images have an environment. `images` maps
-        more patterns of image names to prefixes.
+        more patterns of image names to prefixes, and the environments of the pod specs in `pods` are
+        installed now, beside the programs. `trainer` is Trainer's minor version.
         """
         from . import api, control_plane, credentials, operators
         from .chart_values import shipped
@@ -78,6 +83,9 @@ class Sandbox:
 
         if unknown := set(schedulers) - set(operators.SCHEDULERS):
             raise SandboxError(f"The sandbox runs {_listed(operators.SCHEDULERS)}, not {_listed(unknown)}.")
+        if trainer not in (known := [DEFAULT_TRAINER, *OTHER_TRAINERS]):
+            raise SandboxError(f"The sandbox runs Trainer {' or '.join(known)}, not {trainer}.")
+        versions = VERSIONS | OTHER_TRAINERS.get(trainer, {})
         layout, wanted = self._layout, sorted(set(schedulers))
         values = {kind: (chart_values or {}).get(kind) or shipped(kind) for kind in wanted}
         execution = choose_settings(execute, images or {})
@@ -92,27 +100,23 @@ class Sandbox:
         with self._locked():
             if self.running:
                 self._require_schedulers(wanted)
-                if layout.execution.exists():
-                    execution.write(layout)
-                elif execute:
-                    raise SandboxError(
-                        "An older trainstack started this sandbox, and it cannot execute pods. "
-                        "Run `trainstack sandbox down` first."
-                    )
+                self._require_versions(versions)
+            controllers = [program_for(name, trainer) for name in operators.names(wanted)]
+            tools = ("kubectl", "helm", "pulumi", "pulumi-resource-kubernetes")
+            prepare([*control_plane.PROGRAMS, *tools, *controllers], _environments(execution, pods))
+            if self.running:
+                execution.write(layout)
                 self.start_api_server()
-                operators.start(layout, values, first_time=False)
+                operators.start(layout, values, trainer, first_time=False)
                 for daemon in layout.daemons():
                     daemon.revive()
                 settle()
                 return
-            for name in (*control_plane.PROGRAMS, "kubectl", "helm", *operators.names(wanted)):
-                program(name)
-            program("pulumi")
-            program("pulumi-resource-kubernetes")
             with self._starting(wanted):
+                layout.versions.write_text(json.dumps(versions))
                 execution.write(layout)
                 control_plane.start_api_server(layout)
-                operators.start(layout, values, first_time=True)
+                operators.start(layout, values, trainer, first_time=True)
                 control_plane.start_controllers(layout)
                 settle()
 
@@ -140,8 +144,7 @@ class Sandbox:
         with self._locked():
             if self.running:
                 raise SandboxError("The sandbox is running already. Run `trainstack sandbox down` first.")
-            for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
-                program(name)
+            prepare(["etcd", "kube-apiserver", "kubectl", "helm"])
             with self._starting(None):
                 control_plane.start_api_server(self._layout, *flags)
 
@@ -252,6 +255,27 @@ class Sandbox:
                 f"The sandbox is running with {has}, and this needs {_listed(wanted)}. "
                 "Run `trainstack sandbox down` first."
             )
+
+    def _require_versions(self, wanted: dict[str, str]) -> None:
+        record = self._layout.versions
+        current = json.loads(record.read_text()) if record.exists() else {}
+        if differing := [name for name in ("trainer", *wanted) if current.get(name) != wanted[name]]:
+            name = differing[0]
+            raise SandboxError(
+                f"The sandbox is running with {name} {current.get(name, 'of an earlier trainstack')}, "
+                f"and this needs {wanted[name]}. Run `trainstack sandbox down` first."
+            )
+
+
+def _environments(execution: Settings, pods: Sequence[dict[str, Any]]) -> list[Packages]:
+    """The stock environments that these pods would execute in."""
+    sources = (
+        found.source
+        for pod in pods
+        for container in (*pod.get("initContainers", ()), *pod["containers"])
+        if not execution.why_stand_in(pod, container) and (found := execution.environment(container))
+    )
+    return list(dict.fromkeys(source for source in sources if isinstance(source, Packages)))
 
 
 def _listed(schedulers: Collection[str]) -> str:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .install import MANIFESTS, program
+from .go_build import MANIFESTS
+from .install import program
 
 Manifest = dict[str, Any]
 
@@ -42,7 +43,7 @@ def webhook_configurations(name: str, url: str, ca_bundle: str) -> Iterator[Mani
         for hook in hooks:
             path = hook["clientConfig"]["service"]["path"]
             hook["clientConfig"] = {"url": url + path, "caBundle": ca_bundle}
-            if name == "jobset" and hook["rules"][0]["resources"] == ["pods"]:
+            if name.startswith("jobset") and hook["rules"][0]["resources"] == ["pods"]:
                 # As JobSet's release does; the generated file would send it every pod.
                 own = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
                 hook["objectSelector"] = {"matchExpressions": [own]}

@@ -12,6 +12,7 @@ from . import api, chart_values, manifests
 from .credentials import encoded
 from .install import program
 from .layout import Layout
+from .pins import program_for
 from .processes import LOOPBACK, Daemon, free_port
 
 SCHEDULERS = {
@@ -37,6 +38,8 @@ class Operator:
     """One operator's program, with its settings and its ports."""
 
     name: str
+    #: The program that runs under that name.
+    program: str
     layout: Layout
     #: Those of its Helm chart.
     values: api.Manifest
@@ -44,14 +47,14 @@ class Operator:
     health_port: int
 
     @staticmethod
-    def of(name: str, layout: Layout, values: api.Manifest) -> "Operator":
+    def of(name: str, program: str, layout: Layout, values: api.Manifest) -> "Operator":
         """One that has run keeps its ports, as its webhooks are registered."""
         file = layout.daemon(name).folder / "config.json"
         config = json.loads(file.read_text()) if file.exists() else {}
         if "webhook" not in config:
-            return Operator(name, layout, values, free_port(), free_port())
+            return Operator(name, program, layout, values, free_port(), free_port())
         health_port = int(config["health"]["healthProbeBindAddress"].rpartition(":")[2])
-        return Operator(name, layout, values, config["webhook"]["port"], health_port)
+        return Operator(name, program, layout, values, config["webhook"]["port"], health_port)
 
     @property
     def daemon(self) -> Daemon:
@@ -72,7 +75,7 @@ class Operator:
                 daemon.stop()
                 daemon.log.unlink(missing_ok=True)
                 daemon.write(name, text)
-        daemon.start([program(self.name), *args], {"KUBECONFIG": str(self.layout.kubeconfig), **env})
+        daemon.start([program(self.program), *args], {"KUBECONFIG": str(self.layout.kubeconfig), **env})
 
     def run_manager(self, api_version: str, settings: api.Manifest) -> None:
         """Run a controller-runtime manager; all three take the same shape of file."""
@@ -187,10 +190,13 @@ _START: dict[str, Callable[[Operator], None]] = {
 }
 
 
-def start(layout: Layout, values: Mapping[str, api.Manifest], *, first_time: bool) -> None:
+def start(layout: Layout, values: Mapping[str, api.Manifest], trainer: str, *, first_time: bool) -> None:
     """Start the operators, or give running ones new settings. `values` has each scheduler's chart values."""
     of_program = {name: values[kind] for kind in values for name in SCHEDULERS[kind]}
-    operators = [Operator.of(name, layout, of_program.get(name, {})) for name in names(values)]
+    operators = [
+        Operator.of(name, program_for(name, trainer), layout, of_program.get(name, {}))
+        for name in names(values)
+    ]
     if first_time:
         with api.connect(layout.kubeconfig) as client:
             _register(layout, client, operators)
@@ -203,9 +209,11 @@ def _register(layout: Layout, client: Client, operators: Sequence[Operator]) -> 
     ca_bundle = encoded(layout.certificate)
     crds = []
     for operator in operators:
-        for crd in manifests.crds(operator.name, operator.webhook_url, ca_bundle):
+        for crd in manifests.crds(operator.program, operator.webhook_url, ca_bundle):
             crds.append(api.create(client, crd)["metadata"]["name"])
-        for configuration in manifests.webhook_configurations(operator.name, operator.webhook_url, ca_bundle):
+        for configuration in manifests.webhook_configurations(
+            operator.program, operator.webhook_url, ca_bundle
+        ):
             api.create(client, configuration)
     for name in crds:
         layout.daemon("kube-apiserver").wait_until(partial(_established, client, name))

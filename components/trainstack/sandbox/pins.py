@@ -1,20 +1,25 @@
 """Which programs the sandbox runs, at which versions, and where each comes from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-# The Go programs are pinned by go/*/go.mod; a test keeps these numbers equal to those.
+# The operators are those that a new cluster gets from recipes/operators.yaml, and the Go programs are
+# pinned by go/*/go.mod. Tests keep these numbers equal to both.
 VERSIONS = {
     "kubernetes": "1.34.3",
-    "trainer": "2.2.0",
-    "jobset": "0.11.1",
-    "kueue": "0.17.0",
-    "volcano": "1.14.1",
+    "trainer": "2.3.0",
+    "jobset": "0.12.0",
+    "kueue": "0.19.2",
+    "volcano": "1.15.1",
     "coscheduling": "0.34.7",
     "pulumi": "3.260.0",
     "provider": "4.25.0",
 }
+
+DEFAULT_TRAINER = VERSIONS["trainer"].rpartition(".")[0]
+# The Trainer releases that can run in place of the default, each with the JobSet of its chart.
+OTHER_TRAINERS = {"2.4": {"trainer": "2.4.0", "jobset": "0.13.0"}}
 
 _SERVER = f"kubernetes-server={VERSIONS['kubernetes']}"
 
@@ -31,7 +36,11 @@ CONDA_PROGRAMS = {
     "go": "go-nocgo=1.26.3",
 }
 
-# Separate modules, so that version selection does not mix the programs' libraries.
+# Go compiles a library once for each version, so programs share the module `main` where they can.
+#   trainer      Kueue sizes jobs with the Trainer code of its own release, which is an older one. The
+#                libraries that both use are at the versions in `main`, and a test keeps them so.
+#   volcano, coscheduling, trainer-2.4   Each needs another release of Kubernetes' libraries.
+# Tidy `main` with -e: the tests of one of the provider's libraries import APIs that Kubernetes removed.
 GO_MODULES = Path(__file__).parent / "go"
 
 
@@ -42,8 +51,12 @@ class GoProgram:
     module: str
     package: str
     upstream: str
+    version: str
+    #: What it adds to Go's caches, after the programs that are listed before it. Not part of its cache key.
+    go_cache_megabytes: int = field(repr=False)
     ldflags: str = ""
-    embeds: tuple[str, ...] = ()  # copied beside our main.go before the build
+    edits: tuple[tuple[str, str, str], ...] = ()  # a file, a text in it, and what is compiled in its place
+    embeds: tuple[str, ...] = ()  # copied into our main package before the build
     keeps: tuple[str, ...] = ()  # copied beside the binary
     manifests: tuple[str, ...] = ()  # globs of its CRDs and webhook configurations
     scripts: Mapping[str, str] = field(default_factory=dict)  # written beside the binary
@@ -51,47 +64,63 @@ class GoProgram:
 
 _PULUMI_SDK = "github.com/pulumi/pulumi/sdk/v3"
 _PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
+_KUBEBUILDER_MANIFESTS = ("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml")
 
+# In the order of building. JobSet has the least to download, so compiling starts soonest.
 GO_PROGRAMS = {
-    "trainer": GoProgram(
-        module="controllers",
-        package="github.com/kubeflow/trainer/v2/cmd/trainer-controller-manager",
-        upstream="github.com/kubeflow/trainer/v2",
-        manifests=("manifests/base/crds/trainer.*.yaml", "manifests/base/webhook/manifests.yaml"),
-    ),
     "jobset": GoProgram(
-        module="jobset",
+        module="main",
         package="sigs.k8s.io/jobset",
         upstream="sigs.k8s.io/jobset",
-        manifests=("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml"),
+        version=VERSIONS["jobset"],
+        go_cache_megabytes=1000,
+        manifests=_KUBEBUILDER_MANIFESTS,
+    ),
+    "trainer": GoProgram(
+        module="trainer",
+        package="github.com/kubeflow/trainer/v2/cmd/trainer-controller-manager",
+        upstream="github.com/kubeflow/trainer/v2",
+        version=VERSIONS["trainer"],
+        go_cache_megabytes=100,
+        manifests=("manifests/base/crds/trainer.*.yaml", "manifests/base/webhook/manifests.yaml"),
     ),
     "kueue": GoProgram(
-        module="controllers",
+        module="main",
         package="sigs.k8s.io/kueue/cmd/kueue",
         upstream="sigs.k8s.io/kueue",
-        manifests=("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml"),
+        version=VERSIONS["kueue"],
+        go_cache_megabytes=1000,
+        manifests=_KUBEBUILDER_MANIFESTS,
     ),
     "volcano-scheduler": GoProgram(
-        module="schedulers",
+        module="volcano",
         package="volcano.sh/volcano/cmd/scheduler",
         upstream="volcano.sh/volcano",
+        version=VERSIONS["volcano"],
+        go_cache_megabytes=1000,
         manifests=("config/crd/*/bases/*.yaml",),
     ),
     "volcano-controllers": GoProgram(
-        module="schedulers",
+        module="volcano",
         package="volcano.sh/volcano/cmd/controller-manager",
         upstream="volcano.sh/volcano",
+        version=VERSIONS["volcano"],
+        go_cache_megabytes=100,
     ),
     "coscheduling": GoProgram(
-        module="schedulers",
+        module="coscheduling",
         package="sigs.k8s.io/scheduler-plugins/cmd/scheduler",
         upstream="sigs.k8s.io/scheduler-plugins",
+        version=VERSIONS["coscheduling"],
+        go_cache_megabytes=1000,
         manifests=("config/crd/bases/*.yaml",),
     ),
     "pulumi": GoProgram(
-        module="pulumi",
+        module="main",
         package="github.com/pulumi/pulumi/pkg/v3/cmd/pulumi",
         upstream=_PULUMI_SDK,
+        version=VERSIONS["pulumi"],
+        go_cache_megabytes=1000,
         ldflags=f"-X {_PULUMI_SDK}/go/common/version.Version=v{VERSIONS['pulumi']}",
         keeps=("python/cmd/pulumi-language-python-exec",),
         # The engine looks for its language host beside itself.
@@ -103,10 +132,57 @@ GO_PROGRAMS = {
         },
     ),
     "pulumi-resource-kubernetes": GoProgram(
-        module="provider",
-        package=".",
+        module="main",
+        package="./provider",
         upstream=_PROVIDER,
+        version=VERSIONS["provider"],
+        go_cache_megabytes=1000,
         ldflags=f"-X {_PROVIDER}/pkg/version.Version=v{VERSIONS['provider']}",
+        # Two types have moved since the libraries that it was released with.
+        edits=(
+            ("pkg/await/await.go", "structured-merge-diff/v4/", "structured-merge-diff/v6/"),
+            ("pkg/gen/schema.go", "Provider: pschema.ResourceSpec{", "Provider: &pschema.ResourceSpec{"),
+        ),
         embeds=("cmd/pulumi-resource-kubernetes/schema.json",),
+    ),
+}
+
+
+def program_for(operator: str, trainer: str) -> str:
+    """The name of the program that runs as an operator, beside a minor version of Trainer."""
+    return f"{operator}-for-{trainer}" if operator in OTHER_TRAINERS.get(trainer, {}) else operator
+
+
+GO_PROGRAMS |= {
+    program_for(name, minor): replace(GO_PROGRAMS[name], module=f"trainer-{minor}", version=version)
+    for minor, versions in OTHER_TRAINERS.items()
+    for name, version in versions.items()
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    """A program's official release on GitHub. Its files' names may hold `{version}`, `{os}` and `{arch}`."""
+
+    repository: str
+    archive: str
+    #: The makers' own list of SHA-256 sums.
+    checksums: str
+    #: What the archives' names call x86-64.
+    x86_64: str
+
+
+RELEASES = {
+    "pulumi": Release(
+        repository="pulumi/pulumi",
+        archive="pulumi-v{version}-{os}-{arch}.tar.gz",
+        checksums="pulumi-{version}-checksums.txt",
+        x86_64="x64",
+    ),
+    "pulumi-resource-kubernetes": Release(
+        repository="pulumi/pulumi-kubernetes",
+        archive="pulumi-resource-kubernetes-v{version}-{os}-{arch}.tar.gz",
+        checksums="pulumi-kubernetes_{version}_checksums.txt",
+        x86_64="amd64",
     ),
 }

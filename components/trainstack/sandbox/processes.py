@@ -6,6 +6,7 @@ There is no supervisor to lose: each program has a folder with its command, pid 
 import json
 import os
 import random
+import shlex
 import signal
 import socket
 import subprocess
@@ -114,6 +115,23 @@ class Daemon:
             if time.monotonic() > deadline:
                 raise failure(f"{self.name} was not ready after {START_TIMEOUT_SECONDS} s", self.log)
             time.sleep(0.1)
+
+
+@contextmanager
+def in_background(commands: Sequence[Sequence[str]], env: Mapping[str, str]) -> Iterator[None]:
+    """Run commands in turn, silently, for as long as the block lasts at most."""
+    if not commands:
+        yield
+        return
+    script = "; ".join(map(shlex.join, commands))
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script], env=env, stdin=quiet, stdout=quiet, stderr=quiet
+    ) as shell:
+        try:
+            yield
+        finally:
+            end_tree(shell.pid)
 
 
 def end_tree(pid: int) -> None:

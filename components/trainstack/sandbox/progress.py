@@ -1,8 +1,13 @@
 """Progress on standard error, which leaves standard output to the commands that the sandbox runs."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 @contextmanager
