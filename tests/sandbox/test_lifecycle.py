@@ -354,6 +354,11 @@ def test_other_schedulers_need_a_restart(box):
     assert box.running
 
 
+def test_another_trainer_needs_a_restart(box):
+    with pytest.raises(SandboxError, match=r"trainer 2\.3\.0, and this needs 2\.4\.0.*sandbox down"):
+        box.up(NODES, SCHEDULERS, trainer="2.4")
+
+
 def test_a_bad_volcano_configuration_is_refused_rather_than_ignored(box):
     values = {"custom": {"scheduler_config_override": "actions: [allocate"}}
     with pytest.raises(SandboxError, match=r"(?s)volcano-scheduler exited.*Invalid scheduler conf"):

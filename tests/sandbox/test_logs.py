@@ -38,7 +38,7 @@ def stack(new_sandbox, tmp_path_factory):
         podSpec={"initContainers": [prepare], "terminationGracePeriodSeconds": 2},
     )
     jobs = {"restarting": restarting, "held": job(suspend=True)}
-    data = builders.cluster("none", "2.2", runtime={"recipe": "plain"}, jobs=jobs)
+    data = builders.cluster("none", "2.3", runtime={"recipe": "plain"}, jobs=jobs)
     folder, box = tmp_path_factory.mktemp("project"), new_sandbox()
     file = folder / "cluster.yaml"
     file.write_text(documents.dump([data]))
