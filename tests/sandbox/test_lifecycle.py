@@ -14,6 +14,7 @@ import pytest
 
 import builders
 from builders import ROOT
+from rehearsal import Rehearsal
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.sandbox import Sandbox, SandboxError, control_plane
 
@@ -292,6 +293,34 @@ def up_in(box, project, version):
     assert output(box, "pulumi", "stack", "output", "v", "-s", "dev", cwd=project).strip() == version
 
 
+COMPONENTS = """
+from pulumi import ResourceOptions
+from pulumi_kubernetes import Provider
+from pulumi_kubernetes.helm.v4 import Chart
+from pulumi_kubernetes.yaml.v2 import ConfigGroup
+
+opts = ResourceOptions(provider=Provider("sandbox"))
+ConfigGroup("group", objs=[{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "of-group"}}], opts=opts)
+renamed = {"command": "sed", "args": ["s/unrendered/of-chart/"]}
+Chart("chart", chart="../chart", post_renderer=renamed, repository_opts={"username": "nobody"}, opts=opts)
+"""
+
+
+def test_the_provider_draws_no_warning_and_its_components_work_without_its_go_sdk(box, tmp_path):
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: chart, version: 1.0.0}")
+    (tmp_path / "chart/templates/map.yaml").write_text(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: unrendered}"
+    )
+    stack = Rehearsal(box, tmp_path, "components").write(program=COMPONENTS)
+    said = stack.up()
+    assert "kubernetes:core/v1:ConfigMap" in said
+    assert "warning" not in said
+    assert {"of-group", "of-chart"} <= {
+        each["metadata"]["name"] for each in get(box, "default", "configmaps")
+    }
+
+
 def test_an_up_rewrites_no_state_in_place_where_a_kill_would_tear_it(box, tmp_path):
     up_in(box, tmp_path, "one")
     files = [path for path in box.home.rglob(f"{tmp_path.name}/*") if path.is_file()]
@@ -375,11 +404,15 @@ def test_kueue_takes_the_files_timeout_from_a_second_up(box, namespace):
 
     version = "kueue.x-k8s.io/v1beta2"
     unplaceable = pod_spec(restartPolicy="Never", nodeSelector={"pool": "none"})
+    unplaceable["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
+    flavors = [{"name": "timed", "resources": [{"name": "cpu", "nominalQuota": 1}]}]
+    quota = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}
     labels = {"kueue.x-k8s.io/queue-name": "timed"}
     apply(
         box,
         namespace,
-        manifest(version, "ClusterQueue", "timed", {"namespaceSelector": {}}),
+        manifest(version, "ResourceFlavor", "timed", {}),
+        manifest(version, "ClusterQueue", "timed", quota),
         manifest(version, "LocalQueue", "timed", {"clusterQueue": "timed"}),
         manifest("batch/v1", "Job", "late", {"template": {"spec": unplaceable}}, labels=labels),
     )
