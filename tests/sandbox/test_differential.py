@@ -102,7 +102,8 @@ def test_about_a_third_are_impossible():
 def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
     plan = batch(seed)
     cluster = Rehearsal(start_sandbox(nodes_of(plan), {plan.spec.scheduler.kind} - {"none"}, []))
-    cluster.apply(*plan.platform_manifests, *(job.run.runtime for job in plan.jobs.values()))
+    prerequisites = [each for job in plan.jobs.values() for each in (*job.run.claims, job.run.runtime)]
+    cluster.apply(*plan.platform_manifests, *prerequisites)
     # Trainer remakes the JobSet of a job that is being deleted, so its pods can come back for a moment.
     deleted = set()
 

@@ -73,7 +73,7 @@ GO_PROGRAMS = {
         package="sigs.k8s.io/jobset",
         upstream="sigs.k8s.io/jobset",
         version=VERSIONS["jobset"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=1200,
         manifests=_KUBEBUILDER_MANIFESTS,
     ),
     "trainer": GoProgram(
@@ -81,7 +81,7 @@ GO_PROGRAMS = {
         package="github.com/kubeflow/trainer/v2/cmd/trainer-controller-manager",
         upstream="github.com/kubeflow/trainer/v2",
         version=VERSIONS["trainer"],
-        go_cache_megabytes=100,
+        go_cache_megabytes=200,
         manifests=("manifests/base/crds/trainer.*.yaml", "manifests/base/webhook/manifests.yaml"),
     ),
     "kueue": GoProgram(
@@ -89,7 +89,7 @@ GO_PROGRAMS = {
         package="sigs.k8s.io/kueue/cmd/kueue",
         upstream="sigs.k8s.io/kueue",
         version=VERSIONS["kueue"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=1300,
         manifests=_KUBEBUILDER_MANIFESTS,
     ),
     "volcano-scheduler": GoProgram(
@@ -97,7 +97,7 @@ GO_PROGRAMS = {
         package="volcano.sh/volcano/cmd/scheduler",
         upstream="volcano.sh/volcano",
         version=VERSIONS["volcano"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=1700,
         manifests=("config/crd/*/bases/*.yaml",),
     ),
     "volcano-controllers": GoProgram(
@@ -112,7 +112,7 @@ GO_PROGRAMS = {
         package="sigs.k8s.io/scheduler-plugins/cmd/scheduler",
         upstream="sigs.k8s.io/scheduler-plugins",
         version=VERSIONS["coscheduling"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=1700,
         manifests=("config/crd/bases/*.yaml",),
     ),
     "pulumi": GoProgram(
@@ -120,7 +120,7 @@ GO_PROGRAMS = {
         package="github.com/pulumi/pulumi/pkg/v3/cmd/pulumi",
         upstream=_PULUMI_SDK,
         version=VERSIONS["pulumi"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=2100,
         ldflags=f"-X {_PULUMI_SDK}/go/common/version.Version=v{VERSIONS['pulumi']}",
         keeps=("python/cmd/pulumi-language-python-exec",),
         # The engine looks for its language host beside itself.
@@ -136,7 +136,7 @@ GO_PROGRAMS = {
         package="./provider",
         upstream=_PROVIDER,
         version=VERSIONS["provider"],
-        go_cache_megabytes=1000,
+        go_cache_megabytes=600,
         ldflags=f"-X {_PROVIDER}/pkg/version.Version=v{VERSIONS['provider']}",
         # Two types have moved since the libraries that it was released with.
         edits=(
