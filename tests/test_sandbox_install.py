@@ -80,7 +80,8 @@ def test_trainer_reuses_the_compiled_libraries_and_kueue_keeps_its_own_trainer()
     assert differing - small == {"github.com/kubeflow/trainer/v2"}
 
 
-def test_a_file_that_names_other_versions_is_told_what_runs(tmp_path, capsys):
+def test_a_file_that_names_other_versions_is_told_what_runs(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("trainstack.live.placeholders.make", lambda *_: [])
     data = builders.cluster("kueue", "2.2")
     data["scheduler"]["version"] = "0.17.0"
     file = tmp_path / "cluster.yaml"
