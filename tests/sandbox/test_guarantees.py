@@ -118,14 +118,14 @@ def test_what_the_server_keeps_from_changing_is_replaced(stack):
     assert topology["spec"]["levels"][0] == {"nodeLabel": "block"}
     stack.quiet()
 
-    data = platform("none", teams=data["teams"], jobs={})
+    data = platform("none", teams=data["teams"], jobs={"idle": job(team="renamed", suspend=True)})
     for value in (1, 2):
         data["scheduler"]["priorities"] = {"urgent": value}
         stack.write(data).pulumi("up", "--yes")
     assert stack.run("kubectl", "get", "priorityclass", "urgent", "-o", "jsonpath={.value}") == "2"
 
-    # As if an `up` had been killed between a job's runtime and the job.
-    data["jobs"] = {"sft": job(team="renamed", **SMALL)}
+    # As if an `up` had been killed between a job's runtime and the job. The record of runs came before both.
+    data["jobs"]["sft"] = job(team="renamed", **SMALL)
     left = builders.plan(data).jobs["sft"].run.runtime
     left["metadata"]["annotations"]["trainstack.dev/owner"] = f"stack:trainstack/{stack.stack}/platform"
     stack.apply(left)
