@@ -20,6 +20,7 @@ _LONGEST_IMAGE_PATH = 255
 _IMAGE_SLIPS = (
     (r"\s", "remove the spaces and line breaks; a YAML block that starts with | or > ends in one"),
     (r"://", "remove the scheme, such as https://"),
+    (r"[$]", "write the value itself: nothing expands a variable in an image"),
     (r"@", "write the digest as @sha256: and 64 hexadecimal digits"),
     (r"^[^:]*[A-Z]", "write the repository in lower case"),
 )

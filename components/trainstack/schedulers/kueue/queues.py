@@ -204,9 +204,10 @@ class KueueQueues(Queues):
         if self.excludes(spec.namespace_selector, build):
             message = f"ClusterQueue {name} does not select namespace {build.namespace}"
             return refusals.unusable(build, message, "widen its namespaceSelector")
-        if name not in self._defects:
+        # What is wrong with a cluster file's queues is reported at the keys that cause it.
+        if name not in self._defects and not self.surroundings.is_declared:
             self._defects[name] = next(validity.defects(name, spec, self._specs), None)
-        if defect := self._defects[name]:
+        if defect := self._defects.get(name):
             return refusals.unusable(build, *defect)
         priority = build.labels.get(names.PRIORITY_LABEL)
         if priority and self._priorities and priority not in self._priorities:
