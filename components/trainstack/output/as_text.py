@@ -1,8 +1,11 @@
 """Findings and tables for a terminal."""
 
+import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from trainstack.findings import Finding, one_line
 from trainstack.kube.quantity import counted
@@ -11,7 +14,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 #: CI runners obey a line that starts with two colons, and these marks anywhere in a line.
 _LEADING_COLONS = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
 _COMMAND_MARK = re.compile(r"#(#(?:vso)?\[)")
-_STYLES = {"starts": "green", "waits": "yellow", "never": "red", "restart": "red", "delete": "red"}
+_RED, _GREEN, _YELLOW = 31, 32, 33
+_COLOURS = {"starts": _GREEN, "waits": _YELLOW, "never": _RED, "restart": _RED, "delete": _RED}
 
 
 def printable(text: str) -> str:
@@ -37,23 +41,17 @@ def bar(used: int, of: int, width: int = 20) -> str:
     return f"[{'#' * filled}{'.' * (width - filled)}] {used}/{of}"
 
 
-def _cell(value: object) -> str:
-    # A long cell is folded, so any part of it may begin a line.
-    return printable(one_line(str(value))).replace("::", ":\\:")
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table, unless it has no rows."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """Print a table, unless it has no rows. On a terminal, verdicts and changes are coloured."""
+    body = [[printable(one_line(str(cell))) for cell in row] for row in rows]
+    if not body:
+        return
+    lines = [[title.upper() for title in header], *body]
+    widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
+    colours = _COLOURS if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else {}
 
-    table = Table(box=None, pad_edge=False)
-    for title in header:
-        table.add_column(title.upper(), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(cell), _STYLES.get(str(cell), "")) for cell in row))
-    if table.row_count:
-        console = Console()
-        # Into a file or a pipe, a row stays on one line.
-        (console if console.is_terminal else Console(width=400)).print(table, "")
+    def padded(cell: str, width: int) -> str:
+        text = cell.ljust(width)
+        return f"\x1b[{colours[cell]}m{text}\x1b[0m" if cell in colours else text
+
+    print("\n".join("  ".join(map(padded, line, widths)).rstrip() for line in lines), end="\n\n")
