@@ -44,7 +44,7 @@ schema: .venv/dev  ## Derive kube/schema.json again from the sandbox's API serve
 	TRAINSTACK_REWRITE_SCHEMA=1 $(BIN)/pytest -q tests/sandbox/test_validation.py -k test_the_schema
 
 chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
-	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py -s
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py tests/sandbox/chaos_helm.py -s
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s

@@ -1,6 +1,7 @@
 # The Helm charts that trainstack installs, in install order. Device plugins come first, as they have
-# no webhooks for a later release to wait on. Schedulers come before Trainer, which looks for their
-# PodGroup CRDs only when it starts. A release is named after its chart.
+# no webhooks for a later release to wait on. Gang schedulers come before Trainer, which looks for their
+# PodGroup CRDs only when it starts. Kueue comes after it: it refuses TrainJobs for up to two minutes
+# if their CRD appears while it runs. A release is named after its chart.
 #
 #   version       The pin. `byTrainer` gives it per Trainer minor version instead.
 #   minimum       The oldest chart that understands `values`.
@@ -8,6 +9,7 @@
 #   daemons       Value paths that get the tolerations of the pools that the operator serves.
 #   documents     Value paths that the chart wants as YAML text. They are merged as mappings first.
 #   staleCrds     The chart or a subchart has a crds/ folder, which Helm installs once and never upgrades.
+#   criticalPods  Its pods have a system-critical priority class, which some clouds admit only under a quota.
 #   values        Ours; `clouds` adds to them on one cloud.
 #
 # Paths and versions were read from each chart's source at the pinned tag.
@@ -63,6 +65,7 @@ volcano:
   version: "1.15.1"
   minimum: "1.13"
   namespace: volcano-system
+  criticalPods: true
   controllers:
     - {selector: custom.default_ns, tolerations: custom.default_tolerations}
   documents: [custom.scheduler_config_override]
@@ -80,30 +83,6 @@ volcano:
               - {name: nodeorder}
               - {name: binpack}
               - {name: network-topology-aware}
-
-kueue:
-  chart: kueue
-  repository: oci://registry.k8s.io/kueue/charts
-  version: "0.19.2"
-  # From 0.17 Kueue writes runtimePatches, which Trainer 2.1 lacks.
-  byTrainer: {"2.1": "0.16.9"}
-  minimum: "0.15"
-  namespace: kueue-system
-  controllers:
-    - {selector: controllerManager.nodeSelector, tolerations: controllerManager.tolerations}
-  documents: [managerConfig.controllerManagerConfigYaml]
-  values:
-    managerConfig:
-      # Replaces the chart's whole file. The ports that its probes and Services use are Kueue's defaults.
-      controllerManagerConfigYaml:
-        apiVersion: config.kueue.x-k8s.io/v1beta2
-        kind: Configuration
-        leaderElection: {leaderElect: true}
-        clientConnection: {qps: 300, burst: 500}
-        controller:
-          groupKindConcurrency: {Job.batch: 5, Pod: 5, Workload.kueue.x-k8s.io: 10}
-        integrations:
-          frameworks: [trainer.kubeflow.org/trainjob, jobset.x-k8s.io/jobset, batch/job]
 
 coscheduling:
   chart: scheduler-plugins
@@ -131,3 +110,27 @@ trainer:
     - {selector: runtimes.installer.nodeSelector, tolerations: runtimes.installer.tolerations}
   # Trainer's own until 2.2, and JobSet's in every version.
   staleCrds: true
+
+kueue:
+  chart: kueue
+  repository: oci://registry.k8s.io/kueue/charts
+  version: "0.19.2"
+  # From 0.17 Kueue writes runtimePatches, which Trainer 2.1 lacks.
+  byTrainer: {"2.1": "0.16.9"}
+  minimum: "0.15"
+  namespace: kueue-system
+  controllers:
+    - {selector: controllerManager.nodeSelector, tolerations: controllerManager.tolerations}
+  documents: [managerConfig.controllerManagerConfigYaml]
+  values:
+    managerConfig:
+      # Replaces the chart's whole file. The ports that its probes and Services use are Kueue's defaults.
+      controllerManagerConfigYaml:
+        apiVersion: config.kueue.x-k8s.io/v1beta2
+        kind: Configuration
+        leaderElection: {leaderElect: true}
+        clientConnection: {qps: 300, burst: 500}
+        controller:
+          groupKindConcurrency: {Job.batch: 5, Pod: 5, Workload.kueue.x-k8s.io: 10}
+        integrations:
+          frameworks: [trainer.kubeflow.org/trainjob, jobset.x-k8s.io/jobset, batch/job]

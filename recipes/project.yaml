@@ -25,6 +25,11 @@ pools:
       nodes: 4
       labels: {nodeGroup: gpu-worker}
       taints: [dedicated=gpu-worker:NoSchedule]
+# By cloud, more keys of the runtime.
+runtime:
+  eks: |
+    # AWS's build of PyTorch, which has the libraries for EFA.
+    image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
 files:
   requirements.txt: |
     $requirement
@@ -62,7 +67,8 @@ files:
     teams:
       research: $team
     runtimes:
-      torch-distributed: {recipe: torch, pool: gpu}
+      torch-distributed:
+        $runtime
     jobs:
       first-run:
         team: research

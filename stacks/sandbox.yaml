@@ -13,7 +13,11 @@ pools:
 teams:
   research: {quota: {h100: 32}, borrow: {h100: 16}}
 runtimes:
-  torch-distributed: {recipe: torch, pool: h100}
+  torch-distributed:
+    recipe: torch
+    pool: h100
+    # AWS's build of PyTorch, which has the libraries for EFA.
+    image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
 jobs:
   llama-sft:
     team: research

@@ -86,6 +86,10 @@ class MachineArgs(TypedDict, total=False):
     """The most pods on one node. Default: 110."""
     network: Input[str] | None
     """efa, tcpx, tcpxo, rdma or none."""
+    sold_as: Sequence[Input[Literal["on-demand", "reservation", "spot"]]]
+    """The only ways in which the cloud sells it. Default: any."""
+    soldAs: Sequence[Input[Literal["on-demand", "reservation", "spot"]]]
+    """The only ways in which the cloud sells it. Default: any."""
     source: Input[str] | None
     """Where these figures come from."""
 

@@ -14,6 +14,10 @@ cluster = eks.Cluster(
     vpc_id=config.require("vpc"),
     private_subnet_ids=subnets,
     skip_default_node_group=True,
+    # The cluster's security group is then EKS's own, which every node shares and which is open to itself.
+    skip_default_security_groups=True,
+    # EKS then admits each node group's role itself, and no aws-auth ConfigMap can lock it out.
+    authentication_mode="API",
 )
 nodes: NodeGroupArgs = {"roleArn": config.require("nodeRoleArn"), "subnets": subnets}
 

@@ -1,4 +1,5 @@
 # JAX, one process per pod.
+stockImage: {arm: true, cuda: true}
 spec:
   mlPolicy: {jax: {}}
   template:

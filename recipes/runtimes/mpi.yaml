@@ -1,5 +1,6 @@
 # Open MPI. The launcher is one of the nodes and starts with the workers, so that all are one gang.
 # The image follows the MPI operator's convention: user 1000, and sshd on port 2222.
+stockImage: {arm: true, cuda: false}
 spec:
   mlPolicy:
     mpi: {mpiImplementation: OpenMPI, runLauncherAsNode: true, sshAuthMountPath: /home/mpiuser/.ssh}

@@ -1,5 +1,6 @@
 # Pods with no launcher and no injected variables.
 anyImage: true
+stockImage: {arm: true, cuda: false}
 spec:
   mlPolicy: {}
   template:

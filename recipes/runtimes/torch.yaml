@@ -1,4 +1,5 @@
 # PyTorch under torchrun, one process per GPU.
+stockImage: {arm: false, cuda: true}
 spec:
   mlPolicy: {torch: {}}
   template:

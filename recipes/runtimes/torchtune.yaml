@@ -1,5 +1,6 @@
 # Fine-tuning with torchtune. A runtime named torchtune-MODEL tunes that model; one that names none, the first.
 # LoRA arguments switch the command to the LoRA recipe and config.
+stockImage: {arm: true, cuda: true}
 spec:
   mlPolicy: {torch: {}}
   template:
@@ -39,7 +40,12 @@ variants:
     CONFIG: llama3_2/1B_full
     TOKENIZER: &llama [tokenizer.path=/workspace/model/original/tokenizer.model]
   llama3.2-3b: {MODEL: meta-llama/Llama-3.2-3B-Instruct, CONFIG: llama3_2/3B_full, TOKENIZER: *llama}
-  llama3.3-70b: {MODEL: meta-llama/Llama-3.3-70B-Instruct, CONFIG: llama3_3/70B_full, TOKENIZER: *llama}
+  llama3.3-70b:
+    MODEL: meta-llama/Llama-3.3-70B-Instruct
+    CONFIG: llama3_3/70B_full
+    TOKENIZER: *llama
+    # The model takes 131 GiB, and so does each checkpoint.
+    WORKSPACE: 500Gi
   qwen2.5-1.5b:
     MODEL: Qwen/Qwen2.5-1.5B-Instruct
     CONFIG: qwen2_5/1.5B_full

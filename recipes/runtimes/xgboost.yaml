@@ -1,4 +1,5 @@
 # XGBoost, one worker per GPU. A wrapper starts them, as Trainer only counts them.
+stockImage: {arm: true, cuda: true}
 spec:
   mlPolicy: {xgboost: {}}
   template:

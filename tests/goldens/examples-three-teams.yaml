@@ -454,9 +454,9 @@ spec:
       - name: ephemeral-storage
         nominalQuota: 3592Gi
       - name: hugepages-2Mi
-        nominalQuota: 82048Mi
+        nominalQuota: 337936Mi
       - name: memory
-        nominalQuota: 15449808Mi
+        nominalQuota: 15193920Mi
       - name: nvidia.com/gpu
         nominalQuota: "0"
       - name: vpc.amazonaws.com/efa
@@ -468,9 +468,9 @@ spec:
       - name: ephemeral-storage
         nominalQuota: 1796Gi
       - name: hugepages-2Mi
-        nominalQuota: 41024Mi
+        nominalQuota: 168968Mi
       - name: memory
-        nominalQuota: 5767792Mi
+        nominalQuota: 5639848Mi
       - name: nvidia.com/gpu
         nominalQuota: "0"
       - name: vpc.amazonaws.com/efa
@@ -770,13 +770,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -890,13 +890,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -954,13 +954,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -1035,13 +1035,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1402Gi
+                      memory: 1370Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1402Gi
+                      memory: 1370Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 5Gi
@@ -1113,13 +1113,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -1262,13 +1262,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -1326,13 +1326,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -1444,11 +1444,11 @@ spec:
                   resources:
                     requests:
                       cpu: "47"
-                      memory: 350Gi
+                      memory: 342Gi
                       nvidia.com/gpu: "2"
                     limits:
                       cpu: "47"
-                      memory: 350Gi
+                      memory: 342Gi
                       nvidia.com/gpu: "2"
                 restartPolicy: Never
                 volumes:

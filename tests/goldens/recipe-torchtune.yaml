@@ -252,13 +252,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -462,11 +462,11 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                 restartPolicy: Never
                 volumes:

@@ -165,13 +165,13 @@ spec:
                   resources:
                     requests:
                       cpu: "23"
-                      memory: 234Gi
+                      memory: 231Gi
                       nvidia.com/gpu: "1"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 640Mi
                     limits:
                       cpu: "23"
-                      memory: 234Gi
+                      memory: 231Gi
                       nvidia.com/gpu: "1"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 640Mi
@@ -244,13 +244,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi

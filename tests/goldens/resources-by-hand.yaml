@@ -25,8 +25,11 @@
   name: main-kueue
   parent: trainstack:index:Scheduler::main
   hooks:
+    before_create:
+    - main-recover-install
     before_update:
     - main-kueue-upgrade
+    - main-recover-upgrade
     before_delete:
     - main-guard-operator
     on_error:
@@ -35,8 +38,11 @@
   name: main-trainer
   parent: trainstack:index:Scheduler::main
   hooks:
+    before_create:
+    - main-recover-install
     before_update:
     - main-trainer-upgrade
+    - main-recover-upgrade
     before_delete:
     - main-guard-operator
     on_error:

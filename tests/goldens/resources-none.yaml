@@ -66,8 +66,11 @@
   name: p-efa-device-plugin
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-recover-install
     before_update:
     - p-efa-device-plugin-upgrade
+    - p-recover-upgrade
     before_delete:
     - p-guard-operator
     on_error:
@@ -76,8 +79,11 @@
   name: p-nvidia-device-plugin
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-recover-install
     before_update:
     - p-nvidia-device-plugin-upgrade
+    - p-recover-upgrade
     before_delete:
     - p-guard-operator
     on_error:
@@ -86,8 +92,11 @@
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
   hooks:
+    before_create:
+    - p-recover-install
     before_update:
     - p-trainer-upgrade
+    - p-recover-upgrade
     before_delete:
     - p-guard-operator
     on_error:

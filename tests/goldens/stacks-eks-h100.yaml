@@ -333,13 +333,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -460,13 +460,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -529,13 +529,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -620,13 +620,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -775,13 +775,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -844,13 +844,13 @@ spec:
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi

@@ -68,9 +68,9 @@ spec:
       - name: ephemeral-storage
         nominalQuota: 3592Gi
       - name: hugepages-2Mi
-        nominalQuota: 82048Mi
+        nominalQuota: 337936Mi
       - name: memory
-        nominalQuota: 15449808Mi
+        nominalQuota: 15193920Mi
       - name: nvidia.com/gpu
         nominalQuota: "32"
       - name: vpc.amazonaws.com/efa
@@ -170,20 +170,20 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -254,20 +254,20 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
                   resources:
                     requests:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
                     limits:
                       cpu: "189"
-                      memory: 1879Gi
+                      memory: 1848Gi
                       nvidia.com/gpu: "8"
                       vpc.amazonaws.com/efa: "32"
                       hugepages-2Mi: 5Gi
@@ -505,7 +505,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -517,13 +517,13 @@ spec:
                   resources:
                     requests:
                       cpu: "23"
-                      memory: 234Gi
+                      memory: 231Gi
                       nvidia.com/gpu: "1"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 640Mi
                     limits:
                       cpu: "23"
-                      memory: 234Gi
+                      memory: 231Gi
                       nvidia.com/gpu: "1"
                       vpc.amazonaws.com/efa: "4"
                       hugepages-2Mi: 640Mi

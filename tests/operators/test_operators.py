@@ -43,8 +43,8 @@ def releases(*args, **sections):
     return {release.operator: release for release in chosen}
 
 
-def test_plugins_come_first_then_the_scheduler_then_trainer():
-    assert list(releases()) == ["nvidia-device-plugin", "efa-device-plugin", "kueue", "trainer"]
+def test_plugins_come_first_and_trainer_between_a_gang_scheduler_and_kueue():
+    assert list(releases()) == ["nvidia-device-plugin", "efa-device-plugin", "trainer", "kueue"]
     assert list(releases("gke", "volcano", pools=ON_GKE)) == ["volcano", "trainer"]
     assert list(releases("generic", "none")) == ["trainer"]
 
@@ -167,7 +167,7 @@ def test_an_existing_jobset_is_not_installed_again():
 )
 def test_trainer_is_granted_what_its_chart_omits(version, resources):
     given = {"trainer": {"namespace": "ml", "values": {"fullnameOverride": "own"}}}
-    role, binding = releases(trainer={"version": version}, operators=given)["trainer"].grants
+    role, binding = releases(trainer={"version": version}, operators=given)["trainer"].prerequisites
     assert [rule["resources"][0] for rule in role["rules"]] == resources
     assert binding["subjects"] == [
         {"kind": "ServiceAccount", "name": "own-controller-manager", "namespace": "ml"}

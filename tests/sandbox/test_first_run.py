@@ -42,7 +42,7 @@ def test_two_pods_train_one_model_and_the_checkpoint_is_where_make_says(stack):
     weights = dict(re.findall(r"\[(\S+)\] rank \d weights (\w+)", stack.output))
     assert (len(weights), len(set(weights.values()))) == (2, 1)
     assert Path(re.search(r"the checkpoint is (.+)", stack.output)[1]).stat().st_size > 100_000
-    assert re.search(r"(?m)^pytorch/pytorch\S+ executes", stack.output)
+    assert re.search(r"(?m)^\S+/pytorch-training:\S+ executes", stack.output)
     assert "ml/sft:1.4 keeps the stand-in" in stack.output
 
 

@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 import trustme
 
+from rehearsal import Rehearsal, eventually
+from trainstack.sandbox.processes import Daemon
+
 CHART = Path(__file__).parents[1] / "charts" / "operator"
 WIDGETS = "widgets.kubeflow-trainer.example.com"
 NODES = [
@@ -72,14 +75,15 @@ class Project:
 
     def declare(self, **trainer):
         system = {"allocatable": {"cpu": 8}, "nodes": 1, "labels": {"role": "system"}}
+        values = {"manager": {"replicas": 2}, "testWebhook": self.webhook.client_config}
         cluster = {
             "cluster": {"name": "prod"},
             "trainer": {"version": "2.3"},
             "scheduler": {"kind": "kueue", "podsReadyTimeout": "45m"},
             "pools": {"system": system | {"taints": ["system:NoSchedule"]}},
             "operators": {
-                "kueue": {"chart": "kueue", "values": {"testWebhook": self.webhook.client_config}},
-                "trainer": {"chart": "trainer", "values": {"manager": {"replicas": 2}}, **trainer},
+                "kueue": {"chart": "kueue"},
+                "trainer": {"chart": "trainer", "values": values, **trainer},
             },
         }
         (self.root / "cluster.yaml").write_text(json.dumps(cluster))
@@ -100,9 +104,33 @@ class Project:
 
 
 @pytest.fixture(scope="module")
-def project(start_sandbox, tmp_path_factory, webhook):
+def box(start_sandbox, tmp_path_factory):
+    """A sandbox whose API server limits system-critical pods, as GKE's does."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    limited = {
+        "resource": "pods",
+        "matchScopes": [{"scopeName": "PriorityClass", "operator": "In", "values": classes}],
+    }
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    quota = version | {"kind": "ResourceQuotaConfiguration", "limitedResources": [limited]}
+    file = tmp_path_factory.mktemp("admission") / "admission.json"
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    file.write_text(json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins}))
+    start = Daemon.start
+
+    def as_on_gke(daemon, command, *args, **options):
+        more = [f"--admission-control-config-file={file}"] if daemon.name == "kube-apiserver" else []
+        start(daemon, [*command, *more], *args, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Daemon, "start", as_on_gke)
+        return start_sandbox(NODES, ["kueue"], ["prod"])
+
+
+@pytest.fixture(scope="module")
+def project(box, tmp_path_factory, webhook):
     """Installed, and holding an object that somebody else made from the chart's CRD."""
-    project = Project(start_sandbox(NODES, ["kueue"], ["prod"]), tmp_path_factory.mktemp("helm"), webhook)
+    project = Project(box, tmp_path_factory.mktemp("helm"), webhook)
     project.pulumi("up", "--yes")
     widget = {
         "apiVersion": "kubeflow-trainer.example.com/v1",
@@ -113,11 +141,11 @@ def project(start_sandbox, tmp_path_factory, webhook):
     return project
 
 
-def test_trainer_follows_the_scheduler_and_outwaits_its_webhook(project, webhook):
-    # Only Trainer's hook Job met the scheduler's webhook: once too early, and once more.
-    assert webhook.calls[:2] == ["kubeflow-system", "kubeflow-system"]
+def test_kueue_follows_trainer_and_outwaits_its_webhook(project, webhook):
+    # Only Kueue's hook Job met Trainer's webhook: once too early, and once more.
+    assert webhook.calls[:2] == ["kueue-system", "kueue-system"]
     assert set(project.releases()) == {"kueue", "kubeflow-trainer"}
-    assert project.read("kubectl", "get", "job/prepare", "-n", "kubeflow-system")["status"]["succeeded"] == 1
+    assert project.read("kubectl", "get", "job/prepare", "-n", "kueue-system")["status"]["succeeded"] == 1
 
 
 def test_values_reach_the_charts(project):
@@ -159,11 +187,72 @@ def test_an_upgrade_waits_for_its_crds_and_deletes_none(project):
 def test_destroy_goes_in_reverse_leaves_crds_and_can_be_undone(project):
     output = project.pulumi("destroy", "--yes", "--skip-preview")
     steps = [line.split()[2:4] for line in output.splitlines() if "helm.sh/v3:Release" in line]
-    assert steps.index(["test-trainer", "deleted"]) < steps.index(["test-kueue", "deleting"])
+    assert steps.index(["test-kueue", "deleted"]) < steps.index(["test-trainer", "deleting"])
     assert project.releases() == {}
     project.run("kubectl", "get", "crd", "widgets.kueue.example.com")
-    project.run("kubectl", "get", "validatingwebhookconfiguration", "kueue-test", succeeds=False)
+    project.run("kubectl", "get", "validatingwebhookconfiguration", "kubeflow-trainer-test", succeeds=False)
 
     project.pulumi("up", "--yes", "--skip-preview")
     assert set(project.releases()) == {"kueue", "kubeflow-trainer"}
     project.run("kubectl", "get", WIDGETS, "theirs")
+
+
+class OneChart(Rehearsal):
+    """A stack on GKE that installs only Volcano, for which our chart stands in."""
+
+    def declare(self, edition, *, held=False):
+        values = {
+            "manager": {"tolerations": [{"operator": "Exists"}]},
+            "testPriorityClass": "system-cluster-critical",
+            "testEdition": edition,
+            **({"testHookSelector": {"released": edition}} if held else {}),
+        }
+        volcano = {"enabled": True, "chart": str(CHART), "namespace": self.stack, "values": values}
+        operators = {"trainer": {"installed": True}, "volcano": volcano}
+        return self.write({"cluster": {"name": "sandbox", "cloud": "gke"}, "operators": operators})
+
+    def statuses(self):
+        records = self.list("v1", "Secret", self.stack, labelSelector="owner=helm")
+        return [each["metadata"]["labels"]["status"] for each in records]
+
+    def edition(self):
+        [deployment] = self.list("apps/v1", "Deployment", self.stack)
+        return deployment["metadata"]["labels"]["edition"]
+
+    def kill_in_hook(self, edition, status):
+        process = self.declare(edition, held=True).start_up()
+        eventually(lambda: status in self.statuses() or process.poll() is not None, 240)
+        self.kill(process)
+        assert self.statuses()[-1] == status
+        self.run("kubectl", "label", "node", "other", "--overwrite", f"released={edition}")
+
+
+@pytest.fixture
+def one_chart(box, tmp_path, request):
+    stack = OneChart(box, tmp_path, request.node.name.replace("_", "-")[:40].rstrip("-"))
+    yield stack
+    stack.run("helm", "uninstall", "volcano", "-n", stack.stack, "--ignore-not-found")
+    stack.run("kubectl", "delete", "crd", "widgets.volcano.example.com", "--ignore-not-found")
+
+
+def test_a_killed_install_and_a_killed_upgrade_recover_on_gke(one_chart):
+    stack = one_chart
+    critical = ("--image=a", '--overrides={"spec": {"priorityClassName": "system-cluster-critical"}}')
+    assert "insufficient quota" in stack.run("kubectl", "run", "critical", *critical, fails=True)
+
+    for edition, status in (("a", "pending-install"), ("b", "pending-upgrade")):
+        stack.kill_in_hook(edition, status)
+        stack.recover()
+        stack.up()
+        assert (stack.edition(), stack.statuses()[-1]) == (edition, "deployed")
+    stack.quiet()
+
+
+def test_a_release_of_someone_else_is_not_taken_over(one_chart):
+    stack = one_chart
+    tolerant = 'manager.tolerations=[{"operator": "Exists"}]'
+    stack.run(
+        "helm", "install", "volcano", CHART, "-n", stack.stack, "--create-namespace", "--set-json", tolerant
+    )
+    assert "cannot re-use a name" in stack.declare("ours").up(fails=True)
+    assert (stack.edition(), stack.statuses()) == ("first", ["deployed"])

@@ -29,17 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _requirement() -> str:
+def _requirement(cloud: str) -> str:
     """This very installation, as pip can find it again. The name alone is not ours on PyPI."""
     origin = json.loads(metadata.distribution("trainstack").read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return "# Add trainstack's wheel or git URL here."
     commit = origin.get("vcs_info", {}).get("commit_id")
-    return f"trainstack @ git+{origin['url']}@{commit}" if commit else f"trainstack @ {origin['url']}"
+    node_groups = CLOUDS[cloud].node_groups
+    name = f"trainstack[{node_groups.extra}]" if node_groups else "trainstack"
+    return f"{name} @ git+{origin['url']}@{commit}" if commit else f"{name} @ {origin['url']}"
 
 
 def run(args: argparse.Namespace) -> int:
-    scaffold = catalog.load("project")
+    scaffold, requirement = catalog.load("project"), _requirement(args.cloud)
     values = {
         "project": re.sub(r"[^A-Za-z0-9_.-]+", "-", args.folder.resolve().name) or "training",
         "stack": args.stack,
@@ -49,8 +51,11 @@ def run(args: argparse.Namespace) -> int:
         .get(args.cloud, scaffold["pools"]["generic"])
         .rstrip()
         .replace("\n", "\n  "),
+        "runtime": f"recipe: torch\npool: gpu\n{scaffold['runtime'].get(args.cloud, '')}".rstrip().replace(
+            "\n", "\n    "
+        ),
         "team": "{quota: {gpu: 32}}" if SCHEDULERS[args.scheduler].enforces_quota else "{}",
-        "requirement": _requirement(),
+        "requirement": requirement,
     }
     files = {
         args.folder / Template(name).substitute(values): Template(text).substitute(values)
@@ -63,6 +68,10 @@ def run(args: argparse.Namespace) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
         print(f"wrote {path}")
+    if "file://" in requirement:
+        print(
+            "\nrequirements.txt names a path on this machine. For CI or a colleague, put a git URL in its place."
+        )
     print(
         f"\nNext, in {args.folder.resolve()}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up\n"
         f"  trainstack sandbox exec -- pulumi up -s {args.stack}"

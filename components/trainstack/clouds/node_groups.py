@@ -1,7 +1,11 @@
 """What every cloud reads off a pool's `nodeGroup` in the same way."""
 
+from collections.abc import Iterable
+
 from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import NodeGroups
 from trainstack.findings import KeyPath, Rule
+from trainstack.kube.names import INSTANCE_TYPE
 from trainstack.spec.cluster import NodeGroupSpec
 from trainstack.spec.fields import CLOUD_EFFECTS, Taint
 
@@ -15,16 +19,8 @@ CONFLICT = Rule(
     "remove one of them",
 )
 
-#: The clouds set such labels themselves, and refuse them or start nodes that cannot register.
-_RESERVED = (
-    "kubernetes.io/",
-    "k8s.io/",
-    "node.kubernetes.io/instance-type",
-    "node-role.kubernetes.io/",
-    "topology.",
-    "eks.amazonaws.com/",
-    "cloud.google.com/",
-)
+#: Where a node is, on any cloud.
+_PLACEMENT_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 _API_EFFECTS = {effect: spelling for spelling, effect in CLOUD_EFFECTS.items()}
 
 
@@ -56,13 +52,26 @@ def needs_placement(pool: Pool) -> bool:
     return bool(pool.network) and not group.reservation and not group.placement_group
 
 
-def labels(pool: Pool) -> dict[str, str]:
+def in_domains(key: str, domains: Iterable[str]) -> bool:
+    """Tell whether a label's prefix is one of the domains, or below one."""
+    return any(f".{key.rpartition('/')[0]}".endswith(f".{domain}") for domain in domains)
+
+
+def is_placement(key: str, cloud: NodeGroups) -> bool:
+    """Tell whether the cloud sets the label to wherever it has placed the node."""
+    return key in _PLACEMENT_LABELS or key.startswith(cloud.placement_labels)
+
+
+def labels(pool: Pool, cloud: NodeGroups) -> dict[str, str]:
     """List the labels to ask for: the declared ones, less those that only select on what the cloud sets."""
-    return {
-        key: value
-        for key, value in pool.spec.labels.items()
-        if "/" not in key or not key.startswith(_RESERVED)
-    }
+
+    def can_be_set(key: str) -> bool:
+        if in_domains(key, ("kubernetes.io", "k8s.io")):
+            # The kubelet refuses to start with any other label of Kubernetes' own.
+            return in_domains(key, ("node.kubernetes.io", "kubelet.kubernetes.io")) and key != INSTANCE_TYPE
+        return not in_domains(key, cloud.label_domains) and not is_placement(key, cloud)
+
+    return {key: value for key, value in pool.spec.labels.items() if can_be_set(key)}
 
 
 def taints(pool: Pool, implied: list[Taint]) -> list[dict[str, str]]:

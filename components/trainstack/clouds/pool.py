@@ -34,6 +34,8 @@ class Network:
     attach: Callable[["Pool", int], Manifest | str]
     #: How many names the pool's `networks` must list.
     interfaces: int = 0
+    #: What an image must hold to use it. None if the nodes supply that.
+    libraries: str | None = None
     #: None unless pods request the network's adapters as a resource.
     adapters: Adapters | None = None
 
@@ -74,6 +76,11 @@ class Pool:
     def gpus(self) -> int:
         """The accelerators of the whole pool, at its full size."""
         return self.gpus_per_node * self.spec.nodes
+
+    @cached_property
+    def estimated(self) -> set[str]:
+        """The resources whose amounts are our estimate for the machine, with room to spare, and not stated."""
+        return {"memory", "hugepages-2Mi"} - self.spec.allocatable.keys() if self.machine else set()
 
     @property
     def network_plugin(self) -> str | None:

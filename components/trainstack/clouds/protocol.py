@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainstack.clouds.pool import Network, Pool
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube.quantity import Resources
 from trainstack.spec.cluster import ClusterSpec, MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
@@ -49,14 +49,25 @@ class NodeGroups(ABC):
     extra: str
     #: The fields of `nodeGroup` that no other cloud reads.
     own_fields: tuple[str, ...]
+    #: The domains of the labels that only the cloud may set.
+    label_domains: tuple[str, ...]
+    #: How the labels start in which the cloud says where it has placed a node.
+    placement_labels: tuple[str, ...]
+    #: Inputs, as dotted paths in the engine's spelling, that bound the pool's size. Raising them takes no node away.
+    size_inputs: tuple[str, ...]
+    #: Inputs that can change without any effect on the nodes that run.
+    harmless_inputs: tuple[str, ...]
 
     @abstractmethod
     def findings(self, cluster: ClusterSpec, pool: Pool) -> Iterable[Finding]:
         """Find the settings that the cloud would refuse. The pool's machine is known."""
 
     @abstractmethod
-    def resources(self, cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
-        """Describe the resources to create, in order, for a pool that has no findings."""
+    def resources(self, cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[CloudResource]:
+        """Describe the resources to create, in order, for a pool that has no findings.
+
+        `labels` are those to ask for.
+        """
 
 
 class Cloud(ABC):
@@ -72,6 +83,12 @@ class Cloud(ABC):
     device_plugins: tuple[str, ...] = ()
     #: Whether every node is sure to carry its instance type as a label.
     labels_instance_type = True
+    #: Whether a pod of a system-critical class needs a ResourceQuota that names it, outside kube-system.
+    limits_critical_pods = False
+    #: Whether a new cluster is known to have no default StorageClass.
+    lacks_default_storage_class = False
+    #: What may keep the API server from reaching a webhook here, and the fix.
+    webhook_advice: str | None = None
 
     @abstractmethod
     def allocatable(self, pool: PoolSpec, machine: MachineSpec) -> Resources:
@@ -84,6 +101,10 @@ class Cloud(ABC):
     def taints(self, name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint]:
         """List the taints that the cloud may put on the nodes of the named pool."""
         return []
+
+    def job_findings(self, path: KeyPath, pool: Pool, accelerators: int) -> Iterable[Finding]:
+        """Find what would keep a job that takes so many of the pool's accelerators from running."""
+        return ()
 
     def closed_to_plugins(self, pool: PoolSpec) -> str | None:
         """Name the cloud's mode that keeps our device plugins off the pool's nodes, if one does."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import pulumi
 
+from trainstack.clouds import CLOUDS
 from trainstack.engine import node_pools, options, platform
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import Call
@@ -118,7 +119,7 @@ class Deployment:
         shared = [(key,) for key in Spec.model_fields if key not in ("teams", "runtimes", "jobs")]
         needs = self.inputs.dependencies(*shared)
         provider = connection.provider(name, root, self.inputs.kubeconfig, needs)
-        hooks = Hooks(name, connection, self.history)
+        hooks = Hooks(name, connection, self.history, CLOUDS[self._plan.spec.cluster.cloud].webhook_advice)
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
         applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import pulumi
 
@@ -17,11 +16,10 @@ from trainstack.runs import claims, record
 from trainstack.runs.consent import NOT_OURS, STOPS_RUN, Consent
 from trainstack.runs.dependents import RUNTIME_KINDS, dependents
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.node_changes import disturbs_nodes
 from trainstack.spec import revision
 
 _MOST_LISTED = 10
-#: The inputs that hold the bounds of an EKS node group or a GKE node pool.
-_SIZES = ("scalingConfig", "autoscaling", "nodeCount")
 
 
 @dataclass(frozen=True)
@@ -147,28 +145,8 @@ class Guards:
 
     def nodes(self, args: pulumi.ResourceHookArgs) -> None:
         """Refuse to replace or shrink a pool's nodes while a job may be on them."""
-        if args.new_inputs and not _disturbs_nodes(args.old_inputs or {}, args.new_inputs):
+        if args.new_inputs and not disturbs_nodes(args.old_inputs or {}, args.new_inputs):
             return
         pool = args.name.removeprefix(f"{self.prefix}-")
         every = jobs.read(self.connection.require(), [None], runtimes=True)
         self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.pool in (None, pool)])
-
-
-def _disturbs_nodes(old: Any, new: Any) -> bool:
-    """Raising a pool's bounds only adds nodes. Any other change may drain them."""
-    return not all(
-        _grown(old.get(key), new.get(key)) if key in _SIZES else old.get(key) == new.get(key)
-        for key in _keys(old, new)
-    )
-
-
-def _grown(before: Any, after: Any) -> bool:
-    if isinstance(before, dict) and isinstance(after, dict):
-        return all(_grown(before.get(key), after.get(key)) for key in _keys(before, after))
-    numbers = isinstance(before, int | float) and isinstance(after, int | float)
-    return bool(after >= before if numbers else after == before)
-
-
-def _keys(old: Any, new: Any) -> list[str]:
-    """Without the provider's own bookkeeping."""
-    return [key for key in {*old, *new} if not key.startswith("__")]

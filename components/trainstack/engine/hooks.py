@@ -13,6 +13,7 @@ from trainstack.engine import retries, writes
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.waiting import Goal, Waiter
+from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
@@ -44,7 +45,10 @@ def _write_after(resource: pulumi.CustomResource, what: str, write: Callable[[],
 class Hooks:
     """The hooks of one deployment, and what they need to know of its program."""
 
-    def __init__(self, prefix: str, connection: Connection, history: History) -> None:
+    def __init__(
+        self, prefix: str, connection: Connection, history: History, webhook_advice: str | None = None
+    ) -> None:
+        self.webhook_advice = webhook_advice
         self._connection, self._consent, self._history = connection, history.consent, history
         self._owner = history.consent.owner
         self._guards = guards = Guards(prefix, connection, history.consent, pulumi.runtime.is_dry_run())
@@ -80,7 +84,10 @@ class Hooks:
             f"{prefix}-wait", self._wait, pulumi.ResourceHookOptions(on_dry_run=False)
         )
         self.delete_namespace = hook("sweep", self._delete_namespace)
-        self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.is_transient)
+        self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.while_transient(webhook_advice))
+        self.helm = HelmRecovery(connection, history.consent.owner)
+        self.recover_install = hook("recover-install", self.helm.before_install)
+        self.recover_upgrade = hook("recover-upgrade", self.helm.before_upgrade)
 
     def wait_for(
         self, namespace: str, name: str, goal: str, seconds: int, *, secretive: bool = False

@@ -9,6 +9,7 @@ from typing import Any
 import pulumi
 
 from trainstack.clouds import CLOUDS
+from trainstack.clouds.node_groups import labels
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import NodeGroups, OutputOf
 from trainstack.engine.inputs import UNKNOWN
@@ -46,7 +47,8 @@ def create(prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceO
     unguarded.hooks = None
 
     made: dict[str, pulumi.Resource] = {}
-    described = _node_groups(cluster).resources(cluster, pool)
+    cloud = _node_groups(cluster)
+    described = cloud.resources(cluster, pool, labels(pool, cloud))
     for resource in described:
         ignored = pulumi.ResourceOptions(ignore_changes=list(resource.ignore_changes))
         made[resource.kind] = attrgetter(resource.kind)(sdk(cluster))(

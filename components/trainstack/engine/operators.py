@@ -11,6 +11,7 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from trainstack.engine import retries
+from trainstack.engine.hooks import Hooks
 from trainstack.findings import Manifest
 from trainstack.operators.charts import KEEP_CRDS, Release, upgrade_refusal
 
@@ -18,27 +19,35 @@ from trainstack.operators.charts import KEEP_CRDS, Release, upgrade_refusal
 _TIMEOUT_SECONDS = 900
 
 
-def install(prefix: str, releases: Sequence[Release], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
+def install(
+    prefix: str, releases: Sequence[Release], hooks: Hooks, opts: pulumi.ResourceOptions
+) -> list[pulumi.Resource]:
     """Register the releases, and return what must exist before their APIs are used.
 
     Call it even with none: releases that are being removed still name the hook that it registers.
     """
-    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retries.is_transient)]
+    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retries.while_transient(hooks.webhook_advice))]
     previous: list[pulumi.Resource] = []
     for release in releases:
         name = f"{prefix}-{release.operator}"
-        grants = [_grant(name, manifest, opts) for manifest in release.grants]
+        needs: list[pulumi.Resource] = []
+        for manifest in release.prerequisites:
+            needs.append(
+                _prerequisite(name, manifest, opts.merge(pulumi.ResourceOptions(depends_on=list(needs))))
+            )
         own = pulumi.ResourceOptions(
-            depends_on=[*previous, *grants],
+            depends_on=[*previous, *needs],
             hooks=pulumi.ResourceHookBinding(
-                before_update=[_upgrade_check(name, release)], on_error=on_error
+                before_create=[hooks.recover_install],
+                before_update=[_upgrade_check(name, release), hooks.recover_upgrade],
+                on_error=on_error,
             ),
         )
-        previous = [_release(name, release, opts.merge(own))]
+        previous = [_release(name, release, hooks.helm.description(release), opts.merge(own))]
     return previous
 
 
-def _release(name: str, release: Release, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+def _release(name: str, release: Release, description: str, opts: pulumi.ResourceOptions) -> pulumi.Resource:
     return kubernetes.helm.v3.Release(
         name,
         name=release.name,
@@ -49,7 +58,9 @@ def _release(name: str, release: Release, opts: pulumi.ResourceOptions) -> pulum
         version=None if release.local else release.version,
         repository_opts={"repo": release.repository} if release.repository else None,
         values=release.values,
-        allow_null_values=True,
+        description=description,
+        # Providers before 4.30 drop nulls without it, and later ones warn of it on every run.
+        allow_null_values=_has_null(release.values) or None,
         postrender=_portable(KEEP_CRDS),
         # A failed install would hold on to the release's name, and no retry could have it.
         atomic=True,
@@ -58,13 +69,26 @@ def _release(name: str, release: Release, opts: pulumi.ResourceOptions) -> pulum
     )
 
 
-def _grant(name: str, manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    rbac, metadata = kubernetes.rbac.v1, manifest["metadata"]
-    if manifest["kind"] == "ClusterRole":
-        return rbac.ClusterRole(name, metadata=metadata, rules=manifest["rules"], opts=opts)
+def _prerequisite(name: str, manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    rbac, core, metadata = kubernetes.rbac.v1, kubernetes.core.v1, manifest["metadata"]
+    match manifest["kind"]:
+        case "Namespace":
+            # Like one that Helm makes, it outlasts the release with whatever else is in it.
+            kept = pulumi.ResourceOptions(retain_on_delete=True)
+            return core.Namespace(name, metadata=metadata, opts=opts.merge(kept))
+        case "ResourceQuota":
+            return core.ResourceQuota(name, metadata=metadata, spec=manifest["spec"], opts=opts)
+        case "ClusterRole":
+            return rbac.ClusterRole(name, metadata=metadata, rules=manifest["rules"], opts=opts)
     return rbac.ClusterRoleBinding(
         name, metadata=metadata, role_ref=manifest["roleRef"], subjects=manifest["subjects"], opts=opts
     )
+
+
+def _has_null(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+    return value is None
 
 
 def _portable(path: Path) -> str:

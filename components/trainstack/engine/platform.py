@@ -81,7 +81,7 @@ def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Reso
     options = pulumi.ResourceOptions(
         parent=applier.root, provider=applier.provider, depends_on=needs, hooks=binding
     )
-    return operators.install(applier.prefix, releases, options) or nodes
+    return operators.install(applier.prefix, releases, applier.hooks, options) or nodes
 
 
 def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation) -> None:

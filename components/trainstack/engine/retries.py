@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
 
 import pulumi
 
@@ -9,14 +10,24 @@ import pulumi
 _TRANSIENT = re.compile(
     "failed calling webhook|conversion webhook|must be created before|unable to find queue|with state `Open`"
     "|no matches for kind|PriorityClass .* not found|the object has been modified"
+    # Kueue's, until it has noticed Trainer's CRDs, and then the runtime.
+    "|unsupported runtime: |runtime '.*' not found"
 )
 _TRIES = 20
 
 
-async def is_transient(args: pulumi.ErrorHookArgs) -> bool:
-    """Decide whether the engine should try a failed operation again, and pause first if so."""
-    tries = len(args.errors)
-    if not 0 < tries < _TRIES or not _TRANSIENT.search(args.errors[0]):
+def while_transient(webhook_advice: str | None) -> Callable[[pulumi.ErrorHookArgs], Awaitable[bool]]:
+    """Make an error hook that pauses and asks for another try. It gives the advice if a webhook never answers."""
+
+    async def try_again(args: pulumi.ErrorHookArgs) -> bool:
+        tries = len(args.errors)
+        if not tries or not _TRANSIENT.search(args.errors[0]):
+            return False
+        if tries < _TRIES:
+            await asyncio.sleep(min(tries, 10))
+            return True
+        if webhook_advice and re.search("failed calling webhook|conversion webhook", args.errors[0]):
+            pulumi.log.warn(f"a webhook did not answer in {tries} tries: {webhook_advice}")
         return False
-    await asyncio.sleep(min(tries, 10))
-    return True
+
+    return try_again

@@ -40,8 +40,8 @@ class Release:
     stale_crds: bool = False
     #: The version whose CRDs the user has applied.
     crds_applied: str | None = None
-    #: Cluster-scoped RBAC that the chart omits.
-    grants: tuple[Manifest, ...] = ()
+    #: What must exist first and the chart omits: RBAC, or a quota and its namespace.
+    prerequisites: tuple[Manifest, ...] = ()
 
 
 def minor(version: str) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 # the stored manifest when it uninstalls, so annotating the live CRD would not protect it.
 # Helm passes no arguments and no virtual environment, hence awk. A CRD that is not in block style
 # cannot be marked here, and fails the release rather than go in unprotected.
+# The closing comment tells our records among Helm's, also one that a killed `up` left pending.
 exec awk '
 function depth(text) { match(text, /^ */); return RLENGTH }
 function blank(text) { return text ~ /^ *(#.*)?$/ }
@@ -43,5 +44,5 @@ BEGIN { KEEP = "helm.sh/resource-policy: keep" }
 /^[{]/ { opened = 1 }
 opened && /kind.?: *.?CustomResourceDefinition/ { flow = 1 }
 { line[++count] = $0 }
-END { flush(); exit failed }
+END { flush(); print "# Rendered for trainstack"; exit failed }
 '

@@ -6,6 +6,7 @@ from trainstack.clouds import CLOUDS, NETWORKS
 from trainstack.clouds.pool import Pool, system_pool
 from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Finding, Manifest
+from trainstack.kube.objects import manifest
 from trainstack.operators import rules
 from trainstack.operators.charts import Registry, Release, minor, planned_version
 from trainstack.operators.values import chart_values
@@ -92,6 +93,13 @@ def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, r
     version = given.version or planned_version(operator, spec, registry)
     repository = (given.repository or entry["repository"]).rstrip("/")
     oci = repository.startswith("oci://")
+    prerequisites = _trainer_grants(name, namespace, version, values) if operator == "trainer" else ()
+    if (
+        entry.get("criticalPods")
+        and CLOUDS[spec.cluster.cloud].limits_critical_pods
+        and namespace != "kube-system"
+    ):
+        prerequisites += _critical_quota(name, namespace)
     return Release(
         operator,
         name,
@@ -103,7 +111,18 @@ def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, r
         local=bool(given.chart),
         stale_crds=entry.get("staleCrds", False),
         crds_applied=given.crds_applied,
-        grants=_trainer_grants(name, namespace, version, values) if operator == "trainer" else (),
+        prerequisites=prerequisites,
+    )
+
+
+def _critical_quota(release: str, namespace: str) -> tuple[Manifest, ...]:
+    """The quota cannot be part of the release, whose hooks run before its objects exist."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": classes}]}
+    spec = {"hard": {"pods": "100k"}, "scopeSelector": scope}
+    return (
+        manifest("v1", "Namespace", namespace),
+        manifest("v1", "ResourceQuota", f"trainstack-{release}", namespace=namespace, spec=spec),
     )
 
 

@@ -139,6 +139,7 @@ class Planner:
             sizing.size(runtime, None, patches).spec,
             nodes=runtime.num_nodes,
             downloads=sizing.downloads(runtime, None),
+            default_size=runtime.base.workspace_size,
             templates_work=self._platform.release.claim_templates,
         )
         started = launch.of_shared_runtime(runtime, stored.spec)
@@ -230,6 +231,7 @@ class Planner:
             namespace=plan.namespace,
             nodes=nodes,
             downloads=sizing.downloads(runtime, job),
+            default_size=runtime.base.workspace_size,
         )
         bundle, unshipped = self._bundle(
             stored.spec, {("runtimes", runtime.name): runtime.declared, path: job}
@@ -278,13 +280,12 @@ class Planner:
         findings += started.findings
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += rules.unused_job_keys(path, job)
-        findings += rules.job_storage(path, runtime.pool, nodes, report.pod_sets, stored.claims)
-        if sized.slow_network and pool.network and not has_errors(findings):
-            findings.append(
-                rules.SLOW_NETWORK.at(
-                    path, f"its {nodes} nodes would use TCP, not {pool.network.title}", sized.slow_network
-                )
-            )
+        cloud = self.plan.spec.cluster.cloud
+        findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
+        unsuited = list(rules.job_hardware(path, cloud, runtime, job, sized, report))
+        if has_errors(unsuited):
+            plan.report = replace(report, verdict="never")
+        findings += unsuited
         return findings
 
     def _in_team_terms(self, report: Report, job: JobSpec, pool: str) -> Iterable[Finding]:

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterable, Iterator
 from pydantic.alias_generators import to_camel
 
 from trainstack import rulebook
+from trainstack.analysis.verdicts import Report
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import counted
+from trainstack.runtimes import stock_images
 from trainstack.runtimes.files import Mount
-from trainstack.runtimes.sizing import Runtime
+from trainstack.runtimes.sizing import Runtime, Sized
 from trainstack.runtimes.storage import STORAGE_CONFLICT
 from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform, gpu_limits
@@ -68,8 +70,14 @@ DISK_ASSUMED = Rule(
 WORKSPACE_CLASS = Rule(
     "workspace-not-shared",
     "warning",
-    "Several nodes need a ReadWriteMany workspace, which the default storage class of EKS and GKE cannot make.",
+    "Several nodes need a ReadWriteMany workspace, which a cloud's default storage class cannot make.",
     "set workspace.storageClass or workspace.claimName",
+)
+NO_DEFAULT_CLASS = Rule(
+    "no-default-storage-class",
+    "warning",
+    "A claim names no storage class, on a cloud whose new clusters have no default one; it would stay Pending.",
+    "set workspace.storageClass or workspace.claimName, or mark a StorageClass as the default",
 )
 NO_SHARED_GANG = Rule(
     "shared-runtime-without-gang",
@@ -239,17 +247,37 @@ def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iter
 
 
 def job_storage(
-    path: KeyPath, pool: Pool, nodes: int, pod_sets: list[PodSet], claims: list[Manifest]
+    path: KeyPath, cloud: str, pool: Pool, nodes: int, pod_sets: list[PodSet], claims: list[Manifest]
 ) -> Iterator[Finding]:
     if "ephemeral-storage" not in pool.spec.allocatable and not pool.spec.node_group and pool.machine:
         asked = max((pod_set.requests.get("ephemeral-storage", 0) for pod_set in pod_sets), default=0)
         if asked > 10 * quantity.GI:
             message = f"the pods need {quantity.spell(asked)} of disk, and the size of pool {pool.name}'s is a guess"
             yield DISK_ASSUMED.at((*path, "resourcesPerNode", "ephemeral-storage"), message)
-    for claim in claims:
-        if (
-            "ReadWriteMany" in claim["spec"].get("accessModes", ())
-            and "storageClassName" not in claim["spec"]
-        ):
+    for claim in (claim for claim in claims if "storageClassName" not in claim["spec"]):
+        if "ReadWriteMany" in claim["spec"].get("accessModes", ()):
             message = f"{counted(nodes, 'node')} share /workspace through the default storage class"
             yield WORKSPACE_CLASS.at((*path, "workspace"), message)
+        elif CLOUDS[cloud].lacks_default_storage_class:
+            message = f"claim {claim['metadata']['name']} needs a default storage class, which a new cluster on {cloud} lacks"
+            yield NO_DEFAULT_CLASS.at((*path, "workspace"), message)
+
+
+def job_hardware(
+    path: KeyPath, cloud: str, runtime: Runtime, job: JobSpec, sized: Sized, report: Report
+) -> Iterator[Finding]:
+    """Find where a job does not suit its pool's processors, accelerators or fast network."""
+    pool, nodes = runtime.pool, job.num_nodes or runtime.num_nodes
+    yield from CLOUDS[cloud].job_findings(path, pool, report.gpus)
+    image = stock_images.in_use(runtime.base, job, sized.spec)
+    if image:
+        requests = {name: amount for each in report.pod_sets for name, amount in each.requests.items()}
+        yield from stock_images.findings(path, image, pool, requests)
+    if not pool.network or nodes == 1 or report.verdict == "never":
+        return
+    message = f"its {nodes} nodes would use TCP, not {pool.network.title}"
+    if sized.slow_network:
+        yield SLOW_NETWORK.at(path, message, sized.slow_network)
+    elif image and pool.network.libraries and report.gpus:
+        remedy = f"set `image` to one with {pool.network.libraries}"
+        yield SLOW_NETWORK.at((*path, "image"), f"{message}, in the recipe's own image {image.name}", remedy)

@@ -45,7 +45,8 @@ def findings(
     secret = revision.secret_name(("runtimes", job.runtime))
     reason = _lost_place(runtime, pools) or _lost_secret(runtime, wanted, secret)
     if reason and consent.protects(live):
-        yield _stranded(live, reason)
+        is_certain = not outgrew_estimate(runtime, pools) or _lost_secret(runtime, wanted, secret)
+        yield _stranded(live, reason) if is_certain else replace(_stranded(live, reason), severity="warning")
     else:
         message = f"{live.name} remains on the earlier runtime, with the files and settings that it was submitted with"
         yield EARLIER_RUNTIME.at(("jobs", live.name), message)
@@ -109,6 +110,27 @@ def _lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
         if all(reasons.values()):
             return f"pool {name} {reasons.get(name, 'is gone')}"
     return None
+
+
+def outgrew_estimate(runtime: Manifest, pools: Mapping[str, Pool], gang: int = 1) -> bool:
+    """Tell whether only our estimate of a node denies room to so many of a pinned runtime's pods.
+
+    The machines are the same then. No edit of the user's has caused it, so there is none to undo.
+    """
+    pool = pools.get(annotation(runtime, names.FOR_POOL) or "")
+    if not pool:
+        return False
+    is_short = False
+    for pod in pod_specs(runtime):
+        requests = pods.pod_requests(pod)
+        exact = {name: amount for name, amount in requests.items() if name not in pool.estimated}
+        fit, _ = placement.per_node(requests, pool.allocatable)
+        fit_exactly, _ = placement.per_node(exact, pool.allocatable)
+        if fit * pool.spec.nodes < gang:
+            if fit_exactly * pool.spec.nodes < gang or placement.exclusion(pod, exact, pool.node_group):
+                return False
+            is_short = True
+    return is_short
 
 
 def _refusal(pod: Manifest, requests: Resources, pool: Pool) -> str | None:

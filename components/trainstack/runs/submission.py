@@ -9,6 +9,7 @@ from trainstack.kube.objects import annotation, manifest
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
+from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.plan.run import Run
 from trainstack.runs import claims, earlier_runtime, platform, record, reruns
 from trainstack.runs.consent import foreign
@@ -134,7 +135,10 @@ def compare(
 
     stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
     run = replace(run, runtime=stored.runtime, claims=stored.manifests)
-    findings = [*job.findings, *stored.findings, *platform.missing(plan, job.namespace, stack, snapshot)]
+    findings = [
+        f for f in job.findings if f.rule != NO_DEFAULT_CLASS.name or not claims.has_default_class(snapshot)
+    ]
+    findings += [*stored.findings, *platform.missing(plan, job.namespace, stack, snapshot)]
     # A job that exists lets the runtime's faults pass as warnings. A new one does not.
     findings += (f for f in plan.runtime_findings.get(job.spec.runtime, ()) if f.severity == "error")
     findings += platform.not_ours(path, filter(None, (run.pod_group, run.files, secret)), consent, snapshot)
@@ -217,13 +221,19 @@ def _unfinished(
     assert live
     assert run
     assert spec
-    findings = [*without_traps(job.findings), *platform.refuse_while_declared(stack, live, history.consent)]
+    is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, plan.pools, job.report.pods or 1)
+    findings = [
+        *without_traps(job.findings, is_misjudged=bool(is_misjudged)),
+        *platform.refuse_while_declared(stack, live, history.consent),
+    ]
     if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
         message = (
             f"{live.namespace}/{live.name} is running, and suspending it will delete its pods; "
             "it resumes from what it has saved to a volume"
         )
         findings.append(SUSPEND_DELETES_PODS.at(("jobs", job.name, "suspend"), message))
+    # Its claims exist already.
+    findings = [finding for finding in findings if finding.rule != NO_DEFAULT_CLASS.name]
     restores = False
     if runtime and live.uses(runtime):
         findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.consent)
@@ -234,12 +244,12 @@ def _unfinished(
     return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
 
 
-def without_traps(findings: Iterable[Finding]) -> list[Finding]:
+def without_traps(findings: Iterable[Finding], *, is_misjudged: bool = False) -> list[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
     return [
         finding
         # Undoing the edit that left no room mends that, so such an error traps no one.
-        if finding.severity != "error" or finding.kind.effect == "no-room"
+        if finding.severity != "error" or (finding.kind.effect == "no-room" and not is_misjudged)
         else replace(finding, severity="warning")
         for finding in findings
     ]

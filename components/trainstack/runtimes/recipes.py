@@ -14,6 +14,17 @@ from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER
 
 
 @dataclass(frozen=True)
+class StockImage:
+    """The image that a recipe trains in unless another is given."""
+
+    name: str
+    #: Whether it has a build for Arm processors.
+    arm: bool
+    #: Whether it is built for NVIDIA's GPUs.
+    cuda: bool
+
+
+@dataclass(frozen=True)
 class Base:
     """A runtime's spec before any pool, option or job is applied to it."""
 
@@ -26,6 +37,9 @@ class Base:
     always: tuple[str, ...] = ()
     #: The recipe asks nothing of a user's image, not even a shell.
     any_image: bool = False
+    image: StockImage | None = None
+    #: The workspace's default size, where the recipe's model needs more than the usual one.
+    workspace_size: str | None = None
 
 
 def _fill(value: Any, values: dict[str, Any]) -> Any:
@@ -61,7 +75,17 @@ def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, t
         kind: _initializer(step, sources.get(kind), defaults, trainer_version)
         for kind, step in INITIALIZERS.items()
     }
-    return Base(spec, 1, name, initializers, tuple(sources), recipe.get("anyImage", False))
+    image = StockImage(pods.dig(templates.trainer(spec), "image"), **untyped(recipe["stockImage"]))
+    return Base(
+        spec,
+        1,
+        name,
+        initializers,
+        tuple(sources),
+        recipe.get("anyImage", False),
+        image,
+        variant.get("WORKSPACE"),
+    )
 
 
 def _initializer(step: str, source: str | None, defaults: Manifest, trainer_version: str) -> Manifest:

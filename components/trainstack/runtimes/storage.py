@@ -58,7 +58,14 @@ def workspace_of(runtime: RuntimeSpec, job: JobSpec | None) -> Workspace | None:
 
 
 def of_shared_runtime(
-    name: str, declared: RuntimeSpec, spec: Manifest, *, nodes: int, downloads: bool, templates_work: bool
+    name: str,
+    declared: RuntimeSpec,
+    spec: Manifest,
+    *,
+    nodes: int,
+    downloads: bool,
+    default_size: str | None,
+    templates_work: bool,
 ) -> Storage:
     """Storage for jobs that are submitted by hand: JobSet makes each one's claim from a template.
 
@@ -68,7 +75,9 @@ def of_shared_runtime(
     if not templates_work and (workspace or downloads) and not (workspace and workspace.claim_name):
         # Trainer 2.1 has no templates. Its convention is an existing claim with the runtime's name.
         workspace = Workspace(claimName=name)
-    spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
+    spec, findings = _with_workspace(
+        spec, workspace, nodes=nodes, downloads=downloads, default_size=default_size
+    )
     policies = [_for_job_set(policy) for policy in pods.dig(spec, *_CLAIM_POLICIES) or ()]
     spec = merge(spec, nest(policies, *_CLAIM_POLICIES)) if policies else spec
     return Storage(
@@ -85,6 +94,7 @@ def of_job(
     namespace: str,
     nodes: int,
     downloads: bool,
+    default_size: str | None,
 ) -> Storage:
     """Storage for a declared job. Its claims are objects of their own, and not templates.
 
@@ -94,7 +104,9 @@ def of_job(
     if workspace and not job.workspace and _mounts_workspace(job):
         # The job's own volume wins over the runtime's workspace.
         workspace = None
-    spec, findings = _with_workspace(spec, workspace, nodes=nodes, downloads=downloads)
+    spec, findings = _with_workspace(
+        spec, workspace, nodes=nodes, downloads=downloads, default_size=default_size
+    )
     findings += _unused_keys(workspace) if job.workspace else ()
     findings += _without_unit(job.workspace)
     claims = []
@@ -141,7 +153,7 @@ def _without_unit(workspace: Workspace | None) -> Iterator[Finding]:
 
 
 def _with_workspace(
-    spec: Manifest, workspace: Workspace | None, *, nodes: int, downloads: bool
+    spec: Manifest, workspace: Workspace | None, *, nodes: int, downloads: bool, default_size: str | None
 ) -> tuple[Manifest, list[Finding]]:
     """Mount one volume at /workspace in every pod, if anything asks for it."""
     if not workspace and not downloads:
@@ -167,7 +179,10 @@ def _with_workspace(
         source = {"persistentVolumeClaim": {"claimName": workspace.claim_name}}
     else:
         source = {}
-        policies = [*(pods.dig(spec, *_CLAIM_POLICIES) or ()), _policy(workspace or Workspace(), nodes)]
+        policies = [
+            *(pods.dig(spec, *_CLAIM_POLICIES) or ()),
+            _policy(workspace or Workspace(), nodes, default_size),
+        ]
         spec = merge(spec, nest(policies, *_CLAIM_POLICIES))
 
     def mount(job: Manifest) -> Manifest:
@@ -199,11 +214,12 @@ def _own_volume(spec: Manifest) -> Manifest | None:
     return None
 
 
-def _policy(workspace: Workspace, nodes: int) -> Manifest:
+def _policy(workspace: Workspace, nodes: int, default_size: str | None) -> Manifest:
     """The workspace as an entry of a JobSet's volumeClaimPolicies."""
+    size = default_size if default_size and "size" not in workspace.model_fields_set else workspace.size
     claim = {
         "accessModes": ["ReadWriteMany" if nodes > 1 else "ReadWriteOnce"],
-        "resources": {"requests": {"storage": workspace.size}},
+        "resources": {"requests": {"storage": size}},
         **({"storageClassName": workspace.storage_class} if workspace.storage_class else {}),
     }
     return {

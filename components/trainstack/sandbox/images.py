@@ -66,7 +66,7 @@ _MPI = Environment(
 
 STOCK = (
     Environment(
-        patterns=("pytorch/pytorch",),
+        patterns=("pytorch/pytorch", "public.ecr.aws/deep-learning-containers/pytorch-training"),
         source=Packages(
             "torch",
             (_PYTHON, "pytorch 2.* cpu_generic*", "numpy"),

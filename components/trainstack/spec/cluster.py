@@ -68,6 +68,9 @@ class MachineSpec(Model):
     local_ssds: Count = Field(0, description="GKE: the local SSDs that come with the type")
     max_pods: Positive = Field(110, description="The most pods on one node")
     network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none")
+    sold_as: list[Literal["on-demand", "reservation", "spot"]] = Field(
+        [], description="The only ways in which the cloud sells it. Default: any"
+    )
     source: Text | None = Field(None, description="Where these figures come from")
 
 

@@ -8,6 +8,10 @@ from trainstack.spec.cluster import PoolSpec
 class _NodeGroups(NodeGroups):
     extra = "aws"
     own_fields = ("capacity_block", "role_arn", "security_groups")
+    label_domains = ("eks.amazonaws.com",)
+    placement_labels = ("topology.k8s.aws/", "topology.ebs.csi.aws.com/")
+    size_inputs = ("scalingConfig",)
+    harmless_inputs = ("tags", "tagsAll", "updateConfig")
     findings = staticmethod(rules.findings)
     resources = staticmethod(managed_group.resources)
 
@@ -19,6 +23,8 @@ class Eks(Cloud):
     node_groups = _NodeGroups()
     provisioners = ("managed", "karpenter", "auto")
     device_plugins = ("nvidia-device-plugin", "efa-device-plugin")
+    # Since Kubernetes 1.30.
+    lacks_default_storage_class = True
     allocatable = staticmethod(machines.allocatable)
     labels = staticmethod(machines.labels)
     taints = staticmethod(machines.taints)

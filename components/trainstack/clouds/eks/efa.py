@@ -3,16 +3,23 @@
 from trainstack.clouds.pool import Adapters, Network, Pool
 from trainstack.findings import Manifest
 from trainstack.kube.quantity import MI, UNIT, spell_all
+from trainstack.spec.cluster import MachineSpec
 
 RESOURCE = "vpc.amazonaws.com/efa"
 HUGEPAGES = "hugepages-2Mi"
-#: The EFA driver sets 5128 pages aside; AWS's example asks for 5120Mi of them.
-PREALLOCATED_HUGEPAGES = 5128 * 2 * MI
+#: What AWS's example asks for: 5120Mi.
 _PAGES_PER_NODE = 2560
 
 _ENV = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}
 #: Asking for device RDMA aborts libfabric where the adapter lacks it, so only the large types get it.
 _RDMA_ENV = {"FI_EFA_USE_DEVICE_RDMA": "1"}
+#: libfabric fails on touching huge pages that the pod has not asked for.
+_NO_HUGEPAGES_ENV = {"FI_EFA_USE_HUGE_PAGE": "0"}
+
+
+def reserved_hugepages(machine: MachineSpec) -> int:
+    """Compute what AWS's efa-hugepages-reserve.sh sets aside at boot: 110 pages for each vCPU, and one more."""
+    return (110 * machine.cpus + 1) * 2 * MI
 
 
 def _attach(pool: Pool, gpus: int) -> Manifest | str:
@@ -27,7 +34,7 @@ def _attach(pool: Pool, gpus: int) -> Manifest | str:
     if pages := min(_PAGES_PER_NODE, pool.allocatable.get(HUGEPAGES, 0) // (2 * MI)) * gpus // of:
         share[HUGEPAGES] = pages * 2 * MI
     large = adapters > 1 and (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn"))
-    env = _ENV | (_RDMA_ENV if large else {})
+    env = _ENV | (_RDMA_ENV if large else {}) | ({} if pages else _NO_HUGEPAGES_ENV)
     container = {
         "name": "node",
         "env": [{"name": name, "value": value} for name, value in env.items()],
@@ -38,5 +45,9 @@ def _attach(pool: Pool, gpus: int) -> Manifest | str:
 
 
 NETWORK = Network(
-    "efa", "EFA", _attach, adapters=Adapters(RESOURCE, "efa-device-plugin", lambda machine: machine.efa)
+    "efa",
+    "EFA",
+    _attach,
+    libraries="libfabric and aws-ofi-nccl",
+    adapters=Adapters(RESOURCE, "efa-device-plugin", lambda machine: machine.efa),
 )

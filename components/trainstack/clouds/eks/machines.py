@@ -48,12 +48,15 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     reserved = (255 + 11 * machine.max_pods) * MI
     if machine.efa:
         # Deducted even from a pool that uses no EFA, whose nodes may have the adapters all the same.
-        reserved += efa.PREALLOCATED_HUGEPAGES
+        reserved += efa.reserved_hugepages(machine)
     node = usable(
         machine, disk=boot_disk(pool), max_pods=min(cap, machine.max_pods), reserved_memory=reserved
     )
     if machine.efa and (pool.network or machine.network or "efa") == "efa":
-        node |= {efa.RESOURCE: machine.efa * UNIT, efa.HUGEPAGES: efa.PREALLOCATED_HUGEPAGES}
+        node[efa.RESOURCE] = machine.efa * UNIT
+        # Karpenter, which Auto Mode runs too, knows of no hugepages and launches no node for a pod that asks.
+        if pool.provisioner == "managed":
+            node[efa.HUGEPAGES] = efa.reserved_hugepages(machine)
     return node
 
 

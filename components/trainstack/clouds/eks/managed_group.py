@@ -7,7 +7,7 @@ from trainstack.clouds.eks import efa, machines
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import CloudResource, OutputOf
 from trainstack.findings import Manifest
-from trainstack.kube.quantity import UNIT
+from trainstack.kube.quantity import UNIT, spell
 from trainstack.spec.cluster import ClusterSpec
 
 _TEMPLATE = "ec2.LaunchTemplate"
@@ -18,7 +18,7 @@ def region(cluster: ClusterSpec) -> str | None:
     return re.sub(r"(?<=-[0-9])[a-z]$", "", cluster.location) if cluster.location else None
 
 
-def resources(cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
+def resources(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[CloudResource]:
     """Describe the pool's node group and what it refers to."""
     where, described = {"region": region(cluster)}, []
     placement: OutputOf | str | None = node_groups.group_of(pool).placement_group
@@ -30,7 +30,9 @@ def resources(cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
     return [
         *described,
         CloudResource(_TEMPLATE, _launch_template(pool, placement) | where),
-        CloudResource("eks.NodeGroup", _node_group(cluster, pool) | where, autoscaled, holds_nodes=True),
+        CloudResource(
+            "eks.NodeGroup", _node_group(cluster, pool, labels) | where, autoscaled, holds_nodes=True
+        ),
     ]
 
 
@@ -74,7 +76,7 @@ def _interfaces(pool: Pool) -> list[Manifest]:
     ]
 
 
-def _node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
+def _node_group(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> Manifest:
     assert pool.machine
     group, least = node_groups.group_of(pool), node_groups.min_nodes(pool)
     image = "STANDARD"
@@ -88,7 +90,7 @@ def _node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
         "ami_type": f"AL2023_{'ARM_64' if pool.machine.arch == 'arm64' else 'x86_64'}_{image}",
         "capacity_type": pool.labels["eks.amazonaws.com/capacityType"],
         "scaling_config": {"min_size": least, "desired_size": least, "max_size": pool.spec.nodes},
-        "labels": node_groups.labels(pool),
+        "labels": labels,
         "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, pool.machine)),
         # A number, because $Latest differs from the saved version on every run.
         "launch_template": {
@@ -96,4 +98,18 @@ def _node_group(cluster: ClusterSpec, pool: Pool) -> Manifest:
             "version": OutputOf(_TEMPLATE, "latest_version"),
         },
     }
+    if node_groups.autoscales(pool):
+        inputs["tags"] = _autoscaler_tags(pool)
+    if group.reservation:
+        # By default an update adds nodes first, which a full reservation cannot supply.
+        inputs["update_config"] = {"max_unavailable": 1, "update_strategy": "MINIMAL"}
     return inputs if group.capacity_block else inputs | {"instance_types": [pool.spec.machine]}
+
+
+def _autoscaler_tags(pool: Pool) -> dict[str, str]:
+    """What the cluster autoscaler must be told of a node to grow an empty group. It knows the rest itself."""
+    return {
+        f"k8s.io/cluster-autoscaler/node-template/resources/{name}": spell(amount)
+        for name, amount in pool.allocatable.items()
+        if amount and name not in ("cpu", "memory", "pods", "nvidia.com/gpu")
+    }

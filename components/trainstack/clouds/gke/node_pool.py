@@ -16,21 +16,21 @@ def zones(cluster: ClusterSpec, pool: Pool) -> list[str]:
     return node_groups.group_of(pool).zones or own
 
 
-def resources(cluster: ClusterSpec, pool: Pool) -> list[CloudResource]:
+def resources(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[CloudResource]:
     """Describe the pool's node pool."""
     # A change of the initial count would replace the pool.
     ignored = ("initialNodeCount", *(["nodeCount"] if node_groups.autoscales(pool) else []))
-    return [CloudResource("container.NodePool", _node_pool(cluster, pool), ignored, holds_nodes=True)]
+    return [CloudResource("container.NodePool", _node_pool(cluster, pool, labels), ignored, holds_nodes=True)]
 
 
-def _node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
+def _node_pool(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> Manifest:
     group, locations = node_groups.group_of(pool), zones(cluster, pool)
     inputs: Manifest = {
         "name": pool.name,
         "cluster": cluster.name,
         "location": cluster.location,
         "node_locations": locations,
-        "node_config": _node_config(pool),
+        "node_config": _node_config(pool, labels),
     }
     if node_groups.autoscales(pool):
         least = node_groups.min_nodes(pool)
@@ -42,6 +42,9 @@ def _node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
     if group.subnets:
         pairs = [{"network": nic.split("/")[0], "subnetwork": nic.split("/")[-1]} for nic in group.subnets]
         inputs["network_config"] = {"additional_node_network_configs": pairs}
+    if group.reservation:
+        # By default an upgrade adds a node first, which a full reservation cannot supply.
+        inputs["upgrade_settings"] = {"max_surge": 0, "max_unavailable": 1}
     if group.placement_group:
         inputs["placement_policy"] = {"type": "COMPACT", "policy_name": group.placement_group}
     elif node_groups.needs_placement(pool):
@@ -49,14 +52,14 @@ def _node_pool(cluster: ClusterSpec, pool: Pool) -> Manifest:
     return inputs
 
 
-def _node_config(pool: Pool) -> Manifest:
+def _node_config(pool: Pool, labels: dict[str, str]) -> Manifest:
     assert pool.machine
     group, machine = node_groups.group_of(pool), pool.machine
     config: Manifest = {
         "machine_type": pool.spec.machine,
         "disk_size_gb": group.disk_gib,
         "spot": pool.spec.spot,
-        "labels": node_groups.labels(pool),
+        "labels": labels,
         "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, machine)),
     }
     if group.service_account:
