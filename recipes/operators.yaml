@@ -5,6 +5,7 @@
 #
 #   version       The pin. `byTrainer` gives it per Trainer minor version instead.
 #   minimum       The oldest chart that understands `values`.
+#   minimumForClaims  The oldest that allocates claimed devices, such as NVLink channels, by default.
 #   controllers   Value paths that get the system pool's nodeSelector and tolerations.
 #   daemons       Value paths that get the tolerations of the pools that the operator serves.
 #   documents     Value paths that the chart wants as YAML text. They are merged as mappings first.
@@ -59,11 +60,39 @@ efa-device-plugin:
   namespace: kube-system
   daemons: [tolerations]
 
+gpu-feature-discovery:
+  chart: gpu-feature-discovery
+  repository: https://nvidia.github.io/k8s-device-plugin
+  version: "0.20.0"
+  namespace: kube-system
+  controllers:
+    - {selector: nfd.master.nodeSelector, tolerations: nfd.master.tolerations}
+    - {selector: nfd.gc.nodeSelector, tolerations: nfd.gc.tolerations}
+  daemons: [tolerations, nfd.worker.tolerations]
+  staleCrds: true
+
+dra-driver:
+  chart: dra-driver-nvidia-gpu
+  repository: oci://registry.k8s.io/dra-driver-nvidia/charts
+  version: "0.4.0"
+  namespace: dra-driver-nvidia-gpu
+  criticalPods: true
+  controllers:
+    - {selector: controller.nodeSelector, tolerations: controller.tolerations}
+  daemons: [kubeletPlugin.tolerations]
+  staleCrds: true
+  values:
+    # It serves only NVLink channels. GPUs stay with the device plugin.
+    resources: {gpus: {enabled: false}}
+  clouds:
+    gke: {nvidiaDriverRoot: /home/kubernetes/bin/nvidia}
+
 volcano:
   chart: volcano
   repository: https://volcano-sh.github.io/helm-charts
   version: "1.15.1"
   minimum: "1.13"
+  minimumForClaims: "1.15"
   namespace: volcano-system
   criticalPods: true
   controllers:

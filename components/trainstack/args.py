@@ -85,10 +85,18 @@ class MachineArgs(TypedDict, total=False):
     maxPods: Input[int]
     """The most pods on one node. Default: 110."""
     network: Input[str] | None
-    """efa, tcpx, tcpxo, rdma or none."""
-    sold_as: Sequence[Input[Literal["on-demand", "reservation", "spot"]]]
+    """efa, tcpx, tcpxo, rdma, rdma-a4x or none."""
+    efa_cards: Sequence[Input[int]]
+    """EKS: the network cards that take EFA, given only where those are not all in a row."""
+    efaCards: Sequence[Input[int]]
+    """EKS: the network cards that take EFA, given only where those are not all in a row."""
+    nvlink_nodes: Input[int]
+    """The nodes of one NVLink domain, where NVLink joins several."""
+    nvlinkNodes: Input[int]
+    """The nodes of one NVLink domain, where NVLink joins several."""
+    sold_as: Sequence[Input[Literal["flex-start", "on-demand", "reservation", "spot"]]]
     """The only ways in which the cloud sells it. Default: any."""
-    soldAs: Sequence[Input[Literal["on-demand", "reservation", "spot"]]]
+    soldAs: Sequence[Input[Literal["flex-start", "on-demand", "reservation", "spot"]]]
     """The only ways in which the cloud sells it. Default: any."""
     source: Input[str] | None
     """Where these figures come from."""
@@ -106,7 +114,7 @@ class TaintArgs(TypedDict, total=False):
 
 
 class NodeGroupArgs(TypedDict, total=False):
-    """Create the pool's EKS node group or GKE node pool."""
+    """Create the pool's EKS node group, Karpenter NodePool or GKE node pool."""
 
     min_nodes: Input[int] | None
     """Default: `nodes`, a fixed size."""
@@ -126,6 +134,10 @@ class NodeGroupArgs(TypedDict, total=False):
     """EKS: the nodes' IAM role."""
     roleArn: Input[str] | None
     """EKS: the nodes' IAM role."""
+    ami_alias: Input[str] | None
+    """Karpenter: the nodes' image, such as al2023@v20260724. Default: a pinned release."""
+    amiAlias: Input[str] | None
+    """Karpenter: the nodes' image, such as al2023@v20260724. Default: a pinned release."""
     placement_group: Input[str] | None
     """An existing placement group or policy. Default: a new one for a fast network."""
     placementGroup: Input[str] | None
@@ -157,12 +169,12 @@ class PoolArgs(TypedDict, total=False):
     """Node labels that pods select, beside the instance type."""
     taints: Sequence[Input[str] | TaintArgs]
     """The nodes' taints, which the pool's pods tolerate."""
-    provisioner: Input[Literal["auto", "karpenter", "managed"]]
-    """What makes EKS nodes: a managed group, Karpenter or Auto Mode. Default: managed."""
+    provisioner: Input[Literal["auto", "flex-start", "karpenter", "managed"]]
+    """What makes the nodes: a managed group; on EKS Karpenter or Auto Mode; on GKE flex-start. Default: managed."""
     spot: Input[bool]
     """Whether the nodes are spot instances."""
     network: Input[str] | None
-    """efa, tcpx, tcpxo, rdma or none. Default: the machine's."""
+    """efa, tcpx, tcpxo, rdma, rdma-a4x or none. Default: the machine's."""
     networks: Sequence[Input[Scalar]]
     """GKE: the Network objects of the extra NICs, in order."""
     topology: Mapping[str, Input[int]]

@@ -1,4 +1,4 @@
-# Source of every figure: EC2's DescribeInstanceTypes, as recorded in moto 5.2.7.
+# Source, unless noted: EC2's DescribeInstanceTypes, as recorded in moto 5.2.7.
 # maxPods follows the VPC CNI: interfaces on the default card x (addresses per interface - 1) + 2.
 # gpuModel is spelt as in Karpenter's instance-gpu-name label.
 # Single-GPU G types are seldom launched with their adapter, so a pool must ask for `network: efa`.
@@ -12,6 +12,12 @@ machines:
   p5en.48xlarge: {cpus: 192, memoryGib: 2048, gpus: 8, gpuModel: h200, maxPods: 198, efa: 16, network: efa}
   p6-b200.48xlarge: {cpus: 192, memoryGib: 2048, gpus: 8, gpuModel: b200, maxPods: 198, efa: 8, network: efa}
   p6-b300.48xlarge: {cpus: 192, memoryGib: 4096, gpus: 8, gpuModel: b300, maxPods: 198, efa: 16, networkCards: 17, network: efa}
+  # UltraServers, which moto lacks. GB200: EC2's user guide, with its layout of four 400 Gbps adapters.
+  # GB300: only the name and the GPUs are confirmed; the rest is taken to be GB200's.
+  p6e-gb200.36xlarge: &ultraserver
+    {cpus: 144, memoryGib: 960, arch: arm64, gpus: 4, gpuModel: gb200, maxPods: 737, efa: 4, efaCards: [1, 5, 9, 13],
+     network: efa, nvlinkNodes: 18, soldAs: [reservation]}
+  p6e-gb300.36xlarge: {<<: *ultraserver, gpuModel: gb300}
   # NVIDIA GPUs, G families
   g4dn.xlarge: {cpus: 4, memoryGib: 16, gpus: 1, gpuModel: t4, maxPods: 29}
   g4dn.2xlarge: {cpus: 8, memoryGib: 32, gpus: 1, gpuModel: t4, maxPods: 29}

@@ -13,13 +13,20 @@ machines:
   a2-ultragpu-2g: {cpus: 24, memoryGib: 340, gpus: 2, gpuModel: nvidia-a100-80gb, localSsds: 2}
   a2-ultragpu-4g: {cpus: 48, memoryGib: 680, gpus: 4, gpuModel: nvidia-a100-80gb, localSsds: 4}
   a2-ultragpu-8g: {cpus: 96, memoryGib: 1360, gpus: 8, gpuModel: nvidia-a100-80gb, localSsds: 8}
-  a3-highgpu-1g: {cpus: 26, memoryGib: 234, gpus: 1, gpuModel: nvidia-h100-80gb, localSsds: 2, soldAs: [spot]}
-  a3-highgpu-2g: {cpus: 52, memoryGib: 468, gpus: 2, gpuModel: nvidia-h100-80gb, localSsds: 4, soldAs: [spot]}
-  a3-highgpu-4g: {cpus: 104, memoryGib: 936, gpus: 4, gpuModel: nvidia-h100-80gb, localSsds: 8, soldAs: [spot]}
+  a3-highgpu-1g: {cpus: 26, memoryGib: 234, gpus: 1, gpuModel: nvidia-h100-80gb, localSsds: 2, soldAs: [spot, flex-start]}
+  a3-highgpu-2g: {cpus: 52, memoryGib: 468, gpus: 2, gpuModel: nvidia-h100-80gb, localSsds: 4, soldAs: [spot, flex-start]}
+  a3-highgpu-4g: {cpus: 104, memoryGib: 936, gpus: 4, gpuModel: nvidia-h100-80gb, localSsds: 8, soldAs: [spot, flex-start]}
   a3-highgpu-8g: {cpus: 208, memoryGib: 1872, gpus: 8, gpuModel: nvidia-h100-80gb, localSsds: 16, network: tcpx}
   a3-megagpu-8g: {cpus: 208, memoryGib: 1872, gpus: 8, gpuModel: nvidia-h100-mega-80gb, localSsds: 16, network: tcpxo}
-  a3-ultragpu-8g: {cpus: 224, memoryGib: 2952, gpus: 8, gpuModel: nvidia-h200-141gb, localSsds: 32, network: rdma, soldAs: [reservation, spot]}
-  a4-highgpu-8g: {cpus: 224, memoryGib: 3968, gpus: 8, gpuModel: nvidia-b200, localSsds: 32, network: rdma, soldAs: [reservation, spot]}
+  a3-ultragpu-8g: {cpus: 224, memoryGib: 2952, gpus: 8, gpuModel: nvidia-h200-141gb, localSsds: 32, network: rdma, soldAs: [reservation, spot, flex-start]}
+  a4-highgpu-8g: {cpus: 224, memoryGib: 3968, gpus: 8, gpuModel: nvidia-b200, localSsds: 32, network: rdma, soldAs: [reservation, spot, flex-start]}
+  # Each of their local SSDs is eight times the usual size, so ephemeral storage is understated.
+  a4x-highgpu-4g:
+    {cpus: 140, memoryGib: 884, arch: arm64, gpus: 4, gpuModel: nvidia-gb200, localSsds: 4, network: rdma-a4x,
+     nvlinkNodes: 18, soldAs: [reservation]}
+  a4x-maxgpu-4g-metal:
+    {cpus: 144, memoryGib: 960, arch: arm64, gpus: 4, gpuModel: nvidia-gb300, localSsds: 4, nvlinkNodes: 18,
+     soldAs: [reservation]}
   g2-standard-4: {cpus: 4, memoryGib: 16, gpus: 1, gpuModel: nvidia-l4}
   g2-standard-8: {cpus: 8, memoryGib: 32, gpus: 1, gpuModel: nvidia-l4}
   g2-standard-12: {cpus: 12, memoryGib: 48, gpus: 1, gpuModel: nvidia-l4}

@@ -19,7 +19,7 @@ def pool(cloud, machine, name="gpu", **fields):
 def test_p5_is_karpenters_prediction_less_hugepages_and_daemons():
     node = pool("eks", "p5.48xlarge").allocatable
     assert node["cpu"] == parse("191450m") - parse("500m")
-    assert node["memory"] == parse("1938410Mi") - parse("10256Mi") - GI
+    assert node["memory"] == parse("1938410Mi") - parse("42242Mi") - GI
     assert (node["nvidia.com/gpu"], node[EFA], node["pods"]) == (8 * UNIT, 32 * UNIT, 90 * UNIT)
 
 

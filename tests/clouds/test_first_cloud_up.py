@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import pulumi
 import pytest
 import yaml
-from test_guards import RUNNING, submission, submitted
-from test_node_pools import H100, L4, on_eks, on_gke
-from test_node_pools import register as register_group
-from test_operators import resolved
 
 import trainstack
-from builders import GPU, ROOT, job, manifest, plan, rules
+from builders import GPU, ROOT, job, plan, rules
+from clouds.test_node_pools import H100, L4, on_eks, on_gke
+from clouds.test_node_pools import register as register_group
+from engine.test_guards import RUNNING, submission, submitted
+from operators.test_operators import resolved
 from trainstack.clouds import CLOUDS, resolution
 from trainstack.clouds import rules as cloud_rules
 from trainstack.engine import retries
@@ -217,12 +217,8 @@ def test_a_workspace_needs_a_class_on_eks(cloud, machine, workspace, expected):
     assert rules(plan(on(cloud, machine, numNodes=1, workspace=workspace))) == expected
 
 
-@pytest.mark.parametrize("is_default", ["true", "false"])
-def test_a_default_class_on_the_cluster_settles_that(is_default):
-    marks = {"annotations": {"storageclass.kubernetes.io/is-default-class": is_default}}
-    data = on("eks", "g6.xlarge", numNodes=1, workspace={})
-    found = submission(data, manifest("storage.k8s.io/v1", "StorageClass", "gp3", marks)).findings
-    assert [each.rule for each in found] == ([] if is_default == "true" else ["no-default-storage-class"])
+def test_that_guess_gives_way_where_the_cluster_can_be_seen():
+    assert submission(on("eks", "g6.xlarge", numNodes=1, workspace={})).findings == []
 
 
 @pytest.mark.parametrize(

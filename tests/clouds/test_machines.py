@@ -16,6 +16,8 @@ def machines(cloud):
 
 def test_eks_figures_are_those_of_ec2():
     listed = {name: machine.model_copy(update={"network": None}) for name, machine in machines("eks").items()}
+    # moto has no UltraServers.
+    listed = {name: machine for name, machine in listed.items() if not machine.nvlink_nodes}
     assert listed == {name: MachineSpec.model_validate(hardware(INSTANCE_TYPES[name])) for name in listed}
 
 

@@ -232,7 +232,7 @@ CONFLICT, INCOMPLETE = "node-group-conflict", "node-group-incomplete"
         (on_eks(minNodes=5), CONFLICT, "nodeGroup.minNodes"),
         (on_eks(zones=["a"]), CONFLICT, "nodeGroup.zones"),
         (on_eks(H100 | {"spot": True}, reservation="r"), CONFLICT, "nodeGroup.reservation"),
-        (on_eks(H100 | {"provisioner": "karpenter"}), CONFLICT, "provisioner"),
+        (on_eks(H100 | {"provisioner": "auto"}), CONFLICT, "provisioner"),
         (on_eks(H100 | {"nodes": 0}), CONFLICT, "nodes"),
         (on_eks(H100 | {"taints": [f"t{n}:NoSchedule" for n in range(51)]}), CONFLICT, "taints"),
         (on_eks(H100 | {"allocatable": {EFA: 33}}), CONFLICT, "network"),

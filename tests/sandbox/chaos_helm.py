@@ -3,8 +3,8 @@
 import random
 import time
 
-from test_chaos import SEED
-from test_helm import box, one_chart  # noqa: F401
+from sandbox.test_chaos import SEED
+from sandbox.test_helm import box, one_chart  # noqa: F401
 
 
 def test_random_kills_of_helm(one_chart):  # noqa: F811

@@ -114,12 +114,23 @@ class Capacity:
                 return self._too_large(build, demand, pods[demand.name]) or _too_many(build, demands)
         if len(demands) > 1 and Nodes().place(demands) is None:
             return _too_many(build, demands)
-        groups = max(demands, key=lambda demand: demand.count).groups if demands else ()
-        levels = (
-            (queues.required_level(build, groups[0]) for queues in self._queues.values()) if groups else ()
-        )
-        level = next(filter(None, levels), None)
-        return _too_wide(build, demands, groups, level) if level else None
+        level = self._required_level(build, demands)
+        return _too_wide(build, demands, _groups_of_most(demands), level) if level else None
+
+    def _required_level(self, build: Build, demands: list[Demand]) -> str | None:
+        groups = _groups_of_most(demands)
+        levels = (queues.required_level(build, groups[0]) for queues in self._queues.values() if groups)
+        return next(filter(None, levels), None)
+
+    def confined(self, build: Build, demands: list[Demand]) -> list[Demand]:
+        """Mark the pods that must share one topology domain."""
+        level, groups = self._required_level(build, demands), _groups_of_most(demands)
+        return [
+            replace(demand, within=level)
+            if level and not demand.exclusive and demand.groups == groups and _trains(demand)
+            else demand
+            for demand in demands
+        ]
 
     def overreserved(self, build: Build) -> Finding | None:
         """Refuse a PodGroup whose minResources the whole cluster cannot cover: it is held back for ever."""
@@ -284,6 +295,14 @@ def _nodes_needed(demands: list[Demand], group: NodeGroup) -> int | None:
     return high
 
 
+def _groups_of_most(demands: list[Demand]) -> tuple[NodeGroup, ...]:
+    return max(demands, key=lambda demand: demand.count).groups if demands else ()
+
+
+def _trains(demand: Demand) -> bool:
+    return not demand.name.endswith("initializer")
+
+
 def _too_wide(
     build: Build, demands: list[Demand], groups: tuple[NodeGroup, ...], level: str
 ) -> Finding | None:
@@ -295,7 +314,7 @@ def _too_wide(
             domains[group.name].append(replace(group, count=min(size, group.count)))
         elif level in group.labels:
             domains[group.labels[level]].append(group)
-    training = [demand for demand in demands if not demand.name.endswith("initializer")]
+    training = [demand for demand in demands if _trains(demand)]
     for members in domains.values():
         if Nodes().place([replace(demand, groups=tuple(members)) for demand in training]) is not None:
             return None

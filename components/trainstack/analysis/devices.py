@@ -40,6 +40,8 @@ class Devices:
         self.templates: dict[str, dict[str | None, Manifest]] = {}
         for each in objects.get((GROUP, "ResourceClaimTemplate"), ()):
             self.templates.setdefault(each["metadata"]["name"], {})[each["metadata"].get("namespace")] = each
+        #: By namespace and name, the templates that the driver will make for a cluster file's ComputeDomains.
+        self._channels: set[tuple[str, str]] = set()
         classes = {each["metadata"]["name"]: each for each in objects.get((GROUP, "DeviceClass"), ())}
         slices = objects.get((GROUP, "ResourceSlice"), ())
 
@@ -74,11 +76,18 @@ class Devices:
         }
         return replace(group, allocatable=group.allocatable | devices)
 
+    def expect_channel(self, compute_domain: Manifest) -> None:
+        """Take the claims of one of our ComputeDomains as met: only pods that have a whole node make one."""
+        template = compute_domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+        self._channels.add((compute_domain["metadata"]["namespace"], template))
+
     def claim(self, namespace: str, entry: Manifest) -> Claim:
         """Read an entry of a pod's resourceClaims."""
         name = entry.get("resourceClaimTemplateName")
         if not name:
             return Claim(Counter(), f"all pods share the ResourceClaim {entry.get('resourceClaimName')}")
+        if (namespace, name) in self._channels:
+            return Claim(Counter())
         namesakes = self.templates.get(name, {})
         template = namesakes.get(namespace) or namesakes.get(None)
         return (

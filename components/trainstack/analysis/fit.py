@@ -87,4 +87,4 @@ def _fit_on_nodes(
             return CannotTell(unseen) if unseen and refusal.kind is capacity.NO_NODE else NeverFits([refusal])
     if refusal := cluster.capacity.overreserved(build):
         return NeverFits([refusal])
-    return Fits(demands[0])
+    return Fits(cluster.capacity.confined(build, demands[0]))

@@ -38,7 +38,9 @@ def group_of(pool: Pool) -> NodeGroupSpec:
 def min_nodes(pool: Pool) -> int:
     """Give the fewest nodes that the pool may have."""
     least = group_of(pool).min_nodes
-    return pool.spec.nodes if least is None else least
+    if least is not None:
+        return least
+    return 0 if pool.on_request else pool.spec.nodes
 
 
 def autoscales(pool: Pool) -> bool:
@@ -49,7 +51,7 @@ def autoscales(pool: Pool) -> bool:
 def needs_placement(pool: Pool) -> bool:
     """Tell whether to create a placement group: a fast network wants one, unless something places the nodes."""
     group = group_of(pool)
-    return bool(pool.network) and not group.reservation and not group.placement_group
+    return bool(pool.network) and not group.reservation and not group.placement_group and not pool.on_request
 
 
 def in_domains(key: str, domains: Iterable[str]) -> bool:

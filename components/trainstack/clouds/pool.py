@@ -41,6 +41,18 @@ class Network:
 
 
 @dataclass(frozen=True)
+class NodesOnRequest:
+    """How a queue asks the cloud's autoscaler for all of a job's nodes at once, with a ProvisioningRequest."""
+
+    provisioning_class: str
+    #: The labels that tell such nodes from the cloud's others of their type.
+    selector: dict[str, str]
+    #: The label that names the request that a node was made for, and the detail of the answer that has its value.
+    request_label: str
+    request_detail: str
+
+
+@dataclass(frozen=True)
 class Pool:
     """A declared pool, with what its cloud and its machine imply."""
 
@@ -56,6 +68,10 @@ class Pool:
     #: What training pods can use of one node.
     allocatable: Resources
     network: Network | None = None
+    #: The level of `spec.topology` that is an NVLink domain, where NVLink joins several nodes.
+    nvlink_level: str | None = None
+    #: None unless nodes come only on request.
+    on_request: NodesOnRequest | None = None
 
     @cached_property
     def tolerations(self) -> list[Manifest]:

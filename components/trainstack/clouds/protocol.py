@@ -1,10 +1,11 @@
 """What trainstack asks of a cloud. Each cloud's folder has one subclass of Cloud."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from trainstack.clouds.pool import Network, Pool
+from trainstack.clouds.nvlink import CLIQUE_LABEL
+from trainstack.clouds.pool import Network, NodesOnRequest, Pool
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube.quantity import Resources
 from trainstack.spec.cluster import ClusterSpec, MachineSpec, PoolSpec
@@ -69,6 +70,10 @@ class NodeGroups(ABC):
         `labels` are those to ask for.
         """
 
+    def objects(self, pool: Pool, labels: dict[str, str]) -> list[Manifest]:
+        """Render, in order, the Kubernetes objects that make the pool's nodes in place of any resources."""
+        return []
+
 
 class Cloud(ABC):
     """A kind of cluster. The defaults describe one that does nothing of its own accord."""
@@ -87,6 +92,8 @@ class Cloud(ABC):
     limits_critical_pods = False
     #: Whether a new cluster is known to have no default StorageClass.
     lacks_default_storage_class = False
+    #: The label that names a node's NVLink domain.
+    nvlink_label = CLIQUE_LABEL
     #: What may keep the API server from reaching a webhook here, and the fix.
     webhook_advice: str | None = None
 
@@ -106,10 +113,14 @@ class Cloud(ABC):
         """Find what would keep a job that takes so many of the pool's accelerators from running."""
         return ()
 
+    def on_request(self, pool: PoolSpec) -> NodesOnRequest | None:
+        """Say how a job asks for the pool's nodes, if they come only on request."""
+        return None
+
     def closed_to_plugins(self, pool: PoolSpec) -> str | None:
         """Name the cloud's mode that keeps our device plugins off the pool's nodes, if one does."""
         return None
 
-    def origin(self, labels: Mapping[str, str]) -> Origin | None:
+    def origin(self, labels: Mapping[str, str], taints: Collection[Taint]) -> Origin | None:
         """Recognise one of this cloud's nodes by its labels. None for any other node."""
         return None

@@ -1,6 +1,6 @@
 """Resolve a declared pool against its cloud and machine, and make Node objects of it."""
 
-from trainstack.clouds import NETWORKS
+from trainstack.clouds import NETWORKS, node_groups, nvlink
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Manifest
@@ -17,17 +17,25 @@ def resolve(name: str, spec: PoolSpec, machine: MachineSpec | None, cloud: Cloud
     offered = (n.name for n in NETWORKS.values() if n.adapters and n.adapters.resource in allocatable)
     network = spec.network or (machine and machine.network) or next(offered, "")
     implied = cloud.labels(name, spec, machine)
+    selector = instance_type | spec.labels if cloud.labels_instance_type else spec.labels or instance_type
+    on_request, nvlink_level = cloud.on_request(spec), None
+    if machine and machine.nvlink_nodes:
+        topology = nvlink.with_domain_level(spec.topology, cloud.nvlink_label, machine.nvlink_nodes)
+        nvlink_level = nvlink.CLIQUE_LABEL if nvlink.CLIQUE_LABEL in topology else cloud.nvlink_label
+        spec = spec.model_copy(update={"topology": topology})
     return Pool(
         name,
         spec,
         machine,
         labels={"kubernetes.io/os": "linux", **implied, **instance_type, **spec.labels},
-        selector=instance_type | spec.labels if cloud.labels_instance_type else spec.labels or instance_type,
+        selector=selector | (on_request.selector if on_request else {}),
         taints=tuple(
             {(t.key, t.effect): t for t in (*cloud.taints(name, spec, machine), *spec.taints)}.values()
         ),
         allocatable=allocatable,
         network=NETWORKS.get(network),
+        nvlink_level=nvlink_level,
+        on_request=on_request,
     )
 
 
@@ -51,3 +59,13 @@ def nodes(pool: Pool) -> list[Manifest]:
             }
         )
     return manifests
+
+
+def node_objects(pool: Pool, cloud: Cloud) -> list[Manifest]:
+    """Render the Kubernetes objects that make the pool's nodes, where it is those that do."""
+    maker = cloud.node_groups
+    return (
+        maker.objects(pool, node_groups.labels(pool, maker))
+        if maker and pool.spec.node_group and pool.machine
+        else []
+    )

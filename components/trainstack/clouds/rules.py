@@ -59,14 +59,21 @@ def _common(cluster: ClusterSpec, pool: Pool, maker: NodeGroups) -> Iterator[Fin
 
 
 #: By way of buying a machine, how a pool asks for it.
-_ASKED_BY = {"reservation": "add `reservation`", "spot": "set `spot: true`"}
+_ASKED_BY = {
+    "reservation": "add `reservation`",
+    "spot": "set `spot: true`",
+    "flex-start": "set `provisioner: flex-start`",
+}
 
 
 def _on_sale(pool: Pool) -> Iterator[Finding]:
     assert pool.machine
-    asked = (
-        "reservation" if node_groups.group_of(pool).reservation else "spot" if pool.spec.spot else "on-demand"
-    )
+    ways = {
+        "reservation": node_groups.group_of(pool).reservation,
+        "spot": pool.spec.spot,
+        "flex-start": pool.on_request,
+    }
+    asked = next((way for way, is_asked in ways.items() if is_asked), "on-demand")
     if pool.machine.sold_as and asked not in pool.machine.sold_as:
         message = f"{pool.spec.machine} cannot be had as {asked} capacity"
         remedy = ", or ".join(_ASKED_BY.get(way, f"use {way} capacity") for way in pool.machine.sold_as)

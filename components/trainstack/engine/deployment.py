@@ -44,7 +44,7 @@ class Deployment:
         self.opts = opts or pulumi.ResourceOptions()
         inputs.note_options((), opts)
         consent = Consent.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
-        if any(pool.spec.node_group for pool in plan.pools.values()) and not rehearsing():
+        if plan.cloud_pools and not rehearsing():
             # A missing extra must fail before anything is registered.
             node_pools.sdk(plan.spec.cluster)
         self._connection = Connection(plan.spec.cluster)

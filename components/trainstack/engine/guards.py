@@ -147,6 +147,8 @@ class Guards:
         """Refuse to replace or shrink a pool's nodes while a job may be on them."""
         if args.new_inputs and not disturbs_nodes(args.old_inputs or {}, args.new_inputs):
             return
-        pool = args.name.removeprefix(f"{self.prefix}-")
+        pool = annotation(dict(args.old_inputs or {}), names.FOR_POOL) or args.name.removeprefix(
+            f"{self.prefix}-"
+        )
         every = jobs.read(self.connection.require(), [None], runtimes=True)
         self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.pool in (None, pool)])

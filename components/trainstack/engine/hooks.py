@@ -12,8 +12,8 @@ import pulumi
 from trainstack.engine import retries, writes
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
-from trainstack.engine.waiting import Goal, Waiter
 from trainstack.engine.helm_recovery import HelmRecovery
+from trainstack.engine.waiting import Goal, Waiter
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference

@@ -37,7 +37,8 @@ class Foundation:
 
 def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
     """Register the platform in the order that its parts need."""
-    foundation = Foundation(_operators(applier, plan, _node_pools(applier, plan, parents)))
+    nodes = [*_node_pools(applier, plan, parents), *_node_objects(applier, plan, parents)]
+    foundation = Foundation(_operators(applier, plan, nodes))
     foundation.needs[None] += foundation.operators
     for team in plan.spec.teams:
         foundation.needs[plan.spec.namespace(team)] += applier.inputs.dependencies(("teams", team))
@@ -54,9 +55,8 @@ def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource
     guard = applier.hooks.guard_nodes
     binding = pulumi.ResourceHookBinding(before_delete=[guard], before_update=[guard])
     groups = []
-    for name, pool in plan.pools.items():
-        if not pool.spec.node_group:
-            continue
+    for pool in plan.cloud_pools:
+        name = pool.name
         parent = parents.get(("pools", name), applier.root)
         own = pulumi.ResourceOptions(
             parent=parent,
@@ -67,6 +67,22 @@ def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource
         )
         groups.append(node_pools.create(applier.prefix, plan.spec.cluster, pool, own))
     return groups
+
+
+def _node_objects(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
+    """Register the objects that make nodes, such as Karpenter's. Editing one makes its nodes drift."""
+    made: list[Resource] = []
+    for name, manifests in plan.node_objects.items() if plan.spec.manage == "all" else ():
+        parent, needs = (
+            parents.get(("pools", name), applier.root),
+            applier.inputs.dependencies(("pools", name)),
+        )
+        for manifest in manifests:
+            made.append(
+                applier.apply(manifest, parent, needs, {"before_update": [applier.hooks.guard_nodes]})
+            )
+            needs = made[-1:]
+    return made
 
 
 def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Resource]:

@@ -58,7 +58,7 @@ class Workloads:
         in_namespace = self._foundation.needs[plan.namespace]
         secret = self._applier.secret(("jobs", plan.name), plan.namespace, marks, parent, in_namespace)
         needs = [run_record, *given, *secret]
-        needs += [self._apply(run.files, parent, [run_record])] if run.files else []
+        needs += [self._apply(each, parent, [run_record]) for each in (run.files, run.compute_domain) if each]
         needs += [self.claims.register(claim, parent, [run_record, *given]) for claim in run.claims]
         # With its `run`, the runtime is all that a deleted record needs to be rebuilt.
         pinned = annotated(run.runtime, {names.RUN: str(plan.spec.run)})

@@ -57,3 +57,8 @@ _PLACEHOLDER = re.compile(
 def is_placeholder(value: object) -> bool:
     """Whether a template engine or a reader has yet to fill the value in."""
     return isinstance(value, str) and bool(_PLACEHOLDER.search(value[:1000]))
+
+
+#: The device class of an NVLink channel, and the resource that a queue counts channels as. A node has one.
+CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+CHANNEL_RESOURCE = "nvidia.com/compute-domain-channel"

@@ -74,20 +74,43 @@ class Nodes:
 
     def place(self, demands: Sequence[Demand]) -> Placement | None:
         """Place all the pods, or none."""
+        confined = next((demand for demand in demands if demand.within), None)
+        if confined and len(confined.groups) == 1 and confined.within in confined.groups[0].domains:
+            return self._place_in_one_domain(demands, confined)
         shapes = [(demand.groups, demand.one_per_node, *demand.requests.items()) for demand in demands]
         for demand, shape in zip(demands, shapes, strict=True):
             if shape in self._too_many and demand.count >= self._too_many[shape]:
                 return None
+        if placement := self._try_orders(demands):
+            return placement
+        for demand, shape in zip(demands, shapes, strict=True):
+            if not demand.exclusive and (len(demands) == 1 or not self._fill(demand, {}, [])):
+                self._too_many[shape] = demand.count
+        return None
+
+    def _place_in_one_domain(self, demands: Sequence[Demand], confined: Demand) -> Placement | None:
+        """Try each of a pool's domains that has room for a pod. A domain is a run of its nodes' numbers."""
+        [group] = confined.groups
+        size = group.domains[confined.within or ""]
+        roomy = (b for b in self._batches_of(group).values() if per_node(confined.requests, b.free)[0] > 0)
+        tried = set()
+        for part in [part for batch in roomy for part in batch.nodes]:
+            for start in range(part.start - part.start % size, part.stop, size):
+                if start in tried:
+                    continue
+                tried.add(start)
+                if placement := self._try_orders(demands, range(start, start + size)):
+                    return placement
+        return None
+
+    def _try_orders(self, demands: Sequence[Demand], domain: range | None = None) -> Placement | None:
         hardest_first = sorted(demands, key=_ease) if len(demands) > 1 else demands
         for order in islice(permutations(hardest_first), _ORDERS_TRIED):
             draft: dict[NodeGroup, _Batches] = {}
             slots: list[Slot] = []
-            if all(self._fill(demand, draft, slots) for demand in order):
+            if all(self._fill(demand, draft, slots, domain if demand.within else None) for demand in order):
                 self._batches |= draft
                 return Placement(slots)
-        for demand, shape in zip(demands, shapes, strict=True):
-            if not demand.exclusive and (len(demands) == 1 or not self._fill(demand, {}, [])):
-                self._too_many[shape] = demand.count
         return None
 
     def release(self, placed: Placement) -> None:
@@ -110,7 +133,9 @@ class Nodes:
             _add(self._batches[group], _less(group.allocatable, 0, {}), (range(group.count),))
         return self._batches[group]
 
-    def _fill(self, demand: Demand, draft: dict[NodeGroup, _Batches], slots: list[Slot]) -> bool:
+    def _fill(
+        self, demand: Demand, draft: dict[NodeGroup, _Batches], slots: list[Slot], domain: range | None = None
+    ) -> bool:
         """Put the pods on the first nodes that have room, in the draft. Returns whether all found a node."""
         if demand.exclusive:
             return self._fill_domains(demand, demand.exclusive, draft, slots)
@@ -126,16 +151,17 @@ class Nodes:
                 if pods_per_node <= 0:
                     after[key] = _joined(after[key], batch) if key in after else batch
                     continue
-                filled_nodes = min(batch.size, unplaced // pods_per_node)
+                usable, elsewhere = _partition(batch.nodes, (domain,)) if domain else (batch.nodes, ())
+                filled_nodes = min(_size(usable) if domain else batch.size, unplaced // pods_per_node)
                 leftover_pods = unplaced - filled_nodes * pods_per_node
-                filled, others = _split(batch.nodes, filled_nodes)
+                filled, others = _split(usable, filled_nodes)
                 partly_filled, untouched = _split(others, 1 if leftover_pods else 0)
                 for nodes, pods_each in ((filled, pods_per_node), (partly_filled, leftover_pods)):
                     if nodes:
                         _add(after, _less(batch.free, pods_each, demand.requests), nodes)
                         slots.append(Slot(group, nodes, pods_each, demand.requests))
                         unplaced -= pods_each * _size(nodes)
-                _add(after, batch.free, untouched)
+                _add(after, batch.free, (*untouched, *elsewhere))
             draft[group] = after
         return unplaced <= 0
 

@@ -77,6 +77,8 @@ class Demand:
     groups: tuple[NodeGroup, ...]
     one_per_node: bool = False
     exclusive: Exclusive | None = None
+    #: A topology label of one of whose values all the nodes must be, those of the gang's other such pods too.
+    within: str | None = None
 
 
 def eligible(pod: Manifest, requests: Resources, groups: Iterable[NodeGroup]) -> tuple[NodeGroup, ...]:

@@ -53,7 +53,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
         assert job.run
         live = on_cluster.get((job.namespace, job.name))
         if live and live.revision in ("", job.run.revision):
-            job.findings = [] if live.finished else without_traps(job.findings)
+            job.findings = [] if live.finished else without_traps(job, live.runtime, plan.pools)
             job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
         # A job that ran and was deleted leaves its runtime, and is not submitted again.
         elif live or reference(job.run.runtime) not in pinned_names:

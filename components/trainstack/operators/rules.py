@@ -1,6 +1,6 @@
 """Mistakes in the `operators` section."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Rule, suggest
@@ -70,7 +70,9 @@ def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> 
             yield NO_SYSTEM_POOL.at((*path, "pool"), f"no pool with nodes is named {given.pool!r}", remedy)
 
 
-def check_release(release: Release, given: OperatorSpec, spec: Spec, registry: Registry) -> Iterator[Finding]:
+def check_release(
+    release: Release, given: OperatorSpec, spec: Spec, registry: Registry, served: Sequence[Pool]
+) -> Iterator[Finding]:
     entry, path = registry[release.operator], ("operators", release.operator)
     planned = planned_version(release.operator, spec, registry)
     if release.operator in ("trainer", spec.scheduler.kind) and minor(release.version) != minor(planned):
@@ -81,6 +83,15 @@ def check_release(release: Release, given: OperatorSpec, spec: Spec, registry: R
             (*path, "version") if given.version else ("scheduler", "version"),
             f"{release.name} {release.version} cannot read the configuration that trainstack writes",
             f"use {entry['minimum']} or later",
+        )
+    elif minor(release.version) < minor(entry.get("minimumForClaims", "")) and any(
+        p.nvlink_level for p in served
+    ):
+        message = (
+            f"{release.name} {release.version} would place pods without allocating their NVLink channels"
+        )
+        yield OPERATOR_VERSION.at(
+            ("scheduler", "version"), message, f"use {entry['minimumForClaims']} or later"
         )
     for document in entry.get("documents", ()):
         if isinstance(lookup(given.values, document), str):

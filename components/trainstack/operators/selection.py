@@ -40,7 +40,7 @@ def releases(
             homeless.append(operator)
         values = chart_values(operator, entry, spec, served[operator], host)
         chosen.append(_release(operator, settings, values, spec, registry))
-        findings += rules.check_release(chosen[-1], settings, spec, registry)
+        findings += rules.check_release(chosen[-1], settings, spec, registry, served[operator])
     if homeless:
         message = f"every pool is empty or a tainted GPU pool, so {' and '.join(homeless)} would stay Pending"
         findings.append(rules.NO_SYSTEM_POOL.at(("pools",), message))
@@ -52,6 +52,8 @@ def _served(operator: str, pools: list[Pool], cloud: Cloud) -> list[Pool]:
     own = [pool for pool in pools if not cloud.closed_to_plugins(pool.spec)]
     if any(network.adapters and network.adapters.device_plugin == operator for network in NETWORKS.values()):
         return [pool for pool in own if pool.network_plugin == operator]
+    if operator in ("dra-driver", "gpu-feature-discovery"):
+        return [pool for pool in own if pool.nvlink_level]
     if operator in ("nvidia-device-plugin", "gpu-operator"):
         return [pool for pool in own if (pool.gpu_resource or "").startswith("nvidia.com/")]
     return pools
@@ -61,7 +63,7 @@ def _needed(spec: Spec, given: Mapping[str, OperatorSpec], served: Mapping[str, 
     needed = {"trainer", spec.scheduler.kind}
     needed |= {plugin for plugin in CLOUDS[spec.cluster.cloud].device_plugins if served[plugin]}
     if given["gpu-operator"].enabled or given["gpu-operator"].installed:
-        needed.discard("nvidia-device-plugin")
+        needed -= {"nvidia-device-plugin", "gpu-feature-discovery"}
     return needed
 
 

@@ -60,6 +60,10 @@ def _nvidia_plugin(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     return _at(path, terms) if terms else {}
 
 
+def _dra_driver(spec: Spec, pools: Sequence[Pool]) -> Manifest:
+    return {"kubeletPlugin": _nvidia_plugin(spec, pools)}
+
+
 def _efa_plugin(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     # The chart's own list lags behind new machine types, but it is all there is for a pool without one.
     types = {pool.labels.get(names.INSTANCE_TYPE, "") for pool in pools}
@@ -77,6 +81,8 @@ def _trainer(spec: Spec, pools: Sequence[Pool]) -> Manifest:
 
 _DERIVED: dict[str, Callable[[Spec, Sequence[Pool]], Manifest]] = {
     "nvidia-device-plugin": _nvidia_plugin,
+    "gpu-feature-discovery": _nvidia_plugin,
+    "dra-driver": _dra_driver,
     "efa-device-plugin": _efa_plugin,
     "trainer": _trainer,
 }

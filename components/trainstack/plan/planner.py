@@ -7,11 +7,12 @@ from dataclasses import replace
 from trainstack import operators
 from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.clouds import CLOUDS, nvlink, resolution
 from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import identity, manifest
-from trainstack.plan import attribution, bases, platform, refusals, rules, strangers, teams
+from trainstack.plan import attribution, bases, hardware, platform, refusals, rules, strangers, teams
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -75,11 +76,17 @@ class Planner:
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += self._collisions()
+        findings += hardware.pools_on_request(self._platform, self._scheduler)
         self._refusals = refusals.of_platform(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
             findings += more + cloud_rules.findings(spec, pools)
+            rendered = {
+                name: resolution.node_objects(pool, CLOUDS[spec.cluster.cloud])
+                for name, pool in pools.items()
+            }
+            plan.node_objects = {name: objects for name, objects in rendered.items() if objects}
         plan.platform_findings = self._kept(findings)
         plan.note_made(plan.platform_manifests)
         self._analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
@@ -239,7 +246,7 @@ class Planner:
         destination = Destination(
             pool,
             nodes,
-            job.topology or runtime.declared.topology,
+            job.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes),
             name,
             job.team,
             plan.namespace,
@@ -259,6 +266,8 @@ class Planner:
         )
         if run.pod_group:
             self._analysis.cluster.add(run.pod_group)
+        if run.compute_domain:
+            self._analysis.cluster.devices.expect_channel(run.compute_domain)
         # `ignore` is the user's word that the cluster has what the file does not show.
         vouched = (*self.plan.spec.ignore, *(job.ignore or ()), *(runtime.declared.ignore or ()))
         awaited = [
@@ -282,7 +291,9 @@ class Planner:
         findings += rules.unused_job_keys(path, job)
         cloud = self.plan.spec.cluster.cloud
         findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
-        unsuited = list(rules.job_hardware(path, cloud, runtime, job, sized, report))
+        unsuited = list(hardware.job_findings(path, cloud, runtime, job, sized, report))
+        if not has_errors([*findings, *unsuited]):
+            unsuited += hardware.slow_network(path, runtime, job, sized, destination, run, self._scheduler)
         if has_errors(unsuited):
             plan.report = replace(report, verdict="never")
         findings += unsuited

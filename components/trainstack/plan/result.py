@@ -52,6 +52,8 @@ class Plan:
     spec: Spec
     pools: dict[str, Pool] = field(default_factory=dict)
     releases: list[Release] = field(default_factory=list)
+    #: By pool, the objects that make its nodes, where no resource of the cloud does.
+    node_objects: dict[str, list[Manifest]] = field(default_factory=dict)
     #: Namespaces and RBAC, by team.
     teams: dict[str, list[Manifest]] = field(default_factory=dict)
     #: The scheduler's objects.
@@ -103,8 +105,23 @@ class Plan:
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
 
     @property
+    def cloud_pools(self) -> list[Pool]:
+        """The pools whose nodes a resource of the cloud makes."""
+        return [
+            pool
+            for name, pool in self.pools.items()
+            if pool.spec.node_group and name not in self.node_objects
+        ]
+
+    @property
     def platform_manifests(self) -> list[Manifest]:
-        parts = (*self.teams.values(), self.queues, *self.runtime_files.values(), self.runtimes.values())
+        parts = (
+            *self.node_objects.values(),
+            *self.teams.values(),
+            self.queues,
+            *self.runtime_files.values(),
+            self.runtimes.values(),
+        )
         return [manifest for part in parts for manifest in part]
 
     @property

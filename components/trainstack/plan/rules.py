@@ -6,15 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from pydantic.alias_generators import to_camel
 
 from trainstack import rulebook
-from trainstack.analysis.verdicts import Report
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import counted
-from trainstack.runtimes import stock_images
 from trainstack.runtimes.files import Mount
-from trainstack.runtimes.sizing import Runtime, Sized
+from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import STORAGE_CONFLICT
 from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform, gpu_limits
@@ -54,12 +52,6 @@ QUOTA_NOT_ENFORCED = Rule(
 )
 NAME_COLLISION = Rule(
     "name-collision", "error", "Two declarations yield the same Kubernetes object.", "rename one"
-)
-SLOW_NETWORK = Rule(
-    "fast-network-lost",
-    "warning",
-    "A job of several nodes would use TCP although its pool has a fast network.",
-    "attach it",
 )
 DISK_ASSUMED = Rule(
     "disk-size-assumed",
@@ -261,23 +253,3 @@ def job_storage(
         elif CLOUDS[cloud].lacks_default_storage_class:
             message = f"claim {claim['metadata']['name']} needs a default storage class, which a new cluster on {cloud} lacks"
             yield NO_DEFAULT_CLASS.at((*path, "workspace"), message)
-
-
-def job_hardware(
-    path: KeyPath, cloud: str, runtime: Runtime, job: JobSpec, sized: Sized, report: Report
-) -> Iterator[Finding]:
-    """Find where a job does not suit its pool's processors, accelerators or fast network."""
-    pool, nodes = runtime.pool, job.num_nodes or runtime.num_nodes
-    yield from CLOUDS[cloud].job_findings(path, pool, report.gpus)
-    image = stock_images.in_use(runtime.base, job, sized.spec)
-    if image:
-        requests = {name: amount for each in report.pod_sets for name, amount in each.requests.items()}
-        yield from stock_images.findings(path, image, pool, requests)
-    if not pool.network or nodes == 1 or report.verdict == "never":
-        return
-    message = f"its {nodes} nodes would use TCP, not {pool.network.title}"
-    if sized.slow_network:
-        yield SLOW_NETWORK.at(path, message, sized.slow_network)
-    elif image and pool.network.libraries and report.gpus:
-        remedy = f"set `image` to one with {pool.network.libraries}"
-        yield SLOW_NETWORK.at((*path, "image"), f"{message}, in the recipe's own image {image.name}", remedy)

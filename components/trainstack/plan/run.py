@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from trainstack.clouds import nvlink
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
-from trainstack.kube.objects import manifest
-from trainstack.runtimes import options
+from trainstack.kube.objects import annotation, manifest
+from trainstack.runtimes import channels, options
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.launch import Launch
 from trainstack.runtimes.sizing import Runtime
@@ -27,10 +28,23 @@ class Run:
     claims: list[Manifest]
     #: The ConfigMap of its `files`.
     files: Manifest | None
+    #: What joins its nodes by NVLink.
+    compute_domain: Manifest | None = None
 
     @property
     def manifests(self) -> list[Manifest]:
-        return [each for each in (*self.claims, self.files, self.runtime, self.job, self.pod_group) if each]
+        return [
+            each
+            for each in (
+                *self.claims,
+                self.files,
+                self.compute_domain,
+                self.runtime,
+                self.job,
+                self.pod_group,
+            )
+            if each
+        ]
 
 
 def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
@@ -76,6 +90,8 @@ def render_run(
         config_map = revision.files_name(runtime_name)
         spec = bundle.mounted(spec, config_map)
         files = manifest("v1", "ConfigMap", config_map, namespace=namespace, annotations=marks, **bundle.body)
+    if destination.pool.nvlink_level and destination.nodes > 1:
+        spec = channels.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
     pinned = manifest(
         names.TRAINER_API,
         "TrainingRuntime",
@@ -108,7 +124,16 @@ def render_run(
             **fields,
         },
     )
-    return Run(job_revision, pinned, train_job, pod_group, claims, files)
+    return Run(job_revision, pinned, train_job, pod_group, claims, files, compute_domain(pinned))
+
+
+def compute_domain(pinned: Manifest) -> Manifest | None:
+    """Render the ComputeDomain whose channel the pods of a pinned runtime claim, if they do."""
+    marks = {key: annotation(pinned, key) or "" for key in (names.FOR_JOB, names.REVISION)}
+    name = revision.domain_name(marks[names.FOR_JOB], marks[names.REVISION])
+    if not channels.claims_channel(pinned["spec"], name):
+        return None
+    return nvlink.compute_domain(name, pinned["metadata"]["namespace"], marks)
 
 
 def _source(source: Source) -> Manifest:

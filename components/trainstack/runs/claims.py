@@ -52,12 +52,6 @@ def queries(namespace: str) -> list[Query]:
     return [listing(namespace), STORAGE_CLASSES]
 
 
-def has_default_class(snapshot: Snapshot) -> bool:
-    """Tell whether the cluster is seen to have a default StorageClass."""
-    classes = snapshot.list(*snapshot.allowed([_STORAGE_CLASSES]))
-    return any(annotation(each, "storageclass.kubernetes.io/is-default-class") == "true" for each in classes)
-
-
 def is_kept(claim: Manifest) -> bool:
     return bool(dig(claim, "metadata", "labels", names.KEPT))
 

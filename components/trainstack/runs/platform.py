@@ -20,7 +20,7 @@ from trainstack.spec import revision
 PLATFORM_MISSING = Rule(
     "platform-missing",
     "error",
-    "A namespace or queue that the stack uses and does not make is not on the cluster.",
+    "A namespace, queue or CRD that the stack uses and does not make is not on the cluster.",
     "bring up the platform's stack first",
 )
 RUNTIME_HELD = Rule(
@@ -68,7 +68,10 @@ def _made(plan: Plan) -> list[tuple[KeyPath, Manifest]]:
     if plan.spec.manage == "jobs":
         return []
     of_teams = [(("teams", team), each) for team, made in plan.teams.items() for each in made]
-    return [*of_teams, *((("scheduler",), each) for each in plan.queues)]
+    of_pools = [
+        (("pools", pool, "nodeGroup"), each) for pool, made in plan.node_objects.items() for each in made
+    ]
+    return [*of_pools, *of_teams, *((("scheduler",), each) for each in plan.queues)]
 
 
 def queries(plan: Plan, consent: Consent) -> list[Query]:
@@ -76,6 +79,7 @@ def queries(plan: Plan, consent: Consent) -> list[Query]:
     wanted = [Query.of(each) for _, each in _made(plan)]
     wanted += map(claims.listing, history.namespaces(plan))
     if plan.spec.manage == "all":
+        wanted += [_definition(each) for made in plan.node_objects.values() for each in made]
         wanted += [*_queue_queries(), *(Query.of(_namespace(name)) for name in consent.borrowed)]
     return wanted
 
@@ -96,6 +100,8 @@ def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: boo
                 "create it, or remove `createNamespace: false`",
             )
             findings.append(PLATFORM_MISSING.at(("teams", team, "createNamespace"), message, remedy))
+    if spec.manage == "all" and snapshot.visible and not awaits_others:
+        findings += _unserved_pools(plan, snapshot)
     removals = list(_removals(plan, consent, snapshot)) if spec.manage == "all" else []
     refused: dict[str, Finding] = {}
     for removal in removals:
@@ -111,6 +117,25 @@ def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: boo
         outdated=outdated,
         findings=[*findings, *refused.values()],
     )
+
+
+def _definition(wanted: Manifest) -> Query:
+    """The query for the CRD of an object's kind."""
+    kind, group = wanted["kind"].lower(), wanted["apiVersion"].partition("/")[0]
+    plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+    return Query("apiextensions.k8s.io/v1", "CustomResourceDefinition", name=f"{plural}.{group}")
+
+
+def _unserved_pools(plan: Plan, snapshot: Snapshot) -> Iterator[Finding]:
+    """Refuse each pool whose provisioner is not installed."""
+    for name, made in plan.node_objects.items():
+        if absent := [
+            query.name for query in snapshot.allowed(map(_definition, made)) if not snapshot.list(query)
+        ]:
+            remedy = f"install {plan.pools[name].spec.provisioner} first, or name its release in `depends_on`"
+            yield PLATFORM_MISSING.at(
+                ("pools", name, "provisioner"), f"the cluster has no CRD {absent[0]}", remedy
+            )
 
 
 def _unretained(namespace: str, consent: Consent, snapshot: Snapshot) -> set[str]:

@@ -1,8 +1,9 @@
 """Compare a declared job with the cluster: what to refuse, and what to leave as it is."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest
@@ -10,7 +11,7 @@ from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
-from trainstack.plan.run import Run
+from trainstack.plan.run import Run, compute_domain
 from trainstack.runs import claims, earlier_runtime, platform, record, reruns
 from trainstack.runs.consent import foreign
 from trainstack.runs.dependents import is_outdated
@@ -95,7 +96,7 @@ def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None)
     if run is None:
         return []
     runtime, live = _live_runtime(run, history), history.jobs.get((job.namespace, job.name))
-    objects = [run.pod_group, secret, *run.claims, *_group_stubs(job, runtime)]
+    objects = [run.pod_group, run.compute_domain, secret, *run.claims, *_group_stubs(job, runtime)]
     objects += [_files_stub(run)] if run.files or _mounts_files(runtime) else []
     wanted = [Query.of(each) for each in objects if each] + platform.prerequisites(plan, job.namespace)
     wanted += claims.queries(job.namespace) if run.claims else []
@@ -135,13 +136,14 @@ def compare(
 
     stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
     run = replace(run, runtime=stored.runtime, claims=stored.manifests)
-    findings = [
-        f for f in job.findings if f.rule != NO_DEFAULT_CLASS.name or not claims.has_default_class(snapshot)
-    ]
+    # Where the cluster can be seen, the preflight looks for its default class.
+    findings = [f for f in job.findings if f.kind is not NO_DEFAULT_CLASS or not snapshot.visible]
     findings += [*stored.findings, *platform.missing(plan, job.namespace, stack, snapshot)]
     # A job that exists lets the runtime's faults pass as warnings. A new one does not.
     findings += (f for f in plan.runtime_findings.get(job.spec.runtime, ()) if f.severity == "error")
-    findings += platform.not_ours(path, filter(None, (run.pod_group, run.files, secret)), consent, snapshot)
+    findings += platform.not_ours(
+        path, filter(None, (run.pod_group, run.files, run.compute_domain, secret)), consent, snapshot
+    )
     if not live and (moved := reruns.refuse_move(wanted, history)):
         findings.append(moved)
     outdated = [live.manifest] if live else []
@@ -166,13 +168,14 @@ def _as_submitted(
     )
     if live and not live.uses(run.runtime):
         # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
-        run = replace(run, pod_group=None, claims=[])
+        run = replace(run, pod_group=None, claims=[], compute_domain=None)
     elif runtime:
         stored = claims.for_submitted_run(run.claims, run.runtime, runtime, left)
         run = replace(run, runtime=stored.runtime, claims=stored.manifests)
         run = replace(
             run,
             files=_files(run, runtime, snapshot),
+            compute_domain=compute_domain(runtime),
             pod_group=_pod_group(job, run, runtime, history, snapshot),
         )
     else:
@@ -221,9 +224,8 @@ def _unfinished(
     assert live
     assert run
     assert spec
-    is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, plan.pools, job.report.pods or 1)
     findings = [
-        *without_traps(job.findings, is_misjudged=bool(is_misjudged)),
+        *without_traps(job, runtime, plan.pools),
         *platform.refuse_while_declared(stack, live, history.consent),
     ]
     if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
@@ -244,12 +246,13 @@ def _unfinished(
     return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
 
 
-def without_traps(findings: Iterable[Finding], *, is_misjudged: bool = False) -> list[Finding]:
+def without_traps(job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]) -> list[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
+    is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, pools, job.report.pods or 1)
     return [
         finding
         # Undoing the edit that left no room mends that, so such an error traps no one.
         if finding.severity != "error" or (finding.kind.effect == "no-room" and not is_misjudged)
         else replace(finding, severity="warning")
-        for finding in findings
+        for finding in job.findings
     ]

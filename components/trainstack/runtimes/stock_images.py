@@ -15,6 +15,7 @@ UNSUITED = Rule(
     "error",
     "The recipe's own image has no build for the pool's processors, or no support for its accelerators.",
     "set `image` on the job or its runtime",
+    effect="never-starts",
 )
 
 

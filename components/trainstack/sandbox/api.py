@@ -29,7 +29,16 @@ KINDS: dict[str, Any] = {
         (create_namespaced_resource, "", "Pod"),
         (create_namespaced_resource, "", "Secret"),
         (create_namespaced_resource, "", "ServiceAccount"),
+        (create_namespaced_resource, "", "PodTemplate"),
+        (create_namespaced_resource, "autoscaling.x-k8s.io", "ProvisioningRequest"),
+        (create_namespaced_resource, "resource.k8s.io", "ResourceClaimTemplate"),
+        (create_global_resource, "resource.k8s.io", "ResourceSlice"),
     ]
+} | {
+    "DeviceClass": create_global_resource("resource.k8s.io", "v1", "DeviceClass", "deviceclasses"),
+    "ComputeDomain": create_namespaced_resource(
+        "resource.nvidia.com", "v1beta1", "ComputeDomain", "computedomains"
+    ),
 }
 
 

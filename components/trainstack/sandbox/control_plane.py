@@ -15,7 +15,7 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 _CONTROLLERS = (
     "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,"
     "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
-    "serviceaccount,statefulset,ttl-after-finished"
+    "resource-claim-controller,serviceaccount,statefulset,ttl-after-finished"
 )
 
 

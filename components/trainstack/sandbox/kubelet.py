@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lightkube import ApiError, Client
 
-from . import claims, stand_in
+from . import claims, cloud, stand_in
 from .api import KINDS, Manifest, connect, create
 from .executor import logs
 from .executor.node import Node
@@ -117,6 +117,8 @@ def main(layout: Layout) -> None:
         "Pod": (pods.changed, pods.deleted),
         "PersistentVolumeClaim": (partial(_provision, layout), None),
         "PersistentVolume": (partial(_reclaim, layout), None),
+        "ProvisioningRequest": (cloud.provision, None),
+        "ComputeDomain": (cloud.offer_channels, None),
     }
     for kind, actions in duties.items():
         threading.Thread(target=_follow, args=(layout.kubeconfig, kind, *actions)).start()

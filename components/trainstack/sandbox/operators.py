@@ -8,7 +8,7 @@ from functools import partial
 
 from lightkube import ApiError, Client
 
-from . import api, chart_values, manifests
+from . import api, chart_values, cloud, manifests
 from .credentials import encoded
 from .install import program
 from .layout import Layout
@@ -207,7 +207,7 @@ def start(layout: Layout, values: Mapping[str, api.Manifest], trainer: str, *, f
 def _register(layout: Layout, client: Client, operators: Sequence[Operator]) -> None:
     """Every CRD goes in before any operator starts: Trainer looks for PodGroups only once."""
     ca_bundle = encoded(layout.certificate)
-    crds = []
+    crds = [api.create(client, crd)["metadata"]["name"] for crd in cloud.crds()]
     for operator in operators:
         for crd in manifests.crds(operator.program, operator.webhook_url, ca_bundle):
             crds.append(api.create(client, crd)["metadata"]["name"])

@@ -73,6 +73,8 @@ class Scheduler:
 
     enforces_quota = False
     knows_topology = False
+    #: Whether it asks the cloud for the nodes of a pool that has them only on request.
+    requests_nodes = False
     #: Its key under a runtime's podGroupPolicy.
     gang_policy: str | None = None
     #: The apiVersion of the PodGroups that `prepare_runtime` may return.

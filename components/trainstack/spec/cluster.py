@@ -67,21 +67,28 @@ class MachineSpec(Model):
     network_cards: Count = Field(0, description="EKS: given only where the first card cannot take EFA")
     local_ssds: Count = Field(0, description="GKE: the local SSDs that come with the type")
     max_pods: Positive = Field(110, description="The most pods on one node")
-    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none")
-    sold_as: list[Literal["on-demand", "reservation", "spot"]] = Field(
+    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma, rdma-a4x or none")
+    efa_cards: list[Count] = Field(
+        [], description="EKS: the network cards that take EFA, given only where those are not all in a row"
+    )
+    nvlink_nodes: Count = Field(0, description="The nodes of one NVLink domain, where NVLink joins several")
+    sold_as: list[Literal["on-demand", "reservation", "spot", "flex-start"]] = Field(
         [], description="The only ways in which the cloud sells it. Default: any"
     )
     source: Text | None = Field(None, description="Where these figures come from")
 
 
 class NodeGroupSpec(Model):
-    """Create the pool's EKS node group or GKE node pool."""
+    """Create the pool's EKS node group, Karpenter NodePool or GKE node pool."""
 
     min_nodes: Count | None = Field(None, description="Default: `nodes`, a fixed size")
     disk_gib: Positive = Field(500, description="The size of a node's boot disk, in GiB")
     reservation: Text | None = Field(None, description="A capacity reservation's id (EKS) or name (GKE)")
     capacity_block: Flag = Field(False, description="EKS: the reservation is a Capacity Block")
     role_arn: Text | None = Field(None, description="EKS: the nodes' IAM role")
+    ami_alias: Annotated[str, Field(pattern=r"^al2023@(latest|v[0-9]{8})$")] | None = Field(
+        None, description="Karpenter: the nodes' image, such as al2023@v20260724. Default: a pinned release"
+    )
     placement_group: Text | None = Field(
         None, description="An existing placement group or policy. Default: a new one for a fast network"
     )
@@ -101,11 +108,14 @@ class PoolSpec(Model):
     nodes: Annotated[Count, Field(le=limits.POOL_NODES)] = Field(description="The most it can grow to")
     labels: Labels = Field({}, description="Node labels that pods select, beside the instance type")
     taints: list[Taint] = Field([], description="The nodes' taints, which the pool's pods tolerate")
-    provisioner: Literal["managed", "karpenter", "auto"] = Field(
-        "managed", description="What makes EKS nodes: a managed group, Karpenter or Auto Mode"
+    provisioner: Literal["managed", "karpenter", "auto", "flex-start"] = Field(
+        "managed",
+        description="What makes the nodes: a managed group; on EKS Karpenter or Auto Mode; on GKE flex-start",
     )
     spot: Flag = Field(False, description="Whether the nodes are spot instances")
-    network: str | None = Field(None, description="efa, tcpx, tcpxo, rdma or none. Default: the machine's")
+    network: str | None = Field(
+        None, description="efa, tcpx, tcpxo, rdma, rdma-a4x or none. Default: the machine's"
+    )
     networks: list[Text] = Field([], description="GKE: the Network objects of the extra NICs, in order")
     topology: dict[LabelKey, Positive] = Field(
         {}, description="Node labels from the widest domain to the narrowest, each with the nodes in one"

@@ -66,6 +66,11 @@ def files_name(owner: str) -> str:
     return f"{owner[:240]}-files"
 
 
+def domain_name(job: str, job_revision: str) -> str:
+    """The ComputeDomain of a run."""
+    return f"{job}-{job_revision}"
+
+
 def secret_name(owner: KeyPath) -> str:
     """The Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
     return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"

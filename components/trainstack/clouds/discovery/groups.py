@@ -36,12 +36,12 @@ class Group:
     @cached_property
     def cloud(self) -> str:
         """The name of the cloud that recognises the labels."""
-        return next(name for name, cloud in CLOUDS.items() if cloud.origin(self.labels))
+        return next(name for name, cloud in CLOUDS.items() if cloud.origin(self.labels, self.taints))
 
     @cached_property
     def origin(self) -> Origin:
         """How the nodes were made."""
-        return CLOUDS[self.cloud].origin(self.labels) or Origin()
+        return CLOUDS[self.cloud].origin(self.labels, self.taints) or Origin()
 
     @property
     def pool(self) -> str | None:

@@ -1,19 +1,24 @@
 """Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
 
-from trainstack.clouds.eks import efa, machines, managed_group, rules
+from trainstack.clouds.eks import efa, karpenter, machines, managed_group, rules
+from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import Cloud, NodeGroups
+from trainstack.findings import Manifest
 from trainstack.spec.cluster import PoolSpec
 
 
 class _NodeGroups(NodeGroups):
     extra = "aws"
-    own_fields = ("capacity_block", "role_arn", "security_groups")
+    own_fields = ("capacity_block", "role_arn", "security_groups", "ami_alias")
     label_domains = ("eks.amazonaws.com",)
     placement_labels = ("topology.k8s.aws/", "topology.ebs.csi.aws.com/")
     size_inputs = ("scalingConfig",)
-    harmless_inputs = ("tags", "tagsAll", "updateConfig")
+    harmless_inputs = ("tags", "tagsAll", "updateConfig", "metadata", "spec.limits", "spec.disruption")
     findings = staticmethod(rules.findings)
     resources = staticmethod(managed_group.resources)
+
+    def objects(self, pool: Pool, labels: dict[str, str]) -> list[Manifest]:
+        return karpenter.objects(pool, labels) if pool.spec.provisioner == "karpenter" else []
 
 
 class Eks(Cloud):
@@ -22,7 +27,7 @@ class Eks(Cloud):
     networks = (efa.NETWORK,)
     node_groups = _NodeGroups()
     provisioners = ("managed", "karpenter", "auto")
-    device_plugins = ("nvidia-device-plugin", "efa-device-plugin")
+    device_plugins = ("nvidia-device-plugin", "efa-device-plugin", "gpu-feature-discovery", "dra-driver")
     # Since Kubernetes 1.30.
     lacks_default_storage_class = True
     allocatable = staticmethod(machines.allocatable)

@@ -22,6 +22,14 @@ def reserved_hugepages(machine: MachineSpec) -> int:
     return (110 * machine.cpus + 1) * 2 * MI
 
 
+def cards(pool: Pool) -> list[int]:
+    """List the network cards that get the pool's adapters."""
+    assert pool.machine
+    first = 1 if pool.machine.network_cards > pool.machine.efa else 0
+    able = pool.machine.efa_cards or range(first, first + pool.machine.efa)
+    return list(able)[: pool.allocatable.get(RESOURCE, 0) // UNIT]
+
+
 def _attach(pool: Pool, gpus: int) -> Manifest | str:
     adapters = pool.allocatable.get(RESOURCE, 0) // UNIT
     # Without GPUs to divide a node by, a pod takes all of it.

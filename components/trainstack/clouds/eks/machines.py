@@ -1,6 +1,6 @@
 """EKS's nodes: their labels and taints, and what pods can use of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from trainstack.clouds.allocatable import boot_disk, usable
 from trainstack.clouds.eks import efa
@@ -15,13 +15,14 @@ _POOL_LABELS = ("eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool")
 def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
     """List the labels that the nodes get without being asked."""
     labels: dict[str, str] = {"kubernetes.io/arch": machine.arch} if machine else {}
-    if pool.provisioner == "managed":
+    if pool.provisioner not in ("karpenter", "auto"):
         block = pool.node_group and pool.node_group.capacity_block
         capacity = "CAPACITY_BLOCK" if block else "SPOT" if pool.spot else "ON_DEMAND"
         return labels | {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
+    is_reserved = pool.node_group and pool.node_group.reservation
     labels |= {
         "karpenter.sh/nodepool": name,
-        "karpenter.sh/capacity-type": "spot" if pool.spot else "on-demand",
+        "karpenter.sh/capacity-type": "reserved" if is_reserved else "spot" if pool.spot else "on-demand",
     }
     prefix = "karpenter.k8s.aws/"
     if pool.provisioner == "auto":
@@ -55,12 +56,13 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     if machine.efa and (pool.network or machine.network or "efa") == "efa":
         node[efa.RESOURCE] = machine.efa * UNIT
         # Karpenter, which Auto Mode runs too, knows of no hugepages and launches no node for a pod that asks.
-        if pool.provisioner == "managed":
+        # An Arm kernel with larger pages has none of this size.
+        if pool.provisioner == "managed" and machine.arch == "amd64":
             node[efa.HUGEPAGES] = efa.reserved_hugepages(machine)
     return node
 
 
-def origin(labels: Mapping[str, str]) -> Origin | None:
+def origin(labels: Mapping[str, str], taints: Collection[Taint]) -> Origin | None:
     """Recognise an EKS node by its labels."""
     pool_label = next((key for key in _POOL_LABELS if key in labels), None)
     if not pool_label and not any(

@@ -7,7 +7,7 @@ from trainstack.clouds.eks import efa, machines
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import CloudResource, OutputOf
 from trainstack.findings import Manifest
-from trainstack.kube.quantity import UNIT, spell
+from trainstack.kube.quantity import spell
 from trainstack.spec.cluster import ClusterSpec
 
 _TEMPLATE = "ec2.LaunchTemplate"
@@ -62,17 +62,18 @@ def _launch_template(pool: Pool, placement_group: OutputOf | str | None) -> Mani
 def _interfaces(pool: Pool) -> list[Manifest]:
     assert pool.machine
     # Only the first interface has an address; efa-only ones use up none of the subnet's.
-    first = ["interface", "efa-only"] if pool.machine.network_cards > pool.machine.efa else ["efa"]
-    kinds = first + ["efa-only"] * (pool.allocatable[efa.RESOURCE] // UNIT - 1)
+    adapters = efa.cards(pool)
+    kinds = {0: "efa" if 0 in adapters else "interface"} | {card: "efa-only" for card in adapters if card}
     return [
         {
             "network_card_index": card,
-            "device_index": min(card, 1),
+            # The cards that a machine lists take only one interface.
+            "device_index": 0 if pool.machine.efa_cards else min(card, 1),
             "interface_type": kind,
             "security_groups": node_groups.group_of(pool).security_groups,
             "delete_on_termination": "true",
         }
-        for card, kind in enumerate(kinds)
+        for card, kind in kinds.items()
     ]
 
 

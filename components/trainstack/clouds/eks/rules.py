@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainstack.clouds import node_groups
-from trainstack.clouds.eks import efa
+from trainstack.clouds.eks import efa, karpenter
 from trainstack.clouds.node_groups import CONFLICT, INCOMPLETE, key_path
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding
@@ -15,14 +15,7 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
     """Check a pool that has `nodeGroup` against EKS's limits."""
     assert pool.machine
     group, at_pool = node_groups.group_of(pool), ("pools", pool.name)
-    if pool.spec.provisioner != "managed":
-        message = f"`nodeGroup` makes a managed group, but the provisioner is {pool.spec.provisioner}"
-        yield CONFLICT.at((*at_pool, "provisioner"), message)
-    if not pool.spec.nodes:
-        remedy = "give the most nodes it may have, and `minNodes: 0`"
-        yield CONFLICT.at((*at_pool, "nodes"), "a managed group's maximum is at least 1", remedy)
-    if len(pool.taints) > 50:
-        yield CONFLICT.at((*at_pool, "taints"), "a managed group takes at most 50 taints", "remove some")
+    yield from karpenter.findings(pool) if pool.spec.provisioner == "karpenter" else _managed(pool)
     if not group.role_arn:
         yield INCOMPLETE.at(key_path(pool, "roleArn"), "the nodes have no IAM role", "add `roleArn`")
     if not group.subnets:
@@ -31,6 +24,9 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
         yield INCOMPLETE.at(
             key_path(pool, "reservation"), "the Capacity Block has no id", "add `reservation`"
         )
+    if pool.machine.nvlink_nodes and group.reservation and not group.capacity_block:
+        message = "UltraServers are sold as Capacity Blocks"
+        yield INCOMPLETE.at(key_path(pool, "capacityBlock"), message, "add `capacityBlock: true`")
     if group.capacity_block and group.placement_group:
         yield CONFLICT.at(key_path(pool, "placementGroup"), "a Capacity Block takes no placement group")
     if len(group.subnets) > 1 and (pool.network or group.reservation):
@@ -48,3 +44,17 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
             "EFA traffic needs a security group that is open to itself, inbound and outbound",
             "add `securityGroups`: that one and the cluster's",
         )
+
+
+def _managed(pool: Pool) -> Iterator[Finding]:
+    at_pool = ("pools", pool.name)
+    if pool.spec.provisioner == "auto":
+        message = "`nodeGroup` makes a managed group or Karpenter's NodePool, and Auto Mode has its own"
+        yield CONFLICT.at((*at_pool, "provisioner"), message)
+    if node_groups.group_of(pool).ami_alias:
+        yield CONFLICT.at(key_path(pool, "amiAlias"), "this applies only under Karpenter", "remove it")
+    if not pool.spec.nodes:
+        remedy = "give the most nodes it may have, and `minNodes: 0`"
+        yield CONFLICT.at((*at_pool, "nodes"), "a managed group's maximum is at least 1", remedy)
+    if len(pool.taints) > 50:
+        yield CONFLICT.at((*at_pool, "taints"), "a managed group takes at most 50 taints", "remove some")

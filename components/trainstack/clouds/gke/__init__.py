@@ -1,6 +1,6 @@
 """Google Kubernetes Engine, Standard mode."""
 
-from trainstack.clouds.gke import gpudirect, machines, node_pool, rules, tpu
+from trainstack.clouds.gke import flex_start, gpudirect, machines, node_pool, rules, tpu
 from trainstack.clouds.protocol import Cloud, NodeGroups
 
 
@@ -16,9 +16,14 @@ class _NodePools(NodeGroups):
 
 
 class Gke(Cloud):
-    # No device plugin is installed: GKE runs its own.
-    networks = (gpudirect.TCPX, gpudirect.TCPXO, gpudirect.RDMA)
+    networks = (gpudirect.TCPX, gpudirect.TCPXO, gpudirect.RDMA, gpudirect.RDMA_A4X)
     node_groups = _NodePools()
+    provisioners = ("managed", "flex-start")
+    # GKE runs its own device plugin for GPUs.
+    device_plugins = ("dra-driver",)
+    # A sub-block of these machines is one NVLink domain, and GKE runs nothing that would label cliques.
+    nvlink_label = "cloud.google.com/gce-topology-subblock"
+    on_request = staticmethod(flex_start.on_request)
     limits_critical_pods = True
     webhook_advice = (
         "a private GKE cluster's firewall lets the control plane reach only ports 443 and 10250 of its nodes; "

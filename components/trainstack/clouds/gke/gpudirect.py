@@ -115,3 +115,5 @@ TCPX = Network("tcpx", "GPUDirect-TCPX", _tcpx, interfaces=4)
 TCPXO = Network("tcpxo", "GPUDirect-TCPXO", _tcpxo, interfaces=8)
 #: eth1 is the second gVNIC; eth2 to eth9 are the RDMA NICs.
 RDMA = Network("rdma", "GPUDirect RDMA", _rdma, interfaces=9)
+#: The same with four RDMA NICs.
+RDMA_A4X = Network("rdma-a4x", "GPUDirect RDMA", _rdma, interfaces=5)

@@ -1,8 +1,9 @@
 """GKE's nodes: their labels and taints, and what pods can use of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from trainstack.clouds.allocatable import boot_disk, tiered, usable
+from trainstack.clouds.gke import flex_start
 from trainstack.clouds.protocol import Origin
 from trainstack.kube.quantity import GI, Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec
@@ -20,6 +21,8 @@ def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, 
         labels["kubernetes.io/arch"] = machine.arch
     if machine and machine.gpu_model:
         labels["cloud.google.com/gke-accelerator"] = machine.gpu_model
+    if flex_start.on_request(pool):
+        labels[flex_start.LABEL] = "true"
     if pool.spot:
         labels["cloud.google.com/gke-spot"] = "true"
     if pool.node_group and pool.node_group.reservation:
@@ -34,7 +37,7 @@ def taints(name: str, pool: PoolSpec, machine: MachineSpec | None) -> list[Taint
     taints = [Taint(key="nvidia.com/gpu", value="present", effect="NoSchedule")] if has_gpus else []
     if machine and machine.arch == "arm64":
         taints.append(Taint(key="kubernetes.io/arch", value="arm64", effect="NoSchedule"))
-    return taints
+    return [*taints, flex_start.TAINT] if flex_start.on_request(pool) else taints
 
 
 def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
@@ -50,8 +53,9 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     )
 
 
-def origin(labels: Mapping[str, str]) -> Origin | None:
-    """Recognise a GKE node by its labels."""
+def origin(labels: Mapping[str, str], taints: Collection[Taint]) -> Origin | None:
+    """Recognise a GKE node by its labels, and a queued one by its taint."""
     if _POOL_LABEL not in labels:
         return None
-    return Origin(_POOL_LABEL, spot=labels.get("cloud.google.com/gke-spot") == "true")
+    provisioner = "flex-start" if flex_start.TAINT in taints else "managed"
+    return Origin(_POOL_LABEL, provisioner, spot=labels.get("cloud.google.com/gke-spot") == "true")

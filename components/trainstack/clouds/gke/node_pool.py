@@ -39,6 +39,11 @@ def _node_pool(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> Mani
     else:
         # GKE's counts are per zone.
         inputs["node_count"] = pool.spec.nodes // len(locations)
+    if pool.on_request:
+        inputs["queued_provisioning"] = {"enabled": True}
+        inputs["autoscaling"] = inputs.get("autoscaling", {}) | {"location_policy": "ANY"}
+        # GKE refuses flex-start with repairs.
+        inputs["management"] = {"auto_repair": False, "auto_upgrade": True}
     if group.subnets:
         pairs = [{"network": nic.split("/")[0], "subnetwork": nic.split("/")[-1]} for nic in group.subnets]
         inputs["network_config"] = {"additional_node_network_configs": pairs}
@@ -62,6 +67,8 @@ def _node_config(pool: Pool, labels: dict[str, str]) -> Manifest:
         "labels": labels,
         "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, machine)),
     }
+    if pool.on_request:
+        config["flex_start"] = True
     if group.service_account:
         # With an account of its own, IAM roles limit the node rather than scopes.
         config["service_account"] = group.service_account
@@ -81,6 +88,6 @@ def _node_config(pool: Pool, labels: dict[str, str]) -> Manifest:
             "key": "compute.googleapis.com/reservation-name",
             "values": [group.reservation],
         }
-    elif pool.spec.spot:
+    elif pool.spec.spot or pool.on_request:
         config["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
     return config

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from trainstack.clouds import node_groups
-from trainstack.clouds.gke import node_pool
+from trainstack.clouds.gke import flex_start, node_pool
 from trainstack.clouds.node_groups import CONFLICT, INCOMPLETE, key_path
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding
@@ -22,6 +22,15 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
     if pool.machine.gpus and not pool.machine.gpu_model:
         path = ("machines", pool.spec.machine or "")
         yield INCOMPLETE.at(path, "GKE needs the accelerator's name", "add `gpuModel`")
+    if pool.on_request:
+        yield from flex_start.findings(pool)
+    if pool.machine.nvlink_nodes and not group.placement_group:
+        remedy = "add `placementGroup`: a workload policy with the accelerator topology 1x72"
+        yield INCOMPLETE.at(key_path(pool, "placementGroup"), "GKE places these machines by a policy", remedy)
+    if 0 < pool.machine.nvlink_nodes < pool.spec.nodes:
+        message = f"a node pool of these machines is one NVLink domain, of {pool.machine.nvlink_nodes} nodes at most"
+        remedy = "declare a pool for each domain, or make the node pools yourself and remove `nodeGroup`"
+        yield CONFLICT.at(("pools", pool.name, "nodes"), message, remedy)
     if not cluster.location:
         yield INCOMPLETE.at(("cluster", "location"), "GKE finds a cluster by its location", "add `location`")
     elif not zones:

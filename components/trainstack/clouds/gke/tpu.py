@@ -12,6 +12,7 @@ PARTIAL_SLICE = Rule(
     "error",
     "A job takes part of a TPU slice of several hosts, and would wait for the others for ever.",
     "run a pod on every host of the slice",
+    effect="never-starts",
 )
 
 

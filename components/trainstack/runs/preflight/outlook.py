@@ -128,6 +128,8 @@ class Outlook:
         assert job.run
         if job.run.pod_group:
             self._analysis.cluster.add(job.run.pod_group)
+        if job.run.compute_domain:
+            self._analysis.cluster.devices.expect_channel(job.run.compute_domain)
         report = self._analysis.job(job.run.runtime, job.run.job, hold=hold)
         new = [
             each

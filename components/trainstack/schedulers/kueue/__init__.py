@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import nest
+from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.schedulers.kueue import model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
@@ -26,6 +27,7 @@ class Kueue(Scheduler):
     enforces_quota = True
     observer = KueueObserver()
     knows_topology = True
+    requests_nodes = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
     job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL)
@@ -33,6 +35,8 @@ class Kueue(Scheduler):
         Kind(names.API, "Topology", is_referred_to=True),
         Kind(names.API, "ResourceFlavor", is_referred_to=True),
         Kind(names.API, "Cohort", is_referred_to=True),
+        Kind(names.API, "ProvisioningRequestConfig", is_referred_to=True),
+        Kind(names.API, "AdmissionCheck", is_referred_to=True),
         Kind(names.API, "WorkloadPriorityClass"),
         Kind(names.API, "ClusterQueue"),
         Kind(
@@ -48,8 +52,12 @@ class Kueue(Scheduler):
     team_resources = MappingProxyType({names.GROUP: ("workloads", "localqueues")})
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
-        readiness = {"waitForPodsReady": {"timeout": spec.scheduler.pods_ready_timeout}}
-        return dict(nest(readiness, "managerConfig", "controllerManagerConfigYaml"))
+        settings: Manifest = {"waitForPodsReady": {"timeout": spec.scheduler.pods_ready_timeout}}
+        if any(pool.nvlink_level for pool in pools):
+            # Kueue admits no pod that claims a device of a class that it has no name for.
+            mapping = {"name": CHANNEL_RESOURCE, "deviceClassNames": [CHANNEL_CLASS]}
+            settings["resources"] = {"deviceClassMappings": [mapping]}
+        return dict(nest(settings, "managerConfig", "controllerManagerConfigYaml"))
 
     def objects(self, platform: Platform) -> list[Manifest]:
         return objects.of_platform(platform)

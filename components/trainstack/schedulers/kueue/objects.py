@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import pods
 from trainstack.kube.merge import merge, nest
-from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
+from trainstack.kube.names import CHANNEL_RESOURCE, FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
-from trainstack.kube.quantity import GI, UNIT, spell
-from trainstack.schedulers.kueue import names
+from trainstack.kube.quantity import GI, UNIT, Resources, spell
+from trainstack.schedulers.kueue import names, provisioning
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.spec import revision
 from trainstack.trainer import templates
@@ -63,14 +63,19 @@ def _flavor(pool: Pool) -> list[Manifest]:
     ]
 
 
+def _offered(pool: Pool) -> Resources:
+    """What Kueue counts of one node: its allocatable, and the NVLink channel that pods claim."""
+    return pool.allocatable | ({CHANNEL_RESOURCE: UNIT} if pool.nvlink_level else {})
+
+
 def _resource_groups(platform: Platform, team: str | None) -> list[Manifest]:
     """A team's quota, or the cohort's. It covers all that any node has, and so all that a pod can use."""
     teams = platform.spec.teams
-    covered = sorted({name for pool in platform.pools.values() for name in pool.allocatable} - {"pods"})
+    covered = sorted({name for pool in platform.pools.values() for name in _offered(pool)} - {"pods"})
 
     def quota(pool: Pool, resource: str) -> Manifest:
         if team is None:
-            nanos = (pool.allocatable.get(resource, 0) + _STAGE_ALLOWANCE.get(resource, 0)) * pool.spec.nodes
+            nanos = (_offered(pool).get(resource, 0) + _STAGE_ALLOWANCE.get(resource, 0)) * pool.spec.nodes
             if resource == pool.gpu_resource:
                 nanos -= sum(gpu_limits(each, pool.name)[0] for each in teams.values()) * UNIT
             return {"name": resource, "nominalQuota": spell(max(nanos, 0))}
@@ -97,6 +102,11 @@ def _queues(platform: Platform, team: str) -> list[Manifest]:
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "resourceGroups": _resource_groups(platform, team),
     }
+    on_request = [pool for pool in platform.pools.values() if pool.on_request]
+    if checks := [
+        {"name": provisioning.check_name(pool), "onFlavors": [_flavor_name(pool)]} for pool in on_request
+    ]:
+        spec["admissionChecksStrategy"] = {"admissionChecks": checks}
     # In a namespace of ours, a job that names no queue goes to `default` and so cannot bypass the quota.
     local = {team, names.DEFAULT_QUEUE} if platform.spec.teams[team].create_namespace else {team}
     return [
@@ -112,7 +122,7 @@ def of_platform(platform: Platform) -> list[Manifest]:
     """The flavors, the cohort, the priorities and the teams' queues."""
     priorities = platform.spec.scheduler.priorities
     return [
-        *(each for pool in platform.pools.values() for each in _flavor(pool)),
+        *(each for pool in platform.pools.values() for each in (*_flavor(pool), *provisioning.objects(pool))),
         _kueue("Cohort", COHORT, spec={"resourceGroups": _resource_groups(platform, None)}),
         *(
             _kueue("WorkloadPriorityClass", n, annotations={PRIORITY: n}, value=v)
