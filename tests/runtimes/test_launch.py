@@ -385,3 +385,11 @@ def test_import_keeps_an_escaped_reference_as_it_is(cli, tmp_path):
     )
     assert [kubelet(word, {"A": "1"}) for word in started(after).command] == ["echo", "$(A)", "$"]
     assert after.jobs["sft"].report.pod_sets[0].env["B"] == "$$(A)"
+
+
+def test_a_mig_job_in_a_pool_with_whole_gpus_too_runs_a_process_for_each_slice():
+    data = cluster(jobs={"a": job(resourcesPerNode={"nvidia.com/mig-1g.10gb": 1, "cpu": 4})})
+    data["pools"]["h100"]["allocatable"]["nvidia.com/mig-1g.10gb"] = 14
+    result = plan(data)
+    assert result.jobs["a"].run.job["spec"]["trainer"]["numProcPerNode"] == 1
+    assert not rules(result, "error")

@@ -57,10 +57,14 @@ def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
 
 def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
     """A pod's accelerators, where Trainer misses them: it counts only resources with "gpu" in their name."""
-    if "gpu" in (runtime.pool.gpu_resource or "gpu") or not spec["mlPolicy"].keys() & {"torch", "mpi"}:
+    uncounted = [
+        name for name in runtime.pool.allocatable if quantity.is_accelerator(name) and "gpu" not in name
+    ]
+    if not uncounted or not spec["mlPolicy"].keys() & {"torch", "mpi"}:
         return None
     node = pods.named(templates.jobs(spec), NODE) or templates.jobs(spec)[-1]
-    return quantity.gpus(pods.pod_requests(templates.pod(node)))
+    requests = pods.pod_requests(templates.pod(node))
+    return quantity.gpus(requests) if any(map(requests.get, uncounted)) else None
 
 
 def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
