@@ -15,6 +15,7 @@ from trainstack.findings import Invalid
 from trainstack.kube import documents
 from trainstack.live import placeholders
 from trainstack.live.api import Api, find_target
+from trainstack.live.snapshot import Unreachable
 from trainstack.plan import plan_file
 from trainstack.spec.cluster import ClusterSpec
 
@@ -50,7 +51,9 @@ class Rehearsal:
             plan = None
             with suppress(Invalid):
                 plan = plan_file(stacks / "cluster.yaml")
-            placeholders.make(self.box.kubeconfig, plan)
+            # A test may have begun an outage.
+            with suppress(Unreachable):
+                placeholders.make(self.box.kubeconfig, plan)
         return self
 
     def run(self, *words, fails=False, **options):

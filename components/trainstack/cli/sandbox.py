@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Invalid, Manifest
 from trainstack.kube.objects import reference
+from trainstack.live.snapshot import Unreachable
 from trainstack.output import as_text
 from trainstack.sandbox import VERSIONS, Sandbox, SandboxError
 
@@ -106,7 +107,11 @@ def start(
     versions = ", ".join(f"{program} {VERSIONS[program]}" for program in programs if program in VERSIONS)
     mode = "" if execute else ", and runs no container"
     print(f"The sandbox has {len(nodes)} nodes{mode}. Versions: {versions}", file=sys.stderr)
-    if made := placeholders.make(sandbox.kubeconfig, plan):
+    try:
+        made = placeholders.make(sandbox.kubeconfig, plan)
+    except Unreachable as error:
+        raise SandboxError(f"The sandbox is up, but refused a placeholder: {error}") from None
+    if made:
         print(f"Placeholders for what {file} refers to: {', '.join(map(reference, made))}", file=sys.stderr)
     for program, wanted in (("trainer", spec.trainer.version), (spec.scheduler.kind, spec.scheduler.version)):
         if (
