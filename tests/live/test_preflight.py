@@ -15,6 +15,7 @@ from trainstack.plan import Source
 from trainstack.runs.preflight import placeholders
 from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.schedulers.volcano import names as volcano_names
+from trainstack.spec import revision
 
 RESEARCH = {"namespace": "research"}
 SECRET = {"secretEnv": {"T": {"name": "keys", "key": "token"}}}
@@ -272,3 +273,18 @@ def test_placeholders_are_marked_and_hold_the_keys():
     assert (reference(namespace), reference(secret)) == ("Namespace/research", "Secret/research/keys")
     assert list(secret["data"]) == ["token"]
     assert all(names.PLACEHOLDER in each["metadata"]["annotations"] for each in (namespace, secret))
+
+
+def test_an_absent_queue_is_new_or_deleted_or_the_platforms():
+    data = one()
+    data["runtimes"]["new"] = {"recipe": "torch", "pool": "h100"}
+    data["jobs"]["other"] = job(runtime="new")
+    assert judged(data) == STARTS
+    assert judged(data | {"manage": "jobs"}) == ("never", {"platform-missing"})
+
+    runtime = plan(data).runtimes["torch"]
+    runtime["metadata"]["annotations"][names.SPEC_HASH] = revision.digest(runtime["spec"])
+    namespace = manifest("v1", "Namespace", "research", {"annotations": {names.OWNER: "stack:a/b/c"}})
+    result, _ = revised(data, runtime, namespace, namespace=False)
+    assert [each.report.verdict for each in result.jobs.values()] == ["never", "never"]
+    assert [(f.rule, f.dotted_path) for f in result.findings] == [("queue-unusable", "teams.research")]

@@ -1,7 +1,5 @@
 """A plan against its cluster as it is now, without Pulumi or its state."""
 
-from collections.abc import Iterator
-
 from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
@@ -60,11 +58,18 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
             new_runs.append(NewRun(job, live))
     preflight = Preflight(plan, api, reader, namespaces, Program(), provisions=sandbox_kubeconfig() is None)
     outcomes = preflight.judge(new_runs)
+    deleted = {
+        reference(queue)
+        for name, outcome in outcomes.items()
+        for queue in _deleted(plan, plan.jobs[name], outcome.absent_queues, reader)
+    }
     for name, outcome in outcomes.items():
-        job = plan.jobs[name]
-        if outcome.absent_queues or plan.spec.manage == "jobs":
-            outcome.findings += _not_coming(plan, job, outcome.absent_queues, reader)
-            settle(plan, job, outcome.findings)
+        job, absent = plan.jobs[name], outcome.absent_queues
+        outcome.findings += (queues.deleted(job, each) for each in absent if reference(each) in deleted)
+        settle(plan, job, outcome.findings)
+        if plan.spec.manage == "jobs" and (lacking := _lacking_platform(job, absent, reader)):
+            outcome.findings += lacking
+            job.report.verdict = "never"
     return outcomes
 
 
@@ -72,21 +77,26 @@ def _while_pending(job: JobPlan) -> Verdict:
     return "waits" if job.report.verdict == "starts" else job.report.verdict
 
 
-def _not_coming(plan: Plan, job: JobPlan, absent: list[Manifest], reader: Reader) -> Iterator[Finding]:
-    """Refuse what the job relies on, the cluster lacks, and no `up` of this file would make."""
+def _lacking_platform(job: JobPlan, absent: list[Manifest], reader: Reader) -> list[Finding]:
+    """Refuse what a team's stack needs of the platform's, and the cluster lacks."""
+    namespace = manifest("v1", "Namespace", job.namespace)
+    lacking = [*queues.absent([namespace], reader.snapshot([Query.of(namespace)])), *absent]
+    return [PLATFORM_MISSING.at(("manage",), f"{reference(each)} does not exist") for each in lacking]
+
+
+def _deleted(plan: Plan, job: JobPlan, absent: list[Manifest], reader: Reader) -> list[Manifest]:
+    """Those of a job's absent queues that an earlier `up` must have made, so that no later one will."""
     assert job.spec
+    if not absent or plan.spec.manage == "jobs":
+        return []
     namespace, runtime = manifest("v1", "Namespace", job.namespace), plan.runtimes[job.spec.runtime]
-    relied_on = queues.of_job(plan, job)
     snapshot = reader.snapshot(map(Query.of, [namespace, runtime]))
-    if plan.spec.manage == "jobs":
-        for each in (*queues.absent([namespace], snapshot), *absent):
-            yield PLATFORM_MISSING.at(("manage",), f"{reference(each)} does not exist")
-        job.report.verdict = "never" if absent else job.report.verdict
-    # The runtime as it is planned names a gang scheduler. Another shows by an object of its own.
-    elif _was_applied(namespace, runtime, snapshot) and (
-        SCHEDULERS[plan.spec.scheduler.kind].gang_policy or len(absent) < len(relied_on)
-    ):
-        yield from (queues.deleted(job, each) for each in absent if annotation(each, names.FOR_NAMESPACE))
+    # A gang scheduler is named in the runtime. Any other shows by an object of its own.
+    is_named = SCHEDULERS[plan.spec.scheduler.kind].gang_policy
+    had_scheduler = is_named or len(absent) < len(queues.of_job(plan, job))
+    if not (had_scheduler and _was_applied(namespace, runtime, snapshot)):
+        return []
+    return [each for each in absent if annotation(each, names.FOR_NAMESPACE)]
 
 
 def _was_applied(namespace: Manifest, runtime: Manifest, snapshot: Snapshot) -> bool:

@@ -151,5 +151,6 @@ class Outlook:
         if not reasons:
             return None
         return WAITS.at(
-            ("jobs", job.name), f"{job.name} will wait for pool {job.pool}: {', and '.join(reasons)}"
+            ("jobs", job.name),
+            f"{job.name} will wait for nodes or quota of pool {job.pool}: {', and '.join(reasons)}",
         )
