@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
 
-.PHONY: up down test quick lint differential validation schema chaos bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema trainer-2.4 chaos bench args docs goldens recipes
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test quick differential chaos bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -42,6 +42,9 @@ validation: .venv/dev  ## Thousands of mutated cluster files against the API ser
 
 schema: .venv/dev  ## Derive kube/schema.json again from the sandbox's API server
 	TRAINSTACK_REWRITE_SCHEMA=1 $(BIN)/pytest -q tests/sandbox/test_validation.py -k test_the_schema
+
+trainer-2.4: .venv/dev  ## Generated jobs and an upgrade against the real Trainer 2.4, which it builds first
+	$(BIN)/pytest tests/sandbox/slow_trainer_2_4.py -s
 
 chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py tests/sandbox/chaos_helm.py -s

@@ -131,7 +131,7 @@ trainer:
   chart: kubeflow-trainer
   repository: oci://ghcr.io/kubeflow/charts
   version: "2.3.0"
-  byTrainer: {"2.1": "2.1.0", "2.2": "2.2.1"}
+  byTrainer: {"2.1": "2.1.0", "2.2": "2.2.1", "2.4": "2.4.0"}
   namespace: kubeflow-system
   controllers:
     - {selector: manager.nodeSelector, tolerations: manager.tolerations}

@@ -16,7 +16,9 @@ API = "trainer.kubeflow.org/v1alpha1"
 STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 RECIPES = ("torch", "mpi", "deepspeed", "jax", "xgboost", "torchtune", "plain")
 SCHEDULERS = ("volcano", "kueue", "coscheduling", "none")
-VERSIONS = ("2.1", "2.2", "2.3")
+#: The releases whose corpus and CRDs are in ../shared.
+SHARED_VERSIONS = ("2.1", "2.2", "2.3")
+VERSIONS = (*SHARED_VERSIONS, "2.4")
 
 
 def shared(name):

@@ -43,6 +43,7 @@ spec:
                       env:
                         # Open MPI 5 ignores Trainer's OMPI_MCA_orte_* and would run every rank here.
                         # With prte_keep_fqdn_hostnames as well, it would take this pod for another.
+                        # From 2.4 Trainer sets these two itself, and they are left out.
                         - {name: PRTE_MCA_prte_default_hostfile, value: /etc/mpi/hostfile}
                         - {name: PRTE_MCA_plm_ssh_args, value: -o ConnectionAttempts=10}
                         # By default a rank and all its threads are bound to one core. Versions 4 and 5.

@@ -1062,6 +1062,33 @@ def a_scheduler_that_we_do_not_know(fault):
     return pair(replicated(pod={"schedulerName": "kai-scheduler" if fault else "default-scheduler"}))
 
 
+@fires("jax-replicas-unwired", "warning", version="2.4")
+def several_jax_replicas(fault):
+    return pair(replicated(replicas=2 if fault else 1), policy={"jax": {}})
+
+
+@fires("kueue-mischarges-mpi", "warning", version="2.4")
+def queued_workers_beside_a_launcher_that_is_no_node(fault):
+    return [*mpi(train_job(metadata=QUEUED, resourcesPerNode=resources(2)), as_node=not fault), *kueue()]
+
+
+@fires("kueue-drops-patch-field", version="2.4")
+def a_queued_patch_of_the_scheduler(fault):
+    pod = only_if(fault, {"schedulerName": "default-scheduler"})
+    return pair(job=patched(pod, metadata=QUEUED), more=kueue())
+
+
+@fires("kueue-drops-patch-field", version="2.4")
+def a_patch_of_resources(fault):
+    pod = {"containers": [{"name": "node", "resources": resources(2)}]}
+    return pair(job=patched(pod, metadata=only_if(fault, QUEUED)), more=kueue())
+
+
+@fires("not-modelled", "note", version="2.4")
+def claims_behind_a_feature_gate(fault):
+    return asking(resourceClaimsPerNode=only_if(fault, CLAIMS["resourceClaims"]))
+
+
 def test_what_is_not_modelled_takes_back_starts_and_no_error():
     pod = {
         "affinity": {

@@ -17,7 +17,7 @@ from trainstack.kube.objects import reference
 from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import history, platform, record, reruns
+from trainstack.runs import history, platform, record, reruns, upgrade
 from trainstack.runs import submission as submissions
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import dependents
@@ -452,3 +452,43 @@ def test_a_hand_edit_that_cannot_be_undone_holds_back_only_updates_of_the_job():
         found = submission(data, recorded, runtime, live)
         assert ("runtime-edited-by-hand", severity) in [(f.rule, f.severity) for f in found.findings]
         assert not found.restores_runtime
+
+
+def with_mpi(version="2.3", **sections):
+    return cluster(version=version, runtime={"recipe": "mpi"}, jobs={"sft": job(numNodes=2)}, **sections)
+
+
+def published(version):
+    data = {"kubeflow_trainer_version": version}
+    return manifest("v1", "ConfigMap", "kubeflow-trainer-public", {"namespace": "kubeflow-system"}, data=data)
+
+
+MPI_RUN = submitted(data=with_mpi())
+ALLOWED = {"allowStop": [LiveJob(MPI_RUN[2]).token]}
+SWEEPS = manifest(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "optimizationjobs.trainer.kubeflow.org"
+)
+
+
+@pytest.mark.parametrize(
+    ("data", "live", "is_refused"),
+    [
+        (with_mpi("2.4"), [*MPI_RUN, published("v2.3.0")], True),
+        (with_mpi("2.4"), MPI_RUN, True),
+        # A failed upgrade leaves its CRDs behind.
+        (with_mpi("2.4"), [*MPI_RUN, published("v2.3.0"), SWEEPS], True),
+        (with_mpi("2.4"), [*MPI_RUN, published("v2.4.0")], False),
+        (with_mpi("2.4"), [*MPI_RUN, published("dev"), SWEEPS], False),
+        (with_mpi("2.4"), [*MPI_RUN, *upgrade.rehearsal_notes(plan(with_mpi("2.4")))], False),
+        (with_mpi("2.3"), [*MPI_RUN, published("v2.2.1")], False),
+        (with_mpi("2.4", **ALLOWED), MPI_RUN, False),
+        (with_mpi("2.4", **ALLOWED), submitted("", with_mpi())[1:], True),
+        (with_mpi("2.4", operators={"trainer": {"installed": True}}), MPI_RUN, False),
+        (with_mpi("2.4"), submitted(data=with_mpi(), **COMPLETE), False),
+        (with_mpi("2.4"), submitted(), False),
+        (with_mpi("2.4"), submitted()[::2], True),
+    ],
+)
+def test_an_upgrade_that_would_strand_a_job_is_refused(data, live, is_refused):
+    found = [(f.rule, f.path) for f in compared(data, *live).platform]
+    assert found == [("upgrade-strands-job", ("trainer", "version"))] * is_refused

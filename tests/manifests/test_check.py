@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import builders
-from builders import ROOT, VERSIONS, runtime, shared, train_job
+from builders import ROOT, SHARED_VERSIONS, runtime, shared, train_job
 from trainstack import limits
 from trainstack.kube import documents
 from trainstack.kube.quantity import parse_all
@@ -121,7 +121,7 @@ def comparable(job):
     }
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", SHARED_VERSIONS)
 def test_import_gives_a_sound_file_and_announces_every_change(cli, tmp_path, version):
     source, imported = tmp_path / "in.json", tmp_path / "cluster.yaml"
     with gzip.open(shared(f"corpus/trainer-{version}.jsonl.gz")) as lines:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from builders import VERSIONS, shared
+from builders import SHARED_VERSIONS, shared
 from trainstack.kube.quantity import parse_all
 
 
@@ -17,7 +17,7 @@ def by_value(job):
     )
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", SHARED_VERSIONS)
 def test_check_reproduces_the_corpus(cli, tmp_path, version):
     with gzip.open(shared(f"corpus/trainer-{version}.jsonl.gz")) as lines:
         cases = [json.loads(line) for line in lines]

@@ -95,6 +95,7 @@ def test_device_plugins_select_their_pools_without_feature_discovery():
         ("2.2", {"kind": "kueue", "version": "0.19"}, ("2.2.1", "0.19.2")),
         ("v2.2.0", {"kind": "kueue", "version": "v0.17"}, ("2.2.0", "0.17.0")),
         ("2.3", {"kind": "volcano"}, ("2.3.0", "1.15.1")),
+        ("2.4", {"kind": "kueue"}, ("2.4.0", "0.19.2")),
         ("2.3", {"kind": "none"}, ("2.3.0", None)),
     ],
 )

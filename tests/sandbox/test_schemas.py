@@ -14,7 +14,7 @@ from trainstack.trainer.releases import RELEASES
 OTHERS = ("volcano-1.15.1", "kueue-0.19.2", "coscheduling-0.34.7")
 
 
-@pytest.mark.parametrize("version", builders.VERSIONS)
+@pytest.mark.parametrize("version", builders.SHARED_VERSIONS)
 def test_the_whole_matrix_is_accepted(new_sandbox, version):
     files = [
         builders.shared(f"crds/{name}.yaml.gz") for name in (f"trainer-{RELEASES[version].latest}", *OTHERS)

@@ -85,7 +85,7 @@ class Analysis:
         return next(filter(None, (queues.pod_group(build) for queues in self.cluster.queues.values())), None)
 
     def _refuse_runtime(self, runtime: Manifest) -> list[Finding]:
-        return admission.refuse_runtime(runtime) + admission.refuse_metadata(
+        return admission.refuse_runtime(self.cluster.release, runtime) + admission.refuse_metadata(
             runtime, self.cluster.is_stand_in
         )
 
@@ -111,7 +111,9 @@ class Analysis:
             return report
         build = self.predict(runtime, job)
         report.findings += admission.refuse_pair(build)
-        report.accepted = not report.findings and not admission.refuses_env(build)
+        report.accepted = not (
+            report.findings or admission.refuses_env(build) or admission.refuses_name(build)
+        )
         report.pod_sets, report.pod_group = build.pod_sets, build.pod_group
         report.findings += rules.apply(build, self.cluster)
         is_blocked = not report.accepted or any(finding.blocks for finding in report.findings)

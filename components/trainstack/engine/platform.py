@@ -14,6 +14,7 @@ from trainstack.engine.connection import rehearsing
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
 from trainstack.plan import Plan
+from trainstack.runs import upgrade
 from trainstack.schedulers import SCHEDULERS
 
 #: By ("pools" | "teams", name), the component that a hand-composed program has for it.
@@ -97,7 +98,9 @@ def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Reso
     options = pulumi.ResourceOptions(
         parent=applier.root, provider=applier.provider, depends_on=needs, hooks=binding
     )
-    return operators.install(applier.prefix, releases, applier.hooks, options) or nodes
+    notes = upgrade.rehearsal_notes(plan) if rehearsing() else []
+    noted = [applier.apply(note, applier.root, needs) for note in notes]
+    return [*(operators.install(applier.prefix, releases, applier.hooks, options) or nodes), *noted]
 
 
 def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation) -> None:

@@ -130,6 +130,7 @@ def _critical_quota(release: str, namespace: str) -> tuple[Manifest, ...]:
 
 def _trainer_grants(release: str, namespace: str, version: str, values: Manifest) -> tuple[Manifest, ...]:
     # Trainer's webhook looks up a gang's priority class through a cache, which lists and watches.
+    # From 2.4 the chart allows that too. The grant stays, as its removal would have to wait for every job.
     verbs = ["get", "list", "watch"]
     allowed = [{"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": verbs}]
     if minor(version) < (2, 3):

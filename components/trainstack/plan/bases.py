@@ -70,4 +70,6 @@ def _recipe(platform: Platform, runtime: str, name: str) -> Base | list[Finding]
         return [rules.UNSUPPORTED.at(path, message, f"use Trainer {first} or later")]
     version = platform.spec.trainer.version.removeprefix("v")
     exact = version if version.count(".") == 2 else release.latest
-    return recipes.from_recipe(name, recipe, catalog.load("defaults"), runtime, exact)
+    filled = recipes.from_recipe(name, recipe, catalog.load("defaults"), runtime, exact)
+    plugins = [policies.plugin(release, policy) for policy in policies.declared(recipe["spec"])]
+    return recipes.without_variables(filled, {name for plugin in plugins for name in plugin.reserved_env})

@@ -10,7 +10,7 @@ from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
-from trainstack.runs import claims, history
+from trainstack.runs import claims, history, upgrade
 from trainstack.runs.consent import STOPS_RUN, Consent, foreign
 from trainstack.runs.dependents import dependents, is_outdated
 from trainstack.runs.history import History
@@ -78,6 +78,7 @@ def queries(plan: Plan, consent: Consent) -> list[Query]:
     """What `compare` needs of the cluster."""
     wanted = [Query.of(each) for _, each in _made(plan)]
     wanted += map(claims.listing, history.namespaces(plan))
+    wanted += upgrade.queries(plan)
     if plan.spec.manage == "all":
         wanted += [_definition(each) for made in plan.node_objects.values() for each in made]
         wanted += [*_queue_queries(), *(Query.of(_namespace(name)) for name in consent.borrowed)]
@@ -87,7 +88,7 @@ def queries(plan: Plan, consent: Consent) -> list[Query]:
 def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: bool = False) -> Comparison:
     """Check the platform's objects before any is changed, so that a refusal leaves nothing half done."""
     consent, spec = past.consent, plan.spec
-    findings, outdated = list(past.findings), []
+    findings, outdated = [*past.findings, *upgrade.refusals(plan, past, snapshot)], []
     for path, wanted in _made(plan):
         findings += not_ours(path, [wanted], consent, snapshot)
         if (live := snapshot.get(wanted)) and is_outdated(wanted, live):

@@ -1,6 +1,7 @@
 """A runtime's starting point: a recipe filled in, or a user's own spec put in a shape that Trainer sizes right."""
 
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from string import Template
 from typing import Any
 
@@ -88,6 +89,21 @@ def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, t
     )
 
 
+def without_variables(base: Base, reserved: Container[str]) -> Base:
+    """A recipe without the variables that it sets only for the releases of Trainer that do not."""
+
+    def strip(container: Manifest) -> Manifest:
+        if "env" not in container:
+            return container
+        return {**container, "env": [entry for entry in container["env"] if entry["name"] not in reserved]}
+
+    def edit(job: Manifest) -> Manifest:
+        pod = templates.pod(job)
+        return templates.with_pod(job, {**pod, "containers": list(map(strip, pod["containers"]))})
+
+    return replace(base, spec=templates.each(base.spec, edit))
+
+
 def _initializer(step: str, source: str | None, defaults: Manifest, trainer_version: str) -> Manifest:
     container = {
         "name": step,
@@ -120,7 +136,7 @@ def from_spec(spec: Manifest, defaults: Manifest) -> Base:
         replicas = job.get("replicas", 1)
         if replicas < 1:
             return job
-        # Trainer's PodGroup ignores replicas, and its webhook refuses them on a step.
+        # Before 2.4 Trainer's PodGroup ignores replicas, and its webhook refuses them on a step.
         if replicas > 1 and not templates.runs_code(spec, job):
             count = replicas * max(1, job["template"]["spec"].get("parallelism", 1))
             job = merge(job, nest({"parallelism": count, "completions": count}, "template", "spec"))

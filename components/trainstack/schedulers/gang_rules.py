@@ -117,7 +117,7 @@ def two_policies(build: Build, gangs: "GangQueues") -> Findings:
 SIZE_WRONG = Rule(
     "gang-size-wrong",
     "warning",
-    "minMember is below the pods that start together; Trainer leaves replicas out of it.",
+    "minMember is below the pods that start together; Trainer before 2.4 leaves replicas out of it.",
     "use replicas: 1 with a larger parallelism",
     reads=("counts",),
 )

@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, pods
 from trainstack.kube.pods import dig
 from trainstack.kube.validation import validate
-from trainstack.trainer import policies, torchtune
+from trainstack.trainer import patches, policies, torchtune
 from trainstack.trainer.build import (
     INITIALIZERS,
     JOB_SET,
@@ -46,6 +46,8 @@ MANY_POLICIES = Rule(
 #: A path, what is wrong there, and the fix.
 Refusal = tuple[KeyPath, str, str]
 
+_LONGEST_REPLICATED_JOB, _LONGEST_POD = 20, 63
+_NATIVE_GANG_FIELDS = ("schedulingGroup", "workloadRef")
 _WORDS = ("auto", "cpu", "gpu")
 _PROCESSES = (*TRAINER_PATH, "numProcPerNode")
 _MANAGER = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9/\-._~%!$&'()*+,;=:]+")
@@ -55,20 +57,26 @@ def _found(rule: Rule, subject: Manifest, refusals: Iterator[Refusal]) -> list[F
     return [rule.on(subject, path, message, remedy) for path, message, remedy in refusals]
 
 
-def refuse_runtime(runtime: Manifest) -> list[Finding]:
+def refuse_runtime(release: Release, runtime: Manifest) -> list[Finding]:
     spec = runtime["spec"]
-    findings = _found(SCHEMA, runtime, _runtime_schema(spec))
+    findings = _found(SCHEMA, runtime, _runtime_schema(release, spec))
+    if release.strict_limits:
+        findings += _found(SCHEMA, runtime, _runtime_limits(spec))
     if len(declared := policies.declared(spec)) > 1:
         message = f"a runtime takes one ML policy at most, and this one has {' and '.join(declared)}"
         findings.append(MANY_POLICIES.on(runtime, ("spec", "mlPolicy", declared[1]), message))
     if dig(runtime, "metadata", "labels", "trainer.kubeflow.org/webhook-validation") != "disabled":
-        findings += _found(WEBHOOK, runtime, _runtime_webhook(spec))
+        findings += _found(WEBHOOK, runtime, _runtime_webhook(release, spec))
     return findings
 
 
 def refuse_job(release: Release, job: Manifest) -> list[Finding]:
     """What can be told without the runtime."""
-    return _found(SCHEMA, job, _job_schema(release, job)) + _found(WEBHOOK, job, _job_webhook(job["spec"]))
+    spec = job["spec"]
+    findings = _found(SCHEMA, job, _job_schema(release, job)) + _found(WEBHOOK, job, _job_webhook(spec))
+    if release.strict_limits:
+        findings += _found(SCHEMA, job, _job_limits(spec)) + _found(WEBHOOK, job, _patch_faults(spec))
+    return findings
 
 
 def refuse_pair(build: Build) -> list[Finding]:
@@ -83,8 +91,27 @@ def refuses_env(build: Build) -> bool:
     """
     if build.policy not in build.release.guarded_env or not _checks_policy(build) or not build.trainer:
         return False
-    reserved = policies.POLICIES[build.policy].reserved_env
+    reserved = policies.plugin(build.release, build.policy).reserved_env
     return any(entry["name"] in reserved for entry in build.trainer.get("env", ()))
+
+
+def checked_pod_names(build: Build) -> Iterator[str]:
+    """The pod names whose length the webhook checks, with {} for the job's name.
+
+    It reckons before the ML policy has run, so it may count a pod more than is made.
+    """
+    nodes = build.asked("numNodes")
+    for pod_set in build.pod_sets if build.release.strict_limits else ():
+        count = pod_set.count
+        if isinstance(nodes, int) and pod_set.name == NODE:
+            count = nodes // max(pod_set.replicas, 1)
+        yield f"{{}}-{pod_set.name}-{pod_set.replicas - 1}-{max(count - 1, 0)}-xxxxx"
+
+
+def refuses_name(build: Build) -> bool:
+    """Whether the webhook finds the job's name too long. The rule `name-too-long` reports it."""
+    longest = max((len(name.replace("{}", build.name)) for name in checked_pod_names(build)), default=0)
+    return longest > _LONGEST_POD and not names.is_placeholder(build.name)
 
 
 def _checks_policy(build: Build) -> bool:
@@ -106,7 +133,7 @@ def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> l
     ]
 
 
-def _runtime_schema(spec: Manifest) -> Iterator[Refusal]:
+def _runtime_schema(release: Release, spec: Manifest) -> Iterator[Refusal]:
     job_set = dig(spec, "template", "spec") or {}
     jobs = job_set.get("replicatedJobs", [])
     if len(jobs) > limits.REPLICATED_JOBS:
@@ -129,6 +156,10 @@ def _runtime_schema(spec: Manifest) -> Iterator[Refusal]:
                 "remove startupPolicy",
             )
         pod = job["template"]["spec"]["template"]["spec"]
+        for key in _NATIVE_GANG_FIELDS:
+            if key in pod and key not in release.native_gang_fields:
+                where = (*path, "template", "spec", "template", "spec", key)
+                yield where, f"the pods of Trainer {release.minor} have no field {key}", "remove it"
         for items in (
             pod["containers"],
             pod.get("volumes", []),
@@ -153,13 +184,88 @@ def _runtime_schema(spec: Manifest) -> Iterator[Refusal]:
         yield (*policy, "flux", "numProcPerNode"), "numProcPerNode is below 1", "use 1 or more"
 
 
-def _runtime_webhook(spec: Manifest) -> Iterator[Refusal]:
+def _below(minimum: int, holder: Manifest, path: KeyPath, key: str) -> Iterator[Refusal]:
+    """Refuse a count that is under its minimum. `holder` is what has the key, and lies at the path."""
+    if isinstance(count := holder.get(key), int) and count < minimum:
+        yield (*path, key), f"{key} is below {minimum}", "use 1 or more"
+
+
+def _runtime_limits(spec: Manifest) -> Iterator[Refusal]:
     for index, job in enumerate(dig(spec, "template", "spec", "replicatedJobs") or ()):
+        if len(job["name"]) > _LONGEST_REPLICATED_JOB and not names.is_placeholder(job["name"]):
+            message = f"a replicatedJob's name has at most {_LONGEST_REPLICATED_JOB} characters"
+            yield (*JOB_SET, "replicatedJobs", index, "name"), message, "shorten it"
+    yield from _below(1, dig(spec, "mlPolicy", "mpi") or {}, ("spec", "mlPolicy", "mpi"), "numProcPerNode")
+    gangs, path = spec.get("podGroupPolicy", {}), ("spec", "podGroupPolicy")
+    for name, settings in gangs.items():
+        yield from _below(0, settings, (*path, name), "scheduleTimeoutSeconds")
+    if len(gangs) > 1:
+        yield path, f"a runtime takes one gang policy, and this one has {' and '.join(gangs)}", "keep one"
+    if gangs and "scheduling" in spec:
+        yield ("spec", "scheduling"), "scheduling cannot be used with podGroupPolicy", "remove one"
+
+
+def _job_limits(spec: Manifest) -> Iterator[Refusal]:
+    trainer = spec.get("trainer", {})
+    yield from _below(0, trainer, TRAINER_PATH, "numNodes")
+    yield from _below(1, trainer, TRAINER_PATH, "numProcPerNode")
+    if dig(trainer, "resourcesPerNode", "claims"):
+        path = (*TRAINER_PATH, "resourcesPerNode", "claims")
+        yield path, "resourcesPerNode takes no claims", "give them to the runtime's container"
+
+
+def _patch_faults(spec: Manifest) -> Iterator[Refusal]:
+    """What the webhook has against the patches' tolerations and mount paths."""
+    for patch in patches.of(spec):
+        path = (*patch.path, "spec")
+        for index, toleration in enumerate(patch.pod.get("tolerations", ())):
+            if fault := _toleration_fault(toleration):
+                yield (*path, "tolerations", index), fault, "correct the toleration"
+        for kind in ("containers", "initContainers"):
+            for index, container in enumerate(patch.pod.get(kind, ())):
+                places = [mount["mountPath"] for mount in container.get("volumeMounts", ())]
+                if "" in places or len(set(places)) < len(places):
+                    message = "a mountPath is empty or repeated"
+                    yield (*path, kind, index, "volumeMounts"), message, "give each mount a path of its own"
+
+
+def _toleration_fault(toleration: Manifest) -> str | None:
+    operator, effect = toleration.get("operator", ""), toleration.get("effect", "")
+    if names.is_placeholder(operator) or names.is_placeholder(effect):
+        return None
+    if operator not in ("", "Equal", "Exists", "Lt", "Gt"):
+        return f"{operator!r} is not an operator"
+    if effect not in ("", "NoSchedule", "PreferNoSchedule", "NoExecute"):
+        return f"{effect!r} is not an effect"
+    if operator == "Exists" and toleration.get("value"):
+        return "the operator Exists takes no value"
+    if operator != "Exists" and not toleration.get("key"):
+        return "without a key, the operator must be Exists"
+    if "tolerationSeconds" in toleration and effect != "NoExecute":
+        return "tolerationSeconds needs the effect NoExecute"
+    return None
+
+
+def _undeclared_claims(pod: Manifest) -> list[str]:
+    """The claims that a container uses and its pod does not declare."""
+    used = (
+        claim["name"] for each in pods.containers(pod) for claim in dig(each, "resources", "claims") or ()
+    )
+    return [name for name in used if not pods.named(pod.get("resourceClaims"), name)]
+
+
+def _runtime_webhook(release: Release, spec: Manifest) -> Iterator[Refusal]:
+    for index, job in enumerate(dig(spec, "template", "spec", "replicatedJobs") or ()):
+        path = (*JOB_SET, "replicatedJobs", index)
+        if release.strict_limits:
+            yield from _below(1, job, path, "replicas")
+            for name in _undeclared_claims(job["template"]["spec"]["template"]["spec"]):
+                where = (*path, "template", "spec", "template", "spec")
+                yield where, f"the pod does not declare the claim {name!r}", "add it to resourceClaims"
         step = dig(job, "template", "metadata", "labels", names.ANCESTOR)
         if step not in STEP_CONTAINERS:
             continue
-        path = (*JOB_SET, "replicatedJobs", index)
-        if job.get("replicas", 1) != 1:
+        if job.get("replicas", 1) != 1 and not release.counts_replicas:
             yield (*path, "replicas"), f"the {step} step must have 1 replica", "use parallelism or numNodes"
         if not pods.named(job["template"]["spec"]["template"]["spec"]["containers"], STEP_CONTAINERS[step]):
             yield (
@@ -246,7 +352,31 @@ def _pair_webhook(build: Build) -> Iterator[Refusal]:
                 )
     if build.pod_group and build.pod_group.queue == "":
         yield ("spec",), "the queue annotation is empty", "name a queue or remove the annotation"
+    for pod_set in build.pod_sets if build.release.strict_limits else ():
+        for name in _undeclared_claims(pod_set.pod):
+            message = f"{pod_set.name} does not declare the claim {name!r}"
+            yield ("spec", "runtimePatches"), message, "add it to the pod's resourceClaims"
+    if build.release.counts_replicas:
+        yield from _replicas_webhook(build)
     yield from _policy_webhook(build)
+
+
+def _replicas_webhook(build: Build) -> Iterator[Refusal]:
+    lead = build.lead
+    single = [lead] if build.policy in ("torch", "xgboost", "flux") else []
+    if build.policy == "mpi":
+        single = [build.pod_set(LAUNCHER), build.pod_set(NODE)]
+    for pod_set in filter(None, single):
+        if pod_set.replicas > 1:
+            message = f"{pod_set.name} has {pod_set.replicas} replicas, and the {build.policy} policy takes 1"
+            yield ("spec", "runtimeRef"), message, "remove replicas from the runtime, and use numNodes"
+            return
+    if lead and lead.replicas > 1:
+        ml_policy = build.runtime["spec"].get("mlPolicy")
+        default = lead.pods if ml_policy is None else max(ml_policy.get("numNodes", 1), 1)
+        if (nodes := (build.trainer or {}).get("numNodes", default)) % lead.replicas:
+            message = f"numNodes is {nodes}, which does not divide among {lead.replicas} replicas"
+            yield (*TRAINER_PATH, "numNodes"), message, f"use a multiple of {lead.replicas}"
 
 
 def _policy_webhook(build: Build) -> Iterator[Refusal]:
@@ -272,7 +402,9 @@ def _policy_webhook(build: Build) -> Iterator[Refusal]:
         if build.asked("command") == policies.TORCHTUNE_COMMAND:
             yield from torchtune.refusals(build)
     elif build.policy == "flux":
-        if isinstance(processes, int) and processes < 1 and build.release.strict_inputs:
+        # With strict limits the schema refuses it first.
+        is_checked = build.release.strict_inputs and not build.release.strict_limits
+        if is_checked and isinstance(processes, int) and processes < 1:
             yield _PROCESSES, "numProcPerNode is below 1", "use 1 or more"
         workers = build.pod_set(NODE)
         if workers and pods.named(workers.pod.get("initContainers"), "flux-installer"):

@@ -32,8 +32,10 @@ class PodSet:
     pod: Manifest
     #: Its container named `node`.
     node: Manifest | None
-    #: Whether trainer.env and resourcesPerNode are meant for it.
+    #: Whether trainer.env is meant for it.
     overridden: bool
+    #: Whether resourcesPerNode is meant for it.
+    resized: bool
     requests: Resources
     #: The literal variables of container `node`.
     env: dict[str, str]
@@ -96,7 +98,7 @@ class Build:
     runtime: Manifest
     job: Manifest
     name: str
-    #: The job's spec.trainer. Without one, most policies inject nothing.
+    #: The job's spec.trainer. Where a release needs none, an absent one is empty.
     trainer: Manifest | None
     policy: str | None
     #: The policy's own settings.
@@ -134,6 +136,12 @@ class Build:
     def asked(self, key: str) -> object:
         """The value that the TrainJob gives a field of spec.trainer, or None."""
         return self.trainer.get(key) if self.trainer else None
+
+    def gets_image(self, pod_set: PodSet) -> bool:
+        """Whether the job's image replaces that of its container `node`."""
+        if self.policy == "mpi" and self.release.overrides_mpi_workers:
+            return pod_set.name in (LAUNCHER, NODE)
+        return pod_set.step == TRAINER
 
     @property
     def main(self) -> PodSet | None:

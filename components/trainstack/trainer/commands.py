@@ -111,7 +111,7 @@ def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
         is_own = "valueFrom" in entry and dig(entry, "valueFrom", "fieldRef", "fieldPath") in _OWN_FIELDS
         found[entry["name"]] = shell.OWN_HOST if is_own else UNKNOWN
     if build.policy and pod_set is build.lead and build.trainer is not None:
-        found |= dict.fromkeys(policies.POLICIES[build.policy].reserved_env, UNKNOWN)
+        found |= dict.fromkeys(policies.plugin(build.release, build.policy).reserved_env, UNKNOWN)
     address = policies.address(build)
     return found | {
         name: UNKNOWN if "$(" in value else value.replace(address, FIRST_POD)

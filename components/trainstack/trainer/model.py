@@ -9,7 +9,7 @@ from trainstack.kube.merge import merge
 from trainstack.kube.pods import dig
 from trainstack.trainer import patches, policies
 from trainstack.trainer.build import NODE, STEP_CONTAINERS, TRAINER, Build, PodGroup, PodSet
-from trainstack.trainer.policies import POLICIES, Env
+from trainstack.trainer.policies import Env
 from trainstack.trainer.releases import Release
 
 
@@ -22,7 +22,7 @@ def predict(release: Release, runtime: Manifest, job: Manifest) -> Build:
         runtime,
         job,
         name=job["metadata"]["name"],
-        trainer=job["spec"].get("trainer"),
+        trainer=job["spec"].get("trainer", None if release.needs_trainer_block else {}),
         policy=policy,
         settings=spec["mlPolicy"][policy] if policy else {},
         job_set=dig(spec, "template", "spec") or {},
@@ -53,23 +53,30 @@ def _pod_set(build: Build, index: int) -> PodSet:
             template = merge(template, patch.job_template)
     step = dig(template, "metadata", "labels", names.ANCESTOR)
     ml_policy = build.runtime["spec"].get("mlPolicy")
+    replicas = replicated.get("replicas", 1)
+    if step in STEP_CONTAINERS and not build.release.counts_replicas:
+        replicas = 1
     count = template["spec"].get("parallelism", 1)
     if step == TRAINER and ml_policy is not None:
-        count = ml_policy.get("numNodes", 1)
-    overridden = step == TRAINER or (name == NODE and bool(build.settings.get("runLauncherAsNode")))
+        count = ml_policy.get("numNodes", 1) // max(replicas, 1)
+    as_node = bool(build.settings.get("runLauncherAsNode"))
+    resized = overridden = step == TRAINER or (name == NODE and as_node)
+    if build.policy == "mpi" and build.release.overrides_mpi_workers:
+        resized = name == NODE or (step == TRAINER and as_node)
     pod = template["spec"]["template"]["spec"]
-    if overridden and build.trainer and "resourcesPerNode" in build.trainer:
+    if resized and build.trainer and "resourcesPerNode" in build.trainer:
         pod = _apply_resources(build, pod)
     return PodSet(
         name,
         index,
         step,
-        replicas=1 if step in STEP_CONTAINERS else replicated.get("replicas", 1),
+        replicas=replicas,
         count=max(count, 1),
         job=template,
         pod=pod,
         node=pods.named(pod["containers"], NODE),
         overridden=overridden,
+        resized=resized,
         requests=pods.pod_requests(pod),
         env={},
         waits_for=waits_for(build.job_set, index),
@@ -77,7 +84,7 @@ def _pod_set(build: Build, index: int) -> PodSet:
 
 
 def _apply_resources(build: Build, pod: Manifest) -> Manifest:
-    """resourcesPerNode on container `node`. Either way the container's DRA claims are dropped."""
+    """resourcesPerNode on container `node`. Its own DRA claims never arrive."""
     assert build.trainer
     asked = {
         side: values
@@ -88,7 +95,8 @@ def _apply_resources(build: Build, pod: Manifest) -> Manifest:
         if "mlPolicy" not in build.runtime["spec"]:
             return pod
         written = dig(pods.named(pod["containers"], NODE), "resources") or {}
-        asked = merge({side: values for side, values in written.items() if side != "claims"}, asked)
+        kept = {side: values for side, values in written.items() if side != "claims"}
+        asked = merge(written if build.release.keeps_claims else kept, asked)
     elif not asked:
         return pod
     return _with_resources(pod, asked)
@@ -105,7 +113,7 @@ def _apply_num_nodes(build: Build) -> None:
         return
     if build.policy != "mpi":
         if build.lead:
-            build.lead.count = nodes
+            build.lead.count = nodes // max(build.lead.replicas, 1)
     elif workers := build.pod_set(NODE):
         workers.count = max(nodes - 1, 1) if build.settings.get("runLauncherAsNode") else nodes
 
@@ -118,7 +126,7 @@ def _set_env(build: Build) -> None:
     """Set each pod set's variables: the runtime's, then the policy's, then the job's."""
     target, injected = None, {}
     if build.policy:
-        plugin = POLICIES[build.policy]
+        plugin = policies.plugin(build.release, build.policy)
         target, values = plugin.inject(build)
         injected = {
             n: None if v is None else str(v) for n, v in zip(plugin.reserved_env, values, strict=False)
@@ -139,18 +147,19 @@ _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
 
 def _pod_group(build: Build) -> PodGroup | None:
-    """Trainer's sums: over every replicatedJob, blind to replicas and to limits."""
+    """Trainer's sums: over every replicatedJob, blind to limits, and in some releases to replicas."""
     policy = build.runtime["spec"].get("podGroupPolicy")
     if not policy:
         return None
     scheduler = "volcano" if "volcano" in policy else "coscheduling"
     annotations = patches.job_set_annotations(build.runtime["spec"], build.job["spec"])
+    counts = {each: each.pods if build.release.counts_replicas else each.count for each in build.pod_sets}
     return PodGroup(
         scheduler,
-        min_member=sum(pod_set.count for pod_set in build.pod_sets),
+        min_member=sum(counts.values()),
         min_resources=quantity.total(
-            (pod_set.count, pods.pod_requests(_as_gang_sees(build, pod_set), pods.written_requests))
-            for pod_set in build.pod_sets
+            (count, pods.pod_requests(_as_gang_sees(build, pod_set), pods.written_requests))
+            for pod_set, count in counts.items()
         ),
         members=tuple(build.pod_sets),
         queue=annotations.get(_VOLCANO_QUEUE, "default") if scheduler == "volcano" else None,

@@ -1,12 +1,13 @@
 """Trainer's ML policies: the variables that each reserves, and the values that it gives them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from trainstack.findings import Manifest
 from trainstack.kube.quantity import UNIT, parse
 from trainstack.trainer.build import LAUNCHER, NODE, TRAINER, Build, PodSet
+from trainstack.trainer.releases import Release
 
 PORT = 29500
 TORCHTUNE_COMMAND = ["tune", "run"]
@@ -81,11 +82,14 @@ def _mpi(build: Build) -> tuple[PodSet | None, Iterable[object]]:
     if slots == 1:
         slots = max(1, counted_gpus(consulted_resources(build)))
     build.processes = (build.trainer or {}).get("numProcPerNode", slots)
-    return build.pod_set(LAUNCHER), ("/etc/mpi/hostfile", "true", build.processes, "-o ConnectionAttempts=10")
+    hostfile, ssh_arguments = "/etc/mpi/hostfile", "-o ConnectionAttempts=10"
+    version_4 = (hostfile, "true", build.processes, ssh_arguments)
+    version_5 = (hostfile, "false", build.processes, ssh_arguments)
+    return build.pod_set(LAUNCHER), (*version_4, *version_5)
 
 
 def _jax(build: Build) -> tuple[PodSet | None, Iterable[object]]:
-    if build.trainer is None or not build.lead:
+    if build.trainer is None or not build.lead or build.lead.replicas > 1:
         return None, ()
     return build.lead, (build.lead.count, None, f"{address(build)}:{PORT}")
 
@@ -126,11 +130,33 @@ POLICIES = {
     "flux": Plugin("Flux", ()),
 }
 
+_PRTE_ENV = (
+    "PRTE_MCA_prte_default_hostfile",
+    "PRTE_MCA_prte_keep_fqdn_hostnames",
+    "PRTE_MCA_prte_set_default_slots",
+    "PRTE_MCA_plm_ssh_args",
+)
+_MPI_WITH_PRTE = replace(POLICIES["mpi"], reserved_env=POLICIES["mpi"].reserved_env + _PRTE_ENV)
+
 #: Runs beside the ML policy wherever its feature gate is on, which manifests do not show.
 STATUS_SERVER = Plugin(
     "status server",
     ("KUBEFLOW_TRAINER_SERVER_URL", "KUBEFLOW_TRAINER_SERVER_CA_CERT", "KUBEFLOW_TRAINER_SERVER_TOKEN"),
 )
+
+
+def plugin(release: Release, policy: str) -> Plugin:
+    """An ML policy as the release implements it."""
+    return _MPI_WITH_PRTE if policy == "mpi" and release.prte_env else POLICIES[policy]
+
+
+def overwritten_port(build: Build) -> int | None:
+    """The training container's port that Trainer replaces with its rendezvous port."""
+    if build.release.keeps_ports or not (build.policy and POLICIES[build.policy].rendezvous):
+        return None
+    ports = build.lead.node.get("ports", ()) if build.lead and build.lead.node else ()
+    unnamed = next((port["containerPort"] for port in ports if not port.get("name")), None)
+    return None if unnamed == PORT else unnamed
 
 
 def declared(runtime_spec: Manifest) -> list[str]:

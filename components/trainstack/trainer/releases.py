@@ -30,9 +30,29 @@ class Release:
     env_injection: bool
     #: The webhook checks initializer mounts, storage URIs, flux processes and torchtune's arguments.
     strict_inputs: bool
-    #: Under a TTL on the JobSet, completed jobs run again as well as failed ones.
-    ttl_reruns_completed: bool
+    #: The jobs that run again once a TTL has deleted their JobSet.
+    ttl_reruns: Literal["finished", "failed"] | None
     jax_needs_trainer_step: bool
+    #: The pod fields of native gang scheduling that a runtime's CRD has.
+    native_gang_fields: tuple[str, ...]
+    #: A step may have several replicas, numNodes is spread over them, and the PodGroup counts them.
+    counts_replicas: bool
+    #: The job's image and resourcesPerNode reach MPI's workers, and a launcher's resources only as a node.
+    overrides_mpi_workers: bool
+    #: MPI's launcher gets Open MPI 5's variables too.
+    prte_env: bool
+    #: Without spec.trainer most policies inject nothing, and Flux needs numNodes in it.
+    needs_trainer_block: bool
+    #: resourcesPerNode leaves the container's DRA claims in place.
+    keeps_claims: bool
+    #: The rendezvous port is added beside unnamed ports. Before, it replaced the first.
+    keeps_ports: bool
+    #: Counts have minimums and names maximums, and the webhooks check claims, tolerations and mount paths.
+    strict_limits: bool
+    #: A patch may set schedulerName, resourceClaims and a container's resources.
+    patches_resources: bool
+    #: The CRDs have the fields of features that are off by default: claims for each node, and native gangs.
+    gated_fields: bool
 
 
 _2_1 = Release(
@@ -49,8 +69,18 @@ _2_1 = Release(
     claim_templates=False,
     env_injection=False,
     strict_inputs=False,
-    ttl_reruns_completed=True,
+    ttl_reruns="finished",
     jax_needs_trainer_step=False,
+    native_gang_fields=(),
+    counts_replicas=False,
+    overrides_mpi_workers=False,
+    prte_env=False,
+    needs_trainer_block=True,
+    keeps_claims=False,
+    keeps_ports=False,
+    strict_limits=False,
+    patches_resources=False,
+    gated_fields=False,
 )
 _2_2 = replace(
     _2_1,
@@ -64,8 +94,10 @@ _2_2 = replace(
     longest_argument=65536,
     deadlines=True,
     claim_templates=True,
-    ttl_reruns_completed=False,
+    ttl_reruns="failed",
     jax_needs_trainer_step=True,
+    # 2.2.0 has the first, and 2.2.1 the second.
+    native_gang_fields=("workloadRef", "schedulingGroup"),
 )
 _2_3 = replace(
     _2_2,
@@ -78,9 +110,25 @@ _2_3 = replace(
     env_injection=True,
     strict_inputs=True,
     jax_needs_trainer_step=False,
+    native_gang_fields=("schedulingGroup",),
+)
+_2_4 = replace(
+    _2_3,
+    minor="2.4",
+    latest="2.4.0",
+    ttl_reruns=None,
+    counts_replicas=True,
+    overrides_mpi_workers=True,
+    prte_env=True,
+    needs_trainer_block=False,
+    keeps_claims=True,
+    keeps_ports=True,
+    strict_limits=True,
+    patches_resources=True,
+    gated_fields=True,
 )
 
-RELEASES = {release.minor: release for release in (_2_1, _2_2, _2_3)}
+RELEASES = {release.minor: release for release in (_2_1, _2_2, _2_3, _2_4)}
 
 
 def numbers(version: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from trainstack.kube import schema
-from trainstack.kube.schema import ANY, BOOLEAN, INT32, INT64, INT_OR_TEXT, TEXT, Fields
+from trainstack.kube.schema import ANY, BOOLEAN, INT32, INT64, INT_OR_TEXT, OPEN, TEXT, Fields
 from trainstack.trainer.releases import Release
 
 Table = dict[str, Any]
@@ -49,6 +49,7 @@ def runtime_spec(release: Release) -> Fields:
             "mlPolicy": {"numNodes": INT32, **{name: policies[name] for name in release.policies}},
             "podGroupPolicy": gangs,
             "template": _template(_job_set(release)),
+            **({"scheduling": OPEN} if release.gated_fields else {}),
         }
     )
 
@@ -87,6 +88,7 @@ def _job_set(release: Release) -> Table:
         "suspend": BOOLEAN,
         "ttlSecondsAfterFinished": INT32,
         **({"volumeClaimPolicies": claims} if release.claim_templates else {}),
+        **({"activeDeadlineSeconds": INT64, "scheduling": OPEN} if release.gated_fields else {}),
     }
 
 
@@ -99,7 +101,7 @@ def runtime(release: Release) -> Fields:
 @cache
 def train_job(release: Release) -> Fields:
     source = {"storageUri": TEXT, "env": ["EnvVar"], "secretRef": "LocalObjectReference"}
-    trainer = {
+    trainer: Table = {
         "image": TEXT,
         "command": [TEXT],
         "args": [TEXT],
@@ -108,6 +110,8 @@ def train_job(release: Release) -> Fields:
         "numProcPerNode": INT_OR_TEXT if release.textual_process_count else INT32,
         "resourcesPerNode": "ResourceRequirements",
     }
+    if release.gated_fields:
+        trainer["resourceClaimsPerNode"] = [{"name!": TEXT, "resourceClaimTemplateName!": TEXT}]
     fields = {
         "runtimeRef!": {"name!": TEXT, "apiGroup": TEXT, "kind": TEXT},
         "trainer": trainer,
@@ -128,6 +132,9 @@ def _patch_fields(release: Release) -> Table:
         patchable.append("securityContext")
     if release.strict_inputs:
         patchable.append("terminationGracePeriodSeconds")
+    if release.patches_resources:
+        container["resources"] = "ResourceRequirements"
+        patchable += ["resourceClaims", "schedulerName"]
     pod: Table = {name: schema.named("PodSpec").shapes[name] for name in patchable}
     pod |= {"containers": [container], "initContainers": [container]}
 

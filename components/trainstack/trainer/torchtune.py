@@ -101,7 +101,8 @@ def refusals(build: Build) -> Iterator[tuple[KeyPath, str, str]]:
     """What Trainer's webhook refuses in a job whose command is a bare `tune run`: path, message and fix."""
     trainer = build.trainer or {}
     model = model_of(build.job["spec"]["runtimeRef"]["name"])
-    nodes, args = trainer.get("numNodes", 1), trainer.get("args", [])
+    default = build.lead.pods if build.lead and not build.release.needs_trainer_block else 1
+    nodes, args = trainer.get("numNodes", default), trainer.get("args", [])
     nodes_path, args_path = (*TRAINER_PATH, "numNodes"), (*TRAINER_PATH, "args")
     if not model:
         remedy = f"name the runtime torchtune-MODEL, with one of {', '.join(MODELS)}; or give a full command"

@@ -46,7 +46,7 @@ def claimed_devices(build: Build, cluster: Cluster) -> Findings:
 
 def _resources_place(build: Build, pod_set: PodSet, resource: str) -> tuple[Manifest, KeyPath]:
     for side in ("limits", "requests"):
-        if pod_set.overridden and dig(build.trainer, "resourcesPerNode", side, resource):
+        if pod_set.resized and dig(build.trainer, "resourcesPerNode", side, resource):
             return build.job, (*TRAINER_PATH, "resourcesPerNode", side, resource)
         for container in pod_set.pod["containers"]:
             if dig(container, "resources", side, resource):

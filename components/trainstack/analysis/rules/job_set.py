@@ -8,6 +8,7 @@ from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Finding, Rule, suggest
 from trainstack.kube import names, pods
 from trainstack.kube.pods import dig
+from trainstack.trainer import admission
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import Findings, job_check, runtime_check
 
@@ -35,6 +36,7 @@ def _derived_names(build: Build) -> Iterator[str]:
         indexed = pod_set.job["spec"].get("completionMode", "Indexed") == "Indexed"
         pod = f"-{pod_set.count - 1}-xxxxx" if indexed else ""
         yield f"{{}}-{pod_set.name}-{pod_set.replicas - 1}{pod}"
+    yield from admission.checked_pod_names(build)
     if build.policy == "flux":
         yield "{}-flux-entrypoint"
     if "volumeClaimPolicies" in build.job_set:
@@ -181,7 +183,7 @@ def _claims(build: Build) -> Findings:
 NUM_NODES_NOT_POSITIVE = Rule(
     "num-nodes-not-positive",
     "error",
-    "numNodes and numProcPerNode have no minimum in the schema, and are copied as they are.",
+    "numNodes or numProcPerNode is below 1. Trainer copies it as it is, where the schema lets it pass.",
     "ask for at least one",
     effect="never-starts",
     without_runtime="holds",

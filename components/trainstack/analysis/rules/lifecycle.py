@@ -12,7 +12,7 @@ _LARGE_GANG = 8
 TTL_RERUNS_JOB = Rule(
     "ttl-reruns-job",
     "error",
-    "When a TTL deletes the JobSet, Trainer creates it again and the training reruns.",
+    "When a TTL deletes the JobSet, Trainer before 2.4 creates it again and the training reruns.",
     "remove ttlSecondsAfterFinished, and delete old TrainJobs instead",
 )
 
@@ -20,8 +20,8 @@ TTL_RERUNS_JOB = Rule(
 @runtime_check
 def ttl_reruns_job(build: Build, cluster: Cluster) -> Findings:
     key = "ttlSecondsAfterFinished"
-    if key in build.job_set:
-        which = "a finished job" if build.release.ttl_reruns_completed else "a failed job"
+    if key in build.job_set and build.release.ttl_reruns:
+        which = f"a {build.release.ttl_reruns} job"
         yield TTL_RERUNS_JOB.on(build.runtime, (*JOB_SET, key), f"{which} would run again after every expiry")
     for pod_set in build.pod_sets:
         # While a JobSet runs, it makes any Job that it finds missing.

@@ -79,7 +79,7 @@ def command_replaces_sshd(build: Build, cluster: Cluster) -> Findings:
 MPI_WORKERS_NOT_OVERRIDDEN = Rule(
     "mpi-workers-not-overridden",
     "error",
-    "The job's image never reaches MPI workers, and its resources only with runLauncherAsNode.",
+    "Before Trainer 2.4 a job's image never reaches MPI workers, and its resources only with runLauncherAsNode.",
     "set the workers' image and resources in the runtime",
     reads=("resources",),
 )
@@ -90,7 +90,7 @@ def workers_not_overridden(build: Build, cluster: Cluster) -> Findings:
     if not (layout := _layout(build)):
         return
     launcher, workers = layout
-    if workers.step == TRAINER or launcher.step != TRAINER:
+    if workers.step == TRAINER or launcher.step != TRAINER or build.release.overrides_mpi_workers:
         return
     if not workers.overridden and build.asked("resourcesPerNode"):
         message = "without runLauncherAsNode, resourcesPerNode goes to the launcher and not to the workers"

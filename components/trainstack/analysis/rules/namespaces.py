@@ -53,7 +53,7 @@ def quota_needs_resources(build: Build, cluster: Cluster) -> Findings:
         for pod_set in quotas.covered(build, quota, build.pod_sets):
             for container, missing in resource_quota.unstated(quota, pod_set.pod, quotas.defaults(build)):
                 place = build.runtime, (*pod_set.container_path(container), "resources")
-                if container is pod_set.node and pod_set.overridden and build.asked("resourcesPerNode"):
+                if container is pod_set.node and pod_set.resized and build.asked("resourcesPerNode"):
                     place = build.job, (*TRAINER_PATH, "resourcesPerNode")
                 amounts = " and ".join(missing)
                 message = (

@@ -30,7 +30,7 @@ def _written(pod_set: PodSet) -> Manifest:
 def _overridden(build: Build) -> list[PodSet]:
     if build.asked("resourcesPerNode") is None:
         return []
-    return [pod_set for pod_set in build.pod_sets if pod_set.overridden and pod_set.node is not None]
+    return [pod_set for pod_set in build.pod_sets if pod_set.resized and pod_set.node is not None]
 
 
 def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tuple[Manifest, KeyPath]:
@@ -39,7 +39,7 @@ def _place(build: Build, pod_set: PodSet, container: Manifest, name: str) -> tup
     written = container.get("resources", {})
     asked = dig(build.trainer, "resourcesPerNode") or {}
     in_job = name in asked.get("requests", ()) or name in asked.get("limits", ())
-    if in_job and container is pod_set.node and pod_set.overridden:
+    if in_job and container is pod_set.node and pod_set.resized:
         subject, path, written = build.job, _PER_NODE, asked
     return subject, (*path, "requests" if name in written.get("requests", ()) else "limits", name)
 
@@ -122,7 +122,7 @@ def memory_without_unit(build: Build, cluster: Cluster) -> Findings:
 DRA_CLAIM_ERASED = Rule(
     "dra-claim-erased",
     "error",
-    "resourcesPerNode drops the container's DRA claims, its own included, so the trainer sees no device.",
+    "Before Trainer 2.4, resourcesPerNode drops the container's DRA claims, so the trainer sees no device.",
     "remove resourcesPerNode, and set the resources in the runtime",
     without_runtime="holds",
 )
@@ -164,7 +164,7 @@ def devices_dropped(build: Build, cluster: Cluster) -> Findings:
 RESOURCES_IGNORED = Rule(
     "resources-ignored",
     "error",
-    "Trainer 2.3 ignores resourcesPerNode when the runtime has no mlPolicy.",
+    "From 2.3 Trainer ignores resourcesPerNode when the runtime has no mlPolicy.",
     "add mlPolicy: {numNodes: 1} to the runtime",
 )
 

@@ -1,10 +1,10 @@
 """The fields of a job that the analysis understands. Any other that is set makes the verdict `unknown`."""
 
 from trainstack.analysis.cluster import Cluster
-from trainstack.findings import dotted
-from trainstack.kube import names
+from trainstack.findings import KeyPath, dotted
+from trainstack.kube import names, pods
 from trainstack.kube.schema import ANY, NOTHING_ELSE, OPEN, Fields, Understood, passed_over, unmodelled
-from trainstack.trainer.build import JOB_SET, Build
+from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -69,6 +69,26 @@ def unmodelled_fields(build: Build, cluster: Cluster) -> Findings:
         for field in unmodelled(value, model):
             message = f"{title} has {dotted(field)}, which trainstack does not model"
             yield NOT_MODELLED.on(build.runtime, (*path, *field), message)
+
+
+@job_check
+def gated_features(build: Build, cluster: Cluster) -> Findings:
+    """Trainer refuses these unless a feature gate is on, which manifests do not show."""
+    if "scheduling" in build.runtime["spec"]:
+        message = "Trainer takes scheduling only with its feature gate TrainJobWorkloadAwareScheduling"
+        yield NOT_MODELLED.on(build.runtime, ("spec", "scheduling"), message)
+    claims: list[KeyPath] = []
+    if build.asked("resourceClaimsPerNode"):
+        claims.append((*TRAINER_PATH, "resourceClaimsPerNode"))
+    for patch in build.patches:
+        containers = [*patch.pod.get("containers", ()), *patch.pod.get("initContainers", ())]
+        if patch.pod.get("resourceClaims") or any(pods.dig(c, "resources", "claims") for c in containers):
+            claims.append((*patch.path, "spec"))
+    for path in claims:
+        message = (
+            "Trainer takes a job's own claims only with its feature gate TrainJobDynamicResourceAllocation"
+        )
+        yield NOT_MODELLED.on(build.job, path, message)
 
 
 @job_check

@@ -8,7 +8,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import patch, pods
 from trainstack.kube.validation import kubelet, validate
 from trainstack.kube.validation.faults import Fault
-from trainstack.trainer.build import JOB_SET, NODE, TRAINER, TRAINER_PATH, Build, PodSet
+from trainstack.trainer.build import JOB_SET, NODE, TRAINER_PATH, Build, PodSet
 from trainstack.trainer.checks import Findings, runtime_check
 
 #: Volumes that Trainer's MPI plugin adds.
@@ -135,7 +135,7 @@ def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> P
     if path[:3] == _POD and path[5:] == ("image",):
         is_node = pod_set.pod[str(path[3])][fault.path[4]]["name"] == NODE
         # The job's image replaces it. A container that only a patch has is reported as a misspelt target.
-        if index or (is_node and pod_set.step == TRAINER and build.asked("image")):
+        if index or (is_node and build.gets_image(pod_set) and build.asked("image")):
             return None
         fault = fault._replace(incomplete=fault.incomplete and is_node)
     if not index:

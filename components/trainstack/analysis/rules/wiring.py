@@ -36,7 +36,8 @@ def _ignored_settings(build: Build, main: PodSet) -> list[str]:
     if build.policy == "mpi":
         # MPI finds its workers by name. They get the counts and, as nodes, the resources and env.
         as_nodes = ("resourcesPerNode", "env") if build.settings.get("runLauncherAsNode") else ()
-        return [key for key in asked if key not in ("numNodes", "numProcPerNode", *as_nodes)]
+        by_name = ("resourcesPerNode", "image") if build.release.overrides_mpi_workers else ()
+        return [key for key in asked if key not in ("numNodes", "numProcPerNode", *as_nodes, *by_name)]
     default = dig(build.runtime, "spec", "mlPolicy", "numNodes")
     nodes = asked.pop("numNodes", default if default != 1 else None)
     return [*(["numNodes"] if nodes not in (None, main.pods) else []), *asked]
@@ -98,7 +99,7 @@ def initializer_step_missing(build: Build, cluster: Cluster) -> Findings:
 TRAINER_BLOCK_OMITTED = Rule(
     "trainer-block-omitted",
     "error",
-    "Without spec.trainer, Torch, JAX and XGBoost inject nothing, and the processes never form a group.",
+    "Before 2.4, Torch, JAX and XGBoost inject nothing without spec.trainer, and the processes never form a group.",
     "add spec.trainer to the job, even just trainer: {}",
 )
 
@@ -184,7 +185,7 @@ RESERVED_ENV = Rule(
 
 @runtime_check
 def reserved_env(build: Build, cluster: Cluster) -> Findings:
-    owners = _owners(POLICIES[build.policy] if build.policy else None)
+    owners = _owners(policies.plugin(build.release, build.policy) if build.policy else None)
 
     def problem(subject: Manifest, path: KeyPath, name: str, certain: bool) -> Finding:
         message = f"{name} is reserved by Trainer's {owners[name].title} plugin"
@@ -238,7 +239,7 @@ CONTROLLER_CANNOT_BUILD = Rule(
 
 @runtime_check
 def controller_cannot_build(build: Build, cluster: Cluster) -> Findings:
-    if build.policy == "flux" and build.asked("numNodes") is None:
+    if build.policy == "flux" and build.asked("numNodes") is None and build.release.needs_trainer_block:
         message = "a Flux job without numNodes panics the controller"
         yield CONTROLLER_CANNOT_BUILD.on(build.job, TRAINER_PATH, message, "set trainer.numNodes")
     if build.policy == "jax" and not build.lead and build.release.jax_needs_trainer_step:
@@ -256,7 +257,7 @@ def controller_cannot_build(build: Build, cluster: Cluster) -> Findings:
 PORT_OVERWRITTEN = Rule(
     "port-overwritten",
     "warning",
-    "Trainer replaces the training container's first unnamed port with its rendezvous port.",
+    "Before 2.4, Trainer replaces the training container's first unnamed port with its rendezvous port.",
     "give the port a name",
 )
 
@@ -264,11 +265,25 @@ PORT_OVERWRITTEN = Rule(
 @runtime_check
 def port_overwritten(build: Build, cluster: Cluster) -> Findings:
     lead = build.lead
-    if lead and lead.node and "ports" in lead.node and _rendezvous(build):
-        port = next((port for port in lead.node["ports"] if not port.get("name")), None)
-        if port and port["containerPort"] != policies.PORT:
-            message = f"port {port['containerPort']} has no name and would become {policies.PORT}"
-            yield PORT_OVERWRITTEN.on(build.runtime, (*lead.container_path(lead.node), "ports"), message)
+    if lead and lead.node and (port := policies.overwritten_port(build)):
+        message = f"port {port} has no name and would become {policies.PORT}"
+        yield PORT_OVERWRITTEN.on(build.runtime, (*lead.container_path(lead.node), "ports"), message)
+
+
+JAX_REPLICAS_UNWIRED = Rule(
+    "jax-replicas-unwired",
+    "warning",
+    "A JAX trainer of several replicas gets no JAX_* variables. Only on TPUs does JAX find its peers without them.",
+    "remove replicas, and use numNodes",
+)
+
+
+@runtime_check
+def jax_replicas_unwired(build: Build, cluster: Cluster) -> Findings:
+    lead = build.lead
+    if build.policy == "jax" and lead and lead.replicas > 1 and "google.com/tpu" not in lead.requests:
+        message = f"{lead.name} has {lead.replicas} replicas, so its pods are not told their coordinator"
+        yield JAX_REPLICAS_UNWIRED.on(build.runtime, (*lead.path, "replicas"), message)
 
 
 INITIALIZER_UNORDERED = Rule(

@@ -6,9 +6,8 @@ from trainstack.findings import Manifest
 from trainstack.kube import expansion
 from trainstack.runtimes.launch_rules import COUNT_PROCESSES
 from trainstack.schedulers import SCHEDULERS
-from trainstack.trainer import templates
+from trainstack.trainer import policies, templates
 from trainstack.trainer.build import NODE, Build
-from trainstack.trainer.policies import POLICIES
 
 _SCHEDULERS_PREFIXES = tuple(f"{group}/" for each in SCHEDULERS.values() for group, _ in each.shapes)
 _KUBECTL_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
@@ -84,7 +83,7 @@ def _defined(build: Build) -> set[str]:
     """The variables that a `$(NAME)` in the training container can refer to."""
     node = (build.lead and build.lead.node) or {}
     listed = {entry["name"] for owner in (node, build.trainer or {}) for entry in owner.get("env", ())}
-    injected = POLICIES[build.policy].reserved_env if build.policy else ()
+    injected = policies.plugin(build.release, build.policy).reserved_env if build.policy else ()
     return {*listed, *injected, "JOB_COMPLETION_INDEX"}
 
 

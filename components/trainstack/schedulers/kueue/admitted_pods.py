@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from trainstack.findings import Rule
+from trainstack.findings import KeyPath, Rule
 from trainstack.kube import pods
 from trainstack.schedulers.refusals import TOLERATIONS_REPLACED
 from trainstack.trainer.build import TRAINER_PATH, Build
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 UNDERCHARGES = Rule(
     "kueue-undercharges",
     "warning",
-    "Kueue lets resourcesPerNode replace the runtime's resources where Trainer 2.3 merges them.",
+    "Kueue lets resourcesPerNode replace the runtime's resources where Trainer 2.3 and later merge them.",
     "repeat the runtime's resources in resourcesPerNode",
     reads=("resources",),
 )
@@ -23,11 +23,59 @@ UNDERCHARGES = Rule(
 @job_check
 def undercharges(build: Build, kueue: "KueueQueues") -> Findings:
     asked, lead = build.asked("resourcesPerNode"), build.lead
-    if asked and lead and lead.node and build.release.merges_resources and kueue.queue_of(build):
+    if (
+        asked
+        and lead
+        and lead.node
+        and lead.resized
+        and build.release.merges_resources
+        and kueue.queue_of(build)
+    ):
         uncharged = pods.real_requests(lead.node).keys() - pods.real_requests({"resources": asked}).keys()
         if uncharged:
             message = f"the pods get {', '.join(sorted(uncharged))} outside the quota"
             yield UNDERCHARGES.on(build.job, (*TRAINER_PATH, "resourcesPerNode"), message)
+
+
+MISCHARGES_MPI = Rule(
+    "kueue-mischarges-mpi",
+    "warning",
+    "Without runLauncherAsNode, Trainer 2.4 gives resourcesPerNode to the workers and Kueue charges the launcher.",
+    "put the workers' resources in the runtime, and remove resourcesPerNode",
+    reads=("resources",),
+)
+
+
+@job_check
+def mischarges_mpi(build: Build, kueue: "KueueQueues") -> Findings:
+    lead = build.lead
+    if lead and not lead.resized and build.asked("resourcesPerNode") and kueue.queue_of(build):
+        message = (
+            f"the workers get resourcesPerNode outside the quota, and {lead.name} is charged for it once"
+        )
+        yield MISCHARGES_MPI.on(build.job, (*TRAINER_PATH, "resourcesPerNode"), message)
+
+
+DROPS_PATCH_FIELD = Rule(
+    "kueue-drops-patch-field",
+    "error",
+    "Kueue up to 0.19.2 writes the job back without the patch fields of Trainer 2.4, which immutability forbids.",
+    "set the field in the runtime",
+    effect="never-starts",
+    without_runtime="holds",
+)
+
+
+@job_check
+def drops_patch_field(build: Build, kueue: "KueueQueues") -> Findings:
+    for patch in build.patches if kueue.is_lossy and kueue.queue_of(build) else ():
+        fields: list[KeyPath] = [(key,) for key in ("schedulerName", "resourceClaims") if patch.pod.get(key)]
+        for kind in ("containers", "initContainers"):
+            containers = enumerate(patch.pod.get(kind, ()))
+            fields += [(kind, index, "resources") for index, each in containers if "resources" in each]
+        for field in fields:
+            message = f"Kueue drops the patch's {field[-1]}, that change is refused, and no pod is made"
+            yield DROPS_PATCH_FIELD.on(build.job, (*patch.path, "spec", *field), message)
 
 
 ASSIGNS_NO_FLAVOR = Rule(
