@@ -1204,3 +1204,8 @@ def test_volcano_withholds_other_queues_guarantees():
         return check(*gang(), node("a"), *queues).jobs[0].report.verdict
 
     assert (verdict(2), verdict(3)) == ("starts", "never")
+
+
+def test_zero_replicas_are_one():
+    [checked] = check(*pair(replicated("cache", None, replicas=0), replicated())).jobs
+    assert checked.report.pod_sets[0].pods == 1

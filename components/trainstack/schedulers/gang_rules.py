@@ -70,7 +70,7 @@ def waits_on_itself(build: Build, gangs: "GangQueues") -> Findings:
         message += f": {gone[0].name} has finished by then (dependsOn)"
         yield WAITS_ON_ITSELF.on(*_origin(build, group, "minMember"), message)
     else:
-        remedy = f"set minMember to {present}" if group.manifest else "give every replicatedJob a replica"
+        remedy = f"set minMember to {present}" if group.manifest else None
         yield WAITS_ON_ITSELF.on(
             *_origin(build, group, "minMember"), message, remedy, severity, job_may_supply=True
         )

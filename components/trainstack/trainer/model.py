@@ -53,7 +53,8 @@ def _pod_set(build: Build, index: int) -> PodSet:
             template = merge(template, patch.job_template)
     step = dig(template, "metadata", "labels", names.ANCESTOR)
     ml_policy = build.runtime["spec"].get("mlPolicy")
-    replicas = replicated.get("replicas", 1)
+    # Trainer's Go type drops a zero, and JobSet then takes its default.
+    replicas = replicated.get("replicas") or 1
     if step in STEP_CONTAINERS and not build.release.counts_replicas:
         replicas = 1
     count = template["spec"].get("parallelism", 1)
