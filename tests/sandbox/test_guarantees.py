@@ -118,8 +118,9 @@ def test_what_the_server_keeps_from_changing_is_replaced(stack):
     assert topology["spec"]["levels"][0] == {"nodeLabel": "block"}
     stack.quiet()
 
-    data = platform("none", teams=data["teams"], jobs={"idle": job(team="renamed", suspend=True)})
-    for value in (1, 2):
+    data = platform("none", teams=data["teams"], jobs={})
+    for value, jobs in ((1, {}), (2, {"idle": job(team="renamed", suspend=True)})):
+        data["jobs"] = jobs
         data["scheduler"]["priorities"] = {"urgent": value}
         stack.write(data).pulumi("up", "--yes")
     assert stack.run("kubectl", "get", "priorityclass", "urgent", "-o", "jsonpath={.value}") == "2"
