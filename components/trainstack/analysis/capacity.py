@@ -75,7 +75,10 @@ class Capacity:
         return self._eligible[key]
 
     def demand(self, build: Build, pod_set: PodSet, pod: Manifest) -> Demand:
-        """What a pod set needs of the nodes. `pod` is its pod spec after admission."""
+        """What a pod set needs of the nodes.
+
+        `pod` is its pod spec after admission.
+        """
         alone = placement.repels_itself(pod_set.template)
         groups = self.eligible(pod, pod_set.requests)
         requests = self._devices.to_pack(build.namespace, pod, pod_set.requests)
@@ -119,8 +122,12 @@ class Capacity:
 
     def _required_level(self, build: Build, demands: list[Demand]) -> str | None:
         groups = _groups_of_most(demands)
-        levels = (queues.required_level(build, groups[0]) for queues in self._queues.values() if groups)
-        return next(filter(None, levels), None)
+        if not groups:
+            return None
+        for queues in self._queues.values():
+            if level := queues.required_level(build, groups[0]):
+                return level
+        return None
 
     def confined(self, build: Build, demands: list[Demand]) -> list[Demand]:
         """Mark the pods that must share one topology domain."""

@@ -71,7 +71,10 @@ class Cluster:
         declared: str | None = None,
         is_stand_in: Callable[[str], bool] = lambda text: text == names.NOT_KNOWN,
     ) -> None:
-        """The manifests must conform to their shapes. `declared` is a cluster file's scheduler."""
+        """Sort the objects by kind, and give each scheduler its own.
+
+        The manifests must conform to their shapes. `declared` is a cluster file's scheduler.
+        """
         objects: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
         for manifest in manifests:
             objects[group_and_kind(manifest)].append(manifest)

@@ -134,7 +134,7 @@ class Devices:
             yield from self._doubts_of_class(name)
 
     def doubts_of_resource(self, resource: str) -> Iterator[str]:
-        """The same for an extended resource that only a DeviceClass serves."""
+        """Why a request for an extended resource that only a DeviceClass serves may not be met."""
         if resource in self._advertised:
             return
         if name := self._served_by.get(resource):

@@ -69,13 +69,15 @@ def check_fit(
         refusals = [*on_nodes.findings, *refusals]
     elif isinstance(on_nodes, CannotTell):
         needs += on_nodes.needs
-    return NeverFits(refusals) if refusals else CannotTell(needs) if needs else on_nodes
+    if refusals:
+        return NeverFits(refusals)
+    return CannotTell(needs) if needs else on_nodes
 
 
 def _fit_on_nodes(
     build: Build, phases: Sequence[Sequence[PodSet]], pods: Mapping[str, Manifest], cluster: Cluster
 ) -> Fit:
-    """`pods` are the pod specs after admission."""
+    """Pack each phase on the empty nodes. `pods` are the pod specs after admission."""
     if not cluster.node_groups:
         return CannotTell(["the Nodes"])
     demands = [

@@ -56,7 +56,7 @@ class ResourceQuotas(Queues):
         ]
 
     def admit(self, build: Build, queue: str, training: Sequence[PodSet]) -> Answer:
-        """`queue` is the job's namespace."""
+        """Whether the quotas of the job's namespace, which is `queue`, admit the job."""
         charges: dict[Hashable, int] = {}
         waits = None
         for quota in self.of(build):

@@ -63,7 +63,10 @@ def finished(job: Manifest) -> bool:
 
 
 class Analysis:
-    """Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones."""
+    """Judges jobs and runtimes against one cluster.
+
+    Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -82,7 +85,10 @@ class Analysis:
         return build
 
     def _own_pod_group(self, build: Build) -> PodGroup | Undecided | None:
-        return next(filter(None, (queues.pod_group(build) for queues in self.cluster.queues.values())), None)
+        for queues in self.cluster.queues.values():
+            if pod_group := queues.pod_group(build):
+                return pod_group
+        return None
 
     def _refuse_runtime(self, runtime: Manifest) -> list[Finding]:
         return admission.refuse_runtime(self.cluster.release, runtime) + admission.refuse_metadata(
@@ -90,7 +96,7 @@ class Analysis:
         )
 
     def runtime(self, runtime: Manifest) -> list[Finding]:
-        """What is wrong with a runtime, whatever job uses it."""
+        """Find what is wrong with a runtime, whatever job uses it."""
         if refusals := self._refuse_runtime(runtime):
             return refusals
         job = {"metadata": {"name": "job"}, "spec": {"runtimeRef": {"name": ""}, "trainer": {}}}

@@ -41,6 +41,7 @@ def _requirement(cloud: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Write a new project's files. Exits 2, and writes nothing, if any of them exists."""
     scaffold, requirement = catalog.load("project"), _requirement(args.cloud)
     values = {
         "project": re.sub(r"[^A-Za-z0-9_.-]+", "-", args.folder.resolve().name) or "training",

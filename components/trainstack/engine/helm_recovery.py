@@ -14,6 +14,8 @@ from trainstack.operators.history import Record
 
 @dataclass(frozen=True)
 class HelmRecovery:
+    """The hooks that clear what a killed `up` left in Helm's records of a release."""
+
     connection: Connection
     #: The stack, as the annotation on its objects names it.
     owner: str

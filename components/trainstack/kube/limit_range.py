@@ -18,7 +18,10 @@ class Defaults:
 
     @classmethod
     def of(cls, container_limits: Iterable[Manifest]) -> "Defaults":
-        """From the items of type Container. Within one, each key stands in for the next."""
+        """From the items of type Container.
+
+        Within one, each key stands in for the next.
+        """
         requests: Resources = {}
         limits: Resources = {}
         for item in container_limits:
@@ -28,9 +31,11 @@ class Defaults:
         return cls(requests, limits)
 
     def requests_of(self, container: Manifest) -> Resources:
+        """A container's requests, with these defaults filled in."""
         return self.requests | pods.real_requests(container)
 
     def limits_of(self, container: Manifest) -> Resources:
+        """A container's limits, with these defaults filled in."""
         return self.limits | _written_limits(container)
 
     def pod_limits(self, pod: Manifest) -> Resources:

@@ -39,6 +39,7 @@ def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
 
 
 def identity(manifest: Manifest) -> Identity:
+    """The kind, namespace and name that tell an object from all others."""
     return manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
 
 

@@ -82,7 +82,10 @@ class Demand:
 
 
 def eligible(pod: Manifest, requests: Resources, groups: Iterable[NodeGroup]) -> tuple[NodeGroup, ...]:
-    """The nodes that a pod may use. Where that turns on unstated labels, those with the fewest of them."""
+    """The nodes that a pod may use.
+
+    Where that turns on unstated labels, those with the fewest of them.
+    """
     compared = {key for key, _ in pods.compared_labels(pod)}
     open_questions = {
         group: len(compared & group.unstated_labels)

@@ -55,8 +55,12 @@ def _is_about_placeholder(finding: Finding) -> bool:
     """Whether the finding's own key, or the text under it, holds a placeholder."""
     value: Any = finding.subject
     for key in finding.path:
-        is_item = isinstance(value, list) and isinstance(key, int) and key < len(value)
-        value = value[key] if is_item else value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, dict):
+            value = value.get(key)
+        elif isinstance(value, list) and isinstance(key, int) and key < len(value):
+            value = value[key]
+        else:
+            value = None
     return any(isinstance(text, str) and templates.has_placeholder(text) for text in (*finding.path, value))
 
 
@@ -86,7 +90,7 @@ def hides_counts(objects: Sequence[Object]) -> bool:
 
 
 def reconsider(report: Report, objects: Sequence[Object]) -> None:
-    """Take back what the report says of values that are not filled in."""
+    """Take back the findings and the verdict that rest on values which are not filled in."""
     if report.pod_group and report.pod_group.manifest and hides_counts(objects):
         # The user's own minMember was compared with a guessed number of pods.
         report.findings = [each for each in report.findings if each.kind is not gang_rules.WAITS_ON_ITSELF]
@@ -111,7 +115,10 @@ _STAND_IN = {
 
 
 def without_runtime(analysis: Analysis, job: Manifest) -> Report:
-    """The faults that a job shows by itself. Those that a runtime could mend are only warnings."""
+    """The faults that a job shows by itself.
+
+    Those that a runtime could mend are only warnings.
+    """
     report = analysis.job(None, job)
     report.findings += _own_faults(analysis, job)
     if any(finding.blocks for finding in report.findings):

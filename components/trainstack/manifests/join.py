@@ -155,7 +155,10 @@ def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> 
 
 
 def _assume_namespace(job: Manifest, runtime: Object | None, surroundings: Surroundings) -> None:
-    """A job without one is applied with `kubectl -n` or Kustomize, to where its runtime or its queue is."""
+    """Give a job without a namespace that of its runtime or its queue.
+
+    A job without one is applied with `kubectl -n` or Kustomize, to where its runtime or its queue is.
+    """
     if runtime and runtime.kind == "TrainingRuntime" and runtime.namespace:
         job["metadata"]["namespace"] = runtime.namespace
     elif namespace := surroundings.namespace_of_queue(schedulers.queue_label(job)):

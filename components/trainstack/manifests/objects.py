@@ -87,7 +87,10 @@ class Object:
 
 
 def load(document: Document, release: Release) -> tuple[Object | None, list[Finding]]:
-    """No object for a kind that has no bearing on training. Findings are not yet located."""
+    """Check a document against its kind's schema, and return the object with its findings.
+
+    A kind that has no bearing on training gives no object. The findings have no file or line yet.
+    """
     data = document.data
     if data.get("kind") == "ConfigMap" and (inner := _scheduler_settings(document)):
         # Its findings would have lines of the inner text, and the scheduler is the judge of it.
@@ -171,7 +174,10 @@ def _name(metadata: Any) -> str | None:
 
 
 def _misnamed(each: Object) -> Iterator[Misfit]:
-    """A TrainJob's name has stricter rules, which come with its admission."""
+    """Find a missing or invalid name or namespace.
+
+    A TrainJob's name has stricter rules, which come with its admission.
+    """
     if not each.name:
         yield Misfit("invalid", ("metadata",), "name is required here", "add name", is_absence=True)
     checks = [("namespace", each.namespace, names.DNS_LABEL)]

@@ -70,7 +70,10 @@ class Input:
 
 
 def read(paths: Iterable[str]) -> Input:
-    """Raises OSError for a path that cannot be read."""
+    """Read files, folders, and `-` for standard input.
+
+    Raises OSError for a path that cannot be read.
+    """
     result = Input()
     seen = set()
     for file, named in _files(paths):
@@ -161,7 +164,7 @@ class _Part:
 
 
 def _salvage(text: str, file: str, named: bool, findings: list[Finding]) -> Iterator[_Part]:
-    """Templates are masked and broken documents blanked, so that one does not hide the others."""
+    """Split a file that does not parse into documents that do, by masking templates and blanking the rest."""
     line, broken = 1, 0
     for written in _DOCUMENT_START.split(_LINE_END.sub("\n", text)):
         part = _Part(line, written)
@@ -202,7 +205,10 @@ def _passed_over(fault: Finding, remedy: str) -> Finding:
 
 
 def _objects(document: Any) -> Iterator[Map]:
-    """A List holds objects, as does a bare array. The items of a typed list may leave out their kind."""
+    """The objects in a document.
+
+    A List holds objects, as does a bare array. The items of a typed list may leave out their kind.
+    """
     if isinstance(document, list):
         for item in document:
             yield from _objects(item)
@@ -222,9 +228,13 @@ def _kustomize_patches(found: list[Document]) -> Iterator[str]:
     """The files that a kustomization applies as patches. They look like manifests with most fields missing."""
     for document in found:
         folder, name = os.path.split(document.file)
-        for key in ("patches", "patchesStrategicMerge") if name in _KUSTOMIZATIONS else ():
+        if name not in _KUSTOMIZATIONS:
+            continue
+        for key in ("patches", "patchesStrategicMerge"):
             entries = document.data.get(key)
-            for entry in entries if isinstance(entries, list) else ():
+            if not isinstance(entries, list):
+                continue
+            for entry in entries:
                 path = entry.get("path") if isinstance(entry, dict) else entry
                 if isinstance(path, str):
                     yield os.path.normpath(os.path.join(folder, path))

@@ -50,7 +50,10 @@ class Surroundings:
         self._analyses: dict[tuple[Object, ...], Analysis] = {}
 
     def of(self, each: Object) -> Analysis:
-        """Jobs that meet the same objects share an analysis, and so compete for quota and nodes."""
+        """The analysis for a job or a runtime, with the nearest of each object that is defined twice.
+
+        Jobs that meet the same objects share an analysis, and so compete for quota and nodes.
+        """
         chosen = tuple(namesakes.nearest(each) for namesakes in self._disputed)
         if chosen not in self._analyses:
             self._analyses[chosen] = Analysis(self._cluster([*self._agreed, *chosen]))

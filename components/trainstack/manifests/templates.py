@@ -15,7 +15,10 @@ _PLACEHOLDER = re.compile(rf"{UNEXPANDED}|" r"\{\{|\$[{(A-Za-z_]|<[\w -]{1,100}>
 
 
 def has_placeholder(text: str) -> bool:
-    """Also in the middle of a name, as in job-$USER. Commands and variables hold such text for good."""
+    """Whether the text holds a placeholder anywhere, as in job-$USER.
+
+    Commands and variables hold such text for good.
+    """
     return bool(_PLACEHOLDER.search(text))
 
 
@@ -25,7 +28,10 @@ def is_unfilled(text: str) -> bool:
 
 
 def mask(text: str) -> tuple[str, bool]:
-    """The text with a word for each expression, and whether whole lines were directives and are now blank."""
+    """Replace each template expression with a word, and blank the lines that hold only directives.
+
+    Also returns whether there were such lines.
+    """
 
     def word(match: re.Match[str]) -> str:
         line_ends = "\n" * match[0].count("\n")

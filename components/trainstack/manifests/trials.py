@@ -47,7 +47,7 @@ def _located(document: Document, finding: Finding) -> Finding:
 
 
 def of(given: list[Document]) -> Iterator[tuple[Document | None, list[Finding]]]:
-    """For each Experiment that runs TrainJobs, one trial's job and the located faults of its template."""
+    """Make one trial's TrainJob of each Experiment that runs them, and find the faults of its template."""
     for experiment in given:
         data = experiment.data
         if data.get("kind") != "Experiment" or not str(data.get("apiVersion")).startswith("kubeflow.org/"):
@@ -118,7 +118,8 @@ def _texts(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in children:
             yield from _texts(key, (*path, key))
             yield from _texts(item, (*path, key))
 

@@ -32,18 +32,22 @@ class Record:
 
     @property
     def status(self) -> str:
+        """Helm's status of the revision, such as deployed or pending-upgrade."""
         return str(self.release["info"]["status"])
 
     @property
     def description(self) -> str:
+        """The description that Helm stored with it."""
         return str(self.release["info"].get("description", ""))
 
     @property
     def rendered_by_us(self) -> bool:
+        """Whether its manifests went through our post-renderer."""
         return _RENDERED_BY_US in self.release.get("manifest", "")
 
     @property
     def holds_our_lock(self) -> bool:
+        """Whether it is a pending revision of ours, which keeps Helm from any other operation."""
         return self.status.startswith("pending-") and self.rendered_by_us
 
 

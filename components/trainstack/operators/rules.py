@@ -73,6 +73,7 @@ def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> 
 def check_release(
     release: Release, given: OperatorSpec, spec: Spec, registry: Registry, served: Sequence[Pool]
 ) -> Iterator[Finding]:
+    """Find a version or a value of a chart that would undo what the plan assumes."""
     entry, path = registry[release.operator], ("operators", release.operator)
     planned = planned_version(release.operator, spec, registry)
     if release.operator in ("trainer", spec.scheduler.kind) and minor(release.version) != minor(planned):

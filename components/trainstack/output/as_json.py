@@ -50,7 +50,10 @@ def finding(found: Finding) -> dict[str, Any]:
 
 
 def document(jobs: Iterable[dict[str, Any]], findings: Iterable[Finding]) -> str:
-    """One job or finding to a line: readable, and several times faster than indenting."""
+    """The whole JSON document, as text.
+
+    One job or finding to a line: readable, and several times faster than indenting.
+    """
     encode = json.JSONEncoder(check_circular=False).encode
     lists = (",\n  ".join(map(encode, items)) for items in (jobs, map(finding, findings)))
     return inert_json('{{"jobs": [\n  {}],\n "findings": [\n  {}]}}'.format(*lists))

@@ -18,8 +18,10 @@ _ORDER: tuple[Kind, ...] = ("restart", "delete", "update", "create", "same")
 def _text(value: object) -> str:
     """Users' text as a code span, in which no markup, HTML, link or mention takes effect."""
     text = as_text.printable(" ".join(str(value)[:500].split())).replace("|", "¦")
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`" if text else ""
+    if "`" not in text:
+        return f"`{text}`" if text else ""
+    backticks = "`" * (1 + max(map(len, re.findall("`+", text))))
+    return f"{backticks} {text} {backticks}"
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
@@ -31,20 +33,17 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> 
             left_out += 1
         else:
             lines.append(line)
+    if not lines:
+        return []
     more = ["", f"And {left_out} more."] if left_out else []
-    return (
-        [f"### {title}", "", f"| {' | '.join(header)} |", "|" + "---|" * len(header), *lines, *more, ""]
-        if lines
-        else []
-    )
+    return [f"### {title}", "", f"| {' | '.join(header)} |", "|" + "---|" * len(header), *lines, *more, ""]
 
 
 def _shift(before: object, after: object) -> str:
-    return (
-        str(after)
-        if before == after or before is None
-        else f"{before} → {'none' if after is None else after}"
-    )
+    """A cell that shows a value, with its earlier one if that differs."""
+    if before == after or before is None:
+        return str(after)
+    return f"{before} → {'none' if after is None else after}"
 
 
 def _job_row(name: str, change: Change, allowed: list[str]) -> list[str]:
@@ -71,13 +70,9 @@ def _use_row(before: Use | None, after: Use | None) -> list[str]:
     def cells(use: Use | None) -> list[object]:
         if use is None:
             return [None] * 3
-        size = (
-            "no limit"
-            if use.size is None
-            else f"{use.size} + {use.borrow} borrowed"
-            if use.borrow
-            else use.size
-        )
+        if use.size is None:
+            return ["no limit", use.starting, use.waiting]
+        size = f"{use.size} + {use.borrow} borrowed" if use.borrow else use.size
         return [size, use.starting, use.waiting]
 
     return [_shift(old, new) for old, new in zip(cells(before), cells(after), strict=True)]

@@ -42,7 +42,10 @@ def bar(used: int, of: int, width: int = 20) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table, unless it has no rows. On a terminal, verdicts and changes are coloured."""
+    """Print a table, unless it has no rows.
+
+    On a terminal, verdicts and changes are coloured.
+    """
     body = [[printable(one_line(str(cell))) for cell in row] for row in rows]
     if not body:
         return

@@ -50,7 +50,7 @@ def _sarif_result(finding: Finding) -> dict[str, Any]:
 
 
 def github(findings: Iterable[Finding]) -> str:
-    """One workflow command to a line."""
+    """The findings as GitHub Actions workflow commands, one to a line."""
     lines = []
     for finding in findings:
         place = f"file={_escaped(finding.file or '', ':,')},line={finding.line or 1}"
@@ -60,7 +60,7 @@ def github(findings: Iterable[Finding]) -> str:
 
 
 def _escaped(text: str, also: str = "") -> str:
-    """So that users' text can neither end the command nor start another."""
+    """Escape text, so that it can neither end the command nor start another."""
     return printable(
         text.translate({ord(character): f"%{ord(character):02X}" for character in f"%\r\n{also}"})
     )

@@ -8,7 +8,7 @@ from trainstack.schedulers.platform import gpu_limits
 
 
 class Use(NamedTuple):
-    """In GPUs."""
+    """The GPUs of the jobs that start and of those that wait, and the GPUs that there are."""
 
     starting: int
     waiting: int
@@ -20,8 +20,10 @@ class Use(NamedTuple):
 def _tally(plan: Plan) -> Counter[tuple[str | None, str | None, str]]:
     tally: Counter[tuple[str | None, str | None, str]] = Counter()
     for job in plan.jobs.values():
-        for team in (None, job.spec.team) if job.spec else ():
-            tally[team, job.pool, job.report.verdict] += job.report.gpus
+        if job.spec:
+            # Under None for the whole pool, and again for the team.
+            for team in (None, job.spec.team):
+                tally[team, job.pool, job.report.verdict] += job.report.gpus
     return tally
 
 
@@ -35,7 +37,7 @@ def pools(plan: Plan) -> dict[str, Use]:
 
 
 def teams(plan: Plan) -> dict[tuple[str, str], Use]:
-    """By team and GPU pool, where the team may use the pool."""
+    """The use of each team's quota, by team and GPU pool that the team may use."""
     tally, uses = _tally(plan), {}
     for name, team in plan.spec.teams.items():
         for pool in plan.pools.values():

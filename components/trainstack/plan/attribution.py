@@ -138,11 +138,13 @@ def _in_runtime(
 
 
 def to_runtime(finding: Finding, runtime: Runtime) -> Finding:
+    """Move a finding about a shared runtime to the key of the cluster file that caused it."""
     assert finding.subject is not None
     return replace(finding, path=_in_runtime(finding.subject, finding.path, runtime, None), subject=None)
 
 
 def to_job(finding: Finding, name: str, job: JobSpec, runtime: Runtime) -> Finding:
+    """Move a finding about a job's objects to the key that caused it, in the job, its runtime or its pool."""
     subject, path = finding.subject or {}, finding.path
     if subject.get("kind") == "TrainingRuntime":
         return replace(finding, path=_in_runtime(subject, path, runtime, (name, job)), subject=None)

@@ -116,6 +116,7 @@ class Planner:
         return [] if quiet else [rules.unknown(path, section.removesuffix("s"), name, known)]
 
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
+        """Render and check a runtime, add it to the plan, and return its findings."""
         path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
         patches, misfits = bases.patches(path, declared)
         self._misfits[name] = misfits = misfits + bases.spec_misfits(self._platform, path, declared)

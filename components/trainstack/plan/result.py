@@ -115,6 +115,7 @@ class Plan:
 
     @property
     def platform_manifests(self) -> list[Manifest]:
+        """The teams' objects, the queues, and the shared runtimes with their files."""
         parts = (
             *self.node_objects.values(),
             *self.teams.values(),

@@ -132,6 +132,7 @@ def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
 def topology(
     platform: Platform, scheduler: Scheduler, path: KeyPath, options: PodOptions, pool: Pool
 ) -> Iterator[Finding]:
+    """Refuse a `topology` that the scheduler cannot honour, or whose level the pool lacks."""
     if options.topology:
         level = options.topology.required or options.topology.preferred or ""
         if not scheduler.knows_topology:
@@ -147,6 +148,7 @@ def topology(
 def gang_policies(
     platform: Platform, scheduler: Scheduler, path: KeyPath, spec: Manifest
 ) -> Iterator[Finding]:
+    """Refuse a podGroupPolicy that is not for the cluster's scheduler."""
     for policy in spec.get("podGroupPolicy", ()):
         if policy != scheduler.gang_policy:
             message = f"the runtime asks for {policy} gangs, and the cluster's scheduler is {platform.spec.scheduler.kind}"
@@ -241,6 +243,7 @@ def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iter
 def job_storage(
     path: KeyPath, cloud: str, pool: Pool, nodes: int, pod_sets: list[PodSet], claims: list[Manifest]
 ) -> Iterator[Finding]:
+    """Warn of a disk whose size is a guess, and of a shared claim in the default storage class."""
     if "ephemeral-storage" not in pool.spec.allocatable and not pool.spec.node_group and pool.machine:
         asked = max((pod_set.requests.get("ephemeral-storage", 0) for pod_set in pod_sets), default=0)
         if asked > 10 * quantity.GI:

@@ -33,6 +33,7 @@ class Run:
 
     @property
     def manifests(self) -> list[Manifest]:
+        """Its objects, in an order that kubectl can apply."""
         return [
             each
             for each in (

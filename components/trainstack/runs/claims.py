@@ -53,6 +53,7 @@ def queries(namespace: str) -> list[Query]:
 
 
 def is_kept(claim: Manifest) -> bool:
+    """Whether the claim is marked to outlive its job."""
     return bool(dig(claim, "metadata", "labels", names.KEPT))
 
 

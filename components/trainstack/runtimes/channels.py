@@ -9,7 +9,10 @@ from trainstack.trainer.build import NODE
 
 
 def with_channel(spec: Manifest, pool: Pool, domain: str) -> Manifest:
-    """Claim a channel in each pod that takes a whole node. A node has one, so pods that share a node get none."""
+    """Claim a channel in each pod that takes a whole node.
+
+    A node has one, so pods that share a node get none.
+    """
 
     def claim(job: Manifest) -> Manifest:
         pod = templates.pod(job)

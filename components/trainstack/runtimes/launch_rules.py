@@ -32,7 +32,7 @@ COUNT_PROCESSES = {"torch", "mpi", "flux"}
 
 
 def of_runtime(runtime: Runtime, spec: Manifest) -> Iterator[Finding]:
-    """The findings about a runtime. `spec` is its shared form."""
+    """Check how a runtime starts its training container. `spec` is its shared form."""
     path, declared = ("runtimes", runtime.name), runtime.declared
     yield from _contradictions(path, declared)
     yield from _without_container(path, declared, spec)
@@ -54,7 +54,7 @@ def of_runtime(runtime: Runtime, spec: Manifest) -> Iterator[Finding]:
 
 
 def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Iterator[Finding]:
-    """The findings about a declared job. `spec` is its pinned runtime's."""
+    """Check how a declared job starts its training container. `spec` is its pinned runtime's."""
     path = ("jobs", name)
     yield from _contradictions(path, job)
     for kind, source in job.initializer or ():

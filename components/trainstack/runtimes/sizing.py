@@ -159,8 +159,9 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
             mounts = options.mounts(declared.model_copy(update={"volumes": volumes}))
             replicated = templates.patched(replicated, {"spec": mounts})
         pod = {**templates.pod(replicated), **identity}
-        for patch in patches if trains else ():
-            pod = recipes.with_complete_resources(apply_patch(pod, patch))
+        if trains:
+            for patch in patches:
+                pod = recipes.with_complete_resources(apply_patch(pod, patch))
         replicated = templates.with_pod(replicated, _placed(pod, pool, trains))
         if templates.is_node(spec, replicated) and pods.named(templates.pod(replicated)["containers"], NODE):
             replicated = _with_resources(replicated, pool, asked, fill=bool(runtime.base.recipe))

@@ -20,7 +20,10 @@ UNSUITED = Rule(
 
 
 def in_use(base: Base, job: JobSpec, spec: Manifest) -> StockImage | None:
-    """Give the recipe's own image if the job trains in it. `spec` is that of its pinned runtime."""
+    """Give the recipe's own image if the job trains in it.
+
+    `spec` is that of its pinned runtime.
+    """
     image = job.image or pods.dig(templates.trainer(spec), "image")
     return base.image if base.image and base.image.name == image else None
 

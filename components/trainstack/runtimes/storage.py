@@ -67,7 +67,7 @@ def of_shared_runtime(
     default_size: str | None,
     templates_work: bool,
 ) -> Storage:
-    """Storage for jobs that are submitted by hand: JobSet makes each one's claim from a template.
+    """Mount the storage of jobs that are submitted by hand, whose claims JobSet makes from templates.
 
     `downloads` says that a recipe's initializers need a workspace, asked for or not.
     """
@@ -96,9 +96,10 @@ def of_job(
     downloads: bool,
     default_size: str | None,
 ) -> Storage:
-    """Storage for a declared job. Its claims are objects of their own, and not templates.
+    """Storage for a declared job.
 
-    JobSet refuses a template whose claim exists and is bound, so a second run could never mount one.
+    Its claims are objects of their own, and not templates. JobSet refuses a template whose claim exists and
+    is bound, so a second run could never mount one.
     """
     workspace = workspace_of(declared, job)
     if workspace and not job.workspace and _mounts_workspace(job):

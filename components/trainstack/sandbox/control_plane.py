@@ -20,6 +20,7 @@ _CONTROLLERS = (
 
 
 def start_api_server(layout: Layout, *flags: str) -> None:
+    """Start etcd and the API server with a new certificate, and wait until it is ready."""
     credentials.write_certificate(layout)
     certificate, key = layout.certificate, layout.key
     etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))

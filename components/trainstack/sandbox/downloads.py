@@ -27,6 +27,8 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Archive:
+    """Where a release's archive is, and the checksum that it must have."""
+
     url: str
     sha256: str
 

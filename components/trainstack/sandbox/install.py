@@ -204,6 +204,7 @@ def environment_prefix(source: Packages | Path) -> Path:
 
 
 def installed_environment(packages: Packages, cache: Path) -> Path | None:
+    """An environment's folder if it is installed already; else None."""
     return installed(_environment_entry(packages).key, cache)
 
 

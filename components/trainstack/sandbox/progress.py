@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 
 def say(line: str) -> None:
+    """Print a line on standard error at once."""
     print(line, file=sys.stderr, flush=True)
 
 

@@ -72,5 +72,5 @@ def domain_name(job: str, job_revision: str) -> str:
 
 
 def secret_name(owner: KeyPath) -> str:
-    """The Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
+    """The name of the Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
     return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"

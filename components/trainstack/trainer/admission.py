@@ -58,6 +58,7 @@ def _found(rule: Rule, subject: Manifest, refusals: Iterator[Refusal]) -> list[F
 
 
 def refuse_runtime(release: Release, runtime: Manifest) -> list[Finding]:
+    """Find what the API server and Trainer's webhook refuse in a runtime."""
     spec = runtime["spec"]
     findings = _found(SCHEMA, runtime, _runtime_schema(release, spec))
     if release.strict_limits:
@@ -71,7 +72,7 @@ def refuse_runtime(release: Release, runtime: Manifest) -> list[Finding]:
 
 
 def refuse_job(release: Release, job: Manifest) -> list[Finding]:
-    """What can be told without the runtime."""
+    """Find what the API server and Trainer's webhook refuse in a TrainJob, whatever its runtime."""
     spec = job["spec"]
     findings = _found(SCHEMA, job, _job_schema(release, job)) + _found(WEBHOOK, job, _job_webhook(spec))
     if release.strict_limits:
@@ -109,7 +110,10 @@ def checked_pod_names(build: Build) -> Iterator[str]:
 
 
 def refuses_name(build: Build) -> bool:
-    """Whether the webhook finds the job's name too long. The rule `name-too-long` reports it."""
+    """Whether the webhook finds the job's name too long.
+
+    The rule `name-too-long` reports it.
+    """
     longest = max((len(name.replace("{}", build.name)) for name in checked_pod_names(build)), default=0)
     return longest > _LONGEST_POD and not names.is_placeholder(build.name)
 

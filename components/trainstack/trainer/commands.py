@@ -74,7 +74,10 @@ class Command:
         return any(text in word for word in self.words)
 
     def has_option(self, options: set[str]) -> bool:
-        """Whether any program gets one of these options. A script of the image may pass them on."""
+        """Whether any program gets one of these options.
+
+        A script of the image may pass them on.
+        """
         return any(
             launchers.option_name(word) in options for call in self.script.calls for word in call.words
         )
@@ -120,7 +123,10 @@ def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
 
 
 def read(build: Build, pod_set: PodSet) -> Command:
-    """The main container's command. Jobs with the same words and the same relevant variables share it."""
+    """Parse the main container's command.
+
+    Jobs with the same words and the same relevant variables share the result.
+    """
     words = tuple(started(build, pod_set).command)
     mentioned = _names_in(words)
     relevant = tuple(

@@ -160,7 +160,10 @@ def overwritten_port(build: Build) -> int | None:
 
 
 def declared(runtime_spec: Manifest) -> list[str]:
-    """The runtime's ML policies. More than one is invalid; none makes it plain."""
+    """The runtime's ML policies.
+
+    More than one is invalid; none makes it plain.
+    """
     return [name for name in runtime_spec.get("mlPolicy", ()) if name in POLICIES]
 
 

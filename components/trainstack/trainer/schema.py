@@ -23,6 +23,7 @@ def _template(spec: Table) -> Table:
 
 @cache
 def runtime_spec(release: Release) -> Fields:
+    """The shape of a runtime's spec in this release."""
     torch: Table = {}
     if release.textual_process_count:
         torch |= {"numProcPerNode": INT_OR_TEXT, "elasticPolicy": ANY}
@@ -100,6 +101,7 @@ def runtime(release: Release) -> Fields:
 
 @cache
 def train_job(release: Release) -> Fields:
+    """The shape of a TrainJob in this release."""
     source = {"storageUri": TEXT, "env": ["EnvVar"], "secretRef": "LocalObjectReference"}
     trainer: Table = {
         "image": TEXT,

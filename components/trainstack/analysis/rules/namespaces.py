@@ -31,7 +31,9 @@ def pod_security_violated(build: Build, cluster: Cluster) -> Findings:
         return
     refuser = f"namespace {build.namespace} enforces the Pod Security level {standard.level}"
     for pod_set in build.pod_sets:
-        for path, what, remedy in pod_security.violations(pod_set.template, standard) if pod_set.pods else ():
+        if not pod_set.pods:
+            continue
+        for path, what, remedy in pod_security.violations(pod_set.template, standard):
             message = f"{refuser}, which refuses {what} in {pod_set.name}"
             yield POD_SECURITY.on(*origin(build, pod_set, path), message, remedy)
 

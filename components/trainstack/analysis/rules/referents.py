@@ -34,7 +34,9 @@ def class_missing(build: Build, cluster: Cluster) -> Findings:
     rules = {"PriorityClass": PRIORITY_CLASS_MISSING, "RuntimeClass": RUNTIME_CLASS_MISSING}
     for pod_set in build.pod_sets:
         named = {field: pod_set.pod.get(field) for field in ("priorityClassName", "runtimeClassName")}
-        for kind, name, path, _ in references.of_pod(named, pod_set.pod_path) if any(named.values()) else ():
+        if not any(named.values()):
+            continue
+        for kind, name, path, _ in references.of_pod(named, pod_set.pod_path):
             if name in known[kind] or cluster.is_stand_in(name):
                 continue
             if kind == "PriorityClass" and cluster.is_declared:
@@ -59,7 +61,9 @@ CLAIM_NOT_SHAREABLE = Rule(
 
 @job_check
 def claim_not_shareable(build: Build, cluster: Cluster) -> Findings:
-    for phase in stages.phases(build) if cluster.claims else ():
+    if not cluster.claims:
+        return
+    for phase in stages.phases(build):
         users: dict[str, dict[PodSet, KeyPath]] = defaultdict(dict)
         for pod_set in phase:
             for each in references.of_pod(pod_set.pod, pod_set.pod_path):

@@ -59,7 +59,9 @@ INVALID_RESOURCES = Rule(
 def invalid_resources(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         for container in pods.containers(pod_set.pod):
-            for fault in amount_faults(container["resources"]) if "resources" in container else ():
+            if "resources" not in container:
+                continue
+            for fault in amount_faults(container["resources"]):
                 place = _place(build, pod_set, container, str(fault.path[-1]))
                 yield INVALID_RESOURCES.on(*place, f"in {pod_set.name}, {fault.message}", fault.remedy)
 

@@ -49,7 +49,7 @@ def container_cannot_start(build: Build, cluster: Cluster) -> Findings:
 
 
 def follows_from(finding: Finding, left_out: list[KeyPath]) -> bool:
-    """Whether validation may only miss a value that is written at one of these paths and could not be read."""
+    """Whether an `invalid-pod` finding may only be due to a value that was left out at one of these paths."""
     depth = len(finding.path)
     return finding.kind is INVALID_POD and any(path[:depth] == finding.path for path in left_out)
 

@@ -166,7 +166,9 @@ HOST_NETWORK_DNS = Rule(
 
 @runtime_check
 def host_network_dns(build: Build, cluster: Cluster) -> Findings:
-    for pod_set in build.pod_sets if build.policy else ():
+    if not build.policy:
+        return
+    for pod_set in build.pod_sets:
         pod = pod_set.pod
         meets_peers = pod_set.step == TRAINER or pod_set.name == NODE
         if meets_peers and pod.get("hostNetwork") and pod.get("dnsPolicy", "ClusterFirst") == "ClusterFirst":

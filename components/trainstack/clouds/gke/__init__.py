@@ -16,6 +16,8 @@ class _NodePools(NodeGroups):
 
 
 class Gke(Cloud):
+    """The cloud of `cloud: gke`."""
+
     networks = (gpudirect.TCPX, gpudirect.TCPXO, gpudirect.RDMA, gpudirect.RDMA_A4X)
     node_groups = _NodePools()
     provisioners = ("managed", "flex-start")

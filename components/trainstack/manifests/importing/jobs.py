@@ -47,13 +47,16 @@ def entry(build: Build, runtime: str, resources: dict[str, str] | None, *, queue
 
 
 def verbatim_words(build: Build) -> Manifest:
-    """The command or args that an entry cannot spell. They go into the runtime's spec, which is not escaped."""
+    """The command or args that an entry cannot spell.
+
+    They go into the runtime's spec, which is not escaped.
+    """
     trainer, defined = build.trainer or {}, _defined(build)
     return {key: trainer[key] for key in ("command", "args") if _typed(trainer.get(key, []), defined) is None}
 
 
 def left_out(build: Build) -> Iterator[str]:
-    """What the entry has no place for."""
+    """Describe each part of a TrainJob that its entry has no place for."""
     spec, metadata = build.job["spec"], build.job["metadata"]
     if annotations := [key for key in metadata.get("annotations", ()) if key != _KUBECTL_ANNOTATION]:
         yield f"its annotations {', '.join(annotations)}"

@@ -13,14 +13,14 @@ from trainstack.trainer.build import Build, PodSet
 
 
 def liftable(toleration: Manifest) -> bool:
-    """Whether it tolerates exactly one taint, so that the taint yields it again."""
+    """Whether a toleration matches exactly one taint, so that a pool with that taint yields it again."""
     exact = bool(toleration.get("value")) != (toleration.get("operator") == "Exists")
     named = bool(toleration.get("key") and toleration.get("effect"))
     return exact and named and "tolerationSeconds" not in toleration
 
 
 def unique(wanted: str, taken: Collection[str]) -> str:
-    """A valid name like the wanted one."""
+    """A valid name like the wanted one that is not taken."""
     stem = re.sub("[^a-z0-9.]+", "-", wanted.lower())[:50].strip("-.") or "default"
     name, number = stem, 1
     while name in taken:
@@ -30,7 +30,10 @@ def unique(wanted: str, taken: Collection[str]) -> str:
 
 
 def follows_pool(build: Build, pod_set: PodSet) -> bool:
-    """Whether the runtime's pool will place these pods. A helper that selects its own nodes keeps them."""
+    """Whether the runtime's pool will place these pods.
+
+    A helper that selects its own nodes keeps them.
+    """
     spec = build.runtime["spec"]
     trains = templates.runs_code(spec, templates.jobs(spec)[pod_set.index])
     return trains or not pod_set.pod.get("nodeSelector")
@@ -80,7 +83,10 @@ class Pools:
         self.lifted: dict[str, Lifted] = {}
 
     def lift(self, build: Build, nodes: list[NodeGroup]) -> str:
-        """The pool of a job's training pods. Pods that select other nodes get pools too."""
+        """The pool of a job's training pods.
+
+        Pods that select other nodes get pools too.
+        """
         main = build.main
         assert main
         selector = main.pod.get("nodeSelector", {})

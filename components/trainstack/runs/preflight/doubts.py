@@ -37,6 +37,7 @@ def denied(snapshot: Snapshot, *queries: Query) -> list[Finding]:
 
 
 def lacks_right(action: str, namespace: str | None) -> Finding:
+    """The note that the user may not do something, so that a part of the jobs is not checked."""
     where = f" in namespace {namespace}" if namespace else ""
     return NOT_READ.at(("cluster",), f"whether new jobs can start is unknown: you may not {action}{where}")
 

@@ -33,6 +33,7 @@ class Need(NamedTuple):
 
     @property
     def identity(self) -> Identity:
+        """The object's kind, namespace and name."""
         return self.reference.kind, self.namespace, self.reference.name
 
     @property

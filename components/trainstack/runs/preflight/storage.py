@@ -87,6 +87,7 @@ def unbound(job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Unbound
 
 
 def is_default(storage_class: Manifest) -> bool:
+    """Whether a StorageClass is marked as the cluster's default."""
     return "true" in (annotation(storage_class, IS_DEFAULT), annotation(storage_class, _WAS_DEFAULT))
 
 
