@@ -101,8 +101,10 @@ def checked_pod_names(build: Build) -> Iterator[str]:
 
     It reckons before the ML policy has run, so it may count a pod more than is made.
     """
+    if not build.release.strict_limits:
+        return
     nodes = build.asked("numNodes")
-    for pod_set in build.pod_sets if build.release.strict_limits else ():
+    for pod_set in build.pod_sets:
         count = pod_set.count
         if isinstance(nodes, int) and pod_set.name == NODE:
             count = nodes // max(pod_set.replicas, 1)
@@ -356,10 +358,11 @@ def _pair_webhook(build: Build) -> Iterator[Refusal]:
                 )
     if build.pod_group and build.pod_group.queue == "":
         yield ("spec",), "the queue annotation is empty", "name a queue or remove the annotation"
-    for pod_set in build.pod_sets if build.release.strict_limits else ():
-        for name in _undeclared_claims(pod_set.pod):
-            message = f"{pod_set.name} does not declare the claim {name!r}"
-            yield ("spec", "runtimePatches"), message, "add it to the pod's resourceClaims"
+    if build.release.strict_limits:
+        for pod_set in build.pod_sets:
+            for name in _undeclared_claims(pod_set.pod):
+                message = f"{pod_set.name} does not declare the claim {name!r}"
+                yield ("spec", "runtimePatches"), message, "add it to the pod's resourceClaims"
     if build.release.counts_replicas:
         yield from _replicas_webhook(build)
     yield from _policy_webhook(build)

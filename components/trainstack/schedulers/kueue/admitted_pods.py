@@ -68,7 +68,9 @@ DROPS_PATCH_FIELD = Rule(
 
 @job_check
 def drops_patch_field(build: Build, kueue: "KueueQueues") -> Findings:
-    for patch in build.patches if kueue.is_lossy and kueue.queue_of(build) else ():
+    if not (kueue.is_lossy and kueue.queue_of(build)):
+        return
+    for patch in build.patches:
         fields: list[KeyPath] = [(key,) for key in ("schedulerName", "resourceClaims") if patch.pod.get(key)]
         for kind in ("containers", "initContainers"):
             containers = enumerate(patch.pod.get(kind, ()))
