@@ -17,13 +17,14 @@ from trainstack.kube.objects import reference
 from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import history, platform, record, reruns, upgrade
+from trainstack.runs import claims, history, platform, record, reruns, upgrade
 from trainstack.runs import submission as submissions
 from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
+from trainstack.spec.jobs import JobSpec
 
 OWNER = "stack:project/stack/p"
 COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
@@ -492,3 +493,56 @@ SWEEPS = manifest(
 def test_an_upgrade_that_would_strand_a_job_is_refused(data, live, is_refused):
     found = [(f.rule, f.path) for f in compared(data, *live).platform]
     assert found == [("upgrade-strands-job", ("trainer", "version"))] * is_refused
+
+
+def with_workspace(of_runtime=None, **keys):
+    return cluster(
+        runtime={"recipe": "torch", "workspace": of_runtime or {"size": "5Gi"}}, jobs={"sft": job(**keys)}
+    )
+
+
+def claim_of(data):
+    [claim] = plan(data).jobs["sft"].run.claims
+    claim["metadata"]["annotations"][names.OWNER] = OWNER
+    return claim
+
+
+@pytest.mark.parametrize(
+    ("edited", "found", "is_kept"),
+    [
+        (with_workspace(workspace={"disposable": True}), ["claim-turns-disposable"], False),
+        (with_workspace({"size": "5Gi", "disposable": True}), ["claim-turns-disposable"], False),
+        (with_workspace({"size": "5Gi", "disposable": True, "generation": 2}), [], True),
+    ],
+)
+def test_disposable_reruns_nothing_and_reaches_only_its_own_generation(edited, found, is_kept):
+    before = with_workspace()
+    submission = compared(edited, *submitted(data=before, **COMPLETE), claim_of(before)).submissions["sft"]
+    assert [finding.rule for finding in submission.findings] == found
+    assert [claims.is_kept(claim) for claim in submission.run.claims] == [is_kept]
+
+
+def test_a_disposable_claim_is_not_deleted_from_under_another_run():
+    first = with_workspace(workspace={"disposable": True})
+    claim = claim_of(first)
+    second = with_workspace(run=2, workspace={"claimName": claim["metadata"]["name"]})
+    submission = compared(second, *submitted(data=first, **COMPLETE), claim).submissions["sft"]
+    assert [finding.rule for finding in submission.findings] == ["kept-claim-unusable"]
+    api = Objects(*submitted(data=second), claim)
+    with pytest.raises(pulumi.RunError, match="would stop a run"):
+        Guards("p", SimpleNamespace(require=lambda: api), consent()).removal(claim, "urn")
+
+
+def test_deleting_a_job_without_claim_templates_takes_no_right_to_claims():
+    live = submitted(**COMPLETE)
+    api = Objects(*live)
+    api.list = lambda *kind, **selectors: pytest.fail(f"listed {kind}")
+    Guards("p", SimpleNamespace(require=lambda: api), consent()).removal(live[2], "urn")
+    assert api.written == []
+
+
+def test_another_checkout_of_the_same_files_is_the_same_run():
+    def revision_with(local):
+        return revision.revision(JobSpec.model_validate(job(files={"/app": local})))
+
+    assert revision_with("/home/a/repo/src") == revision_with("/ci/repo/src") != revision_with("/ci/repo/lib")

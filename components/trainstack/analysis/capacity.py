@@ -49,7 +49,8 @@ HOST_PORT_CLASH = Rule(
     "error",
     "Pods that take the same port of their node need a node each, and there are too few.",
     "use fewer and larger pods, or keep the port off the host",
-    effect="no-room",
+    effect="never-starts",
+    reads=("counts", "resources", "placement"),
 )
 
 _NUM_NODES = (*TRAINER_PATH, "numNodes")

@@ -9,7 +9,8 @@ from trainstack import schedulers
 from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, reference
+from trainstack.kube.objects import annotation, manifest, reference
+from trainstack.kube.pods import dig
 from trainstack.live import jobs
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import claims, record
@@ -84,6 +85,11 @@ class Guards:
         api = self.connection.require()
         if not self.consent.made(job.manifest):
             return
+        # Only a runtime with claim templates has any, and a team's stack may have no right to claims.
+        name = job.manifest["spec"]["runtimeRef"]["name"]
+        runtime = api.get(manifest(names.TRAINER_API, "TrainingRuntime", name, namespace=job.namespace))
+        if runtime and not dig(runtime, "spec", "template", "spec", "volumeClaimPolicies"):
+            return
         selector = f"{claims.JOB_SET_LABEL}={job.name}"
         for claim in api.list("v1", "PersistentVolumeClaim", job.namespace, labelSelector=selector):
             marks = claims.as_kept(claim, job.name) if claims.is_unmarked(claim) else {"annotations": {}}
@@ -116,6 +122,8 @@ class Guards:
     def _candidates(self, doomed: Manifest, live: Manifest, served: str | None) -> list[LiveJob]:
         """The jobs that might need the object. `served` names the one job that it exists for."""
         api, namespace = self.connection.require(), doomed["metadata"].get("namespace")
+        if doomed["kind"] == "PersistentVolumeClaim":
+            return jobs.read(api, [namespace], runtimes=True)
         # Someone may have submitted a job of their own to a pinned runtime.
         if not served or doomed["kind"] == "TrainingRuntime":
             scope = namespace or annotation(doomed, names.FOR_NAMESPACE)

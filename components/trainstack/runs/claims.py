@@ -26,6 +26,12 @@ KEPT_UNUSABLE = Rule(
     "The claim of an earlier run has another class or access mode, or cannot get the size.",
     "ask for the claim as it is, or raise workspace.generation for a fresh one",
 )
+TURNS_DISPOSABLE = Rule(
+    "claim-turns-disposable",
+    "warning",
+    "A claim that has been kept so far will be deleted with its job.",
+    "to keep it, set workspace.disposable: false on the job",
+)
 
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 STORAGE_CLASSES = Query("storage.k8s.io/v1", "StorageClass")
@@ -100,6 +106,12 @@ def for_new_run(
 ) -> Claims:
     """The claims of a run that is yet to be submitted. `left` are those of the job's earlier runs."""
     manifests, findings = [], []
+    mounted = mounted_by(runtime) - {claim["metadata"]["name"] for claim in wanted}
+    for name in (claim["metadata"]["name"] for claim in left if is_disposable(claim)):
+        if name in mounted:
+            message = f"claim {name} is disposable, and would be deleted with the earlier run"
+            remedy = "first set workspace.disposable: false on that run, and run `pulumi up`"
+            findings.append(KEPT_UNUSABLE.at((*path, "workspace"), message, remedy))
     for claim in wanted:
         same_volume = [
             each for each in left if annotation(each, names.VOLUME) == annotation(claim, names.VOLUME)
@@ -119,24 +131,32 @@ def for_new_run(
 
 
 def for_submitted_run(
-    wanted: list[Manifest], runtime: Manifest, live_runtime: Manifest, left: list[Manifest]
+    path: KeyPath, wanted: list[Manifest], runtime: Manifest, live_runtime: Manifest, left: list[Manifest]
 ) -> Claims:
     """The claims that a submitted run mounts. Only whether they are disposable follows today's file."""
-    mounted = {
-        dig(volume, "persistentVolumeClaim", "claimName")
-        for pod in pod_specs(live_runtime)
-        for volume in pod.get("volumes", ())
-    }
+    mounted = mounted_by(live_runtime)
     from_templates = bool(dig(live_runtime, "spec", "template", "spec", "volumeClaimPolicies"))
-    manifests = []
+    manifests, findings = [], []
     for live in left:
         if live["metadata"]["name"] in mounted or (
             from_templates and dig(live, "metadata", "labels", JOB_SET_LABEL)
         ):
             claim = next((each for each in wanted if _volume(each) == _volume(live)), None)
-            manifests.append(_as_it_is(live, claim))
             runtime = _mounting(runtime, claim, live) if claim else runtime
-    return Claims(manifests, runtime)
+            if claim and annotation(claim, names.VOLUME) != annotation(live, names.VOLUME):
+                # What the file says of a later generation does not hold for this one.
+                claim = None
+            if claim and is_kept(live) and not is_kept(claim):
+                message = f"claim {live['metadata']['name']} was kept so far, and will now go with its job"
+                findings.append(TURNS_DISPOSABLE.at(path, message))
+            manifests.append(_as_it_is(live, claim))
+    return Claims(manifests, runtime, findings)
+
+
+def mounted_by(runtime: Manifest | None) -> set[str]:
+    """The names of the claims that a runtime's pods mount."""
+    volumes = (volume for pod in pod_specs(runtime) for volume in pod.get("volumes", ()))
+    return {name for volume in volumes if (name := dig(volume, "persistentVolumeClaim", "claimName"))}
 
 
 def _volume(claim: Manifest) -> str:

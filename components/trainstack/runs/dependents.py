@@ -7,6 +7,7 @@ from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
+from trainstack.runs.claims import mounted_by
 from trainstack.runs.live_job import LiveJob
 from trainstack.spec import revision
 
@@ -39,7 +40,13 @@ def dependents(
         return [job for job in jobs if (job.namespace, job.name) == (namespace, name)]
     if served := annotation(manifest, names.FOR_JOB):
         run = (namespace, served, annotation(manifest, names.REVISION))
-        return [job for job in jobs if (job.namespace, job.name, job.revision) == run]
+        # Other jobs can mount a job's claim by its name.
+        claim = name if kind == "PersistentVolumeClaim" else None
+        return [
+            job
+            for job in jobs
+            if (job.namespace, job.name, job.revision) == run or (claim and claim in mounted_by(job.runtime))
+        ]
     jobs = [job for job in jobs if _may_use(job, manifest)]
     if priority := annotation(manifest, names.PRIORITY):
         return [job for job in jobs if annotation(job.manifest, names.PRIORITY) == priority]

@@ -131,7 +131,9 @@ def compare(
         submitted = _as_submitted(job, run, history, snapshot, left)
         if live is None:
             note = f"{job.name} was submitted before and has been deleted; it will not run again"
-            return replace(submitted, cleaned_up=True, findings=[CLEANED_UP.at(path, note)])
+            return replace(
+                submitted, cleaned_up=True, findings=[*submitted.findings, CLEANED_UP.at(path, note)]
+            )
         return submitted if live.finished else _unfinished(plan, job, submitted, history, stack, snapshot)
 
     stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
@@ -166,12 +168,13 @@ def _as_submitted(
         _live_runtime(run, history),
         LiveJob(run.job),
     )
+    findings = []
     if live and not live.uses(run.runtime):
         # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
         run = replace(run, pod_group=None, claims=[], compute_domain=None)
     elif runtime:
-        stored = claims.for_submitted_run(run.claims, run.runtime, runtime, left)
-        run = replace(run, runtime=stored.runtime, claims=stored.manifests)
+        stored = claims.for_submitted_run(("jobs", job.name), run.claims, run.runtime, runtime, left)
+        run, findings = replace(run, runtime=stored.runtime, claims=stored.manifests), stored.findings
         run = replace(
             run,
             files=_files(run, runtime, snapshot),
@@ -182,7 +185,7 @@ def _as_submitted(
         run = replace(run, claims=[])
     recorded = history.entries[job.namespace].get(record.key(job.name, run.revision)) == str(wanted.run)
     serial = annotation(live.manifest, names.STOP_SERIAL) if live else None
-    return Submission(run, live, runtime, recorded=recorded, stop_serial=serial)
+    return Submission(run, live, runtime, recorded=recorded, stop_serial=serial, findings=findings)
 
 
 def _marked(stub: Manifest, run: Run) -> Manifest:
@@ -225,6 +228,7 @@ def _unfinished(
     assert run
     assert spec
     findings = [
+        *submitted.findings,
         *without_traps(job, runtime, plan.pools),
         *platform.refuse_while_declared(stack, live, history.consent),
     ]

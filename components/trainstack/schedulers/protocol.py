@@ -84,6 +84,8 @@ class Scheduler:
     #: The label with which a TrainJob names its queue, and all the labels that `job_fields` sets.
     queue_label: str | None = None
     job_labels: tuple[str, ...] = ()
+    #: The scheduling gates that it sets on pods, and lifts itself.
+    gates: tuple[str, ...] = ()
     #: The annotation with which a runtime's JobSet names its queue.
     queue_annotation: str | None = None
     #: The kinds that `objects` returns. Those that are referred to come in the order of their making.

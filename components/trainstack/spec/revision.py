@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from hashlib import sha256
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import KeyPath
@@ -33,6 +34,15 @@ def definition(job: JobSpec) -> dict[str, Any]:
     written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_HASHED)
     if job.resources_per_node:
         written["resourcesPerNode"] = quantity.parse_all(job.resources_per_node)
+    if job.workspace and job.workspace.model_fields_set == {"disposable"}:
+        # Marking a workspace that the job inherits is no other run.
+        del written["workspace"]
+    if job.files:
+        # An absolute path differs from one checkout to the next.
+        written["files"] = {
+            mount: PurePath(local).name if PurePath(local).is_absolute() else local
+            for mount, local in job.files.items()
+        }
     return written
 
 

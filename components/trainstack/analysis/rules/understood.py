@@ -4,6 +4,7 @@ from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube import names, pods
 from trainstack.kube.schema import ANY, NOTHING_ELSE, OPEN, Fields, Understood, passed_over, unmodelled
+from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 
@@ -34,6 +35,9 @@ _POD = Fields(
         **passed_over("readinessGates restartPolicy setHostnameAsFQDN shareProcessNamespace subdomain"),
         **passed_over("terminationGracePeriodSeconds"),
         "affinity": _AFFINITY,
+        "schedulingGates": [
+            {"name": Understood(tuple(gate for each in SCHEDULERS.values() for gate in each.gates))}
+        ],
         "topologySpreadConstraints": [{"whenUnsatisfiable": Understood(("ScheduleAnyway",)), **OPEN}],
         **NOTHING_ELSE,
     }

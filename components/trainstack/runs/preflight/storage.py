@@ -10,7 +10,7 @@ from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan
-from trainstack.runs.claims import STORAGE_CLASSES, listing
+from trainstack.runs.claims import STORAGE_CLASSES, is_kept, listing
 from trainstack.runs.preflight import referents
 from trainstack.runs.preflight.referents import MISSING, Need
 from trainstack.runtimes.storage import VOLUME, workspace_of
@@ -73,7 +73,16 @@ def _existing(job: JobPlan, snapshot: Snapshot) -> Mapping[str, Manifest]:
 def new_claims(job: JobPlan, snapshot: Snapshot) -> list[Manifest]:
     """List the job's own claims, less those that an earlier run has left."""
     assert job.run
-    return [each for each in job.run.claims if each["metadata"]["name"] not in _existing(job, snapshot)]
+    if not job.run.claims:
+        return []
+    existing = _existing(job, snapshot)
+    # Release 0.1 had JobSet name a claim after its template.
+    return [
+        claim
+        for claim in job.run.claims
+        if claim["metadata"]["name"] not in existing
+        and not (is_kept(claim) and f"{annotation(claim, names.VOLUME)}-{job.name}" in existing)
+    ]
 
 
 def unbound(job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Unbound]:

@@ -30,6 +30,7 @@ class Kueue(Scheduler):
     requests_nodes = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
+    gates = (f"{names.GROUP}/topology", f"{names.GROUP}/admission")
     job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL)
     kinds = (
         Kind(names.API, "Topology", is_referred_to=True),
