@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/trainstack sandbox
+# The tests of one file share a sandbox, so a file stays with one worker.
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: up down test quick lint differential validation schema trainer-2.4 chaos bench args docs goldens recipes
 
@@ -24,10 +26,10 @@ down: .venv/run
 	$(SANDBOX) down
 
 test: lint  ## Everything, the sandbox tests included
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL)
 
 quick: lint  ## Without the sandbox tests
-	$(BIN)/pytest -m "not sandbox"
+	$(BIN)/pytest $(IN_PARALLEL) -m "not sandbox"
 
 lint: .venv/dev
 	$(BIN)/ruff check
