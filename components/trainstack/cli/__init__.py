@@ -26,7 +26,10 @@ _BATCH = ("plan", "render", "check")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 no error, 1 errors found, 2 bad usage or an unreadable file."""
+    """Run a command, and return its exit status.
+
+    Exit status: 0 no error, 1 errors found, 2 bad usage or an unreadable file.
+    """
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows pipe's encoding lacks most of the characters that users' text may hold.

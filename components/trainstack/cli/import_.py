@@ -19,7 +19,10 @@ add_arguments = add_input_arguments
 
 
 def run(args: argparse.Namespace) -> int:
-    """Prints the cluster file. What to know of it goes to standard error and into its header."""
+    """Prints the cluster file.
+
+    What to know of it goes to standard error and into its header.
+    """
     given = reading.read(args.paths)
     if has_errors(given.findings):
         raise Invalid(given.findings)

@@ -41,20 +41,20 @@ def _requirement(cloud: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Write a new project's files. Exits 2, and writes nothing, if any of them exists."""
+    """Write a new project's files.
+
+    Exits 2, and writes nothing, if any of them exists.
+    """
     scaffold, requirement = catalog.load("project"), _requirement(args.cloud)
+    pools = scaffold["pools"].get(args.cloud, scaffold["pools"]["generic"])
+    runtime = f"recipe: torch\npool: gpu\n{scaffold['runtime'].get(args.cloud, '')}"
     values = {
         "project": re.sub(r"[^A-Za-z0-9_.-]+", "-", args.folder.resolve().name) or "training",
         "stack": args.stack,
         "cloud": args.cloud,
         "scheduler": args.scheduler,
-        "pools": scaffold["pools"]
-        .get(args.cloud, scaffold["pools"]["generic"])
-        .rstrip()
-        .replace("\n", "\n  "),
-        "runtime": f"recipe: torch\npool: gpu\n{scaffold['runtime'].get(args.cloud, '')}".rstrip().replace(
-            "\n", "\n    "
-        ),
+        "pools": pools.rstrip().replace("\n", "\n  "),
+        "runtime": runtime.rstrip().replace("\n", "\n    "),
         "team": "{quota: {gpu: 32}}" if SCHEDULERS[args.scheduler].enforces_quota else "{}",
         "requirement": requirement,
     }

@@ -23,7 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print a job's logs. Exits 1 if there is no log to show, and 2 if the job is unknown or a log cannot be read."""
+    """Print a job's logs.
+
+    Exits 1 if there is no log to show, and 2 if the job is unknown or a log cannot be read.
+    """
     plan = plan_file(args.file)
     job = plan.jobs.get(args.job)
     if job is None:
@@ -47,7 +50,8 @@ def _show(api: Api, namespace: str, name: str, follow: bool) -> int:
     logs = JobLogs(api, live)
     if follow and live["spec"].get("suspend") and not logs.pods():
         _say(f"waiting for job {name}, which {_state(api, namespace, name)}")
-    for line in logs.follow() if follow else logs.so_far():
+    lines = logs.follow() if follow else logs.so_far()
+    for line in lines:
         if isinstance(line, Gap):
             _say(f"cannot read the log of {line.source}: {line.reason}")
         else:

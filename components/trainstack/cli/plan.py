@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan_base(path: Path, plan: Plan) -> Plan:
-    """An empty file stands for a cluster that is new."""
+    """Plan the earlier file. An empty one stands for a cluster that is new."""
     read = source.read(path)
     return plan_source(read) if read.data else Plan(plan.spec.model_copy(update={"teams": {}}))
 

@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print a cluster file's manifests. On an error it prints none, and exits 1."""
+    """Print a cluster file's manifests.
+
+    On an error it prints none, and exits 1.
+    """
     plan = plan_file(args.file)
     findings = plan.findings
     for finding in findings:

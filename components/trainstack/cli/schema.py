@@ -10,7 +10,7 @@ from trainstack.spec.cluster import Spec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Declare nothing: `schema` takes no arguments."""
 
 
 def run(args: argparse.Namespace) -> int:

@@ -29,7 +29,10 @@ def _as_json(claim: KeptClaim) -> dict[str, object]:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print each job's state and the kept claims. Exits 1 if a job has failed or is stuck."""
+    """Print each job's state and the kept claims.
+
+    Exits 1 if a job has failed or is stuck.
+    """
     plan = plan_file(args.file)
     jobs = [job for job in plan.jobs.values() if job.spec and job.spec.team in plan.spec.teams]
     try:

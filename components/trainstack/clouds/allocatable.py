@@ -23,7 +23,10 @@ def tiered(amount: int, tiers: Iterable[tuple[int, str]], beyond: str) -> int:
 
 
 def boot_disk(pool: PoolSpec) -> int:
-    """Give the boot disk's size. Without a `nodeGroup` it is unknown, and taken to be the default."""
+    """Give the boot disk's size.
+
+    Without a `nodeGroup` it is unknown, and taken to be the default.
+    """
     return (pool.node_group or NodeGroupSpec()).disk_gib * GI
 
 

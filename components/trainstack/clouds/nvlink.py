@@ -33,7 +33,10 @@ def template_name(domain: str) -> str:
 
 
 def compute_domain(name: str, namespace: str, annotations: dict[str, str]) -> Manifest:
-    """Render a ComputeDomain. Its spec cannot change, and so depends on nothing but its name."""
+    """Render a ComputeDomain.
+
+    Its spec cannot change, and so depends on nothing but its name.
+    """
     spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": template_name(name)}}}
     return manifest(
         "resource.nvidia.com/v1beta1",

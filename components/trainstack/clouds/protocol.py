@@ -76,7 +76,10 @@ class NodeGroups(ABC):
 
 
 class Cloud(ABC):
-    """A kind of cluster. The defaults describe one that does nothing of its own accord."""
+    """A kind of cluster.
+
+    The defaults describe one that does nothing of its own accord.
+    """
 
     #: The fast networks of its machines.
     networks: tuple[Network, ...] = ()

@@ -37,8 +37,10 @@ def findings(spec: Spec, pools: Mapping[str, Pool]) -> list[Finding]:
 def _common(cluster: ClusterSpec, pool: Pool, maker: NodeGroups) -> Iterator[Finding]:
     group = node_groups.group_of(pool)
     for name, cloud in CLOUDS.items():
-        for field in cloud.node_groups.own_fields if cloud.node_groups else ():
-            if name != cluster.cloud and getattr(group, field):
+        if name == cluster.cloud or not cloud.node_groups:
+            continue
+        for field in cloud.node_groups.own_fields:
+            if getattr(group, field):
                 yield CONFLICT.at(
                     key_path(pool, to_camel(field)), f"this applies only on {name}", "remove it"
                 )

@@ -33,7 +33,10 @@ def as_run_errors() -> Iterator[None]:
 
 
 class Call:
-    """Where a component was constructed. It stands in for a YAML document, so that findings name that line."""
+    """Where a component was constructed.
+
+    It stands in for a YAML document, so that findings name that line.
+    """
 
     def __init__(self, path: KeyPath = ()) -> None:
         frame = sys._getframe(1)

@@ -13,7 +13,10 @@ from trainstack.runs.platform import Comparison
 
 
 class Claims:
-    """Registers claims. Pulumi forgets a kept one, and never deletes it."""
+    """Registers claims.
+
+    Pulumi forgets a kept one, and never deletes it.
+    """
 
     def __init__(self, applier: Applier) -> None:
         self._applier = applier

@@ -112,7 +112,10 @@ class Composition:
         self._release(None)
 
     def after_last_resource(self) -> None:
-        """Refuse removed jobs, and keep their claims. Until now, an `apply` could still declare them."""
+        """Refuse removed jobs, and keep their claims.
+
+        Until now, an `apply` could still declare them.
+        """
         with as_run_errors():
             self.deployment.report(self._removals())
         # Such a claim was the child of its job's component, of whose URN only the types count.

@@ -21,7 +21,10 @@ def rehearsing() -> bool:
 
 
 class Connection:
-    """`api` is None in a preview that cannot see the cluster, and under Pulumi's mocks."""
+    """The client and the Pulumi provider of a stack's cluster.
+
+    `api` is None in a preview that cannot see the cluster, and under Pulumi's mocks.
+    """
 
     def __init__(self, cluster: ClusterSpec) -> None:
         self.api: Api | None = None
@@ -53,7 +56,10 @@ class Connection:
         return self.api
 
     def bind(self, name: str, parent: pulumi.Resource) -> None:
-        """Refuse another cluster than the stack's first. A Stash keeps the value that it was created with."""
+        """Refuse another cluster than the stack's first.
+
+        A Stash keeps the value that it was created with.
+        """
         options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"])
         stash = pulumi.Stash(f"{name}-cluster", input=self._uid, opts=options)
         first = wait(stash.output.future())

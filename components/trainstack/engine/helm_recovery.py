@@ -49,7 +49,10 @@ class HelmRecovery:
             jobs.poll(lambda: not self._records(inputs["name"], inputs["namespace"]), 120)
 
     def before_upgrade(self, args: pulumi.ResourceHookArgs) -> None:
-        """Lift the lock that a killed upgrade holds. Pulumi's own lock shows that it is no longer running."""
+        """Lift the lock that a killed upgrade holds.
+
+        Pulumi's own lock shows that it is no longer running.
+        """
         inputs = args.new_inputs or {}
         for record in self._records(inputs["name"], inputs["namespace"], unsuccessful=True):
             if record.holds_our_lock:

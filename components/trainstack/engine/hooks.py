@@ -92,7 +92,10 @@ class Hooks:
     def wait_for(
         self, namespace: str, name: str, goal: str, seconds: int, *, secretive: bool = False
     ) -> pulumi.ResourceHook:
-        """The hook that waits for this job. Jobs share one, so that its name in the state is always registered."""
+        """The hook that waits for this job.
+
+        Jobs share one, so that its name in the state is always registered.
+        """
         self._goals[namespace, name] = Goal(goal, seconds, secretive)
         return self._waiting
 
@@ -112,7 +115,10 @@ class Hooks:
         _write_after(config_map, f"resume {job.token}", release)
 
     def rebuild_record(self, namespace: str) -> None:
-        """Make a deleted record again with its entries. Pulumi's state may not know that it has gone."""
+        """Make a deleted record again with its entries.
+
+        Pulumi's state may not know that it has gone.
+        """
         if self._may_write:
             writes.rebuild_record(self._api, self._owner, namespace, self._history.entries[namespace])
 

@@ -111,11 +111,10 @@ class Inputs:
             self.secrets.setdefault(path[:2], {})[key] = self.hidden[text]
             references[variable] = {"name": secret_name(path[:2]), "key": key}
 
-        env = plain.get("env")
-        for variable in (
-            [name for name, text in env.items() if self._hides(text)] if isinstance(env, dict) else ()
-        ):
-            refer(variable, plain["env"].pop(variable))
+        if isinstance(env := plain.get("env"), dict):
+            secret_variables = [name for name, text in env.items() if self._hides(text)]
+            for variable in secret_variables:
+                refer(variable, env.pop(variable))
         for words in (plain[key] for key in ("command", "args") if isinstance(plain.get(key), list)):
             for index, text in enumerate(words):
                 if self._hides(text):

@@ -35,9 +35,9 @@ class Listener(Protocol):
 
 
 def at_end_of_program(listener: Listener) -> bool:
-    """Tell the listener when the program ends. Returns False if it has ended already.
+    """Tell the listener when the program ends.
 
-    Pulumi marks that moment only by registering the stack's outputs.
+    Returns False if it has ended already. Pulumi marks that moment only by registering the stack's outputs.
     """
     root: Any = settings.get_root_resource()
     if root is None or getattr(root, "_outputs_registered", False):

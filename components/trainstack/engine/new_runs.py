@@ -44,7 +44,7 @@ class _Program(Program):
 
 
 class NewRuns:
-    """The preflight of one root component."""
+    """Checks one root component's new runs against the live cluster."""
 
     def __init__(
         self,

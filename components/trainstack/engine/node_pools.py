@@ -23,7 +23,10 @@ def _node_groups(cluster: ClusterSpec) -> NodeGroups:
 
 
 def sdk(cluster: ClusterSpec) -> ModuleType:
-    """Import the cloud's Pulumi package. Raises RunError if its extra is not installed."""
+    """Import the cloud's Pulumi package.
+
+    Raises RunError if its extra is not installed.
+    """
     extra = _node_groups(cluster).extra
     try:
         return import_module(f"pulumi_{extra}")
@@ -34,8 +37,10 @@ def sdk(cluster: ClusterSpec) -> ModuleType:
 
 def provider(cluster: ClusterSpec, components: list[pulumi.Resource]) -> pulumi.ProviderResource | None:
     """Return the cloud's provider of the first component that was given one."""
-    given = (each.get_provider(f"{_node_groups(cluster).extra}:index:Provider") for each in components)
-    return next(filter(None, given), None)
+    for component in components:
+        if given := component.get_provider(f"{_node_groups(cluster).extra}:index:Provider"):
+            return given
+    return None
 
 
 def create(prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions) -> pulumi.Resource:

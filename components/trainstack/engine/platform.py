@@ -72,12 +72,12 @@ def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource
 
 def _node_objects(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
     """Register the objects that make nodes, such as Karpenter's. Editing one makes its nodes drift."""
+    if plan.spec.manage == "jobs":
+        return []
     made: list[Resource] = []
-    for name, manifests in plan.node_objects.items() if plan.spec.manage == "all" else ():
-        parent, needs = (
-            parents.get(("pools", name), applier.root),
-            applier.inputs.dependencies(("pools", name)),
-        )
+    for name, manifests in plan.node_objects.items():
+        parent = parents.get(("pools", name), applier.root)
+        needs = applier.inputs.dependencies(("pools", name))
         for manifest in manifests:
             made.append(
                 applier.apply(manifest, parent, needs, {"before_update": [applier.hooks.guard_nodes]})
@@ -119,9 +119,10 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
 
 
 def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
-    """Each edge is direct: Pulumi does not order two deletions through a resource that stays.
+    """Register the scheduler's objects, each after those that it refers to.
 
-    A scheduler may hold an object until what refers to it has gone, so the wrong order hangs the `up`.
+    Each edge is direct: Pulumi does not order two deletions through a resource that stays. A scheduler may
+    hold an object until what refers to it has gone, so the wrong order hangs the `up`.
     """
     before = list(foundation.operators)
     kinds = {kind.name: kind for kind in SCHEDULERS[plan.spec.scheduler.kind].kinds}

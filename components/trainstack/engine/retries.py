@@ -17,7 +17,10 @@ _TRIES = 20
 
 
 def while_transient(webhook_advice: str | None) -> Callable[[pulumi.ErrorHookArgs], Awaitable[bool]]:
-    """Make an error hook that pauses and asks for another try. It gives the advice if a webhook never answers."""
+    """Make an error hook that pauses and asks for another try.
+
+    It gives the advice if a webhook never answers.
+    """
 
     async def try_again(args: pulumi.ErrorHookArgs) -> bool:
         tries = len(args.errors)

@@ -21,7 +21,10 @@ _FIXED_RUNTIME_FIELDS = [
 
 
 class Runtimes:
-    """Registers runtimes. One that a submitted job uses stays as it is on the cluster."""
+    """Registers runtimes.
+
+    One that a submitted job uses stays as it is on the cluster.
+    """
 
     def __init__(self, applier: Applier, plan: Plan, foundation: Foundation) -> None:
         self._applier, self._plan, self._foundation = applier, plan, foundation

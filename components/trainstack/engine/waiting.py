@@ -39,7 +39,10 @@ class Waiter:
         self._upcoming: dict[str, asyncio.Task[Observation]] = {}
 
     async def wait(self, namespace: str, name: str, goal: Goal) -> None:
-        """Return once the job has reached its goal. Raises RunError if it will not, or not in time."""
+        """Return once the job has reached its goal.
+
+        Raises RunError if it will not, or not in time.
+        """
         reached = ("running", "complete") if goal.event == "start" else ("complete",)
         last_unrefused = time.monotonic()
         deadline = last_unrefused + goal.seconds

@@ -101,7 +101,10 @@ class DryRun:
 
 
 class Api:
-    """A client of one context. Every method raises Unreachable, or Denied for a missing right."""
+    """A client of one context.
+
+    Every method raises Unreachable, or Denied for a missing right.
+    """
 
     def __init__(self, target: Target) -> None:
         self.context = target.context

@@ -30,7 +30,10 @@ def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) 
 
 
 def poll(done: Callable[[], object], seconds: float) -> bool:
-    """Wait for a condition, and return whether it came true in time. A passing outage does not end the wait."""
+    """Wait for a condition, and return whether it came true in time.
+
+    A passing outage does not end the wait.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:

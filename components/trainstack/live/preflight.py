@@ -22,7 +22,10 @@ _PARALLEL_TRIALS = 8
 
 
 class Program:
-    """What the Pulumi program around a plan may do before a job. The defaults suit a cluster file alone."""
+    """What the Pulumi program around a plan may do before a job.
+
+    The defaults suit a cluster file alone.
+    """
 
     def feeds(self, path: KeyPath) -> bool:
         """Whether the value at the path came from a resource's Output."""
@@ -60,7 +63,10 @@ class Outcome:
 
 
 class Preflight:
-    """Judges new runs in turn. Each question is asked once, however many jobs have it."""
+    """Judges new runs in turn.
+
+    Each question is asked once, however many jobs have it.
+    """
 
     def __init__(
         self,
@@ -72,14 +78,20 @@ class Preflight:
         *,
         provisions: bool,
     ) -> None:
-        """`provisions` says that `up` makes the plan's node groups and operators, as a rehearsal does not."""
+        """Prepare to judge the plan's jobs.
+
+        `provisions` says that `up` makes the plan's node groups and operators, as a rehearsal does not.
+        """
         self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces
         self._program, self._provisions = program, provisions and plan.spec.manage == "all"
         self._outlook: Outlook | None = None
         self._answers: dict[str, Answer] = {}
 
     def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
-        """Set each job's verdict, and return its outcome by its name. A job that never starts is passed over."""
+        """Set each job's verdict, and return its outcome by its name.
+
+        A job that never starts is passed over.
+        """
         runs = [run for run in runs if run.job.run and run.job.report.verdict != "never"]
         try:
             outcomes = self._judge(runs) if runs else {}
@@ -245,7 +257,9 @@ class Preflight:
         assert job.spec
         assert job.runtime
         real, needs_topology = view.pools[job.pool], bool(job.spec.topology or job.runtime.declared.topology)
-        for trial in trials if snapshot.may_read(nodes.NODES) else ():
+        if not snapshot.may_read(nodes.NODES):
+            return
+        for trial in trials:
             pod_set = trial.pod_set
             if pod_set and real.pool.selector.items() <= pod_set.pod.get("nodeSelector", {}).items():
                 pod = admission.as_placed(pod_set, self._answers[trial.shape], view.runtime_classes)

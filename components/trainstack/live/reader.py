@@ -17,7 +17,10 @@ Answer = tuple[Manifest, ...] | Denied
 
 
 class Reader:
-    """Asks each question once, so that all snapshots of one run agree."""
+    """Takes snapshots of a cluster.
+
+    Asks each question once, so that all snapshots of one run agree.
+    """
 
     def __init__(self, api: Api | None) -> None:
         self._api = api
@@ -26,7 +29,10 @@ class Reader:
         self._by_name: dict[Query, dict[str, Manifest]] = {}
 
     def snapshot(self, queries: Iterable[Query]) -> Snapshot:
-        """Answer the queries. Raises Unreachable, except for a right that the user lacks."""
+        """Answer the queries.
+
+        Raises Unreachable, except for a right that the user lacks.
+        """
         if self._api is None:
             return Snapshot(visible=False)
         wanted = list(dict.fromkeys(queries))

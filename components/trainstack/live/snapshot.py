@@ -20,7 +20,10 @@ class Unauthorized(Unreachable):
 
 
 class Query(NamedTuple):
-    """A request for objects of one kind. Without a namespace it covers the whole cluster."""
+    """A request for objects of one kind.
+
+    Without a namespace it covers the whole cluster.
+    """
 
     api_version: str
     kind: str
@@ -42,7 +45,10 @@ class Query(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The answers to some queries. Asking for what was not read is a KeyError."""
+    """The answers to some queries.
+
+    Asking for what was not read is a KeyError.
+    """
 
     answers: Mapping[Query, tuple[Manifest, ...] | Denied] = field(default_factory=dict)
     #: False where the cluster could not be reached. It then looks empty.
@@ -50,9 +56,14 @@ class Snapshot:
     _by_name: dict[Query, dict[str, Manifest]] = field(default_factory=dict, compare=False, repr=False)
 
     def list(self, *queries: Query) -> list[Manifest]:
-        """The objects that the queries found. Raises Denied if one of them was refused."""
+        """The objects that the queries found.
+
+        Raises Denied if one of them was refused.
+        """
+        if not self.visible:
+            return []
         found: list[Manifest] = []
-        for query in queries if self.visible else ():
+        for query in queries:
             answer = self.answers[query]
             if isinstance(answer, Denied):
                 raise answer

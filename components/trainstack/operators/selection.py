@@ -18,7 +18,7 @@ _RBAC = "rbac.authorization.k8s.io"
 def releases(
     spec: Spec, pools: Mapping[str, Pool], registry: Registry
 ) -> tuple[list[Release], list[Finding]]:
-    """The releases in install order, and what is wrong with them."""
+    """Choose the Helm releases, in install order, and find what is wrong with them."""
     findings = list(rules.check_section(spec, pools, registry))
     if spec.manage == "jobs":
         return [], findings

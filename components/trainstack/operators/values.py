@@ -32,7 +32,7 @@ def _overlay(base: Any, patch: Any) -> Any:
 
 
 def typed(value: Any) -> Any:
-    """Unquoted scalars as a values file gives them, except that a tag such as 1.10 keeps its digits."""
+    """Convert unquoted scalars as a values file would, except that a tag such as 1.10 keeps its digits."""
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -91,7 +91,10 @@ _DERIVED: dict[str, Callable[[Spec, Sequence[Pool]], Manifest]] = {
 def chart_values(
     operator: str, entry: Mapping[str, Any], spec: Spec, served: Sequence[Pool], host: Pool | None
 ) -> Manifest:
-    """`served` are the pools that the operator works for; its controllers run on `host`."""
+    """Compute the values of an operator's chart.
+
+    `served` are the pools that the operator works for; its controllers run on `host`.
+    """
     layers = [entry.get("values", {}), entry.get("clouds", {}).get(spec.cluster.cloud, {})]
     if host:
         for paths in entry.get("controllers", ()):

@@ -10,5 +10,8 @@ __all__ = ["JobPlan", "Plan", "Planner", "Source", "plan_file", "plan_source"]
 
 
 def plan_file(path: str | Path) -> Plan:
-    """Raises OSError if the file cannot be read, and Invalid if too little of it is usable."""
+    """Read a cluster file and plan it.
+
+    Raises OSError if the file cannot be read, and Invalid if too little of it is usable.
+    """
     return plan_source(read(Path(path)))

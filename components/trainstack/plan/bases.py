@@ -21,7 +21,7 @@ def _findings(path: KeyPath, misfits: list[Misfit]) -> list[Finding]:
 
 
 def patches(path: KeyPath, options: PodOptions) -> tuple[list[Manifest], list[Finding]]:
-    """The podSpec less its misfits, and what the API server would refuse in it and in the other options.
+    """Read the podSpec as a list of patches, and find what the API server would refuse in the options.
 
     The job is rendered in spite of those: it may have been submitted before they were looked for.
     """
@@ -38,14 +38,17 @@ def patches(path: KeyPath, options: PodOptions) -> tuple[list[Manifest], list[Fi
 
 
 def spec_misfits(platform: Platform, path: KeyPath, declared: RuntimeSpec) -> list[Finding]:
-    """What does not fit the release's schema in a spec of the user's own."""
+    """Find where a spec of the user's own does not match the release's schema."""
     if declared.spec is None:
         return []
     return _findings((*path, "spec"), conform(declared.spec, schema.runtime_spec(platform.release))[1])
 
 
 def base(platform: Platform, scheduler: Scheduler, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
-    """The starting point, or why there is none besides the `spec_misfits`."""
+    """Make a runtime's base from its recipe or its own spec, or return the findings that prevent it.
+
+    Those of `spec_misfits` are not repeated.
+    """
     if declared.spec is None:
         return _recipe(platform, name, declared.recipe or "")
     path = ("runtimes", name, "spec")

@@ -40,7 +40,10 @@ class Change:
 
 
 def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
-    """Also notes in the plan which jobs remain on an earlier runtime."""
+    """Say what becomes of each job between two plans.
+
+    Also notes in the plan which jobs remain on an earlier runtime.
+    """
     changes = {name: _change(base.jobs.get(name), job) for name, job in plan.jobs.items()}
     for name, change in changes.items():
         if change.earlier_runtime and EARLIER_RUNTIME.name not in _ignored(plan, change.after):

@@ -58,7 +58,10 @@ class Planner:
     """Builds a Plan: first the platform, then each runtime and job as it is added."""
 
     def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
-        """`broken` lists entries whose faults are reported already, so that references to them stay quiet."""
+        """Plan the pools, teams, queues and operators.
+
+        `broken` lists entries whose faults are reported already, so that references to them stay quiet.
+        """
         self._source = source
         self._platform, findings = platform.resolve(spec, broken)
         pools = self._platform.pools
@@ -93,7 +96,10 @@ class Planner:
         self._scheduler_names = strangers.scheduler_names(spec, self._analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
-        """Errors cannot be silenced here: a green preview must mean that the job can start."""
+        """Locate the findings, less those that are silenced.
+
+        Errors cannot be silenced here: a green preview must mean that the job can start.
+        """
         return [
             self._source.locate(finding)
             for finding in findings
@@ -192,7 +198,10 @@ class Planner:
         return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
 
     def add_job(self, name: str, job: JobSpec) -> JobPlan:
-        """Render and judge a job, and add it to the plan. If it starts, later jobs have less room."""
+        """Render and judge a job, and add it to the plan.
+
+        If it starts, later jobs have less room.
+        """
         path, spec = ("jobs", name), self.plan.spec
         namespace = spec.namespace(job.team) if job.team in spec.teams else job.team
         self.plan.jobs[name] = plan = JobPlan(

@@ -15,7 +15,10 @@ from trainstack.trainer import releases
 
 
 def resolve(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Finding]]:
-    """Pools that cannot be resolved are left out. Raises Invalid if nothing can be planned."""
+    """Pools that cannot be resolved are left out.
+
+    Raises Invalid if nothing can be planned.
+    """
     findings = []
     release = releases.find(spec.trainer.version)
     if not release:

@@ -12,7 +12,10 @@ from trainstack.trainer.admission import SCHEMA
 
 
 def of_platform(platform: Platform, scheduler: Scheduler, queues: list[Manifest]) -> list[Finding]:
-    """Refuse the pools' keys and the scheduler's objects. While one is refused, `up` submits no job."""
+    """Refuse the pools' keys and the scheduler's objects.
+
+    While one is refused, `up` submits no job.
+    """
     findings = [*_pool_keys(platform.spec), *scheduler.refuse_platform(platform, queues)]
     return list(dict.fromkeys(findings))
 

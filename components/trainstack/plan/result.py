@@ -95,7 +95,10 @@ class Plan:
 
     @property
     def findings(self) -> list[Finding]:
-        """Each once, in the order of the files. Jobs on one faulty runtime all report its fault."""
+        """Each once, in the order of the files.
+
+        Jobs on one faulty runtime all report its fault.
+        """
         parts = (
             self.platform_findings,
             *self.runtime_findings.values(),

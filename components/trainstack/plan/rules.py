@@ -207,15 +207,15 @@ def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
                 ("pools", name, "provisioner"), f"this applies only on {' and '.join(offering)}"
             )
     for name, operator in spec.operators.items():
-        for key in (
-            ("values", "chart", "repository", "pool") if operator.installed and name != "jobset" else ()
-        ):
+        if not operator.installed or name == "jobset":
+            continue
+        for key in ("values", "chart", "repository", "pool"):
             if getattr(operator, key):
                 yield NO_EFFECT.at(("operators", name, key), f"{name} is installed already, and left alone")
 
 
 def volumes(path: KeyPath, options: PodOptions, runtime: Runtime) -> Iterator[Finding]:
-    """Volumes that would displace each other, or one that the runtime needs elsewhere."""
+    """Refuse a volume that would replace one which the recipe needs elsewhere."""
     if not options.volumes:
         return
     needed = {
@@ -229,7 +229,7 @@ def volumes(path: KeyPath, options: PodOptions, runtime: Runtime) -> Iterator[Fi
 
 
 def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iterator[Finding]:
-    """Files that would displace a volume, each other, or the container's root."""
+    """Refuse files that would displace a volume, each other, or the container's root."""
     taken = {"/": "the image"}
     for mount in pods.dig(templates.trainer(spec), "volumeMounts") or ():
         taken[posixpath.normpath(mount["mountPath"])] = f"volume {mount['name']}"

@@ -19,7 +19,10 @@ from trainstack.trainer import templates
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """The objects of one run of a job. `runtime` is pinned: a copy that only this run uses."""
+    """The objects of one run of a job.
+
+    `runtime` is pinned: a copy that only this run uses.
+    """
 
     revision: str
     runtime: Manifest
@@ -79,7 +82,7 @@ def render_run(
     claims: list[Manifest],
     bundle: Bundle | None,
 ) -> Run:
-    """The objects of one run of the job."""
+    """Make the TrainJob, its pinned runtime, and the PodGroup and ConfigMap that it needs."""
     name, namespace = str(destination.job), destination.namespace
     prepared = scheduler.prepare_runtime(platform, destination, launch.spec)
     spec, pod_group = prepared.spec, prepared.pod_group

@@ -37,10 +37,8 @@ def scheduler_names(spec: Spec, cluster: Cluster) -> set[str]:
 def awaited(runtime: Manifest, schedulers: Collection[str]) -> Iterator[Finding]:
     """What the pods of a rendered runtime would wait for in vain."""
     for index, job in enumerate(templates.jobs(runtime["spec"])):
-        pod, path = (
-            templates.pod(job),
-            (*JOB_SET, "replicatedJobs", index, "template", "spec", "template", "spec"),
-        )
+        pod = templates.pod(job)
+        path = (*JOB_SET, "replicatedJobs", index, "template", "spec", "template", "spec")
         if gates := pod.get("schedulingGates"):
             message = (
                 f"nothing in the cluster file lifts the scheduling gate {gates[0]['name']} of {job['name']}"

@@ -37,9 +37,9 @@ def objects(name: str, team: TeamSpec) -> list[Manifest]:
     if team.create_namespace:
         result.append(manifest("v1", "Namespace", namespace, annotations={names.FOR_NAMESPACE: namespace}))
     subjects = [{"apiGroup": _GROUP, "kind": "Group", "name": group} for group in team.groups]
-    for kind, scope, rules in (
-        (("Role", namespace, _IN_NAMESPACE), ("ClusterRole", None, _IN_CLUSTER)) if subjects else ()
-    ):
+    if not subjects:
+        return result
+    for kind, scope, rules in (("Role", namespace, _IN_NAMESPACE), ("ClusterRole", None, _IN_CLUSTER)):
         reference = {"apiGroup": _GROUP, "kind": kind, "name": role}
         result += [
             manifest(f"{_GROUP}/v1", kind, role, namespace=scope, rules=rules),

@@ -104,7 +104,10 @@ def for_new_run(
     history: History,
     snapshot: Snapshot,
 ) -> Claims:
-    """The claims of a run that is yet to be submitted. `left` are those of the job's earlier runs."""
+    """The claims of a run that is yet to be submitted.
+
+    `left` are those of the job's earlier runs.
+    """
     manifests, findings = [], []
     mounted = mounted_by(runtime) - {claim["metadata"]["name"] for claim in wanted}
     for name in (claim["metadata"]["name"] for claim in left if is_disposable(claim)):
@@ -133,7 +136,10 @@ def for_new_run(
 def for_submitted_run(
     path: KeyPath, wanted: list[Manifest], runtime: Manifest, live_runtime: Manifest, left: list[Manifest]
 ) -> Claims:
-    """The claims that a submitted run mounts. Only whether they are disposable follows today's file."""
+    """The claims that a submitted run mounts.
+
+    Only whether they are disposable follows today's file.
+    """
     mounted = mounted_by(live_runtime)
     from_templates = bool(dig(live_runtime, "spec", "template", "spec", "volumeClaimPolicies"))
     manifests, findings = [], []

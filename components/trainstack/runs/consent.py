@@ -58,11 +58,17 @@ class Consent:
         return not job.finished and not (self.made(job.manifest) and job.token in self.allow_stop)
 
     def names_revision(self, token: str) -> bool:
-        """Whether an entry names any run of a revision. For a run that is gone, whose serial is not known."""
+        """Whether an entry names any run of a revision.
+
+        For a run that is gone, whose serial is not known.
+        """
         return any(entry == token or entry.startswith(f"{token}.") for entry in self.allow_stop)
 
     def unused_serial(self, token: str) -> str | None:
-        """What sets a new run's token apart from the entries that are there already; None if nothing need."""
+        """A serial number for a new run whose token `allowStop` already lists; else None.
+
+        It keeps an entry that was left over from stopping the new run.
+        """
         if token not in self.allow_stop:
             return None
         return next(str(serial) for serial in count(2) if f"{token}.{serial}" not in self.allow_stop)

@@ -35,7 +35,7 @@ EDITED_BY_HAND = Rule(
 def findings(
     live: LiveJob, job: JobSpec, wanted: Manifest, pools: Mapping[str, Pool], consent: Consent
 ) -> Iterator[Finding]:
-    """What to say of an unfinished job whose runtime is not `wanted`, the one that the plan checked."""
+    """Check an unfinished job's live runtime against `wanted`, the one that the plan checked."""
     runtime = live.runtime
     assert runtime
     if _was_edited(runtime):
@@ -53,7 +53,10 @@ def findings(
 
 
 def _was_edited(runtime: Manifest) -> bool:
-    """The API server counts the changes of a spec, and we make none."""
+    """Whether someone changed a pinned runtime's spec.
+
+    The API server counts the changes of a spec, and we make none.
+    """
     accepted = annotation(runtime, names.GENERATION) or "1"
     return str(runtime["metadata"].get("generation", 1)) != accepted
 
@@ -87,7 +90,10 @@ def _edited(live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
 
 
 def _stranded(live: LiveJob, reason: str) -> Finding:
-    """Only a warning for a job that runs, since it needs new pods only if one fails."""
+    """The finding for a job whose earlier runtime could no longer get pods.
+
+    Only a warning for a job that runs, since it needs new pods only if one fails.
+    """
     verb = "restart" if live.started else "start"
     message = (
         f"{live.namespace}/{live.name} remains on the earlier runtime, and could not {verb} there: {reason}"

@@ -50,7 +50,10 @@ class History:
 
 
 def namespaces(plan: Plan) -> list[str]:
-    """The namespaces that the stack submits to. A team's stack may have no rights in the others."""
+    """The namespaces that the stack submits to.
+
+    A team's stack may have no rights in the others.
+    """
     spec = plan.spec
     used = {job.namespace for job in plan.jobs.values() if job.run} if spec.manage == "jobs" else ()
     return sorted(used or set(map(spec.namespace, spec.teams)))
@@ -70,7 +73,7 @@ def _shared_runtimes(plan: Plan) -> list[Query]:
 
 
 def queries(plan: Plan, consent: Consent) -> list[Query]:
-    """What `read` needs of the cluster."""
+    """The queries whose answers `read` needs."""
     records = [record.config_map(owner, each) for owner in _owners(consent) for each in namespaces(plan)]
     return [
         *_listings(plan, "TrainJob"),

@@ -10,7 +10,10 @@ _HARMLESS = {path for maker in _MAKERS for path in maker.harmless_inputs}
 
 
 def disturbs_nodes(old: Any, new: Any, path: str = "") -> bool:
-    """Tell whether a change of inputs may drain nodes. Any may, unless its cloud says otherwise."""
+    """Tell whether a change of inputs may drain nodes.
+
+    Any may, unless its cloud says otherwise.
+    """
     if path in _HARMLESS:
         return False
     if isinstance(old, dict) and isinstance(new, dict):

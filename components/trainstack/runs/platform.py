@@ -75,7 +75,7 @@ def _made(plan: Plan) -> list[tuple[KeyPath, Manifest]]:
 
 
 def queries(plan: Plan, consent: Consent) -> list[Query]:
-    """What `compare` needs of the cluster."""
+    """The queries whose answers `compare` needs."""
     wanted = [Query.of(each) for _, each in _made(plan)]
     wanted += map(claims.listing, history.namespaces(plan))
     wanted += upgrade.queries(plan)
@@ -93,15 +93,8 @@ def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: boo
         findings += not_ours(path, [wanted], consent, snapshot)
         if (live := snapshot.get(wanted)) and is_outdated(wanted, live):
             outdated.append(live)
-    for team in spec.teams if spec.manage == "all" and snapshot.visible and not awaits_others else ():
-        namespace = spec.namespace(team)
-        if namespace in consent.borrowed and not snapshot.get(_namespace(namespace)):
-            message, remedy = (
-                f"Namespace/{namespace} does not exist",
-                "create it, or remove `createNamespace: false`",
-            )
-            findings.append(PLATFORM_MISSING.at(("teams", team, "createNamespace"), message, remedy))
     if spec.manage == "all" and snapshot.visible and not awaits_others:
+        findings += _missing_namespaces(plan, consent, snapshot)
         findings += _unserved_pools(plan, snapshot)
     removals = list(_removals(plan, consent, snapshot)) if spec.manage == "all" else []
     refused: dict[str, Finding] = {}
@@ -130,13 +123,22 @@ def _definition(wanted: Manifest) -> Query:
 def _unserved_pools(plan: Plan, snapshot: Snapshot) -> Iterator[Finding]:
     """Refuse each pool whose provisioner is not installed."""
     for name, made in plan.node_objects.items():
-        if absent := [
-            query.name for query in snapshot.allowed(map(_definition, made)) if not snapshot.list(query)
-        ]:
+        definitions = snapshot.allowed(map(_definition, made))
+        if absent := [query.name for query in definitions if not snapshot.list(query)]:
             remedy = f"install {plan.pools[name].spec.provisioner} first, or name its release in `depends_on`"
             yield PLATFORM_MISSING.at(
                 ("pools", name, "provisioner"), f"the cluster has no CRD {absent[0]}", remedy
             )
+
+
+def _missing_namespaces(plan: Plan, consent: Consent, snapshot: Snapshot) -> Iterator[Finding]:
+    """Refuse each team whose namespace the stack does not make, and the cluster lacks."""
+    for team in plan.spec.teams:
+        namespace = plan.spec.namespace(team)
+        if namespace in consent.borrowed and not snapshot.get(_namespace(namespace)):
+            message = f"Namespace/{namespace} does not exist"
+            remedy = "create it, or remove `createNamespace: false`"
+            yield PLATFORM_MISSING.at(("teams", team, "createNamespace"), message, remedy)
 
 
 def _unretained(namespace: str, consent: Consent, snapshot: Snapshot) -> set[str]:
@@ -177,8 +179,14 @@ def _refuse_removal(removal: Removal, job: LiveJob, consent: Consent) -> Finding
 
 
 def refuse_while_declared(stack: Comparison, job: LiveJob, consent: Consent) -> Iterator[Finding]:
-    """Refuse removals from under a job that stays. `allowStop` alone stops nothing, and they would wait for it."""
-    for removal in stack.removals if not consent.protects(job) else ():
+    """Refuse removals from under a job that stays.
+
+    `allowStop` alone stops nothing, and they would wait for it.
+    """
+    if consent.protects(job):
+        # `compare` has refused those already.
+        return
+    for removal in stack.removals:
         if dependents(removal.manifest, [job], removal.siblings):
             yield _refuse_removal(removal, job, consent)
             return
@@ -190,14 +198,17 @@ def _team_queues(plan: Plan, namespace: str) -> list[Manifest]:
 
 
 def prerequisites(plan: Plan, namespace: str) -> list[Query]:
-    """What a team's stack needs of the platform's stack to submit a job."""
+    """The queries for what a team's stack needs of the platform's stack to submit a job."""
     if plan.spec.manage == "all":
         return []
     return [Query.of(each) for each in (*_team_queues(plan, namespace), _namespace(namespace))]
 
 
 def missing(plan: Plan, namespace: str, stack: Comparison, snapshot: Snapshot) -> Iterator[Finding]:
-    """Refuse each prerequisite that is not there. A team may lack the right to read its own Namespace."""
+    """Refuse each prerequisite that is not there.
+
+    A team may lack the right to read its own Namespace.
+    """
     for query in snapshot.allowed(prerequisites(plan, namespace)):
         if snapshot.visible and not stack.awaits_others and not snapshot.list(query):
             name = "/".join(filter(None, (query.kind, query.namespace, query.name)))
@@ -227,7 +238,7 @@ def _file_stubs(plan: Plan, name: str) -> list[Manifest]:
 
 
 def runtime_queries(plan: Plan, name: str, secrets: list[Manifest]) -> list[Query]:
-    """What `compare_runtime` needs of the cluster."""
+    """The queries whose answers `compare_runtime` needs."""
     if plan.spec.manage == "jobs":
         return []
     return [Query.of(each) for each in (plan.runtimes[name], *secrets, *_file_stubs(plan, name))]

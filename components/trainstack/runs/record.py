@@ -43,7 +43,7 @@ def parse(entries: Mapping[str, str]) -> Runs:
 
 
 def rebuild(owner: str, traces: Iterable[Manifest]) -> dict[str, str]:
-    """The entries that a namespace's pinned runtimes and TrainJobs bear witness to."""
+    """Recover a deleted record's entries from the namespace's pinned runtimes and TrainJobs."""
     entries = {}
     for trace in traces:
         name = trace["metadata"]["name"] if trace["kind"] == "TrainJob" else annotation(trace, names.FOR_JOB)

@@ -65,7 +65,10 @@ def refuse_move(wanted: LiveJob, history: History) -> Finding | None:
 
 
 def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
-    """Refuse to drop an unfinished job, or to rename a finished one. The plan must hold all the stack's jobs."""
+    """Refuse to drop an unfinished job, or to rename a finished one.
+
+    The plan must hold all the stack's jobs.
+    """
     consent = history.consent
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
     malformed = {job.name for job in plan.jobs.values() if job.run is None}
@@ -89,10 +92,10 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
         if not _is_allowed(history, namespace, name, job_revision)
     }
     for job in plan.jobs.values():
-        is_new = (job.namespace, job.name) not in history.jobs and not history.runs_of(
-            job.namespace, job.name
-        )
-        if is_new and job.run and job.spec and (old_name := old_names.get((job.namespace, job.run.revision))):
+        has_run = (job.namespace, job.name) in history.jobs or history.runs_of(job.namespace, job.name)
+        if has_run or not (job.run and job.spec):
+            continue
+        if old_name := old_names.get((job.namespace, job.run.revision)):
             message = f"{job.name} is {old_name} under a new name, and would run again"
             remedy = f"keep the name, or set `run: {job.spec.run + 1}` to run it again"
             yield RERUNS.at(("jobs", job.name), message, remedy)

@@ -91,7 +91,7 @@ def _live_runtime(run: Run, history: History) -> Manifest | None:
 
 
 def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None) -> list[Query]:
-    """What `compare` needs of the cluster."""
+    """The queries whose answers `compare` needs."""
     run = job.run
     if run is None:
         return []
@@ -113,7 +113,10 @@ def compare(
     snapshot: Snapshot,
     secret: Manifest | None,
 ) -> Submission:
-    """Decide what becomes of a declared job. `secret` is the Secret for its secret Outputs, if it has any."""
+    """Decide what becomes of a declared job.
+
+    `secret` is the Secret for its secret Outputs, if it has any.
+    """
     run = job.run
     if run is None or job.spec is None:
         return Submission(findings=job.findings)

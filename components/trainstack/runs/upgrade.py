@@ -39,7 +39,10 @@ def _is_newer(release: Release, than: Release) -> bool:
 
 
 def queries(plan: Plan) -> list[Query]:
-    """What `refusals` needs of the cluster. Nothing, unless the stack installs Trainer."""
+    """What `refusals` needs of the cluster.
+
+    Nothing, unless the stack installs Trainer.
+    """
     chart = next((each for each in plan.releases if each.operator == "trainer"), None)
     if not chart:
         return []
@@ -50,9 +53,11 @@ def queries(plan: Plan) -> list[Query]:
 def installed(plan: Plan, snapshot: Snapshot) -> Release:
     """The release that runs on the cluster now."""
     found = snapshot.list(*snapshot.allowed(queries(plan)))
-    stated = (releases.find(each.get("data", {}).get(_VERSION_KEY, "")) for each in found)
+    for each in found:
+        if stated := releases.find(each.get("data", {}).get(_VERSION_KEY, "")):
+            return stated
     has_crd = any(each["kind"] == _NEWEST_CRD.kind for each in found)
-    return next(filter(None, stated), _WITH_CRD if has_crd else _WITHOUT_CRD)
+    return _WITH_CRD if has_crd else _WITHOUT_CRD
 
 
 def rehearsal_notes(plan: Plan) -> list[Manifest]:

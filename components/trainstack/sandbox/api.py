@@ -62,7 +62,7 @@ def timestamp() -> str:
 
 
 def answers(url: str, certificate: Path) -> bool:
-    """Whether a health endpoint says yes."""
+    """Whether a health endpoint answers with success."""
     https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate))
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(url, timeout=5):

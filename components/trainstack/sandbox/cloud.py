@@ -14,7 +14,10 @@ _RESIZE_REQUEST = "sandbox"
 
 
 def crds() -> Iterator[Manifest]:
-    """Define the kinds. They take any fields: the real schemas are not ours to ship."""
+    """Define the kinds.
+
+    They take any fields: the real schemas are not ours to ship.
+    """
     for group, version, kind, plural, scope in (
         ("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests", "Namespaced"),
         ("resource.nvidia.com", "v1beta1", "ComputeDomain", "computedomains", "Namespaced"),

@@ -90,7 +90,10 @@ def start_api_server(layout: Layout, *flags: str) -> None:
 
 
 def wait_for_api_server(layout: Layout) -> None:
-    """Wait until the API server is ready. Raises SandboxError if it or etcd exits."""
+    """Wait until the API server is ready.
+
+    Raises SandboxError if it or etcd exits.
+    """
     from lightkube import KubeConfig
 
     url = f"{KubeConfig.from_file(layout.kubeconfig).clusters[credentials.CONTEXT].server}/readyz"
@@ -100,7 +103,10 @@ def wait_for_api_server(layout: Layout) -> None:
 
 
 def start_controllers(layout: Layout) -> None:
-    """Call after the CRDs exist: the garbage collector looks for new kinds only twice a minute."""
+    """Start the controller manager, kube-scheduler and our kubelet.
+
+    Call after the CRDs exist: the garbage collector looks for new kinds only twice a minute.
+    """
     common = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
     # The default of 20 requests a second makes a large gang's pods trickle in.
     common += ["--kube-api-qps=200", "--kube-api-burst=400"]
@@ -122,7 +128,10 @@ def start_controllers(layout: Layout) -> None:
 
 
 def wait_for_controllers(layout: Layout) -> None:
-    """No pod is admitted to a namespace before the controller manager has given it a ServiceAccount."""
+    """Wait until the default namespace has its ServiceAccount.
+
+    No pod is admitted to a namespace before the controller manager has given it a ServiceAccount.
+    """
     with api.connect(layout.kubeconfig) as client:
         layout.daemon("kube-controller-manager").wait_until(
             lambda: any(client.list(api.KINDS["ServiceAccount"], namespace="default"))

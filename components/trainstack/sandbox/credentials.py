@@ -21,7 +21,10 @@ _KUEUE_NAMES = ("kueue-ca", "kueue-webhook-service.kueue-system.svc")
 
 
 def write_certificate(layout: Layout) -> None:
-    """One self-signed certificate is the authority, every server's identity and etcd's client."""
+    """Make the sandbox's certificate and its key.
+
+    One self-signed certificate is the authority, every server's identity and etcd's client.
+    """
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     subject = x509.Name.from_rfc4514_string("CN=trainstack-sandbox")
     names = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), *map(x509.DNSName, _KUEUE_NAMES)]

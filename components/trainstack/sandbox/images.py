@@ -8,7 +8,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Packages:
-    """What is installed into an environment's prefix. Any change makes a new entry in the cache."""
+    """What is installed into an environment's prefix.
+
+    Any change makes a new entry in the cache.
+    """
 
     name: str
     conda: tuple[str, ...]
@@ -20,7 +23,10 @@ class Packages:
 
 @dataclass(frozen=True)
 class Environment:
-    """What a container finds in place of its image. `{prefix}` in a path or a value is the prefix."""
+    """What a container finds in place of its image.
+
+    `{prefix}` in a path or a value is the prefix.
+    """
 
     #: The image names that it serves, as shell patterns. One without a tag matches every tag.
     patterns: tuple[str, ...]
@@ -115,9 +121,10 @@ BY_NAME = {each.source.name: each for each in STOCK if isinstance(each.source, P
 
 
 def environment_of(image: str, own: Mapping[str, str]) -> Environment | None:
-    """The environment that runs an image. `own` maps the user's patterns to prefixes, and comes first.
+    """The environment that runs an image.
 
-    A user's prefix may also be the name of a stock environment, such as `torch`.
+    `own` maps the user's patterns to prefixes, and comes first. A user's prefix may also be the name of a
+    stock environment, such as `torch`.
     """
     stock = next((each for each in STOCK if any(matches(image, name) for name in each.patterns)), None)
     for pattern, prefix in own.items():

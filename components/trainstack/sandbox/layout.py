@@ -11,7 +11,10 @@ from .processes import Daemon, free_port
 
 @dataclass(frozen=True)
 class Layout:
-    """Everything under `root` belongs to one run, and `down` deletes it."""
+    """The paths of one sandbox's files.
+
+    Everything under `root` belongs to one run, and `down` deletes it.
+    """
 
     root: Path
 
@@ -22,7 +25,10 @@ class Layout:
 
     @property
     def started(self) -> Path:
-        """Written last, with the schedulers' names: without it, the start did not finish."""
+        """The file that lists the schedulers.
+
+        It is written last, so without it the start did not finish.
+        """
         return self.root / "started.json"
 
     @property
@@ -57,7 +63,7 @@ class Layout:
 
     @property
     def claims(self) -> Path:
-        """Holds a link NAMESPACE/NAME to the folder of each claim."""
+        """The folder that holds a link NAMESPACE/NAME to the folder of each claim."""
         return self.root / "claims"
 
     def volume(self, key: str) -> Path:
@@ -96,7 +102,10 @@ def remove_tree(folder: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Neither a reader nor a kill finds the file half written. Only its owner can read it."""
+    """Write a file, so that neither a reader nor a kill finds it half written.
+
+    Only its owner can read it.
+    """
     draft = path.with_name(f"{path.name}.new")
     draft.touch(mode=0o600)
     draft.write_text(text)

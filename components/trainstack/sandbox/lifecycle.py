@@ -185,14 +185,20 @@ class Sandbox:
     def run(
         self, command: Sequence[StrPath], cwd: StrPath | None = None, **options: Any
     ) -> subprocess.CompletedProcess[Any]:
-        """`subprocess.run` in the sandbox. An `env` is added to the sandbox's own."""
+        """`subprocess.run` in the sandbox.
+
+        An `env` is added to the sandbox's own.
+        """
         with self._launching(command, options) as merged:
             return subprocess.run(command, cwd=cwd, **merged)
 
     def popen(
         self, command: Sequence[StrPath], cwd: StrPath | None = None, **options: Any
     ) -> subprocess.Popen[Any]:
-        """`subprocess.Popen` in the sandbox. An `env` is added to the sandbox's own."""
+        """`subprocess.Popen` in the sandbox.
+
+        An `env` is added to the sandbox's own.
+        """
         with self._launching(command, options) as merged:
             return subprocess.Popen(command, cwd=cwd, **merged)
 

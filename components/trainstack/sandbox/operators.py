@@ -29,7 +29,10 @@ _READY_LINES = {
 
 
 def names(schedulers: Collection[str]) -> list[str]:
-    """The programs to run. Kueue is the slowest to become ready, so schedulers go first."""
+    """The programs to run.
+
+    Kueue is the slowest to become ready, so schedulers go first.
+    """
     return [*(name for kind in sorted(schedulers) for name in SCHEDULERS[kind]), "jobset", "trainer"]
 
 
@@ -48,7 +51,10 @@ class Operator:
 
     @staticmethod
     def of(name: str, program: str, layout: Layout, values: api.Manifest) -> "Operator":
-        """One that has run keeps its ports, as its webhooks are registered."""
+        """Describe an operator, and choose its ports.
+
+        One that has run keeps them, as its webhooks are registered.
+        """
         file = layout.daemon(name).folder / "config.json"
         config = json.loads(file.read_text()) if file.exists() else {}
         if "webhook" not in config:
@@ -67,7 +73,10 @@ class Operator:
         return f"https://{LOOPBACK}:{self.webhook_port}"
 
     def run(self, args: Sequence[str], files: Mapping[str, str], **env: str) -> None:
-        """Start the program. One that runs with other arguments or files is restarted."""
+        """Start the program.
+
+        One that runs with other arguments or files is restarted.
+        """
         daemon = self.daemon
         for name, text in {**files, "arguments": json.dumps(args)}.items():
             file = daemon.folder / name
@@ -191,7 +200,10 @@ _START: dict[str, Callable[[Operator], None]] = {
 
 
 def start(layout: Layout, values: Mapping[str, api.Manifest], trainer: str, *, first_time: bool) -> None:
-    """Start the operators, or give running ones new settings. `values` has each scheduler's chart values."""
+    """Start the operators, or give running ones new settings.
+
+    `values` has each scheduler's chart values.
+    """
     of_program = {name: values[kind] for kind in values for name in SCHEDULERS[kind]}
     operators = [
         Operator.of(name, program_for(name, trainer), layout, of_program.get(name, {}))

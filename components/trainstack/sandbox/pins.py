@@ -46,7 +46,10 @@ GO_MODULES = Path(__file__).parent / "go"
 
 @dataclass(frozen=True)
 class GoProgram:
-    """A program built from one of our Go modules. Paths are relative to the `upstream` module."""
+    """A program built from one of our Go modules.
+
+    Paths are relative to the `upstream` module.
+    """
 
     module: str
     package: str
@@ -162,7 +165,10 @@ GO_PROGRAMS |= {
 
 @dataclass(frozen=True)
 class Release:
-    """A program's official release on GitHub. Its files' names may hold `{version}`, `{os}` and `{arch}`."""
+    """A program's official release on GitHub.
+
+    Its files' names may hold `{version}`, `{os}` and `{arch}`.
+    """
 
     repository: str
     archive: str

@@ -135,7 +135,10 @@ def in_background(commands: Sequence[Sequence[str]], env: Mapping[str, str]) -> 
 
 
 def end_tree(pid: int) -> None:
-    """Kill a process and its descendants. None has anything to save, and a polite stop takes a minute."""
+    """Kill a process and its descendants.
+
+    None has anything to save, and a polite stop takes a minute.
+    """
     import psutil
 
     with suppress(psutil.NoSuchProcess):
@@ -172,7 +175,10 @@ def free_port() -> int:
 
 @contextmanager
 def handling(signals: Sequence[signal.Signals], handler: Callable[[int], object]) -> Iterator[None]:
-    """Handle signals for a while. Only the main thread can, and only it is interrupted by them."""
+    """Handle signals for a while.
+
+    Only the main thread can, and only it is interrupted by them.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -29,7 +29,10 @@ def private_copy(original: str, previous: str) -> str:
 
 
 def refresh(original: Path, copy: Path) -> None:
-    """Copy again when the user's file has changed. Until then, what `pulumi config set` wrote stays."""
+    """Copy again when the user's file has changed.
+
+    Until then, what `pulumi config set` wrote stays.
+    """
     text = original.read_text() if original.exists() else ""
     seen = copy.with_suffix(".source")
     if not (copy.exists() and seen.exists() and seen.read_text() == text):

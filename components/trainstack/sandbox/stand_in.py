@@ -51,8 +51,9 @@ def pod_status(pod: Manifest, code: int | None) -> Manifest:
         return container(spec, None) if is_sidecar and code is None else {**container(spec, 0), "ready": True}
 
     conditions = {"Initialized": True, "ContainersReady": code is None, "Ready": code is None}
+    final_phase = "Failed" if code else "Succeeded"
     return {
-        "phase": "Running" if code is None else "Failed" if code else "Succeeded",
+        "phase": "Running" if code is None else final_phase,
         "startTime": started,
         "conditions": [
             {"type": name, "status": str(holds), "lastTransitionTime": now}
@@ -64,7 +65,10 @@ def pod_status(pod: Manifest, code: int | None) -> Manifest:
 
 
 def advance(client: Client, pod: Manifest) -> None:
-    """Take one step; the change comes back as an event, which prompts the next."""
+    """Move a pod on to its next phase.
+
+    The change comes back as an event, which prompts the next step.
+    """
     metadata, phase = pod["metadata"], pod["status"]["phase"]
     name, namespace = metadata["name"], metadata["namespace"]
     code = exit_code(pod) if phase == "Running" or "deletionTimestamp" in metadata else None

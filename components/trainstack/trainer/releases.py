@@ -132,7 +132,7 @@ RELEASES = {release.minor: release for release in (_2_1, _2_2, _2_3, _2_4)}
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """Raises ValueError."""
+    """The numbers of a version such as v2.3.0. Raises ValueError."""
     return tuple(int(part) for part in version.removeprefix("v").split("."))
 
 

@@ -13,7 +13,10 @@ _ADAPTERS = [network.adapters.resource for network in NETWORKS.values() if netwo
 
 
 def compare(pools: Mapping[str, Pool], groups: Sequence[Group], *, live: bool) -> tuple[list[str], list[str]]:
-    """List the differences, and notes on what could not be compared. `live` says that the groups are Nodes."""
+    """List the differences, and notes on what could not be compared.
+
+    `live` says that the groups are Nodes.
+    """
     members: dict[str | None, list[Group]] = defaultdict(list)
     for group in groups:
         members[_owner(group, pools)].append(group)
@@ -78,7 +81,9 @@ def _differences(pool: Pool, group: Group) -> Iterator[str]:
             if key not in group.labels:
                 yield f"topology: the cluster lacks the label {key}"
 
-    for name in pool.allocatable | group.allocatable if group.live else _ADAPTERS:
+    # Of a node group's resources, only the adapters are known.
+    comparable = list(pool.allocatable | group.allocatable) if group.live else _ADAPTERS
+    for name in comparable:
         planned, offered = pool.allocatable.get(name, 0), group.allocatable.get(name, 0)
         # Spare CPU or memory is the headroom that was planned. Spare devices are ones that jobs go without.
         exact = quantity.is_accelerator(name) or name in _ADAPTERS

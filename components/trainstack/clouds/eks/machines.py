@@ -16,14 +16,14 @@ def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, 
     """List the labels that the nodes get without being asked."""
     labels: dict[str, str] = {"kubernetes.io/arch": machine.arch} if machine else {}
     if pool.provisioner not in ("karpenter", "auto"):
-        block = pool.node_group and pool.node_group.capacity_block
-        capacity = "CAPACITY_BLOCK" if block else "SPOT" if pool.spot else "ON_DEMAND"
+        capacity = "SPOT" if pool.spot else "ON_DEMAND"
+        if pool.node_group and pool.node_group.capacity_block:
+            capacity = "CAPACITY_BLOCK"
         return labels | {"eks.amazonaws.com/nodegroup": name, "eks.amazonaws.com/capacityType": capacity}
-    is_reserved = pool.node_group and pool.node_group.reservation
-    labels |= {
-        "karpenter.sh/nodepool": name,
-        "karpenter.sh/capacity-type": "reserved" if is_reserved else "spot" if pool.spot else "on-demand",
-    }
+    capacity = "spot" if pool.spot else "on-demand"
+    if pool.node_group and pool.node_group.reservation:
+        capacity = "reserved"
+    labels |= {"karpenter.sh/nodepool": name, "karpenter.sh/capacity-type": capacity}
     prefix = "karpenter.k8s.aws/"
     if pool.provisioner == "auto":
         prefix = "eks.amazonaws.com/"

@@ -155,7 +155,7 @@ def rests_on_stand_in(trial: Trial, answer: Answer, stand_ins: Collection[str]) 
 
 
 def inconclusive(namespace: str, reason: str) -> Finding:
-    """The doubt that a dry run leaves when it says nothing of the object."""
+    """The note for a dry run that says nothing of the object."""
     message = f"whether namespace {namespace} admits new jobs is unknown: {_reason(reason)}"
     return doubts.NOT_READ.at(("cluster",), message, "try again later")
 

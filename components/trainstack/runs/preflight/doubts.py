@@ -22,13 +22,16 @@ MAY_BE_MENDED = Rule(
 
 
 def unreachable(reason: str) -> Finding:
-    """The doubt about every new job of a cluster that cannot be read at all."""
+    """The warning for every new job of a cluster that cannot be read at all."""
     message = f"whether new jobs can start is unknown, as the cluster cannot be read: {reason}"
     return NOT_READ.at(("cluster",), message, "none, if it is yet to be made", severity="warning")
 
 
 def denied(snapshot: Snapshot, *queries: Query) -> list[Finding]:
-    """A doubt for each kind that the user may not read. It names no job, so that all jobs share it."""
+    """A note for each kind that the user may not read.
+
+    It names no job, so that all jobs share it.
+    """
     refused = (query for query in queries if isinstance(snapshot.answers[query], Denied))
     return [
         lacks_right(f"read {kind} objects", namespace)
@@ -43,6 +46,6 @@ def lacks_right(action: str, namespace: str | None) -> Finding:
 
 
 def unless_mended(finding: Finding, by: str) -> Finding:
-    """An error as a doubt, since something that comes before the job may mend it."""
+    """Turn an error into a warning, since something that comes before the job may mend it."""
     message = f"{finding.message}; {by} may change that"
     return replace(finding, kind=MAY_BE_MENDED, severity=MAY_BE_MENDED.severity, message=message)

@@ -71,7 +71,10 @@ class RealPool:
         self.group = replace(pool.node_group, labels=dict(shared) | pool.labels)
 
     def out_of_service(self) -> set[str]:
-        """The names of the nodes that take no pod now. A fault that all have is reported, and left out here."""
+        """The names of the nodes that take no pod now.
+
+        A fault that all have is reported, and left out here.
+        """
         pod = {"tolerations": self.pool.tolerations}
         one_gpu = {self.pool.gpu_resource: quantity.UNIT} if self.pool.gpu_resource else {}
         faulty = [node for node in self._steady if self._obstacle(node, pod, one_gpu, needs_topology=False)]
@@ -81,7 +84,10 @@ class RealPool:
     def fault(
         self, plan: Plan, pod_set: PodSet, pod: Manifest, *, needs_topology: bool, provisions: bool
     ) -> Finding | None:
-        """Why the pool's nodes never hold the pods. `provisions` says that `up` makes node groups and plugins."""
+        """Why the pool's nodes never hold the pods.
+
+        `provisions` says that `up` makes node groups and plugins.
+        """
         if not self.members:
             return self._without_members(plan)
         key = repr(
@@ -126,8 +132,8 @@ class RealPool:
             return _Obstacle(
                 "taints", reason, f"add it to pools.{self.pool.name}.taints, or take it off the nodes"
             )
-        for level in self.pool.spec.topology if needs_topology else ():
-            if level not in node.labels:
+        for level in self.pool.spec.topology:
+            if needs_topology and level not in node.labels:
                 return _Obstacle(
                     "topology", f"lacks the label {level}", "label the nodes, or correct the level"
                 )
@@ -135,10 +141,8 @@ class RealPool:
         if fit:
             return None
         key = "allocatable" if resource in self.pool.spec.allocatable else "machine"
-        has, wanted = (
-            node.allocatable.get(resource, 0),
-            describe(resource, requests.get(resource, quantity.UNIT)),
-        )
+        has = node.allocatable.get(resource, 0)
+        wanted = describe(resource, requests.get(resource, quantity.UNIT))
         if quantity.is_extended(resource) and not has:
             remedy = "see that its device plugin runs on those nodes, and tolerates their taints"
             return _Obstacle(key, f"advertises no {resource}", remedy, lacks_device=True)
@@ -166,7 +170,10 @@ def installs_plugins(plan: Plan) -> bool:
 
 
 def real_pools(pools: Mapping[str, Pool], manifests: list[Manifest]) -> dict[str, RealPool]:
-    """Sort the Nodes into the pools. A pool without a selector has those that no other finds."""
+    """Sort the Nodes into the pools.
+
+    A pool without a selector has those that no other finds.
+    """
     nodes = list(map(node_group, manifests))
     members = {
         name: [node for node in nodes if pool.selector.items() <= node.labels.items()]

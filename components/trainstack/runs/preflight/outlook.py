@@ -37,7 +37,7 @@ Holder = tuple[str, str]
 
 
 def of_namespace(namespace: str) -> list[Query]:
-    """What bears on every job of a namespace."""
+    """The queries for a namespace's ResourceQuotas and LimitRanges."""
     return [Query("v1", "ResourceQuota", namespace), Query("v1", "LimitRange", namespace)]
 
 
@@ -51,12 +51,15 @@ def _queue_queries(plan: Plan, namespaces: list[str]) -> list[Query]:
 
 
 def queries(plan: Plan, namespaces: list[str]) -> list[Query]:
-    """What an Outlook needs of the cluster."""
+    """The queries whose answers an Outlook needs."""
     return [nodes.NODES, PODS, *_surroundings(namespaces), *_queue_queries(plan, namespaces)]
 
 
 class Outlook:
-    """Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones."""
+    """Judges new jobs against the cluster's real objects, and beside what runs there now.
+
+    Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones.
+    """
 
     def __init__(self, plan: Plan, namespaces: list[str], snapshot: Snapshot) -> None:
         def read(*wanted: Query) -> list[Manifest]:
@@ -119,7 +122,9 @@ class Outlook:
         for gpus in self._gpus.values():
             del gpus[holder]
         admitted = self._on_empty_cluster.job(earlier.runtime, earlier.manifest, hold=False).admitted
-        for queues, granted in admitted.grants if admitted else ():
+        if admitted is None:
+            return
+        for queues, granted in admitted.grants:
             if type(queues) is type(self._queues):
                 self._queues.release(granted)
 

@@ -25,7 +25,7 @@ def of_job(plan: Plan, job: JobPlan) -> list[Manifest]:
 
 
 def absent(wanted: list[Manifest], snapshot: Snapshot) -> list[Manifest]:
-    """Those that are known not to be on the cluster."""
+    """Those of the objects that are known not to be on the cluster."""
     return [each for each in wanted if snapshot.may_read(Query.of(each)) and not snapshot.get(each)]
 
 

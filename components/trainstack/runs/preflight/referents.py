@@ -38,7 +38,10 @@ class Need(NamedTuple):
 
     @property
     def query(self) -> Query:
-        """A cluster has few classes and a namespace few claims, and the analysis reads them whole anyway."""
+        """The query that finds the object.
+
+        Classes and claims are listed: there are few, and the analysis reads them whole anyway.
+        """
         kind = self.reference.kind
         is_listed = kind == references.CLAIM or not self.namespace
         return Query(
@@ -47,7 +50,10 @@ class Need(NamedTuple):
 
 
 def needs(job: JobPlan) -> list[Need]:
-    """List what the job's pods name, as Trainer builds them. A name that is not known yet is left out."""
+    """List what the job's pods name, as Trainer builds them.
+
+    A name that is not known yet is left out.
+    """
     assert job.run
     runtime, train_job = job.run.runtime, job.run.job
     found: list[tuple[Reference, Manifest]] = []
@@ -79,7 +85,7 @@ def _without_sources(container: Manifest, replaced: set[str]) -> Manifest:
 
 
 def find(need: Need, snapshot: Snapshot) -> Manifest | None:
-    """The live object. Raises Denied."""
+    """The live object that a job names, or None. Raises Denied."""
     return snapshot.named(need.query).get(need.reference.name)
 
 

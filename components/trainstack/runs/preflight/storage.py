@@ -36,7 +36,10 @@ class Unbound(NamedTuple):
 
     @property
     def class_name(self) -> str | None:
-        """None asks for the default class, and the empty name for a volume without a class."""
+        """The claim's storageClassName.
+
+        None asks for the default class, and the empty name for a volume without a class.
+        """
         return self.spec.get("storageClassName")
 
 
@@ -101,7 +104,10 @@ def is_default(storage_class: Manifest) -> bool:
 
 
 def class_of(claim: Unbound, snapshot: Snapshot) -> Manifest | None:
-    """The StorageClass that would provision the claim. Of several defaults, the newest counts."""
+    """The StorageClass that would provision the claim.
+
+    Of several defaults, the newest counts.
+    """
     classes = snapshot.named(STORAGE_CLASSES)
     if claim.class_name is not None:
         return classes.get(claim.class_name)
@@ -132,7 +138,10 @@ def fault(claim: Unbound, snapshot: Snapshot) -> Finding | None:
 
 
 def has_free_volume(claim: Unbound, snapshot: Snapshot) -> bool:
-    """Whether a volume that someone made by hand would bind. That takes no StorageClass. Raises Denied."""
+    """Whether a volume that someone made by hand would bind.
+
+    That takes no StorageClass. Raises Denied.
+    """
     return any(
         dig(volume, "status", "phase") == "Available"
         and volume["spec"].get("storageClassName", "") == (claim.class_name or "")

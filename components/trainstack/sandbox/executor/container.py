@@ -16,6 +16,8 @@ from .network import Endpoint
 from .process import Process
 from .references import References
 
+Role = Literal["init", "sidecar", "main"]
+
 KILLED = 137
 _START_ERROR = 128
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -38,12 +40,15 @@ class Surroundings:
 
 
 class Container:
-    """Without an environment it is stood in for: an init container succeeds, and a sidecar idles."""
+    """One container of a pod, over all its restarts.
+
+    Without an environment it is stood in for: an init container succeeds, and a sidecar idles.
+    """
 
     def __init__(
         self,
         spec: Manifest,
-        role: Literal["init", "sidecar", "main"],
+        role: Role,
         environment: Environment | None,
         grace_seconds: int,
         on_change: Callable[[], None],
@@ -103,7 +108,10 @@ class Container:
         )
 
     def start(self, surroundings: Surroundings, prefix: Path | None) -> None:
-        """Raises SandboxError if its variables or mounts cannot be resolved yet."""
+        """Start one run of it.
+
+        Raises SandboxError if its variables or mounts cannot be resolved yet.
+        """
         self._kill_at = None
         if self.environment and prefix:
             self._process = self._launch(surroundings, self.environment, prefix)

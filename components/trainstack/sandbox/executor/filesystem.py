@@ -32,7 +32,10 @@ def options(
     hosts_file: Path,
     scratch: Path,
 ) -> Iterator[str | Path]:
-    """The root is empty and writable, and goes with the container. `scratch` holds the generated files."""
+    """The root is empty and writable, and goes with the container.
+
+    `scratch` holds the generated files.
+    """
     files = {
         "/etc/passwd": f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:/bin/sh\n",
         "/etc/group": f"{user.name}:x:{user.gid}:\n",

@@ -79,7 +79,10 @@ def _records(path: Path, tail: int | None, follow: bool) -> Iterator[bytes]:
 
 
 def serve(layout: Layout, port: int) -> None:
-    """Answer the API server, and only it: loopback is open to the machine's other users."""
+    """Serve containers' logs for ever, to the API server alone.
+
+    It asks for a certificate, as loopback is open to the machine's other users.
+    """
     client = connect(layout.kubeconfig)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=layout.certificate)
     tls.load_cert_chain(layout.certificate, layout.key)

@@ -13,7 +13,7 @@ from ..errors import SandboxError
 from ..layout import Layout, remove_tree
 from ..stand_in import requested_exit_code
 from . import volumes
-from .container import KILLED, Container, Surroundings
+from .container import KILLED, Container, Role, Surroundings
 from .network import Endpoint
 from .node import Node
 from .references import References
@@ -25,7 +25,7 @@ _RESYNC_SECONDS = 10
 
 
 def was_executed(pod: Manifest) -> bool:
-    """Only a pod that executes gets an address."""
+    """Whether the pod's containers were run for real. Only such a pod gets an address."""
     return "podIP" in pod["status"]
 
 
@@ -34,13 +34,8 @@ class PodWorker:
 
     def __init__(self, layout: Layout, client: Client, node: Node, settings: Settings, pod: Manifest) -> None:
         self.thread = threading.Thread(target=self._run, daemon=True)
-        self._layout, self._client, self._node, self._settings, self._pod = (
-            layout,
-            client,
-            node,
-            settings,
-            pod,
-        )
+        self._layout, self._client, self._node = layout, client, node
+        self._settings, self._pod = settings, pod
         self._folder = layout.pod(pod["metadata"]["uid"])
         self._wake = threading.Event()
         self._gone = False
@@ -64,9 +59,12 @@ class PodWorker:
     def _container(self, spec: Manifest, is_init: bool) -> Container:
         pod_spec = self._pod["spec"]
         executes = not self._settings.why_stand_in(pod_spec, spec)
+        role: Role = "main"
+        if is_init:
+            role = "sidecar" if spec.get("restartPolicy") == "Always" else "init"
         return Container(
             spec,
-            "main" if not is_init else "sidecar" if spec.get("restartPolicy") == "Always" else "init",
+            role,
             self._settings.environment(spec) if executes else None,
             pod_spec["terminationGracePeriodSeconds"],
             self._wake.set,
@@ -208,7 +206,9 @@ class PodWorker:
         deadline = self._stopping_since + grace
         running = [each for each in self._all if each.running]
         due = [each for each in running if each.role != "sidecar"] or running[-1:]
-        for container in running if time.monotonic() >= deadline else due:
+        if time.monotonic() >= deadline:
+            due = running
+        for container in due:
             container.stop(deadline)
         if running:
             return False

@@ -24,7 +24,10 @@ _ISOLATION = (
 
 
 class Process:
-    """Create it in a thread that outlives it: the kernel kills it when that thread ends, or its process."""
+    """A container's command, running under bubblewrap.
+
+    Create it in a thread that outlives it: the kernel kills it when that thread ends, or its process.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,10 @@ class Process:
             on_exit()
 
     def send(self, number: signal.Signals) -> None:
-        """Signal the command. As PID 1, it ignores what it has no handler for."""
+        """Signal the command.
+
+        As PID 1, it ignores what it has no handler for.
+        """
         self._killed |= number == signal.SIGKILL
         if self._pid and not self.ended.is_set():
             with suppress(ProcessLookupError):

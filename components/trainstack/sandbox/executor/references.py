@@ -14,7 +14,10 @@ from ..errors import SandboxError
 
 @dataclass(frozen=True)
 class References:
-    """Each method raises SandboxError, in a kubelet's words, for what the pod has to wait for."""
+    """Looks up the objects and fields that a pod refers to.
+
+    Each method raises SandboxError, in a kubelet's words, for what the pod has to wait for.
+    """
 
     client: Client
     pod: Manifest
@@ -33,7 +36,10 @@ class References:
         return found
 
     def data(self, kind: str, name: str, optional: bool, *, binary: bool = True) -> dict[str, bytes]:
-        """The keys of a ConfigMap or Secret. Variables do not see a ConfigMap's `binary` data."""
+        """The keys of a ConfigMap or Secret.
+
+        Variables do not see a ConfigMap's `binary` data.
+        """
         found = self.get(kind, name, optional)
         if kind == "Secret":
             texts, encoded = {}, found.get("data", {})

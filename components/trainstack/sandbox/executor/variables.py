@@ -15,12 +15,15 @@ _SINGLE_KEYS = {"configMapKeyRef": "ConfigMap", "secretKeyRef": "Secret"}
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """Kubernetes' expansion, in one pass: `$$` is `$`, and an unknown `$(NAME)` stays as it is."""
+    """Expand `$(NAME)` as Kubernetes does, in one pass: `$$` is `$`, and an unknown name stays as it is."""
     return _REFERENCE.sub(lambda match: "$" if match[1] is None else variables.get(match[1], match[0]), text)
 
 
 def resolve(container: Manifest, references: References) -> dict[str, str]:
-    """`envFrom` and then `env`, in order: a value can refer only to the variables before it."""
+    """Compute a container's variables from `envFrom` and then `env`.
+
+    A value can refer only to the variables before it.
+    """
     variables = {}
     for source in container.get("envFrom", ()):
         for key, kind in _WHOLE_OBJECTS.items():
@@ -48,7 +51,7 @@ def with_processes_per_gpu(variables: Mapping[str, str], container: Manifest) ->
 
 
 def _value_from(source: Manifest, container: str, references: References) -> str | None:
-    """None for an optional key that is missing."""
+    """The value of a `valueFrom`; None for an optional key that is missing."""
     for key, kind in _SINGLE_KEYS.items():
         if reference := source.get(key):
             value = _data(kind, reference, references).get(reference["key"])

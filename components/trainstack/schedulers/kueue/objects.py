@@ -38,7 +38,7 @@ def _flavor_labels(pool: Pool) -> dict[str, str]:
 
 
 def _flavor_name(pool: Pool) -> str:
-    """With a topology, its labels and levels cannot change and it cannot go while in use; so new ones get a new name."""
+    """The name of a pool's flavor. With a topology it holds a hash, as such a flavor cannot be edited."""
     if not pool.spec.topology:
         return pool.name
     return f"{pool.name[:52]}-{revision.digest([_flavor_labels(pool), list(pool.spec.topology)])}"
@@ -133,7 +133,10 @@ def of_platform(platform: Platform) -> list[Manifest]:
 
 
 def _fence(platform: Platform, pool: Pool) -> list[Manifest]:
-    """Kueue compares a flavor on its own label keys only, so one with other keys would match these pods too."""
+    """Node affinity expressions that rule out the other pools' flavors.
+
+    Kueue compares a flavor on its own label keys only, so one with other keys would match these pods too.
+    """
     selecting = {"nodeSelector": pool.selector}
     fence = []
     for other in platform.pools.values():
