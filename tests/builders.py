@@ -7,7 +7,8 @@ import pytest
 
 from trainstack.kube import documents
 from trainstack.manifests import join, reading
-from trainstack.plan import Source, plan_source
+from trainstack.plan import plan_source
+from trainstack.spec.source import Source
 from trainstack.trainer import releases
 
 ROOT = Path(__file__).resolve().parents[1]

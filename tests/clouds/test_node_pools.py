@@ -11,8 +11,8 @@ from pulumi.runtime.mocks import MockMonitor
 from clouds.test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from operators.test_operators import resolved
 from trainstack.clouds import rules as cloud_rules
-from trainstack.engine.inputs import UNKNOWN
 from trainstack.engine.node_pools import create
+from trainstack.kube.names import NOT_KNOWN
 
 ON_EKS = {"roleArn": ROLE, "subnets": ["subnet-1"], "securityGroups": ["sg-1"]}
 ON_GKE = {"subnets": [f"vpc-{n}/subnet-{n}" for n in range(8)]}
@@ -198,9 +198,9 @@ def test_gke_counts_are_per_zone_and_autoscaling_bounds_are_totals():
 
 
 def test_what_a_preview_does_not_know_reaches_the_provider_as_unknown():
-    group = register(on_eks(roleArn=UNKNOWN), preview=True).requests["NodeGroup"].object
+    group = register(on_eks(roleArn=NOT_KNOWN), preview=True).requests["NodeGroup"].object
     assert (group["nodeRoleArn"], group["clusterName"]) == (pulumi.runtime.rpc.UNKNOWN, "prod")
-    pool = register(on_gke(subnets=[UNKNOWN] * 8), preview=True).requests["NodePool"].object
+    pool = register(on_gke(subnets=[NOT_KNOWN] * 8), preview=True).requests["NodePool"].object
     assert pool["networkConfig"]["additionalNodeNetworkConfigs"][0]["network"] == pulumi.runtime.rpc.UNKNOWN
 
 

@@ -17,11 +17,11 @@ from trainstack.kube.objects import reference
 from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, history, platform, record, reruns, upgrade
+from trainstack.runs import claims, comparison, history, record, reruns, upgrade
 from trainstack.runs import submission as submissions
-from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.permissions import Permissions
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
@@ -58,8 +58,8 @@ def submitted(owner=OWNER, data=None, **status):
     return recorded, run.runtime, run.job | {"status": status}
 
 
-def consent(allow_stop=(), adopt=()):
-    return Consent(OWNER, allow_stop, adopt)
+def permissions(allow_stop=(), adopt=()):
+    return Permissions(OWNER, allow_stop, adopt)
 
 
 TOKEN = LiveJob(submitted()[2]).token
@@ -68,19 +68,19 @@ TOKEN = LiveJob(submitted()[2]).token
 @pytest.mark.parametrize(
     ("live", "jobs", "allowed", "expected"),
     [
-        (submitted(), {"sft": job()}, consent(), set()),
-        (submitted(), {"sft": job(numNodes=2)}, consent(), {"stops-unfinished-job"}),
-        (submitted(), {"sft": job(numNodes=2)}, consent([TOKEN]), set()),
-        (submitted(), {}, consent(), {"stops-unfinished-job"}),
-        (submitted(**COMPLETE), {}, consent(), set()),
-        (submitted(**COMPLETE), {"sft": job(numNodes=2)}, consent(), {"reruns-finished-job"}),
-        (submitted(**COMPLETE), {"sft": job(numNodes=2, run=2)}, consent(), set()),
-        (submitted(**COMPLETE), {"renamed": job()}, consent(), {"reruns-finished-job"}),
-        (submitted()[:1], {"sft": job()}, consent(), {"job-cleaned-up"}),
-        (submitted()[:1], {"sft": job(numNodes=2)}, consent(), {"reruns-finished-job"}),
-        (submitted("stack:other"), {"sft": job()}, consent(), {"owned-by-another"}),
-        (submitted("stack:other"), {"sft": job()}, consent(adopt=["stack:other"]), set()),
-        (submitted("stack:other"), {}, consent(adopt=["stack:other"]), set()),
+        (submitted(), {"sft": job()}, permissions(), set()),
+        (submitted(), {"sft": job(numNodes=2)}, permissions(), {"stops-unfinished-job"}),
+        (submitted(), {"sft": job(numNodes=2)}, permissions([TOKEN]), set()),
+        (submitted(), {}, permissions(), {"stops-unfinished-job"}),
+        (submitted(**COMPLETE), {}, permissions(), set()),
+        (submitted(**COMPLETE), {"sft": job(numNodes=2)}, permissions(), {"reruns-finished-job"}),
+        (submitted(**COMPLETE), {"sft": job(numNodes=2, run=2)}, permissions(), set()),
+        (submitted(**COMPLETE), {"renamed": job()}, permissions(), {"reruns-finished-job"}),
+        (submitted()[:1], {"sft": job()}, permissions(), {"job-cleaned-up"}),
+        (submitted()[:1], {"sft": job(numNodes=2)}, permissions(), {"reruns-finished-job"}),
+        (submitted("stack:other"), {"sft": job()}, permissions(), {"owned-by-another"}),
+        (submitted("stack:other"), {"sft": job()}, permissions(adopt=["stack:other"]), set()),
+        (submitted("stack:other"), {}, permissions(adopt=["stack:other"]), set()),
     ],
 )
 def test_what_is_refused(live, jobs, allowed, expected):
@@ -92,9 +92,9 @@ def test_what_is_refused(live, jobs, allowed, expected):
 def compared(data, *live, secret=None, **options):
     """What the components would find, on a cluster of these objects."""
     wanted, read = plan(data), Reader(Objects(*live)).snapshot
-    allowed = Consent.of(OWNER, wanted.spec)
+    allowed = Permissions.of(OWNER, wanted.spec)
     past = history.read(wanted, allowed, read(history.queries(wanted, allowed)))
-    stack = platform.compare(wanted, past, read(platform.queries(wanted, allowed)), **options)
+    stack = comparison.compare(wanted, past, read(comparison.queries(wanted, allowed)), **options)
     return SimpleNamespace(
         history=past,
         platform=stack.findings,
@@ -194,7 +194,7 @@ def bound(monkeypatch):
 
     def bind(api, allowed=None):
         return hooks.Hooks(
-            "p", SimpleNamespace(require=lambda: api), SimpleNamespace(consent=allowed or consent())
+            "p", SimpleNamespace(require=lambda: api), SimpleNamespace(permissions=allowed or permissions())
         )
 
     async def call(hook, inputs):
@@ -225,7 +225,7 @@ def test_a_namespace_that_a_team_still_uses_is_let_go(bound):
     (bind, call), api = bound, Objects(namespace, *submitted())
     with pytest.raises(pulumi.RunError, match="would stop a run"):
         call(bind(api).guard, namespace)
-    made = bind(api, Consent(OWNER, (), (), borrowed={"research"}))
+    made = bind(api, Permissions(OWNER, (), (), unowned_namespaces={"research"}))
     call(made.guard, namespace)
     # The made-up cluster can delete nothing.
     call(made.delete_namespace, namespace)
@@ -290,7 +290,7 @@ def test_waiting_does_not_quote_a_secret_image(bound, monkeypatch):
     bind, call = bound
     monkeypatch.setattr(waiting, "status_of", lambda seen, name: status.Status("failed", "", "swordfish"))
     with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):
-        call(bind(Objects()).wait_for("research", "sft", "start", 60, secretive=True), submitted()[2])
+        call(bind(Objects()).wait_for("research", "sft", "start", 60, hides_details=True), submitted()[2])
 
 
 def state_of(*live, suspend=False, **pod_status):
@@ -345,7 +345,7 @@ def test_status_shows_a_suspension_that_did_not_take():
 
 
 def guards(*live):
-    return Guards("p", SimpleNamespace(require=lambda: Objects(*live)), consent())
+    return Guards("p", SimpleNamespace(require=lambda: Objects(*live)), permissions())
 
 
 @pytest.mark.parametrize("queues", ["volcano", "kueue"])
@@ -530,14 +530,14 @@ def test_a_disposable_claim_is_not_deleted_from_under_another_run():
     assert [finding.rule for finding in submission.findings] == ["kept-claim-unusable"]
     api = Objects(*submitted(data=second), claim)
     with pytest.raises(pulumi.RunError, match="would stop a run"):
-        Guards("p", SimpleNamespace(require=lambda: api), consent()).removal(claim, "urn")
+        Guards("p", SimpleNamespace(require=lambda: api), permissions()).removal(claim, "urn")
 
 
 def test_deleting_a_job_without_claim_templates_takes_no_right_to_claims():
     live = submitted(**COMPLETE)
     api = Objects(*live)
     api.list = lambda *kind, **selectors: pytest.fail(f"listed {kind}")
-    Guards("p", SimpleNamespace(require=lambda: api), consent()).removal(live[2], "urn")
+    Guards("p", SimpleNamespace(require=lambda: api), permissions()).removal(live[2], "urn")
     assert api.written == []
 
 

@@ -6,7 +6,8 @@ import mutations
 from builders import GPU, check, cluster, job, plan, replicated, rules, runtime, runtime_spec, train_job
 from trainstack.kube import documents, names, schema, validation
 from trainstack.kube.validation.kubelet import image_fault
-from trainstack.plan import Source, plan_source
+from trainstack.plan import plan_source
+from trainstack.spec.source import Source
 from trainstack.trainer import templates
 
 SCHEMA, POD, NODE = "refused-by-schema", "invalid-pod", "container-cannot-start"
@@ -98,7 +99,7 @@ def test_a_fault_is_one_error_on_its_key_and_the_job_is_still_rendered(data, rul
     assert planned.jobs["sft"].run
 
 
-def test_a_job_with_a_misfit_holds_no_gpus():
+def test_a_job_with_a_mismatch_holds_no_gpus():
     whole_pool = {"numNodes": 8}
     jobs = {"a": job(podSpec={"hostipc": True}, **whole_pool), "b": job(**whole_pool)}
     assert [each.report.verdict for each in plan(cluster(jobs=jobs)).jobs.values()] == ["never", "starts"]

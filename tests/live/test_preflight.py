@@ -11,11 +11,11 @@ from trainstack.kube.objects import reference
 from trainstack.live import live_plan
 from trainstack.live.api import DryRun
 from trainstack.live.snapshot import Denied, Unreachable
-from trainstack.plan import Source
 from trainstack.runs.preflight import placeholders
 from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
+from trainstack.spec.source import Source
 
 RESEARCH = {"namespace": "research"}
 SECRET = {"secretEnv": {"T": {"name": "keys", "key": "token"}}}

@@ -14,7 +14,7 @@ import yaml
 import builders
 from builders import GPU, check, cluster, job, plan, rules, runtime, runtime_spec, train_job
 from trainstack.kube import documents, expansion
-from trainstack.runtimes import launch, options
+from trainstack.runtimes import launch
 from trainstack.trainer import commands, templates, torchtune, wrappers
 
 PYTHON = ["python3", "train.py"]
@@ -33,7 +33,7 @@ def planned(recipe="torch", on_runtime=None, name="torch", **keys):
 def container(result):
     """The training container as Trainer makes it, but for the variables."""
     run = result.jobs["sft"].run
-    return options.training_container(run.runtime["spec"]) | run.job["spec"]["trainer"]
+    return templates.trainer(run.runtime["spec"]) | run.job["spec"]["trainer"]
 
 
 def started(result):
@@ -164,7 +164,7 @@ def test_jobs_of_one_size_do_not_share_their_changes():
 def test_rules_read_through_the_wrapper():
     report = planned(command=PYTHON).jobs["sft"]
     checked = check(*report.run.manifests)
-    build = checked.surroundings.of(checked.jobs[0].job).predict(report.run.runtime, report.run.job)
+    build = checked.analyses.of(checked.jobs[0].job).predict(report.run.runtime, report.run.job)
     assert commands.read(build, build.lead).words == ("python3", "train.py")
     assert commands.counts_its_processes(build, build.lead)
 
@@ -185,7 +185,7 @@ def test_xgboost_that_cannot_be_wrapped_is_reported_unless_it_has_one_gpu():
 
 def test_xgboost_by_hand_gets_one_gpu_or_a_warning():
     shared = planned("xgboost", command=PYTHON).runtimes["torch"]
-    assert options.training_container(shared["spec"])["resources"]["limits"][GPU] == "1"
+    assert templates.trainer(shared["spec"])["resources"]["limits"][GPU] == "1"
     assert not rules(check(shared, train_job(spec={"runtimeRef": {"name": "torch"}}, command=PYTHON)))
     chosen = planned("xgboost", {"resourcesPerNode": {GPU: 4}}, command=PYTHON)
     assert [(f.rule, f.severity) for f in chosen.findings] == [("xgboost-workers-missing", "warning")]

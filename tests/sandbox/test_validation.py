@@ -224,12 +224,12 @@ def test_a_patch_gives_what_the_servers_strategic_merge_gives(server):
 
     server.post(url, json=template("base", BASE)).raise_for_status()
     for written in PATCHES:
-        read, misfits = patch.read(written)
+        read, mismatches = patch.read(written)
         ours = server.post(url, params=DRY_RUN, json=template("ours", patch.apply(BASE, read)))
         headers = {"Content-Type": "application/strategic-merge-patch+json"}
         body = json.dumps(nest(written, "template", "spec"))
         theirs = server.patch(f"{url}/base", params=DRY_RUN, headers=headers, content=body)
-        assert not misfits
+        assert not mismatches
         assert ours.raise_for_status().json()["template"] == theirs.raise_for_status().json()["template"], (
             written
         )

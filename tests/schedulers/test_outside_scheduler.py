@@ -37,7 +37,7 @@ class Gates(Queues):
         return build.labels.get(GATE_LABEL)
 
     def admit(self, build, queue, training):
-        gates = {each["metadata"]["name"]: each["spec"] for each in self.surroundings.of_kind(GROUP, "Gate")}
+        gates = {each["metadata"]["name"]: each["spec"] for each in self.cluster_view.of_kind(GROUP, "Gate")}
         if queue not in gates:
             return Undecided(f"Gate {queue}")
         gpus = sum(each.pods * quantity.gpus(each.requests) for each in training)
@@ -65,8 +65,8 @@ class Turnstile(Scheduler):
     def job_fields(self, destination, *, suspend):
         return JobFields(labels={GATE_LABEL: destination.team})
 
-    def queues(self, surroundings):
-        return Gates(surroundings)
+    def queues(self, cluster_view):
+        return Gates(cluster_view)
 
 
 @pytest.fixture(autouse=True)

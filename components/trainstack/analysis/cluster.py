@@ -15,7 +15,7 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse_all
 from trainstack.kube.schema import BOOLEAN, OPEN, QUANTITIES, TAINTS, TEXT, Fields, kind_shape
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.queues import Surroundings
+from trainstack.schedulers.queues import ClusterView
 from trainstack.trainer.build import Build
 from trainstack.trainer.releases import Release
 
@@ -69,7 +69,7 @@ class Cluster:
         *,
         versions: Versions = MappingProxyType({}),
         declared: str | None = None,
-        is_stand_in: Callable[[str], bool] = lambda text: text == names.NOT_KNOWN,
+        is_unfilled: Callable[[str], bool] = lambda text: text == names.NOT_KNOWN,
     ) -> None:
         """Sort the objects by kind, and give each scheduler its own.
 
@@ -80,7 +80,7 @@ class Cluster:
             objects[group_and_kind(manifest)].append(manifest)
         self.release = release
         #: Whether a text stands for a value that is filled in later, and so cannot be judged.
-        self.is_stand_in = is_stand_in
+        self.is_unfilled = is_unfilled
         self.devices = Devices(
             objects, [*pools, *(node_group(node) for node in objects["", "Node"] if _size(node))]
         )
@@ -115,14 +115,14 @@ class Cluster:
         #: By scheduler. A job goes through those whose labels, policy or schedulerName it has.
         self.queues = {
             name: scheduler.queues(
-                Surroundings(
+                ClusterView(
                     release, objects, self.node_groups, self.namespaces, versions.get(name), name == declared
                 )
             )
             for name, scheduler in SCHEDULERS.items()
         }
         self.quotas = ResourceQuotas(
-            Surroundings(release, objects, self.node_groups, self.namespaces),
+            ClusterView(release, objects, self.node_groups, self.namespaces),
             self.container_limits,
             self.devices,
         )

@@ -27,7 +27,7 @@ class Claim(NamedTuple):
     #: By class, the devices that it takes at least.
     devices: Counter[str]
     #: Why it may take more, or particular ones.
-    doubt: str | None = None
+    uncertainty: str | None = None
 
 
 class Devices:
@@ -126,28 +126,28 @@ class Devices:
             if self._supplies[name].by_node is not None
         }
 
-    def doubts(self, claim: Claim) -> Iterator[str]:
+    def uncertainties(self, claim: Claim) -> Iterator[str]:
         """Why a claim that fits by count may still not be met."""
-        if claim.doubt:
-            yield claim.doubt
+        if claim.uncertainty:
+            yield claim.uncertainty
         for name in claim.devices:
-            yield from self._doubts_of_class(name)
+            yield from self._uncertainties_of_class(name)
 
-    def doubts_of_resource(self, resource: str) -> Iterator[str]:
+    def uncertainties_of_resource(self, resource: str) -> Iterator[str]:
         """Why a request for an extended resource that only a DeviceClass serves may not be met."""
         if resource in self._advertised:
             return
         if name := self._served_by.get(resource):
-            yield from self._doubts_of_class(name)
+            yield from self._uncertainties_of_class(name)
             if name in self._claimed:
                 yield f"claims of class {name} take the same devices"
         elif resource.startswith(_IMPLICIT):
             yield f"DeviceClass {resource.removeprefix(_IMPLICIT)} was not given"
 
-    def _doubts_of_class(self, name: str) -> Iterator[str]:
+    def _uncertainties_of_class(self, name: str) -> Iterator[str]:
         supply = self._supplies[name]
-        if supply.doubt:
-            yield supply.doubt
+        if supply.uncertainty:
+            yield supply.uncertainty
         for other in sorted(self._claimed - {name}):
             if supply.members & self._supplies[other].members:
                 yield f"classes {name} and {other} have devices in common"
@@ -164,5 +164,5 @@ def _claim(template: Manifest) -> Claim:
             unread.append(f"allocationMode {exact['allocationMode']}")
         elif "deviceClassName" in exact and not exact.get("adminAccess"):
             devices[exact["deviceClassName"]] += max(exact.get("count", 1), 1)
-    doubt = f"ResourceClaimTemplate {template['metadata']['name']} has {', '.join(unread)}"
-    return Claim(devices, doubt if unread else None)
+    uncertainty = f"ResourceClaimTemplate {template['metadata']['name']} has {', '.join(unread)}"
+    return Claim(devices, uncertainty if unread else None)

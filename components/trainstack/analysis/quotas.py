@@ -9,7 +9,7 @@ from trainstack.kube import resource_quota
 from trainstack.kube.limit_range import Defaults
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse_all, spell, total
-from trainstack.schedulers.queues import Answer, Granted, Queues, Refused, Surroundings, Waits
+from trainstack.schedulers.queues import Answer, ClusterView, Granted, Queues, Refused, Waits
 from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
 
@@ -27,14 +27,14 @@ class ResourceQuotas(Queues):
     """The ResourceQuotas of every namespace, with what the admitted jobs hold of them."""
 
     def __init__(
-        self, surroundings: Surroundings, container_limits: Mapping[str, list[Manifest]], devices: Devices
+        self, cluster_view: ClusterView, container_limits: Mapping[str, list[Manifest]], devices: Devices
     ) -> None:
-        super().__init__(surroundings)
+        super().__init__(cluster_view)
         self._container_limits, self._devices = container_limits, devices
         self._by_namespace: dict[str, list[Manifest]] = defaultdict(list)
-        for quota in surroundings.of_kind("", "ResourceQuota"):
+        for quota in cluster_view.of_kind("", "ResourceQuota"):
             self._by_namespace[quota["metadata"].get("namespace", "default")].append(quota)
-        classes = surroundings.of_kind("scheduling.k8s.io", "PriorityClass")
+        classes = cluster_view.of_kind("scheduling.k8s.io", "PriorityClass")
         default = next((each["metadata"]["name"] for each in classes if each.get("globalDefault")), None)
         self._default_priority = {"priorityClassName": default} if default else {}
 

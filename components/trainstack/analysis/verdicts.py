@@ -92,7 +92,7 @@ class Analysis:
 
     def _refuse_runtime(self, runtime: Manifest) -> list[Finding]:
         return admission.refuse_runtime(self.cluster.release, runtime) + admission.refuse_metadata(
-            runtime, self.cluster.is_stand_in
+            runtime, self.cluster.is_unfilled
         )
 
     def runtime(self, runtime: Manifest) -> list[Finding]:
@@ -108,7 +108,7 @@ class Analysis:
         metadata = job["metadata"]
         report = Report(metadata["name"], metadata.get("namespace", "default"))
         report.findings = admission.refuse_job(self.cluster.release, job)
-        report.findings += admission.refuse_metadata(job, self.cluster.is_stand_in)
+        report.findings += admission.refuse_metadata(job, self.cluster.is_unfilled)
         refused_runtime = self._refuse_runtime(runtime) if runtime else []
         report.findings += refused_runtime
         if runtime is None or refused_runtime:

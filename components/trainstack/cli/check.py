@@ -5,7 +5,7 @@ import argparse
 from trainstack import rulebook
 from trainstack.findings import has_errors, one_line, suggest
 from trainstack.kube.quantity import counted
-from trainstack.manifests import doubt, join, reading
+from trainstack.manifests import incomplete, join, reading
 from trainstack.output import as_json, as_text, for_ci
 from trainstack.trainer import releases
 
@@ -72,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
 def _row(checked: join.Checked) -> tuple[object, ...]:
     report = checked.report
     # Without the runtime, zero would be a guess. So would any number in place of a placeholder.
-    is_counted = report.pod_sets and not doubt.hides_counts([checked.job, *filter(None, [checked.runtime])])
+    is_counted = report.pod_sets and not incomplete.hides_counts(
+        [checked.job, *filter(None, [checked.runtime])]
+    )
     pods, gpus = (report.pods, report.gpus) if is_counted else ("-", "-")
     gang = report.pod_group.min_member if report.pod_group and is_counted else "-"
     return report.name, report.namespace, pods, gang, gpus, report.verdict

@@ -13,7 +13,8 @@ from trainstack.manifests import join, reading
 from trainstack.manifests.importing import differences
 from trainstack.manifests.importing.cluster_file import Importer
 from trainstack.output import as_text
-from trainstack.plan import Source, plan_source
+from trainstack.plan import plan_source
+from trainstack.spec.source import Source
 
 add_arguments = add_input_arguments
 
@@ -32,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
             print(as_text.printable(str(finding)), file=sys.stderr)
     importer = Importer(result, args.trainer)
     cluster_file = importer.cluster_file()
-    notes = [f"not carried over: {note}" for note in (*importer.left_out, *_strangers(given, result))]
+    notes = [f"not carried over: {note}" for note in (*importer.left_out, *_unread_documents(given, result))]
     if cluster_file["runtimes"]:
-        notes += _rehearse(cluster_file, importer.reports)
+        notes += _plan_result(cluster_file, importer.reports)
     # One line each, so that none can end its comment.
     notes = [as_text.printable(" ".join(note.split())) for note in dict.fromkeys(notes)]
     for note in notes:
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _strangers(given: reading.Input, result: join.Result) -> Iterator[str]:
+def _unread_documents(given: reading.Input, result: join.Result) -> Iterator[str]:
     known = {id(each.document) for each in result.objects}
     for document in given.documents:
         if id(document) not in known and "kind" in document.data:
@@ -56,7 +57,7 @@ def _strangers(given: reading.Input, result: join.Result) -> Iterator[str]:
         yield f"{finding.file}:{finding.line}: {finding.message}"
 
 
-def _rehearse(cluster_file: Manifest, reports: dict[str, Report]) -> Iterator[str]:
+def _plan_result(cluster_file: Manifest, reports: dict[str, Report]) -> Iterator[str]:
     """Plan the result, so that nothing changes or breaks unannounced."""
     try:
         plan = plan_source(Source(copy.deepcopy(cluster_file)))

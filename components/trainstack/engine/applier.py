@@ -43,7 +43,7 @@ class Applier:
     hooks: Hooks
     inputs: Inputs
 
-    def make_way(self, outdated: list[Manifest]) -> None:
+    def replace_outdated(self, outdated: list[Manifest]) -> None:
         """Have these live objects deleted just before their successors are created."""
         self.hooks.outdated |= {reference(live): live for live in outdated}
 
@@ -76,7 +76,7 @@ class Applier:
         api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}
         if reference(manifest) in self.hooks.outdated:
-            hooks["before_create"] = [self.hooks.clear_way, *hooks.get("before_create", ())]
+            hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
             if pulumi.runtime.is_dry_run():
                 # The provider previews a replacement as a patch of the old object, which the server would
                 # refuse. It sends none while an input is unknown.

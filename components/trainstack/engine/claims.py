@@ -9,7 +9,7 @@ from trainstack.engine.applier import Applier, annotated
 from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
 from trainstack.runs import claims
-from trainstack.runs.platform import Comparison
+from trainstack.runs.comparison import Comparison
 
 
 class Claims:

@@ -12,7 +12,7 @@ import pulumi
 from trainstack.engine import internals, options
 from trainstack.engine.arguments import Call, as_run_errors
 from trainstack.engine.deployment import Deployment
-from trainstack.engine.platform import Parents
+from trainstack.engine.foundation import Parents
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding
 from trainstack.plan import JobPlan, Planner

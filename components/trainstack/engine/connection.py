@@ -5,8 +5,8 @@ import os
 import pulumi
 import pulumi_kubernetes as kubernetes
 
-from trainstack.engine.inputs import UNKNOWN
 from trainstack.engine.internals import is_mocked, wait
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
 from trainstack.live.kubeconfig import Target, is_text
 from trainstack.live.snapshot import Unreachable
@@ -15,7 +15,7 @@ from trainstack.spec.cluster import ClusterSpec
 _SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}}
 
 
-def rehearsing() -> bool:
+def in_sandbox() -> bool:
     """Whether the program runs against the sandbox, which has its nodes and operators already."""
     return sandbox_kubeconfig() is not None
 
@@ -31,8 +31,8 @@ class Connection:
         self.blind_because = "its kubeconfig is not known yet"
         self._cluster = cluster
         self._target: Target | None = None
-        self._uid = UNKNOWN
-        if cluster.kubeconfig == UNKNOWN or is_mocked():
+        self._uid = NOT_KNOWN
+        if cluster.kubeconfig == NOT_KNOWN or is_mocked():
             return
         try:
             self._target = find_target(cluster)
@@ -82,7 +82,7 @@ class Connection:
         # The provider reads one file, so a context that is spread over several goes to it as text.
         found = target and (target.path or target.merged)
         source: pulumi.Input[str] | None = str(found) if found else kubeconfig or cluster.kubeconfig
-        if source is None or (rehearsing() and not target):
+        if source is None or (in_sandbox() and not target):
             # Never the ambient kubeconfig's current context.
             source = sandbox_kubeconfig() or os.path.expanduser("~/.kube/config")
         elif not isinstance(source, str) or is_text(source):

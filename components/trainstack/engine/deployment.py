@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import pulumi
 
 from trainstack.clouds import CLOUDS
-from trainstack.engine import node_pools, options, platform
+from trainstack.engine import foundation, node_pools, options
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import Call
-from trainstack.engine.connection import Connection, rehearsing
+from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.new_runs import NewRuns
@@ -17,13 +17,13 @@ from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
 from trainstack.live.reader import Reader
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, Plan, Source
-from trainstack.runs import history, submission
-from trainstack.runs import platform as compared
-from trainstack.runs.consent import Consent
+from trainstack.plan import JobPlan, Plan
+from trainstack.runs import comparison, history, shared_runtimes, submission
+from trainstack.runs.permissions import Permissions
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
 from trainstack.spec.cluster import Spec
+from trainstack.spec.source import Source
 
 #: Warnings and notes beyond these are left to `trainstack plan`.
 _MOST_LOGGED = 30
@@ -43,18 +43,20 @@ class Deployment:
         self._logged: set[Finding] = set()
         self.opts = opts or pulumi.ResourceOptions()
         inputs.note_options((), opts)
-        consent = Consent.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
-        if plan.cloud_pools and not rehearsing():
+        permissions = Permissions.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
+        if plan.cloud_pools and not in_sandbox():
             # A missing extra must fail before anything is registered.
             node_pools.sdk(plan.spec.cluster)
         self._connection = Connection(plan.spec.cluster)
         self._reader = Reader(self._connection.api)
-        snapshot = self._reader.snapshot([*history.queries(plan, consent), *compared.queries(plan, consent)])
-        self.history = history.read(plan, consent, snapshot)
+        snapshot = self._reader.snapshot(
+            [*history.queries(plan, permissions), *comparison.queries(plan, permissions)]
+        )
+        self.history = history.read(plan, permissions, snapshot)
         namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
         awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
-        self.platform = compared.compare(plan, self.history, snapshot, awaits_others=awaits_others)
-        was_up = any(map(consent.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
+        self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
+        was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
         self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
 
     def may_be_made_here(self, path: KeyPath) -> bool:
@@ -102,16 +104,16 @@ class Deployment:
         self.report(self._new_runs.deleted_queues())
         return checked
 
-    def shared_runtime(self, name: str, *, has_submitted_job: bool) -> compared.SharedRuntime:
+    def shared_runtime(self, name: str, *, has_submitted_job: bool) -> shared_runtimes.SharedRuntime:
         """Compare a runtime with the cluster."""
         plan = self._plan
         secrets = self._secrets(("runtimes", name), history.namespaces(plan))
-        snapshot = self._reader.snapshot(compared.runtime_queries(plan, name, secrets))
-        return compared.compare_runtime(
+        snapshot = self._reader.snapshot(shared_runtimes.queries(plan, name, secrets))
+        return shared_runtimes.compare(
             plan, name, self.history, snapshot, secrets, has_submitted_job=has_submitted_job
         )
 
-    def register_platform(self, root: pulumi.Resource, parents: platform.Parents) -> Workloads:
+    def register_platform(self, root: pulumi.Resource, parents: foundation.Parents) -> Workloads:
         """Register the platform, and return what registers runtimes and jobs on it."""
         name, connection = self._name, self._connection
         connection.bind(name, root)
@@ -122,8 +124,8 @@ class Deployment:
         hooks = Hooks(name, connection, self.history, CLOUDS[self._plan.spec.cluster.cloud].webhook_advice)
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
-        applier = Applier(name, root, self.history.consent.owner, provider, hooks, self.inputs)
-        applier.make_way(self.platform.outdated)
-        self._new_runs.foundation = foundation = platform.register(applier, self._plan, parents)
+        applier = Applier(name, root, self.history.permissions.owner, provider, hooks, self.inputs)
+        applier.replace_outdated(self.platform.outdated)
+        self._new_runs.foundation = registered = foundation.register(applier, self._plan, parents)
         self.report(self._new_runs.deleted_queues())
-        return Workloads(applier, self._plan, foundation)
+        return Workloads(applier, self._plan, registered)

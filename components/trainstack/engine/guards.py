@@ -9,15 +9,16 @@ from trainstack import schedulers
 from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.names import JOB_SET_LABEL, RUNTIME_KINDS
 from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.live import jobs
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import claims, record
-from trainstack.runs.consent import NOT_OURS, STOPS_RUN, Consent
-from trainstack.runs.dependents import RUNTIME_KINDS, dependents
+from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.node_changes import disturbs_nodes
+from trainstack.runs.permissions import NOT_OURS, STOPS_RUN, Permissions
 from trainstack.spec import revision
 
 _MOST_LISTED = 10
@@ -29,15 +30,15 @@ class Guards:
 
     prefix: str
     connection: Connection
-    consent: Consent
+    permissions: Permissions
     is_preview: bool = False
 
     def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
-        """Raise RunError if the action would stop one of the jobs without consent."""
+        """Raise RunError if the action would stop one of the jobs that may not be stopped."""
         reasons = [
-            f"{job.namespace}/{job.name} has not finished: {self.consent.way_out(job)}"
+            f"{job.namespace}/{job.name} has not finished: {self.permissions.stop_remedy(job)}"
             for job in affected
-            if self.consent.protects(job)
+            if self.permissions.forbids_stopping(job)
         ]
         if len(reasons) > _MOST_LISTED:
             reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
@@ -51,7 +52,7 @@ class Guards:
     def removal(self, doomed: Manifest, urn: str) -> None:
         """Raise RunError if deleting the object would stop a run, lose its data or take what is another's."""
         metadata, name = doomed["metadata"], reference(doomed)
-        if doomed["kind"] == "Namespace" and metadata["name"] in self.consent.borrowed:
+        if doomed["kind"] == "Namespace" and metadata["name"] in self.permissions.unowned_namespaces:
             # Pulumi only forgets it.
             return
         served = metadata["name"] if doomed["kind"] == "TrainJob" else annotation(doomed, names.FOR_JOB)
@@ -59,7 +60,7 @@ class Guards:
             live = self.connection.require().get(doomed)
             if live is None:
                 return
-            if not self.consent.may_manage(live):
+            if not self.permissions.may_manage(live):
                 raise pulumi.RunError(self._not_ours(live, urn, bool(served)))
             affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
         except Unreachable as error:
@@ -83,17 +84,17 @@ class Guards:
     def keep_claims(self, job: LiveJob) -> None:
         """Free the claims that release 0.1 had the job's JobSet make, and which would go with that."""
         api = self.connection.require()
-        if not self.consent.made(job.manifest):
+        if not self.permissions.made(job.manifest):
             return
         # Only a runtime with claim templates has any, and a team's stack may have no right to claims.
         name = job.manifest["spec"]["runtimeRef"]["name"]
         runtime = api.get(manifest(names.TRAINER_API, "TrainingRuntime", name, namespace=job.namespace))
         if runtime and not dig(runtime, "spec", "template", "spec", "volumeClaimPolicies"):
             return
-        selector = f"{claims.JOB_SET_LABEL}={job.name}"
+        selector = f"{JOB_SET_LABEL}={job.name}"
         for claim in api.list("v1", "PersistentVolumeClaim", job.namespace, labelSelector=selector):
             marks = claims.as_kept(claim, job.name) if claims.is_unmarked(claim) else {"annotations": {}}
-            marks["annotations"][names.OWNER] = self.consent.owner
+            marks["annotations"][names.OWNER] = self.permissions.owner
             api.patch(claim, {"metadata": {**marks, "ownerReferences": None}})
 
     def _siblings(self, doomed: Manifest) -> list[Manifest]:
@@ -111,7 +112,7 @@ class Guards:
         )
         if of_job and annotation(live, names.OWNER):
             # Every job of a namespace depends on its record of runs.
-            gate = record.config_map(self.consent.owner, live["metadata"]["namespace"])["metadata"]
+            gate = record.config_map(self.permissions.owner, live["metadata"]["namespace"])["metadata"]
             message += (
                 "\n  if all of the namespace's jobs have moved, `pulumi state delete --target-dependents` "
                 f"of {self.prefix}/{gate['namespace']}/{gate['name']} forgets them at once "
@@ -133,18 +134,18 @@ class Guards:
         return [LiveJob(job)] if job else []
 
     def _blind_deletion(self, doomed: Manifest, served: str | None, error: Unreachable) -> None:
-        way_out = "restore access"
+        remedy = "restore access"
         if served:
             job_revision = annotation(doomed, names.REVISION) or ""
             token = revision.token(doomed["metadata"]["namespace"], served, job_revision)
             if doomed["kind"] == "TrainJob":
                 token = LiveJob(doomed).token
-            if self.consent.names_revision(token):
+            if self.permissions.names_revision(token):
                 return
-            way_out += f", or allow this with `allowStop: [{token}]`"
+            remedy += f", or allow this with `allowStop: [{token}]`"
         question = f"whether deleting {reference(doomed)} stops a run"
         raise pulumi.RunError(
-            f"cannot tell {question}, so it counts as running: {error}\n  {way_out}"
+            f"cannot tell {question}, so it counts as running: {error}\n  {remedy}"
         ) from None
 
     def operator(self, args: pulumi.ResourceHookArgs) -> None:

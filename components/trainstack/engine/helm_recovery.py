@@ -8,7 +8,7 @@ from trainstack.engine.connection import Connection
 from trainstack.live import jobs
 from trainstack.live.snapshot import Denied
 from trainstack.operators import history
-from trainstack.operators.charts import Release
+from trainstack.operators.charts import HelmRelease
 from trainstack.operators.history import Record
 
 
@@ -26,7 +26,7 @@ class HelmRecovery:
             map(Record.of, self.connection.require().list("v1", "Secret", namespace, labelSelector=selector))
         )
 
-    def description(self, release: Release) -> str:
+    def description(self, release: HelmRelease) -> str:
         """Give the release's `description` input."""
         try:
             records = (

@@ -49,9 +49,9 @@ class Hooks:
         self, prefix: str, connection: Connection, history: History, webhook_advice: str | None = None
     ) -> None:
         self.webhook_advice = webhook_advice
-        self._connection, self._consent, self._history = connection, history.consent, history
-        self._owner = history.consent.owner
-        self._guards = guards = Guards(prefix, connection, history.consent, pulumi.runtime.is_dry_run())
+        self._connection, self._permissions, self._history = connection, history.permissions, history
+        self._owner = history.permissions.owner
+        self._guards = guards = Guards(prefix, connection, history.permissions, pulumi.runtime.is_dry_run())
         self._waiter = Waiter(connection, _THREADS)
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
@@ -74,7 +74,7 @@ class Hooks:
         self.guard = hook("guard", guards.deletion, preview=True)
         self.guard_operator = hook("guard-operator", guards.operator, preview=True)
         self.guard_nodes = hook("guard-nodes", guards.nodes, preview=True)
-        self.clear_way = hook("clear-way", self._delete_outdated)
+        self.delete_outdated = hook("clear-way", self._delete_outdated)
         self.record = hook("record", self._record_run)
         self.restore_record = hook("restore-record", self._restore_record)
         self.prepare_claims = hook("prepare-claims", self._prepare_claims)
@@ -85,18 +85,18 @@ class Hooks:
         )
         self.delete_namespace = hook("sweep", self._delete_namespace)
         self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.while_transient(webhook_advice))
-        self.helm = HelmRecovery(connection, history.consent.owner)
+        self.helm = HelmRecovery(connection, history.permissions.owner)
         self.recover_install = hook("recover-install", self.helm.before_install)
         self.recover_upgrade = hook("recover-upgrade", self.helm.before_upgrade)
 
     def wait_for(
-        self, namespace: str, name: str, goal: str, seconds: int, *, secretive: bool = False
+        self, namespace: str, name: str, goal: str, seconds: int, *, hides_details: bool = False
     ) -> pulumi.ResourceHook:
         """The hook that waits for this job.
 
         Jobs share one, so that its name in the state is always registered.
         """
-        self._goals[namespace, name] = Goal(goal, seconds, secretive)
+        self._goals[namespace, name] = Goal(goal, seconds, hides_details)
         return self._waiting
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
@@ -182,7 +182,7 @@ class Hooks:
         await self._waiter.wait(job.namespace, job.name, self._goals[job.namespace, job.name])
 
     def _delete_namespace(self, args: pulumi.ResourceHookArgs) -> None:
-        writes.delete_empty_namespace(self._api, self._consent, _old(args))
+        writes.delete_empty_namespace(self._api, self._permissions, _old(args))
 
 
 def _old(args: pulumi.ResourceHookArgs) -> Manifest:

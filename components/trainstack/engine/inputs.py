@@ -11,12 +11,11 @@ from pydantic.alias_generators import to_camel
 
 from trainstack.engine.internals import wait
 from trainstack.findings import KeyPath, dotted
-from trainstack.kube import names
 from trainstack.kube.documents import as_typed
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.spec import revision
 from trainstack.spec.revision import secret_name
 
-UNKNOWN = names.NOT_KNOWN
 _KUBECONFIG = ("cluster", "kubeconfig")
 
 
@@ -85,11 +84,11 @@ class Inputs:
             self.kubeconfig = output = output.apply(
                 lambda k: k if isinstance(k, str) else pulumi.Output.json_dumps(k)
             )
-            return wait(output.future()) if known else UNKNOWN
+            return wait(output.future()) if known else NOT_KNOWN
         if known and not secret:
             return self.resolve(wait(output.future()), path)
         if not secret:
-            return f"{UNKNOWN}://uri" if path[-1] in ("storageUri", "storage_uri") else UNKNOWN
+            return f"{NOT_KNOWN}://uri" if path[-1] in ("storageUri", "storage_uri") else NOT_KNOWN
         if path[:1] != ("operators",) and not _may_be_secret(path):
             raise pulumi.RunError(
                 f"{dotted(path)}: a secret here would be stored in the cluster as plain text\n"

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pulumi
 
-from trainstack.engine.connection import Connection, rehearsing
+from trainstack.engine.connection import Connection, in_sandbox
+from trainstack.engine.foundation import Foundation
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.internals import is_mocked, wait
-from trainstack.engine.platform import Foundation
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube.objects import Identity, reference
 from trainstack.live.preflight import NewRun, Preflight, Program
@@ -16,7 +16,7 @@ from trainstack.live.reader import Reader
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs import history
 from trainstack.runs.history import History
-from trainstack.runs.preflight import doubts, queues
+from trainstack.runs.preflight import queues, uncertain
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
 
@@ -64,7 +64,7 @@ class NewRuns:
             reader,
             history.namespaces(plan),
             _Program(inputs),
-            provisions=not rehearsing(),
+            provisions=not in_sandbox(),
         )
         #: By reference, the scheduler's objects that the cluster lacks, each with a job that relies on it.
         self._absent: dict[str, tuple[JobPlan, Manifest]] = {}
@@ -85,7 +85,7 @@ class NewRuns:
                     reference(each): (self._plan.jobs[name], each) for each in outcome.absent_queues
                 }
         elif not is_mocked():
-            found = {job.name: [doubts.unreachable(self._connection.blind_because)] for job in new}
+            found = {job.name: [uncertain.unreachable(self._connection.blind_because)] for job in new}
         return [
             replace(each, findings=[*each.findings, *found.get(job.name, ())]) for job, each in submissions
         ]

@@ -12,7 +12,7 @@ from trainstack.clouds import CLOUDS
 from trainstack.clouds.node_groups import labels
 from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import NodeGroups, OutputOf
-from trainstack.engine.inputs import UNKNOWN
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.spec.cluster import ClusterSpec
 
 
@@ -75,4 +75,6 @@ def _as_input(value: Any, made: dict[str, pulumi.Resource]) -> Any:
         output = getattr(made[value.kind], value.name)
         return output.apply(lambda known: str(int(known)) if isinstance(known, int | float) else known)
     # A provider neither validates nor looks up Pulumi's own unknown.
-    return pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == UNKNOWN else value
+    return (
+        pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == NOT_KNOWN else value
+    )

@@ -13,14 +13,14 @@ import pulumi_kubernetes as kubernetes
 from trainstack.engine import retries
 from trainstack.engine.hooks import Hooks
 from trainstack.findings import Manifest
-from trainstack.operators.charts import KEEP_CRDS, Release, upgrade_refusal
+from trainstack.operators.charts import KEEP_CRDS, HelmRelease, upgrade_refusal
 
 #: Long enough for an autoscaler to bring up a system node and for it to pull the images.
 _TIMEOUT_SECONDS = 900
 
 
 def install(
-    prefix: str, releases: Sequence[Release], hooks: Hooks, opts: pulumi.ResourceOptions
+    prefix: str, releases: Sequence[HelmRelease], hooks: Hooks, opts: pulumi.ResourceOptions
 ) -> list[pulumi.Resource]:
     """Register the releases, and return what must exist before their APIs are used.
 
@@ -47,7 +47,9 @@ def install(
     return previous
 
 
-def _release(name: str, release: Release, description: str, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+def _release(
+    name: str, release: HelmRelease, description: str, opts: pulumi.ResourceOptions
+) -> pulumi.Resource:
     return kubernetes.helm.v3.Release(
         name,
         name=release.name,
@@ -103,7 +105,7 @@ def _portable(path: Path) -> str:
     return os.path.join(".", os.path.relpath(path.resolve())) if inside else str(path)
 
 
-def _upgrade_check(name: str, release: Release) -> pulumi.ResourceHook:
+def _upgrade_check(name: str, release: HelmRelease) -> pulumi.ResourceHook:
     def check(args: pulumi.ResourceHookArgs) -> None:
         # The provider puts the chart's own version in the inputs, also for a local chart.
         installed, wanted = ((inputs or {}).get("version") for inputs in (args.old_inputs, args.new_inputs))

@@ -7,8 +7,9 @@ import pulumi
 import yaml
 
 from trainstack.engine.arguments import Call
-from trainstack.engine.inputs import UNKNOWN, Inputs
+from trainstack.engine.inputs import Inputs
 from trainstack.engine.internals import wait
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.live.kubeconfig import is_text
 
 
@@ -52,12 +53,12 @@ def follow_provider(cluster: Any, opts: pulumi.ResourceOptions | None, inputs: I
     kubeconfig = _setting(provider, "kubeconfig")
     context = _setting(provider, "context") or _context_of_text(kubeconfig)
     # This refuses a provider that only renders YAML too, since that can have neither.
-    if not context and kubeconfig != UNKNOWN:
+    if not context and kubeconfig != NOT_KNOWN:
         message = "the Kubernetes provider names no context, so the guards cannot tell which cluster it means"
         raise call.error(("cluster",), message, "give the provider `context`, or its kubeconfig as text")
     for key, value in (("kubeconfig", kubeconfig), ("context", context)):
         own = cluster.get(key)
-        if value and own and own != value and UNKNOWN not in (own, value):
+        if value and own and own != value and NOT_KNOWN not in (own, value):
             message = f"the Kubernetes provider has another {key}"
             raise call.error(("cluster", key), message, "give it in one place")
     if kubeconfig:
@@ -74,7 +75,7 @@ def _setting(provider: pulumi.ProviderResource, key: str) -> Any:
         return None
     # A preview calls an argument unknown also if it was not given; only the value tells the two apart.
     value = wait(output.future(with_unknowns=True))
-    return UNKNOWN if pulumi.contains_unknowns(value) else value
+    return NOT_KNOWN if pulumi.contains_unknowns(value) else value
 
 
 def _context_of_text(kubeconfig: str | None) -> str | None:

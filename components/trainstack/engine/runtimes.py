@@ -6,12 +6,12 @@ from typing import Any
 from pulumi import Resource
 
 from trainstack.engine.applier import Applier, annotated
-from trainstack.engine.platform import Foundation
+from trainstack.engine.foundation import Foundation
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
 from trainstack.plan import Plan
-from trainstack.runs.platform import FIXED_JOB_SET_FIELDS, SharedRuntime
+from trainstack.runs.shared_runtimes import FIXED_JOB_SET_FIELDS, SharedRuntime
 from trainstack.spec import revision
 
 #: The parts of a runtime that the API server keeps from changing.
@@ -34,7 +34,7 @@ class Runtimes:
         spec, foundation = self._plan.spec, self._foundation
         if spec.manage == "jobs":
             return
-        self._applier.make_way(shared.outdated)
+        self._applier.replace_outdated(shared.outdated)
         for namespace in sorted({spec.namespace(team) for team in spec.teams}):
             self._applier.secret(("runtimes", name), namespace, {}, parent, foundation.needs[namespace])
         files = [

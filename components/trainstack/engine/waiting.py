@@ -27,7 +27,7 @@ class Goal:
     event: str
     seconds: int
     #: Whether to leave out the cluster's words, which may quote a secret image.
-    secretive: bool = False
+    hides_details: bool = False
 
 
 class Waiter:
@@ -82,5 +82,5 @@ class Waiter:
 
 def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bool) -> str:
     late = f" after {goal.seconds} s" if is_late else ""
-    detail = f"See `kubectl describe trainjob -n {namespace} {name}`" if goal.secretive else seen.detail
+    detail = f"See `kubectl describe trainjob -n {namespace} {name}`" if goal.hides_details else seen.detail
     return f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {detail}"

@@ -6,15 +6,16 @@ from typing import Any
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import inputs, internals
+from trainstack.engine import internals
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.claims import Claims
-from trainstack.engine.platform import Foundation
+from trainstack.engine.foundation import Foundation
 from trainstack.engine.results import name_output
 from trainstack.engine.runtimes import Runtimes
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.pods import dig
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs import record
@@ -51,7 +52,7 @@ class Workloads:
         assert plan.spec
         run, hooks, run_record = submission.run, self._hooks, self._record(plan.namespace)
         marks = {names.FOR_JOB: plan.name, names.REVISION: run.revision}
-        self._applier.make_way(submission.outdated)
+        self._applier.replace_outdated(submission.outdated)
         self._repair(plan, submission, run_record)
         hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
         given = self._applier.inputs.dependencies(("jobs", plan.name), ("runtimes", plan.spec.runtime))
@@ -68,8 +69,8 @@ class Workloads:
         wait = []
         if plan.spec.wait_for and not plan.spec.suspend and not submission.job:
             goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
-            secretive = self._applier.inputs.shows_secrets([run.job, run.runtime])
-            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, secretive=secretive)]
+            hides_details = self._applier.inputs.shows_secrets([run.job, run.runtime])
+            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, hides_details=hides_details)]
         # A queue cannot go before its jobs, and the record between them may stay.
         queue = self._foundation.queues.get(
             (submission.job and submission.job.queue) or plan.report.queue or ""
@@ -78,7 +79,7 @@ class Workloads:
         job = self._train_job(run.job, submission, parent, needs, [] if run.pod_group else wait)
         if pod_group := run.pod_group:
             # Owned by the TrainJob, so that it holds no quota once that is gone.
-            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", inputs.UNKNOWN))
+            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", NOT_KNOWN))
             owner = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "name": plan.name, "uid": uid}
             self._apply(
                 merge(pod_group, nest([owner], "metadata", "ownerReferences")),

@@ -12,8 +12,8 @@ from trainstack.live import jobs
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import record
-from trainstack.runs.consent import Consent
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.permissions import Permissions
 
 #: What Kubernetes itself keeps in every namespace.
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
@@ -74,10 +74,10 @@ def delete_and_wait(api: Api, live: Manifest, seconds: int) -> None:
     jobs.poll(lambda: api.get(live) is None, seconds)
 
 
-def delete_empty_namespace(api: Api, consent: Consent, namespace: Manifest) -> None:
+def delete_empty_namespace(api: Api, permissions: Permissions, namespace: Manifest) -> None:
     """Delete a namespace of ours that Pulumi has retained, unless it may hold something of someone else's."""
     live, name = api.get(namespace), namespace["metadata"]["name"]
-    if live is None or not consent.may_manage(live) or name in consent.borrowed:
+    if live is None or not permissions.may_manage(live) or name in permissions.unowned_namespaces:
         return
     if reason := _reason_to_keep(api, name):
         print(f"namespace {name} is kept: {reason}", flush=True)

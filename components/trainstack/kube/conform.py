@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from trainstack.findings import BadValue, KeyPath, suggest
 from trainstack.kube import quantity, schema
-from trainstack.kube.documents import BOOLEANS, Bare, as_typed
+from trainstack.kube.documents import BOOLEANS, Unquoted, as_typed
 from trainstack.kube.names import NOT_KNOWN, is_placeholder
 from trainstack.kube.schema import (
     ANY,
@@ -28,7 +28,7 @@ _INTEGER = re.compile(
 
 
 @dataclass(slots=True)
-class Misfit:
+class Mismatch:
     """One place where a value does not match its schema."""
 
     #: unquoted: text that kubectl would send as a number or boolean. quoted: the reverse.
@@ -41,27 +41,27 @@ class Misfit:
     is_absence: bool = False
 
 
-def conform(value: Any, shape: Shape) -> tuple[Any, list[Misfit]]:
+def conform(value: Any, shape: Shape) -> tuple[Any, list[Mismatch]]:
     """Check a value against a schema, and return a clean copy with the mismatches.
 
     In the copy every field has its shape's type. Nulls and values that cannot be read are left out.
     """
     reader = Reader()
-    return reader.read(value, shape, ()), reader.misfits
+    return reader.read(value, shape, ()), reader.mismatches
 
 
 class Reader:
-    """One pass over a value, which gathers its misfits.
+    """One pass over a value, which gathers its mismatches.
 
     Each method returns None for what it leaves out.
     """
 
     def __init__(self) -> None:
-        self.misfits: list[Misfit] = []
+        self.mismatches: list[Mismatch] = []
 
     def refuse(self, path: KeyPath, message: str, remedy: str) -> None:
         """Record that the value at the path is invalid."""
-        self.misfits.append(Misfit("invalid", path, message, remedy))
+        self.mismatches.append(Mismatch("invalid", path, message, remedy))
 
     def read(self, value: Any, shape: Shape, path: KeyPath, embedded: bool = False) -> Any:
         """Read a value of any shape.
@@ -82,7 +82,7 @@ class Reader:
         except BadValue as error:
             if is_placeholder(value):
                 kind: Any = "placeholder" if isinstance(shape, str | tuple) else "missing-part"
-                self.misfits.append(Misfit(kind, path, f"{value} is not filled in", "expand it first"))
+                self.mismatches.append(Mismatch(kind, path, f"{value} is not filled in", "expand it first"))
             elif value != NOT_KNOWN:
                 self.refuse(path, error.message, error.remedy)
             return None
@@ -98,8 +98,8 @@ class Reader:
         for key in shape.required:
             if key not in result:
                 if value.get(key) is None and not any(map(is_placeholder, value)):
-                    self.misfits.append(
-                        Misfit("invalid", path, f"{key} is required here", f"add {key}", is_absence=True)
+                    self.mismatches.append(
+                        Mismatch("invalid", path, f"{key} is required here", f"add {key}", is_absence=True)
                     )
                 return None
         return result
@@ -117,7 +117,7 @@ class Reader:
                     result[key] = read
             elif is_placeholder(key):
                 message = f"{key} is not filled in"
-                self.misfits.append(Misfit("missing-part", (*path, key), message, "expand it first"))
+                self.mismatches.append(Mismatch("missing-part", (*path, key), message, "expand it first"))
             else:
                 self.refuse((*path, key), f"unknown field {key!r}", suggest(key, shape.shapes))
         return result
@@ -144,11 +144,11 @@ class Reader:
                 message = (
                     f"kubectl reads the unquoted {text} as a number or boolean, and this field takes text"
                 )
-                self.misfits.append(Misfit("unquoted", path, message, f'write "{text}"'))
+                self.mismatches.append(Mismatch("unquoted", path, message, f'write "{text}"'))
             return text
         if type(value) is str:
             message = f'"{text}" is text, not {BOOLEAN if shape == BOOLEAN else "integer"}'
-            self.misfits.append(Misfit("quoted", path, message, "remove the quotes"))
+            self.mismatches.append(Mismatch("quoted", path, message, "remove the quotes"))
         return result
 
 
@@ -174,7 +174,7 @@ def untyped(value: Any) -> Any:
         return {key: untyped(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return [untyped(item) for item in value]
-    if isinstance(value, Bare):
+    if isinstance(value, Unquoted):
         if value in BOOLEANS:
             return BOOLEANS[value]
         return int(value, 8) if value[0] == "0" and not value.strip("01234567") else str(value)

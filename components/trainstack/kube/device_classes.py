@@ -58,7 +58,7 @@ class Supply:
     #: By node, how many it has at most. None where they cannot be counted.
     by_node: Counter[str] | None
     #: What keeps the count from being exact.
-    doubt: str | None = None
+    uncertainty: str | None = None
     #: Which devices these are, to tell whether two classes share any.
     members: frozenset[int] = frozenset()
 
@@ -74,7 +74,7 @@ class Slices:
 
         Without its manifest, all those of a driver of that name.
         """
-        wanted, doubt = _selection(name, device_class)
+        wanted, uncertainty = _selection(name, device_class)
         candidates = {
             index: device
             for index, device in enumerate(self._devices)
@@ -92,8 +92,12 @@ class Slices:
                 return Supply(None, f"devices of class {name} are shared among nodes or among pods")
             unread = sorted((device.fields.keys() - _PLAIN_DEVICE) | (wanted.keys() - device.traits.keys()))
             if unread:
-                doubt = doubt or f"which devices of class {name} are free depends on their {unread[0]}"
-        return Supply(Counter(str(device.node) for device in members.values()), doubt, frozenset(members))
+                uncertainty = (
+                    uncertainty or f"which devices of class {name} are free depends on their {unread[0]}"
+                )
+        return Supply(
+            Counter(str(device.node) for device in members.values()), uncertainty, frozenset(members)
+        )
 
 
 def _devices(specs: list[Manifest]) -> Iterator[_Device]:
@@ -120,7 +124,7 @@ def _selection(name: str, device_class: Manifest | None) -> tuple[dict[str, str]
     """The traits that each device of the class has, and why they may not be all that it takes."""
     if device_class is None:
         return {_DRIVER: name}, f"DeviceClass {name} was not given"
-    wanted, doubt = {}, None
+    wanted, uncertainty = {}, None
     for selector in dig(device_class, "spec", "selectors") or ():
         expression = dig(selector, "cel", "expression") or ""
         # An expression that branches is taken as one term that cannot be read.
@@ -130,5 +134,5 @@ def _selection(name: str, device_class: Manifest | None) -> tuple[dict[str, str]
                 trait = f"{match['domain']}/{match['attribute']}" if match["domain"] else _DRIVER
                 wanted[trait] = match["value"]
             else:
-                doubt = f"the CEL selector of DeviceClass {name} is not evaluated"
-    return wanted, doubt
+                uncertainty = f"the CEL selector of DeviceClass {name} is not evaluated"
+    return wanted, uncertainty

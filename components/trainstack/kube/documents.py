@@ -21,7 +21,7 @@ INPUT_LIMIT = Rule("input-limit", "error", "The input is past a stated limit.", 
 
 _TOO_DEEP = f"nesting is deeper than {limits.NESTING} levels"
 #: Causes of a syntax error that are hard to see, with their remedies.
-_SLIPS = (
+_MISTAKES = (
     (r"^[ -]*\t", "the line is indented with a tab", "indent with spaces"),
     (r"(^[ -]*|:)\xa0", "the line has a no-break space", "type a plain space in its place"),
     (r"^```", "the line is a Markdown fence", "remove it"),
@@ -40,7 +40,7 @@ _NUMBER = re.compile(
 )
 
 
-class Bare(str):
+class Unquoted(str):
     """Unquoted text that Kubernetes' YAML library takes for a number or boolean: 3e-4, 010, on."""
 
     __slots__ = ()
@@ -81,7 +81,7 @@ def as_typed(value: Any) -> Any:
     """
     if isinstance(value, bool):
         return "true" if value else "false"
-    return str(value) if isinstance(value, int | float | Bare) else value
+    return str(value) if isinstance(value, int | float | Unquoted) else value
 
 
 def line_of(document: Any, path: KeyPath) -> int | None:
@@ -127,10 +127,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
     if "nesting" in message:
         # The scanner looks ahead, and may reach its own limit before the parser reaches ours.
         return _refusal(INPUT_LIMIT, file, line, _TOO_DEEP)
-    # The parser may notice a slip only on the next line, or where its block ends.
+    # The parser may notice a mistake only on the next line, or where its block ends.
     lines = ["", *text.splitlines(), ""]
     for number in (line, line - 1, error.context_mark.line + 1 if error.context_mark else line):
-        for pattern, cause, remedy in _SLIPS:
+        for pattern, cause, remedy in _MISTAKES:
             if number < len(lines) and re.search(pattern, lines[number][:1000]):
                 return _refusal(YAML_SYNTAX, file, number, f"{cause}: {message}", remedy)
     remedy = "check the indentation, and quote a value that holds ': ' or starts with a symbol"
@@ -147,8 +147,8 @@ def _plain(text: str) -> Any:
     if text[0] in "0123456789+-.":
         if _INTEGER.fullmatch(text):
             return int(text)
-        return Bare(text) if len(text) < 100 and _NUMBER.fullmatch(text) else text
-    return Bare(text) if text in BOOLEANS else text
+        return Unquoted(text) if len(text) < 100 and _NUMBER.fullmatch(text) else text
+    return Unquoted(text) if text in BOOLEANS else text
 
 
 def _build(parser: Any, file: str) -> list[Any]:
@@ -254,7 +254,7 @@ def _represent_text(dumper: Any, text: str) -> Any:
 
 
 _Dumper.add_representer(str, _represent_text)
-_Dumper.add_representer(Bare, _represent_text)
+_Dumper.add_representer(Unquoted, _represent_text)
 _Dumper.add_representer(Map, _Dumper.represent_dict)
 _Dumper.add_representer(Seq, _Dumper.represent_list)
 

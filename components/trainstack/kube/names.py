@@ -12,8 +12,11 @@ LABEL_KEY = re.compile(
 ENV_NAME = re.compile(r"[ -<>-~]+")
 
 TRAINER_API = "trainer.kubeflow.org/v1alpha1"
+RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
 ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
 FRAMEWORK = "trainer.kubeflow.org/framework"
+#: On the Jobs, pods and claims that a JobSet makes: its name, which is the TrainJob's.
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
-from trainstack.kube.conform import Misfit, Reader
+from trainstack.kube.conform import Mismatch, Reader
 from trainstack.kube.documents import as_typed
 from trainstack.kube.schema import INT32, INT64, INT_OR_TEXT, TEXT, Fields, ListOf, Shape
 
@@ -19,13 +19,13 @@ _REPLACE_LIST = {_PATCH: "replace"}
 _ONE_SOURCE = ("EnvVar", "EnvVarSource", "PodResourceClaim", "Volume")
 
 
-def read(written: Manifest) -> tuple[Manifest, list[Misfit]]:
+def read(written: Manifest) -> tuple[Manifest, list[Mismatch]]:
     """Check a pod spec patch against the schema, and return a clean copy with the mismatches.
 
     Unlike in `conform`, nulls and directives stay, and only merge keys are required.
     """
     reader = _PatchReader()
-    return reader.read(written, "PodSpec", ()), reader.misfits
+    return reader.read(written, "PodSpec", ()), reader.mismatches
 
 
 class _PatchReader(Reader):
@@ -186,7 +186,7 @@ def trace(path: KeyPath, merged: Any, written: Any, shape: Shape = "PodSpec") ->
 def _is_source(written: Any, item: Any, merge_key: str | None) -> bool:
     """Whether an item of a merged list comes from this written one."""
     if isinstance(item, dict) and isinstance(written, dict):
-        # What is nested may have changed its spelling or lost a misfit, so single values decide.
+        # What is nested may have changed its spelling or lost a mismatch, so single values decide.
         keys = [merge_key] if merge_key else [key for key in item if isinstance(item[key], str) and item[key]]
         return all(as_typed(written.get(key)) == as_typed(item.get(key)) for key in keys)
     return bool(as_typed(written) == as_typed(item))

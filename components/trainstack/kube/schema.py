@@ -149,7 +149,7 @@ def unmodelled(
             yield from unmodelled(item, shape.item, (*path, index))
 
 
-def passed_over(names: str) -> dict[str, str]:
+def any_value(names: str) -> dict[str, str]:
     """Make a table of fields that take any value, from their names with spaces between them.
 
     It is for fields that are read elsewhere, or that have no bearing on whether a job starts.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.objects import annotation
 from trainstack.live.observation import Observation
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query
-from trainstack.runs.claims import JOB_SET_LABEL
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,18 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
-from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, settle
+from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, set_verdict
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot, Unreachable
-from trainstack.plan import JobPlan, Plan, Source
+from trainstack.plan import JobPlan, Plan
 from trainstack.runs import history
+from trainstack.runs.comparison import PLATFORM_MISSING
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.live_job import with_runtimes
-from trainstack.runs.platform import PLATFORM_MISSING
-from trainstack.runs.preflight import doubts, queues
-from trainstack.runs.submission import without_traps
+from trainstack.runs.preflight import queues, uncertain
+from trainstack.runs.submission import errors_as_warnings
 from trainstack.schedulers import SCHEDULERS
+from trainstack.spec.source import Source
 
 
 def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
@@ -25,12 +26,12 @@ def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
         outcomes = _ask(plan, jobs, api or Api(find_target(plan.spec.cluster)))
     except Unreachable as error:
         outcomes = {
-            job.name: Outcome([doubts.unreachable(str(error))])
+            job.name: Outcome([uncertain.unreachable(str(error))])
             for job in jobs
             if job.report.verdict != "never"
         }
         for name, outcome in outcomes.items():
-            settle(plan, plan.jobs[name], outcome.findings)
+            set_verdict(plan, plan.jobs[name], outcome.findings)
     for name, outcome in outcomes.items():
         plan.jobs[name].findings += map(source.locate, outcome.findings)
 
@@ -51,7 +52,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
         assert job.run
         live = on_cluster.get((job.namespace, job.name))
         if live and live.revision in ("", job.run.revision):
-            job.findings = [] if live.finished else without_traps(job, live.runtime, plan.pools)
+            job.findings = [] if live.finished else errors_as_warnings(job, live.runtime, plan.pools)
             job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
         # A job that ran and was deleted leaves its runtime, and is not submitted again.
         elif live or reference(job.run.runtime) not in pinned_names:
@@ -66,7 +67,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
     for name, outcome in outcomes.items():
         job, absent = plan.jobs[name], outcome.absent_queues
         outcome.findings += (queues.deleted(job, each) for each in absent if reference(each) in deleted)
-        settle(plan, job, outcome.findings)
+        set_verdict(plan, job, outcome.findings)
         if plan.spec.manage == "jobs" and (lacking := _lacking_platform(job, absent, reader)):
             outcome.findings += lacking
             job.report.verdict = "never"

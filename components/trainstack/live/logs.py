@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs.claims import JOB_SET_LABEL
 
 # A kubelet's stamps have a fixed width, so they compare as text.
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\.\d+(Z|[+-]\d\d:\d\d) ")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.objects import condition
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.runs.claims import JOB_SET_LABEL
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.observer import Standing
 

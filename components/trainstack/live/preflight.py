@@ -13,10 +13,10 @@ from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs.claims import STORAGE_CLASSES, listing
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.preflight import admission, doubts, nodes, outlook, queues, referents, storage
+from trainstack.runs.preflight import admission, forecast, named_objects, nodes, queues, storage, uncertain
 from trainstack.runs.preflight.admission import Answer, Trial
-from trainstack.runs.preflight.outlook import Outlook
-from trainstack.runs.preflight.referents import Need
+from trainstack.runs.preflight.forecast import Forecast
+from trainstack.runs.preflight.named_objects import Need
 
 _PARALLEL_TRIALS = 8
 
@@ -84,7 +84,7 @@ class Preflight:
         """
         self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces
         self._program, self._provisions = program, provisions and plan.spec.manage == "all"
-        self._outlook: Outlook | None = None
+        self._forecast: Forecast | None = None
         self._answers: dict[str, Answer] = {}
 
     def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
@@ -96,19 +96,21 @@ class Preflight:
         try:
             outcomes = self._judge(runs) if runs else {}
         except Unreachable as error:
-            outcomes = {run.job.name: Outcome([doubts.unreachable(str(error))]) for run in runs}
+            outcomes = {run.job.name: Outcome([uncertain.unreachable(str(error))]) for run in runs}
         for job, _ in runs:
-            settle(self._plan, job, outcomes[job.name].findings)
+            set_verdict(self._plan, job, outcomes[job.name].findings)
         return outcomes
 
     def _judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
         plan, jobs = self._plan, [run.job for run in runs]
-        needs = {job.name: [each for each in referents.needs(job) if not self._is_ours(each)] for job in jobs}
+        needs = {
+            job.name: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
+        }
         wanted = [query for job in jobs for query in self._queries(job, needs[job.name])]
-        if self._outlook is None:
-            wanted += outlook.queries(plan, self._namespaces)
+        if self._forecast is None:
+            wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
-        self._outlook = view = self._outlook or Outlook(plan, self._namespaces, snapshot)
+        self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
         for earlier in filter(None, (run.earlier for run in runs)):
             view.replace(earlier)
         trials = {job.name: self._trials(job, needs[job.name], snapshot) for job in jobs}
@@ -120,7 +122,7 @@ class Preflight:
         }
 
     def _outcome(
-        self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Outlook, snapshot: Snapshot
+        self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Forecast, snapshot: Snapshot
     ) -> Outcome:
         """Gather what each part says of one job, and set the verdict that the analysis alone gives."""
         relied_on = queues.of_job(self._plan, job)
@@ -129,8 +131,8 @@ class Preflight:
             *self._admission(job, trials),
             *self._nodes(job, trials, view, snapshot),
             *queues.faults(self._plan, job, relied_on, snapshot),
-            *doubts.denied(snapshot, nodes.NODES, outlook.PODS, *outlook.of_namespace(job.namespace)),
-            *doubts.denied(snapshot, *map(Query.of, relied_on)),
+            *uncertain.denied(snapshot, nodes.NODES, forecast.PODS, *forecast.of_namespace(job.namespace)),
+            *uncertain.denied(snapshot, *map(Query.of, relied_on)),
         ]
         findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
         report, analysed = view.judge(job, hold=not has_errors(findings))
@@ -138,7 +140,7 @@ class Preflight:
         findings += (self._unless_mended(job, each) for each in analysed)
         if report.verdict == "waits" and job.report.verdict == "starts" and (note := view.why_waiting(job)):
             findings.append(note)
-        # What would make it `never` may have become a doubt, so the findings decide that.
+        # What would make it `never` may have become a warning, so the findings decide that.
         job.report.verdict = report.verdict if report.verdict != "never" else "unknown"
         return Outcome(list(dict.fromkeys(findings)), queues.absent(relied_on, snapshot))
 
@@ -149,8 +151,8 @@ class Preflight:
         return [
             *(need.query for need in needs),
             *(Query.of(each) for each in (_namespace(job), *queues.of_job(self._plan, job))),
-            *(nodes.NODES, outlook.PODS, STORAGE_CLASSES, listing(job.namespace)),
-            *outlook.of_namespace(job.namespace),
+            *(nodes.NODES, forecast.PODS, STORAGE_CLASSES, listing(job.namespace)),
+            *forecast.of_namespace(job.namespace),
         ]
 
     def _is_preceded(self, job: JobPlan) -> bool:
@@ -162,7 +164,7 @@ class Preflight:
     def _unless_mended(self, job: JobPlan, finding: Finding) -> Finding:
         is_fed = finding.path[:1] in (("pools",), ("teams",)) and self._program.feeds(finding.path[:2])
         if finding.severity == "error" and (is_fed or self._is_preceded(job)):
-            return doubts.unless_mended(finding, "what the job depends on")
+            return uncertain.unless_mended(finding, "what the job depends on")
         return finding
 
     def _is_expected(self, job: JobPlan, path: KeyPath) -> bool:
@@ -172,26 +174,28 @@ class Preflight:
     def _missing(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> Iterator[Finding]:
         for need in needs:
             if not snapshot.may_read(need.query):
-                yield from doubts.denied(snapshot, need.query)
+                yield from uncertain.denied(snapshot, need.query)
                 continue
-            faults = list(referents.faults(need, snapshot))
-            if not faults or self._is_expected(job, referents.place_of(need, job)):
+            faults = list(named_objects.faults(need, snapshot))
+            if not faults or self._is_expected(job, named_objects.place_of(need, job)):
                 continue
             comes_with_plugin = need.reference.kind == "RuntimeClass" and nodes.installs_plugins(self._plan)
             for fault in map(job.blame, faults):
-                is_doubt = comes_with_plugin and self._provisions
+                is_uncertain = comes_with_plugin and self._provisions
                 yield (
-                    doubts.unless_mended(fault, "an operator that this stack installs") if is_doubt else fault
+                    uncertain.unless_mended(fault, "an operator that this stack installs")
+                    if is_uncertain
+                    else fault
                 )
 
     def _storage(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> Iterator[Finding]:
         for claim in storage.unbound(job, needs, snapshot):
             if not snapshot.may_read(STORAGE_CLASSES):
-                yield from doubts.denied(snapshot, STORAGE_CLASSES)
+                yield from uncertain.denied(snapshot, STORAGE_CLASSES)
             elif (fault := storage.fault(claim, snapshot)) and not self._is_expected(job, claim.path):
                 volumes = self._reader.snapshot([storage.VOLUMES])
                 if not volumes.may_read(storage.VOLUMES):
-                    yield doubts.unless_mended(fault, "a volume made by hand, which you may not read,")
+                    yield uncertain.unless_mended(fault, "a volume made by hand, which you may not read,")
                 elif not storage.has_free_volume(claim, volumes):
                     yield fault
 
@@ -199,7 +203,7 @@ class Preflight:
         absent = {
             (need.reference.kind, need.reference.name)
             for need in needs
-            if snapshot.may_read(need.query) and not referents.find(need, snapshot)
+            if snapshot.may_read(need.query) and not named_objects.find(need, snapshot)
         }
         # The stack's own PriorityClass may be yet to come, too.
         absent |= {
@@ -228,16 +232,16 @@ class Preflight:
         try:
             result = self._api.dry_run_create(trial.manifest)
         except Denied:
-            return Answer(doubt=doubts.lacks_right(f"try a {kind} in a dry run", namespace))
+            return Answer(failure=uncertain.lacks_right(f"try a {kind} in a dry run", namespace))
         except Unreachable as error:
-            return Answer(doubt=admission.inconclusive(namespace, str(error)))
+            return Answer(failure=admission.inconclusive(namespace, str(error)))
         return Answer(result.message, result.admitted)
 
     def _admission(self, job: JobPlan, trials: list[Trial]) -> Iterator[Finding]:
         for trial in trials:
             answer = self._answers[trial.shape]
             if quota := admission.waits_for_quota(job, trial, answer):
-                yield outlook.WAITS.at(
+                yield forecast.WAITS.at(
                     ("jobs", job.name), f"{job.name} will wait: ResourceQuota {quota} is in use"
                 )
             elif fault := admission.fault(job, trial, answer):
@@ -245,13 +249,13 @@ class Preflight:
                     trial, answer, self._program.stand_ins()
                 )
                 yield (
-                    doubts.unless_mended(fault, "a value that is secret or not known yet")
+                    uncertain.unless_mended(fault, "a value that is secret or not known yet")
                     if is_guess
                     else fault
                 )
 
     def _nodes(
-        self, job: JobPlan, trials: list[Trial], view: Outlook, snapshot: Snapshot
+        self, job: JobPlan, trials: list[Trial], view: Forecast, snapshot: Snapshot
     ) -> Iterator[Finding]:
         assert job.pool
         assert job.spec
@@ -274,13 +278,13 @@ def _namespace(job: JobPlan) -> Manifest:
     return manifest("v1", "Namespace", job.namespace)
 
 
-def settle(plan: Plan, job: JobPlan, findings: list[Finding]) -> None:
+def set_verdict(plan: Plan, job: JobPlan, findings: list[Finding]) -> None:
     """Set a job's verdict by what the cluster said, and drop from the list what its author has silenced."""
     ignored = plan.ignored_by(job)
     if any(each.blocks for each in findings):
         job.report.verdict = "never"
     elif any(each.kind.effect == "unknown" for each in findings):
         job.report.verdict = "unknown"
-    elif any(each.kind is outlook.WAITS for each in findings) and job.report.verdict == "starts":
+    elif any(each.kind is forecast.WAITS for each in findings) and job.report.verdict == "starts":
         job.report.verdict = "waits"
     findings[:] = [each for each in findings if each.severity == "error" or each.rule not in ignored]

@@ -1,4 +1,4 @@
-"""Join TrainJobs with their runtimes and surroundings, across files."""
+"""Join TrainJobs with their runtimes, Nodes and queues, across files."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -9,11 +9,12 @@ from trainstack import schedulers
 from trainstack.analysis.cluster import Versions
 from trainstack.analysis.verdicts import UNDECIDED, Report
 from trainstack.findings import Finding, Manifest, Rule
-from trainstack.manifests import doubt, objects, trials
+from trainstack.kube.names import RUNTIME_KINDS
+from trainstack.manifests import incomplete, objects, trials
+from trainstack.manifests.analyses import Analyses
 from trainstack.manifests.nearest import Namesakes
-from trainstack.manifests.objects import RUNTIME_KINDS, Object
+from trainstack.manifests.objects import Object
 from trainstack.manifests.reading import Input
-from trainstack.manifests.surroundings import Surroundings
 from trainstack.trainer.releases import Release
 
 WRONG_REFERENCE = Rule(
@@ -39,7 +40,7 @@ class Checked:
 class Result:
     """All that `check` found: the objects, a report for each job, and the findings."""
 
-    surroundings: Surroundings
+    analyses: Analyses
     objects: list[Object]
     jobs: list[Checked] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -72,17 +73,19 @@ def check(
             if not any(each.ignores(finding.rule) for each in (subject, *involved) if each):
                 findings.append(subject.locate(finding))
 
-    result = Result(Surroundings(loaded, release, versions), loaded)
+    result = Result(Analyses(loaded, release, versions), loaded)
     runtimes = _Runtimes(result.runtimes)
     for job in loaded:
         if job.kind == "TrainJob":
-            checked = _check_job(job, runtimes, result.surroundings)
+            checked = _check_job(job, runtimes, result.analyses)
             result.jobs.append(checked)
             keep(checked.report.findings, job, checked.runtime)
     used = {checked.runtime for checked in result.jobs if checked.report.pod_sets}
     for runtime in result.runtimes:
         if runtime.manifest and runtime not in used:
-            keep(doubt.despite([runtime], result.surroundings.of(runtime).runtime(runtime.manifest)))
+            keep(
+                incomplete.certain_findings([runtime], result.analyses.of(runtime).runtime(runtime.manifest))
+            )
     unique = dict.fromkeys(finding for finding in findings if finding.rule not in ignore)
     result.findings = sorted(unique, key=lambda finding: (finding.file or "", finding.line or 0))
     return result
@@ -106,7 +109,7 @@ class _Runtimes:
             self._matching[key] = Namesakes(matching) if matching else None
         if namesakes := self._matching[key]:
             return namesakes.nearest(job)
-        if not named or job.gaps or named[0].gaps:
+        if not named or job.unfilled or named[0].unfilled:
             message = f"{kind} {name} was not given, so the job's pods are not known"
             return UNDECIDED.on(manifest, _REFERENCE, message, "pass the runtime too")
         if named[0].kind != kind:
@@ -123,7 +126,7 @@ def _visible(runtime: Object, job: Object) -> bool:
     return None in (runtime.namespace, job.namespace) or runtime.namespace == job.namespace
 
 
-def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> Checked:
+def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
     manifest = job.manifest
     if manifest is None:
         report = Report(job.name, job.namespace or "default")
@@ -133,16 +136,16 @@ def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> 
     found = runtimes.find(job, manifest)
     runtime = found if isinstance(found, Object) else None
     if job.namespace is None:
-        _assume_namespace(manifest, runtime, surroundings)
-    gaps = job.gaps + (runtime.gaps if runtime else [])
-    analysis = surroundings.of(job)
+        _assume_namespace(manifest, runtime, analyses)
+    unfilled = job.unfilled + (runtime.unfilled if runtime else [])
+    analysis = analyses.of(job)
     if runtime and runtime.manifest:
-        report = analysis.job(runtime.manifest, manifest, hold=not gaps)
+        report = analysis.job(runtime.manifest, manifest, hold=not unfilled)
     else:
-        report = doubt.without_runtime(analysis, manifest)
-    if gaps:
-        doubt.reconsider(report, [job, runtime] if runtime else [job])
-    if report.verdict != "never" and surroundings.hides_policy(report.namespace):
+        report = incomplete.without_runtime(analysis, manifest)
+    if unfilled:
+        incomplete.drop_uncertain(report, [job, runtime] if runtime else [job])
+    if report.verdict != "never" and analyses.hides_policy(report.namespace):
         report.verdict = "unknown"
     if report.verdict == "never":
         # Nodes and queues could not change that.
@@ -154,12 +157,12 @@ def _check_job(job: Object, runtimes: _Runtimes, surroundings: Surroundings) -> 
     return Checked(job, runtime, report)
 
 
-def _assume_namespace(job: Manifest, runtime: Object | None, surroundings: Surroundings) -> None:
+def _assume_namespace(job: Manifest, runtime: Object | None, analyses: Analyses) -> None:
     """Give a job without a namespace that of its runtime or its queue.
 
     A job without one is applied with `kubectl -n` or Kustomize, to where its runtime or its queue is.
     """
     if runtime and runtime.kind == "TrainingRuntime" and runtime.namespace:
         job["metadata"]["namespace"] = runtime.namespace
-    elif namespace := surroundings.namespace_of_queue(schedulers.queue_label(job)):
+    elif namespace := analyses.namespace_of_queue(schedulers.queue_label(job)):
         job["metadata"]["namespace"] = namespace

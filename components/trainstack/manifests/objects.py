@@ -10,7 +10,8 @@ from trainstack.analysis import cluster
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, Rule, has_errors, suggest
 from trainstack.kube import documents, names
-from trainstack.kube.conform import Misfit, conform
+from trainstack.kube.conform import Mismatch, conform
+from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.kube.schema import ANY, Fields
 from trainstack.manifests import templates
 from trainstack.manifests.reading import Document
@@ -28,7 +29,6 @@ UNQUOTED = Rule(
 )
 
 TRAINER_GROUP = "trainer.kubeflow.org"
-RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
 TRAINER_KINDS = {"TrainJob": schema.train_job, **dict.fromkeys(RUNTIME_KINDS, schema.runtime)}
 #: Where text that looks like a placeholder is a shell's or Kubernetes', or cannot change a verdict.
 _FREE_TEXT = {
@@ -63,7 +63,7 @@ class Object:
     manifest: Manifest | None = None
     refused: bool = False
     #: Where it has placeholders. The empty path stands for anywhere.
-    gaps: list[KeyPath] = field(default_factory=list)
+    unfilled: list[KeyPath] = field(default_factory=list)
 
     def locate(self, finding: Finding) -> Finding:
         """Give a finding about this object its file and line."""
@@ -101,27 +101,34 @@ def load(document: Document, release: Release) -> tuple[Object | None, list[Find
     group, kind, shape, findings = identity
     name = _name(data.get("metadata"))
     loaded = Object(document, group, kind, name or "", _text(data.get("metadata"), "namespace"))
-    manifest, misfits = conform(data, shape)
+    manifest, mismatches = conform(data, shape)
     if kind in TRAINER_KINDS and manifest:
-        misfits += _misnamed(loaded)
+        mismatches += _misnamed(loaded)
 
-    loaded.gaps = [misfit.path for misfit in misfits if misfit.kind in ("placeholder", "missing-part")]
+    loaded.unfilled = [
+        mismatch.path for mismatch in mismatches if mismatch.kind in ("placeholder", "missing-part")
+    ]
     if document.templated:
-        loaded.gaps += _placeholders(data, ())
-    partial = document.partial or any(misfit.kind == "missing-part" for misfit in misfits)
+        loaded.unfilled += _placeholders(data, ())
+    partial = document.partial or any(mismatch.kind == "missing-part" for mismatch in mismatches)
     if partial:
-        loaded.gaps.append(())
-        misfits = [misfit for misfit in misfits if not misfit.is_absence]
-    findings += _findings(data, kind, release, misfits)
-    if loaded.gaps:
+        loaded.unfilled.append(())
+        mismatches = [mismatch for mismatch in mismatches if not mismatch.is_absence]
+    findings += _findings(data, kind, release, mismatches)
+    if loaded.unfilled:
         reason = document.partial or "has unexpanded placeholders"
         message = f"{kind} {reason}, so not everything can be checked"
-        findings.append(UNDECIDED.at(loaded.gaps[0], message, "check the expanded output too"))
+        findings.append(UNDECIDED.at(loaded.unfilled[0], message, "check the expanded output too"))
 
     loaded.refused = document.refused or has_errors(findings)
     findings += _unknown_rules(loaded)
     known_kind = group != TRAINER_GROUP or kind in TRAINER_KINDS
-    if manifest and known_kind and not partial and not any(misfit.kind == "invalid" for misfit in misfits):
+    if (
+        manifest
+        and known_kind
+        and not partial
+        and not any(mismatch.kind == "invalid" for mismatch in mismatches)
+    ):
         loaded.manifest = manifest
         if name and "metadata" in manifest:
             manifest["metadata"]["name"] = name
@@ -173,42 +180,42 @@ def _name(metadata: Any) -> str | None:
     return _text(metadata, "name") or (f"{prefix[:58]}xxxxx" if prefix else None)
 
 
-def _misnamed(each: Object) -> Iterator[Misfit]:
+def _misnamed(each: Object) -> Iterator[Mismatch]:
     """Find a missing or invalid name or namespace.
 
     A TrainJob's name has stricter rules, which come with its admission.
     """
     if not each.name:
-        yield Misfit("invalid", ("metadata",), "name is required here", "add name", is_absence=True)
+        yield Mismatch("invalid", ("metadata",), "name is required here", "add name", is_absence=True)
     checks = [("namespace", each.namespace, names.DNS_LABEL)]
     if each.kind in RUNTIME_KINDS:
         checks.append(("name", each.name, names.DNS_SUBDOMAIN))
     for key, value, pattern in checks:
         if value and not pattern.fullmatch(value) and not templates.has_placeholder(value):
             remedy = "use lower-case letters, digits and inner dashes"
-            yield Misfit("invalid", ("metadata", key), f"{value!r} is not a valid {key}", remedy)
+            yield Mismatch("invalid", ("metadata", key), f"{value!r} is not a valid {key}", remedy)
 
 
-def _findings(data: Manifest, kind: str, release: Release, misfits: list[Misfit]) -> Iterator[Finding]:
+def _findings(data: Manifest, kind: str, release: Release, mismatches: list[Mismatch]) -> Iterator[Finding]:
     faults_by_release: dict[str, set[KeyPath]] = {}
-    if kind in TRAINER_KINDS and any(misfit.kind == "invalid" for misfit in misfits):
+    if kind in TRAINER_KINDS and any(mismatch.kind == "invalid" for mismatch in mismatches):
         for other in RELEASES.values():
             _, others = conform(data, TRAINER_KINDS[kind](other))
-            faults_by_release[other.minor] = {misfit.path for misfit in others}
-    for misfit in misfits:
-        if misfit.kind == "unquoted":
-            yield UNQUOTED.at(misfit.path, misfit.message, misfit.remedy)
-        elif misfit.kind in ("invalid", "quoted"):
-            remedy = misfit.remedy
-            prefixes = {misfit.path[:length] for length in range(len(misfit.path) + 1)}
+            faults_by_release[other.minor] = {mismatch.path for mismatch in others}
+    for mismatch in mismatches:
+        if mismatch.kind == "unquoted":
+            yield UNQUOTED.at(mismatch.path, mismatch.message, mismatch.remedy)
+        elif mismatch.kind in ("invalid", "quoted"):
+            remedy = mismatch.remedy
+            prefixes = {mismatch.path[:length] for length in range(len(mismatch.path) + 1)}
             takers = [minor for minor, at in faults_by_release.items() if not prefixes & at]
             # Where this release's schema takes it too, the fault is not one of releases.
             if takers and release.minor not in takers:
-                instead = _SUCCESSORS.get(misfit.path, "remove it")
+                instead = _SUCCESSORS.get(mismatch.path, "remove it")
                 remedy = (
                     f"Trainer {release.minor} does not take this: {instead}, or pass --trainer {takers[0]}"
                 )
-            yield SCHEMA.at(misfit.path, misfit.message, remedy)
+            yield SCHEMA.at(mismatch.path, mismatch.message, remedy)
 
 
 def _placeholders(value: Any, path: KeyPath) -> Iterator[KeyPath]:

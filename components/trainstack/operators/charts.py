@@ -22,7 +22,7 @@ _TRAINER_CRDS = " ".join(
 
 
 @dataclass(frozen=True)
-class Release:
+class HelmRelease:
     """One operator's Helm release, as it is to be installed."""
 
     #: The key under `operators` in the cluster file.
@@ -69,7 +69,7 @@ def scheduler_version(spec: Spec, registry: Registry) -> str | None:
     return planned_version(kind, spec, registry) if kind in registry else None
 
 
-def upgrade_refusal(release: Release, installed: str, wanted: str) -> str | None:
+def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | None:
     """Why Helm alone cannot take the release from the installed version, with the steps that can."""
     if installed == wanted:
         return None

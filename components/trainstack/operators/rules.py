@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Rule, suggest
-from trainstack.operators.charts import Registry, Release, minor, planned_version
+from trainstack.operators.charts import HelmRelease, Registry, minor, planned_version
 from trainstack.operators.values import lookup, typed
 from trainstack.spec.cluster import OperatorSpec, Spec
 
@@ -71,7 +71,7 @@ def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> 
 
 
 def check_release(
-    release: Release, given: OperatorSpec, spec: Spec, registry: Registry, served: Sequence[Pool]
+    release: HelmRelease, given: OperatorSpec, spec: Spec, registry: Registry, served: Sequence[Pool]
 ) -> Iterator[Finding]:
     """Find a version or a value of a chart that would undo what the plan assumes."""
     entry, path = registry[release.operator], ("operators", release.operator)

@@ -8,7 +8,7 @@ from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.objects import manifest
 from trainstack.operators import rules
-from trainstack.operators.charts import Registry, Release, minor, planned_version
+from trainstack.operators.charts import HelmRelease, Registry, minor, planned_version
 from trainstack.operators.values import chart_values
 from trainstack.spec.cluster import OperatorSpec, Spec
 
@@ -17,7 +17,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 def releases(
     spec: Spec, pools: Mapping[str, Pool], registry: Registry
-) -> tuple[list[Release], list[Finding]]:
+) -> tuple[list[HelmRelease], list[Finding]]:
     """Choose the Helm releases, in install order, and find what is wrong with them."""
     findings = list(rules.check_section(spec, pools, registry))
     if spec.manage == "jobs":
@@ -29,7 +29,7 @@ def releases(
     needed = _needed(spec, given, served)
     findings += _check_coverage(spec, given, needed, pools)
 
-    chosen, homeless = [], []
+    chosen, without_pool = [], []
     for operator, entry in registry.items():
         settings = given[operator]
         if settings.installed or not (operator in needed if settings.enabled is None else settings.enabled):
@@ -37,12 +37,14 @@ def releases(
         host = pools.get(settings.pool) if settings.pool else system_pool(pools.values())
         # A file without pools says nothing of the nodes, so the charts' own placement stands.
         if pools and not host and not settings.pool and "controllers" in entry:
-            homeless.append(operator)
+            without_pool.append(operator)
         values = chart_values(operator, entry, spec, served[operator], host)
         chosen.append(_release(operator, settings, values, spec, registry))
         findings += rules.check_release(chosen[-1], settings, spec, registry, served[operator])
-    if homeless:
-        message = f"every pool is empty or a tainted GPU pool, so {' and '.join(homeless)} would stay Pending"
+    if without_pool:
+        message = (
+            f"every pool is empty or a tainted GPU pool, so {' and '.join(without_pool)} would stay Pending"
+        )
         findings.append(rules.NO_SYSTEM_POOL.at(("pools",), message))
     return chosen, findings
 
@@ -89,7 +91,9 @@ def _check_coverage(
             )
 
 
-def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, registry: Registry) -> Release:
+def _release(
+    operator: str, given: OperatorSpec, values: Manifest, spec: Spec, registry: Registry
+) -> HelmRelease:
     entry = registry[operator]
     name, namespace = entry["chart"], given.namespace or entry["namespace"]
     version = given.version or planned_version(operator, spec, registry)
@@ -102,7 +106,7 @@ def _release(operator: str, given: OperatorSpec, values: Manifest, spec: Spec, r
         and namespace != "kube-system"
     ):
         prerequisites += _critical_quota(name, namespace)
-    return Release(
+    return HelmRelease(
         operator,
         name,
         namespace,

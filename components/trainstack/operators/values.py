@@ -37,7 +37,7 @@ def typed(value: Any) -> Any:
         return {key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
-    if not isinstance(value, documents.Bare):
+    if not isinstance(value, documents.Unquoted):
         return value
     if re.fullmatch(r"-?(0|[1-9][0-9]*)\.([0-9]*[1-9]|0)", value):
         return float(value)

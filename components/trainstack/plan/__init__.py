@@ -4,9 +4,9 @@ from pathlib import Path
 
 from trainstack.plan.planner import Planner, plan_source
 from trainstack.plan.result import JobPlan, Plan
-from trainstack.spec.source import Source, read
+from trainstack.spec.source import read
 
-__all__ = ["JobPlan", "Plan", "Planner", "Source", "plan_file", "plan_source"]
+__all__ = ["JobPlan", "Plan", "Planner", "plan_file", "plan_source"]
 
 
 def plan_file(path: str | Path) -> Plan:

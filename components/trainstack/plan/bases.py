@@ -2,7 +2,7 @@
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import patch, quantity
-from trainstack.kube.conform import Misfit, conform
+from trainstack.kube.conform import Mismatch, conform
 from trainstack.plan import rules
 from trainstack.runtimes import recipes
 from trainstack.runtimes.recipes import Base
@@ -14,9 +14,9 @@ from trainstack.spec.source import INVALID_VALUE
 from trainstack.trainer import admission, policies, releases, schema, templates
 
 
-def _findings(path: KeyPath, misfits: list[Misfit]) -> list[Finding]:
+def _findings(path: KeyPath, mismatches: list[Mismatch]) -> list[Finding]:
     # Quoting is no fault here, since rendering writes each value with its field's type.
-    faults = [misfit for misfit in misfits if misfit.kind not in ("unquoted", "quoted")]
+    faults = [mismatch for mismatch in mismatches if mismatch.kind not in ("unquoted", "quoted")]
     return [admission.SCHEMA.at((*path, *m.path), m.message, m.remedy) for m in faults]
 
 
@@ -25,19 +25,19 @@ def patches(path: KeyPath, options: PodOptions) -> tuple[list[Manifest], list[Fi
 
     The job is rendered in spite of those: it may have been submitted before they were looked for.
     """
-    pod_patch, misfits = patch.read(options.pod_spec) if options.pod_spec else (None, [])
-    findings = _findings((*path, "podSpec"), misfits)
+    pod_patch, mismatches = patch.read(options.pod_spec) if options.pod_spec else (None, [])
+    findings = _findings((*path, "podSpec"), mismatches)
     for name, volume in (options.volumes or {}).items():
         if volume.empty_dir:
-            _, misfits = conform(volume.empty_dir, "EmptyDirVolumeSource")
-            findings += _findings((*path, "volumes", name, "emptyDir"), misfits)
+            _, mismatches = conform(volume.empty_dir, "EmptyDirVolumeSource")
+            findings += _findings((*path, "volumes", name, "emptyDir"), mismatches)
     if options.workspace and not quantity.parse(options.workspace.size):
         message = "a claim cannot have the size 0"
         findings.append(INVALID_VALUE.at((*path, "workspace", "size"), message, "give a size such as 100Gi"))
     return [pod_patch] if pod_patch else [], findings
 
 
-def spec_misfits(platform: Platform, path: KeyPath, declared: RuntimeSpec) -> list[Finding]:
+def spec_mismatches(platform: Platform, path: KeyPath, declared: RuntimeSpec) -> list[Finding]:
     """Find where a spec of the user's own does not match the release's schema."""
     if declared.spec is None:
         return []
@@ -47,14 +47,14 @@ def spec_misfits(platform: Platform, path: KeyPath, declared: RuntimeSpec) -> li
 def base(platform: Platform, scheduler: Scheduler, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
     """Make a runtime's base from its recipe or its own spec, or return the findings that prevent it.
 
-    Those of `spec_misfits` are not repeated.
+    Those of `spec_mismatches` are not repeated.
     """
     if declared.spec is None:
         return _recipe(platform, name, declared.recipe or "")
     path = ("runtimes", name, "spec")
-    spec, misfits = conform(declared.spec, schema.runtime_spec(platform.release))
-    if faults := [finding.path for finding in _findings((), misfits)]:
-        # A misfit deep in a Job or a claim is left out, as long as every replicatedJob remains.
+    spec, mismatches = conform(declared.spec, schema.runtime_spec(platform.release))
+    if faults := [finding.path for finding in _findings((), mismatches)]:
+        # A mismatch deep in a Job or a claim is left out, as long as every replicatedJob remains.
         is_deep = all(len(fault) > 6 for fault in faults)
         if not is_deep or len(templates.jobs(spec)) != len(templates.jobs(declared.spec)):
             return []

@@ -12,7 +12,7 @@ from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import identity, manifest
-from trainstack.plan import attribution, bases, hardware, platform, refusals, rules, strangers, teams
+from trainstack.plan import attribution, bases, hardware, not_installed, refusals, resolve, rules, teams
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -63,14 +63,14 @@ class Planner:
         `broken` lists entries whose faults are reported already, so that references to them stay quiet.
         """
         self._source = source
-        self._platform, findings = platform.resolve(spec, broken)
+        self._platform, findings = resolve.platform(spec, broken)
         pools = self._platform.pools
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
         self._local_files = LocalFiles()
         #: By runtime, what the API server would refuse in it that rendering passes over.
-        self._misfits: dict[str, list[Finding]] = {}
+        self._mismatches: dict[str, list[Finding]] = {}
         self._sized: dict[object, Sized] = {}
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._platform), platform=self._platform
@@ -93,7 +93,7 @@ class Planner:
         plan.platform_findings = self._kept(findings)
         plan.note_made(plan.platform_manifests)
         self._analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
-        self._scheduler_names = strangers.scheduler_names(spec, self._analysis.cluster)
+        self._scheduler_names = not_installed.scheduler_names(spec, self._analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
         """Locate the findings, less those that are silenced.
@@ -124,8 +124,10 @@ class Planner:
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
         """Render and check a runtime, add it to the plan, and return its findings."""
         path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
-        patches, misfits = bases.patches(path, declared)
-        self._misfits[name] = misfits = misfits + bases.spec_misfits(self._platform, path, declared)
+        patches, mismatches = bases.patches(path, declared)
+        self._mismatches[name] = mismatches = mismatches + bases.spec_mismatches(
+            self._platform, path, declared
+        )
         findings = self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
         base = bases.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
@@ -136,7 +138,7 @@ class Planner:
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
             findings = self._publish(runtime, patches)
-        kept = self._kept(self._with_misfits(findings, misfits), declared.ignore)
+        kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
             self.plan.runtime_findings[name] = kept
@@ -207,7 +209,7 @@ class Planner:
         self.plan.jobs[name] = plan = JobPlan(
             name, Report(name, namespace, accepted=False, verdict="never"), job
         )
-        patches, misfits = bases.patches(path, job)
+        patches, mismatches = bases.patches(path, job)
         findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
         findings += rules.job_settings(self._platform, path, job)
@@ -215,16 +217,16 @@ class Planner:
         if runtime:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
         if runtime and job.team in spec.teams and not findings:
-            misfits += self._misfits[runtime.name]
-            findings = self._render(plan, job, runtime, inherited + patches, refused=bool(misfits))
-        findings = self._with_misfits(findings, misfits)
+            mismatches += self._mismatches[runtime.name]
+            findings = self._render(plan, job, runtime, inherited + patches, refused=bool(mismatches))
+        findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
         return plan
 
-    def _with_misfits(self, findings: list[Finding], misfits: list[Finding]) -> list[Finding]:
-        """Both lists, less the findings that only repeat a misfit or a refusal of the platform's."""
-        reported = [each.path for each in (*misfits, *self._refusals)]
-        return misfits + [finding for finding in findings if not validity.follows_from(finding, reported)]
+    def _with_mismatches(self, findings: list[Finding], mismatches: list[Finding]) -> list[Finding]:
+        """Both lists, less the findings that only repeat a mismatch or a refusal of the platform's."""
+        reported = [each.path for each in (*mismatches, *self._refusals)]
+        return mismatches + [finding for finding in findings if not validity.follows_from(finding, reported)]
 
     def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
         key = sizing.sizing_key(runtime, job)
@@ -281,7 +283,9 @@ class Planner:
         # `ignore` is the user's word that the cluster has what the file does not show.
         vouched = (*self.plan.spec.ignore, *(job.ignore or ()), *(runtime.declared.ignore or ()))
         awaited = [
-            each for each in strangers.awaited(run.runtime, self._scheduler_names) if each.rule not in vouched
+            each
+            for each in not_installed.findings(run.runtime, self._scheduler_names)
+            if each.rule not in vouched
         ]
         report = self._analysis.job(run.runtime, run.job, hold=not (refused or awaited))
         if awaited:

@@ -9,7 +9,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.objects import Identity, identity
 from trainstack.kube.placement import NodeGroup
-from trainstack.operators import Release
+from trainstack.operators import HelmRelease
 from trainstack.plan import attribution
 from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
@@ -51,7 +51,7 @@ class Plan:
 
     spec: Spec
     pools: dict[str, Pool] = field(default_factory=dict)
-    releases: list[Release] = field(default_factory=list)
+    releases: list[HelmRelease] = field(default_factory=list)
     #: By pool, the objects that make its nodes, where no resource of the cloud does.
     node_objects: dict[str, list[Manifest]] = field(default_factory=dict)
     #: Namespaces and RBAC, by team.

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, quantity
 from trainstack.kube.merge import merge
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.runs.consent import foreign
 from trainstack.runs.history import History
+from trainstack.runs.permissions import owned_by_another
 from trainstack.runtimes import storage
 from trainstack.trainer.templates import pod_specs
 
@@ -33,7 +34,6 @@ TURNS_DISPOSABLE = Rule(
     "to keep it, set workspace.disposable: false on the job",
 )
 
-JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 STORAGE_CLASSES = Query("storage.k8s.io/v1", "StorageClass")
 _SIZE = ("spec", "resources", "requests", "storage")
 
@@ -86,9 +86,9 @@ def by_job(history: History, snapshot: Snapshot, namespace: str) -> dict[str, li
     found: dict[str, list[Manifest]] = {}
     listed = snapshot.list(*snapshot.allowed([listing(namespace)]))
     for claim in sorted(listed, key=lambda claim: claim["metadata"].get("creationTimestamp", "")):
-        job = annotation(claim, names.FOR_JOB) if history.consent.may_manage(claim) else None
+        job = annotation(claim, names.FOR_JOB) if history.permissions.may_manage(claim) else None
         maker = history.jobs.get((namespace, dig(claim, "metadata", "labels", JOB_SET_LABEL)))
-        if not job and maker and history.consent.made(maker.manifest):
+        if not job and maker and history.permissions.made(maker.manifest):
             job = maker.name
         if job:
             marked = merge(claim, {"metadata": as_kept(claim, job)}) if is_unmarked(claim) else claim
@@ -122,8 +122,8 @@ def for_new_run(
         live = same_volume[-1] if same_volume and is_kept(claim) else snapshot.get(claim)
         if live is None:
             manifests.append(claim)
-        elif not same_volume and not history.consent.may_manage(live):
-            findings.append(foreign(path, live))
+        elif not same_volume and not history.permissions.may_manage(live):
+            findings.append(owned_by_another(path, live))
         else:
             findings.append(_verdict(path, claim, live, snapshot))
             manifests.append(

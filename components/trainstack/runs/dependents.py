@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from trainstack import schedulers
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.runs.claims import mounted_by
 from trainstack.runs.live_job import LiveJob
 from trainstack.spec import revision
-
-RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
 
 
 def is_outdated(wanted: Manifest, live: Manifest) -> bool:

@@ -11,9 +11,9 @@ from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.plan.rules import EARLIER_RUNTIME
-from trainstack.runs.consent import Consent
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.permissions import Permissions
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
 from trainstack.trainer.templates import pod_specs
@@ -33,7 +33,7 @@ EDITED_BY_HAND = Rule(
 
 
 def findings(
-    live: LiveJob, job: JobSpec, wanted: Manifest, pools: Mapping[str, Pool], consent: Consent
+    live: LiveJob, job: JobSpec, wanted: Manifest, pools: Mapping[str, Pool], permissions: Permissions
 ) -> Iterator[Finding]:
     """Check an unfinished job's live runtime against `wanted`, the one that the plan checked."""
     runtime = live.runtime
@@ -44,7 +44,7 @@ def findings(
         return
     secret = revision.secret_name(("runtimes", job.runtime))
     reason = _lost_place(runtime, pools) or _lost_secret(runtime, wanted, secret)
-    if reason and consent.protects(live):
+    if reason and permissions.forbids_stopping(live):
         is_certain = not outgrew_estimate(runtime, pools) or _lost_secret(runtime, wanted, secret)
         yield _stranded(live, reason) if is_certain else replace(_stranded(live, reason), severity="warning")
     else:

@@ -9,8 +9,8 @@ from trainstack.kube import names
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs import record
-from trainstack.runs.consent import Consent
 from trainstack.runs.live_job import LiveJob, with_runtimes
+from trainstack.runs.permissions import Permissions
 
 #: A namespace and a name.
 Key = tuple[str, str]
@@ -20,7 +20,7 @@ Key = tuple[str, str]
 class History:
     """The cluster's TrainJobs and runtimes, and the runs that this stack has recorded."""
 
-    consent: Consent
+    permissions: Permissions
     jobs: dict[Key, LiveJob]
     #: The namespaced runtimes.
     runtimes: dict[Key, Manifest]
@@ -64,26 +64,26 @@ def _listings(plan: Plan, kind: str) -> list[Query]:
     return [Query(names.TRAINER_API, kind, scope) for scope in scopes]
 
 
-def _owners(consent: Consent) -> list[str]:
-    return [*(entry for entry in consent.adopt if entry.startswith("stack:")), consent.owner]
+def _owners(permissions: Permissions) -> list[str]:
+    return [*(entry for entry in permissions.adopt if entry.startswith("stack:")), permissions.owner]
 
 
 def _shared_runtimes(plan: Plan) -> list[Query]:
     return [Query(names.TRAINER_API, "ClusterTrainingRuntime")] if plan.spec.manage == "all" else []
 
 
-def queries(plan: Plan, consent: Consent) -> list[Query]:
+def queries(plan: Plan, permissions: Permissions) -> list[Query]:
     """The queries whose answers `read` needs."""
-    records = [record.config_map(owner, each) for owner in _owners(consent) for each in namespaces(plan)]
+    records = [record.config_map(owner, each) for owner in _owners(permissions) for each in namespaces(plan)]
     return [
         *_listings(plan, "TrainJob"),
         *_listings(plan, "TrainingRuntime"),
         *_shared_runtimes(plan),
-        *map(Query.of, [*records, record.config_map(consent.owner, None)]),
+        *map(Query.of, [*records, record.config_map(permissions.owner, None)]),
     ]
 
 
-def read(plan: Plan, consent: Consent, snapshot: Snapshot) -> History:
+def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
     """Build the history from a snapshot that answers `queries`."""
     train_jobs = snapshot.list(*_listings(plan, "TrainJob"))
     pinned = snapshot.list(*_listings(plan, "TrainingRuntime"))
@@ -93,19 +93,19 @@ def read(plan: Plan, consent: Consent, snapshot: Snapshot) -> History:
 
     entries, rebuilt, runs = {}, set(), {}
     for namespace in namespaces(plan):
-        found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(consent)]
+        found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(permissions)]
         *adopted, own = [(each or {}).get("data", {}) for each in found]
         # The record is made before any runtime or job, so with one of those it must have been deleted.
-        if found[-1] is None and (own := record.rebuild(consent.owner, traces[namespace])):
+        if found[-1] is None and (own := record.rebuild(permissions.owner, traces[namespace])):
             rebuilt.add(namespace)
         entries[namespace] = own
         runs[namespace] = record.parse({key: run for each in (*adopted, own) for key, run in each.items()})
 
-    everywhere = [Query.of(record.config_map(consent.owner, None))]
+    everywhere = [Query.of(record.config_map(permissions.owner, None))]
     records = snapshot.list(*(snapshot.allowed(everywhere) if plan.spec.manage == "jobs" else everywhere))
     jobs = with_runtimes(train_jobs, [*pinned, *snapshot.list(*_shared_runtimes(plan))])
     return History(
-        consent,
+        permissions,
         jobs={(job.namespace, job.name): job for job in jobs},
         runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
         entries=entries,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from trainstack.findings import Finding, Rule
 from trainstack.plan import Plan
 from trainstack.runs import record
-from trainstack.runs.consent import STOPS_RUN, foreign
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.permissions import STOPS_RUN, owned_by_another
 from trainstack.spec import revision
 
 RERUNS = Rule(
@@ -20,16 +20,16 @@ RERUNS = Rule(
 
 def refuse_edit(wanted: LiveJob, history: History) -> Finding | None:
     """Why the declared job may not be applied over what exists, or existed, under its name."""
-    path, consent, title = ("jobs", wanted.name), history.consent, f"{wanted.namespace}/{wanted.name}"
+    path, permissions, title = ("jobs", wanted.name), history.permissions, f"{wanted.namespace}/{wanted.name}"
     live = history.jobs.get((wanted.namespace, wanted.name))
-    if live and not consent.made(live.manifest):
-        return None if consent.may_manage(live.manifest) else foreign(path, live.manifest)
+    if live and not permissions.made(live.manifest):
+        return None if permissions.may_manage(live.manifest) else owned_by_another(path, live.manifest)
     earlier = {live.revision: live.run} if live else history.runs_of(wanted.namespace, wanted.name)
     if not earlier or wanted.revision in earlier:
         return None
-    if live and consent.protects(live):
+    if live and permissions.forbids_stopping(live):
         message = f"{title} has not finished, and this edit would replace it: a TrainJob cannot change"
-        return STOPS_RUN.at(path, message, f"undo the edit, {consent.way_out(live)}")
+        return STOPS_RUN.at(path, message, f"undo the edit, {permissions.stop_remedy(live)}")
     last_run = max(earlier.values())
     if wanted.run > last_run or any(_is_allowed(history, wanted.namespace, wanted.name, r) for r in earlier):
         return None
@@ -40,8 +40,8 @@ def refuse_edit(wanted: LiveJob, history: History) -> Finding | None:
 def _is_allowed(history: History, namespace: str, name: str, job_revision: str) -> bool:
     """Whether `allowStop` names that run. An `up` may have stopped it, and then been killed."""
     if live := history.jobs.get((namespace, name)):
-        return live.token in history.consent.allow_stop
-    return history.consent.names_revision(revision.token(namespace, name, job_revision))
+        return live.token in history.permissions.allow_stop
+    return history.permissions.names_revision(revision.token(namespace, name, job_revision))
 
 
 def _is_unfinished(history: History, namespace: str, name: str) -> bool:
@@ -69,7 +69,7 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
 
     The plan must hold all the stack's jobs.
     """
-    consent = history.consent
+    permissions = history.permissions
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
     malformed = {job.name for job in plan.jobs.values() if job.run is None}
     for key, live in history.jobs.items():
@@ -77,11 +77,11 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
         if (
             key not in declared
             and live.name not in malformed
-            and live.owner == consent.owner
-            and consent.protects(live)
+            and live.owner == permissions.owner
+            and permissions.forbids_stopping(live)
         ):
             message = f"{live.namespace}/{live.name} has not finished, and it was removed, renamed or moved, which would stop it"
-            yield STOPS_RUN.at(("jobs",), message, f"restore it, {consent.way_out(live)}")
+            yield STOPS_RUN.at(("jobs",), message, f"restore it, {permissions.stop_remedy(live)}")
 
     old_names = {
         (namespace, job_revision): name

@@ -12,11 +12,11 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.plan.run import Run, compute_domain
-from trainstack.runs import claims, earlier_runtime, platform, record, reruns
-from trainstack.runs.consent import foreign
+from trainstack.runs import claims, comparison, earlier_runtime, record, reruns, shared_runtimes
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.permissions import owned_by_another
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import revision
 from trainstack.trainer.templates import pod_specs
@@ -98,7 +98,7 @@ def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None)
     runtime, live = _live_runtime(run, history), history.jobs.get((job.namespace, job.name))
     objects = [run.pod_group, run.compute_domain, secret, *run.claims, *_group_stubs(job, runtime)]
     objects += [_files_stub(run)] if run.files or _mounts_files(runtime) else []
-    wanted = [Query.of(each) for each in objects if each] + platform.prerequisites(plan, job.namespace)
+    wanted = [Query.of(each) for each in objects if each] + comparison.prerequisites(plan, job.namespace)
     wanted += claims.queries(job.namespace) if run.claims else []
     for scheduler in SCHEDULERS.values():
         wanted += scheduler.observer.half_suspension_queries(live.manifest) if live else []
@@ -109,7 +109,7 @@ def compare(
     plan: Plan,
     job: JobPlan,
     history: History,
-    stack: platform.Comparison,
+    stack: comparison.Comparison,
     snapshot: Snapshot,
     secret: Manifest | None,
 ) -> Submission:
@@ -120,16 +120,16 @@ def compare(
     run = job.run
     if run is None or job.spec is None:
         return Submission(findings=job.findings)
-    wanted, path, consent = LiveJob(run.job), ("jobs", job.name), history.consent
+    wanted, path, permissions = LiveJob(run.job), ("jobs", job.name), history.permissions
     live, runtime = history.jobs.get((job.namespace, job.name)), _live_runtime(run, history)
     refusal = reruns.refuse_edit(wanted, history)
-    if not refusal and runtime and not consent.may_manage(runtime):
-        refusal = foreign(path, runtime)
+    if not refusal and runtime and not permissions.may_manage(runtime):
+        refusal = owned_by_another(path, runtime)
     if refusal:
         return Submission(findings=[refusal, *job.findings])
 
     left = stack.claims.get(job.namespace, {}).get(job.name, [])
-    is_this_run = live and (live.revision == wanted.revision or not consent.made(live.manifest))
+    is_this_run = live and (live.revision == wanted.revision or not permissions.made(live.manifest))
     if is_this_run or (not live and wanted.revision in history.runs_of(job.namespace, job.name)):
         submitted = _as_submitted(job, run, history, snapshot, left)
         if live is None:
@@ -143,11 +143,11 @@ def compare(
     run = replace(run, runtime=stored.runtime, claims=stored.manifests)
     # Where the cluster can be seen, the preflight looks for its default class.
     findings = [f for f in job.findings if f.kind is not NO_DEFAULT_CLASS or not snapshot.visible]
-    findings += [*stored.findings, *platform.missing(plan, job.namespace, stack, snapshot)]
+    findings += [*stored.findings, *comparison.missing(plan, job.namespace, stack, snapshot)]
     # A job that exists lets the runtime's faults pass as warnings. A new one does not.
     findings += (f for f in plan.runtime_findings.get(job.spec.runtime, ()) if f.severity == "error")
-    findings += platform.not_ours(
-        path, filter(None, (run.pod_group, run.files, run.compute_domain, secret)), consent, snapshot
+    findings += comparison.not_ours(
+        path, filter(None, (run.pod_group, run.files, run.compute_domain, secret)), permissions, snapshot
     )
     if not live and (moved := reruns.refuse_move(wanted, history)):
         findings.append(moved)
@@ -156,7 +156,7 @@ def compare(
     return Submission(
         run,
         is_new=snapshot.visible,
-        stop_serial=consent.unused_serial(wanted.token),
+        stop_serial=permissions.unused_serial(wanted.token),
         outdated=outdated,
         findings=findings,
     )
@@ -202,7 +202,7 @@ def _files(run: Run, runtime: Manifest, snapshot: Snapshot) -> Manifest | None:
         return None
     stub = _files_stub(run)
     live = snapshot.get(stub)
-    return _marked(stub, run) | platform.contents(live) if live else run.files
+    return _marked(stub, run) | shared_runtimes.contents(live) if live else run.files
 
 
 def _pod_group(
@@ -213,7 +213,7 @@ def _pod_group(
         return run.pod_group
     stubs = _group_stubs(job, runtime)
     for stub in stubs:
-        if (live := snapshot.get(stub)) and history.consent.made(live):
+        if (live := snapshot.get(stub)) and history.permissions.made(live):
             return _marked(stub, run) | {"spec": live["spec"]}
     return run.pod_group if stubs else None
 
@@ -223,7 +223,7 @@ def _unfinished(
     job: JobPlan,
     submitted: Submission,
     history: History,
-    stack: platform.Comparison,
+    stack: comparison.Comparison,
     snapshot: Snapshot,
 ) -> Submission:
     live, runtime, run, spec = submitted.job, submitted.runtime, submitted.run, job.spec
@@ -232,8 +232,8 @@ def _unfinished(
     assert spec
     findings = [
         *submitted.findings,
-        *without_traps(job, runtime, plan.pools),
-        *platform.refuse_while_declared(stack, live, history.consent),
+        *errors_as_warnings(job, runtime, plan.pools),
+        *comparison.refuse_while_declared(stack, live, history.permissions),
     ]
     if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
         message = (
@@ -245,7 +245,7 @@ def _unfinished(
     findings = [finding for finding in findings if finding.rule != NO_DEFAULT_CLASS.name]
     restores = False
     if runtime and live.uses(runtime):
-        findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.consent)
+        findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.permissions)
         restores = earlier_runtime.can_be_restored(runtime, run.runtime)
     half_suspended = any(
         each.observer.is_half_suspended(live.manifest, snapshot) for each in SCHEDULERS.values()
@@ -253,7 +253,7 @@ def _unfinished(
     return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
 
 
-def without_traps(job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]) -> list[Finding]:
+def errors_as_warnings(job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]) -> list[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
     is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, pools, job.report.pods or 1)
     return [

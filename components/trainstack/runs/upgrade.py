@@ -75,13 +75,13 @@ def refusals(plan: Plan, past: History, snapshot: Snapshot) -> Iterator[Finding]
     # Across a change of the patch field, one release cannot read the other's jobs.
     if not (new and queries(plan) and _is_newer(new, old)) or old.patch_field != new.patch_field:
         return
-    for job in filter(past.consent.protects, past.jobs.values()):
+    for job in filter(past.permissions.forbids_stopping, past.jobs.values()):
         if reason := why_stranded(job, old, new):
             message = (
                 f"{job.namespace}/{job.name} has not finished, and Trainer {new.minor} could neither resume "
                 f"nor suspend it: {reason}"
             )
-            remedy = f"keep version {old.minor} for now; {past.consent.way_out(job)}"
+            remedy = f"keep version {old.minor} for now; {past.permissions.stop_remedy(job)}"
             yield STRANDS_JOB.at(("trainer", "version"), message, remedy)
 
 

@@ -70,7 +70,7 @@ def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
 def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
     """The final spec, the TrainJob's command and args, and whether an eviction fails the container."""
     words = {key: _escaped(typed) for key in _WORDS if job and (typed := getattr(job, key))}
-    sized = options.training_container(spec)
+    sized = templates.trainer(spec)
     if sized is None:
         return spec, words, False
     container = _with_runtime_words(sized, runtime.declared, job)
@@ -128,7 +128,7 @@ def _shell_is_safe(runtime: Runtime, job: JobSpec | None, container: Manifest) -
         return False
     if runtime.base.any_image:
         # A job that is submitted by hand may bring any image.
-        stock = options.training_container(runtime.base.spec) or {}
+        stock = templates.trainer(runtime.base.spec) or {}
         if job is None or (job.image or container.get("image")) != stock.get("image"):
             return False
     own = (*(job.env or ()), *(job.secret_env or ())) if job else ()

@@ -39,7 +39,7 @@ def of_runtime(runtime: Runtime, spec: Manifest) -> Iterator[Finding]:
     if runtime.base.recipe == "torchtune" and not _has_command(declared):
         yield from _misnamed(path, runtime)
         yield from _other_model_in_args(path, runtime, declared)
-    container = options.training_container(spec)
+    container = templates.trainer(spec)
     if container and "xgboost" in spec["mlPolicy"]:
         gpus = policies.counted_gpus(container.get("resources", {}))
         if gpus > 1:
@@ -96,7 +96,7 @@ def _contradictions(path: KeyPath, given: PodOptions) -> Iterator[Finding]:
 
 def _without_container(path: KeyPath, declared: PodOptions, spec: Manifest) -> Iterator[Finding]:
     """Keys for the training container, on a spec that has none."""
-    if options.training_container(spec):
+    if templates.trainer(spec):
         return
     keys = {"command": declared.command, "args": declared.args}
     workers = (job for job in templates.jobs(spec) if templates.runs_code(spec, job))

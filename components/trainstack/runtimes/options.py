@@ -3,8 +3,7 @@
 from trainstack.findings import Manifest
 from trainstack.kube import expansion, patch, pods
 from trainstack.spec.jobs import PodOptions, SecretKey, Volume
-from trainstack.trainer import templates
-from trainstack.trainer.build import NODE, TRAINER
+from trainstack.trainer.build import NODE
 
 
 def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -> list[Manifest]:
@@ -23,14 +22,6 @@ def env(literals: dict[str, str] | None, secrets: dict[str, SecretKey] | None) -
         for name, value in (literals or {}).items()
         if name not in secrets
     ]
-
-
-def training_container(spec: Manifest) -> Manifest | None:
-    """The container that a TrainJob's image, command and args go to."""
-    for job in templates.jobs(spec):
-        if templates.step(job) == TRAINER:
-            return pods.named(templates.pod(job)["containers"], NODE)
-    return None
 
 
 def patched(options: PodOptions) -> Manifest:

@@ -7,7 +7,7 @@ from trainstack.kube.objects import manifest
 from trainstack.schedulers import gangs
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import PreparedRuntime, Scheduler
-from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 
 GROUP = "scheduling.x-k8s.io"
@@ -57,5 +57,5 @@ class Coscheduling(Scheduler):
             spec, manifest(API, "PodGroup", destination.job, namespace=destination.namespace, spec=group)
         )
 
-    def queues(self, surroundings: Surroundings) -> Queues:
-        return _PodGroups(surroundings)
+    def queues(self, cluster_view: ClusterView) -> Queues:
+        return _PodGroups(cluster_view)

@@ -6,7 +6,7 @@ from trainstack.findings import KeyPath, Manifest, Rule, Severity
 from trainstack.kube.quantity import counted, gpus, total
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build, PodGroup, PodSet
-from trainstack.trainer.checks import Findings, beyond_model, job_check, runtime_check
+from trainstack.trainer.checks import Findings, job_check, report_unmodelled, runtime_check
 
 if TYPE_CHECKING:
     from trainstack.schedulers.gangs import GangQueues
@@ -156,7 +156,7 @@ def resources_wrong(build: Build, gangs: "GangQueues") -> Findings:
 def not_modelled(build: Build, gangs: "GangQueues") -> Findings:
     group = gangs.own_group(build)
     if group and group.manifest:
-        yield from beyond_model(
+        yield from report_unmodelled(
             f"PodGroup {group.manifest['metadata']['name']}",
             group.manifest,
             gangs.pod_group_shape,

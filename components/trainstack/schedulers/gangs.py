@@ -7,10 +7,10 @@ from typing import Any
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.pods import dig
-from trainstack.kube.schema import INT32, NOTHING_ELSE, QUANTITIES, TEXT, kind_shape, passed_over
+from trainstack.kube.schema import INT32, NOTHING_ELSE, QUANTITIES, TEXT, any_value, kind_shape
 from trainstack.schedulers import gang_rules
 from trainstack.schedulers.platform import Platform
-from trainstack.schedulers.queues import Queues, Surroundings, Undecided
+from trainstack.schedulers.queues import ClusterView, Queues, Undecided
 from trainstack.trainer import model, stages, templates
 from trainstack.trainer.build import Build, PodGroup, PodSet
 from trainstack.trainer.checks import Check, checks_in
@@ -21,7 +21,7 @@ POD_GROUP_SHAPE = kind_shape(
         "minResources": QUANTITIES,
         "networkTopology": {"mode": TEXT, "highestTierAllowed": INT32, **NOTHING_ELSE},
         "queue": TEXT,
-        **passed_over("priorityClassName scheduleTimeoutSeconds"),
+        **any_value("priorityClassName scheduleTimeoutSeconds"),
         **NOTHING_ELSE,
     }
 )
@@ -42,10 +42,10 @@ class GangQueues(Queues):
     #: The queue of a PodGroup that names none.
     default_queue: str | None = None
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
+    def __init__(self, cluster_view: ClusterView) -> None:
+        super().__init__(cluster_view)
         self._pod_groups: dict[tuple[str, str], Manifest] = {}
-        for manifest in surroundings.of_kind(self.api_group, "PodGroup"):
+        for manifest in cluster_view.of_kind(self.api_group, "PodGroup"):
             self.add(manifest)
 
     def add(self, manifest: Manifest) -> None:

@@ -13,7 +13,7 @@ from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
 
@@ -143,9 +143,9 @@ class Scheduler:
 
     # From manifests to verdicts.
 
-    def queues(self, surroundings: Surroundings) -> Queues:
+    def queues(self, cluster_view: ClusterView) -> Queues:
         """Its quota arithmetic and its checks, read from its objects on one cluster."""
-        return Queues(surroundings)
+        return Queues(cluster_view)
 
     # Jobs that were submitted, perhaps under another scheduler.
 

@@ -13,7 +13,7 @@ from trainstack.trainer.releases import Release
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ClusterView:
     """What is known of one cluster, as one scheduler sees it."""
 
     release: Release
@@ -90,8 +90,8 @@ class Queues:
     #: How much of the cluster's CPU and memory a PodGroup may reserve, in percent.
     reservable_percent = 100
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.surroundings = surroundings
+    def __init__(self, cluster_view: ClusterView) -> None:
+        self.cluster_view = cluster_view
         #: The charges of the admitted jobs, added up.
         self.used: Counter[Hashable] = Counter()
 

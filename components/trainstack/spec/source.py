@@ -142,7 +142,7 @@ def _join(source: Source, file: str, document: Map, folder: Path) -> None:
         if key == "include" or key.startswith(("x-", ".")) or value is None:
             continue
         if key == "operators" and isinstance(value, dict):
-            _anchor_charts(value, folder)
+            _make_chart_paths_absolute(value, folder)
         first = source.origins.setdefault((key,), (file, document))
         joined = source.data.get(key)
         if isinstance(value, dict) and isinstance(joined, dict | None):
@@ -165,7 +165,7 @@ def _twice(file: str, document: Map, path: KeyPath, first: tuple[str, Any]) -> F
     return _found(DUPLICATE_KEY, file, document, path, message)
 
 
-def _anchor_charts(operators: dict[str, Any], folder: Path) -> None:
+def _make_chart_paths_absolute(operators: dict[str, Any], folder: Path) -> None:
     for operator in operators.values():
         if isinstance(operator, dict) and isinstance(operator.get("chart"), str):
             operator["chart"] = os.path.abspath(folder / operator["chart"])

@@ -130,12 +130,12 @@ def _repeated(items: list[Manifest], key: str = "name") -> list[str]:
     return [name for name, count in Counter(item[key] for item in items).items() if count > 1]
 
 
-def refuse_metadata(manifest: Manifest, is_stand_in: Callable[[str], bool]) -> list[Finding]:
+def refuse_metadata(manifest: Manifest, is_unfilled: Callable[[str], bool]) -> list[Finding]:
     """Find what the API server refuses in the labels and annotations of a TrainJob or a runtime."""
     return [
         SCHEMA.on(manifest, ("metadata", *fault.path), fault.message, fault.remedy)
         for fault in validate(manifest["metadata"], "ObjectMeta")
-        if not is_stand_in(fault.text or "")
+        if not is_unfilled(fault.text or "")
     ]
 
 

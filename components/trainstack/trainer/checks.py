@@ -31,7 +31,9 @@ class Check(Generic[Context]):
     of_runtime: bool
 
 
-def beyond_model(title: str, manifest: Manifest, model: Fields, subject: Manifest, path: KeyPath) -> Findings:
+def report_unmodelled(
+    title: str, manifest: Manifest, model: Fields, subject: Manifest, path: KeyPath
+) -> Findings:
     """Report each field of an object that bears on starting and that we do not model.
 
     The findings go to `path` of `subject`, which is the key that leads to the object.

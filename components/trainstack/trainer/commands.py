@@ -144,21 +144,21 @@ def _names_in(words: tuple[str, ...]) -> frozenset[str]:
     return frozenset((*re.findall(r"\w+", text), *re.findall(r"\$\(([\w.-]+)\)", text)))
 
 
-def _with_gaps(text: str) -> str:
+def _with_unknowns(text: str) -> str:
     """The text, with what a template or an Output has yet to fill in marked as unknown."""
     return text.replace(names.NOT_KNOWN, UNKNOWN).replace(names.UNEXPANDED, UNKNOWN)
 
 
 @lru_cache(maxsize=1024)
 def _parse(words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool) -> Command:
-    env = {name: _with_gaps(value) for name, value in variables}
+    env = {name: _with_unknowns(value) for name, value in variables}
 
     def value_of(name: str) -> str | None:
         # The kubelet also defines variables for the namespace's Services.
         may_be_defined = (open_env and name.isupper()) or "_SERVICE_" in name
         return env.get(name, UNKNOWN if may_be_defined else None)
 
-    expanded = [expansion.expand(_with_gaps(word), value_of) for word in words]
+    expanded = [expansion.expand(_with_unknowns(word), value_of) for word in words]
     return _recognise(words, shell.read(expanded, env, PER_JOB_VARIABLES, open_env=open_env))
 
 

@@ -25,7 +25,7 @@ def pod(job: Manifest) -> Manifest:
 
 
 def trainer(spec: Manifest) -> Manifest | None:
-    """The training container of the trainer step."""
+    """The training container: the one that a TrainJob's image, command and args go to."""
     lead = next((job for job in jobs(spec) if step(job) == TRAINER), None)
     return named(pod(lead)["containers"], NODE) if lead else None
 

@@ -9,10 +9,10 @@ from trainstack.analysis.rules import (
     lifecycle,
     mpi,
     mpirun,
+    named_objects,
     namespaces,
     placement,
     pod_specs,
-    referents,
     resources,
     torchrun,
     understood,
@@ -24,7 +24,7 @@ from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
 CHECKS = checks.checks_in(
-    job_set, validity, pod_specs, referents, resources, wiring, mpi, lifecycle, understood
+    job_set, validity, pod_specs, named_objects, resources, wiring, mpi, lifecycle, understood
 )
 CHECKS += checks.checks_in(namespaces, placement, devices)
 CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads)

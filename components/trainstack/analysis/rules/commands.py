@@ -58,7 +58,7 @@ def command_cannot_run(build: Build, cluster: Cluster) -> Findings:
             message = f"there is no command, so {image} would run no training"
             yield COMMAND_MISSING.on(*commands.place(build, lead), message)
         return
-    if commands.stated(build, lead, "command") and not cluster.is_stand_in(command.words[0]):
+    if commands.stated(build, lead, "command") and not cluster.is_unfilled(command.words[0]):
         yield from _not_a_program(build, lead, command.words[0])
     # Without spec.trainer nothing is injected, which has a rule of its own.
     if build.trainer is not None:

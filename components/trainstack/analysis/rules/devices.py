@@ -36,8 +36,8 @@ def claimed_devices(build: Build, cluster: Cluster) -> Findings:
                     f"ResourceClaimTemplate {name} is in namespace {homes}, and the job in {build.namespace}"
                 )
                 yield CLAIM_TEMPLATE_ELSEWHERE.on(build.runtime, path, message)
-            elif doubt := next(devices.doubts(devices.claim(build.namespace, entry)), None):
-                message = f"{pod_set.name} claims devices through DRA, and {doubt}"
+            elif uncertainty := next(devices.uncertainties(devices.claim(build.namespace, entry)), None):
+                message = f"{pod_set.name} claims devices through DRA, and {uncertainty}"
                 remedy = (
                     "pass the templates, DeviceClasses and ResourceSlices to `check`, or see for yourself"
                 )
@@ -58,8 +58,8 @@ def _unmodelled_use(pod_set: PodSet, resource: str, cluster: Cluster) -> str | N
     """The feature through which the pods would get a resource, unless it is simply counted."""
     if feature := shared_gpus.by_resource(resource):
         return f"{feature}, which is not modelled"
-    if doubt := next(cluster.devices.doubts_of_resource(resource), None):
-        return f"DRA, and {doubt}"
+    if uncertainty := next(cluster.devices.uncertainties_of_resource(resource), None):
+        return f"DRA, and {uncertainty}"
     if (sharing := cluster.devices.sharing) and is_accelerator(resource):
         for group in cluster.capacity.eligible(pod_set.pod, pod_set.requests):
             if group in sharing and group.allocatable.get(resource):

@@ -40,7 +40,7 @@ def storage_uri_unreadable(build: Build, cluster: Cluster) -> Findings:
         if not image or not (given := _storage_uri(build, pod_set, kind, container)):
             continue
         uri, subject, path = given
-        if cluster.is_stand_in(uri) or "$(" in uri or not (fault := _fault(image[1], uri)):
+        if cluster.is_unfilled(uri) or "$(" in uri or not (fault := _fault(image[1], uri)):
             continue
         reason, fails = fault
         # Another release's image may have learnt more.

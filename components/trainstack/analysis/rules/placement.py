@@ -39,13 +39,13 @@ def exclusive_domain_unknown(build: Build, cluster: Cluster) -> Findings:
             continue
         demand = cluster.capacity.demand(build, pod_set, pod_set.pod)
         if wanted.uses_labelled_nodes:
-            doubt = "its node-selector strategy needs nodes that were labelled for each Job"
+            uncertainty = "its node-selector strategy needs nodes that were labelled for each Job"
         elif demand.exclusive is None:
-            doubt = f"the nodes' values of {wanted.level} are not given"
+            uncertainty = f"the nodes' values of {wanted.level} are not given"
         else:
             sizes = {placement.domain_capacity(demand, domain) for domain in demand.exclusive.domains}
             if not any(0 < size < pod_set.count for size in sizes) or max(sizes) < pod_set.count:
                 continue
-            doubt = f"the first pod may choose a {wanted.level} that is too small for the rest"
-        message = f"{pod_set.name} uses JobSet's exclusive topology, and {doubt}"
+            uncertainty = f"the first pod may choose a {wanted.level} that is too small for the rest"
+        message = f"{pod_set.name} uses JobSet's exclusive topology, and {uncertainty}"
         yield NOT_MODELLED.on(wanted.subject, wanted.path, message)

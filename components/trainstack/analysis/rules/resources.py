@@ -254,7 +254,7 @@ def _claimed_gpus(build: Build, pod_set: PodSet, cluster: Cluster) -> int:
     for used in dig(pod_set.node, "resources", "claims"):
         entry = pods.named(pod_set.pod.get("resourceClaims"), used["name"]) or {}
         claim = cluster.devices.claim(build.namespace, entry)
-        if claim.doubt:
+        if claim.uncertainty:
             return 0
         total += sum(n for kind, n in claim.devices.items() if "gpu" in kind or kind.startswith("mig."))
     return total

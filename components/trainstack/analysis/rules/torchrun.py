@@ -82,10 +82,10 @@ class _Judge:
             if name and name in commands.variables(self.build, self.lead):
                 message = f"no shell expands {setting}, so the launcher gets it as written"
                 yield self._finding(LAUNCHER_OPTION_INVALID, setting, message, f"write $({name})")
-            elif name and (name in commands.PER_JOB_VARIABLES or not cluster.is_stand_in(setting.text)):
+            elif name and (name in commands.PER_JOB_VARIABLES or not cluster.is_unfilled(setting.text)):
                 message = f"{setting.source} is given {name}, which nothing sets"
                 yield self._finding(VARIABLE_NOT_SET, setting, message, instead_of(self.build, name))
-            elif not cluster.is_stand_in(setting.text):
+            elif not cluster.is_unfilled(setting.text):
                 yield self._finding(LAUNCHER_OPTION_INVALID, setting, f"the launcher cannot read {setting}")
         if isinstance(launcher, Torchrun) and not launcher.has_script:
             remedy = "name the script; after sh -c, the whole line must be one item"

@@ -3,13 +3,13 @@
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube import names, pods
-from trainstack.kube.schema import ANY, NOTHING_ELSE, OPEN, Fields, Understood, passed_over, unmodelled
+from trainstack.kube.schema import ANY, NOTHING_ELSE, OPEN, Fields, Understood, any_value, unmodelled
 from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = passed_over("preferredDuringSchedulingIgnoredDuringExecution")
+_PREFERRED = any_value("preferredDuringSchedulingIgnoredDuringExecution")
 _AFFINITY = {
     "nodeAffinity": {
         _REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": ANY, **NOTHING_ELSE}]},
@@ -24,16 +24,16 @@ _AFFINITY = {
 _POD = Fields(
     {
         # Sizing, placement and the rules about references read these.
-        **passed_over("containers initContainers overhead resources resourceClaims nodeSelector tolerations"),
-        **passed_over("hostNetwork schedulerName priorityClassName runtimeClassName securityContext volumes"),
-        **passed_over("serviceAccount serviceAccountName imagePullSecrets"),
+        **any_value("containers initContainers overhead resources resourceClaims nodeSelector tolerations"),
+        **any_value("hostNetwork schedulerName priorityClassName runtimeClassName securityContext volumes"),
+        **any_value("serviceAccount serviceAccountName imagePullSecrets"),
         # These have no bearing on whether a valid pod starts.
-        **passed_over(
+        **any_value(
             "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks"
         ),
-        **passed_over("hostAliases hostIPC hostPID hostUsers hostname hostnameOverride os preemptionPolicy"),
-        **passed_over("readinessGates restartPolicy setHostnameAsFQDN shareProcessNamespace subdomain"),
-        **passed_over("terminationGracePeriodSeconds"),
+        **any_value("hostAliases hostIPC hostPID hostUsers hostname hostnameOverride os preemptionPolicy"),
+        **any_value("readinessGates restartPolicy setHostnameAsFQDN shareProcessNamespace subdomain"),
+        **any_value("terminationGracePeriodSeconds"),
         "affinity": _AFFINITY,
         "schedulingGates": [
             {"name": Understood(tuple(gate for each in SCHEDULERS.values() for gate in each.gates))}
@@ -44,19 +44,19 @@ _POD = Fields(
 )
 _JOB = Fields(
     {
-        **passed_over("template parallelism completions completionMode activeDeadlineSeconds suspend"),
-        **passed_over(
+        **any_value("template parallelism completions completionMode activeDeadlineSeconds suspend"),
+        **any_value(
             "backoffLimit backoffLimitPerIndex maxFailedIndexes podFailurePolicy podReplacementPolicy"
         ),
-        **passed_over("successPolicy ttlSecondsAfterFinished"),
+        **any_value("successPolicy ttlSecondsAfterFinished"),
         "managedBy": Understood(("kubernetes.io/job-controller",)),
         **NOTHING_ELSE,
     }
 )
 _JOB_SET = Fields(
     {
-        **passed_over("replicatedJobs coordinator network startupPolicy successPolicy failurePolicy"),
-        **passed_over("suspend ttlSecondsAfterFinished volumeClaimPolicies"),
+        **any_value("replicatedJobs coordinator network startupPolicy successPolicy failurePolicy"),
+        **any_value("suspend ttlSecondsAfterFinished volumeClaimPolicies"),
         "managedBy": Understood(("jobset.sigs.k8s.io/jobset-controller",)),
         **NOTHING_ELSE,
     }

@@ -58,7 +58,7 @@ def _findings(rule: Rule, build: Build, cluster: Cluster, *, on_node: bool) -> F
     if build.faults is None:
         build.faults = [*_of_job(build), *_of_job_set(build)]
     for subject, fault in build.faults:
-        if fault.on_node == on_node and not (fault.text and cluster.is_stand_in(fault.text)):
+        if fault.on_node == on_node and not (fault.text and cluster.is_unfilled(fault.text)):
             yield rule.on(subject, fault.path, fault.message, fault.remedy, job_may_supply=fault.incomplete)
 
 

@@ -16,8 +16,8 @@ _IMAGE = (
     r"(?:@(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?"
 )
 _LONGEST_IMAGE_PATH = 255
-#: Common slips, with their remedies.
-_IMAGE_SLIPS = (
+#: Common mistakes, with their remedies.
+_IMAGE_MISTAKES = (
     (r"\s", "remove the spaces and line breaks; a YAML block that starts with | or > ends in one"),
     (r"://", "remove the scheme, such as https://"),
     (r"[$]", "write the value itself: nothing expands a variable in an image"),
@@ -32,7 +32,7 @@ def image_fault(image: str) -> Fault | None:
     match = len(image) < 1000 and re.fullmatch(_IMAGE, image)
     if match and len(match["path"]) <= _LONGEST_IMAGE_PATH:
         return None
-    remedies = (remedy for pattern, remedy in _IMAGE_SLIPS if re.search(pattern, image[:1000]))
+    remedies = (remedy for pattern, remedy in _IMAGE_MISTAKES if re.search(pattern, image[:1000]))
     remedy = next(remedies, "write it like registry.example.com/team/name:tag")
     # Of all these, the API server refuses only white space at either end.
     return Fault(

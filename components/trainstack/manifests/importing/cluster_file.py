@@ -67,7 +67,7 @@ class Importer:
             "trainer": {"version": self._release.minor},
             "scheduler": {"kind": scheduler},
             "operators": {name: {"installed": True} for name in installed},
-            "pools": {name: pool.declaration() for name, pool in self._pools.lifted.items()},
+            "pools": {name: pool.declaration() for name, pool in self._pools.inferred.items()},
             "teams": self._teams,
             "runtimes": self._runtimes,
             "jobs": self._jobs,
@@ -80,21 +80,25 @@ class Importer:
             if job.document.nested_at:
                 continue
             usable = checked.report.accepted and checked.report.pod_sets
-            if not (usable and job.manifest and runtime and runtime.manifest) or job.gaps or runtime.gaps:
+            if (
+                not (usable and job.manifest and runtime and runtime.manifest)
+                or job.unfilled
+                or runtime.unfilled
+            ):
                 self.left_out.append(f"TrainJob {job.name}: {_obstacle(checked)}")
                 continue
             used.add(runtime)
-            analysis = self._result.surroundings.of(job)
+            analysis = self._result.analyses.of(job)
             yield _Item(analysis.predict(runtime.manifest, job.manifest), analysis.cluster, checked.report)
         for runtime in self._result.runtimes:
             if runtime in used:
                 continue
-            if runtime.gaps:
+            if runtime.unfilled:
                 self.left_out.append(f"{runtime.kind} {runtime.name}: it is not fully expanded")
             elif not runtime.manifest or not templates.jobs(runtime.manifest["spec"]):
                 self.left_out.append(f"{runtime.kind} {runtime.name}: it is invalid; see `trainstack check`")
             else:
-                analysis = self._result.surroundings.of(runtime)
+                analysis = self._result.analyses.of(runtime)
                 yield _Item(analysis.predict(runtime.manifest, _NO_JOB), analysis.cluster)
 
     def _add(self, item: _Item, scheduler: str) -> None:
@@ -107,7 +111,7 @@ class Importer:
             self.left_out.append(
                 f"{title}: its scheduler {item.scheduler}; a cluster has one, here {scheduler}"
             )
-        pool = self._pools.lift(build, item.cluster.node_groups)
+        pool = self._pools.pool_for(build, item.cluster.node_groups)
         resources = runtimes.resources_per_node(build)
         spec = runtimes.spec(build, scheduler, bake_resources=resources is None)
         runtime = self._declare(build.runtime, {"pool": pool, **_framework(build), "spec": spec})
@@ -142,7 +146,7 @@ class Importer:
         return self._variants[key]
 
     def _list_the_rest(self) -> None:
-        for name, pool in self._pools.lifted.items():
+        for name, pool in self._pools.inferred.items():
             if not pool.nodes:
                 self.left_out.append(
                     f"pools.{name}: no Node matches, so its size is only what the jobs need; set machine and nodes"
@@ -165,7 +169,7 @@ def _framework(build: Build) -> Manifest:
 def _obstacle(checked: Checked) -> str:
     if not checked.report.accepted:
         return "it would be refused; see `trainstack check`"
-    if checked.job.gaps or (checked.runtime and checked.runtime.gaps):
+    if checked.job.unfilled or (checked.runtime and checked.runtime.unfilled):
         return "it or its runtime is not fully expanded"
     if not checked.runtime:
         return "its runtime was not given"

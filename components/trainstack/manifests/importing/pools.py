@@ -1,4 +1,4 @@
-"""Lift the selectors and tolerations that manifests repeat into pools."""
+"""Infer pools from the selectors and tolerations that manifests repeat."""
 
 import re
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from trainstack.trainer import templates
 from trainstack.trainer.build import Build, PodSet
 
 
-def liftable(toleration: Manifest) -> bool:
+def matches_one_taint(toleration: Manifest) -> bool:
     """Whether a toleration matches exactly one taint, so that a pool with that taint yields it again."""
     exact = bool(toleration.get("value")) != (toleration.get("operator") == "Exists")
     named = bool(toleration.get("key") and toleration.get("effect"))
@@ -40,7 +40,7 @@ def follows_pool(build: Build, pod_set: PodSet) -> bool:
 
 
 @dataclass
-class Lifted:
+class InferredPool:
     """A pool, as inferred from the pods that would run on it."""
 
     labels: dict[str, str]
@@ -50,7 +50,7 @@ class Lifted:
     largest_pod: Resources = field(default_factory=dict)
     most_pods: int = 1
 
-    def hold(self, pod_sets: list[PodSet]) -> None:
+    def make_room_for(self, pod_sets: list[PodSet]) -> None:
         """Grow the pool so that these pod sets fit on it together."""
         self.most_pods = max(self.most_pods, sum(pod_set.pods for pod_set in pod_sets))
         for pod_set in pod_sets:
@@ -80,9 +80,9 @@ class Pools:
 
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
-        self.lifted: dict[str, Lifted] = {}
+        self.inferred: dict[str, InferredPool] = {}
 
-    def lift(self, build: Build, nodes: list[NodeGroup]) -> str:
+    def pool_for(self, build: Build, nodes: list[NodeGroup]) -> str:
         """The pool of a job's training pods.
 
         Pods that select other nodes get pools too.
@@ -100,15 +100,17 @@ class Pools:
             name = home if at_home else self._pool(pod_set, labels, nodes)
             members.setdefault(name, []).append(pod_set)
         for name, pod_sets in members.items():
-            self.lifted[name].hold(pod_sets)
+            self.inferred[name].make_room_for(pod_sets)
         return home
 
     def _pool(self, pod_set: PodSet, labels: dict[str, str], nodes: list[NodeGroup]) -> str:
-        taints = [pods.spell_taint(each) for each in pod_set.pod.get("tolerations", ()) if liftable(each)]
+        taints = [
+            pods.spell_taint(each) for each in pod_set.pod.get("tolerations", ()) if matches_one_taint(each)
+        ]
         key = (frozenset(labels.items()), frozenset(taints))
         if key not in self._names:
             wanted = next(iter(labels.values()), "default").replace(".", "-")
-            self._names[key] = name = unique(wanted, self.lifted)
+            self._names[key] = name = unique(wanted, self.inferred)
             usable = [node for node in nodes if not placement.exclusion(pod_set.pod, pod_set.requests, node)]
-            self.lifted[name] = Lifted(labels, taints, usable)
+            self.inferred[name] = InferredPool(labels, taints, usable)
         return self._names[key]

@@ -5,7 +5,7 @@ from trainstack.kube import pods, quantity
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.pods import dig
 from trainstack.manifests.importing.jobs import verbatim_words
-from trainstack.manifests.importing.pools import follows_pool, liftable
+from trainstack.manifests.importing.pools import follows_pool, matches_one_taint
 from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE, Build, PodSet
@@ -51,8 +51,8 @@ def _pod(build: Build, pod_set: PodSet, bake_resources: bool) -> Manifest:
     assert build.main
     pod, main = dict(pod_set.pod if bake_resources else pod_set.template["spec"]), build.main.pod
     if follows_pool(build, pod_set):
-        lifted = [toleration for toleration in main.get("tolerations", ()) if liftable(toleration)]
-        pod["tolerations"] = [each for each in pod.get("tolerations", ()) if each not in lifted]
+        of_pool = [toleration for toleration in main.get("tolerations", ()) if matches_one_taint(toleration)]
+        pod["tolerations"] = [each for each in pod.get("tolerations", ()) if each not in of_pool]
         if pod.get("nodeSelector") == main.get("nodeSelector"):
             pod.pop("nodeSelector", None)
     if pod_set is build.lead and (words := verbatim_words(build)):

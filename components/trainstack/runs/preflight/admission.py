@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from trainstack.analysis.runtime_classes import RuntimeClass
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, quantity, references
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.pods import dig
 from trainstack.plan import JobPlan
-from trainstack.runs.claims import JOB_SET_LABEL
-from trainstack.runs.preflight import doubts
+from trainstack.runs.preflight import uncertain
 from trainstack.trainer.build import TRAINER_PATH, PodSet
 
 REFUSED = Rule(
@@ -59,7 +59,7 @@ class Answer:
     #: The object after defaults and mutating webhooks.
     admitted: Manifest | None = None
     #: Why the trial could not be made.
-    doubt: Finding | None = None
+    failure: Finding | None = None
 
 
 def trials(
@@ -157,7 +157,7 @@ def rests_on_stand_in(trial: Trial, answer: Answer, stand_ins: Collection[str]) 
 def inconclusive(namespace: str, reason: str) -> Finding:
     """The note for a dry run that says nothing of the object."""
     message = f"whether namespace {namespace} admits new jobs is unknown: {_reason(reason)}"
-    return doubts.NOT_READ.at(("cluster",), message, "try again later")
+    return uncertain.NOT_READ.at(("cluster",), message, "try again later")
 
 
 def waits_for_quota(job: JobPlan, trial: Trial, answer: Answer) -> str | None:
@@ -178,7 +178,7 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
     refusal, pod_set = answer.refusal, trial.pod_set
     is_elsewhere = trial.manifest["metadata"]["namespace"] != job.namespace
     if not refusal:
-        return None if is_elsewhere else answer.doubt
+        return None if is_elsewhere else answer.failure
     if _INCONCLUSIVE.search(refusal):
         return None if is_elsewhere else inconclusive(job.namespace, refusal)
     kind, is_by_policy = trial.manifest["kind"], bool(_BY_POLICY.search(refusal))
@@ -192,7 +192,7 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
     if pod_set and pod_set.resized and _OF_RESOURCES.search(refusal):
         finding = job.blame(REFUSED.on(job.run.job, (*TRAINER_PATH, "resourcesPerNode"), message))
     if is_elsewhere:
-        return doubts.unless_mended(finding, f"that was tried in namespace {ELSEWHERE}, and the job's own")
+        return uncertain.unless_mended(finding, f"that was tried in namespace {ELSEWHERE}, and the job's own")
     return finding
 
 

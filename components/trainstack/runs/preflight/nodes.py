@@ -11,7 +11,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.kube.quantity import Resources, counted, describe, spell
 from trainstack.live.snapshot import Query
 from trainstack.plan import Plan
-from trainstack.runs.preflight import doubts
+from trainstack.runs.preflight import uncertain
 from trainstack.trainer.build import PodSet
 
 NODES_DIFFER = Rule(
@@ -118,9 +118,9 @@ class RealPool:
         message = f"{share} cannot take the pods of {pod_set.name}: {node.name} {obstacle.text}"
         finding = NODES_DIFFER.at(("pools", self.pool.name, obstacle.key), message, obstacle.remedy)
         if provisions and self.pool.spec.node_group:
-            return doubts.unless_mended(finding, "an update of its node group")
+            return uncertain.unless_mended(finding, "an update of its node group")
         if provisions and obstacle.lacks_device and installs_plugins(plan):
-            return doubts.unless_mended(finding, "the device plugin that this stack installs")
+            return uncertain.unless_mended(finding, "the device plugin that this stack installs")
         return finding
 
     def _obstacle(

@@ -7,7 +7,7 @@ from trainstack.findings import Manifest
 from trainstack.kube import names, references
 from trainstack.kube.objects import Identity, identity, manifest
 from trainstack.plan import Plan
-from trainstack.runs.preflight import referents, storage
+from trainstack.runs.preflight import named_objects, storage
 
 _TEXT = "placeholder"
 _DEFAULT_CLASS = "sandbox"
@@ -33,7 +33,7 @@ def of_plan(plan: Plan) -> list[Manifest]:
     keys: dict[Identity, list[str]] = defaultdict(list)
     jobs = [(job, job.run) for job in plan.jobs.values() if job.run and job.report.accepted]
     for job, run in jobs:
-        for need in referents.needs(job):
+        for need in named_objects.needs(job):
             keys[need.identity] += (key for key, _ in need.reference.keys)
         for claim in storage.to_be_made(job, run.claims):
             if claim.class_name:

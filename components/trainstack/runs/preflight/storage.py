@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from trainstack.analysis.rules.referents import CLAIM_NOT_SHAREABLE
+from trainstack.analysis.rules.named_objects import CLAIM_NOT_SHAREABLE
 from trainstack.findings import Finding, KeyPath, Manifest, suggest
 from trainstack.kube import names, references
 from trainstack.kube.objects import annotation
@@ -11,8 +11,8 @@ from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan
 from trainstack.runs.claims import STORAGE_CLASSES, is_kept, listing
-from trainstack.runs.preflight import referents
-from trainstack.runs.preflight.referents import MISSING, Need
+from trainstack.runs.preflight import named_objects
+from trainstack.runs.preflight.named_objects import MISSING, Need
 from trainstack.runtimes.storage import VOLUME, workspace_of
 
 VOLUMES = Query("v1", "PersistentVolume")
@@ -94,7 +94,9 @@ def unbound(job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Unbound
     for need in needs:
         live = existing.get(need.reference.name) if need.reference.kind == references.CLAIM else None
         if live and not live["spec"].get("volumeName"):
-            found.append(Unbound(f"claim {need.reference.name}", live["spec"], referents.place_of(need, job)))
+            found.append(
+                Unbound(f"claim {need.reference.name}", live["spec"], named_objects.place_of(need, job))
+            )
     return [each for each in found if each.class_name != names.NOT_KNOWN]
 
 

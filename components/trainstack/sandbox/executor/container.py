@@ -29,7 +29,7 @@ _MESSAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PodContext:
     """What a pod gives each of its containers."""
 
     tools: Mapping[str, str]
@@ -107,14 +107,14 @@ class Container:
             "CrashLoopBackOff", f"back-off {seconds}s restarting container {self.spec['name']}", seconds
         )
 
-    def start(self, surroundings: Surroundings, prefix: Path | None) -> None:
+    def start(self, pod_context: PodContext, prefix: Path | None) -> None:
         """Start one run of it.
 
         Raises SandboxError if its variables or mounts cannot be resolved yet.
         """
         self._kill_at = None
         if self.environment and prefix:
-            self._process = self._launch(surroundings, self.environment, prefix)
+            self._process = self._launch(pod_context, self.environment, prefix)
         self.started = self._ready = self._process is None
         self.runs += 1
         self.state = {"running": {"startedAt": timestamp()}}
@@ -123,21 +123,21 @@ class Container:
         elif self.role == "init":
             self.end(0)
 
-    def _launch(self, surroundings: Surroundings, environment: Environment, prefix: Path) -> Process:
-        spec, endpoint = self.spec, surroundings.endpoint
-        stated = variables.with_processes_per_gpu(variables.resolve(spec, surroundings.references), spec)
+    def _launch(self, pod_context: PodContext, environment: Environment, prefix: Path) -> Process:
+        spec, endpoint = self.spec, pod_context.endpoint
+        stated = variables.with_processes_per_gpu(variables.resolve(spec, pod_context.references), spec)
         command, args = (
             [variables.expand(w, stated) for w in spec.get(key, ())] for key in ("command", "args")
         )
-        user = _user(surroundings.references.pod["spec"], spec, environment)
+        user = _user(pod_context.references.pod["spec"], spec, environment)
         of_image = {
             name: text.replace("{prefix}", str(prefix)) for name, text in environment.variables.items()
         }
         every = {"PATH": _SYSTEM_PATH, "HOME": user.home, "HOSTNAME": endpoint.hostname, **of_image, **stated}
         every["PATH"] = f"{prefix}/bin:{every['PATH']}"
 
-        self._log = logs.log_file(surroundings.folder, spec["name"], self.runs)
-        scratch, shared_memory = self._log.parent, surroundings.folder / "shm"
+        self._log = logs.log_file(pod_context.folder, spec["name"], self.runs)
+        scratch, shared_memory = self._log.parent, pod_context.folder / "shm"
         for folder in (scratch, shared_memory):
             folder.mkdir(parents=True, exist_ok=True)
         self._message_file = scratch / "termination-log"
@@ -145,7 +145,7 @@ class Container:
         mounts = [
             volumes.Mount(shared_memory, "/dev/shm", False),
             volumes.Mount(self._message_file, spec["terminationMessagePath"], False),
-            *volumes.mounts(spec, surroundings.volumes, stated),
+            *volumes.mounts(spec, pod_context.volumes, stated),
         ]
         working_dir = posixpath.join("/", spec.get("workingDir") or environment.working_dir)
         options = [
@@ -155,7 +155,7 @@ class Container:
         if spec.get("securityContext", {}).get("readOnlyRootFilesystem"):
             options += ["--remount-ro", "/"]
         words = environment.command_line(command, args)
-        return Process(surroundings.tools, endpoint, options, words, every, self._log, self._on_change)
+        return Process(pod_context.tools, endpoint, options, words, every, self._log, self._on_change)
 
     def poll(self) -> None:
         """Notice an exit, and kill what has outstayed its grace period."""

@@ -13,7 +13,7 @@ from ..errors import SandboxError
 from ..layout import Layout, remove_tree
 from ..stand_in import requested_exit_code
 from . import volumes
-from .container import KILLED, Container, Role, Surroundings
+from .container import KILLED, Container, PodContext, Role
 from .network import Endpoint
 from .node import Node
 from .references import References
@@ -144,19 +144,19 @@ class PodWorker:
         return init_failed or all(each in ended for each in self._main)
 
     def _start_what_is_due(self) -> None:
-        if not (surroundings := self._surroundings()):
+        if not (pod_context := self._pod_context()):
             return
         for container in self._init:
-            self._keep_running(container, surroundings)
+            self._keep_running(container, pod_context)
             is_sidecar_up = container.role == "sidecar" and container.running and container.started
             is_done = container.role == "init" and container.exit_code == 0
             if not (is_sidecar_up or is_done or self._initialized):
                 return
         self._initialized = True
         for container in self._main:
-            self._keep_running(container, surroundings)
+            self._keep_running(container, pod_context)
 
-    def _surroundings(self) -> Surroundings | None:
+    def _pod_context(self) -> PodContext | None:
         """The pod's network and volumes, or None while it has to wait for them."""
         metadata, spec = self._pod["metadata"], self._pod["spec"]
         try:
@@ -177,9 +177,9 @@ class PodWorker:
                 if not container.runs:
                     container.wait("PodInitializing" if self._init else "ContainerCreating", str(error))
             return None
-        return Surroundings(self._settings.tools, self._folder, self._endpoint, self._volumes, references)
+        return PodContext(self._settings.tools, self._folder, self._endpoint, self._volumes, references)
 
-    def _keep_running(self, container: Container, surroundings: Surroundings) -> None:
+    def _keep_running(self, container: Container, pod_context: PodContext) -> None:
         if container.exit_code is not None and self._restarts(container):
             container.back_off()
         if "waiting" not in container.state or time.monotonic() < container.not_before:
@@ -191,7 +191,7 @@ class PodWorker:
                 if not prefix:
                     container.wait("ContainerCreating", "installing the image's environment")
                     return
-            container.start(surroundings, prefix)
+            container.start(pod_context, prefix)
         except (SandboxError, OSError) as error:
             container.wait(
                 "CreateContainerConfigError" if prefix else "ErrImagePull", str(error), _RETRY_SECONDS

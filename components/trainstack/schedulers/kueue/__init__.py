@@ -14,7 +14,7 @@ from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
-from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.schedulers.queues import ClusterView, Queues
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -82,8 +82,8 @@ class Kueue(Scheduler):
         }
         return JobFields({key: value for key, value in labels.items() if value})
 
-    def queues(self, surroundings: Surroundings) -> Queues:
-        return KueueQueues(surroundings)
+    def queues(self, cluster_view: ClusterView) -> Queues:
+        return KueueQueues(cluster_view)
 
     def is_suspended(self, job: Manifest) -> bool | None:
         queue = _queue(job)

@@ -107,7 +107,7 @@ def assigns_no_flavor(build: Build, kueue: "KueueQueues") -> Findings:
 @job_check
 def tolerations_replaced(build: Build, kueue: "KueueQueues") -> Findings:
     # The flavors of a cluster file have no tolerations.
-    if kueue.surroundings.is_declared or not (kueue.flavors and kueue.is_lossy):
+    if kueue.cluster_view.is_declared or not (kueue.flavors and kueue.is_lossy):
         return
     assigned = kueue.flavors_of(build) or {}
     for pod_set in build.pod_sets:

@@ -17,8 +17,8 @@ from trainstack.kube.schema import (
     TAINTS,
     TEXT,
     Fields,
+    any_value,
     kind_shape,
-    passed_over,
 )
 from trainstack.schedulers.kueue import names
 
@@ -36,7 +36,7 @@ _ACCOUNT = kind_shape(
         "admissionChecks": [TEXT],
         "admissionChecksStrategy": {"admissionChecks": [{"name!": TEXT, "onFlavors": [TEXT]}]},
         # These decide who goes first, and where, but not whether a job is admitted in the end.
-        **passed_over("queueingStrategy flavorFungibility preemption fairSharing admissionScope"),
+        **any_value("queueingStrategy flavorFungibility preemption fairSharing admissionScope"),
         **NOTHING_ELSE,
     }
 )
@@ -69,13 +69,13 @@ SHAPES = {
             "managedJobsNamespaceSelector": "LabelSelector",
             "featureGates": {"*": ANY},
             "waitForPodsReady": OPEN,
-            **passed_over(
+            **any_value(
                 "apiVersion kind metadata namespace webhook leaderElection metrics health controller tls"
             ),
-            **passed_over(
+            **any_value(
                 "pprofBindAddress internalCertManagement clientConnection visibilityServer multiKueue"
             ),
-            **passed_over("fairSharing admissionFairSharing objectRetentionPolicies queueVisibility"),
+            **any_value("fairSharing admissionFairSharing objectRetentionPolicies queueVisibility"),
             **NOTHING_ELSE,
         }
     ),

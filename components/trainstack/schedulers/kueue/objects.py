@@ -132,19 +132,19 @@ def of_platform(platform: Platform) -> list[Manifest]:
     ]
 
 
-def _fence(platform: Platform, pool: Pool) -> list[Manifest]:
+def _other_flavor_exclusions(platform: Platform, pool: Pool) -> list[Manifest]:
     """Node affinity expressions that rule out the other pools' flavors.
 
     Kueue compares a flavor on its own label keys only, so one with other keys would match these pods too.
     """
     selecting = {"nodeSelector": pool.selector}
-    fence = []
+    exclusions = []
     for other in platform.pools.values():
         labels = _flavor_labels(other)
         if other is not pool and not pods.unselected(selecting, labels, known_keys_only=True):
             key = next((key for key, value in labels.items() if pool.labels.get(key) != value), None)
-            fence += [{"key": key, "operator": "NotIn", "values": [labels[key]]}] if key else []
-    return fence
+            exclusions += [{"key": key, "operator": "NotIn", "values": [labels[key]]}] if key else []
+    return exclusions
 
 
 def _topology_request(destination: Destination, *, is_node: bool, in_pair: bool) -> dict[str, str]:
@@ -160,8 +160,8 @@ def _topology_request(destination: Destination, *, is_node: bool, in_pair: bool)
 def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest) -> Manifest:
     """The runtime's spec with what makes Kueue choose its pool's flavor, and place it by topology."""
     pool = destination.pool
-    fence = _fence(platform, pool)
-    if not fence and not pool.spec.topology:
+    exclusions = _other_flavor_exclusions(platform, pool)
+    if not exclusions and not pool.spec.topology:
         return spec
     nodes = [job["name"] for job in templates.jobs(spec) if templates.is_node(spec, job)]
 
@@ -169,10 +169,11 @@ def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest
         pod = templates.pod(job)
         if not pool.selector.items() <= pod.get("nodeSelector", {}).items():
             return job
-        if fence:
+        if exclusions:
             terms = pods.dig(pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or [{}]
             terms = [
-                {**term, "matchExpressions": [*term.get("matchExpressions", ()), *fence]} for term in terms
+                {**term, "matchExpressions": [*term.get("matchExpressions", ()), *exclusions]}
+                for term in terms
             ]
             job = templates.with_pod(
                 job, merge(pod, nest(terms, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms"))

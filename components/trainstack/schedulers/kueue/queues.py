@@ -31,10 +31,10 @@ from trainstack.schedulers.kueue.model import (
 )
 from trainstack.schedulers.queues import (
     Answer,
+    ClusterView,
     Granted,
     Queues,
     Refused,
-    Surroundings,
     Undecided,
     Waits,
 )
@@ -50,16 +50,16 @@ class KueueQueues(Queues):
     checks = checks_in(rules, zero_values, admitted_pods, readiness, topology)
     owns_suspend = True
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
+    def __init__(self, cluster_view: ClusterView) -> None:
+        super().__init__(cluster_view)
 
         def specs(kind: str) -> dict[str, Manifest]:
             return {
                 each["metadata"]["name"]: each.get("spec", {})
-                for each in surroundings.of_kind(names.GROUP, kind)
+                for each in cluster_view.of_kind(names.GROUP, kind)
             }
 
-        self.version = surroundings.version or releases.assumed(surroundings.release)
+        self.version = cluster_view.version or releases.assumed(cluster_view.release)
         self._specs = {kind: specs(kind) for group, kind in SHAPES if group == names.GROUP}
         self._defects: dict[str, validity.Defect | None] = {}
         self.flavors = {name: Flavor.parse(spec) for name, spec in specs("ResourceFlavor").items()}
@@ -69,13 +69,13 @@ class KueueQueues(Queues):
             (each["metadata"].get("namespace"), each["metadata"]["name"]): LocalQueue.parse(
                 each.get("spec", {})
             )
-            for each in surroundings.of_kind(names.GROUP, "LocalQueue")
+            for each in cluster_view.of_kind(names.GROUP, "LocalQueue")
         }
         self._accounts = open_accounts(
             queues={name: QuotaSpec.parse(spec) for name, spec in specs("ClusterQueue").items()},
             cohorts={name: QuotaSpec.parse(spec) for name, spec in specs("Cohort").items()},
         )
-        given = surroundings.of_kind(names.CONFIG_GROUP, "Configuration")
+        given = cluster_view.of_kind(names.CONFIG_GROUP, "Configuration")
         self._settings = given[0] if given else {}
         self.configuration = configuration = Configuration.parse(self._settings)
         #: By Topology, its node labels.
@@ -87,7 +87,7 @@ class KueueQueues(Queues):
         #: Whether a job that is slow to become ready is evicted; None if that is not known.
         self.evicts_slow_jobs = configuration.waits_for_pods
         if self.evicts_slow_jobs is None:
-            if surroundings.is_declared or self.version >= releases.FIRST_WAITING_BY_DEFAULT:
+            if cluster_view.is_declared or self.version >= releases.FIRST_WAITING_BY_DEFAULT:
                 self.evicts_slow_jobs = True
             elif given:
                 self.evicts_slow_jobs = False
@@ -140,7 +140,7 @@ class KueueQueues(Queues):
             return Refused(finding)
         name, account = local.cluster_queue, self._accounts[local.cluster_queue]
         # We wrote a cluster file's queues, and know what each of their fields does.
-        if not self.surroundings.is_declared:
+        if not self.cluster_view.is_declared:
             assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
             if answer := unmodelled.find(build, name, account.spec, assignment, self._specs, self._settings):
                 return answer
@@ -205,7 +205,7 @@ class KueueQueues(Queues):
             message = f"ClusterQueue {name} does not select namespace {build.namespace}"
             return refusals.unusable(build, message, "widen its namespaceSelector")
         # What is wrong with a cluster file's queues is reported at the keys that cause it.
-        if name not in self._defects and not self.surroundings.is_declared:
+        if name not in self._defects and not self.cluster_view.is_declared:
             self._defects[name] = next(validity.defects(name, spec, self._specs), None)
         if defect := self._defects.get(name):
             return refusals.unusable(build, *defect)
@@ -223,11 +223,11 @@ class KueueQueues(Queues):
             *(each["key"] for each in selector.get("matchExpressions", ())),
         }
         name_suffices = keys <= {_NAME_LABEL} and "namespace" in build.job["metadata"]
-        return name_suffices or build.namespace in self.surroundings.namespaces
+        return name_suffices or build.namespace in self.cluster_view.namespaces
 
     def excludes(self, selector: Manifest, build: Build) -> bool:
         """Whether the selector is known to rule out the job's namespace."""
-        labels = {**self.surroundings.namespaces.get(build.namespace, {}), _NAME_LABEL: build.namespace}
+        labels = {**self.cluster_view.namespaces.get(build.namespace, {}), _NAME_LABEL: build.namespace}
         return self.knows_namespace(selector, build) and not pods.selects(selector, labels)
 
     def required_level(self, build: Build, group: NodeGroup) -> str | None:

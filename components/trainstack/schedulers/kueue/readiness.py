@@ -27,7 +27,7 @@ STAGES_TIME_OUT = Rule(
 def evicts_training(build: Build, kueue: "KueueQueues") -> Findings:
     if len(build.pod_sets) < 2 or kueue.evicts_slow_jobs is False:
         return
-    if not (kueue.surroundings.is_declared or kueue.queue_of(build)):
+    if not (kueue.cluster_view.is_declared or kueue.queue_of(build)):
         return
     severity: Severity = "error" if kueue.evicts_slow_jobs else "warning"
     for pod_set in build.pod_sets:

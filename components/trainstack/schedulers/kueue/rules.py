@@ -103,7 +103,7 @@ def held_without_queue(build: Build, kueue: "KueueQueues") -> Findings:
 @job_check
 def device_claims(build: Build, kueue: "KueueQueues") -> Findings:
     for pod_set in build.pod_sets:
-        if pod_set.pod.get("resourceClaims") and not kueue.surroundings.is_declared and kueue.queue_of(build):
+        if pod_set.pod.get("resourceClaims") and not kueue.cluster_view.is_declared and kueue.queue_of(build):
             message = (
                 "Kueue admits DRA claims only of classes that its deviceClassMappings list, "
                 "which trainstack does not model"

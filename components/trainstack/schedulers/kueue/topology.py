@@ -93,7 +93,7 @@ def _faults(annotations: dict[str, str], pod_count: int) -> Iterator[tuple[str, 
 @job_check
 def lacks_nodes(build: Build, kueue: "KueueQueues") -> Findings:
     # A cluster file's pools state their levels, and its pods tolerate their pool's taints.
-    if kueue.surroundings.is_declared or not (kueue.levels and kueue.surroundings.node_groups):
+    if kueue.cluster_view.is_declared or not (kueue.levels and kueue.cluster_view.node_groups):
         return
     queue, assigned = kueue.cluster_queue_of(build), kueue.flavors_of(build)
     # A check may bring other nodes, and with several flavors Kueue tries the next.
@@ -104,7 +104,7 @@ def lacks_nodes(build: Build, kueue: "KueueQueues") -> Findings:
             levels = kueue.levels.get(flavor.topology or "", ())
             selecting = {"nodeSelector": flavor.node_labels}
             nodes = [
-                each for each in kueue.surroundings.node_groups if not pods.unselected(selecting, each.labels)
+                each for each in kueue.cluster_view.node_groups if not pods.unselected(selecting, each.labels)
             ]
             reasons = {node: _why_unusable(node, pod_set, flavor, levels) for node in nodes if levels}
             room = {node: per_node(pod_set.requests, node.allocatable)[0] * node.count for node in reasons}

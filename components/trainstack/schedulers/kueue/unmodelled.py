@@ -8,7 +8,7 @@ from trainstack.schedulers.kueue.refusals import QUEUE_LABEL_PATH
 from trainstack.schedulers.kueue.validity import Specs
 from trainstack.schedulers.queues import NotModelled, Undecided
 from trainstack.trainer.build import Build
-from trainstack.trainer.checks import NOT_MODELLED, beyond_model
+from trainstack.trainer.checks import NOT_MODELLED, report_unmodelled
 
 
 def find(
@@ -28,7 +28,7 @@ def find(
         (f"ClusterQueue {name}", {"spec": specs["ClusterQueue"][name]}, SHAPES[names.GROUP, "ClusterQueue"]),
     )
     for title, manifest, shape in objects:
-        for finding in beyond_model(title, manifest, shape, build.job, QUEUE_LABEL_PATH):
+        for finding in report_unmodelled(title, manifest, shape, build.job, QUEUE_LABEL_PATH):
             return NotModelled(finding)
     if not isinstance(assignment, Assignment):
         # Nothing below can give the queue more quota.

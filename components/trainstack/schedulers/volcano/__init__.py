@@ -10,7 +10,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.objects import annotation
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import PRIORITY_CLASS, ConfigFile, Kind, PreparedRuntime, Scheduler
-from trainstack.schedulers.queues import Queues, Surroundings
+from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.schedulers.volcano import names, objects
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
@@ -49,8 +49,8 @@ class Volcano(Scheduler):
             platform, destination, super().prepare_runtime(platform, destination, spec).spec
         )
 
-    def queues(self, surroundings: Surroundings) -> Queues:
-        return VolcanoQueues(surroundings)
+    def queues(self, cluster_view: ClusterView) -> Queues:
+        return VolcanoQueues(cluster_view)
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         if runtime is None or own_object["apiVersion"] != names.API:

@@ -19,15 +19,15 @@ from trainstack.kube.schema import (
     TEXT,
     Fields,
     Understood,
+    any_value,
     kind_shape,
-    passed_over,
 )
 from trainstack.schedulers import gang_rules, gangs
-from trainstack.schedulers.queues import Answer, Granted, NotModelled, Refused, Surroundings, Undecided, Waits
+from trainstack.schedulers.queues import Answer, ClusterView, Granted, NotModelled, Refused, Undecided, Waits
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
 from trainstack.schedulers.volcano import names, rules
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
-from trainstack.trainer.checks import beyond_model, checks_in
+from trainstack.trainer.checks import checks_in, report_unmodelled
 
 #: The plugins that change no verdict, or whose effect is modelled.
 _PLUGINS = Understood(
@@ -42,7 +42,7 @@ _QUEUE = kind_shape(
         "deserved": QUANTITIES,
         "guarantee": {"resource": QUANTITIES},
         "parent": TEXT,
-        **passed_over("weight reclaimable priority type dequeueStrategy"),
+        **any_value("weight reclaimable priority type dequeueStrategy"),
         **NOTHING_ELSE,
     },
     status={"state": TEXT, **OPEN},
@@ -96,11 +96,11 @@ class VolcanoQueues(gangs.GangQueues):
     # Its overcommit plugin allows a fifth more.
     reservable_percent = 120
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
-        given = surroundings.of_kind(names.GROUP, "Queue")
+    def __init__(self, cluster_view: ClusterView) -> None:
+        super().__init__(cluster_view)
+        given = cluster_view.of_kind(names.GROUP, "Queue")
         self._queues = {each["metadata"]["name"]: Queue.parse(each) for each in given}
-        self._settings = next(iter(surroundings.of_kind(names.GROUP, "Configuration")), {})
+        self._settings = next(iter(cluster_view.of_kind(names.GROUP, "Configuration")), {})
         plugins = [plugin for tier in self._settings.get("tiers", ()) for plugin in tier.get("plugins", ())]
         has_hierarchy = any(
             each.get("name") == "capacity" and each.get("enableHierarchy") for each in plugins
@@ -113,7 +113,7 @@ class VolcanoQueues(gangs.GangQueues):
         for name, queue in self._queues.items():
             if name != _ROOT:
                 self._children[self._parent(queue)].append(name)
-        self._all_nodes = total((group.count, group.allocatable) for group in surroundings.node_groups)
+        self._all_nodes = total((group.count, group.allocatable) for group in cluster_view.node_groups)
         self._caps: dict[str, Resources] = {}
 
     def pod_group(self, build: Build) -> PodGroup | Undecided | None:
@@ -164,7 +164,7 @@ class VolcanoQueues(gangs.GangQueues):
                 charges[name, resource] = requested.get(resource, 0)
         objects = [(f"Queue {name}", self._queues[name].manifest, _QUEUE) for name in self._lineage(queue)]
         for title, manifest, model in (*objects, ("Volcano's configuration", self._settings, _CONFIGURATION)):
-            for finding in beyond_model(title, manifest, model, build.job, ("spec",)):
+            for finding in report_unmodelled(title, manifest, model, build.job, ("spec",)):
                 return NotModelled(finding)
         return Waits(f"the capability of Queue {full} is in use") if full else Granted(charges)
 

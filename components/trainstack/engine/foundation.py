@@ -10,7 +10,7 @@ from pulumi import Resource
 
 from trainstack.engine import node_pools, operators
 from trainstack.engine.applier import Applier
-from trainstack.engine.connection import rehearsing
+from trainstack.engine.connection import in_sandbox
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
 from trainstack.plan import Plan
@@ -51,7 +51,7 @@ def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
 
 def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource]:
     # A rehearsal has its nodes already, and must create nothing in a cloud.
-    if plan.spec.manage == "jobs" or rehearsing():
+    if plan.spec.manage == "jobs" or in_sandbox():
         return []
     guard = applier.hooks.guard_nodes
     binding = pulumi.ResourceHookBinding(before_delete=[guard], before_update=[guard])
@@ -91,14 +91,14 @@ def _operators(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Reso
     releases = [
         replace(release, values=applier.inputs.restore(release.values))
         for release in plan.releases
-        if release.local or not rehearsing()
+        if release.local or not in_sandbox()
     ]
     binding = pulumi.ResourceHookBinding(before_delete=[applier.hooks.guard_operator])
     needs = [*nodes, *applier.inputs.dependencies(("operators",))]
     options = pulumi.ResourceOptions(
         parent=applier.root, provider=applier.provider, depends_on=needs, hooks=binding
     )
-    notes = upgrade.rehearsal_notes(plan) if rehearsing() else []
+    notes = upgrade.rehearsal_notes(plan) if in_sandbox() else []
     noted = [applier.apply(note, applier.root, needs) for note in notes]
     return [*(operators.install(applier.prefix, releases, applier.hooks, options) or nodes), *noted]
 

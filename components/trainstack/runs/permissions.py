@@ -25,7 +25,7 @@ NOT_OURS = Rule(
 
 
 @dataclass(frozen=True)
-class Consent:
+class Permissions:
     """Which objects a stack may change, and which runs it may stop."""
 
     #: The stack, as the annotation on its objects names it.
@@ -34,14 +34,14 @@ class Consent:
     #: References of objects, and owners all of whose objects are taken over.
     adopt: Collection[str]
     #: Namespaces that teams use and the stack does not own. One that it owned before is let go, not deleted.
-    borrowed: Collection[str] = ()
+    unowned_namespaces: Collection[str] = ()
 
     @classmethod
-    def of(cls, owner: str, spec: Spec) -> "Consent":
+    def of(cls, owner: str, spec: Spec) -> "Permissions":
         """Read `allowStop`, `adopt` and the teams' namespaces from a spec."""
         made = {spec.namespace(name) for name, team in spec.teams.items() if team.create_namespace}
-        borrowed = {spec.namespace(name) for name in spec.teams} - (made if spec.manage == "all" else set())
-        return cls(owner, set(spec.allow_stop), set(spec.adopt), borrowed)
+        unowned = {spec.namespace(name) for name in spec.teams} - (made if spec.manage == "all" else set())
+        return cls(owner, set(spec.allow_stop), set(spec.adopt), unowned)
 
     def made(self, manifest: Manifest) -> bool:
         """Whether this stack, or one that it adopts, made the object."""
@@ -53,7 +53,7 @@ class Consent:
         is_placeholder = annotation(manifest, names.PLACEHOLDER) and not annotation(manifest, names.OWNER)
         return self.made(manifest) or bool(is_placeholder) or reference(manifest) in self.adopt
 
-    def protects(self, job: LiveJob) -> bool:
+    def forbids_stopping(self, job: LiveJob) -> bool:
         """Whether the job must not be stopped."""
         return not job.finished and not (self.made(job.manifest) and job.token in self.allow_stop)
 
@@ -73,7 +73,7 @@ class Consent:
             return None
         return next(str(serial) for serial in count(2) if f"{token}.{serial}" not in self.allow_stop)
 
-    def way_out(self, job: LiveJob, *, by: str = "allow this") -> str:
+    def stop_remedy(self, job: LiveJob, *, by: str = "allow this") -> str:
         """How to get past the refusal of a change that would stop the job."""
         if self.made(job.manifest):
             return f"wait for it to finish, or {by} with `allowStop: [{job.token}]`"
@@ -82,7 +82,7 @@ class Consent:
         )
 
 
-def foreign(path: KeyPath, live: Manifest) -> Finding:
+def owned_by_another(path: KeyPath, live: Manifest) -> Finding:
     """The refusal of an object whose name someone else has taken."""
     owner, name = annotation(live, names.OWNER), reference(live)
     whose = f"belongs to the stack {owner}" if owner else "trainstack did not make it"

@@ -23,7 +23,7 @@ def _system(each: Object) -> str:
     return each.group.removeprefix("config.") or each.kind
 
 
-class Surroundings:
+class Analyses:
     """Gives each job the analysis of the Nodes, queues and PodGroups that it would meet."""
 
     def __init__(self, loaded: list[Object], release: Release, versions: Versions) -> None:
@@ -43,7 +43,7 @@ class Surroundings:
                 self._agreed.append(first)
             else:
                 self._disputed.append(Namesakes([first, *others]))
-        unread = {_system(each) for each in loaded if each.gaps or not each.manifest}
+        unread = {_system(each) for each in loaded if each.unfilled or not each.manifest}
         self._unread_policies = [
             each for each in loaded if each.kind in _POLICY_KINDS and _system(each) in unread
         ]
@@ -61,9 +61,9 @@ class Surroundings:
 
     def _cluster(self, objects: list[Object]) -> Cluster:
         # With one object unreadable, the rest of its system would give false alarms, so it is left out too.
-        unknown = {_system(each) for each in objects if each.gaps or not each.manifest}
+        unknown = {_system(each) for each in objects if each.unfilled or not each.manifest}
         known = (each.manifest for each in objects if each.manifest and _system(each) not in unknown)
-        return Cluster(self._release, known, versions=self._versions, is_stand_in=templates.is_unfilled)
+        return Cluster(self._release, known, versions=self._versions, is_unfilled=templates.is_unfilled)
 
     def hides_policy(self, namespace: str) -> bool:
         """Whether an object that may refuse the namespace's pods was given, and had to be left out."""

@@ -34,7 +34,7 @@ def scheduler_names(spec: Spec, cluster: Cluster) -> set[str]:
     return {Queues.scheduler_name, *(queues.scheduler_name for queues in present)}
 
 
-def awaited(runtime: Manifest, schedulers: Collection[str]) -> Iterator[Finding]:
+def findings(runtime: Manifest, schedulers: Collection[str]) -> Iterator[Finding]:
     """What the pods of a rendered runtime would wait for in vain."""
     for index, job in enumerate(templates.jobs(runtime["spec"])):
         pod = templates.pod(job)

@@ -37,7 +37,7 @@ def class_missing(build: Build, cluster: Cluster) -> Findings:
         if not any(named.values()):
             continue
         for kind, name, path, _ in references.of_pod(named, pod_set.pod_path):
-            if name in known[kind] or cluster.is_stand_in(name):
+            if name in known[kind] or cluster.is_unfilled(name):
                 continue
             if kind == "PriorityClass" and cluster.is_declared:
                 message = (

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from trainstack.analysis.rules.referents import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
+from trainstack.analysis.rules.named_objects import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity, references
+from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.packing import Placement, Slot
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
@@ -28,7 +29,7 @@ WAITS = Rule(
 
 PODS = Query("v1", "Pod", fields="status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=")
 _RUNTIME_CLASSES = Query(references.API_VERSIONS["RuntimeClass"], "RuntimeClass")
-#: A class that the cluster lacks is an error of `referents`.
+#: A class that the cluster lacks is an error of `named_objects`.
 SUPERSEDED = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
 _MOST_LISTED = 5
 
@@ -41,7 +42,7 @@ def of_namespace(namespace: str) -> list[Query]:
     return [Query("v1", "ResourceQuota", namespace), Query("v1", "LimitRange", namespace)]
 
 
-def _surroundings(namespaces: Iterable[str]) -> list[Query]:
+def _context_queries(namespaces: Iterable[str]) -> list[Query]:
     each_namespace = (query for name in namespaces for query in (*of_namespace(name), claims.listing(name)))
     return [_RUNTIME_CLASSES, *each_namespace]
 
@@ -51,11 +52,11 @@ def _queue_queries(plan: Plan, namespaces: list[str]) -> list[Query]:
 
 
 def queries(plan: Plan, namespaces: list[str]) -> list[Query]:
-    """The queries whose answers an Outlook needs."""
-    return [nodes.NODES, PODS, *_surroundings(namespaces), *_queue_queries(plan, namespaces)]
+    """The queries whose answers a Forecast needs."""
+    return [nodes.NODES, PODS, *_context_queries(namespaces), *_queue_queries(plan, namespaces)]
 
 
-class Outlook:
+class Forecast:
     """Judges new jobs against the cluster's real objects, and beside what runs there now.
 
     Jobs are taken in turn, and each that starts holds its quota and nodes against the later ones.
@@ -68,7 +69,7 @@ class Outlook:
         self._plan = plan
         self.pools = nodes.real_pools(plan.pools, read(nodes.NODES))
         groups = [pool.group for pool in self.pools.values()]
-        self._analysis = Analysis(plan.cluster_with(read(*_surroundings(namespaces)), groups))
+        self._analysis = Analysis(plan.cluster_with(read(*_context_queries(namespaces)), groups))
         self.runtime_classes = self._analysis.cluster.runtime_classes
         #: What each holder has of the pools' nodes.
         self._held: dict[Holder, list[Slot]] = defaultdict(list)
@@ -101,7 +102,7 @@ class Outlook:
                 metadata, requests = pod["metadata"], pods.pod_requests(pod["spec"])
                 holder = (
                     metadata["namespace"],
-                    dig(metadata, "labels", claims.JOB_SET_LABEL) or metadata["name"],
+                    dig(metadata, "labels", JOB_SET_LABEL) or metadata["name"],
                 )
                 self._held[holder].append(Slot(group, (range(index, index + 1),), 1, requests))
                 self._gpus[group.name][holder] += quantity.gpus(requests)

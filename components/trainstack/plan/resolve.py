@@ -14,7 +14,7 @@ from trainstack.spec.cluster import PoolSpec, Spec
 from trainstack.trainer import releases
 
 
-def resolve(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Finding]]:
+def platform(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Finding]]:
     """Pools that cannot be resolved are left out.
 
     Raises Invalid if nothing can be planned.

@@ -39,16 +39,16 @@ _LAYOUT_FIELDS = {
 }
 
 
-def _hidden(gaps: Sequence[KeyPath]) -> set[Aspect]:
+def _hidden(unfilled: Sequence[KeyPath]) -> set[Aspect]:
     """The kinds of value that placeholders stand for."""
-    keys = {key for gap in gaps for key in gap}
+    keys = {key for path in unfilled for key in path}
     return {aspect for aspect, fields in _FIELDS.items() if not keys.isdisjoint(fields)}
 
 
-def _hides_layout(gap: KeyPath) -> bool:
+def _hides_layout(path: KeyPath) -> bool:
     # The name of a replicatedJob or a container decides its role.
-    is_role = gap[-3:-2] in (("replicatedJobs",), ("containers",)) and gap[-1] == "name"
-    return is_role or not _LAYOUT_FIELDS.isdisjoint(gap)
+    is_role = path[-3:-2] in (("replicatedJobs",), ("containers",)) and path[-1] == "name"
+    return is_role or not _LAYOUT_FIELDS.isdisjoint(path)
 
 
 def _is_about_placeholder(finding: Finding) -> bool:
@@ -64,37 +64,37 @@ def _is_about_placeholder(finding: Finding) -> bool:
     return any(isinstance(text, str) and templates.has_placeholder(text) for text in (*finding.path, value))
 
 
-def despite(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]:
+def certain_findings(objects: Sequence[Object], findings: list[Finding]) -> list[Finding]:
     """Keep the findings that hold whatever the objects' placeholders turn out to be."""
-    gaps = [gap for each in objects for gap in each.gaps]
-    if not gaps:
+    unfilled = [path for each in objects for path in each.unfilled]
+    if not unfilled:
         return findings
-    hidden, layout_is_hidden = _hidden(gaps), any(map(_hides_layout, gaps))
+    hidden, layout_is_hidden = _hidden(unfilled), any(map(_hides_layout, unfilled))
 
     def holds(finding: Finding) -> bool:
         rule = finding.kind
         if layout_is_hidden and rule.effect not in ("refused", "unknown"):
             return False
-        if rule is namespaces.POD_SECURITY and any("securityContext" in gap for gap in gaps):
+        if rule is namespaces.POD_SECURITY and any("securityContext" in path for path in unfilled):
             return False
         if hidden.intersection(_FIELDS if rule.effect == "no-room" else rule.reads):
             return False
-        return not (_is_about_placeholder(finding) or validity.follows_from(finding, gaps))
+        return not (_is_about_placeholder(finding) or validity.follows_from(finding, unfilled))
 
     return list(filter(holds, findings))
 
 
 def hides_counts(objects: Sequence[Object]) -> bool:
     """Whether a placeholder stands for a number of pods or processes."""
-    return any("counts" in _hidden(each.gaps) for each in objects)
+    return any("counts" in _hidden(each.unfilled) for each in objects)
 
 
-def reconsider(report: Report, objects: Sequence[Object]) -> None:
+def drop_uncertain(report: Report, objects: Sequence[Object]) -> None:
     """Take back the findings and the verdict that rest on values which are not filled in."""
     if report.pod_group and report.pod_group.manifest and hides_counts(objects):
         # The user's own minMember was compared with a guessed number of pods.
         report.findings = [each for each in report.findings if each.kind is not gang_rules.WAITS_ON_ITSELF]
-    report.findings = despite(objects, report.findings)
+    report.findings = certain_findings(objects, report.findings)
     errors = [finding.kind for finding in report.findings if finding.severity == "error"]
     is_refused = any(rule.effect == "refused" or rule is wiring.RESERVED_ENV for rule in errors)
     report.accepted = report.accepted or not is_refused
@@ -105,7 +105,7 @@ def reconsider(report: Report, objects: Sequence[Object]) -> None:
 #: The runtime that assumes least: one replicatedJob, named as in every stock runtime, that goes anywhere.
 _POD = {"containers": [{"name": NODE, "image": "any"}], "tolerations": [{"operator": "Exists"}]}
 _JOB = {"metadata": {"labels": {names.ANCESTOR: TRAINER}}, **nest(_POD, "spec", "template", "spec")}
-_STAND_IN = {
+_MINIMAL_RUNTIME = {
     "metadata": {"name": "any"},
     "spec": {
         "mlPolicy": {"torch": {}},
@@ -133,7 +133,7 @@ def _needs_runtime(finding: Finding) -> bool:
 
 def _own_faults(analysis: Analysis, job: Manifest) -> Iterator[Finding]:
     limits = dig(job, "spec", "trainer", "resourcesPerNode", "limits") or {}
-    for finding in analysis.job(_STAND_IN, job, hold=False).findings:
+    for finding in analysis.job(_MINIMAL_RUNTIME, job, hold=False).findings:
         if finding.subject is not job or _needs_runtime(finding):
             continue
         # Where resources are merged, the runtime may have the limit that a request lacks.

@@ -1,0 +1,98 @@
+"""Compare a shared runtime with the cluster: whether it takes its edit now, or must stay as it is."""
+
+from dataclasses import dataclass, field, replace
+
+from trainstack.findings import Finding, Manifest, Rule, has_errors
+from trainstack.kube.objects import manifest
+from trainstack.kube.pods import dig
+from trainstack.live.snapshot import Query, Snapshot
+from trainstack.plan import Plan
+from trainstack.runs import history
+from trainstack.runs.comparison import holds, not_ours
+from trainstack.runs.dependents import is_outdated
+from trainstack.runs.history import History
+from trainstack.spec import revision
+
+RUNTIME_HELD = Rule(
+    "shared-runtime-held",
+    "warning",
+    "Jobs submitted by hand use a shared runtime, and editing it could stop them; the edit waits.",
+    "run `pulumi up` again once they have finished, or declare the runtime under a new name",
+)
+
+#: The parts of a runtime's JobSet that the API server keeps from changing.
+FIXED_JOB_SET_FIELDS = ("network", "successPolicy", "failurePolicy", "startupPolicy", "volumeClaimPolicies")
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class SharedRuntime:
+    """What to register for a declared runtime."""
+
+    #: The ConfigMaps of its `files`.
+    files: list[Manifest]
+    #: The live runtime, if it must stay as it is.
+    held: Manifest | None = None
+    outdated: list[Manifest] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def contents(config_map: Manifest) -> Manifest:
+    """A ConfigMap's `data` and `binaryData`."""
+    return {key: config_map[key] for key in ("data", "binaryData") if key in config_map}
+
+
+def _file_stubs(plan: Plan, name: str) -> list[Manifest]:
+    config_map = revision.files_name(f"{name}-runtime")
+    return [manifest("v1", "ConfigMap", config_map, namespace=each) for each in history.namespaces(plan)]
+
+
+def queries(plan: Plan, name: str, secrets: list[Manifest]) -> list[Query]:
+    """The queries whose answers `compare` needs."""
+    if plan.spec.manage == "jobs":
+        return []
+    return [Query.of(each) for each in (plan.runtimes[name], *secrets, *_file_stubs(plan, name))]
+
+
+def compare(
+    plan: Plan,
+    name: str,
+    past: History,
+    snapshot: Snapshot,
+    secrets: list[Manifest],
+    *,
+    has_submitted_job: bool,
+) -> SharedRuntime:
+    """Decide whether a shared runtime takes its edit now: a queue may stop a job whose runtime changes."""
+    wanted, path, files = plan.runtimes[name], ("runtimes", name), plan.runtime_files.get(name, [])
+    users = [job for job in past.jobs.values() if job.uses(wanted)]
+    findings = plan.runtime_findings[name]
+    is_faulty = has_errors(findings)
+    if has_submitted_job or users:
+        findings = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
+    if plan.spec.manage == "jobs":
+        return SharedRuntime([], findings=findings)
+    findings = findings + not_ours(path, [wanted, *secrets, *files], past.permissions, snapshot)
+    live = snapshot.get(wanted)
+    if not live or not is_outdated(wanted, live):
+        return SharedRuntime(files, findings=findings)
+    # Trainer does not let a runtime go, to be made anew, while even a finished job refers to it.
+    is_stuck = bool(live["metadata"].get("finalizers")) and _needs_replacing(wanted, live)
+    holders = [job for job in users if is_stuck or not job.finished]
+    if not holders and not is_faulty:
+        return SharedRuntime(files, outdated=[live], findings=findings)
+    if holders:
+        listed = ", ".join(f"{job.namespace}/{job.name}" for job in holders[:_MOST_LISTED])
+        message = f"the shared runtime stays as it is while {listed} use it; new declared jobs get the edit"
+        remedy = (
+            "delete those TrainJobs once they have finished, and run `pulumi up` again" if is_stuck else None
+        )
+        findings.append(RUNTIME_HELD.at(path, message, remedy))
+    found = ((stub, snapshot.get(stub)) for stub in _file_stubs(plan, name))
+    kept = [stub | contents(each) for stub, each in found if each and past.permissions.made(each)]
+    return SharedRuntime(kept, held=live, findings=findings)
+
+
+def _needs_replacing(wanted: Manifest, live: Manifest) -> bool:
+    ours, theirs = (dig(each, "spec", "template", "spec") or {} for each in (wanted, live))
+    return any(not holds(theirs.get(key), ours.get(key)) for key in FIXED_JOB_SET_FIELDS)
