@@ -4,10 +4,13 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
+from importlib import import_module
 from importlib.util import resolve_name
 
 import pytest
 
+import trainstack
 from builders import ROOT
 
 PACKAGE = ROOT / "components/trainstack"
@@ -114,3 +117,55 @@ def test_few_files_name_a_scheduler():
         and re.search("kueue|volcano", path.read_text(), re.IGNORECASE)
     }
     assert len(naming) <= 6, sorted(naming)
+
+
+def undocumented(owner, inherited=()):
+    """The public classes, functions and methods in a module or a class that have no docstring."""
+    for node in owner.body:
+        if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) or node.name[0] == "_":
+            continue
+        # A check stands under its Rule, which says what it finds.
+        is_check = {"job_check", "runtime_check"} & set(map(ast.unparse, node.decorator_list))
+        if not (ast.get_docstring(node) or is_check or node.name in inherited):
+            yield node.name
+        if isinstance(node, ast.ClassDef):
+            yield from (f"{node.name}.{name}" for name in undocumented(node, methods_of_bases(node)))
+
+
+@cache
+def classes():
+    """Every top-level class of the package."""
+    modules = [ast.parse(path.read_text()) for path in SOURCES]
+    return [node for module in modules for node in module.body if isinstance(node, ast.ClassDef)]
+
+
+def methods_of_bases(subclass):
+    """The names of the methods that a class can override, going by the names of its bases."""
+    base_names = {ast.unparse(base).rpartition(".")[2] for base in subclass.bases}
+    names = set()
+    for base in classes():
+        if base.name in base_names and base.name != subclass.name:
+            names |= {node.name for node in base.body if isinstance(node, ast.FunctionDef)}
+            names |= methods_of_bases(base)
+    return names
+
+
+def test_a_missing_docstring_is_seen():
+    source = "def plain(): ...\nclass Mine(Queues):\n  def admit(self): ...\n  def own(self): ..."
+    assert list(undocumented(ast.parse(source))) == ["plain", "Mine", "Mine.own"]
+
+
+def test_every_public_name_has_a_docstring():
+    missing = [
+        f"{path.relative_to(PACKAGE)}: {name}"
+        for path in SOURCES
+        for name in undocumented(ast.parse(path.read_text()))
+    ]
+    assert missing == []
+
+
+def test_the_names_that_the_manual_promises_are_importable():
+    components = ["GpuPool", "Scheduler", "Team", "TrainJob", "TrainingPlatform", "TrainingRuntime"]
+    assert trainstack.__all__ == components
+    assert [getattr(trainstack, name).__name__ for name in components] == components
+    assert import_module("trainstack.sandbox").Sandbox.__name__ == "Sandbox"
