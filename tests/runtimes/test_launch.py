@@ -14,7 +14,6 @@ import yaml
 import builders
 from builders import GPU, check, cluster, job, plan, rules, runtime, runtime_spec, train_job
 from trainstack.kube import documents, expansion
-from trainstack.runtimes import launch
 from trainstack.trainer import commands, templates, torchtune, wrappers
 
 PYTHON = ["python3", "train.py"]
@@ -122,35 +121,32 @@ def test_one_failing_xgboost_worker_fails_the_pod(shell):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "on_runtime", "keys", "copies", "protected"),
+    ("recipe", "on_runtime", "keys", "copies"),
     [
-        ("torch", {}, {"command": PYTHON, "image": "a/b:1"}, 1, True),
-        ("jax", {"command": PYTHON}, {"args": ["--fast"]}, 1, True),
-        ("mpi", {}, {"command": ["mpirun", *PYTHON]}, 1, True),
-        ("plain", {}, {"command": PYTHON}, 1, True),
-        ("xgboost", {}, {"command": PYTHON}, 8, True),
-        ("xgboost", {"command": PYTHON}, {"resourcesPerNode": {GPU: 2}}, 2, True),
-        ("xgboost", {}, {"command": PYTHON, "resourcesPerNode": {"cpu": 2}}, 1, True),
-        ("xgboost", {}, {"command": ["sh", "-c", "for i in 0 1; do DMLC_TASK_ID=$i w & done"]}, 1, True),
-        ("torch", {}, {"command": ["python3", *["x"] * 127]}, 1, True),
-        ("torch", {}, {"command": ["torchrun", "train.py"]}, None, True),
-        ("torchtune", {}, {}, None, True),
-        ("torch", {}, {"args": ["--for-the-entrypoint"]}, None, False),
-        ("torch", {"command": PYTHON}, {"command": []}, None, False),
-        ("torch", {}, {"command": PYTHON, "env": {"log.level": "1"}}, None, False),
-        ("torch", {}, {"podSpec": {"containers": [{"name": "node", "command": PYTHON}]}}, None, False),
-        ("plain", {}, {"command": PYTHON, "image": "a/b:1"}, None, False),
-        ("plain", {"image": "a/b:1", "command": PYTHON}, {}, None, False),
-        (None, {"spec": runtime_spec()}, {"command": PYTHON}, None, False),
+        ("torch", {}, {"command": PYTHON, "image": "a/b:1"}, 1),
+        ("jax", {"command": PYTHON}, {"args": ["--fast"]}, 1),
+        ("mpi", {}, {"command": ["mpirun", *PYTHON]}, 1),
+        ("plain", {}, {"command": PYTHON}, 1),
+        ("xgboost", {}, {"command": PYTHON}, 8),
+        ("xgboost", {"command": PYTHON}, {"resourcesPerNode": {GPU: 2}}, 2),
+        ("xgboost", {}, {"command": PYTHON, "resourcesPerNode": {"cpu": 2}}, 1),
+        ("xgboost", {}, {"command": ["sh", "-c", "for i in 0 1; do DMLC_TASK_ID=$i w & done"]}, 1),
+        ("torch", {}, {"command": ["python3", *["x"] * 127]}, 1),
+        ("torch", {}, {"command": ["torchrun", "train.py"]}, None),
+        ("torchtune", {}, {}, None),
+        ("torch", {}, {"args": ["--for-the-entrypoint"]}, None),
+        ("torch", {"command": PYTHON}, {"command": []}, None),
+        ("torch", {}, {"command": PYTHON, "env": {"log.level": "1"}}, None),
+        ("torch", {}, {"podSpec": {"containers": [{"name": "node", "command": PYTHON}]}}, None),
+        ("plain", {}, {"command": PYTHON, "image": "a/b:1"}, None),
+        ("plain", {"image": "a/b:1", "command": PYTHON}, {}, None),
+        (None, {"spec": runtime_spec()}, {"command": PYTHON}, None),
     ],
 )
-def test_what_is_wrapped(monkeypatch, recipe, on_runtime, keys, copies, protected):
-    launches, of_job = [], launch.of_job
-    monkeypatch.setattr(launch, "of_job", lambda *args: launches.append(of_job(*args)) or launches[-1])
+def test_what_is_wrapped(recipe, on_runtime, keys, copies):
     result = planned(recipe, on_runtime, **keys)
     assert not errors(result)
     assert started(result).copies == copies
-    assert launches[0].fails_when_evicted == protected
     if typed := keys.get("command", on_runtime.get("command")):
         assert started(result).command == [*typed, *keys.get("args", ())]
 

@@ -84,6 +84,7 @@ def test_a_submitted_job_keeps_its_files(stack):
         return {
             c["metadata"]["name"][:3]: list(c.get("data", {}).values())
             for c in stack.list("v1", "ConfigMap", "research")
+            if c["metadata"]["name"].endswith("-files")
         }
 
     data = platform(jobs={"old": job(files={"/app": "src"}, **SMALL)})

@@ -25,16 +25,14 @@ class Launch:
     trainer: Manifest = field(default_factory=dict)
     #: Their paths are the cluster file's.
     findings: list[Finding] = field(default_factory=list)
-    #: The training container never exits 0 after SIGTERM, so an eviction cannot pass for the job's end.
-    fails_when_evicted: bool = False
 
 
 def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
     """Decide how jobs that are submitted by hand start. `spec` is the runtime, sized."""
     if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
         spec = _with_one_gpu(runtime, spec)
-    spec, _, protected = _start(runtime, None, spec)
-    return Launch(spec, {}, list(launch_rules.of_runtime(runtime, spec)), protected)
+    spec, _ = _start(runtime, None, spec)
+    return Launch(spec, {}, list(launch_rules.of_runtime(runtime, spec)))
 
 
 def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
@@ -42,7 +40,7 @@ def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
 
     `spec` is the runtime, sized for it.
     """
-    spec, words, protected = _start(runtime, job, spec)
+    spec, words = _start(runtime, job, spec)
     fields = {
         # Always present: without numNodes Trainer injects nothing, or panics.
         "numNodes": job.num_nodes or runtime.num_nodes,
@@ -52,7 +50,7 @@ def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
         "env": options.env(job.env, job.secret_env),
     }
     trainer = {key: value for key, value in fields.items() if value}
-    return Launch(spec, trainer, list(launch_rules.of_job(runtime, name, job, spec)), protected)
+    return Launch(spec, trainer, list(launch_rules.of_job(runtime, name, job, spec)))
 
 
 def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
@@ -67,12 +65,12 @@ def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
     return quantity.gpus(requests) if any(map(requests.get, uncounted)) else None
 
 
-def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
-    """The final spec, the TrainJob's command and args, and whether an eviction fails the container."""
+def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest]:
+    """The final spec, and the TrainJob's command and args."""
     words = {key: _escaped(typed) for key in _WORDS if job and (typed := getattr(job, key))}
     sized = templates.trainer(spec)
     if sized is None:
-        return spec, words, False
+        return spec, words
     container = _with_runtime_words(sized, runtime.declared, job)
     patched_command = any("command" in options.patched(given) for given in (runtime.declared, job) if given)
     args = words.get("args") or container.get("args", [])
@@ -92,8 +90,7 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
         else:
             words.pop("command", None)
             container["command"] = wrapped
-        protected = True
-    return (spec if container == sized else _with_container(spec, sized, container)), words, protected
+    return (spec if container == sized else _with_container(spec, sized, container)), words
 
 
 def _processes(runtime: Runtime, job: JobSpec | None, container: Manifest) -> int:
