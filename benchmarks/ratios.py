@@ -177,7 +177,7 @@ def engine(folder: Path, count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("offline", "engine"))
-    parser.add_argument("--jobs", type=int, default=500, help="for the engine's ratios")
+    parser.add_argument("--jobs", type=int, default=100, help="for the engine's ratios")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if args.only != "engine":
