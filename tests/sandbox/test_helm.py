@@ -78,7 +78,7 @@ class Project:
         values = {"manager": {"replicas": 2}, "testWebhook": self.webhook.client_config}
         cluster = {
             "cluster": {"name": "prod"},
-            "trainer": {"version": "2.3"},
+            "trainer": {"version": "2.2"},
             "scheduler": {"kind": "kueue", "podsReadyTimeout": "45m"},
             "pools": {"system": system | {"taints": ["system:NoSchedule"]}},
             "operators": {
