@@ -46,19 +46,12 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
     """
     changes = {name: _change(base.jobs.get(name), job) for name, job in plan.jobs.items()}
     for name, change in changes.items():
-        if change.earlier_runtime and EARLIER_RUNTIME.name not in _ignored(plan, change.after):
+        if change.earlier_runtime and EARLIER_RUNTIME.name not in plan.ignored_by(plan.jobs[name]):
             finding = EARLIER_RUNTIME.at(("jobs", name), f"{name} remains on the earlier runtime")
             plan.jobs[name].findings.append(source.locate(finding))
     return changes | {
         name: Change("delete", job, None) for name, job in base.jobs.items() if name not in plan.jobs
     }
-
-
-def _ignored(plan: Plan, job: JobPlan | None) -> list[str]:
-    """The rules that are silenced for a job: at the top of the file, on its runtime, or on itself."""
-    if not (job and job.spec):
-        return plan.spec.ignore
-    return [*plan.spec.ignore, *(plan.spec.runtimes[job.spec.runtime].ignore or ()), *(job.spec.ignore or ())]
 
 
 def _change(before: JobPlan | None, after: JobPlan) -> Change:

@@ -52,18 +52,17 @@ class KueueQueues(Queues):
 
     def __init__(self, cluster_view: ClusterView) -> None:
         super().__init__(cluster_view)
-
-        def specs(kind: str) -> dict[str, Manifest]:
-            return {
-                each["metadata"]["name"]: each.get("spec", {})
-                for each in cluster_view.of_kind(names.GROUP, kind)
-            }
-
         self.version = cluster_view.version or releases.assumed(cluster_view.release)
-        self._specs = {kind: specs(kind) for group, kind in SHAPES if group == names.GROUP}
+        self._specs = specs = {
+            kind: {
+                each["metadata"]["name"]: each.get("spec", {}) for each in cluster_view.of_kind(group, kind)
+            }
+            for group, kind in SHAPES
+            if group == names.GROUP
+        }
         self._defects: dict[str, validity.Defect | None] = {}
-        self.flavors = {name: Flavor.parse(spec) for name, spec in specs("ResourceFlavor").items()}
-        self._priorities = list(specs("WorkloadPriorityClass"))
+        self.flavors = {name: Flavor.parse(spec) for name, spec in specs["ResourceFlavor"].items()}
+        self._priorities = list(specs["WorkloadPriorityClass"])
         #: By namespace and name. A manifest without a namespace goes wherever it is applied.
         self._local_queues = {
             (each["metadata"].get("namespace"), each["metadata"]["name"]): LocalQueue.parse(
@@ -72,8 +71,8 @@ class KueueQueues(Queues):
             for each in cluster_view.of_kind(names.GROUP, "LocalQueue")
         }
         self._accounts = open_accounts(
-            queues={name: QuotaSpec.parse(spec) for name, spec in specs("ClusterQueue").items()},
-            cohorts={name: QuotaSpec.parse(spec) for name, spec in specs("Cohort").items()},
+            queues={name: QuotaSpec.parse(spec) for name, spec in specs["ClusterQueue"].items()},
+            cohorts={name: QuotaSpec.parse(spec) for name, spec in specs["Cohort"].items()},
         )
         given = cluster_view.of_kind(names.CONFIG_GROUP, "Configuration")
         self._settings = given[0] if given else {}
@@ -81,7 +80,7 @@ class KueueQueues(Queues):
         #: By Topology, its node labels.
         self.levels = {
             name: [level["nodeLabel"] for level in spec.get("levels", ())]
-            for name, spec in specs("Topology").items()
+            for name, spec in specs["Topology"].items()
         }
         self._assigner = Assigner(self.flavors, self.levels, configuration)
         #: Whether a job that is slow to become ready is evicted; None if that is not known.
