@@ -42,7 +42,9 @@ class SchedulerArgs(TypedDict, total=False):
     version: Input[str] | None
     """Default: the pinned release that suits Trainer."""
     priorities: Mapping[str, Input[int]]
-    """Names that jobs can give as `priority`. Higher starts first; nothing is preempted."""
+    """Names that jobs can give as `priority`. Higher starts first, and evicts nothing."""
+    reclaim: Input[bool]
+    """Guarantee each team's quota: only `preemptible` jobs borrow, and they are evicted for an owner."""
     pods_ready_timeout: Input[str]
     """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
     podsReadyTimeout: Input[str]
@@ -408,6 +410,8 @@ class JobArgs(PodOptionsArgs, total=False):
     """Labels of the TrainJob."""
     priority: Input[str] | None
     """A name from `scheduler.priorities`."""
+    preemptible: Input[bool]
+    """It may borrow idle GPUs, and be evicted whole and queued again. Needs `scheduler.reclaim`."""
     active_deadline_seconds: Input[int] | None
     """Fail the job after so long. Trainer 2.2 or later."""
     activeDeadlineSeconds: Input[int] | None
@@ -469,7 +473,9 @@ class SchedulerKeywords(TypedDict, total=False):
     version: Input[str] | None
     """Default: the pinned release that suits Trainer."""
     priorities: Mapping[str, Input[int]]
-    """Names that jobs can give as `priority`. Higher starts first; nothing is preempted."""
+    """Names that jobs can give as `priority`. Higher starts first, and evicts nothing."""
+    reclaim: Input[bool]
+    """Guarantee each team's quota: only `preemptible` jobs borrow, and they are evicted for an owner."""
     pods_ready_timeout: Input[str]
     """Kueue requeues a job whose pods, initializers included, take longer to start. Default: 2h."""
     podsReadyTimeout: Input[str]
@@ -516,6 +522,8 @@ class TrainJobKeywords(PodOptionsArgs, total=False):
     """Labels of the TrainJob."""
     priority: Input[str] | None
     """A name from `scheduler.priorities`."""
+    preemptible: Input[bool]
+    """It may borrow idle GPUs, and be evicted whole and queued again. Needs `scheduler.reclaim`."""
     active_deadline_seconds: Input[int] | None
     """Fail the job after so long. Trainer 2.2 or later."""
     activeDeadlineSeconds: Input[int] | None

@@ -41,6 +41,8 @@ class Report:
     gpus: int = 0
     #: What a job that starts holds.
     admitted: Admitted | None = None
+    #: The jobs that are evicted for it, each as NAMESPACE/NAME.
+    preempts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property

@@ -263,6 +263,7 @@ class Planner:
             job.team,
             plan.namespace,
             job.priority,
+            job.preemptible,
         )
         started = launch.of_job(runtime, name, job, stored.spec)
         run = render_run(

@@ -38,6 +38,8 @@ class Destination:
     team: str | None = None
     namespace: str | None = None
     priority: str | None = None
+    #: It may borrow, and be evicted. Only under `scheduler.reclaim`.
+    preemptible: bool = False
 
 
 def gpu_limits(team: TeamSpec, pool: str) -> tuple[int, int | None]:

@@ -73,6 +73,8 @@ class Scheduler:
 
     enforces_quota = False
     knows_topology = False
+    #: Whether it serves `scheduler.reclaim`: it evicts preemptible jobs, whole, for a team that wants its quota.
+    reclaims = False
     #: Whether it asks the cloud for the nodes of a pool that has them only on request.
     requests_nodes = False
     #: Its key under a runtime's podGroupPolicy.

@@ -78,6 +78,18 @@ class NotModelled:
 Answer = Granted | Waits | Refused | Undecided | NotModelled
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Running:
+    """A job that a queue has admitted, and so a possible victim."""
+
+    #: As NAMESPACE/NAME.
+    name: str
+    build: Build
+    #: As `Queues.queue_of` names it.
+    queue: str
+    granted: Granted
+
+
 class Queues:
     """One scheduler's queues on one cluster, with what the admitted jobs hold. The defaults have no queues."""
 
@@ -113,6 +125,25 @@ class Queues:
     def release(self, granted: Granted) -> None:
         """Give back the charges of a job that has ended."""
         self.used.subtract(granted.charges)
+
+    def is_preemptible(self, build: Build) -> bool:
+        """Whether the job runs on terms that let this scheduler evict it for another."""
+        return False
+
+    def victims(
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+    ) -> Iterator[Running]:
+        """Yield the jobs that may be evicted for one that waits, the scheduler's first choice first.
+
+        `running` has the newest job first. Each victim is released before the next is asked for, so the
+        choice may depend on what is in use by then. The caller stops once the job fits, spares the victims
+        that it turns out not to need, and evicts nobody if the job never comes to fit.
+        """
+        yield from ()
+
+    def sees_nodes(self, build: Build) -> bool:
+        """Whether it evicts until the job's pods have nodes, and not merely until the job has quota."""
+        return True
 
     def add(self, manifest: Manifest) -> None:
         """Learn of an object that was made for one job."""

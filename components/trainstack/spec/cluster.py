@@ -47,7 +47,11 @@ class SchedulerSpec(Model):
     kind: str = Field("none", description="volcano, kueue, coscheduling or none")
     version: Version | None = Field(None, description="Default: the pinned release that suits Trainer")
     priorities: dict[Name, Annotated[Integer, Field(le=10**9)]] = Field(
-        {}, description="Names that jobs can give as `priority`. Higher starts first; nothing is preempted"
+        {}, description="Names that jobs can give as `priority`. Higher starts first, and evicts nothing"
+    )
+    reclaim: Flag = Field(
+        False,
+        description="Guarantee each team's quota: only `preemptible` jobs borrow, and they are evicted for an owner",
     )
     pods_ready_timeout: Duration = Field(
         "2h", description="Kueue requeues a job whose pods, initializers included, take longer to start"

@@ -153,6 +153,10 @@ class JobSpec(PodOptions):
     initializer: Initializer | None = Field(None, description="What to download before the training")
     labels: Labels | None = Field(None, description="Labels of the TrainJob")
     priority: Text | None = Field(None, description="A name from `scheduler.priorities`")
+    preemptible: Flag = Field(
+        False,
+        description="It may borrow idle GPUs, and be evicted whole and queued again. Needs `scheduler.reclaim`",
+    )
     active_deadline_seconds: Positive | None = Field(
         None, description="Fail the job after so long. Trainer 2.2 or later"
     )
