@@ -173,6 +173,8 @@ class PoolArgs(TypedDict, total=False):
     """The nodes' taints, which the pool's pods tolerate."""
     provisioner: Input[Literal["auto", "flex-start", "karpenter", "managed"]]
     """What makes the nodes: a managed group; on EKS Karpenter or Auto Mode; on GKE flex-start. Default: managed."""
+    price: Input[float] | None
+    """Of one node for one hour, in the one currency of your file. Without it, costs are unknown."""
     spot: Input[bool]
     """Whether the nodes are spot instances."""
     network: Input[str] | None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainstack.findings import Finding, Invalid, has_errors
 from trainstack.output import as_json, as_markdown, as_text, usage
-from trainstack.plan import Plan, changes, plan_source
+from trainstack.plan import Plan, changes, cost, plan_source
 from trainstack.plan.changes import Change
 from trainstack.spec import source
 
@@ -42,10 +42,19 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "markdown":
         print(as_markdown.comment(plan, base, changed))
     elif args.format == "json":
-        jobs = (as_json.job(job.report, pool=job.pool) for job in plan.jobs.values())
+        jobs = (
+            as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job))
+            for job in plan.jobs.values()
+        )
         if base:
             jobs = (
-                as_json.job(c.job.report, change=c.kind, earlierRuntime=c.earlier_runtime, pool=c.job.pool)
+                as_json.job(
+                    c.job.report,
+                    change=c.kind,
+                    earlierRuntime=c.earlier_runtime,
+                    pool=c.job.pool,
+                    costPerHour=cost.of_job(plan if c.after else base, c.job),
+                )
                 for c in changed.values()
             )
         print(as_json.document(jobs, findings))
@@ -78,6 +87,7 @@ def _print_findings(findings: list[Finding]) -> None:
 
 def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
     rows = []
+    is_priced = any(pool.spec.price is not None for pool in plan.pools.values())
     for job in [change.job for change in changed.values()] or plan.jobs.values():
         report = job.report
         gang = report.pod_group.min_member if report.pod_group else "-"
@@ -89,6 +99,7 @@ def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
             report.pods,
             gang,
             report.gpus,
+            *([cost.spell(cost.of_job(plan, job))] if is_priced else []),
             report.verdict,
         ]
         if change := changed.get(job.name):
@@ -98,7 +109,17 @@ def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
                 ", ".join(change.keys) + stops + (" earlier runtime" if change.earlier_runtime else ""),
             ]
         rows.append(row)
-    header = ["job", "namespace", "pool", "queue", "pods", "gang", "gpus", "verdict"]
+    header = [
+        "job",
+        "namespace",
+        "pool",
+        "queue",
+        "pods",
+        "gang",
+        "gpus",
+        *(["cost/h"] if is_priced else []),
+        "verdict",
+    ]
     as_text.print_table(header + (["change", "why"] if changed else []), rows)
     as_text.print_table(
         ("pool", "machine", "nodes", "network", "gpus in use", "waiting"),

@@ -18,6 +18,7 @@ from trainstack.spec.fields import (
     Model,
     Name,
     Positive,
+    Price,
     Taint,
     Text,
     Version,
@@ -115,6 +116,10 @@ class PoolSpec(Model):
     provisioner: Literal["managed", "karpenter", "auto", "flex-start"] = Field(
         "managed",
         description="What makes the nodes: a managed group; on EKS Karpenter or Auto Mode; on GKE flex-start",
+    )
+    price: Price | None = Field(
+        None,
+        description="Of one node for one hour, in the one currency of your file. Without it, costs are unknown",
     )
     spot: Flag = Field(False, description="Whether the nodes are spot instances")
     network: str | None = Field(

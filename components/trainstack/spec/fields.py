@@ -63,6 +63,16 @@ def _whole_devices(amounts: dict[str, str]) -> dict[str, str]:
     return amounts
 
 
+def _price(value: Any) -> float:
+    text = as_typed(value)
+    if not (
+        isinstance(text, str) and re.fullmatch(r"([0-9]{1,12}(\.[0-9]*)?|\.[0-9]+)(e-[0-9]{1,2})?", text)
+    ):
+        remedy = "write a number of zero or more, such as 55.04, without a currency or commas"
+        raise BadValue(f"{str(text)[:80]!r} is not a price", remedy)
+    return float(text)
+
+
 def _scalar(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
@@ -72,6 +82,7 @@ Integer = Annotated[int, Field(strict=True, ge=-limits.INT32, le=limits.INT32), 
 Count = Annotated[int, Field(strict=True, ge=0, le=limits.INT32), BeforeValidator(_integer)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=limits.INT32), BeforeValidator(_integer)]
 Flag = Annotated[bool, Field(strict=True), BeforeValidator(_boolean)]
+Price = Annotated[float, Field(ge=0), BeforeValidator(_price)]
 Quantity = Annotated[str, BeforeValidator(as_typed), AfterValidator(_quantity), _scalar("string", "number")]
 Name = Annotated[Text, _matching(names.DNS_LABEL, "at most 63 lower-case letters, digits and inner dashes")]
 DottedName = Annotated[Text, _matching(names.DNS_SUBDOMAIN, "lower-case letters, digits, dashes and dots")]
