@@ -240,6 +240,66 @@ class SecretKeyArgs(TypedDict, total=False):
     """The key of the value in it."""
 
 
+class EnvObjectArgs(TypedDict, total=False):
+    """An existing Secret or ConfigMap, all of whose keys become variables."""
+
+    name: Required[Input[str]]
+    """Its name, in the job's namespace."""
+    optional: Input[bool]
+    """Whether the pods start without it."""
+
+
+class EnvFromArgs(TypedDict, total=False):
+    """Variables from a whole Secret or ConfigMap."""
+
+    secret_ref: EnvObjectArgs | None
+    """An existing Secret."""
+    secretRef: EnvObjectArgs | None
+    """An existing Secret."""
+    config_map_ref: EnvObjectArgs | None
+    """An existing ConfigMap."""
+    configMapRef: EnvObjectArgs | None
+    """An existing ConfigMap."""
+    prefix: Input[str] | None
+    """Put before each variable's name."""
+
+
+class CsiArgs(TypedDict, total=False):
+    """An inline volume of a CSI driver, such as a bucket."""
+
+    driver: Required[Input[str]]
+    """An installed CSIDriver that allows Ephemeral volumes."""
+    volume_attributes: Mapping[str, Input[Scalar]]
+    """The driver's own settings."""
+    volumeAttributes: Mapping[str, Input[Scalar]]
+    """The driver's own settings."""
+    fs_type: Input[str] | None
+    """The file system's type. Default: the driver's."""
+    fsType: Input[str] | None
+    """The file system's type. Default: the driver's."""
+    node_publish_secret_ref: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret that the driver gets."""
+    nodePublishSecretRef: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret that the driver gets."""
+    read_only: Input[bool]
+    """Whether the driver provides it read-only."""
+    readOnly: Input[bool]
+    """Whether the driver provides it read-only."""
+
+
+class NfsArgs(TypedDict, total=False):
+    """An export of an NFS server."""
+
+    server: Required[Input[str]]
+    """The server's host name or address."""
+    path: Required[Input[str]]
+    """The exported path."""
+    read_only: Input[bool]
+    """Whether the export is mounted read-only."""
+    readOnly: Input[bool]
+    """Whether the export is mounted read-only."""
+
+
 class VolumeArgs(TypedDict, total=False):
     """A volume of the training pods, from exactly one source."""
 
@@ -251,6 +311,10 @@ class VolumeArgs(TypedDict, total=False):
     """Whether it is mounted read-only."""
     readOnly: Input[bool]
     """Whether it is mounted read-only."""
+    sub_path: Input[str] | None
+    """The folder or file of the volume to mount. Default: its root."""
+    subPath: Input[str] | None
+    """The folder or file of the volume to mount. Default: its root."""
     claim_name: Input[str] | None
     """An existing PersistentVolumeClaim."""
     claimName: Input[str] | None
@@ -269,6 +333,10 @@ class VolumeArgs(TypedDict, total=False):
     """Scratch space, with Kubernetes' `medium` and `sizeLimit`."""
     emptyDir: Mapping[str, Input[Scalar]] | None
     """Scratch space, with Kubernetes' `medium` and `sizeLimit`."""
+    csi: CsiArgs | None
+    """An inline volume of a CSI driver."""
+    nfs: NfsArgs | None
+    """An export of an NFS server."""
 
 
 class WorkspaceArgs(TypedDict, total=False):
@@ -314,6 +382,10 @@ class PodOptionsArgs(TypedDict, total=False):
     """Variables from existing Secrets."""
     secretEnv: Mapping[str, SecretKeyArgs] | None
     """Variables from existing Secrets."""
+    env_from: Sequence[EnvFromArgs] | None
+    """Variables from whole Secrets and ConfigMaps. A job's come after its runtime's."""
+    envFrom: Sequence[EnvFromArgs] | None
+    """Variables from whole Secrets and ConfigMaps. A job's come after its runtime's."""
     num_nodes: Input[int] | None
     """Training pods. Default: 1."""
     numNodes: Input[int] | None
@@ -346,6 +418,14 @@ class PodOptionsArgs(TypedDict, total=False):
     """Restarts of the whole gang. Recipes default to 3."""
     topology: TopologyArgs | None
     """How close together the pods must be."""
+    pod_labels: Mapping[str, Input[Scalar]] | None
+    """Labels of every pod, initializers included."""
+    podLabels: Mapping[str, Input[Scalar]] | None
+    """Labels of every pod, initializers included."""
+    pod_annotations: Mapping[str, Input[Scalar]] | None
+    """Annotations of every pod, initializers included."""
+    podAnnotations: Mapping[str, Input[Scalar]] | None
+    """Annotations of every pod, initializers included."""
     pod_spec: Mapping[str, Any] | None
     """A strategic merge patch of the training pods."""
     podSpec: Mapping[str, Any] | None

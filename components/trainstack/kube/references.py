@@ -11,7 +11,7 @@ API_VERSIONS = {
     **dict.fromkeys(("Secret", "ConfigMap", "ServiceAccount", CLAIM), "v1"),
     "PriorityClass": "scheduling.k8s.io/v1",
     "RuntimeClass": "node.k8s.io/v1",
-    "StorageClass": "storage.k8s.io/v1",
+    **dict.fromkeys(("StorageClass", "CSIDriver"), "storage.k8s.io/v1"),
 }
 #: The fields of a pod spec that hold a name, with the kind that each names.
 NAMING_FIELDS = {
@@ -99,6 +99,9 @@ def _of_volume(volume: Manifest, path: KeyPath, *, is_mounted: bool) -> Iterator
     yield from _selected(volume, path, _IN_VOLUME)
     for index, source in enumerate(pods.dig(volume, "projected", "sources") or ()):
         yield from _selected(source, (*path, "projected", "sources", index), _IN_PROJECTION)
+    # Unlike a claim's volume, an inline one is not mounted without its driver's object.
+    if driver := pods.dig(volume, "csi", "driver"):
+        yield Reference("CSIDriver", driver, (*path, "csi", "driver"))
     if secret := pods.dig(volume, "csi", "nodePublishSecretRef", "name"):
         yield Reference("Secret", secret, (*path, "csi", "nodePublishSecretRef", "name"))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import patch
+from trainstack.runtimes.options import env_from, pod_metadata
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec, PodOptions, Source
 from trainstack.trainer import templates
@@ -43,12 +44,27 @@ def _variable(manifest: Manifest, path: KeyPath, options: PodOptions | Source) -
     return ("secretEnv", name, *rest[2:]) if name and name in (options.secret_env or ()) else None
 
 
+def _env_from(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath | None:
+    end = path.index("envFrom") + 2 if "envFrom" in path[:-1] else 0
+    entry, written = _at(manifest, path[:end]), env_from(options)
+    return ("envFrom", written.index(entry), *path[end:]) if end and entry in written else None
+
+
+def _pod_metadata(path: KeyPath, options: PodOptions) -> KeyPath | None:
+    in_pod = path[_POD_DEPTH - 1 :] if path[:4] == _JOBS else ()
+    for field, given in pod_metadata(options).items():
+        if in_pod[:2] == ("metadata", field) and (len(in_pod) == 2 or in_pod[2] in given):
+            return (f"pod{field.capitalize()}", *in_pod[2:])
+    return None
+
+
 def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath | None:
     """The option that put a variable, a volume, an image or a resource there."""
     for field in ("volumes", "volumeMounts"):
         name, rest = _entry(manifest, path, field)
         if name and name in (options.volumes or ()):
-            inner = rest if "emptyDir" in rest else [_VOLUME_KEYS.get(str(key), key) for key in rest[:1]]
+            is_verbatim = not {"emptyDir", "csi", "nfs"}.isdisjoint(rest)
+            inner = rest if is_verbatim else [_VOLUME_KEYS.get(str(key), key) for key in rest[:1]]
             return ("volumes", name, *inner)
     if path[-1:] == ("claimName",):
         # The workspace's volume has a name of ours, also where it repeats one of the user's for an initializer.
@@ -72,7 +88,11 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
         return ("resourcesPerNode", path[-1])
     if path[: len(_CLAIMS)] == _CLAIMS and options.workspace:
         return ("workspace", "size") if path[-1] == "storage" else ("workspace",)
-    return _variable(manifest, path, options)
+    return (
+        _variable(manifest, path, options)
+        or _env_from(manifest, path, options)
+        or _pod_metadata(path, options)
+    )
 
 
 def _own_path(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath:

@@ -12,7 +12,17 @@ from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import identity, manifest
-from trainstack.plan import attribution, bases, hardware, not_installed, refusals, resolve, rules, teams
+from trainstack.plan import (
+    attribution,
+    bases,
+    hardware,
+    not_installed,
+    pod_metadata,
+    refusals,
+    resolve,
+    rules,
+    teams,
+)
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -173,7 +183,10 @@ class Planner:
         self.plan.runtimes[name] = shared = shared_runtime(runtime, spec)
         findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
         findings += (*started.findings, *_under(path, stored.findings))
-        findings += rules.ignored_rules(path, declared.ignore)
+        findings += (
+            *rules.ignored_rules(path, declared.ignore),
+            *pod_metadata.refusals(path, declared, spec),
+        )
         findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
         if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
             message = f"jobs submitted by hand to {name} are not gang-scheduled"
@@ -303,7 +316,10 @@ class Planner:
         findings = list(map(plan.blame, self._in_team_terms(report, job, pool.name)))
         findings += started.findings
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
-        findings += rules.unused_job_keys(path, job)
+        findings += (
+            *rules.unused_job_keys(path, job),
+            *pod_metadata.refusals(path, job, run.runtime["spec"]),
+        )
         cloud = self.plan.spec.cluster.cloud
         findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
         unsuited = list(hardware.job_findings(path, cloud, runtime, job, sized, report))

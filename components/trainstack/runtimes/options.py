@@ -2,7 +2,8 @@
 
 from trainstack.findings import Manifest
 from trainstack.kube import expansion, patch, pods
-from trainstack.spec.jobs import PodOptions, SecretKey, Volume
+from trainstack.spec.fields import Model
+from trainstack.spec.jobs import Csi, Nfs, PodOptions, SecretKey, Volume
 from trainstack.trainer.build import NODE
 
 
@@ -35,6 +36,32 @@ def patched(options: PodOptions) -> Manifest:
     return cleared | {key: value for key, value in container.items() if value}
 
 
+def _written(model: Model) -> Manifest:
+    """A part of the cluster file that has Kubernetes' own keys, as a manifest has it."""
+    return model.model_dump(by_alias=True, exclude_defaults=True)
+
+
+def env_from(options: PodOptions) -> list[Manifest]:
+    """The entries that `envFrom` adds to the training container's."""
+    return [_written(source) for source in options.env_from or ()]
+
+
+def pod_metadata(options: PodOptions) -> Manifest:
+    """The labels and annotations of every pod of the job."""
+    given = {"labels": options.pod_labels, "annotations": options.pod_annotations}
+    return {key: value for key, value in given.items() if value}
+
+
+def _remote(source: Csi | Nfs, volume: Volume) -> Manifest:
+    """The source, read-only if its mount is: some drivers serve no other."""
+    return _written(source) | ({"readOnly": True} if volume.read_only else {})
+
+
+def _mount(name: str, volume: Volume) -> Manifest:
+    optional = {"readOnly": volume.read_only, "subPath": volume.sub_path}
+    return {"name": name, "mountPath": volume.mount_path} | {k: v for k, v in optional.items() if v}
+
+
 def _volume(name: str, volume: Volume) -> Manifest:
     sources = {
         "persistentVolumeClaim": volume.claim_name and {"claimName": volume.claim_name},
@@ -42,6 +69,8 @@ def _volume(name: str, volume: Volume) -> Manifest:
         "configMap": volume.config_map and {"name": volume.config_map},
         "hostPath": None if volume.host_path is None else {"path": volume.host_path},
         "emptyDir": volume.empty_dir,
+        "csi": volume.csi and _remote(volume.csi, volume),
+        "nfs": volume.nfs and _remote(volume.nfs, volume),
     }
     return {"name": name, **{kind: source for kind, source in sources.items() if source is not None}}
 
@@ -60,10 +89,7 @@ def mounts(options: PodOptions) -> Manifest:
     """The pod spec patch that mounts `volumes` in the training container."""
     if not options.volumes:
         return {}
-    mounted = [
-        {"name": name, "mountPath": volume.mount_path, **({"readOnly": True} if volume.read_only else {})}
-        for name, volume in options.volumes.items()
-    ]
+    mounted = [_mount(name, volume) for name, volume in options.volumes.items()]
     return {
         "containers": [{"name": "node", "volumeMounts": mounted}],
         "volumes": [_volume(name, volume) for name, volume in options.volumes.items()],

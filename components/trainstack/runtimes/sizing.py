@@ -81,9 +81,15 @@ def _patch_node(job: Manifest, container: Manifest) -> Manifest:
 
 
 def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manifest:
+    env_from = options.env_from(given)
+
     def apply(job: Manifest) -> Manifest:
         if not templates.runs_code(spec, job):
             return job
+        if env_from:
+            # A merge would replace the list.
+            earlier = pods.dig(pods.named(templates.pod(job)["containers"], NODE), "envFrom") or ()
+            job = _patch_node(job, {"envFrom": [*earlier, *env_from]})
         if image:
             # An init container on the trainer's own image follows it.
             pod = templates.pod(job)
@@ -150,11 +156,14 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
     identity = options.identity(declared) | (options.identity(job) if job else {})
     if job and job.image_pull_secrets == []:
         identity.pop("imagePullSecrets", None)
+    metadata = merge(options.pod_metadata(declared), options.pod_metadata(job) if job else {})
     slow_network = None
 
     def finish(replicated: Manifest) -> Manifest:
         nonlocal slow_network
         trains = templates.runs_code(spec, replicated)
+        if metadata:
+            replicated = templates.patched(replicated, {"metadata": metadata})
         if trains and volumes:
             mounts = options.mounts(declared.model_copy(update={"volumes": volumes}))
             replicated = templates.patched(replicated, {"spec": mounts})

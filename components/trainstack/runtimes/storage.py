@@ -80,9 +80,8 @@ def of_shared_runtime(
     )
     policies = [_for_job_set(policy) for policy in pods.dig(spec, *_CLAIM_POLICIES) or ()]
     spec = merge(spec, nest(policies, *_CLAIM_POLICIES)) if policies else spec
-    return Storage(
-        spec, [], [*findings, *_unused_keys(declared.workspace), *_without_unit(declared.workspace)]
-    )
+    findings += (*_unused_keys(declared.workspace), *_without_unit(declared.workspace))
+    return Storage(with_each_claim_once(spec), [], findings)
 
 
 def of_job(
@@ -117,7 +116,7 @@ def of_job(
             claim = _claim(template, marks, namespace, generation, disposable=_is_disposable(policy))
             spec = with_volume(spec, _name(template), claim["metadata"]["name"])
             claims.append(claim)
-    return Storage(_without_templates(spec) if claims else spec, claims, findings)
+    return Storage(with_each_claim_once(_without_templates(spec) if claims else spec), claims, findings)
 
 
 def _mounts_workspace(job: JobSpec) -> bool:
@@ -161,7 +160,8 @@ def _with_workspace(
         return spec, []
     findings: list[Finding] = []
     path: KeyPath = ("workspace",) if workspace else ("volumes",)
-    if own := _own_volume(spec):
+    own, sub_path = _own_volume(spec)
+    if own:
         source = {key: value for key, value in own.items() if key != "name"}
         if workspace:
             message = f"volume {own['name']} is mounted at {MOUNT_PATH}, where the workspace would be"
@@ -190,7 +190,7 @@ def _with_workspace(
         container = _main_container(job)
         if _workspace_mount(container):
             return job
-        mounts = [{"name": VOLUME, "mountPath": MOUNT_PATH}]
+        mounts = [{"name": VOLUME, "mountPath": MOUNT_PATH, **({"subPath": sub_path} if sub_path else {})}]
         patch: Manifest = {"containers": [{"name": container["name"], "volumeMounts": mounts}]}
         patch |= {"volumes": [{"name": VOLUME, **source}]} if source else {}
         return templates.patched(job, {"spec": patch})
@@ -207,12 +207,13 @@ def _workspace_mount(container: Manifest) -> Manifest | None:
     return next((m for m in container.get("volumeMounts", ()) if _is_workspace(m["mountPath"])), None)
 
 
-def _own_volume(spec: Manifest) -> Manifest | None:
-    """The volume that the training pods mount at /workspace already."""
+def _own_volume(spec: Manifest) -> tuple[Manifest | None, str | None]:
+    """The volume that the training pods mount at /workspace already, and the mount's subPath."""
     for job in templates.jobs(spec):
         if templates.runs_code(spec, job) and (mount := _workspace_mount(_main_container(job))):
-            return pods.named(templates.pod(job).get("volumes"), mount["name"]) or {"name": mount["name"]}
-    return None
+            volume = pods.named(templates.pod(job).get("volumes"), mount["name"])
+            return volume or {"name": mount["name"]}, mount.get("subPath")
+    return None, None
 
 
 def _policy(workspace: Workspace, nodes: int, default_size: str | None) -> Manifest:
@@ -276,6 +277,40 @@ def with_volume(spec: Manifest, volume: str, claim: str) -> Manifest:
         return templates.patched(job, {"spec": {"volumes": [source]}})
 
     return templates.each(spec, add)
+
+
+def with_each_claim_once(spec: Manifest) -> Manifest:
+    """Have the mounts of one claim share one volume: older kubelets never mount a second volume of a claim."""
+    jobs = templates.jobs(spec)
+    pods_once = [_each_claim_once(templates.pod(job)) for job in jobs]
+    if not any(pods_once):
+        return spec
+    pairs = zip(jobs, pods_once, strict=True)
+    return templates.with_jobs(spec, [templates.with_pod(job, pod) if pod else job for job, pod in pairs])
+
+
+def _each_claim_once(pod: Manifest) -> Manifest | None:
+    """The pod spec with one volume for each claim; None if it has that already."""
+    of_claims = [volume for volume in pod.get("volumes", ()) if "persistentVolumeClaim" in volume]
+    first: dict[tuple[str, bool], str] = {}
+    stands_for = {}
+    # The workspace's volume must keep its name.
+    for volume in sorted(of_claims, key=lambda volume: volume["name"] != VOLUME):
+        source = volume["persistentVolumeClaim"]
+        kept = first.setdefault((source.get("claimName"), bool(source.get("readOnly"))), volume["name"])
+        if kept != volume["name"]:
+            stands_for[volume["name"]] = kept
+    if not stands_for or any("volumeDevices" in container for container in pods.containers(pod)):
+        return None
+
+    def remount(container: Manifest) -> Manifest:
+        mounts = [
+            {**m, "name": stands_for.get(m["name"], m["name"])} for m in container.get("volumeMounts", ())
+        ]
+        return {**container, "volumeMounts": mounts} if mounts else container
+
+    containers = {key: list(map(remount, pod[key])) for key in ("initContainers", "containers") if key in pod}
+    return pod | containers | {"volumes": [each for each in pod["volumes"] if each["name"] not in stands_for]}
 
 
 def _without_templates(spec: Manifest) -> Manifest:

@@ -94,6 +94,10 @@ Version = Annotated[
     Text, _matching(re.compile(r"v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?"), "a version such as 2.3 or 2.3.0")
 ]
 AbsolutePath = Annotated[Text, _matching(re.compile(r"/[^\0:]*"), "a path that starts with /")]
+RelativePath = Annotated[
+    Text,
+    _matching(re.compile(r"(?!/|(.*/)?\.\.(/|\Z))[^\0]+", re.DOTALL), "a relative path without .."),
+]
 LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
 Quantities = dict[LabelKey, Quantity]
 Allocatable = Annotated[Quantities, AfterValidator(_whole_devices)]

@@ -20,6 +20,7 @@ from trainstack.spec.fields import (
     Positive,
     Quantities,
     Quantity,
+    RelativePath,
     Text,
 )
 
@@ -37,11 +38,54 @@ class SecretKey(Model):
     key: Text = Field(description="The key of the value in it")
 
 
+class EnvObject(Model):
+    """An existing Secret or ConfigMap, all of whose keys become variables."""
+
+    name: DottedName = Field(description="Its name, in the job's namespace")
+    optional: Flag = Field(False, description="Whether the pods start without it")
+
+
+class EnvFrom(Model):
+    """Variables from a whole Secret or ConfigMap."""
+
+    secret_ref: EnvObject | None = Field(None, description="An existing Secret")
+    config_map_ref: EnvObject | None = Field(None, description="An existing ConfigMap")
+    prefix: EnvName | None = Field(None, description="Put before each variable's name")
+
+    @model_validator(mode="after")
+    def _has_source(self) -> Self:
+        _exactly_one(self, "secret_ref", "config_map_ref")
+        return self
+
+
+class Csi(Model):
+    """An inline volume of a CSI driver, such as a bucket."""
+
+    driver: DottedName = Field(description="An installed CSIDriver that allows Ephemeral volumes")
+    volume_attributes: dict[str, Text] = Field({}, description="The driver's own settings")
+    fs_type: Text | None = Field(None, description="The file system's type. Default: the driver's")
+    node_publish_secret_ref: dict[Literal["name"], DottedName] | None = Field(
+        None, description="An existing Secret that the driver gets"
+    )
+    read_only: Flag = Field(False, description="Whether the driver provides it read-only")
+
+
+class Nfs(Model):
+    """An export of an NFS server."""
+
+    server: Text = Field(description="The server's host name or address")
+    path: AbsolutePath = Field(description="The exported path")
+    read_only: Flag = Field(False, description="Whether the export is mounted read-only")
+
+
 class Volume(Model):
     """A volume of the training pods, from exactly one source."""
 
     mount_path: Text = Field(description="Where the training container sees it")
     read_only: Flag = Field(False, description="Whether it is mounted read-only")
+    sub_path: RelativePath | None = Field(
+        None, description="The folder or file of the volume to mount. Default: its root"
+    )
     claim_name: DottedName | None = Field(None, description="An existing PersistentVolumeClaim")
     secret: DottedName | None = Field(None, description="An existing Secret")
     config_map: DottedName | None = Field(None, description="An existing ConfigMap")
@@ -49,10 +93,12 @@ class Volume(Model):
     empty_dir: dict[str, Text] | None = Field(
         None, description="Scratch space, with Kubernetes' `medium` and `sizeLimit`"
     )
+    csi: Csi | None = Field(None, description="An inline volume of a CSI driver")
+    nfs: Nfs | None = Field(None, description="An export of an NFS server")
 
     @model_validator(mode="after")
     def _has_source(self) -> Self:
-        _exactly_one(self, "claim_name", "secret", "config_map", "host_path", "empty_dir")
+        _exactly_one(self, "claim_name", "secret", "config_map", "host_path", "empty_dir", "csi", "nfs")
         return self
 
 
@@ -110,6 +156,9 @@ class PodOptions(Model):
     args: list[Text] | None = Field(None, description="The command's arguments")
     env: dict[EnvName, Text] | None = Field(None, description="The training container's variables")
     secret_env: dict[EnvName, SecretKey] | None = Field(None, description="Variables from existing Secrets")
+    env_from: list[EnvFrom] | None = Field(
+        None, description="Variables from whole Secrets and ConfigMaps. A job's come after its runtime's"
+    )
     num_nodes: Positive | None = Field(None, description="Training pods. Default: 1")
     resources_per_node: Quantities | None = Field(None, description="Set as both requests and limits")
     volumes: dict[Name, Volume] | None = Field(None, description="Volumes to mount, by name")
@@ -124,6 +173,10 @@ class PodOptions(Model):
     )
     max_restarts: Count | None = Field(None, description="Restarts of the whole gang. Recipes default to 3")
     topology: Topology | None = Field(None, description="How close together the pods must be")
+    pod_labels: Labels | None = Field(None, description="Labels of every pod, initializers included")
+    pod_annotations: dict[str, Text] | None = Field(
+        None, description="Annotations of every pod, initializers included"
+    )
     pod_spec: dict[str, Any] | None = Field(None, description="A strategic merge patch of the training pods")
     ignore: list[Text] | None = Field(None, description="Rules to silence here")
 

@@ -15,7 +15,7 @@ from trainstack.trainer.build import INITIALIZERS, TRAINER_PATH
 MISSING = Rule(
     "object-missing",
     "error",
-    "The job names a Secret, ConfigMap, key, ServiceAccount, claim or class that the cluster does not have.",
+    "The job names a Secret, ConfigMap, key, ServiceAccount, claim, class or CSI driver that the cluster does not have.",
     "create it; or, if something else will, waive this with `ignore: [object-missing]`",
     effect="never-starts",
     waivable=True,
@@ -102,6 +102,9 @@ def faults(need: Need, snapshot: Snapshot) -> Iterator[Finding]:
         yield MISSING.on(
             need.subject, path, f"{title} is being deleted", "wait until it has gone, and create it anew"
         )
+    elif kind == "CSIDriver" and "Ephemeral" not in (dig(live, "spec", "volumeLifecycleModes") or ()):
+        remedy = "make a claim that uses the driver, and name that in `claimName`"
+        yield MISSING.on(need.subject, path, f"{title} offers no inline (Ephemeral) volumes", remedy)
     elif dig(live, "status", "phase") == "Lost":
         yield MISSING.on(
             need.subject, path, f"{title} has lost its volume", "restore the volume, or use another claim"

@@ -15,6 +15,7 @@ _BODIES: dict[str, Manifest] = {
     references.CLAIM: {
         "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     },
+    "CSIDriver": {"spec": {"attachRequired": False, "volumeLifecycleModes": ["Ephemeral", "Persistent"]}},
     "PriorityClass": {"value": 0},
     "RuntimeClass": {"handler": _TEXT},
     "StorageClass": {"provisioner": "sandbox.trainstack.dev/folder"},
