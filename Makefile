@@ -60,8 +60,9 @@ bench: .venv/run  ## The ratios of docs/performance.md
 args: .venv/run  ## Rewrite the components' argument types, after a change of the cluster file's keys
 	$(BIN)/python -m trainstack.engine.args_generator > components/trainstack/args.py
 
-docs: .venv/run
+docs: .venv/run  ## Rewrite the reference pages of rules and keys
 	$(BIN)/python -m trainstack.rulebook > docs/rules.md
+	$(BIN)/python -m trainstack.output.keys_page > docs/keys.md
 
 goldens: .venv/dev  ## Rewrite tests/goldens, after a change that is meant
 	TRAINSTACK_REWRITE_GOLDENS=1 $(BIN)/pytest -q tests/test_goldens.py

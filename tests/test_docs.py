@@ -12,8 +12,8 @@ import pytest
 from builders import ROOT, plan, rules
 from trainstack import rulebook
 from trainstack.kube import documents
-from trainstack.spec import cluster as spec
-from trainstack.spec import jobs as job_spec
+from trainstack.output import keys_page
+from trainstack.spec.cluster import Spec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -78,20 +78,18 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_every_key_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    models = (
-        spec.Spec,
-        spec.ClusterSpec,
-        spec.SchedulerSpec,
-        spec.PoolSpec,
-        spec.NodeGroupSpec,
-        spec.TeamSpec,
-    )
-    for model in (*models, job_spec.RuntimeSpec, job_spec.JobSpec, job_spec.Volume, job_spec.Workspace):
-        assert [
-            f.alias for f in model.model_fields.values() if not re.search(rf"[`.]{f.alias}[`:]", manual)
-        ] == []
+def test_the_keys_page_is_current():
+    assert (ROOT / "docs/keys.md").read_text() == keys_page.page(), "run `make docs`"
+
+
+def test_the_keys_page_has_every_key_with_its_type_and_default():
+    schema, page = Spec.model_json_schema(), keys_page.page()
+    keys = {key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())}
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", page)) == keys
+    assert "| `nodes` | whole number | required |" in page
+    assert "| `waitSeconds` | whole number | `3600` |" in page
+    assert "| `taints` | list of text or [Taint](#taint) |" in page
+    assert "| `context` | text | the cluster's name | The kubeconfig context |" in page
 
 
 def test_the_rules_page_is_current():

@@ -18,11 +18,11 @@ class ClusterArgs(TypedDict, total=False):
     name: Required[Input[str]]
     """The cluster's name, as its cloud knows it."""
     cloud: Input[Literal["eks", "generic", "gke"]]
-    """eks, gke or generic. Default: generic."""
+    """Whose machines and networks it has. Default: generic."""
     context: Input[str] | None
     """The kubeconfig context. Default: the cluster's name."""
     kubeconfig: Input[str] | None
-    """A path, or the kubeconfig's text."""
+    """A path, or the kubeconfig's text. Default: kubectl's."""
     location: Input[str] | None
     """The cloud region or zone."""
 
@@ -40,7 +40,7 @@ class SchedulerArgs(TypedDict, total=False):
     kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
     """volcano, kueue, coscheduling or none. Default: none."""
     version: Input[str] | None
-    """Default: the pinned release that suits Trainer."""
+    """Its release. Default: the pinned one that suits Trainer."""
     priorities: Mapping[str, Input[int]]
     """Names that jobs can give as `priority`. Higher starts first, and evicts nothing."""
     reclaim: Input[bool]
@@ -119,9 +119,9 @@ class NodeGroupArgs(TypedDict, total=False):
     """Create the pool's EKS node group, Karpenter NodePool or GKE node pool."""
 
     min_nodes: Input[int] | None
-    """Default: `nodes`, a fixed size."""
+    """The least it shrinks to. Default: `nodes`, a fixed size."""
     minNodes: Input[int] | None
-    """Default: `nodes`, a fixed size."""
+    """The least it shrinks to. Default: `nodes`, a fixed size."""
     disk_gib: Input[int]
     """The size of a node's boot disk, in GiB. Default: 500."""
     diskGib: Input[int]
@@ -195,7 +195,7 @@ class OperatorArgs(TypedDict, total=False):
     installed: Input[bool] | None
     """True: it is there already, so leave it alone."""
     enabled: Input[bool] | None
-    """Default: whether the cluster needs it."""
+    """Whether to install it. Default: if the cluster needs it."""
     version: Input[str] | None
     """The chart's version."""
     repository: Input[str] | None
@@ -224,7 +224,7 @@ class TeamArgs(TypedDict, total=False):
     groups: Sequence[Input[Scalar]]
     """Groups that may submit and watch the team's jobs."""
     namespace: Input[str] | None
-    """Default: the team's name."""
+    """Where its jobs run. Default: the team's name."""
     create_namespace: Input[bool]
     """False uses an existing namespace without owning it. Default: True."""
     createNamespace: Input[bool]
@@ -483,9 +483,9 @@ class JobArgs(PodOptionsArgs, total=False):
     runtime: Required[Input[str]]
     """The runtime that it runs on."""
     num_proc_per_node: Input[int] | None
-    """Default: one per GPU."""
+    """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None
-    """Default: one per GPU."""
+    """Processes in one pod. Default: one per GPU."""
     initializer: InitializerArgs | None
     """What to download before the training."""
     labels: Mapping[str, Input[Scalar]] | None
@@ -534,7 +534,7 @@ class PlatformArgs(TypedDict, total=False):
     jobs: Mapping[str, JobArgs]
     """Training jobs, by name."""
     manage: Input[Literal["all", "jobs"]]
-    """jobs: another stack provides the platform. Default: all."""
+    """With `jobs`, another stack makes the platform. Default: all."""
     allow_stop: Sequence[Input[Scalar]]
     """Runs that may be stopped, as namespace/name@revision."""
     allowStop: Sequence[Input[Scalar]]
@@ -553,7 +553,7 @@ class SchedulerKeywords(TypedDict, total=False):
     kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
     """volcano, kueue, coscheduling or none. Default: none."""
     version: Input[str] | None
-    """Default: the pinned release that suits Trainer."""
+    """Its release. Default: the pinned one that suits Trainer."""
     priorities: Mapping[str, Input[int]]
     """Names that jobs can give as `priority`. Higher starts first, and evicts nothing."""
     reclaim: Input[bool]
@@ -569,7 +569,7 @@ class SchedulerKeywords(TypedDict, total=False):
     operators: Mapping[str, OperatorArgs]
     """Changes to how operators are installed, by name."""
     manage: Input[Literal["all", "jobs"]]
-    """jobs: another stack provides the platform. Default: all."""
+    """With `jobs`, another stack makes the platform. Default: all."""
     allow_stop: Sequence[Input[Scalar]]
     """Runs that may be stopped, as namespace/name@revision."""
     allowStop: Sequence[Input[Scalar]]
@@ -595,9 +595,9 @@ class TrainJobKeywords(PodOptionsArgs, total=False):
     """The keyword arguments of `TrainJob`."""
 
     num_proc_per_node: Input[int] | None
-    """Default: one per GPU."""
+    """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None
-    """Default: one per GPU."""
+    """Processes in one pod. Default: one per GPU."""
     initializer: InitializerArgs | None
     """What to download before the training."""
     labels: Mapping[str, Input[Scalar]] | None

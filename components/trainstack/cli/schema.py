@@ -3,10 +3,7 @@
 import argparse
 import json
 
-from trainstack.clouds import CLOUDS
-from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import catalog
-from trainstack.spec.cluster import Spec
+from trainstack.output import json_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print the JSON Schema of a cluster file."""
-    schema = Spec.model_json_schema()
-    models = schema["$defs"]
-    models["ClusterSpec"]["properties"]["cloud"]["enum"] = list(CLOUDS)
-    models["SchedulerSpec"]["properties"]["kind"]["enum"] = list(SCHEDULERS)
-    models["RuntimeSpec"]["properties"]["recipe"]["enum"] = catalog.listing("runtimes")
-    models["TeamSpec"]["type"] = ["object", "null"]
+    schema = json_schema.of_cluster_file()
     # An included file may hold any part of a cluster, and keys that only hold anchors.
     del schema["required"]
     schema["patternProperties"] = {r"^(x-|\.)": {}}

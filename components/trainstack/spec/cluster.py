@@ -30,9 +30,9 @@ class ClusterSpec(Model):
     """The cluster, and how to reach it."""
 
     name: Text = Field(description="The cluster's name, as its cloud knows it")
-    cloud: str = Field("generic", description="eks, gke or generic")
+    cloud: str = Field("generic", description="Whose machines and networks it has")
     context: Text | None = Field(None, description="The kubeconfig context. Default: the cluster's name")
-    kubeconfig: Text | None = Field(None, description="A path, or the kubeconfig's text")
+    kubeconfig: Text | None = Field(None, description="A path, or the kubeconfig's text. Default: kubectl's")
     location: Text | None = Field(None, description="The cloud region or zone")
 
 
@@ -46,7 +46,9 @@ class SchedulerSpec(Model):
     """What queues the jobs and starts their pods together."""
 
     kind: str = Field("none", description="volcano, kueue, coscheduling or none")
-    version: Version | None = Field(None, description="Default: the pinned release that suits Trainer")
+    version: Version | None = Field(
+        None, description="Its release. Default: the pinned one that suits Trainer"
+    )
     priorities: dict[Name, Annotated[Integer, Field(le=10**9)]] = Field(
         {}, description="Names that jobs can give as `priority`. Higher starts first, and evicts nothing"
     )
@@ -86,7 +88,9 @@ class MachineSpec(Model):
 class NodeGroupSpec(Model):
     """Create the pool's EKS node group, Karpenter NodePool or GKE node pool."""
 
-    min_nodes: Count | None = Field(None, description="Default: `nodes`, a fixed size")
+    min_nodes: Count | None = Field(
+        None, description="The least it shrinks to. Default: `nodes`, a fixed size"
+    )
     disk_gib: Positive = Field(500, description="The size of a node's boot disk, in GiB")
     reservation: Text | None = Field(None, description="A capacity reservation's id (EKS) or name (GKE)")
     capacity_block: Flag = Field(False, description="EKS: the reservation is a Capacity Block")
@@ -146,7 +150,7 @@ class TeamSpec(Model):
     quota: dict[str, Count] | None = Field(None, description="GPUs per pool. Without it, no limit")
     borrow: dict[str, Count] = Field({}, description="Idle GPUs per pool that it may use beyond its quota")
     groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
-    namespace: Name | None = Field(None, description="Default: the team's name")
+    namespace: Name | None = Field(None, description="Where its jobs run. Default: the team's name")
     create_namespace: Flag = Field(True, description="False uses an existing namespace without owning it")
 
 
@@ -154,7 +158,7 @@ class OperatorSpec(Model):
     """How one operator's Helm chart is installed."""
 
     installed: Flag | None = Field(None, description="True: it is there already, so leave it alone")
-    enabled: Flag | None = Field(None, description="Default: whether the cluster needs it")
+    enabled: Flag | None = Field(None, description="Whether to install it. Default: if the cluster needs it")
     version: Text | None = Field(None, description="The chart's version")
     repository: Text | None = Field(None, description="A mirror of the chart's repository")
     chart: Text | None = Field(None, description="A local chart folder or archive")
@@ -188,7 +192,7 @@ class Spec(Model):
     )
     runtimes: dict[DottedName, RuntimeSpec] = Field({}, description="What jobs run on, by name")
     jobs: dict[Name, JobSpec] = Field({}, description="Training jobs, by name")
-    manage: Literal["all", "jobs"] = Field("all", description="jobs: another stack provides the platform")
+    manage: Literal["all", "jobs"] = Field("all", description="With `jobs`, another stack makes the platform")
     allow_stop: list[Text] = Field([], description="Runs that may be stopped, as namespace/name@revision")
     adopt: list[Text] = Field([], description="Existing objects to take over, as Kind/[namespace/]name")
     ignore: list[Text] = Field([], description="Rules to silence")

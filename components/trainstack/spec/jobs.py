@@ -202,7 +202,7 @@ class JobSpec(PodOptions):
 
     team: Text = Field(description="The team whose namespace and quota it uses")
     runtime: Text = Field(description="The runtime that it runs on")
-    num_proc_per_node: Positive | None = Field(None, description="Default: one per GPU")
+    num_proc_per_node: Positive | None = Field(None, description="Processes in one pod. Default: one per GPU")
     initializer: Initializer | None = Field(None, description="What to download before the training")
     labels: Labels | None = Field(None, description="Labels of the TrainJob")
     priority: Text | None = Field(None, description="A name from `scheduler.priorities`")
