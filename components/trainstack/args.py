@@ -482,6 +482,8 @@ class JobArgs(PodOptionsArgs, total=False):
     """The team whose namespace and quota it uses."""
     runtime: Required[Input[str]]
     """The runtime that it runs on."""
+    sweep: Mapping[str, Sequence[Input[Scalar]]] | None
+    """Variables, each with a list of values. A job is made for each combination."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None
@@ -532,7 +534,7 @@ class PlatformArgs(TypedDict, total=False):
     runtimes: Mapping[str, RuntimeArgs]
     """What jobs run on, by name."""
     jobs: Mapping[str, JobArgs]
-    """Training jobs, by name."""
+    """Training jobs, by name or as TEAM/NAME."""
     manage: Input[Literal["all", "jobs"]]
     """With `jobs`, another stack makes the platform. Default: all."""
     allow_stop: Sequence[Input[Scalar]]
@@ -594,6 +596,8 @@ class TrainingRuntimeKeywords(PodOptionsArgs, total=False):
 class TrainJobKeywords(PodOptionsArgs, total=False):
     """The keyword arguments of `TrainJob`."""
 
+    sweep: Mapping[str, Sequence[Input[Scalar]]] | None
+    """Variables, each with a list of values. A job is made for each combination."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None

@@ -5,7 +5,10 @@ FILES = 20_000
 NESTING = 100
 #: Values in one file, with every alias expanded.
 VALUES = 5_000_000
+#: Jobs of one cluster, with every sweep expanded.
 JOBS = 100_000
+#: Jobs of one sweep.
+SWEEP_JOBS = 10_000
 #: Pools, teams or runtimes of one cluster.
 DECLARATIONS = 1_000
 POOL_NODES = 100_000

@@ -1,4 +1,4 @@
-"""One training job."""
+"""One training job, or a sweep of them."""
 
 from typing import Unpack
 
@@ -14,12 +14,14 @@ from trainstack.training_runtime import TrainingRuntime
 
 
 class TrainJob(pulumi.ComponentResource):
-    """One job of a team, on a runtime pinned for it."""
+    """One job of a team; with `sweep`, one for each combination of values."""
 
     name: str
-    """The TrainJob's name."""
+    """The TrainJob's name, or the sweep's."""
     job_name: pulumi.Output[str]
-    """The TrainJob's name. A resource that takes it depends on the TrainJob."""
+    """The TrainJob's name, or the sweep's. A resource that takes it depends on every TrainJob."""
+    job_names: dict[str, pulumi.Output[str]]
+    """The name of each TrainJob. A resource that takes one of the Outputs depends on that TrainJob."""
     namespace: str
     """The namespace of its team."""
     pods: int
@@ -42,7 +44,7 @@ class TrainJob(pulumi.ComponentResource):
     ) -> None:
         """Check that the job can start and that it loses no run, and register it.
 
-        :param name: The job's name.
+        :param name: The job's name, which no other job of its team has.
         :param team: The team whose namespace and quota it uses.
         :param runtime: The runtime that it runs on.
         :param opts: Pulumi's options.
@@ -55,14 +57,21 @@ class TrainJob(pulumi.ComponentResource):
             composition = runtime._composition
             deployment = composition.deployment
             composition.require_part(call, "team", team._part.path, team)
+            key = composition.key_of_job(team.name, name)
+            call.path = ("jobs", key)
             composition.declare(call, opts)
             keys = {**settings, "team": team.name, "runtime": runtime.name}
-            job = composition.planner.add_job(name, call.parse(JobSpec, keys, deployment.inputs))
-            [submission] = deployment.submissions([job])
-            deployment.report(submission.findings)
+            jobs = composition.planner.declare(key, call.parse(JobSpec, keys, deployment.inputs))
+            for job in jobs:
+                composition.planner.add_job(job)
+            submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
+            deployment.report(finding for _, each in submissions for finding in each.findings)
 
-            super().__init__(JOB_TYPE, name, None, composition.options_of_job(job, opts))
-            self.job_name = composition.workloads.job(job, submission, self)
+            super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(jobs, opts))
+            self.job_names = {
+                job.name: composition.workloads.job(job, each, self) for job, each in submissions
+            }
         self.name = name
-        vars(self).update(outputs := summary(job))
+        self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: name)
+        vars(self).update(outputs := summary(jobs[0]))
         self.register_outputs(dict(outputs))

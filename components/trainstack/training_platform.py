@@ -67,9 +67,9 @@ class TrainingPlatform(pulumi.ComponentResource):
             workloads = deployment.register_platform(self, {})
             for runtime, shared in runtimes.items():
                 workloads.runtimes.shared(runtime, shared, self)
-            self.job_names = {job.name: workloads.job(job, each, self) for job, each in submissions}
+            self.job_names = {job.key: workloads.job(job, each, self) for job, each in submissions}
             workloads.claims.keep_unretained(deployment.platform, self)
-        self.jobs = {job.name: summary(job) for job in jobs}
+        self.jobs = {job.key: summary(job) for job in jobs}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider
         self.register_outputs({})

@@ -102,7 +102,7 @@ def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
             *([cost.spell(cost.of_job(plan, job))] if is_priced else []),
             report.verdict,
         ]
-        if change := changed.get(job.name):
+        if change := changed.get(job.key):
             stops = f" (if unfinished, needs allowStop: [{change.stops}])" if change.stops else ""
             row += [
                 change.kind,

@@ -17,6 +17,7 @@ from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding
 from trainstack.plan import JobPlan, Planner
 from trainstack.runs import reruns
+from trainstack.spec import job_names
 
 JOB_TYPE = "trainstack:index:TrainJob"
 #: A program that awaits something which depends on a held job would never end.
@@ -40,6 +41,8 @@ class Composition:
         self._job_parents = {None, deployment.opts.parent}
         #: By namespace and revision, the names under which it was submitted.
         self._earlier_names = _names_by_revision(deployment)
+        #: By name of a job, the team whose call came first.
+        self._first_team: dict[str, str] = {}
         self._held: list[asyncio.Future[list[pulumi.Resource]]] = []
         self._is_declaring = internals.at_end_of_program(self)
 
@@ -56,15 +59,25 @@ class Composition:
             message = f"the Scheduler has another {key} named {path[1]}"
             raise call.error((key,), message, f"pass the one in the Scheduler's `{path[0]}`")
 
-    def options_of_job(
-        self, job: JobPlan, opts: pulumi.ResourceOptions | None
+    def key_of_job(self, team: str, name: str) -> str:
+        """Return the key of a job's call: its name, or TEAM/NAME where another team's call has taken that.
+
+        Only the job's component is named so. What it holds is named by namespace and name, so the order of
+        the calls does not matter to the cluster.
+        """
+        has_name = self._first_team.setdefault(name, team) == team
+        return name if has_name else job_names.qualified(team, name)
+
+    def options_of_jobs(
+        self, jobs: list[JobPlan], opts: pulumi.ResourceOptions | None
     ) -> pulumi.ResourceOptions | None:
-        """Return the options of a job's component, which hold it back if it may be a renamed job."""
+        """Return the options of the component of a job or a sweep, which hold it back if it may be renamed."""
         self._job_parents.add(opts.parent if opts else None)
-        if not self._may_be_renamed(job):
+        job = next(filter(self._may_be_renamed, jobs), None)
+        if not job:
             return opts
         if not self._is_declaring:
-            self.deployment.report(each for each in self._removals() if each.path == ("jobs", job.name))
+            self.deployment.report(each for each in self._removals() if each.path == job.path)
             return opts
         loop = asyncio.get_event_loop()
         released: asyncio.Future[list[pulumi.Resource]] = loop.create_future()
@@ -83,8 +96,7 @@ class Composition:
         if not job.run or self.deployment.history.runs_of(job.namespace, job.name):
             return False
         earlier = self._earlier_names.get((job.namespace, job.run.revision), ())
-        declared = self.planner.plan.jobs
-        return any(name not in declared or declared[name].namespace != job.namespace for name in earlier)
+        return any(self.planner.plan.job_named(job.namespace, name) is None for name in earlier)
 
     def _removals(self) -> list[Finding]:
         return list(reruns.refuse_removals(self.planner.plan, self.deployment.history))

@@ -92,7 +92,7 @@ class Deployment:
     def submissions(self, jobs: Sequence[JobPlan]) -> list[Submission]:
         """Compare the jobs with the cluster."""
         plan, past = self._plan, self.history
-        secrets = [next(iter(self._secrets(("jobs", job.name), [job.namespace])), None) for job in jobs]
+        secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
         pairs = list(zip(jobs, secrets, strict=True))
         snapshot = self._reader.snapshot(
             q for job, secret in pairs for q in submission.queries(plan, job, past, secret)

@@ -85,9 +85,9 @@ class NewRuns:
                     reference(each): (self._plan.jobs[name], each) for each in outcome.absent_queues
                 }
         elif not is_mocked():
-            found = {job.name: [uncertain.unreachable(self._connection.blind_because)] for job in new}
+            found = {job.key: [uncertain.unreachable(self._connection.blind_because)] for job in new}
         return [
-            replace(each, findings=[*each.findings, *found.get(job.name, ())]) for job, each in submissions
+            replace(each, findings=[*each.findings, *found.get(job.key, ())]) for job, each in submissions
         ]
 
     def deleted_queues(self) -> Iterator[Finding]:

@@ -55,9 +55,9 @@ class Workloads:
         self._applier.replace_outdated(submission.outdated)
         self._repair(plan, submission, run_record)
         hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
-        given = self._applier.inputs.dependencies(("jobs", plan.name), ("runtimes", plan.spec.runtime))
+        given = self._applier.inputs.dependencies(plan.path, ("runtimes", plan.spec.runtime))
         in_namespace = self._foundation.needs[plan.namespace]
-        secret = self._applier.secret(("jobs", plan.name), plan.namespace, marks, parent, in_namespace)
+        secret = self._applier.secret(plan.path, plan.namespace, marks, parent, in_namespace)
         needs = [run_record, *given, *secret]
         needs += [self._apply(each, parent, [run_record]) for each in (run.files, run.compute_domain) if each]
         needs += [self.claims.register(claim, parent, [run_record, *given]) for claim in run.claims]

@@ -28,6 +28,8 @@ OWNER = "trainstack.dev/owner"
 #: On a TrainJob and the objects that exist for it alone: the hash of the job's definition.
 REVISION = "trainstack.dev/revision"
 RUN = "trainstack.dev/run"
+#: A label on the TrainJobs of a sweep: its name.
+SWEEP = "trainstack.dev/sweep"
 #: What an object serves, so that its deletion can be checked against running jobs.
 FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"

@@ -26,7 +26,7 @@ def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
         outcomes = _ask(plan, jobs, api or Api(find_target(plan.spec.cluster)))
     except Unreachable as error:
         outcomes = {
-            job.name: Outcome([uncertain.unreachable(str(error))])
+            job.key: Outcome([uncertain.unreachable(str(error))])
             for job in jobs
             if job.report.verdict != "never"
         }

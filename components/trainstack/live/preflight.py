@@ -88,7 +88,7 @@ class Preflight:
         self._answers: dict[str, Answer] = {}
 
     def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
-        """Set each job's verdict, and return its outcome by its name.
+        """Set each job's verdict, and return its outcome by its key.
 
         A job that never starts is passed over.
         """
@@ -96,29 +96,29 @@ class Preflight:
         try:
             outcomes = self._judge(runs) if runs else {}
         except Unreachable as error:
-            outcomes = {run.job.name: Outcome([uncertain.unreachable(str(error))]) for run in runs}
+            outcomes = {run.job.key: Outcome([uncertain.unreachable(str(error))]) for run in runs}
         for job, _ in runs:
-            set_verdict(self._plan, job, outcomes[job.name].findings)
+            set_verdict(self._plan, job, outcomes[job.key].findings)
         return outcomes
 
     def _judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
         plan, jobs = self._plan, [run.job for run in runs]
         needs = {
-            job.name: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
+            job.key: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
         }
-        wanted = [query for job in jobs for query in self._queries(job, needs[job.name])]
+        wanted = [query for job in jobs for query in self._queries(job, needs[job.key])]
         if self._forecast is None:
             wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
         self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
         for earlier in filter(None, (run.earlier for run in runs)):
             view.replace(earlier)
-        trials = {job.name: self._trials(job, needs[job.name], snapshot) for job in jobs}
+        trials = {job.key: self._trials(job, needs[job.key], snapshot) for job in jobs}
         self._try([trial for of_job in trials.values() for trial in of_job])
 
         in_turn = sorted(jobs, key=lambda job: -plan.spec.priority_of(job.spec))
         return {
-            job.name: self._outcome(job, needs[job.name], trials[job.name], view, snapshot) for job in in_turn
+            job.key: self._outcome(job, needs[job.key], trials[job.key], view, snapshot) for job in in_turn
         }
 
     def _outcome(
@@ -158,7 +158,7 @@ class Preflight:
     def _is_preceded(self, job: JobPlan) -> bool:
         """Whether the job waits for resources of the program's own, which may make or change anything."""
         assert job.spec
-        parts = (("jobs", job.name), ("runtimes", job.spec.runtime), ("teams", job.spec.team))
+        parts = (job.path, ("runtimes", job.spec.runtime), ("teams", job.spec.team))
         return any(map(self._program.precedes, parts))
 
     def _unless_mended(self, job: JobPlan, finding: Finding) -> Finding:
@@ -241,9 +241,7 @@ class Preflight:
         for trial in trials:
             answer = self._answers[trial.shape]
             if quota := admission.waits_for_quota(job, trial, answer):
-                yield forecast.WAITS.at(
-                    ("jobs", job.name), f"{job.name} will wait: ResourceQuota {quota} is in use"
-                )
+                yield forecast.WAITS.at(job.path, f"{job.name} will wait: ResourceQuota {quota} is in use")
             elif fault := admission.fault(job, trial, answer):
                 is_guess = fault.severity == "error" and admission.rests_on_stand_in(
                     trial, answer, self._program.stand_ins()

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from trainstack.plan.planner import Planner, plan_source
+from trainstack.plan.cluster_file import plan_source
+from trainstack.plan.planner import Planner
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.spec.source import read
 

@@ -105,7 +105,7 @@ def _own_path(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath:
 
 
 def _written_pods(
-    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[str, JobSpec] | None
+    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[KeyPath, JobSpec] | None
 ) -> Iterator[tuple[KeyPath, Any]]:
     """What the user wrote of the pod at this path, in the order of merging, each with its place."""
     place = ("runtimes", runtime.name)
@@ -116,7 +116,7 @@ def _written_pods(
         if runtime.declared.pod_spec:
             yield (*place, "podSpec"), runtime.declared.pod_spec
         if job and job[1].pod_spec:
-            yield ("jobs", job[0], "podSpec"), job[1].pod_spec
+            yield (*job[0], "podSpec"), job[1].pod_spec
 
 
 def _in_pool(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath | None:
@@ -131,7 +131,7 @@ def _in_pool(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath | N
 
 
 def _in_runtime(
-    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[str, JobSpec] | None
+    manifest: Manifest, path: KeyPath, runtime: Runtime, job: tuple[KeyPath, JobSpec] | None
 ) -> KeyPath:
     """The place of a path of a rendered runtime."""
     place = ("runtimes", runtime.name)
@@ -150,7 +150,7 @@ def _in_runtime(
     if job and path[-1:] == ("priorityClassName",) and job[1].priority == _at(manifest, path) is not None:
         return ("scheduler", "priorities", str(job[1].priority))
     if job and (option := _option(manifest, path, job[1])):
-        return ("jobs", job[0], *option)
+        return (*job[0], *option)
     if option := _option(manifest, path, runtime.declared):
         return (*place, *option)
     otherwise = ("recipe",) if runtime.base.recipe else _own_path(manifest, path, runtime)
@@ -163,11 +163,11 @@ def to_runtime(finding: Finding, runtime: Runtime) -> Finding:
     return replace(finding, path=_in_runtime(finding.subject, finding.path, runtime, None), subject=None)
 
 
-def to_job(finding: Finding, name: str, job: JobSpec, runtime: Runtime) -> Finding:
+def to_job(finding: Finding, entry: KeyPath, job: JobSpec, runtime: Runtime) -> Finding:
     """Move a finding about a job's objects to the key that caused it, in the job, its runtime or its pool."""
     subject, path = finding.subject or {}, finding.path
     if subject.get("kind") == "TrainingRuntime":
-        return replace(finding, path=_in_runtime(subject, path, runtime, (name, job)), subject=None)
+        return replace(finding, path=_in_runtime(subject, path, runtime, (entry, job)), subject=None)
     inner: KeyPath = ()
     if path[:2] == ("spec", "initializer"):
         source = getattr(job.initializer, str(path[2]), None) if path[2:] else None
@@ -177,4 +177,4 @@ def to_job(finding: Finding, name: str, job: JobSpec, runtime: Runtime) -> Findi
         inner = _option(subject, path, job) or path[2:3]
     elif path[:2] == ("metadata", "labels") and path[-1] in (job.labels or ()):
         inner = path[1:]
-    return replace(finding, path=("jobs", name, *inner), subject=None)
+    return replace(finding, path=(*entry, *inner), subject=None)

@@ -1,11 +1,13 @@
 """What an edit of the cluster file does to each job."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.spec import revision
+from trainstack.spec.job_names import qualified
 from trainstack.spec.source import Source
 
 Kind = Literal["create", "same", "update", "restart", "delete"]
@@ -44,14 +46,32 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
 
     Also notes in the plan which jobs remain on an earlier runtime.
     """
-    changes = {name: _change(base.jobs.get(name), job) for name, job in plan.jobs.items()}
-    for name, change in changes.items():
-        if change.earlier_runtime and EARLIER_RUNTIME.name not in plan.ignored_by(plan.jobs[name]):
-            finding = EARLIER_RUNTIME.at(("jobs", name), f"{name} remains on the earlier runtime")
-            plan.jobs[name].findings.append(source.locate(finding))
-    return changes | {
-        name: Change("delete", job, None) for name, job in base.jobs.items() if name not in plan.jobs
-    }
+    earlier, removed = counterparts(base, plan)
+    changes = {key: _change(earlier.get(key), job) for key, job in plan.jobs.items()}
+    for key, job in plan.jobs.items():
+        if changes[key].earlier_runtime and EARLIER_RUNTIME.name not in plan.ignored_by(job):
+            finding = EARLIER_RUNTIME.at(job.path, f"{job.name} remains on the earlier runtime")
+            job.findings.append(source.locate(finding))
+    for job in removed:
+        # Another team's job may have the key now.
+        key = qualified(job.team, job.name) if job.key in changes else job.key
+        changes[key] = Change("delete", job, None)
+    return changes
+
+
+def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPlan]]:
+    """Return, by key in `plan`, the same job in `base`; and the jobs of `base` that are gone.
+
+    A job is known by its namespace and name. Of those left over, one of the same name has moved.
+    """
+    earlier: dict[str, JobPlan] = {}
+    left = dict(base.jobs)
+    for identify in (attrgetter("namespace", "name"), attrgetter("team", "name"), attrgetter("name")):
+        keys = {identify(job): key for key, job in left.items()}
+        for key, job in plan.jobs.items():
+            if key not in earlier and identify(job) in keys:
+                earlier[key] = left.pop(keys.pop(identify(job)))
+    return earlier, list(left.values())
 
 
 def _change(before: JobPlan | None, after: JobPlan) -> Change:

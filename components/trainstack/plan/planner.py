@@ -9,12 +9,13 @@ from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.clouds import CLOUDS, nvlink, resolution
 from trainstack.clouds import rules as cloud_rules
-from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
+from trainstack.findings import Finding, KeyPath, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import identity, manifest
 from trainstack.plan import (
     attribution,
     bases,
+    entries,
     hardware,
     not_installed,
     pod_metadata,
@@ -33,31 +34,10 @@ from trainstack.runtimes.sizing import Runtime, Sized
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.platform import Destination, gpu_limits
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA
-from trainstack.spec import catalog, revision, validation
+from trainstack.spec import catalog, revision
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec, PodOptions, RuntimeSpec
 from trainstack.spec.source import Source
-
-
-def plan_source(source: Source) -> Plan:
-    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority."""
-    spec, findings, broken = validation.validate(source)
-    findings = [*source.findings, *findings]
-    try:
-        planner = Planner(spec, source, broken)
-    except Invalid as error:
-        raise Invalid(map(source.locate, [*findings, *error.findings])) from None
-    planner.plan.platform_findings += map(source.locate, findings)
-    for name, runtime in spec.runtimes.items():
-        planner.add_runtime(name, runtime)
-    for name in sorted(spec.jobs, key=lambda name: -spec.priority_of(spec.jobs[name])):
-        planner.add_job(name, spec.jobs[name])
-    planned = planner.plan.jobs
-    planner.plan.jobs = {
-        name: planned.get(name) or JobPlan(name, Report(name, "", accepted=False, verdict="never"))
-        for name in source.data.get("jobs", ())
-    }
-    return planner.plan
 
 
 def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
@@ -197,31 +177,35 @@ class Planner:
         self, spec: Manifest, owners: dict[KeyPath, PodOptions]
     ) -> tuple[Bundle | None, list[Finding]]:
         """Read the `files` of a runtime and then of its job, whose entries win."""
-        entries = {
+        mounted = {
             posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
                 self._source.folder_of(path) / local, (*path, "files", mount_path)
             )
             for path, options in owners.items()
             for mount_path, local in (options.files or {}).items()
         }
-        if not entries:
+        if not mounted:
             return None, []
-        bundle = self._local_files.bundle(entries)
+        bundle = self._local_files.bundle(mounted)
         if isinstance(bundle, Finding):
             return None, [bundle]
-        origins = [entry.origin for entry in entries.values()]
+        origins = [entry.origin for entry in mounted.values()]
         return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
 
-    def add_job(self, name: str, job: JobSpec) -> JobPlan:
-        """Render and judge a job, and add it to the plan.
+    def declare(self, key: str, job: JobSpec) -> list[JobPlan]:
+        """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`."""
+        jobs, faults = entries.declare(self.plan, key, job)
+        jobs[0].findings += self._kept(faults)
+        return jobs
+
+    def add_job(self, plan: JobPlan) -> None:
+        """Render and judge a declared job.
 
         If it starts, later jobs have less room.
         """
-        path, spec = ("jobs", name), self.plan.spec
-        namespace = spec.namespace(job.team) if job.team in spec.teams else job.team
-        self.plan.jobs[name] = plan = JobPlan(
-            name, Report(name, namespace, accepted=False, verdict="never"), job
-        )
+        path, job, spec = plan.path, plan.spec, self.plan.spec
+        if job is None:
+            return
         patches, mismatches = bases.patches(path, job)
         findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
@@ -234,7 +218,6 @@ class Planner:
             findings = self._render(plan, job, runtime, inherited + patches, refused=bool(mismatches))
         findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
-        return plan
 
     def _with_mismatches(self, findings: list[Finding], mismatches: list[Finding]) -> list[Finding]:
         """Both lists, less the findings that only repeat a mismatch or a refusal of the platform's."""
@@ -252,7 +235,7 @@ class Planner:
     def _render(
         self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest], *, refused: bool
     ) -> list[Finding]:
-        name, path, pool = plan.name, ("jobs", plan.name), runtime.pool
+        name, path, pool = plan.name, plan.path, runtime.pool
         job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
         sized = self._size(runtime, job, patches)
         stored = storage.of_job(
@@ -278,7 +261,7 @@ class Planner:
             job.priority,
             job.preemptible,
         )
-        started = launch.of_job(runtime, name, job, stored.spec)
+        started = launch.of_job(runtime, path, job, stored.spec)
         run = render_run(
             self._platform,
             self._scheduler,

@@ -15,6 +15,7 @@ from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers.platform import Platform
 from trainstack.spec.cluster import Spec
+from trainstack.spec.job_names import JobNames, qualified
 from trainstack.spec.jobs import JobSpec
 
 
@@ -22,10 +23,21 @@ from trainstack.spec.jobs import JobSpec
 class JobPlan:
     """One declared job: its objects, its report and its findings."""
 
+    #: What `Plan.jobs` has it under: its name, or TEAM/NAME. It depends on other jobs, so nothing stores it.
+    key: str
+    #: Its entry's, where its findings go. The jobs of a sweep share one.
+    path: tuple[str, str]
+    #: Empty where the entry is too malformed to tell.
+    team: str
+    #: The TrainJob's, which is unique only within its namespace.
     name: str
     report: Report
-    #: None where the entry is malformed.
+    #: None where the entry is malformed. A sweep's job has no `sweep` here, and has its values in `env`.
     spec: JobSpec | None = None
+    #: The name of the sweep that it is of, which its TrainJob has in the label `names.SWEEP`.
+    sweep: str | None = None
+    #: By variable, its value of the sweep's.
+    values: dict[str, str] = field(default_factory=dict)
     pool: str | None = None
     #: None where the job could not be rendered.
     run: Run | None = None
@@ -42,7 +54,7 @@ class JobPlan:
         """Move a finding about one of the run's manifests to the key of the cluster file that caused it."""
         assert self.spec
         assert self.runtime
-        return attribution.to_job(finding, self.name, self.spec, self.runtime)
+        return attribution.to_job(finding, self.path, self.spec, self.runtime)
 
 
 @dataclass
@@ -64,12 +76,44 @@ class Plan:
     runtime_files: dict[str, list[Manifest]] = field(default_factory=dict)
     #: By shared runtime, what is wrong with it.
     runtime_findings: dict[str, list[Finding]] = field(default_factory=dict)
+    #: By `JobPlan.key`, in the order of the files, with every sweep expanded.
     jobs: dict[str, JobPlan] = field(default_factory=dict)
+    names: JobNames[JobPlan] = field(default_factory=JobNames)
     #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
     platform: Platform | None = None
     #: The objects that this stack applies, as far as it is planned.
     made: set[Identity] = field(default_factory=set)
+
+    def add(self, job: JobPlan) -> None:
+        """List a job, under a key that no other has."""
+        if job.key in self.jobs:
+            job.key = qualified(job.team, job.name)
+        self.jobs[job.key] = job
+        for name in filter(None, (job.name, job.sweep)):
+            self.names.add(job.team, name, job)
+
+    def qualify_namesakes(self) -> None:
+        """Put every job whose name several teams use under TEAM/NAME, so that the bare name picks none."""
+        for job in self.jobs.values():
+            is_shared = any(
+                len(self.names.teams_with(name)) > 1 for name in (job.name, job.sweep or job.name)
+            )
+            if is_shared and job.team and qualified(job.team, job.name) not in self.jobs:
+                job.key = qualified(job.team, job.name)
+        self.jobs = {job.key: job for job in self.jobs.values()}
+
+    def find(self, reference: str, own_team: str | None = None) -> list[JobPlan]:
+        """Return the job that NAME or TEAM/NAME stands for, or all those of the sweep.
+
+        A bare name is looked up in `own_team` first. Raises BadValue if it is unknown or ambiguous.
+        """
+        return self.names.find(reference, own_team)
+
+    def job_named(self, namespace: str, name: str) -> JobPlan | None:
+        """Return a job that has the name in the namespace, or whose sweep has."""
+        namesakes = (self.find(qualified(team, name))[0] for team in self.names.teams_with(name) if team)
+        return next((job for job in namesakes if job.namespace == namespace), None)
 
     def note_made(self, platform_manifests: Iterable[Manifest]) -> None:
         """Add objects of the platform to `made`, unless another stack provides them."""
@@ -133,3 +177,14 @@ class Plan:
         """What this stack applies, in an order that kubectl can follow."""
         runs = [m for job in self.jobs.values() if job.run for m in job.run.manifests]
         return runs if self.spec.manage == "jobs" else self.platform_manifests + runs
+
+
+def by_entry(jobs: Iterable[JobPlan]) -> list[list[JobPlan]]:
+    """Group jobs as they are shown: those of a sweep together, and each other by itself.
+
+    The jobs may come from two plans, whose keys can differ.
+    """
+    groups: dict[tuple[str, str, bool], list[JobPlan]] = {}
+    for job in jobs:
+        groups.setdefault((job.team, job.sweep or job.key, job.sweep is None), []).append(job)
+    return list(groups.values())

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainstack import schedulers
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Finding, Manifest, Rule
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, placement, pods
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
@@ -33,23 +33,32 @@ EDITED_BY_HAND = Rule(
 
 
 def findings(
-    live: LiveJob, job: JobSpec, wanted: Manifest, pools: Mapping[str, Pool], permissions: Permissions
+    path: KeyPath,
+    live: LiveJob,
+    job: JobSpec,
+    wanted: Manifest,
+    pools: Mapping[str, Pool],
+    permissions: Permissions,
 ) -> Iterator[Finding]:
     """Check an unfinished job's live runtime against `wanted`, the one that the plan checked."""
     runtime = live.runtime
     assert runtime
     if _was_edited(runtime):
-        yield _edited(live, job, wanted)
+        yield _edited(path, live, job, wanted)
     if not is_outdated(wanted, runtime):
         return
     secret = revision.secret_name(("runtimes", job.runtime))
     reason = _lost_place(runtime, pools) or _lost_secret(runtime, wanted, secret)
     if reason and permissions.forbids_stopping(live):
         is_certain = not outgrew_estimate(runtime, pools) or _lost_secret(runtime, wanted, secret)
-        yield _stranded(live, reason) if is_certain else replace(_stranded(live, reason), severity="warning")
+        yield (
+            _stranded(path, live, reason)
+            if is_certain
+            else replace(_stranded(path, live, reason), severity="warning")
+        )
     else:
         message = f"{live.name} remains on the earlier runtime, with the files and settings that it was submitted with"
-        yield EARLIER_RUNTIME.at(("jobs", live.name), message)
+        yield EARLIER_RUNTIME.at(path, message)
 
 
 def _was_edited(runtime: Manifest) -> bool:
@@ -66,9 +75,9 @@ def can_be_restored(runtime: Manifest, wanted: Manifest) -> bool:
     return _was_edited(runtime) and not is_outdated(wanted, runtime)
 
 
-def _edited(live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
+def _edited(path: KeyPath, live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
     assert live.runtime
-    metadata, path = live.runtime["metadata"], ("jobs", live.name)
+    metadata = live.runtime["metadata"]
     message = f"TrainingRuntime {metadata['name']}, which {live.name} runs on, was edited by hand"
     if can_be_restored(live.runtime, wanted):
         return EDITED_BY_HAND.at(path, f"{message}; `up` restores it before it touches the job")
@@ -89,7 +98,7 @@ def _edited(live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:
     )
 
 
-def _stranded(live: LiveJob, reason: str) -> Finding:
+def _stranded(path: KeyPath, live: LiveJob, reason: str) -> Finding:
     """The finding for a job whose earlier runtime could no longer get pods.
 
     Only a warning for a job that runs, since it needs new pods only if one fails.
@@ -100,7 +109,7 @@ def _stranded(live: LiveJob, reason: str) -> Finding:
     )
     anew = f"`run: {live.run + 1}` and `allowStop: [{live.token}]`"
     remedy = f"undo the edit until it has finished, or submit it anew with {anew}"
-    finding = STRANDS.at(("jobs", live.name), message, remedy)
+    finding = STRANDS.at(path, message, remedy)
     return replace(finding, severity="warning") if live.started else finding
 
 

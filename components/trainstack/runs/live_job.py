@@ -51,6 +51,12 @@ class LiveJob:
         return run_number(annotation(self.manifest, names.RUN))
 
     @property
+    def sweep(self) -> str | None:
+        """The name of the sweep that it is of."""
+        name: str | None = dig(self.manifest, "metadata", "labels", names.SWEEP)
+        return name
+
+    @property
     def token(self) -> str:
         """The `allowStop` entry that names this run."""
         serial = annotation(self.manifest, names.STOP_SERIAL)

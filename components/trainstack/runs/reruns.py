@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainstack.findings import Finding, Rule
+from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.plan import Plan
 from trainstack.runs import record
 from trainstack.runs.history import History
@@ -18,9 +18,9 @@ RERUNS = Rule(
 )
 
 
-def refuse_edit(wanted: LiveJob, history: History) -> Finding | None:
+def refuse_edit(path: KeyPath, wanted: LiveJob, history: History) -> Finding | None:
     """Why the declared job may not be applied over what exists, or existed, under its name."""
-    path, permissions, title = ("jobs", wanted.name), history.permissions, f"{wanted.namespace}/{wanted.name}"
+    permissions, title = history.permissions, f"{wanted.namespace}/{wanted.name}"
     live = history.jobs.get((wanted.namespace, wanted.name))
     if live and not permissions.made(live.manifest):
         return None if permissions.may_manage(live.manifest) else owned_by_another(path, live.manifest)
@@ -49,7 +49,7 @@ def _is_unfinished(history: History, namespace: str, name: str) -> bool:
     return live is not None and not live.finished
 
 
-def refuse_move(wanted: LiveJob, history: History) -> Finding | None:
+def refuse_move(path: KeyPath, wanted: LiveJob, history: History) -> Finding | None:
     """Refuse a finished job in its team's new namespace, which is no part of its revision."""
     home = history.homes.get(record.key(wanted.name, wanted.revision))
     # The removal of an unfinished job is refused as that.
@@ -61,7 +61,7 @@ def refuse_move(wanted: LiveJob, history: History) -> Finding | None:
         return None
     message = f"{wanted.name} has run in namespace {home}, and would run again in {wanted.namespace}"
     remedy = f"remove the job, or set `run: {wanted.run + 1}` to run it again"
-    return RERUNS.at(("jobs", wanted.name), message, remedy)
+    return RERUNS.at(path, message, remedy)
 
 
 def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
@@ -76,7 +76,7 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
         # An adopted stack's job that is not declared here stays with that stack.
         if (
             key not in declared
-            and live.name not in malformed
+            and malformed.isdisjoint((live.name, live.sweep))
             and live.owner == permissions.owner
             and permissions.forbids_stopping(live)
         ):
@@ -98,4 +98,4 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
         if old_name := old_names.get((job.namespace, job.run.revision)):
             message = f"{job.name} is {old_name} under a new name, and would run again"
             remedy = f"keep the name, or set `run: {job.spec.run + 1}` to run it again"
-            yield RERUNS.at(("jobs", job.name), message, remedy)
+            yield RERUNS.at(job.path, message, remedy)

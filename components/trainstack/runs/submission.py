@@ -120,9 +120,9 @@ def compare(
     run = job.run
     if run is None or job.spec is None:
         return Submission(findings=job.findings)
-    wanted, path, permissions = LiveJob(run.job), ("jobs", job.name), history.permissions
+    wanted, path, permissions = LiveJob(run.job), job.path, history.permissions
     live, runtime = history.jobs.get((job.namespace, job.name)), _live_runtime(run, history)
-    refusal = reruns.refuse_edit(wanted, history)
+    refusal = reruns.refuse_edit(path, wanted, history)
     if not refusal and runtime and not permissions.may_manage(runtime):
         refusal = owned_by_another(path, runtime)
     if refusal:
@@ -149,7 +149,7 @@ def compare(
     findings += comparison.not_ours(
         path, filter(None, (run.pod_group, run.files, run.compute_domain, secret)), permissions, snapshot
     )
-    if not live and (moved := reruns.refuse_move(wanted, history)):
+    if not live and (moved := reruns.refuse_move(path, wanted, history)):
         findings.append(moved)
     outdated = [live.manifest] if live else []
     outdated += [runtime] if runtime and is_outdated(run.runtime, runtime) else []
@@ -176,7 +176,7 @@ def _as_submitted(
         # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
         run = replace(run, pod_group=None, claims=[], compute_domain=None)
     elif runtime:
-        stored = claims.for_submitted_run(("jobs", job.name), run.claims, run.runtime, runtime, left)
+        stored = claims.for_submitted_run(job.path, run.claims, run.runtime, runtime, left)
         run, findings = replace(run, runtime=stored.runtime, claims=stored.manifests), stored.findings
         run = replace(
             run,
@@ -240,12 +240,14 @@ def _unfinished(
             f"{live.namespace}/{live.name} is running, and suspending it will delete its pods; "
             "it resumes from what it has saved to a volume"
         )
-        findings.append(SUSPEND_DELETES_PODS.at(("jobs", job.name, "suspend"), message))
+        findings.append(SUSPEND_DELETES_PODS.at((*job.path, "suspend"), message))
     # Its claims exist already.
     findings = [finding for finding in findings if finding.rule != NO_DEFAULT_CLASS.name]
     restores = False
     if runtime and live.uses(runtime):
-        findings += earlier_runtime.findings(live, spec, run.runtime, plan.pools, history.permissions)
+        findings += earlier_runtime.findings(
+            job.path, live, spec, run.runtime, plan.pools, history.permissions
+        )
         restores = earlier_runtime.can_be_restored(runtime, run.runtime)
     half_suspended = any(
         each.observer.is_half_suspended(live.manifest, snapshot) for each in SCHEDULERS.values()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import expansion, pods, quantity
 from trainstack.runtimes import launch_rules, options
 from trainstack.runtimes.sizing import Runtime
@@ -35,10 +35,10 @@ def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
     return Launch(spec, {}, list(launch_rules.of_runtime(runtime, spec)))
 
 
-def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
+def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Launch:
     """Decide how a declared job starts.
 
-    `spec` is the runtime, sized for it.
+    `path` is its entry's, and `spec` is the runtime, sized for it.
     """
     spec, words = _start(runtime, job, spec)
     fields = {
@@ -50,7 +50,7 @@ def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Launch:
         "env": options.env(job.env, job.secret_env),
     }
     trainer = {key: value for key, value in fields.items() if value}
-    return Launch(spec, trainer, list(launch_rules.of_job(runtime, name, job, spec)))
+    return Launch(spec, trainer, list(launch_rules.of_job(runtime, path, job, spec)))
 
 
 def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:

@@ -53,9 +53,8 @@ def of_runtime(runtime: Runtime, spec: Manifest) -> Iterator[Finding]:
             )
 
 
-def of_job(runtime: Runtime, name: str, job: JobSpec, spec: Manifest) -> Iterator[Finding]:
+def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Iterator[Finding]:
     """Check how a declared job starts its training container. `spec` is its pinned runtime's."""
-    path = ("jobs", name)
     yield from _contradictions(path, job)
     for kind, source in job.initializer or ():
         if source:

@@ -13,6 +13,7 @@ from trainstack.spec.fields import (
     Duration,
     Flag,
     Integer,
+    JobKey,
     LabelKey,
     Labels,
     Model,
@@ -191,7 +192,7 @@ class Spec(Model):
         {}, description="Who shares the pools, by name"
     )
     runtimes: dict[DottedName, RuntimeSpec] = Field({}, description="What jobs run on, by name")
-    jobs: dict[Name, JobSpec] = Field({}, description="Training jobs, by name")
+    jobs: dict[JobKey, JobSpec] = Field({}, description="Training jobs, by name or as TEAM/NAME")
     manage: Literal["all", "jobs"] = Field("all", description="With `jobs`, another stack makes the platform")
     allow_stop: list[Text] = Field([], description="Runs that may be stopped, as namespace/name@revision")
     adopt: list[Text] = Field([], description="Existing objects to take over, as Kind/[namespace/]name")

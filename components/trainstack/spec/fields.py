@@ -85,6 +85,13 @@ Flag = Annotated[bool, Field(strict=True), BeforeValidator(_boolean)]
 Price = Annotated[float, Field(ge=0), BeforeValidator(_price)]
 Quantity = Annotated[str, BeforeValidator(as_typed), AfterValidator(_quantity), _scalar("string", "number")]
 Name = Annotated[Text, _matching(names.DNS_LABEL, "at most 63 lower-case letters, digits and inner dashes")]
+JobKey = Annotated[
+    Text,
+    _matching(
+        re.compile(f"({names.DNS_LABEL.pattern}/)?{names.DNS_LABEL.pattern}"),
+        "at most 63 lower-case letters, digits and inner dashes, alone or as TEAM/NAME",
+    ),
+]
 DottedName = Annotated[Text, _matching(names.DNS_SUBDOMAIN, "lower-case letters, digits, dashes and dots")]
 LabelKey = Annotated[str, _matching(names.LABEL_KEY, "a key such as team or example.com/team")]
 LabelValue = Annotated[Text, _matching(names.LABEL_VALUE, "at most 63 letters, digits and inner - _ .")]

@@ -202,6 +202,9 @@ class JobSpec(PodOptions):
 
     team: Text = Field(description="The team whose namespace and quota it uses")
     runtime: Text = Field(description="The runtime that it runs on")
+    sweep: dict[EnvName, list[Text]] | None = Field(
+        None, description="Variables, each with a list of values. A job is made for each combination"
+    )
     num_proc_per_node: Positive | None = Field(None, description="Processes in one pod. Default: one per GPU")
     initializer: Initializer | None = Field(None, description="What to download before the training")
     labels: Labels | None = Field(None, description="Labels of the TrainJob")

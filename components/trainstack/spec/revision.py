@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import KeyPath
 from trainstack.kube import quantity
+from trainstack.spec.job_names import name_of
 from trainstack.trainer import torchtune
 
 if TYPE_CHECKING:
@@ -82,5 +83,5 @@ def domain_name(job: str, job_revision: str) -> str:
 
 
 def secret_name(owner: KeyPath) -> str:
-    """The name of the Secret for the secret Outputs of ("jobs" | "runtimes", name)."""
-    return f"{owner[1]}-{str(owner[0]).removesuffix('s')}-secrets"
+    """The name of the Secret for the secret Outputs of ("jobs" | "runtimes", key)."""
+    return f"{name_of(owner[1])}-{str(owner[0]).removesuffix('s')}-secrets"

@@ -11,7 +11,7 @@ from trainstack import limits
 from trainstack.findings import Finding, Invalid, KeyPath, Rule
 from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
-from trainstack.spec import files
+from trainstack.spec import files, job_names
 
 BAD_INCLUDE = Rule(
     "bad-include",
@@ -34,6 +34,8 @@ class Source:
     #: The data came from Python, whose keys may be snake_case.
     from_python: bool = False
     findings: list[Finding] = field(default_factory=list)
+    #: The jobs that `data` has as TEAM/NAME, and their files as NAME, since another team has that name too.
+    qualified: set[KeyPath] = field(default_factory=set)
 
     def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
         return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
@@ -48,9 +50,12 @@ class Source:
         origin = self._origin(finding.path)
         if finding.file or not origin:
             return finding
-        return replace(
-            finding, file=origin[0], line=documents.line_of(origin[1], finding.path) or 1, subject=None
-        )
+        path = self._as_written(finding.path)
+        line = documents.line_of(origin[1], path) or 1
+        return replace(finding, path=path, file=origin[0], line=line, subject=None)
+
+    def _as_written(self, path: KeyPath) -> KeyPath:
+        return (path[0], job_names.name_of(path[1]), *path[2:]) if path[:2] in self.qualified else path
 
 
 def read(path: Path) -> Source:
@@ -143,25 +148,36 @@ def _join(source: Source, file: str, document: Map, folder: Path) -> None:
             continue
         if key == "operators" and isinstance(value, dict):
             _make_chart_paths_absolute(value, folder)
-        first = source.origins.setdefault((key,), (file, document))
+        source.origins.setdefault((key,), (file, document))
         joined = source.data.get(key)
         if isinstance(value, dict) and isinstance(joined, dict | None):
             joined = source.data.setdefault(key, {})
             for name, entry in value.items():
-                if name in joined:
-                    source.findings.append(_twice(file, document, (key, name), source.origins[key, name]))
-                else:
-                    joined[name], source.origins[key, name] = entry, (file, document)
+                own_key = _job_key(joined, name, entry) if key == "jobs" else name
+                if own_key in joined:
+                    source.findings.append(_twice(source, file, document, (key, name), (key, own_key)))
+                    continue
+                joined[own_key], source.origins[key, own_key] = entry, (file, document)
+                if own_key != name:
+                    source.qualified.add((key, own_key))
         elif isinstance(value, list) and isinstance(joined, list):
             source.data[key] = [*joined, *value]
         elif joined is None:
             source.data[key] = value
         else:
-            source.findings.append(_twice(file, document, (key,), first))
+            source.findings.append(_twice(source, file, document, (key,), (key,)))
 
 
-def _twice(file: str, document: Map, path: KeyPath, first: tuple[str, Any]) -> Finding:
-    message = f"duplicate key {path[-1]!r}, first given at {first[0]}:{documents.line_of(first[1], path)}"
+def _job_key(jobs: dict[str, Any], name: str, entry: Any) -> str:
+    """The key for a job: as written, or TEAM/NAME where a job of another team has that key."""
+    team = job_names.team_of(name, entry)
+    is_namesake = name in jobs and team and team != job_names.team_of(name, jobs[name])
+    return job_names.qualified(team, name) if is_namesake else name
+
+
+def _twice(source: Source, file: str, document: Map, path: KeyPath, earlier: KeyPath) -> Finding:
+    first = source.locate(DUPLICATE_KEY.at(earlier, ""))
+    message = f"duplicate key {path[-1]!r}, first given at {first.file}:{first.line}"
     return _found(DUPLICATE_KEY, file, document, path, message)
 
 

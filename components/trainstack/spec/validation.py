@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from trainstack import limits
 from trainstack.findings import BadValue, Finding, Invalid, KeyPath, Rule, suggest
 from trainstack.kube.documents import INPUT_LIMIT, as_typed
+from trainstack.spec import job_names, sweeps
 from trainstack.spec.cluster import Spec
 from trainstack.spec.source import INVALID_VALUE, Source
 
@@ -42,10 +43,39 @@ def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
     for section, most in _SECTIONS.items():
         if isinstance(data.get(section), dict) and len(data[section]) > most:
             raise Invalid([source.locate(INPUT_LIMIT.at((section,), f"more than {most:,} {section}"))])
+    spec, findings, broken = _without_broken_entries(source)
+    # A sweep that is too large is refused by itself, and makes no job.
+    sizes = (size if size <= limits.SWEEP_JOBS else 1 for size in map(sweeps.size, spec.jobs.values()))
+    if (total := sum(sizes)) > limits.JOBS:
+        message = f"with their sweeps there are {total:,} jobs; a cluster may have {limits.JOBS:,}"
+        raise Invalid([source.locate(INPUT_LIMIT.at(("jobs",), message))])
+    return spec, findings, broken
+
+
+def _with_teams(data: dict[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
+    """The data with the team of each TEAM/NAME key written into its job, and the jobs that name another."""
+    if not isinstance(data.get("jobs"), dict):
+        return data, []
+    jobs, findings = dict(data["jobs"]), []
+    for key, entry in data["jobs"].items():
+        if (team := job_names.team_of(key)) and isinstance(entry, dict):
+            jobs[key] = {"team": team, **entry}
+            if (written := as_typed(jobs[key]["team"])) != team and isinstance(written, str):
+                message = f"the job's key says team {team}, and `team` says {written}"
+                findings.append(
+                    INVALID_VALUE.at(("jobs", key, "team"), message, "remove `team`, or correct one")
+                )
+    return data | {"jobs": jobs}, findings
+
+
+def _without_broken_entries(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
+    data, findings = _with_teams(source.data)
     try:
-        return Spec.model_validate(data, by_name=source.from_python), [], set()
+        spec = Spec.model_validate(data, by_name=source.from_python)
+        if not findings:
+            return spec, [], set()
     except ValidationError as error:
-        findings = findings_of(error, Spec, (), by_name=source.from_python)
+        findings += findings_of(error, Spec, (), by_name=source.from_python)
     broken = {finding.path[:2] for finding in findings}
     if not all(len(path) == 2 and path[0] in _SECTIONS for path in broken):
         raise Invalid(map(source.locate, [*source.findings, *findings]))

@@ -188,7 +188,7 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
         return None
     what = f"the pods of {pod_set.name}" if pod_set else f"the job's {kind}"
     message = f"the API server would refuse {what}: {_reason(refusal)}"
-    finding = REFUSED.at(("jobs", job.name), message)
+    finding = REFUSED.at(job.path, message)
     if pod_set and pod_set.resized and _OF_RESOURCES.search(refusal):
         finding = job.blame(REFUSED.on(job.run.job, (*TRAINER_PATH, "resourcesPerNode"), message))
     if is_elsewhere:

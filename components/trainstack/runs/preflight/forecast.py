@@ -157,6 +157,6 @@ class Forecast:
         if not reasons:
             return None
         return WAITS.at(
-            ("jobs", job.name),
+            job.path,
             f"{job.name} will wait for nodes or quota of pool {job.pool}: {', and '.join(reasons)}",
         )

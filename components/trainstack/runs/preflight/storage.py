@@ -59,7 +59,7 @@ def _place(job: JobPlan, is_workspace: bool) -> KeyPath:
     assert job.spec
     assert job.runtime
     own, declared = job.spec.workspace, job.runtime.declared
-    of_job, of_runtime = ("jobs", job.name), ("runtimes", job.runtime.name)
+    of_job, of_runtime = job.path, ("runtimes", job.runtime.name)
     if not is_workspace:
         return (*of_runtime, "spec", "template", "spec", "volumeClaimPolicies")
     workspace = workspace_of(declared, job.spec)

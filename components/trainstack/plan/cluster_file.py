@@ -1,0 +1,32 @@
+"""Plan a whole cluster file."""
+
+from trainstack.findings import Invalid
+from trainstack.plan import entries
+from trainstack.plan.planner import Planner
+from trainstack.plan.result import Plan
+from trainstack.spec import job_names, validation
+from trainstack.spec.source import Source
+
+
+def plan_source(source: Source) -> Plan:
+    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority."""
+    spec, findings, broken = validation.validate(source)
+    findings = [*source.findings, *findings]
+    try:
+        planner = Planner(spec, source, broken)
+    except Invalid as error:
+        raise Invalid(map(source.locate, [*findings, *error.findings])) from None
+    plan = planner.plan
+    plan.platform_findings += map(source.locate, findings)
+    for name, runtime in spec.runtimes.items():
+        planner.add_runtime(name, runtime)
+    # All are declared before any is judged, so that the plan lists them in the order of the file.
+    for key, entry in source.data.get("jobs", {}).items():
+        if key in spec.jobs:
+            planner.declare(key, spec.jobs[key])
+        else:
+            entries.declare_malformed(plan, key, job_names.team_of(key, entry))
+    plan.qualify_namesakes()
+    for job in sorted(plan.jobs.values(), key=lambda job: -spec.priority_of(job.spec)):
+        planner.add_job(job)
+    return plan

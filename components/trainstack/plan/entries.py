@@ -1,0 +1,64 @@
+"""From an entry under `jobs` to the jobs of the plan, each under a name that is free in its namespace."""
+
+from collections.abc import Iterator
+
+from trainstack import limits
+from trainstack.analysis.verdicts import Report
+from trainstack.findings import Finding, KeyPath
+from trainstack.kube.documents import INPUT_LIMIT
+from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.rules import NAME_COLLISION
+from trainstack.spec import job_names, sweeps
+from trainstack.spec.jobs import JobSpec
+
+
+def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[JobPlan], list[Finding]]:
+    """Add an entry's jobs to the plan, yet to be rendered, and return them.
+
+    An entry with a fault of its own is added as one job without a spec, and returned with those faults.
+    """
+    path, name, namespace = ("jobs", key), job_names.name_of(key), _namespace(plan, job.team)
+    faults = [*sweeps.faults(path, job), *_too_many(plan, path, job)]
+    members = [] if faults else sweeps.members(name, job)
+    faults = faults or _collisions(plan, path, namespace, [name, *(member.name for member in members)])
+    if faults:
+        return [declare_malformed(plan, key, job.team)], faults
+    sweep = name if job.sweep else None
+    jobs = []
+    for member in members:
+        own_key = job_names.qualified(job.team, member.name) if job_names.team_of(key) else member.name
+        report = _unplanned(member.name, namespace)
+        jobs.append(JobPlan(own_key, path, job.team, member.name, report, member.spec, sweep, member.values))
+        plan.add(jobs[-1])
+    return jobs, []
+
+
+def declare_malformed(plan: Plan, key: str, team: str) -> JobPlan:
+    """Add a job that stands for an entry which cannot be planned, so that it does not look removed."""
+    name = job_names.name_of(key)
+    job = JobPlan(key, ("jobs", key), team, name, _unplanned(name, _namespace(plan, team)))
+    plan.add(job)
+    return job
+
+
+def _unplanned(name: str, namespace: str) -> Report:
+    return Report(name, namespace, accepted=False, verdict="never")
+
+
+def _namespace(plan: Plan, team: str) -> str:
+    return plan.spec.namespace(team) if team in plan.spec.teams else team
+
+
+def _too_many(plan: Plan, path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    """A program adds its jobs one call at a time. A cluster file's are counted when it is validated."""
+    if len(plan.jobs) + sweeps.size(job) > limits.JOBS:
+        yield INPUT_LIMIT.at(path, f"more than {limits.JOBS:,} jobs")
+
+
+def _collisions(plan: Plan, path: KeyPath, namespace: str, wanted: list[str]) -> list[Finding]:
+    """Refuse the first of the names that is in use in the namespace, which teams may share."""
+    for name in wanted:
+        if other := plan.job_named(namespace, name):
+            message = f"namespace {namespace} has a job {name} already, from jobs.{other.path[1]}"
+            return [NAME_COLLISION.at(path, message)]
+    return []
