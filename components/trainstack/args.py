@@ -25,6 +25,10 @@ class ClusterArgs(TypedDict, total=False):
     """A path, or the kubeconfig's text. Default: kubectl's."""
     location: Input[str] | None
     """The cloud region or zone."""
+    kubernetes_version: Input[str] | None
+    """From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused."""
+    kubernetesVersion: Input[str] | None
+    """From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused."""
 
 
 class TrainerArgs(TypedDict, total=False):

@@ -43,6 +43,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -111,6 +118,24 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -124,6 +149,69 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: ml-research
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-team-research
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  validations:
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.dataset.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.model.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?trainer.?env.orValue(null) == [])'
+    messageExpression: '"spec.trainer.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?command.orValue(null) == [])'
+    messageExpression: '"spec.trainer.command is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?args.orValue(null) == [])'
+    messageExpression: '"spec.trainer.args is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?requests.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.requests is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?limits.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.limits is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.dataset.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.model.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.trainer.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?env.orValue([]).exists(item1, item1.?value.orValue(null) == "")))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?volumeMounts.orValue([]).exists(item1, item1.?readOnly.orValue(null) == false)))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].volumeMounts[].readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item3, item3.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item2, item2.?template.?spec.?template.?spec.?volumes.orValue([]).exists(item1, item1.?persistentVolumeClaim.?readOnly.orValue(null) == false))))'
+    messageExpression: '"spec.runtimePatches[]....volumes[].persistentVolumeClaim.readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-team-research
+spec:
+  policyName: trainstack-team-research
+  validationActions:
+  - Deny
 ---
 apiVersion: v1
 kind: Namespace
@@ -170,6 +258,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -238,6 +333,24 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -251,6 +364,69 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: ml-applied
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-team-applied
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  validations:
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.dataset.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.model.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?trainer.?env.orValue(null) == [])'
+    messageExpression: '"spec.trainer.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?command.orValue(null) == [])'
+    messageExpression: '"spec.trainer.command is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?args.orValue(null) == [])'
+    messageExpression: '"spec.trainer.args is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?requests.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.requests is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?limits.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.limits is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.dataset.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.model.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.trainer.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?env.orValue([]).exists(item1, item1.?value.orValue(null) == "")))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?volumeMounts.orValue([]).exists(item1, item1.?readOnly.orValue(null) == false)))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].volumeMounts[].readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item3, item3.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item2, item2.?template.?spec.?template.?spec.?volumes.orValue([]).exists(item1, item1.?persistentVolumeClaim.?readOnly.orValue(null) == false))))'
+    messageExpression: '"spec.runtimePatches[]....volumes[].persistentVolumeClaim.readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-team-applied
+spec:
+  policyName: trainstack-team-applied
+  validationActions:
+  - Deny
 ---
 apiVersion: v1
 kind: Namespace
@@ -296,6 +472,13 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
 - apiGroups:
   - batch
   resources:
@@ -365,6 +548,24 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -378,6 +579,69 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: ml-vision
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-team-vision
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - vision
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  validations:
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.dataset.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue(null) == [])'
+    messageExpression: '"spec.initializer.model.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out; in the Kubeflow SDK, give the initializer an option such as ignore_patterns=[\"*.md\"]"'
+  - expression: '!(object.?spec.?trainer.?env.orValue(null) == [])'
+    messageExpression: '"spec.trainer.env is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?command.orValue(null) == [])'
+    messageExpression: '"spec.trainer.command is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?args.orValue(null) == [])'
+    messageExpression: '"spec.trainer.args is [], which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?requests.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.requests is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?resourcesPerNode.?limits.orValue(null) == {})'
+    messageExpression: '"spec.trainer.resourcesPerNode.limits is {}, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?dataset.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.dataset.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?initializer.?model.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.initializer.model.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?trainer.?env.orValue([]).exists(item1, item1.?value.orValue(null) == ""))'
+    messageExpression: '"spec.trainer.env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?env.orValue([]).exists(item1, item1.?value.orValue(null) == "")))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].env[].value is \"\", which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item4, item4.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item3, item3.?template.?spec.?template.?spec.?containers.orValue([]).exists(item2, item2.?volumeMounts.orValue([]).exists(item1, item1.?readOnly.orValue(null) == false)))))'
+    messageExpression: '"spec.runtimePatches[]....containers[].volumeMounts[].readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+  - expression: '!(object.?spec.?runtimePatches.orValue([]).exists(item3, item3.?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).exists(item2, item2.?template.?spec.?template.?spec.?volumes.orValue([]).exists(item1, item1.?persistentVolumeClaim.?readOnly.orValue(null) == false))))'
+    messageExpression: '"spec.runtimePatches[]....volumes[].persistentVolumeClaim.readOnly is false, which Kueue drops and Trainer will not let change, so the job would stay suspended for good: leave it out, or give it a value"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-team-vision
+spec:
+  policyName: trainstack-team-vision
+  validationActions:
+  - Deny
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
@@ -816,6 +1080,49 @@ spec:
     torch: {}
     numNodes: 1
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-torch-h100
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+        - vision
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "torch-h100" && object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research", "vision"] && (has(object.spec.trainer) && has(object.spec.trainer.resourcesPerNode) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?requests.orValue({}))))'
+    messageExpression: '"resourcesPerNode names no GPUs, so each pod would keep the runtime''s 8 and Kueue would charge none to the quota: add nvidia.com/gpu: 8 to its requests and limits"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-torch-h100
+spec:
+  policyName: trainstack-runtime-torch-h100
+  validationActions:
+  - Deny
+---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
 metadata:
@@ -1004,6 +1311,49 @@ spec:
       sshAuthMountPath: /home/mpiuser/.ssh
     numNodes: 1
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-deepspeed-h100
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+        - vision
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "deepspeed-h100" && object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research", "vision"] && (has(object.spec.trainer) && has(object.spec.trainer.resourcesPerNode) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?requests.orValue({}))))'
+    messageExpression: '"resourcesPerNode names no GPUs, so each pod would keep the runtime''s 8 and Kueue would charge none to the quota: add nvidia.com/gpu: 8 to its requests and limits"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-deepspeed-h100
+spec:
+  policyName: trainstack-runtime-deepspeed-h100
+  validationActions:
+  - Deny
+---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
 metadata:
@@ -1078,6 +1428,49 @@ spec:
   mlPolicy:
     torch: {}
     numNodes: 1
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-torch-l40s
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+        - vision
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "torch-l40s" && object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research", "vision"] && (has(object.spec.trainer) && has(object.spec.trainer.resourcesPerNode) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})) && !("nvidia.com/gpu" in object.?spec.?trainer.?resourcesPerNode.?requests.orValue({}))))'
+    messageExpression: '"resourcesPerNode names no GPUs, so each pod would keep the runtime''s 8 and Kueue would charge none to the quota: add nvidia.com/gpu: 8 to its requests and limits"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-torch-l40s
+spec:
+  policyName: trainstack-runtime-torch-l40s
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime

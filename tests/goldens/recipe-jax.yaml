@@ -43,6 +43,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -107,6 +114,24 @@ rules:
   - trainer.kubeflow.org
   resources:
   - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
   verbs:
   - get
   - list

@@ -43,6 +43,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -107,6 +114,24 @@ rules:
   - trainer.kubeflow.org
   resources:
   - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
   verbs:
   - get
   - list
@@ -209,6 +234,59 @@ spec:
   mlPolicy:
     xgboost: {}
     numNodes: 1
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-xgboost
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "xgboost" && object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime"
+  validations:
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "2" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 8, hugepages-2Mi: 1280Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "3" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 12, hugepages-2Mi: 1920Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "4" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 16, hugepages-2Mi: 2560Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "5" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 20, hugepages-2Mi: 3200Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "6" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 24, hugepages-2Mi: 3840Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "7" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 28, hugepages-2Mi: 4480Mi to its requests and limits, beside cpu or memory"'
+  - expression: '!(object.?spec.?trainer.?numNodes.orValue(1) > 1 && string(object.?spec.?trainer.?resourcesPerNode.?limits.orValue({})[?"nvidia.com/gpu"].orValue(dyn(0))) == "8" && ["vpc.amazonaws.com/efa", "hugepages-2Mi"].exists(name, !(name in object.?spec.?trainer.?resourcesPerNode.?limits.orValue({}))))'
+    messageExpression: '"with this resourcesPerNode the pods would not get their share of EFA: add vpc.amazonaws.com/efa: 32, hugepages-2Mi: 5Gi to its requests and limits, beside cpu or memory"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-xgboost
+spec:
+  policyName: trainstack-runtime-xgboost
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime

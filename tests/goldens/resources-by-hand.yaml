@@ -1,3 +1,39 @@
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicy
+  name: main/trainstack-runtime-torch-distributed
+  parent: trainstack:index:TrainingRuntime::torch-distributed
+  hooks:
+    before_delete:
+    - main-guard
+    on_error:
+    - main-retry
+  deleteBeforeReplace: true
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicy
+  name: main/trainstack-team-research
+  parent: trainstack:index:Team::research
+  hooks:
+    before_delete:
+    - main-guard
+    on_error:
+    - main-retry
+  deleteBeforeReplace: true
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicyBinding
+  name: main/trainstack-runtime-torch-distributed
+  parent: trainstack:index:TrainingRuntime::torch-distributed
+  hooks:
+    before_delete:
+    - main-guard
+    on_error:
+    - main-retry
+  deleteBeforeReplace: true
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicyBinding
+  name: main/trainstack-team-research
+  parent: trainstack:index:Team::research
+  hooks:
+    before_delete:
+    - main-guard
+    on_error:
+    - main-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:ConfigMap
   name: main/research/trainstack-runs-603cd7e782
   parent: trainstack:index:Scheduler::main

@@ -13,6 +13,24 @@
     before_delete:
     - p-guard-nodes
   deleteBeforeReplace: true
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicy
+  name: p/trainstack-team-research
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_delete:
+    - p-guard
+    on_error:
+    - p-retry
+  deleteBeforeReplace: true
+- type: kubernetes:admissionregistration.k8s.io/v1:ValidatingAdmissionPolicyBinding
+  name: p/trainstack-team-research
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_delete:
+    - p-guard
+    on_error:
+    - p-retry
+  deleteBeforeReplace: true
 - type: kubernetes:core/v1:ConfigMap
   name: p/research/trainstack-runs-885e5015e6
   parent: trainstack:index:TrainingPlatform::p

@@ -250,6 +250,22 @@
   replaceOnChanges:
   - spec
   deleteBeforeReplace: true
+- type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
+  name: p/research/torch
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_delete:
+    - p-guard
+    on_error:
+    - p-retry
+  replaceOnChanges:
+  - spec.template.spec.network
+  - spec.template.spec.successPolicy
+  - spec.template.spec.failurePolicy
+  - spec.template.spec.startupPolicy
+  - spec.template.spec.volumeClaimPolicies
+  - spec.template.spec.replicatedJobs[*].dependsOn
+  deleteBeforeReplace: true
 - type: pulumi:index:Stash
   name: p-cluster
   parent: trainstack:index:TrainingPlatform::p

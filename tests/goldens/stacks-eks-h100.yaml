@@ -43,6 +43,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -111,6 +118,24 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -169,6 +194,13 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
 - apiGroups:
   - batch
   resources:
@@ -234,6 +266,24 @@ rules:
   - trainer.kubeflow.org
   resources:
   - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
   verbs:
   - get
   - list
@@ -385,6 +435,228 @@ spec:
     numNodes: 1
   podGroupPolicy:
     volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: torch-distributed
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: research
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: research-h100
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: torch-distributed
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: applied
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: applied-h100
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-torch-distributed
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "torch-distributed"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research"] && (object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime" && size(((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"]))) == 0))'
+    messageExpression: '"on ClusterTrainingRuntime torch-distributed the job would bypass its team''s quota: write runtimeRef: {kind: TrainingRuntime, name: torch-distributed}"'
+  - expression: '!(request.namespace in ["research"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["research-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use research-h100"'
+  - expression: '!(request.namespace in ["applied"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["applied-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use applied-h100"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-torch-distributed
+spec:
+  policyName: trainstack-runtime-torch-distributed
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
@@ -585,6 +857,460 @@ spec:
     numNodes: 1
   podGroupPolicy:
     volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: deepspeed-distributed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: research
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+            parallelism: 1
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: research-h100
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: deepspeed-distributed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: applied
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  resources:
+                    requests:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                    limits:
+                      cpu: "189"
+                      memory: 1848Gi
+                      nvidia.com/gpu: "8"
+                      vpc.amazonaws.com/efa: "32"
+                      hugepages-2Mi: 5Gi
+                  env:
+                  - name: FI_PROVIDER
+                    value: efa
+                  - name: FI_EFA_FORK_SAFE
+                    value: "1"
+                  - name: FI_EFA_USE_DEVICE_RDMA
+                    value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                nodeSelector:
+                  node.kubernetes.io/instance-type: p5.48xlarge
+                  nodeGroup: gpu-worker
+                tolerations:
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: worker-workload
+                  effect: NoExecute
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            backoffLimit: 0
+            parallelism: 1
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: applied-h100
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-deepspeed-distributed
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "deepspeed-distributed"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research"] && (object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime" && size(((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"]))) == 0))'
+    messageExpression: '"on ClusterTrainingRuntime deepspeed-distributed the job would bypass its team''s quota: write runtimeRef: {kind: TrainingRuntime, name: deepspeed-distributed}"'
+  - expression: '!(request.namespace in ["research"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["research-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use research-h100"'
+  - expression: '!(request.namespace in ["applied"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["applied-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use applied-h100"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-deepspeed-distributed
+spec:
+  policyName: trainstack-runtime-deepspeed-distributed
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime

@@ -43,6 +43,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -111,6 +118,24 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -169,6 +194,13 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods/exec
+  verbs:
+  - get
+  - create
 - apiGroups:
   - batch
   resources:
@@ -234,6 +266,24 @@ rules:
   - trainer.kubeflow.org
   resources:
   - clustertrainingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - resourceflavors
   verbs:
   - get
   - list
@@ -486,6 +536,430 @@ spec:
     numNodes: 1
   podGroupPolicy:
     volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: torch-distributed
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: research
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: research-h100
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: torch-distributed
+  labels:
+    trainer.kubeflow.org/framework: torch
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: applied
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      replicatedJobs:
+      - name: node
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: applied-h100
+  mlPolicy:
+    torch: {}
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-torch-distributed
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "torch-distributed"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research"] && (object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime" && size(((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"]))) == 0))'
+    messageExpression: '"on ClusterTrainingRuntime torch-distributed the job would bypass its team''s quota: write runtimeRef: {kind: TrainingRuntime, name: torch-distributed}"'
+  - expression: '!(request.namespace in ["research"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["research-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use research-h100"'
+  - expression: '!(request.namespace in ["applied"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["applied-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use applied-h100"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-torch-distributed
+spec:
+  policyName: trainstack-runtime-torch-distributed
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
@@ -887,6 +1361,862 @@ spec:
     numNodes: 1
   podGroupPolicy:
     volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: deepspeed-distributed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: research
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+            parallelism: 1
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: research-h100
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata:
+  name: deepspeed-distributed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+  annotations:
+    trainstack.dev/pool: h100
+  namespace: applied
+spec:
+  template:
+    spec:
+      failurePolicy:
+        maxRestarts: 3
+      network:
+        publishNotReadyAddresses: true
+      successPolicy:
+        operator: All
+        targetReplicatedJobs:
+        - launcher
+      replicatedJobs:
+      - name: launcher
+        template:
+          metadata:
+            labels:
+              trainer.kubeflow.org/trainjob-ancestor-step: trainer
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                initContainers:
+                - name: wait-for-workers
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - bash
+                  - -c
+                  - |
+                    while read -r host _; do
+                      if [[ $host =~ -launcher-0-0\. ]]; then
+                        until getent hosts "$host" >/dev/null; do sleep 1; done
+                      else
+                        until (: <>"/dev/tcp/$host/$1") 2>/dev/null; do sleep 1; done
+                      fi
+                    done <"$0"
+                  - /etc/mpi/hostfile
+                  - "2222"
+                  volumeMounts:
+                  - name: mpi-hostfile
+                    mountPath: /etc/mpi
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  env:
+                  - name: PRTE_MCA_prte_default_hostfile
+                    value: /etc/mpi/hostfile
+                  - name: PRTE_MCA_plm_ssh_args
+                    value: -o ConnectionAttempts=10
+                  - name: OMPI_MCA_hwloc_base_binding_policy
+                    value: none
+                  - name: PRTE_MCA_hwloc_default_binding_policy
+                    value: none
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+      - name: node
+        template:
+          spec:
+            template:
+              spec:
+                securityContext:
+                  runAsUser: 1000
+                  fsGroup: 1000
+                containers:
+                - name: node
+                  image: ghcr.io/kubeflow/trainer/deepspeed-runtime:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    (umask 077; export -p >/dev/shm/pod.env) || exit
+                    trap 'exit 143' TERM
+                    /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
+                      -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
+                    wait $!
+                  readinessProbe:
+                    tcpSocket:
+                      port: 2222
+                  volumeMounts:
+                  - name: shm
+                    mountPath: /dev/shm
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: aperture-devices
+                    mountPath: /dev/aperture_devices
+                  resources:
+                    requests:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                    limits:
+                      cpu: "205"
+                      memory: 1684Gi
+                      nvidia.com/gpu: "8"
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_CROSS_NIC
+                    value: "0"
+                  - name: NCCL_NET_GDR_LEVEL
+                    value: PIX
+                  - name: NCCL_SOCKET_IFNAME
+                    value: eth0
+                  - name: NCCL_P2P_NET_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_PCI_CHUNKSIZE
+                    value: "524288"
+                  - name: NCCL_P2P_NVL_CHUNKSIZE
+                    value: "1048576"
+                  - name: CUDA_VISIBLE_DEVICES
+                    value: 0,1,2,3,4,5,6,7
+                  - name: NCCL_LIB_DIR
+                    value: /usr/local/nvidia/lib64
+                  - name: NCCL_PROTO
+                    value: Simple,LL128
+                  - name: NCCL_BUFFSIZE
+                    value: "8388608"
+                  - name: NCCL_MIN_NCHANNELS
+                    value: "4"
+                  - name: NCCL_NVLS_ENABLE
+                    value: "1"
+                  - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
+                    value: "131072"
+                  - name: NCCL_TUNER_PLUGIN
+                    value: libnccl-tuner.so
+                  - name: NCCL_TUNER_CONFIG_PATH
+                    value: /usr/local/nvidia/lib64/a3plus_tuner_config.textproto
+                  - name: NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE
+                    value: /usr/local/nvidia/lib64/a3plus_guest_config.textproto
+                  - name: NCCL_FASTRAK_CTRL_DEV
+                    value: eth0
+                  - name: NCCL_FASTRAK_IFNAME
+                    value: eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8
+                  - name: NCCL_FASTRAK_NUM_FLOWS
+                    value: "2"
+                  - name: NCCL_FASTRAK_USE_SNAP
+                    value: "1"
+                  - name: NCCL_FASTRAK_USE_LLCM
+                    value: "1"
+                  - name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY
+                    value: /dev/aperture_devices
+                  - name: NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL
+                    value: "0"
+                  - name: NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING
+                    value: "0"
+                  - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
+                    value: "600000"
+                restartPolicy: Never
+                volumes:
+                - name: shm
+                  emptyDir:
+                    medium: Memory
+                - name: nvidia-libraries
+                  hostPath:
+                    path: /home/kubernetes/bin/nvidia
+                - name: aperture-devices
+                  hostPath:
+                    path: /dev/aperture_devices
+                - name: host-sys
+                  hostPath:
+                    path: /sys
+                - name: host-proc-sys
+                  hostPath:
+                    path: /proc/sys
+                nodeSelector:
+                  node.kubernetes.io/instance-type: a3-megagpu-8g
+                  workload: training
+                tolerations:
+                - key: nvidia.com/gpu
+                  value: present
+                  effect: NoSchedule
+                  operator: Equal
+                - key: dedicated
+                  value: gpu-workload
+                  effect: NoSchedule
+                  operator: Equal
+                initContainers:
+                - name: tcpxo-daemon
+                  image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
+                  command:
+                  - /bin/sh
+                  - -c
+                  args:
+                  - chmod 755 /fts/entrypoint_rxdm_container.sh && exec /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics=8
+                  startupProbe:
+                    exec:
+                      command:
+                      - cat
+                      - /run/health-check
+                    periodSeconds: 5
+                    failureThreshold: 36
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_ADMIN
+                      - NET_BIND_SERVICE
+                  restartPolicy: Always
+                  env:
+                  - name: LD_LIBRARY_PATH
+                    value: /usr/local/nvidia/lib64
+                  - name: HEALTH_CHECK_LOG_FILE
+                    value: /run/health-check
+                  volumeMounts:
+                  - name: nvidia-libraries
+                    mountPath: /usr/local/nvidia
+                  - name: host-sys
+                    mountPath: /hostsysfs
+                  - name: host-proc-sys
+                    mountPath: /hostprocsysfs
+                schedulerName: volcano
+              metadata:
+                labels:
+                  sidecar.istio.io/inject: "false"
+                annotations:
+                  linkerd.io/inject: disabled
+                  karpenter.sh/do-not-disrupt: "true"
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+                  networking.gke.io/default-interface: eth0
+                  networking.gke.io/interfaces: '[{"interfaceName": "eth0", "network": "default"}, {"interfaceName": "eth1", "network": "gpu-net-1"}, {"interfaceName": "eth2", "network": "gpu-net-2"}, {"interfaceName": "eth3", "network": "gpu-net-3"}, {"interfaceName": "eth4", "network": "gpu-net-4"}, {"interfaceName": "eth5", "network": "gpu-net-5"}, {"interfaceName": "eth6", "network": "gpu-net-6"}, {"interfaceName": "eth7", "network": "gpu-net-7"}, {"interfaceName": "eth8", "network": "gpu-net-8"}]'
+                  devices.gke.io/container.tcpxo-daemon: |
+                    - path: /dev/nvidia0
+                    - path: /dev/nvidia1
+                    - path: /dev/nvidia2
+                    - path: /dev/nvidia3
+                    - path: /dev/nvidia4
+                    - path: /dev/nvidia5
+                    - path: /dev/nvidia6
+                    - path: /dev/nvidia7
+                    - path: /dev/nvidiactl
+                    - path: /dev/nvidia-uvm
+                    - path: /dev/dmabuf_import_helper
+            backoffLimit: 0
+            parallelism: 1
+    metadata:
+      annotations:
+        scheduling.volcano.sh/queue-name: applied-h100
+  mlPolicy:
+    mpi:
+      mpiImplementation: OpenMPI
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+    numNodes: 1
+  podGroupPolicy:
+    volcano: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: trainstack-runtime-deepspeed-distributed
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values:
+        - applied
+        - research
+    resourceRules:
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      scope: Namespaced
+  matchConditions:
+  - name: by-hand
+    expression: '!("trainstack.dev/revision" in object.?metadata.?annotations.orValue({}))'
+  - name: applies
+    expression: object.spec.runtimeRef.name == "deepspeed-distributed"
+  validations:
+  - expression: '!(request.namespace in ["applied", "research"] && (object.?spec.?runtimeRef.?kind.orValue("ClusterTrainingRuntime") == "ClusterTrainingRuntime" && size(((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"]))) == 0))'
+    messageExpression: '"on ClusterTrainingRuntime deepspeed-distributed the job would bypass its team''s quota: write runtimeRef: {kind: TrainingRuntime, name: deepspeed-distributed}"'
+  - expression: '!(request.namespace in ["research"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["research-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use research-h100"'
+  - expression: '!(request.namespace in ["applied"] && (((object.?spec.?runtimePatches.orValue([]).map(entry, entry.?trainingRuntimeSpec.?template.?metadata.?annotations.orValue({})) + [object.?spec.?annotations.orValue({})]).filter(each, "scheduling.volcano.sh/queue-name" in each).map(each, each["scheduling.volcano.sh/queue-name"])).exists(queue, !(queue in ["applied-h100"]))))'
+    messageExpression: '"the job names a queue that is not its team''s for this runtime: use applied-h100"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: trainstack-runtime-deepspeed-distributed
+spec:
+  policyName: trainstack-runtime-deepspeed-distributed
+  validationActions:
+  - Deny
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime

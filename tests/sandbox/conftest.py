@@ -59,6 +59,7 @@ def stack(box, tmp_path, request):
     stack.run("kubectl", "delete", "trainjobs", "--all", "-A", "--cascade=foreground")
     kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors,topologies"
     stack.run("kubectl", "delete", kinds, "--all", "-A")
+    stack.run("kubectl", "delete", "validatingadmissionpolicies,validatingadmissionpolicybindings", "--all")
     of_teams = (
         "ns/research",
         "ns/other",

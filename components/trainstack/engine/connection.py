@@ -6,6 +6,8 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from trainstack.engine.internals import is_mocked, wait
+from trainstack.findings import Manifest
+from trainstack.kube import admission_policy
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
 from trainstack.live.kubeconfig import Target, is_text
@@ -18,6 +20,11 @@ _SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name
 def in_sandbox() -> bool:
     """Whether the program runs against the sandbox, which has its nodes and operators already."""
     return sandbox_kubeconfig() is not None
+
+
+def is_served(manifest: Manifest) -> bool:
+    """Whether the cluster has the object's kind. The sandbox's Kubernetes is too old for mutating policies."""
+    return not (admission_policy.is_mutating(manifest) and in_sandbox())
 
 
 class Connection:

@@ -10,7 +10,7 @@ from pulumi import Resource
 
 from trainstack.engine import node_pools, operators
 from trainstack.engine.applier import Applier
-from trainstack.engine.connection import in_sandbox
+from trainstack.engine.connection import in_sandbox, is_served
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
 from trainstack.plan import Plan
@@ -108,7 +108,7 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
     for team in sorted(plan.teams, key=lambda team: not plan.spec.teams[team].create_namespace):
         parent, home = parents.get(("teams", team), applier.root), foundation.needs[plan.spec.namespace(team)]
         given = applier.inputs.dependencies(("teams", team))
-        for manifest in plan.teams[team]:
+        for manifest in filter(is_served, plan.teams[team]):
             if manifest["kind"] == "Namespace":
                 cleanup = {"after_delete": [applier.hooks.delete_namespace]}
                 namespace = applier.apply(manifest, parent, given, cleanup, retain_on_delete=True)

@@ -6,6 +6,7 @@ from typing import Any
 from pulumi import Resource
 
 from trainstack.engine.applier import Applier, annotated
+from trainstack.engine.connection import is_served
 from trainstack.engine.foundation import Foundation
 from trainstack.findings import Manifest
 from trainstack.kube import names
@@ -42,7 +43,15 @@ class Runtimes:
             for each in shared.files
         ]
         needs = [*foundation.operators, *files, *self._applier.inputs.dependencies(("runtimes", name))]
-        self._runtime(self._plan.runtimes[name], shared.held, parent, needs, _FIXED_RUNTIME_FIELDS)
+        published = self._plan.published[name]
+        made = [self._runtime(published.shared, shared.held.get(None), parent, needs, _FIXED_RUNTIME_FIELDS)]
+        for copy in published.copies:
+            namespace = copy["metadata"]["namespace"]
+            after = [*needs, *foundation.needs[namespace]]
+            made.append(self._runtime(copy, shared.held.get(namespace), parent, after, _FIXED_RUNTIME_FIELDS))
+        # A policy sends jobs to the copies, so it comes after them.
+        for policy in filter(is_served, published.policies):
+            self._applier.apply(policy, parent, made)
 
     def pinned(
         self, manifest: Manifest, live: Manifest | None, parent: Resource, needs: Sequence[Resource]

@@ -15,6 +15,7 @@ from trainstack.kube.objects import identity, manifest
 from trainstack.plan import (
     attribution,
     bases,
+    by_hand,
     entries,
     hardware,
     not_installed,
@@ -65,7 +66,7 @@ class Planner:
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._platform), platform=self._platform
         )
-        plan.teams = {name: teams.objects(name, team) for name, team in spec.teams.items()}
+        plan.teams = teams.of_platform(self._platform, self._scheduler)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += self._collisions()
@@ -149,8 +150,7 @@ class Planner:
             templates_work=self._platform.release.claim_templates,
         )
         started = launch.of_shared_runtime(runtime, stored.spec)
-        destination = Destination(runtime.pool, runtime.num_nodes, declared.topology)
-        spec = self._scheduler.prepare_runtime(self._platform, destination, started.spec).spec
+        spec = started.spec
         bundle, findings = self._bundle(spec, {path: declared})
         if bundle:
             config_map = revision.files_name(f"{name}-runtime")
@@ -160,7 +160,10 @@ class Planner:
                 for namespace in sorted(set(map(self.plan.spec.namespace, self.plan.spec.teams)))
             ]
             self.plan.note_made(self.plan.runtime_files[name])
-        self.plan.runtimes[name] = shared = shared_runtime(runtime, spec)
+        self.plan.published[name] = published = by_hand.publish(
+            self._platform, self._scheduler, self.plan.queues, runtime, shared_runtime(runtime, spec)
+        )
+        self.plan.runtimes[name] = shared = published.shared
         findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
         findings += (*started.findings, *_under(path, stored.findings))
         findings += (
@@ -168,10 +171,7 @@ class Planner:
             *pod_metadata.refusals(path, declared, spec),
         )
         findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
-        if self._scheduler.gang_policy and "podGroupPolicy" not in spec:
-            message = f"jobs submitted by hand to {name} are not gang-scheduled"
-            findings.append(rules.NO_SHARED_GANG.at(path, message))
-        return findings
+        return findings + published.findings
 
     def _bundle(
         self, spec: Manifest, owners: dict[KeyPath, PodOptions]

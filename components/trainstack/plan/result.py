@@ -11,6 +11,7 @@ from trainstack.kube.objects import Identity, identity
 from trainstack.kube.placement import NodeGroup
 from trainstack.operators import HelmRelease
 from trainstack.plan import attribution
+from trainstack.plan.by_hand import Published
 from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers.platform import Platform
@@ -72,6 +73,8 @@ class Plan:
     queues: list[Manifest] = field(default_factory=list)
     #: The shared runtimes, by name.
     runtimes: dict[str, Manifest] = field(default_factory=dict)
+    #: By shared runtime, the teams' copies of it and its admission policies.
+    published: dict[str, Published] = field(default_factory=dict)
     #: By shared runtime, the ConfigMap of its `files` in each team's namespace.
     runtime_files: dict[str, list[Manifest]] = field(default_factory=dict)
     #: By shared runtime, what is wrong with it.
@@ -168,7 +171,7 @@ class Plan:
             *self.teams.values(),
             self.queues,
             *self.runtime_files.values(),
-            self.runtimes.values(),
+            *(each.manifests for each in self.published.values()),
         )
         return [manifest for part in parts for manifest in part]
 

@@ -71,12 +71,6 @@ NO_DEFAULT_CLASS = Rule(
     "A claim names no storage class, on a cloud whose new clusters have no default one; it would stay Pending.",
     "set workspace.storageClass or workspace.claimName, or mark a StorageClass as the default",
 )
-NO_SHARED_GANG = Rule(
-    "shared-runtime-without-gang",
-    "note",
-    "A runtime whose pods start in stages needs a PodGroup per job, which only declared jobs get.",
-    "declare such jobs in the cluster file",
-)
 EARLIER_RUNTIME = Rule(
     "stays-on-earlier-runtime",
     "note",

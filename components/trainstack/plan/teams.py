@@ -1,10 +1,12 @@
-"""A team's namespace, and what its groups may do there."""
+"""A team's namespace, what its groups may do there, and which jobs it takes."""
 
 from trainstack.findings import Manifest
-from trainstack.kube import names
+from trainstack.kube import admission_policy, names
 from trainstack.kube.objects import manifest
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
-from trainstack.spec.cluster import TeamSpec
+from trainstack.schedulers.platform import Platform
+from trainstack.schedulers.protocol import Scheduler
+from trainstack.spec.cluster import Spec, TeamSpec
 
 _GROUP = "rbac.authorization.k8s.io"
 _READ = ["get", "list", "watch"]
@@ -18,6 +20,8 @@ _IN_NAMESPACE = [
     _rule("trainer.kubeflow.org", "trainjobs", [*_READ, "create", "update", "patch", "delete"]),
     _rule("trainer.kubeflow.org", "trainingruntimes", _READ),
     _rule("", "pods pods/log events persistentvolumeclaims", _READ),
+    # kubectl opens a WebSocket, which is a `get`, and falls back on a `create`.
+    _rule("", "pods/exec", ["get", "create"]),
     _rule("batch", "jobs", _READ),
     _rule("jobset.x-k8s.io", "jobsets", _READ),
     # Every scheduler's, so that a team can still see the jobs of an earlier one.
@@ -27,10 +31,35 @@ _IN_NAMESPACE = [
         for group, resources in SCHEDULERS[name].team_resources.items()
     ),
 ]
-_IN_CLUSTER = [_rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ)]
+_IN_CLUSTER = [
+    _rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ),
+    *(
+        _rule(group, " ".join(resources), _READ)
+        for scheduler in SCHEDULERS.values()
+        for group, resources in scheduler.observer.cluster_resources.items()
+    ),
+]
 
 
-def objects(name: str, team: TeamSpec) -> list[Manifest]:
+def hosts(spec: Spec) -> dict[str, str]:
+    """By namespace, the team that a job submitted there by hand belongs to: its creator, or else the first."""
+    found: dict[str, str] = {}
+    for name in sorted(spec.teams, key=lambda name: not spec.teams[name].create_namespace):
+        found.setdefault(spec.namespace(name), name)
+    return found
+
+
+def of_platform(platform: Platform, scheduler: Scheduler) -> dict[str, list[Manifest]]:
+    """By team, its Namespace, roles and admission policies."""
+    made = {name: _namespace_and_roles(name, team) for name, team in platform.spec.teams.items()}
+    for namespace, team in hosts(platform.spec).items():
+        faults = list(scheduler.faults_in_team(platform, team))
+        name = f"trainstack-team-{namespace}"
+        made[team] += admission_policy.objects(name, [namespace], faults, mutates=platform.mutates)
+    return made
+
+
+def _namespace_and_roles(name: str, team: TeamSpec) -> list[Manifest]:
     """Make a team's Namespace, and the roles and bindings of its groups."""
     namespace, role = team.namespace or name, f"trainstack-{name}"
     result = []

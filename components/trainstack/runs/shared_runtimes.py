@@ -31,8 +31,8 @@ class SharedRuntime:
 
     #: The ConfigMaps of its `files`.
     files: list[Manifest]
-    #: The live runtime, if it must stay as it is.
-    held: Manifest | None = None
+    #: The live runtimes that must stay as they are: a team's copy by its namespace, and the shared one by None.
+    held: dict[str | None, Manifest] = field(default_factory=dict)
     outdated: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -51,7 +51,7 @@ def queries(plan: Plan, name: str, secrets: list[Manifest]) -> list[Query]:
     """The queries whose answers `compare` needs."""
     if plan.spec.manage == "jobs":
         return []
-    return [Query.of(each) for each in (plan.runtimes[name], *secrets, *_file_stubs(plan, name))]
+    return [Query.of(each) for each in (*plan.published[name].manifests, *secrets, *_file_stubs(plan, name))]
 
 
 def compare(
@@ -64,23 +64,26 @@ def compare(
     has_submitted_job: bool,
 ) -> SharedRuntime:
     """Decide whether a shared runtime takes its edit now: a queue may stop a job whose runtime changes."""
-    wanted, path, files = plan.runtimes[name], ("runtimes", name), plan.runtime_files.get(name, [])
-    users = [job for job in past.jobs.values() if job.uses(wanted)]
+    published, path, files = plan.published[name], ("runtimes", name), plan.runtime_files.get(name, [])
+    runtimes = [published.shared, *published.copies]
+    users = [job for job in past.jobs.values() if any(map(job.uses, runtimes))]
     findings = plan.runtime_findings[name]
     is_faulty = has_errors(findings)
     if has_submitted_job or users:
         findings = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
     if plan.spec.manage == "jobs":
         return SharedRuntime([], findings=findings)
-    findings = findings + not_ours(path, [wanted, *secrets, *files], past.permissions, snapshot)
-    live = snapshot.get(wanted)
-    if not live or not is_outdated(wanted, live):
-        return SharedRuntime(files, findings=findings)
-    # Trainer does not let a runtime go, to be made anew, while even a finished job refers to it.
-    is_stuck = bool(live["metadata"].get("finalizers")) and _needs_replacing(wanted, live)
-    holders = [job for job in users if is_stuck or not job.finished]
-    if not holders and not is_faulty:
-        return SharedRuntime(files, outdated=[live], findings=findings)
+    findings = findings + not_ours(path, [*published.manifests, *secrets, *files], past.permissions, snapshot)
+    outdated, holders, is_stuck = [], [], False
+    for wanted in runtimes:
+        if (live := snapshot.get(wanted)) and is_outdated(wanted, live):
+            outdated.append(live)
+            # Trainer does not let a runtime go, to be made anew, while even a finished job refers to it.
+            cannot_go = bool(live["metadata"].get("finalizers")) and _needs_replacing(wanted, live)
+            holders += [job for job in users if job.uses(wanted) and (cannot_go or not job.finished)]
+            is_stuck |= cannot_go
+    if not outdated or not (holders or is_faulty):
+        return SharedRuntime(files, outdated=outdated, findings=findings)
     if holders:
         listed = ", ".join(f"{job.namespace}/{job.name}" for job in holders[:_MOST_LISTED])
         message = f"the shared runtime stays as it is while {listed} use it; new declared jobs get the edit"
@@ -90,7 +93,9 @@ def compare(
         findings.append(RUNTIME_HELD.at(path, message, remedy))
     found = ((stub, snapshot.get(stub)) for stub in _file_stubs(plan, name))
     kept = [stub | contents(each) for stub, each in found if each and past.permissions.made(each)]
-    return SharedRuntime(kept, held=live, findings=findings)
+    # They mount the same files, so they take an edit together.
+    held = {live["metadata"].get("namespace"): live for live in outdated}
+    return SharedRuntime(kept, held=held, findings=findings)
 
 
 def _needs_replacing(wanted: Manifest, live: Manifest) -> bool:

@@ -89,6 +89,9 @@ class Split:
 
     members: dict[str, PodSet]
     others: dict[str, PodSet]
+    #: The others all start before the gang, take no GPUs, and are counted in full by Trainer. Its PodGroup
+    #: then serves a scheduler that counts the pods which another has placed.
+    others_only_prepare: bool = False
 
     def pod_group_spec(self) -> Manifest:
         """The minMember and minResources of a PodGroup of the members alone."""
@@ -114,7 +117,13 @@ def split(platform: Platform, spec: Manifest, nodes: int) -> Split | None:
     build = model.predict(platform.release, {"spec": spec}, job)
     members = stages.starts_with(build, build.main) if build.main else []
     others = [pod_set for pod_set in build.pod_sets if pod_set not in members]
-    return Split({member.name: member for member in members}, {other.name: other for other in others})
+    earlier = stages.predecessors(build.pod_sets)[build.main.name] if build.main else {}
+    return Split(
+        {member.name: member for member in members},
+        {other.name: other for other in others},
+        others_only_prepare=all(each.pods == each.count for each in build.pod_sets)
+        and all(other.name in earlier and not quantity.gpus(other.requests) for other in others),
+    )
 
 
 def scheduled_by(job: Manifest, scheduler_name: str | None, metadata: Manifest | None = None) -> Manifest:

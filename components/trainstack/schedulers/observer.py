@@ -6,6 +6,7 @@ Every scheduler's observer is asked about every job, since a job may be older th
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
@@ -49,6 +50,9 @@ class Observer:
 
     The defaults suit a scheduler that keeps no state of its own, and leaves `spec.suspend` to users.
     """
+
+    #: By API group, the cluster-wide resources that it queries, and that every team may therefore read.
+    cluster_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     def queries(self, namespace: str) -> list[Query]:
         """The queries whose answers `standings` needs for a namespace."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trainstack.trainer.releases import Release
+from trainstack.kube.admission_policy import MUTATES_FROM
+from trainstack.trainer.releases import Release, numbers
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -22,6 +23,12 @@ class Platform:
     pools: dict[str, Pool]
     #: None if there is no scheduler, or its version is not made of numbers.
     scheduler_version: tuple[int, ...] | None = None
+
+    @property
+    def mutates(self) -> bool:
+        """Whether the cluster is known to serve MutatingAdmissionPolicy."""
+        version = self.spec.cluster.kubernetes_version
+        return version is not None and numbers(version) >= MUTATES_FROM
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +54,9 @@ def gpu_limits(team: TeamSpec, pool: str) -> tuple[int, int | None]:
     if team.quota is None and not team.borrow:
         return 0, None
     return (team.quota or {}).get(pool, 0), team.borrow.get(pool, 0)
+
+
+def is_rationed(platform: Platform, team: str, pool: Pool) -> bool:
+    """Whether a job of the team would take GPUs of the pool that are not its due, were it outside its queue."""
+    has_limit = gpu_limits(platform.spec.teams[team], pool.name)[1] is not None
+    return bool(pool.gpu_resource) and (has_limit or platform.spec.scheduler.reclaim)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
+from trainstack.kube.admission_policy import Fault
 from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
@@ -142,6 +143,19 @@ class Scheduler:
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         """The labels and spec fields of a TrainJob."""
         return JobFields(spec={"suspend": True} if suspend else {})
+
+    # Jobs that are submitted by hand. If `prepare_runtime` puts the queue of a destination with a team and no
+    # job into the spec, they get that spec, and are refused on the shared one and in another team's queue.
+
+    def faults_in_team(self, platform: Platform, team: str) -> Iterator[Fault]:
+        """What else to refuse or mend in a job of the team's namespace, whatever its runtime."""
+        yield from ()
+
+    def faults_on_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> Iterator[Fault]:
+        """What else to refuse or mend in a team's job on a shared runtime with this spec."""
+        yield from ()
 
     # From manifests to verdicts.
 

@@ -35,6 +35,10 @@ class ClusterSpec(Model):
     context: Text | None = Field(None, description="The kubeconfig context. Default: the cluster's name")
     kubeconfig: Text | None = Field(None, description="A path, or the kubeconfig's text. Default: kubectl's")
     location: Text | None = Field(None, description="The cloud region or zone")
+    kubernetes_version: Version | None = Field(
+        None,
+        description="From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused",
+    )
 
 
 class TrainerSpec(Model):

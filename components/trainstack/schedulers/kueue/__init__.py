@@ -7,9 +7,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
+from trainstack.kube.admission_policy import Fault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
-from trainstack.schedulers.kueue import model, names, objects, releases
+from trainstack.schedulers.kueue import by_hand, model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Platform
@@ -81,6 +82,14 @@ class Kueue(Scheduler):
             names.PRIORITY_LABEL: destination.priority,
         }
         return JobFields({key: value for key, value in labels.items() if value})
+
+    def faults_in_team(self, platform: Platform, team: str) -> Iterator[Fault]:
+        return by_hand.of_team(platform, team)
+
+    def faults_on_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> Iterator[Fault]:
+        return by_hand.of_runtime(platform, destination, spec)
 
     def queues(self, cluster_view: ClusterView) -> Queues:
         return KueueQueues(cluster_view)

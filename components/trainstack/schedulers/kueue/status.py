@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube.objects import condition
@@ -33,6 +34,8 @@ class _Workload:
 
 class KueueObserver(WorkloadSuspension):
     """Reads Workloads."""
+
+    cluster_resources = MappingProxyType({names.GROUP: ("clusterqueues", "cohorts", "resourceflavors")})
 
     def queries(self, namespace: str) -> list[Query]:
         return [Query(names.API, "Workload", namespace)]

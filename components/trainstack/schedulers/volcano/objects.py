@@ -63,11 +63,15 @@ def as_gang(platform: Platform, destination: Destination, spec: Manifest) -> Pre
     queue = _queue_name(destination.team, destination.pool) if destination.team else None
     in_queue = {"annotations": {names.QUEUE_ANNOTATION: queue}} if queue else None
     split = gangs.split(platform, spec, destination.nodes)
-    if split is None:
-        spec = templates.each(spec, lambda job: gangs.scheduled_by(job, names.NAME))
+    # Jobs that are submitted by hand can have no PodGroup but Trainer's, which counts their initializers too.
+    if split is None or (split.others_only_prepare and not job_name):
+        outside = split.others if split else {}
+        spec = templates.each(
+            spec, lambda job: gangs.scheduled_by(job, None if job["name"] in outside else names.NAME)
+        )
         spec = merge(spec, nest(in_queue, "template", "metadata")) if in_queue else spec
         return PreparedRuntime({**spec, "podGroupPolicy": {names.NAME: settings}})
-    membership = {"annotations": {names.MEMBER_ANNOTATION: job_name}} if job_name else None
+    membership = {"annotations": {names.MEMBER_ANNOTATION: job_name}} if job_name else in_queue
 
     def schedule(job: Manifest) -> Manifest:
         if job["name"] in split.members:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
@@ -35,6 +36,8 @@ class _PodGroup:
 
 class VolcanoObserver(Observer):
     """Reads PodGroups and their Queues."""
+
+    cluster_resources = MappingProxyType({names.GROUP: ("queues",)})
 
     def queries(self, namespace: str) -> list[Query]:
         return [Query(names.API, "PodGroup", namespace)]

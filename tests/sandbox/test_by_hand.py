@@ -1,0 +1,221 @@
+"""Jobs from the Kubeflow SDK and kubectl, with a team member's rights, on the real controllers."""
+
+import json
+
+import pytest
+from kubeflow.common.types import KubernetesBackendConfig
+from kubeflow.trainer import (
+    CustomTrainerContainer,
+    HuggingFaceDatasetInitializer,
+    Initializer,
+    TrainerClient,
+)
+from kubeflow.trainer.options import Labels, Name
+
+import builders
+from builders import GPU, replicated
+from rehearsal import eventually, nodes_of
+from trainstack.kube import documents
+
+EFA = "vpc.amazonaws.com/efa"
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+IMAGE = "example.com/train:1"
+
+
+def platform(scheduler, quota=16, version="2.3", **team):
+    """Three nodes with EFA, of which the team may use two; a runtime that downloads first; and another team."""
+    download = replicated("dataset-initializer", "dataset-initializer")
+    mount = {"name": "initializer", "mountPath": "/workspace"}
+    train = replicated(
+        container={"resources": builders.resources(8)},
+        dependsOn=[{"name": "dataset-initializer", "status": "Complete"}],
+    )
+    for stage in (download, train):
+        pod = stage["template"]["spec"]["template"]["spec"]
+        pod["containers"][0]["volumeMounts"].append(mount)
+        pod["volumes"].append({"name": "initializer", "emptyDir": {}})
+    return {
+        "cluster": {"name": "sandbox", "cloud": "eks"},
+        "trainer": {"version": version},
+        "scheduler": {"kind": scheduler},
+        "pools": {
+            "system": {"machine": "m7i.2xlarge", "nodes": 1},
+            "h100": {"machine": "p5.48xlarge", "nodes": 3, "price": 80},
+        },
+        "teams": {
+            "research": {
+                "groups": ["system:serviceaccounts:research"],
+                **({"quota": {"h100": quota}} if quota else {}),
+                **team,
+            },
+            "other": {},
+        },
+        "runtimes": {
+            "torch": {"pool": "h100", "recipe": "torch"},
+            "staged": {"pool": "h100", "spec": builders.runtime_spec(download, train)},
+        },
+    }
+
+
+@pytest.fixture(scope="module")
+def box(start_sandbox):
+    return start_sandbox(nodes_of(builders.plan(platform("kueue"))), ["kueue", "volcano", "coscheduling"], [])
+
+
+class Member:
+    """Someone of team research, with a real token."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        eventually(lambda: stack.list("v1", "ServiceAccount", "research"))
+        self.kubeconfig = str(stack.kubeconfig_of_member("research"))
+        settings = KubernetesBackendConfig(config_file=self.kubeconfig, namespace="research")
+        self.sdk = TrainerClient(backend_config=settings)
+
+    def train(self, name, runtime="torch", initializer=None, options=(), **trainer):
+        """Submit with the SDK, and return the API server's words if it refuses."""
+
+        def answer():
+            try:
+                container = CustomTrainerContainer(image=IMAGE, **trainer)
+                self.sdk.train(runtime, initializer, container, [Name(name), *options])
+            except RuntimeError as error:
+                message = json.loads(error.__cause__.body)["message"]
+                # Trainer's webhook learns of a new runtime a moment after it is made.
+                return "must be created before" not in message and [message]
+            return [None]
+
+        return eventually(answer)[0]
+
+    def kubectl(self, *words, **options):
+        return self.stack.run("kubectl", "--kubeconfig", self.kubeconfig, "-n", "research", *words, **options)
+
+    def try_job(self, runtime="torch", spec=None, metadata=None, **trainer):
+        """What kubectl says to a dry run of a TrainJob."""
+        job = builders.train_job(
+            metadata=metadata, spec={"runtimeRef": {"name": runtime}, **(spec or {})}, **trainer
+        )
+        return self.kubectl("create", "--dry-run=server", "-f", "-", input=documents.dump([job]), fails=None)
+
+    def is_refused(self, words, *job, **keys):
+        """Wait for a refusal: the API server takes a second to compile a new policy."""
+        return eventually(
+            lambda: words in self.try_job(*job, **keys), 20, describe=lambda: self.try_job(*job, **keys)
+        )
+
+    def is_taken(self, *job, **keys):
+        return eventually(
+            lambda: "created" in self.try_job(*job, **keys), 20, describe=lambda: self.try_job(*job, **keys)
+        )
+
+
+def applied(stack, data):
+    """Apply the platform without Pulumi, which is quicker."""
+    stack.write(data)
+    stack.apply(*builders.plan(data).platform_manifests)
+    return Member(stack)
+
+
+def requests_of(pod):
+    return pod["spec"]["containers"][0]["resources"]["requests"]
+
+
+def placed(stack, name):
+    return [pod for pod in stack.pods(name) if pod["spec"].get("nodeName") and GPU in requests_of(pod)]
+
+
+def dataset(**options):
+    return Initializer(dataset=HuggingFaceDatasetInitializer("hf://owner/data", **options))
+
+
+def test_under_volcano_the_sdk_gets_the_network_the_gang_and_the_quota(stack):
+    data = platform("volcano")
+    stack.write(data).up()
+    member = Member(stack)
+    assert member.train("first", num_nodes=1, resources_per_node={"gpu": 8}) is None
+    [pod] = stack.running("first", 1)
+    assert requests_of(pod)[EFA] == "32"
+
+    # The pool has room for both of its pods, and the quota for one.
+    assert member.train("second", "staged", dataset(), num_nodes=2) is None
+    eventually(
+        lambda: [
+            p for p in stack.pods("second") if "Unschedulable" in str(p["status"]) and GPU in requests_of(p)
+        ]
+    )
+    assert placed(stack, "second") == []
+
+    # An edit of the runtime waits for the job that uses the team's copy.
+    before = stack.identity("first")
+    data["runtimes"]["torch"]["maxRestarts"] = 1
+    assert "shared-runtime-held" in stack.write(data).up()
+    assert stack.identity("first") == before
+    stack.end("first")
+    stack.running("second", 2)
+
+    def in_queue(queue):
+        metadata = {"annotations": {"scheduling.volcano.sh/queue-name": queue}}
+        patch = {"manager": "example.com/me", "trainingRuntimeSpec": {"template": {"metadata": metadata}}}
+        return {"runtimePatches": [patch]}
+
+    assert member.is_refused("runtimeRef: {kind: TrainingRuntime, name: torch}")
+    assert member.is_taken(spec={"runtimeRef": {"kind": "TrainingRuntime", "name": "torch"}})
+    assert member.is_taken(spec=in_queue("research-h100"))
+    assert member.is_refused("use research-h100", spec=in_queue("other-h100"))
+    # A team without a quota has nothing to bypass, and other namespaces are not ours.
+    for namespace in ("other", "default"):
+        job = builders.train_job(metadata={"namespace": namespace}, spec={"runtimeRef": {"name": "torch"}})
+        stack.apply(job, flags=["--dry-run=server"])
+
+
+def test_under_kueue_what_would_hang_or_go_uncharged_is_refused_with_its_cure(stack):
+    member = applied(stack, platform("kueue"))
+    assert member.is_refused('spec.trainer.env[].value is ""', env=[{"name": "EMPTY", "value": ""}])
+    assert 'ignore_patterns=["*.md"]' in member.train("hangs", "staged", dataset(), num_nodes=1)
+    assert member.train("cured", "staged", dataset(ignore_patterns=["*.md"]), num_nodes=2) is None
+    stack.running("cured", 2)
+    assert f"add {GPU}: 8" in member.train("uncharged", resources_per_node={"cpu": 4})
+
+    mount = {"name": "shm", "mountPath": "/scratch", "readOnly": False}
+    pod = {"spec": {"containers": [{"name": "node", "volumeMounts": [mount]}]}}
+    stages = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}
+    patch = {"manager": "example.com/me", "trainingRuntimeSpec": {"template": {"spec": stages}}}
+    assert member.is_refused("readOnly is false", spec={"runtimePatches": [patch]})
+    mount["readOnly"] = True
+    assert member.is_taken(spec={"runtimePatches": [patch]}, env=[{"name": "LR", "value": "0"}])
+    assert member.is_taken(spec={"trainer": None})
+
+    for verb in ("get", "create"):
+        member.kubectl("auth", "can-i", verb, "pods", "--subresource=exec")
+        member.kubectl("auth", "can-i", verb, "pods", "--subresource=exec", "-n", "other", fails=True)
+
+
+def test_under_kueue_a_job_in_an_existing_namespace_must_name_its_queue(stack):
+    stack.run("kubectl", "create", "namespace", "research")
+    member = applied(stack, platform("kueue", createNamespace=False))
+    assert member.is_refused(f"add the label {KUEUE_QUEUE}: research")
+    assert member.train("queued", options=[Labels({KUEUE_QUEUE: "research"})], num_nodes=1) is None
+    stack.running("queued", 1)
+
+
+def test_on_trainer_2_2_a_job_that_would_lose_efa_is_refused_with_its_share(stack):
+    member = applied(stack, platform("none", None, version="2.2"))
+
+    def asks(gpus, **more):
+        return {"resourcesPerNode": {"limits": {GPU: gpus, "cpu": 8, **more}}}
+
+    assert member.is_refused(f"add {EFA}: 32, hugepages-2Mi: 5Gi", **asks(8))
+    assert member.is_refused(f"add {EFA}: 16, hugepages-2Mi: 2560Mi", **asks("4"))
+    assert member.is_taken(**asks(8, **{EFA: 32, "hugepages-2Mi": "5Gi"}))
+    assert member.is_taken(**asks(8, **{EFA: 0, "hugepages-2Mi": 0}))
+    assert member.is_taken(**asks(8), numNodes=1)
+    assert member.is_taken()
+
+
+def test_under_coscheduling_the_sdk_gets_the_network_and_the_gang(stack):
+    member = applied(stack, platform("coscheduling", None))
+    assert member.train("first", num_nodes=2) is None
+    assert [requests_of(pod)[EFA] for pod in stack.running("first", 2)] == ["32", "32"]
+    assert member.train("second", num_nodes=2) is None
+    eventually(lambda: sum("Unschedulable" in str(pod["status"]) for pod in stack.pods("second")) == 2)
+    assert placed(stack, "second") == []
