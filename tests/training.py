@@ -58,6 +58,7 @@ class Training(Rehearsal):
         }
         box = start_sandbox(nodes_of(builders.plan(data)), execute=True, **options)
         training = cls(box, folder).write(data)
+        training.data = data
         placeholder = builders.manifest("v1", "Secret", "keys", {"namespace": "research"})
         training.api.patch(placeholder, {"stringData": {"token": "s3cr$t"}})
         training.up()
@@ -97,7 +98,7 @@ class Training(Rehearsal):
         [job_set] = self.list("jobset.x-k8s.io/v1alpha2", "JobSet", fieldSelector=f"metadata.name={name}")
         return job_set["status"].get("restarts", 0)
 
-    def evict(self, pod):
+    def evict(self, pod, **options):
         name = pod["metadata"]["name"]
         eviction = json.dumps(builders.manifest("policy/v1", "Eviction", name))
         self.run(
@@ -107,6 +108,7 @@ class Training(Rehearsal):
             f"/api/v1/namespaces/research/pods/{name}/eviction",
             "-f-",
             input=eviction,
+            **options,
         )
 
     def assert_mpi_job(self, name, version):

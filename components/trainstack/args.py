@@ -420,6 +420,8 @@ class PodOptionsArgs(TypedDict, total=False):
     """Restarts of the whole gang. Recipes default to 3."""
     maxRestarts: Input[int] | None
     """Restarts of the whole gang. Recipes default to 3."""
+    interruptions: Input[Literal["counted", "free"]] | None
+    """Whether a drain, a lost node or an eviction uses up one of `maxRestarts`. Default: free where the command cannot exit 0 on SIGTERM, which `free` vouches for."""
     topology: TopologyArgs | None
     """How close together the pods must be."""
     pod_labels: Mapping[str, Input[Scalar]] | None

@@ -251,6 +251,11 @@ spec:
     spec:
       failurePolicy:
         maxRestarts: 3
+        rules:
+        - name: trainstackInterrupted
+          action: RestartJobSetAndIgnoreMaxRestarts
+          onJobFailureReasons:
+          - PodFailurePolicy
       replicatedJobs:
       - name: node
         template:
@@ -310,6 +315,12 @@ spec:
                   karpenter.sh/do-not-disrupt: "true"
                   cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
   mlPolicy:
     jax: {}
     numNodes: 2
@@ -332,6 +343,8 @@ spec:
     - /bin/sh
     - -c
     - |
+      _hold=40
+      _began=0; read _began _ 2>/dev/null </proc/uptime
       exec 3<&0
       _env="/usr/bin/env --default-signal=INT,QUIT"
       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
@@ -340,6 +353,15 @@ spec:
       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
       (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
       until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+      if [ $_code != 0 -a $_stop = 0 ]; then
+        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+        _limit=$((${_now%.*} - ${_began%.*} + 10))
+        [ $_hold -le $_limit ] || _hold=$_limit
+        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+        [ $_stop != 0 ] || wait $!
+        kill $! 2>/dev/null
+      fi
       exit $((_code ? _code : _stop))
     - trainstack-guard
     - python3

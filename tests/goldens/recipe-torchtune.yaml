@@ -191,6 +191,27 @@ spec:
                 containers:
                 - name: dataset-initializer
                   image: ghcr.io/kubeflow/trainer/dataset-initializer:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    _folder=$1 _record=${1%/*}/.${1##*/}-source; shift
+                    _source="$STORAGE_URI endpoint=$ENDPOINT ignore=$IGNORE_PATTERNS version=$SOURCE_VERSION"
+                    if [ -d "$_folder" ] && [ "$(ls -A "$_folder")" ] && [ "$(cat "$_record" 2>/dev/null)" = "$_source" ]; then
+                      echo "$_folder holds this download already; delete $_record to repeat it"
+                      exit 0
+                    fi
+                    rm -f "$_record" || exit
+                    trap 'exit 143' TERM
+                    "$@" & wait $! || exit
+                    case $STORAGE_URI in cache:*) exit 0;; esac
+                    [ -d "$_folder" ] && sync -f "$_folder" && printf '%s\n' "$_source" >"$_record"
+                    exit 0
+                  - trainstack-download
+                  - /workspace/dataset
+                  - python
+                  - -m
+                  - pkg.initializers.dataset
                   resources:
                     requests:
                       cpu: 500m
@@ -226,6 +247,27 @@ spec:
                 containers:
                 - name: model-initializer
                   image: ghcr.io/kubeflow/trainer/model-initializer:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    _folder=$1 _record=${1%/*}/.${1##*/}-source; shift
+                    _source="$STORAGE_URI endpoint=$ENDPOINT ignore=$IGNORE_PATTERNS version=$SOURCE_VERSION"
+                    if [ -d "$_folder" ] && [ "$(ls -A "$_folder")" ] && [ "$(cat "$_record" 2>/dev/null)" = "$_source" ]; then
+                      echo "$_folder holds this download already; delete $_record to repeat it"
+                      exit 0
+                    fi
+                    rm -f "$_record" || exit
+                    trap 'exit 143' TERM
+                    "$@" & wait $! || exit
+                    case $STORAGE_URI in cache:*) exit 0;; esac
+                    [ -d "$_folder" ] && sync -f "$_folder" && printf '%s\n' "$_source" >"$_record"
+                    exit 0
+                  - trainstack-download
+                  - /workspace/model
+                  - python
+                  - -m
+                  - pkg.initializers.model
                   resources:
                     requests:
                       cpu: 500m
@@ -374,6 +416,11 @@ spec:
     spec:
       failurePolicy:
         maxRestarts: 3
+        rules:
+        - name: trainstackInterrupted
+          action: RestartJobSetAndIgnoreMaxRestarts
+          onJobFailureReasons:
+          - PodFailurePolicy
       replicatedJobs:
       - name: dataset-initializer
         template:
@@ -393,6 +440,27 @@ spec:
                 containers:
                 - name: dataset-initializer
                   image: ghcr.io/kubeflow/trainer/dataset-initializer:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    _folder=$1 _record=${1%/*}/.${1##*/}-source; shift
+                    _source="$STORAGE_URI endpoint=$ENDPOINT ignore=$IGNORE_PATTERNS version=$SOURCE_VERSION"
+                    if [ -d "$_folder" ] && [ "$(ls -A "$_folder")" ] && [ "$(cat "$_record" 2>/dev/null)" = "$_source" ]; then
+                      echo "$_folder holds this download already; delete $_record to repeat it"
+                      exit 0
+                    fi
+                    rm -f "$_record" || exit
+                    trap 'exit 143' TERM
+                    "$@" & wait $! || exit
+                    case $STORAGE_URI in cache:*) exit 0;; esac
+                    [ -d "$_folder" ] && sync -f "$_folder" && printf '%s\n' "$_source" >"$_record"
+                    exit 0
+                  - trainstack-download
+                  - /workspace/dataset
+                  - python
+                  - -m
+                  - pkg.initializers.dataset
                   resources:
                     requests:
                       cpu: 500m
@@ -432,6 +500,27 @@ spec:
                 containers:
                 - name: model-initializer
                   image: ghcr.io/kubeflow/trainer/model-initializer:v2.3.0
+                  command:
+                  - /bin/sh
+                  - -c
+                  - |
+                    _folder=$1 _record=${1%/*}/.${1##*/}-source; shift
+                    _source="$STORAGE_URI endpoint=$ENDPOINT ignore=$IGNORE_PATTERNS version=$SOURCE_VERSION"
+                    if [ -d "$_folder" ] && [ "$(ls -A "$_folder")" ] && [ "$(cat "$_record" 2>/dev/null)" = "$_source" ]; then
+                      echo "$_folder holds this download already; delete $_record to repeat it"
+                      exit 0
+                    fi
+                    rm -f "$_record" || exit
+                    trap 'exit 143' TERM
+                    "$@" & wait $! || exit
+                    case $STORAGE_URI in cache:*) exit 0;; esac
+                    [ -d "$_folder" ] && sync -f "$_folder" && printf '%s\n' "$_source" >"$_record"
+                    exit 0
+                  - trainstack-download
+                  - /workspace/model
+                  - python
+                  - -m
+                  - pkg.initializers.model
                   resources:
                     requests:
                       cpu: 500m
@@ -516,6 +605,12 @@ spec:
                   karpenter.sh/do-not-disrupt: "true"
                   cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
         dependsOn:
         - name: dataset-initializer
           status: Complete

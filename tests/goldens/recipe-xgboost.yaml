@@ -304,6 +304,11 @@ spec:
     spec:
       failurePolicy:
         maxRestarts: 3
+        rules:
+        - name: trainstackInterrupted
+          action: RestartJobSetAndIgnoreMaxRestarts
+          onJobFailureReasons:
+          - PodFailurePolicy
       replicatedJobs:
       - name: node
         template:
@@ -363,6 +368,12 @@ spec:
                   karpenter.sh/do-not-disrupt: "true"
                   cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
   mlPolicy:
     xgboost: {}
     numNodes: 2
@@ -385,6 +396,8 @@ spec:
     - /bin/sh
     - -c
     - |
+      _hold=40
+      _began=0; read _began _ 2>/dev/null </proc/uptime
       _count=$1; shift
       exec 3<&0
       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -410,6 +423,15 @@ spec:
         _pids=$_alive
       done
       kill -TERM $_pids 2>/dev/null
+      if [ $_code != 0 -a $_stop = 0 ]; then
+        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+        _limit=$((${_now%.*} - ${_began%.*} + 10))
+        [ $_hold -le $_limit ] || _hold=$_limit
+        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+        [ $_stop != 0 ] || wait $!
+        kill $! 2>/dev/null
+      fi
       exit $((_code ? _code : _stop))
     - trainstack-workers
     - "8"

@@ -2234,6 +2234,11 @@ spec:
     spec:
       failurePolicy:
         maxRestarts: 3
+        rules:
+        - name: trainstackInterrupted
+          action: RestartJobSetAndIgnoreMaxRestarts
+          onJobFailureReasons:
+          - PodFailurePolicy
       replicatedJobs:
       - name: node
         template:
@@ -2400,6 +2405,12 @@ spec:
                     - path: /dev/nvidia-uvm
                     - path: /dev/dmabuf_import_helper
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
     metadata:
       annotations:
         scheduling.volcano.sh/queue-name: research-h100
@@ -2425,6 +2436,30 @@ spec:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
     command:
+    - /bin/sh
+    - -c
+    - |
+      _hold=40
+      _began=0; read _began _ 2>/dev/null </proc/uptime
+      exec 3<&0
+      _env="/usr/bin/env --default-signal=INT,QUIT"
+      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+      _stop=0
+      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+      if [ $_code != 0 -a $_stop = 0 ]; then
+        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+        _limit=$((${_now%.*} - ${_began%.*} + 10))
+        [ $_hold -le $_limit ] || _hold=$_limit
+        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+        [ $_stop != 0 ] || wait $!
+        kill $! 2>/dev/null
+      fi
+      exit $((_code ? _code : _stop))
+    - trainstack-guard
     - torchrun
     - train.py
     env:
@@ -2447,6 +2482,11 @@ spec:
     spec:
       failurePolicy:
         maxRestarts: 3
+        rules:
+        - name: trainstackInterrupted
+          action: RestartJobSetAndIgnoreMaxRestarts
+          onJobFailureReasons:
+          - PodFailurePolicy
       network:
         publishNotReadyAddresses: true
       successPolicy:
@@ -2648,6 +2688,12 @@ spec:
                     - path: /dev/nvidia-uvm
                     - path: /dev/dmabuf_import_helper
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
       - name: node
         template:
           spec:
@@ -2825,6 +2871,12 @@ spec:
                     - path: /dev/nvidia-uvm
                     - path: /dev/dmabuf_import_helper
             backoffLimit: 0
+            podFailurePolicy:
+              rules:
+              - action: FailJob
+                onPodConditions:
+                - type: DisruptionTarget
+                  status: "True"
     metadata:
       annotations:
         scheduling.volcano.sh/queue-name: applied-h100
@@ -2856,6 +2908,8 @@ spec:
     - /bin/sh
     - -c
     - |
+      _hold=40
+      _began=0; read _began _ 2>/dev/null </proc/uptime
       exec 3<&0
       _env="/usr/bin/env --default-signal=INT,QUIT"
       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
@@ -2864,6 +2918,15 @@ spec:
       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
       (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
       until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+      if [ $_code != 0 -a $_stop = 0 ]; then
+        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+        _limit=$((${_now%.*} - ${_began%.*} + 10))
+        [ $_hold -le $_limit ] || _hold=$_limit
+        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+        [ $_stop != 0 ] || wait $!
+        kill $! 2>/dev/null
+      fi
       exit $((_code ? _code : _stop))
     - trainstack-guard
     - mpirun

@@ -53,6 +53,16 @@ class NodesOnRequest:
 
 
 @dataclass(frozen=True)
+class SpotNotice:
+    """How a cloud warns the pods of a spot node before it takes the node back."""
+
+    #: From a pod's SIGTERM to the node's end.
+    seconds: int
+    #: The annotations with which a pod would not be warned.
+    muted_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Pool:
     """A declared pool, with what its cloud and its machine imply."""
 
@@ -72,6 +82,10 @@ class Pool:
     nvlink_level: str | None = None
     #: None unless nodes come only on request.
     on_request: NodesOnRequest | None = None
+    #: None unless the nodes are spot instances of a cloud that we know.
+    spot_notice: SpotNotice | None = None
+    #: Where this stands for any of several pools, those pools in order of preference.
+    choices: tuple["Pool", ...] = ()
 
     @cached_property
     def tolerations(self) -> list[Manifest]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from trainstack.clouds.nvlink import CLIQUE_LABEL
-from trainstack.clouds.pool import Network, NodesOnRequest, Pool
+from trainstack.clouds.pool import Network, NodesOnRequest, Pool, SpotNotice
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube.quantity import Resources
 from trainstack.spec.cluster import ClusterSpec, MachineSpec, PoolSpec
@@ -118,6 +118,10 @@ class Cloud(ABC):
 
     def on_request(self, pool: PoolSpec) -> NodesOnRequest | None:
         """Say how a job asks for the pool's nodes, if they come only on request."""
+        return None
+
+    def spot_notice(self, pool: PoolSpec) -> SpotNotice | None:
+        """Say how the pods of a spot pool are warned of their node's end, if that is known."""
         return None
 
     def closed_to_plugins(self, pool: PoolSpec) -> str | None:

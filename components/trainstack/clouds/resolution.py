@@ -36,6 +36,7 @@ def resolve(name: str, spec: PoolSpec, machine: MachineSpec | None, cloud: Cloud
         network=NETWORKS.get(network),
         nvlink_level=nvlink_level,
         on_request=on_request,
+        spot_notice=cloud.spot_notice(spec) if spec.spot else None,
     )
 
 

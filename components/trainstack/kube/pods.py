@@ -6,6 +6,8 @@ from typing import Any
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.quantity import Resources, parse_all
 
+DEFAULT_GRACE_SECONDS = 30
+
 
 def dig(value: Any, *keys: str | int) -> Any:
     """The value under the keys, or None where one is missing."""
@@ -22,6 +24,12 @@ def named(items: Iterable[Manifest] | None, name: str) -> Manifest | None:
         if item.get("name") == name:
             return item
     return None
+
+
+def grace_seconds(pod: Manifest) -> int:
+    """How long a pod may take to end after SIGTERM."""
+    seconds = pod.get("terminationGracePeriodSeconds")
+    return seconds if isinstance(seconds, int) else DEFAULT_GRACE_SECONDS
 
 
 def containers(pod: Manifest) -> list[Manifest]:

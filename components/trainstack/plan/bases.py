@@ -44,13 +44,23 @@ def spec_mismatches(platform: Platform, path: KeyPath, declared: RuntimeSpec) ->
     return _findings((*path, "spec"), conform(declared.spec, schema.runtime_spec(platform.release))[1])
 
 
+def _defaults(platform: Platform, declared: RuntimeSpec) -> Manifest:
+    """The shipped defaults, less the annotations that would keep a spot pool's notice from the pods."""
+    defaults: Manifest = catalog.load("defaults")
+    pools = filter(None, map(platform.pools.get, [declared.pool]))
+    muting = {key for pool in pools if pool.spot_notice for key in pool.spot_notice.muted_by}
+    metadata = defaults["podMetadata"]
+    annotations = {key: value for key, value in metadata["annotations"].items() if key not in muting}
+    return {**defaults, "podMetadata": {**metadata, "annotations": annotations}}
+
+
 def base(platform: Platform, scheduler: Scheduler, name: str, declared: RuntimeSpec) -> Base | list[Finding]:
     """Make a runtime's base from its recipe or its own spec, or return the findings that prevent it.
 
     Those of `spec_mismatches` are not repeated.
     """
     if declared.spec is None:
-        return _recipe(platform, name, declared.recipe or "")
+        return _recipe(platform, name, declared.recipe or "", _defaults(platform, declared))
     path = ("runtimes", name, "spec")
     spec, mismatches = conform(declared.spec, schema.runtime_spec(platform.release))
     if faults := [finding.path for finding in _findings((), mismatches)]:
@@ -59,10 +69,10 @@ def base(platform: Platform, scheduler: Scheduler, name: str, declared: RuntimeS
         if not is_deep or len(templates.jobs(spec)) != len(templates.jobs(declared.spec)):
             return []
     findings = list(rules.gang_policies(platform, scheduler, path, spec))
-    return findings or recipes.from_spec(spec, catalog.load("defaults"))
+    return findings or recipes.from_spec(spec, _defaults(platform, declared))
 
 
-def _recipe(platform: Platform, runtime: str, name: str) -> Base | list[Finding]:
+def _recipe(platform: Platform, runtime: str, name: str, defaults: Manifest) -> Base | list[Finding]:
     path, release = ("runtimes", runtime, "recipe"), platform.release
     if name not in catalog.listing("runtimes"):
         return [rules.unknown(path, "recipe", name, catalog.listing("runtimes"))]
@@ -73,6 +83,6 @@ def _recipe(platform: Platform, runtime: str, name: str) -> Base | list[Finding]
         return [rules.UNSUPPORTED.at(path, message, f"use Trainer {first} or later")]
     version = platform.spec.trainer.version.removeprefix("v")
     exact = version if version.count(".") == 2 else release.latest
-    filled = recipes.from_recipe(name, recipe, catalog.load("defaults"), runtime, exact)
+    filled = recipes.from_recipe(name, recipe, defaults, runtime, exact)
     plugins = [policies.plugin(release, policy) for policy in policies.declared(recipe["spec"])]
     return recipes.without_variables(filled, {name for plugin in plugins for name in plugin.reserved_env})

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import expansion, pods, quantity
-from trainstack.runtimes import launch_rules, options
+from trainstack.runtimes import interruptions, launch_rules, options
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec, PodOptions
 from trainstack.trainer import commands, policies, templates, torchtune, wrappers
@@ -32,7 +32,9 @@ def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
     if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
         spec = _with_one_gpu(runtime, spec)
     spec, _ = _start(runtime, None, spec)
-    return Launch(spec, {}, list(launch_rules.of_runtime(runtime, spec)))
+    return Launch(
+        spec, {}, [*launch_rules.of_runtime(runtime, spec), *interruptions.of_runtime(runtime, spec)]
+    )
 
 
 def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Launch:
@@ -50,7 +52,11 @@ def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Lau
         "env": options.env(job.env, job.secret_env),
     }
     trainer = {key: value for key, value in fields.items() if value}
-    return Launch(spec, trainer, list(launch_rules.of_job(runtime, path, job, spec)))
+    findings = [
+        *launch_rules.of_job(runtime, path, job, spec),
+        *interruptions.of_job(runtime, path, job, spec),
+    ]
+    return Launch(spec, trainer, findings)
 
 
 def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
@@ -83,14 +89,36 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
     protected = commands.fails_on_sigterm([*command, *args]) if command else False
     # A podSpec is Kubernetes' own text, and so the way to have a command run exactly as written.
     stated = "command" in words or (command and not patched_command)
-    if stated and not protected and _shell_is_safe(runtime, job, container):
-        wrapped = wrappers.wrap(command, _copies(spec, container, [*command, *args]))
+    can_wrap = bool(stated) and _shell_is_safe(runtime, job, container)
+    # An MPI worker's own command cannot exit 0 either, unless a podSpec has replaced it.
+    is_guarded = (protected or can_wrap) and not (patched_command and templates.mpi(spec) is not None)
+    restarts_free = _restarts_free(runtime, job, spec, is_guarded=is_guarded)
+    has_peers = job is None or (job.num_nodes or runtime.num_nodes) > 1
+    hold = interruptions.hold_seconds(spec) if restarts_free and has_peers else 0
+    if can_wrap and (not protected or (hold and _takes_script(command))):
+        wrapped = wrappers.wrap(command, _copies(spec, container, [*command, *args]), hold)
         if "command" in words and not len(command) <= _LONGEST_COMMAND < len(wrapped):
             words["command"] = wrapped
         else:
             words.pop("command", None)
             container["command"] = wrapped
-    return (spec if container == sized else _with_container(spec, sized, container)), words
+    spec = spec if container == sized else _with_container(spec, sized, container)
+    return (interruptions.with_rules(spec) if restarts_free else spec), words
+
+
+def _takes_script(command: list[str]) -> bool:
+    """Whether a script may go in front. Trainer completes a bare `tune run` only if it finds just that."""
+    return command != policies.TORCHTUNE_COMMAND and wrappers.unwrap(command).copies is None
+
+
+def _restarts_free(runtime: Runtime, job: JobSpec | None, spec: Manifest, *, is_guarded: bool) -> bool:
+    """Whether interruptions are to cost no restart. `is_guarded`: the command cannot exit 0 after SIGTERM."""
+    wanted = interruptions.wanted(runtime, job)
+    if wanted is None:
+        # A job that is submitted by hand may bring any command, and a user's own spec has its own policy.
+        is_ours = job is not None and runtime.base.recipe is not None
+        wanted = is_ours and is_guarded and interruptions.stops_by_sigterm(spec)
+    return wanted and interruptions.can_have_rules(spec)
 
 
 def _processes(runtime: Runtime, job: JobSpec | None, container: Manifest) -> int:

@@ -10,7 +10,7 @@ from trainstack.kube import names, pods
 from trainstack.kube.conform import untyped
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.quantity import is_extended
-from trainstack.trainer import templates, torchtune
+from trainstack.trainer import initializers, templates, torchtune
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER
 
 
@@ -72,8 +72,8 @@ def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, t
     )
     spec = templates.each(spec, lambda job: {**job, "template": merge(job["template"], training)})
     sources = _fill(recipe.get("initializers", {}), values)
-    initializers = {
-        kind: _initializer(step, sources.get(kind), defaults, trainer_version)
+    stages = {
+        kind: _initializer(kind, step, sources.get(kind), defaults, trainer_version)
         for kind, step in INITIALIZERS.items()
     }
     image = StockImage(pods.dig(templates.trainer(spec), "image"), **untyped(recipe["stockImage"]))
@@ -81,7 +81,7 @@ def from_recipe(name: str, recipe: Manifest, defaults: Manifest, runtime: str, t
         spec,
         1,
         name,
-        initializers,
+        stages,
         tuple(sources),
         recipe.get("anyImage", False),
         image,
@@ -104,10 +104,13 @@ def without_variables(base: Base, reserved: Container[str]) -> Base:
     return replace(base, spec=templates.each(base.spec, edit))
 
 
-def _initializer(step: str, source: str | None, defaults: Manifest, trainer_version: str) -> Manifest:
+def _initializer(
+    kind: str, step: str, source: str | None, defaults: Manifest, trainer_version: str
+) -> Manifest:
     container = {
         "name": step,
         "image": f"ghcr.io/kubeflow/trainer/{step}:v{trainer_version}",
+        "command": initializers.command(kind),
         **untyped(defaults["initializerContainer"]),
     }
     if source:

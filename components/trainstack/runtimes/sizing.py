@@ -21,7 +21,7 @@ from trainstack.trainer.build import NODE, TRAINER
 _COMMON_FIELDS = {
     *("runtime", "num_nodes", "image", "resources_per_node"),
     *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
-    *("active_deadline_seconds", "run", "workspace", "files", *IN_PLACE),
+    *("active_deadline_seconds", "run", "workspace", "files", "interruptions", *IN_PLACE),
 }
 
 
@@ -39,6 +39,19 @@ class Runtime:
     def num_nodes(self) -> int:
         """The nodes of a job that gives no numNodes."""
         return self.declared.num_nodes or self.base.num_nodes
+
+    @property
+    def pools(self) -> tuple[Pool, ...]:
+        """The pools that its jobs may run on, in order of preference."""
+        return self.pool.choices or (self.pool,)
+
+    @cached_property
+    def grace_seconds(self) -> int | None:
+        """The most time to stop that any of its pools gives a pod; None if no cloud sets that."""
+        notices = [pool.spot_notice for pool in self.pools]
+        if not any(notices):
+            return None
+        return max(notice.seconds if notice else pods.DEFAULT_GRACE_SECONDS for notice in notices)
 
     @cached_property
     def needs_the_jobs_image(self) -> bool:
@@ -169,6 +182,8 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
             replicated = templates.patched(replicated, {"spec": mounts})
         pod = {**templates.pod(replicated), **identity}
         if trains:
+            if runtime.grace_seconds:
+                pod.setdefault("terminationGracePeriodSeconds", runtime.grace_seconds)
             for patch in patches:
                 pod = recipes.with_complete_resources(apply_patch(pod, patch))
         replicated = templates.with_pod(replicated, _placed(pod, pool, trains))

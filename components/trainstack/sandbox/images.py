@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+#: Of the images of Trainer's initializers.
+_INITIALIZER_ENTRYPOINTS = [("python", "-m", f"pkg.initializers.{kind}") for kind in ("dataset", "model")]
+
 
 @dataclass(frozen=True)
 class Packages:
@@ -46,6 +49,9 @@ class Environment:
 
     def command_line(self, command: Sequence[str], args: Sequence[str]) -> list[str]:
         """What runs, given a container's `command` and `args`."""
+        if self.entrypoint and tuple(command[-3:]) in _INITIALIZER_ENTRYPOINTS:
+            # A script that goes on to the image's own entrypoint reaches what stands in for that.
+            command = [*command[:-3], *self.entrypoint]
         return [*command, *args] if command else [*self.entrypoint, *(args or self.command)]
 
 

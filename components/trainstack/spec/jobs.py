@@ -172,6 +172,11 @@ class PodOptions(Model):
         None, description="Existing Secrets for pulling images"
     )
     max_restarts: Count | None = Field(None, description="Restarts of the whole gang. Recipes default to 3")
+    interruptions: Literal["free", "counted"] | None = Field(
+        None,
+        description="Whether a drain, a lost node or an eviction uses up one of `maxRestarts`. "
+        "Default: free where the command cannot exit 0 on SIGTERM, which `free` vouches for",
+    )
     topology: Topology | None = Field(None, description="How close together the pods must be")
     pod_labels: Labels | None = Field(None, description="Labels of every pod, initializers included")
     pod_annotations: dict[str, Text] | None = Field(

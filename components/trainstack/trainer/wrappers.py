@@ -25,7 +25,6 @@ trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
 for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \\$! 2>/dev/null" $_sig; done
 (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
 until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-exit $((_code ? _code : _stop))
 """
 )
 
@@ -57,9 +56,25 @@ while [ -n "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
   _pids=$_alive
 done
 kill -TERM $_pids 2>/dev/null
-exit $((_code ? _code : _stop))
 """
 )
+_EXIT = "exit $((_code ? _code : _stop))\n"
+
+# A rank that loses an evicted peer crashes, often before that peer's pod has ended, and a Job fails for the
+# first failure that it sees. So a pod whose command fails unasked stays for a while: if a peer was evicted,
+# the Job fails for that, and this pod gets SIGTERM. A command that fails at its start is held only briefly.
+_CLOCK = "_began=0; read _began _ 2>/dev/null </proc/uptime\n"
+_HOLD = """\
+if [ $_code != 0 -a $_stop = 0 ]; then
+  _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+  _limit=$((${_now%.*} - ${_began%.*} + 10))
+  [ $_hold -le $_limit ] || _hold=$_limit
+  echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+  (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+  [ $_stop != 0 ] || wait $!
+  kill $! 2>/dev/null
+fi
+"""
 
 #: Each script's $0, by which it is known again whichever release wrote it.
 _GUARD_NAME, _WORKERS_NAME = "trainstack-guard", "trainstack-workers"
@@ -75,11 +90,16 @@ class Unwrapped(NamedTuple):
     copies: int | None = None
 
 
-def wrap(command: list[str], copies: int = 1) -> list[str]:
-    """The command behind a script that never exits 0 after SIGTERM. Several copies are XGBoost workers."""
-    if copies > 1:
-        return ["/bin/sh", "-c", _WORKERS, _WORKERS_NAME, str(copies), *command]
-    return ["/bin/sh", "-c", _GUARD, _GUARD_NAME, *command]
+def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0) -> list[str]:
+    """The command behind a script that never exits 0 after SIGTERM.
+
+    Several copies are XGBoost workers. A failure is held back for at most `hold_seconds`.
+    """
+    script = _WORKERS if copies > 1 else _GUARD
+    if hold_seconds:
+        script = f"_hold={hold_seconds}\n{_CLOCK}{script}{_HOLD}"
+    names = [_WORKERS_NAME, str(copies)] if copies > 1 else [_GUARD_NAME]
+    return ["/bin/sh", "-c", script + _EXIT, *names, *command]
 
 
 def unwrap(words: list[str]) -> Unwrapped:

@@ -9,7 +9,7 @@ from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube import pods
 from trainstack.kube.pods import dig
-from trainstack.trainer import releases
+from trainstack.trainer import initializers, releases
 from trainstack.trainer.build import INITIALIZERS, Build, PodSet
 from trainstack.trainer.checks import Findings, job_check
 
@@ -34,7 +34,9 @@ def storage_uri_unreadable(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         kind = next((kind for kind, step in INITIALIZERS.items() if step == pod_set.step), None)
         container = pods.named(pod_set.pod["containers"], INITIALIZERS[kind]) if kind else None
-        if not (kind and container) or container.get("command") or container.get("args"):
+        if not (kind and container):
+            continue
+        if not initializers.runs_entrypoint([*container.get("command", ()), *container.get("args", ())]):
             continue
         image = _STOCK_IMAGE.fullmatch(container.get("image", ""))
         if not image or not (given := _storage_uri(build, pod_set, kind, container)):

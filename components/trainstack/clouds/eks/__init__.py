@@ -1,7 +1,7 @@
 """Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
 
 from trainstack.clouds.eks import efa, karpenter, machines, managed_group, rules
-from trainstack.clouds.pool import Pool
+from trainstack.clouds.pool import Pool, SpotNotice
 from trainstack.clouds.protocol import Cloud, NodeGroups
 from trainstack.findings import Manifest
 from trainstack.spec.cluster import PoolSpec
@@ -34,6 +34,10 @@ class Eks(Cloud):
     labels = staticmethod(machines.labels)
     taints = staticmethod(machines.taints)
     origin = staticmethod(machines.origin)
+
+    def spot_notice(self, pool: PoolSpec) -> SpotNotice:
+        # EC2 gives two minutes. Karpenter, which Auto Mode runs too, evicts no pod that has its annotation.
+        return SpotNotice(120, () if pool.provisioner == "managed" else (karpenter.DO_NOT_DISRUPT,))
 
     def closed_to_plugins(self, pool: PoolSpec) -> str | None:
         # Auto Mode brings its own NVIDIA plugin, and the EFA chart's affinity excludes its nodes.

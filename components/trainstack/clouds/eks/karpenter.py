@@ -10,6 +10,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
 
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 #: Not `latest`, which would make every node drift at each release of the AMI.
 _DEFAULT_AMI = "al2023@v20260724"
 _LABEL_DOMAINS = ("karpenter.sh", "karpenter.k8s.aws")

@@ -1,7 +1,9 @@
 """Google Kubernetes Engine, Standard mode."""
 
 from trainstack.clouds.gke import flex_start, gpudirect, machines, node_pool, rules, tpu
+from trainstack.clouds.pool import SpotNotice
 from trainstack.clouds.protocol import Cloud, NodeGroups
+from trainstack.spec.cluster import PoolSpec
 
 
 class _NodePools(NodeGroups):
@@ -36,3 +38,7 @@ class Gke(Cloud):
     labels = staticmethod(machines.labels)
     taints = staticmethod(machines.taints)
     origin = staticmethod(machines.origin)
+
+    def spot_notice(self, pool: PoolSpec) -> SpotNotice:
+        # Of Compute Engine's 30 seconds, the kubelet keeps the last 15 for the system's own pods.
+        return SpotNotice(15)

@@ -1,0 +1,35 @@
+"""A shell script in front of Trainer's own initializers, so that a workspace is filled only once.
+
+A JobSet that restarts or resumes runs its initializers again, and Trainer's fetch from S3 every file anew.
+"""
+
+#: The script's $0, by which it is known again.
+_NAME = "trainstack-download"
+
+# The record of what a folder holds is removed before a download, and written once all of it is on disk.
+# It lies beside the folder, whose files are the user's. cache:// starts a service and downloads nothing.
+# Like the scripts of `wrappers`, it holds nothing that the kubelet would rewrite.
+_ONCE = """\
+_folder=$1 _record=${1%/*}/.${1##*/}-source; shift
+_source="$STORAGE_URI endpoint=$ENDPOINT ignore=$IGNORE_PATTERNS version=$SOURCE_VERSION"
+if [ -d "$_folder" ] && [ "$(ls -A "$_folder")" ] && [ "$(cat "$_record" 2>/dev/null)" = "$_source" ]; then
+  echo "$_folder holds this download already; delete $_record to repeat it"
+  exit 0
+fi
+rm -f "$_record" || exit
+trap 'exit 143' TERM
+"$@" & wait $! || exit
+case $STORAGE_URI in cache:*) exit 0;; esac
+[ -d "$_folder" ] && sync -f "$_folder" && printf '%s\\n' "$_source" >"$_record"
+exit 0
+"""
+
+
+def command(kind: str, workspace: str = "/workspace") -> list[str]:
+    """The command of the `dataset` or the `model` initializer: its image's entrypoint, behind the script."""
+    return ["/bin/sh", "-c", _ONCE, _NAME, f"{workspace}/{kind}", "python", "-m", f"pkg.initializers.{kind}"]
+
+
+def runs_entrypoint(words: list[str]) -> bool:
+    """Whether a container with this command and args runs its image's entrypoint, behind the script or not."""
+    return not words or words[3:4] == [_NAME]
