@@ -1,14 +1,20 @@
-"""A cluster's quota and nodes over time, as jobs are admitted and end."""
+"""A cluster's quota and nodes over time, as jobs are admitted, are evicted and end."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from trainstack.analysis import victims
 from trainstack.kube.packing import Nodes, Placement
 from trainstack.kube.placement import Demand
-from trainstack.schedulers.queues import Answer, Granted, Queues, Waits
+from trainstack.schedulers.queues import Answer, Granted, Queues, Running
+from trainstack.trainer.build import Build, PodSet
+
+Answers = Sequence[tuple[Queues, Answer]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Admitted:
     """What a running job holds."""
 
@@ -16,29 +22,184 @@ class Admitted:
     placement: Placement
 
 
+@dataclass(eq=False)
+class Gang:
+    """A job that fits an empty cluster, and so sooner or later runs."""
+
+    build: Build
+    #: The pod sets that run at the same time.
+    training: Sequence[PodSet]
+    #: Its queue with each scheduler that it goes through.
+    queues: Mapping[Queues, str]
+    #: What its pods need of the nodes, given its queues' answers; None if no nodes would do.
+    demands: Callable[[Answers], Sequence[Demand] | None]
+    #: Is told what the job holds each time that it starts, and None each time that it is evicted.
+    on_change: Callable[[Admitted | None], None] = lambda admitted: None
+
+    @property
+    def name(self) -> str:
+        """NAMESPACE/NAME."""
+        return f"{self.build.namespace}/{self.build.name}"
+
+    def ask(self) -> Answers:
+        """What each of its queues says of it now."""
+        return [(each, each.admit(self.build, queue, self.training)) for each, queue in self.queues.items()]
+
+    @cached_property
+    def rank(self) -> tuple[bool, int]:
+        """Its place among the jobs that wait, lowest first: owners, and then by priority."""
+        is_preemptible = any(each.is_preemptible(self.build) for each in self.queues)
+        return is_preemptible, -max((each.priority(self.build) for each in self.queues), default=0)
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Is the same for jobs of which either all could start now, or none."""
+        pod_sets = tuple(
+            (each.pods, *each.requests.items(), repr(each.pod.get("affinity")))
+            for each in self.build.pod_sets
+        )
+        places = tuple(
+            (each.groups, each.within, each.one_per_node) for each in self.demands(self.ask()) or ()
+        )
+        return self.build.namespace, *self.queues.items(), self.rank, pod_sets, places
+
+
 class Simulation:
-    """Admits jobs to a cluster's quota and nodes, and releases them again."""
+    """Admits jobs to a cluster's quota and nodes, evicts them for others, and releases them again."""
 
     def __init__(self) -> None:
         self.nodes = Nodes()
+        self._waiting: dict[Gang, None] = {}
+        #: By scheduler, the jobs that it may evict, oldest first.
+        self._evictable: dict[Queues, dict[Admitted, Running]] = defaultdict(dict)
+        self._gangs: dict[Admitted, Gang] = {}
+        #: The shapes for which no eviction helps. They stay so until a job starts or ends.
+        self._hopeless: set[Hashable] = set()
+        #: The jobs that have quota, while their pods have no nodes and nobody is evicted to make room.
+        self.stranded: set[Gang] = set()
 
-    def admit(self, answers: Sequence[tuple[Queues, Answer]], training: Sequence[Demand]) -> Admitted | Waits:
-        """Start a job that fits, if its queues have just granted it and the nodes have room now."""
-        grants = []
-        for queues, answer in answers:
-            if isinstance(answer, Waits):
-                return answer
-            assert isinstance(answer, Granted), "a job that is refused or undecided does not fit"
-            grants.append((queues, answer))
-        placement = self.nodes.place(training)
+    def admit(self, answers: Answers, training: Sequence[Demand] | None) -> Admitted | None:
+        """Hold quota and nodes for a job, if its queues have just granted it and the nodes have room now."""
+        grants = [(queues, answer) for queues, answer in answers if isinstance(answer, Granted)]
+        placement = (
+            self.nodes.place(training) if training is not None and len(grants) == len(answers) else None
+        )
         if placement is None:
-            return Waits("its nodes are in use")
+            return None
         for queues, granted in grants:
             queues.hold(granted)
         return Admitted(grants, placement)
 
+    def arrive(self, gang: Gang, answers: Answers) -> list[Gang]:
+        """Start a job or have it wait, and return the jobs that are evicted because it has come.
+
+        An eviction can free more than the job takes, so each job that waits then gets another turn, the
+        victims among them.
+        """
+        evicted = self._try_to_start(gang, answers)
+        if evicted:
+            for other in sorted(self._waiting, key=lambda each: each.rank):
+                if other.shape not in self._hopeless:
+                    evicted += self._try_to_start(other, other.ask())
+        return [each for each in dict.fromkeys(evicted) if each is not gang]
+
+    def found_running(self, gang: Gang, admitted: Admitted) -> None:
+        """Learn of a job whose quota and nodes are counted already. The oldest comes first."""
+        self._hopeless.clear()
+        for queues, granted in admitted.grants:
+            if queues.is_preemptible(gang.build):
+                self._gangs[admitted] = gang
+                self._evictable[queues][admitted] = Running(
+                    gang.name, gang.build, gang.queues[queues], granted
+                )
+
+    def found_waiting(self, gang: Gang) -> None:
+        """Learn of a job that is in its queue already."""
+        self._waiting[gang] = None
+
+    def withdraw(self, gang: Gang) -> None:
+        """Take a job out of its queue."""
+        self._waiting.pop(gang, None)
+
     def release(self, admitted: Admitted) -> None:
         """End a job, so that later ones can have its quota and its nodes."""
+        self._vacate(admitted)
+        self._forget(admitted)
+
+    def _try_to_start(self, gang: Gang, answers: Answers) -> list[Gang]:
+        admitted, evicted = self.admit(answers, gang.demands(answers)), []
+        if admitted is None and self._evictable and gang.shape not in self._hopeless:
+            evicted = self._evict_for(gang)
+            answers = gang.ask() if evicted else answers
+            admitted = self.admit(answers, gang.demands(answers)) if evicted else None
+            if admitted is None:
+                self._hopeless.add(gang.shape)
+        if admitted:
+            self.withdraw(gang)
+            self.found_running(gang, admitted)
+            gang.on_change(admitted)
+        elif not (self._evictable and self._strand(gang, answers)):
+            self.found_waiting(gang)
+        return evicted
+
+    def _strand(self, gang: Gang, answers: Answers) -> bool:
+        """Leave a job with the quota that a scheduler has granted it without looking at the nodes."""
+        grants = [
+            (queues, answer)
+            for queues, answer in answers
+            if isinstance(answer, Granted) and queues in self._evictable and not queues.sees_nodes(gang.build)
+        ]
+        for queues, granted in grants:
+            queues.hold(granted)
+        if grants:
+            self.withdraw(gang)
+            self.found_running(gang, Admitted(grants, Placement([])))
+            self.stranded.add(gang)
+        return bool(grants)
+
+    def _evict_for(self, gang: Gang) -> list[Gang]:
+        """Have the first of the job's schedulers that can make room for it do so."""
+        for queues in filter(self._evictable.__contains__, gang.queues):
+            if chosen := self._choose_victims(gang, queues):
+                evicted = [self._gangs[admitted] for admitted in chosen]
+                for admitted, victim in zip(chosen, evicted, strict=True):
+                    self._forget(admitted)
+                    self.stranded.discard(victim)
+                    self.found_waiting(victim)
+                    victim.on_change(None)
+                return evicted
+        return []
+
+    def _choose_victims(self, gang: Gang, queues: Queues) -> list[Admitted]:
+        build, queue = gang.build, gang.queues[queues]
+        holdings = {running: admitted for admitted, running in reversed(self._evictable[queues].items())}
+        sees_nodes = queues.sees_nodes(build)
+
+        def fits() -> bool:
+            if not sees_nodes:
+                return isinstance(queues.admit(build, queue, gang.training), Granted)
+            answers = gang.ask()
+            if trial := self.admit(answers, gang.demands(answers)):
+                self._vacate(trial)
+            return trial is not None
+
+        candidates = map(holdings.__getitem__, queues.victims(build, queue, gang.training, list(holdings)))
+        return victims.choose(
+            candidates, self._vacate, self._restore, fits, spares=queues.spares_victims(build)
+        )
+
+    def _vacate(self, admitted: Admitted) -> None:
         for queues, granted in admitted.grants:
             queues.release(granted)
         self.nodes.release(admitted.placement)
+
+    def _restore(self, admitted: Admitted) -> None:
+        for queues, granted in admitted.grants:
+            queues.hold(granted)
+        self.nodes.restore(admitted.placement)
+
+    def _forget(self, admitted: Admitted) -> None:
+        self._hopeless.clear()
+        if self._gangs.pop(admitted, None):
+            for evictable in self._evictable.values():
+                evictable.pop(admitted, None)

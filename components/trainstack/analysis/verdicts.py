@@ -1,17 +1,18 @@
 """The one analysis behind plan, check and the components: a runtime and a job in, a report out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from trainstack.analysis import rules, runtime_classes
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.fit import CannotTell, Fits, NeverFits, check_fit
-from trainstack.analysis.simulation import Admitted, Simulation
+from trainstack.analysis.simulation import Admitted, Answers, Gang, Simulation
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity
-from trainstack.kube.placement import NodeGroup
+from trainstack.kube.placement import Demand, NodeGroup
 from trainstack.kube.pods import dig
-from trainstack.schedulers.queues import Undecided
+from trainstack.schedulers.queues import Granted, Queues, Undecided, Waits
 from trainstack.trainer import admission, model, stages
 from trainstack.trainer.build import Build, PodGroup, PodSet
 
@@ -23,6 +24,12 @@ UNDECIDED = Rule(
     "The input lacks the runtime, the Nodes or the queues, or holds unexpanded placeholders.",
     "pass those manifests too",
     effect="unknown",
+)
+FRAGMENTED = Rule(
+    "reclaim-blind-to-nodes",
+    "warning",
+    "The scheduler takes GPUs back by count, and the job's pods need more of them on one node than that frees.",
+    "give the pool `topology: {kubernetes.io/hostname: 1}`, so that the scheduler sees its nodes",
 )
 
 
@@ -54,6 +61,12 @@ class Report:
     def placed(self) -> dict[NodeGroup, int]:
         """For a job that starts, its pods on each node group."""
         return self.admitted.placement.pods_by_group if self.admitted else {}
+
+    def follow(self, admitted: Admitted | None) -> None:
+        """Note that the job has started, or with None that it was evicted and waits again."""
+        self.admitted = admitted
+        if self.verdict in ("starts", "waits"):
+            self.verdict = "starts" if admitted else "waits"
 
 
 def finished(job: Manifest) -> bool:
@@ -136,13 +149,11 @@ class Analysis:
         """Set the verdict: ask the job's queues, see whether it fits at all, and then whether it does now."""
         phases = stages.phases(build)
         report.gpus = max(sum(each.pods * quantity.gpus(each.requests) for each in phase) for phase in phases)
-        asked = []
-        for queues in self.cluster.queues.values():
-            if queue := queues.queue_of(build):
-                report.queue = queue
-                asked.append((queues, queues.admit(build, queue, phases[0])))
-        if (quotas := self.cluster.quotas).of(build):
-            asked.append((quotas, quotas.admit(build, build.namespace, phases[0])))
+        queues = self._queues_of(build)
+        report.queue = next(reversed(queues.values()), None)
+        if self.cluster.quotas.of(build):
+            queues[self.cluster.quotas] = build.namespace
+        asked = [(each, each.admit(build, queue, phases[0])) for each, queue in queues.items()]
         answers = [answer for _, answer in asked]
         if build.pod_group is None and isinstance(unseen := self._own_pod_group(build), Undecided):
             answers.append(unseen)
@@ -158,12 +169,56 @@ class Analysis:
                     report.findings.append(UNDECIDED.on(build.job, ("metadata", "name"), message))
             case Fits() if build.job["spec"].get("suspend") and not self.cluster.holds_back(build):
                 report.verdict = "waits"
+            case Fits(training) if hold:
+                gang = Gang(build, phases[0], queues, _Demands(self.cluster, build, asked, training))
+                self._submit(gang, asked, report)
             case Fits(training):
                 # A job that holds nothing is tried on empty nodes, and leaves no trace in its queues.
-                simulation = self.simulation if hold else Simulation()
-                outcome = simulation.admit(asked, training)
-                report.verdict = "waits"
-                if isinstance(outcome, Admitted):
-                    report.verdict, report.admitted = "starts", outcome
-                    if not hold:
-                        simulation.release(outcome)
+                report.verdict, simulation = "waits", Simulation()
+                if admitted := simulation.admit(asked, training):
+                    report.follow(admitted)
+                    simulation.release(admitted)
+
+    def _submit(self, gang: Gang, asked: Answers, report: Report) -> None:
+        """Queue a job that fits. Its report follows what later jobs do to it."""
+        report.verdict, gang.on_change = "waits", report.follow
+        report.preempts = [victim.name for victim in self.simulation.arrive(gang, asked)]
+        if report.gpus and gang in self.simulation.stranded:
+            message = (
+                f"{gang.build.name} gets its quota, but the free GPUs are split over nodes that other jobs "
+                "use in part, and nobody is evicted to join them"
+            )
+            report.findings.append(FRAGMENTED.on(gang.build.job, ("metadata", "name"), message))
+
+    def _queues_of(self, build: Build) -> dict[Queues, str]:
+        """The job's queue with each scheduler that it goes through."""
+        return {each: queue for each in self.cluster.queues.values() if (queue := each.queue_of(build))}
+
+    def gang(self, build: Build) -> Gang:
+        """Prepare a job that is on the cluster already for the simulation, without judging it."""
+        return Gang(build, stages.phases(build)[0], self._queues_of(build), _Demands(self.cluster, build))
+
+
+class _Demands:
+    """What a job's pods need of the nodes. That changes only if its queues admit them on other terms."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        build: Build,
+        asked: Answers | None = None,
+        training: list[Demand] | None = None,
+    ) -> None:
+        self._cluster, self._build = cluster, build
+        self._terms, self._training = None if asked is None else _terms(asked), training
+
+    def __call__(self, asked: Answers) -> list[Demand] | None:
+        if (terms := _terms(asked)) != self._terms:
+            answers = [answer for _, answer in asked]
+            fit = check_fit(self._build, stages.phases(self._build), answers, self._cluster)
+            self._terms, self._training = terms, fit.training if isinstance(fit, Fits) else None
+        return self._training
+
+
+def _terms(asked: Answers) -> list[Mapping[str, Manifest] | None]:
+    return [answer.pods if isinstance(answer, Granted | Waits) else None for _, answer in asked]

@@ -119,6 +119,11 @@ class Nodes:
         for slot in placed.slots:
             self._batches[slot.group] = _changed(self._batches[slot.group], slot, -slot.pods_each)
 
+    def restore(self, placed: Placement) -> None:
+        """Put pods that were released back on their nodes."""
+        for slot in placed.slots:
+            self._batches[slot.group] = _changed(self._batches[slot.group], slot, slot.pods_each)
+
     def occupy(self, group: NodeGroup, loads: Sequence[Resources]) -> None:
         """Begin with what runs on a group's first nodes already: one load for each."""
         batches: _Batches = {}

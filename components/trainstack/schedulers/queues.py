@@ -80,7 +80,7 @@ Answer = Granted | Waits | Refused | Undecided | NotModelled
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Running:
-    """A job that a queue has admitted, and so a possible victim."""
+    """A preemptible job that a queue has admitted, and so a possible victim."""
 
     #: As NAMESPACE/NAME.
     name: str
@@ -88,6 +88,11 @@ class Running:
     #: As `Queues.queue_of` names it.
     queue: str
     granted: Granted
+
+
+def priority_values(classes: Sequence[Manifest]) -> dict[str | None, int]:
+    """By name, the value of each of these priority classes that has a whole number for one."""
+    return {each["metadata"]["name"]: each["value"] for each in classes if isinstance(each.get("value"), int)}
 
 
 class Queues:
@@ -106,6 +111,7 @@ class Queues:
         self.cluster_view = cluster_view
         #: The charges of the admitted jobs, added up.
         self.used: Counter[Hashable] = Counter()
+        self._priority_classes = priority_values(cluster_view.of_kind("scheduling.k8s.io", "PriorityClass"))
 
     def queue_of(self, build: Build) -> str | None:
         """The job's queue; None if the job does not go through this scheduler's."""
@@ -130,16 +136,25 @@ class Queues:
         """Whether the job runs on terms that let this scheduler evict it for another."""
         return False
 
+    def priority(self, build: Build) -> int:
+        """The value of the job's priority; 0 if it has none, or that is not known."""
+        return self._priority_classes.get(build.main.pod.get("priorityClassName"), 0) if build.main else 0
+
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
     ) -> Iterator[Running]:
         """Yield the jobs that may be evicted for one that waits, the scheduler's first choice first.
 
-        `running` has the newest job first. Each victim is released before the next is asked for, so the
-        choice may depend on what is in use by then. The caller stops once the job fits, spares the victims
-        that it turns out not to need, and evicts nobody if the job never comes to fit.
+        `running` has the preemptible jobs, the newest first. Each victim is released before the next is
+        asked for, so the choice may depend on what is in use by then. The caller stops once the job fits,
+        and evicts nobody if it never does. Where the scheduler's choice among teams is arbitrary, go by
+        the order of their objects.
         """
         yield from ()
+
+    def spares_victims(self, build: Build) -> bool:
+        """Whether, once the job fits, it spares those of the victims that the job turns out not to need."""
+        return True
 
     def sees_nodes(self, build: Build) -> bool:
         """Whether it evicts until the job's pods have nodes, and not merely until the job has quota."""

@@ -1,7 +1,9 @@
 """Kueue's arithmetic of quota, lending and borrowing. Follows pkg/cache/scheduler/resource_node.go."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 
 from trainstack.schedulers.kueue.model import FlavorResource, QuotaSpec
@@ -17,6 +19,7 @@ class Account:
 
     spec: QuotaSpec
     parent: "Account | None" = None
+    children: list["Account"] = field(default_factory=list)
     #: Its own nominal quota and what its children lend.
     quota: dict[FlavorResource, int] = field(init=False)
     used: dict[FlavorResource, int] = field(default_factory=dict)
@@ -55,6 +58,36 @@ class Account:
         if self.parent:
             self.parent.charge(key, max(0, after - kept) - max(0, before - kept))
 
+    def borrows(self, keys: Iterable[FlavorResource]) -> bool:
+        """Whether it uses more than its quota of any of these."""
+        return any(self.used.get(key, 0) > self.quota.get(key, 0) for key in keys)
+
+    def share(self) -> float:
+        """The largest part that it borrows of any resource that its cohort lends, divided by its weight."""
+        borrowed: Counter[str] = Counter()
+        for key, nanos in self.used.items():
+            borrowed[key[1]] += max(0, nanos - self.quota.get(key, 0))
+        lendable = self.parent.lendable if self.parent else {}
+        part = max(
+            (nanos / lendable[name] for name, nanos in borrowed.items() if lendable.get(name)), default=0
+        )
+        if not part:
+            return 0
+        return part / self.spec.weight if self.spec.weight else inf
+
+    @cached_property
+    def lendable(self) -> Mapping[str, Amount]:
+        """By resource, what it could grant over all flavors."""
+        amounts: dict[str, Amount] = {}
+        for key in self.root.quota:
+            amounts[key[1]] = amounts.get(key[1], 0) + self.most(key)
+        return amounts
+
+    @cached_property
+    def root(self) -> "Account":
+        """The top of its tree of cohorts."""
+        return self.parent.root if self.parent else self
+
     def ancestors(self) -> list["Account"]:
         """Its cohort, that one's parent, and so on up."""
         chain, account = [], self.parent
@@ -77,6 +110,7 @@ def open_accounts(queues: Mapping[str, QuotaSpec], cohorts: Mapping[str, QuotaSp
             lineage = [parent, *parent.ancestors()]
             if account not in lineage and len(lineage) <= _DEEPEST_COHORT:
                 account.parent = parent
+                parent.children.append(account)
     deepest_first = sorted(
         [*of_cohorts.values(), *of_queues.values()], key=lambda each: -len(each.ancestors())
     )

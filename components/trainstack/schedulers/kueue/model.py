@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from trainstack.findings import Manifest
+from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse, parse_all, total
 from trainstack.kube.schema import (
     ANY,
@@ -35,8 +36,15 @@ _ACCOUNT = kind_shape(
         **dict.fromkeys(("cohortName", "cohort", "parentName", "stopPolicy"), TEXT),
         "admissionChecks": [TEXT],
         "admissionChecksStrategy": {"admissionChecks": [{"name!": TEXT, "onFlavors": [TEXT]}]},
+        "preemption": {
+            "reclaimWithinCohort": TEXT,
+            "withinClusterQueue": TEXT,
+            "borrowWithinCohort": {"policy": TEXT, **OPEN},
+            **OPEN,
+        },
+        "fairSharing": {"weight": QUANTITY, **OPEN},
         # These decide who goes first, and where, but not whether a job is admitted in the end.
-        **any_value("queueingStrategy flavorFungibility preemption fairSharing admissionScope"),
+        **any_value("queueingStrategy flavorFungibility admissionScope"),
         **NOTHING_ELSE,
     }
 )
@@ -143,12 +151,19 @@ class QuotaSpec:
     is_stopped: bool
     #: By name, its AdmissionChecks, each with the flavors that it applies to; empty for all.
     checks: Mapping[str, tuple[str, ...]]
+    #: It evicts any job that borrows from it, and none by priority. No other policy of preemption is modelled.
+    reclaims: bool
+    #: Under fair sharing, the more it has, the more it may borrow.
+    weight: float
 
     @classmethod
     def parse(cls, spec: Manifest) -> Self:
         """Read the spec of a ClusterQueue or a Cohort."""
         groups = spec.get("resourceGroups", ())
         by_flavor = spec.get("admissionChecksStrategy", {}).get("admissionChecks", ())
+
+        preemption = spec.get("preemption", {})
+        by_priority = (preemption.get("withinClusterQueue"), dig(preemption, "borrowWithinCohort", "policy"))
 
         def amounts(field: str) -> dict[FlavorResource, int]:
             return {
@@ -174,6 +189,8 @@ class QuotaSpec:
             is_stopped=_is_stopped(spec),
             checks=dict.fromkeys(spec.get("admissionChecks", ()), ())
             | {check["name"]: tuple(check.get("onFlavors", ())) for check in by_flavor},
+            reclaims=preemption.get("reclaimWithinCohort") == "Any" and {*by_priority} <= {None, "Never"},
+            weight=parse(spec.get("fairSharing", {}).get("weight", 1)) / UNIT,
         )
 
     @property

@@ -10,6 +10,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.kueue import (
     admitted_pods,
     names,
+    preemption,
     readiness,
     refusals,
     releases,
@@ -19,7 +20,7 @@ from trainstack.schedulers.kueue import (
     validity,
     zero_values,
 )
-from trainstack.schedulers.kueue.accounts import Account, open_accounts
+from trainstack.schedulers.kueue.accounts import Account, Amount, open_accounts
 from trainstack.schedulers.kueue.flavors import Assigner, Assignment
 from trainstack.schedulers.kueue.model import (
     SHAPES,
@@ -35,8 +36,10 @@ from trainstack.schedulers.queues import (
     Granted,
     Queues,
     Refused,
+    Running,
     Undecided,
     Waits,
+    priority_values,
 )
 from trainstack.trainer.build import Build, PodSet
 from trainstack.trainer.checks import checks_in
@@ -63,6 +66,7 @@ class KueueQueues(Queues):
         self._defects: dict[str, validity.Defect | None] = {}
         self.flavors = {name: Flavor.parse(spec) for name, spec in specs["ResourceFlavor"].items()}
         self._priorities = list(specs["WorkloadPriorityClass"])
+        self._priority_values = priority_values(cluster_view.of_kind(names.GROUP, "WorkloadPriorityClass"))
         #: By namespace and name. A manifest without a namespace goes wherever it is applied.
         self._local_queues = {
             (each["metadata"].get("namespace"), each["metadata"]["name"]): LocalQueue.parse(
@@ -77,6 +81,15 @@ class KueueQueues(Queues):
         given = cluster_view.of_kind(names.CONFIG_GROUP, "Configuration")
         self._settings = given[0] if given else {}
         self.configuration = configuration = Configuration.parse(self._settings)
+        #: The trees of cohorts in which some queue takes its quota back.
+        self._reclaiming = {each.root for each in self._accounts.values() if each.spec.reclaims}
+        # Without the configuration, a queue or a cohort that has a weight is taken to mean it.
+        weighted = (*specs["ClusterQueue"].values(), *specs["Cohort"].values())
+        settings = [self._settings] if given else weighted
+        self._shares_fairly = any(
+            "fairSharing" in each and pods.dig(each, "fairSharing", "enable") is not False
+            for each in settings
+        )
         #: By Topology, its node labels.
         self.levels = {
             name: [level["nodeLabel"] for level in spec.get("levels", ())]
@@ -162,6 +175,54 @@ class KueueQueues(Queues):
         for charged, nanos in granted.charges.items():
             queue, key = cast(tuple[str, FlavorResource], charged)
             self._accounts[queue].charge(key, sign * nanos)
+
+    def is_preemptible(self, build: Build) -> bool:
+        account = self._account_of(build) if self._reclaiming else None
+        if account is None or account.root not in self._reclaiming:
+            return False
+        return any(account.spec.borrowing_limit.get(key) != 0 for key in account.spec.nominal)
+
+    def priority(self, build: Build) -> int:
+        named = build.labels.get(names.PRIORITY_LABEL)
+        return self._priority_values.get(named, 0) if named else super().priority(build)
+
+    def sees_nodes(self, build: Build) -> bool:
+        return any(each.topology for flavors in (self.flavors_of(build) or {}).values() for each in flavors)
+
+    def victims(
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+    ) -> Iterator[Running]:
+        account = self._account_of(build)
+        if account is None or not account.spec.reclaims:
+            return
+        candidates = list(map(self._candidate, sorted(running, key=lambda each: self.priority(each.build))))
+        in_order = preemption.by_share if self._shares_fairly else preemption.by_ownership
+        taken: set[Running] = set()
+        for claim in self._claims(build, account):
+            for victim in in_order(claim, [each for each in candidates if each.job not in taken]):
+                taken.add(victim)
+                yield victim
+
+    def _candidate(self, running: Running) -> preemption.Candidate:
+        account = self._account_of(running.build)
+        assert account, "a job that was admitted has a queue"
+        charges = cast(dict[tuple[str, FlavorResource], int], running.granted.charges)
+        return preemption.Candidate(running, account, {key: nanos for (_, key), nanos in charges.items()})
+
+    def _claims(self, build: Build, account: Account) -> Iterator[preemption.Claim]:
+        """What the job would ask of each flavor in which evictions could make room, in Kueue's order."""
+        tried: set[str] = set()
+
+        def limit(key: FlavorResource) -> Amount:
+            return 0 if key[0] in tried else account.most(key) - account.used.get(key, 0)
+
+        while isinstance(wanted := self._assigner.assign(build.pod_sets, account.spec, limit), Assignment):
+            short = frozenset(key for key, nanos in wanted.charges.items() if nanos > account.available(key))
+            if not (short or (wanted.charges and self.sees_nodes(build))):
+                return
+            # With quota enough it is the nodes that lack room, and then everything is contested.
+            yield preemption.Claim(account, wanted.charges, short or frozenset(wanted.charges))
+            tried.update(flavor for flavor, _ in wanted.charges)
 
     def _as_admitted(self, build: Build, assignment: Assignment) -> dict[str, Manifest]:
         """Each pod spec with its flavors' node labels and tolerations."""

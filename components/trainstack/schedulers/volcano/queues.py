@@ -13,6 +13,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.kube.quantity import Resources, describe, parse_all, spell, total
 from trainstack.kube.schema import (
     BOOLEAN,
+    INT32,
     NOTHING_ELSE,
     OPEN,
     QUANTITIES,
@@ -23,9 +24,20 @@ from trainstack.kube.schema import (
     kind_shape,
 )
 from trainstack.schedulers import gang_rules, gangs
-from trainstack.schedulers.queues import Answer, ClusterView, Granted, NotModelled, Refused, Undecided, Waits
+from trainstack.schedulers.queues import (
+    Answer,
+    ClusterView,
+    Granted,
+    NotModelled,
+    Refused,
+    Running,
+    Undecided,
+    Waits,
+)
+from trainstack.schedulers.reclaim import PREEMPTIBLE
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
-from trainstack.schedulers.volcano import names, rules
+from trainstack.schedulers.volcano import names, reclaim, rules
+from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
 from trainstack.trainer.checks import checks_in, report_unmodelled
 
@@ -42,7 +54,9 @@ _QUEUE = kind_shape(
         "deserved": QUANTITIES,
         "guarantee": {"resource": QUANTITIES},
         "parent": TEXT,
-        **any_value("weight reclaimable priority type dequeueStrategy"),
+        "reclaimable": BOOLEAN,
+        "priority": INT32,
+        **any_value("weight type dequeueStrategy"),
         **NOTHING_ELSE,
     },
     status={"state": TEXT, **OPEN},
@@ -70,6 +84,8 @@ class Queue:
     guarantee: Resources
     parent: str
     state: str
+    is_reclaimable: bool
+    priority: int
 
     @classmethod
     def parse(cls, manifest: Manifest) -> Self:
@@ -82,6 +98,8 @@ class Queue:
             guarantee=parse_all(spec.get("guarantee", {}).get("resource")),
             parent=spec.get("parent") or _ROOT,
             state=manifest.get("status", {}).get("state", "Open"),
+            is_reclaimable=spec.get("reclaimable", True),
+            priority=spec.get("priority", 0),
         )
 
 
@@ -115,6 +133,13 @@ class VolcanoQueues(gangs.GangQueues):
                 self._children[self._parent(queue)].append(name)
         self._all_nodes = total((group.count, group.allocatable) for group in cluster_view.node_groups)
         self._caps: dict[str, Resources] = {}
+        self._places = {name: index for index, name in enumerate(self._queues)}
+        # Without the configuration, only a queue that we marked is taken to mean that Volcano evicts.
+        self._reclaims = (
+            reclaim.ACTION in str(self._settings.get("actions"))
+            if self._settings
+            else any(annotation(each, PREEMPTIBLE) for each in given)
+        )
 
     def pod_group(self, build: Build) -> PodGroup | Undecided | None:
         """The PodGroup that the user made, else the one that Volcano makes for a Job that asks for one."""
@@ -152,6 +177,7 @@ class VolcanoQueues(gangs.GangQueues):
         charges: dict[Hashable, int] = {}
         full = None
         for name in self._lineage(queue):
+            charges |= {(name, each): requested.get(each, 0) for each in self._queues[name].deserved}
             for resource, cap in self._cap(name).items():
                 needed = max(requested.get(resource, 0), reserved.get(resource, 0))
                 if needed > cap:
@@ -167,6 +193,51 @@ class VolcanoQueues(gangs.GangQueues):
             for finding in report_unmodelled(title, manifest, model, build.job, ("spec",)):
                 return NotModelled(finding)
         return Waits(f"the capability of Queue {full} is in use") if full else Granted(charges)
+
+    def is_preemptible(self, build: Build) -> bool:
+        name = self.queue_of(build) if self._reclaims else None
+        if not (name and build.main) or reclaim.opts_out(build.main):
+            return False
+        # Volcano makes its default queue reclaimable.
+        return self._queues[name].is_reclaimable if name in self._queues else name == names.DEFAULT_QUEUE
+
+    def spares_victims(self, build: Build) -> bool:
+        """It evicts all that come before the last victim, but of a gang in one domain only those in there."""
+        return any(self.required_level(build, group) for group in self.cluster_view.node_groups)
+
+    def victims(
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+    ) -> Iterator[Running]:
+        needed = reclaim.requests(training)
+        deserved = self._queues[queue].deserved if queue in self._queues else {}
+        if not any(
+            0 < needed.get(name, 0) <= nanos - self.used[queue, name] for name, nanos in deserved.items()
+        ):
+            return
+
+        def order(victim: Running) -> tuple[object, ...]:
+            held = reclaim.requests(stages.phases(victim.build)[0])
+            return by_queue[victim.queue], -reclaim.usefulness(held, needed), victim.name
+
+        by_queue = {name: self._eviction_order(name, queue) for name in {each.queue for each in running}}
+        yield from sorted((each for each in running if each.queue != queue), key=order)
+
+    def _eviction_order(self, name: str, claimant: str) -> tuple[float, ...]:
+        """Lowest first: the queues nearest to the claimant's, then by priority and share, then the newest."""
+        own, claimants = list(self._lineage(name)), set(self._lineage(claimant))
+        apart = [each for each in own if each not in claimants]
+        if not apart:
+            return 0, 0, -1, -1, 0
+        deserved = self._queues[apart[-1]].deserved
+        allocated = {resource: self.used[apart[-1], resource] for resource in deserved}
+        share, deserves_nothing = reclaim.greed(deserved, allocated)
+        return (
+            len(apart) - len(own),
+            self._queues[name].priority,
+            -share,
+            -deserves_nothing,
+            -self._places[name],
+        )
 
     def _defects(self, name: str) -> Iterator[tuple[str, str]]:
         """Why the queue takes no job, with the fix."""
