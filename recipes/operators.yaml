@@ -127,6 +127,33 @@ coscheduling:
     # The chart's other plugins preempt, or need an agent on each node.
     plugins: {enabled: [Coscheduling]}
 
+kai:
+  chart: kai-scheduler
+  repository: oci://ghcr.io/kai-scheduler/kai-scheduler
+  version: v0.19.0
+  minimum: "0.19"
+  namespace: kai-scheduler
+  controllers:
+    - {selector: global.nodeSelector, tolerations: global.tolerations}
+  values:
+    scheduler:
+      # Each of these evicts. `scheduler.reclaim` turns on the action of that name.
+      actions:
+        consolidation: {enabled: false}
+        reclaim: {enabled: false}
+        preempt: {enabled: false}
+        stalegangeviction: {enabled: false}
+      args:
+        # Marks a victim's pods with DisruptionTarget, so that its eviction costs no restart.
+        update-pod-eviction-condition: "true"
+        # Otherwise reclaim also evicts a job within its team's share, if it can start again elsewhere.
+        allow-consolidating-reclaim: "false"
+    # Through the default queue, a job that names none would bypass the quotas.
+    defaultQueue: {createDefaultQueue: false}
+    # These would take names that the cluster file's priorities and pools may have.
+    defaultPriorityClasses: {enabled: false}
+    topologyMigration: {enabled: false}
+
 trainer:
   chart: kubeflow-trainer
   repository: oci://ghcr.io/kubeflow/charts

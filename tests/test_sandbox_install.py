@@ -56,11 +56,11 @@ def test_the_stated_version_is_the_one_that_is_built(name):
     assert required(pin.module)[pin.upstream] == pin.version
 
 
-@pytest.mark.parametrize("scheduler", ["kueue", "volcano", "coscheduling"])
+@pytest.mark.parametrize("scheduler", ["kueue", "volcano", "coscheduling", "kai"])
 def test_the_sandbox_runs_what_a_new_cluster_gets(scheduler):
     data = builders.cluster(scheduler)
     del data["trainer"]
-    charts = {each.operator: each.version for each in builders.plan(data).releases}
+    charts = {each.operator: each.version.removeprefix("v") for each in builders.plan(data).releases}
     assert (charts["trainer"], charts[scheduler]) == (VERSIONS["trainer"], VERSIONS[scheduler])
 
 
@@ -68,8 +68,8 @@ def test_jobset_is_the_one_that_trainer_is_released_with():
     assert required("trainer")["sigs.k8s.io/jobset"] == VERSIONS["jobset"]
 
 
-def test_only_the_provider_is_edited():
-    assert [name for name, pin in GO_PROGRAMS.items() if pin.edits] == [PROVIDER]
+def test_no_program_that_decides_on_a_job_is_edited():
+    assert [name for name, pin in GO_PROGRAMS.items() if pin.edits] == ["kai-pod-group-controller", PROVIDER]
 
 
 def test_trainer_reuses_the_compiled_libraries_and_kueue_keeps_its_own_trainer():

@@ -41,8 +41,8 @@ class TrainerArgs(TypedDict, total=False):
 class SchedulerArgs(TypedDict, total=False):
     """What queues the jobs and starts their pods together."""
 
-    kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
-    """volcano, kueue, coscheduling or none. Default: none."""
+    kind: Input[Literal["coscheduling", "kai", "kueue", "none", "volcano"]]
+    """volcano, kueue, kai, coscheduling or none. Default: none."""
     version: Input[str] | None
     """Its release. Default: the pinned one that suits Trainer."""
     priorities: Mapping[str, Input[int]]
@@ -558,8 +558,8 @@ class PlatformArgs(TypedDict, total=False):
 class SchedulerKeywords(TypedDict, total=False):
     """The keyword arguments of `Scheduler`."""
 
-    kind: Input[Literal["coscheduling", "kueue", "none", "volcano"]]
-    """volcano, kueue, coscheduling or none. Default: none."""
+    kind: Input[Literal["coscheduling", "kai", "kueue", "none", "volcano"]]
+    """volcano, kueue, kai, coscheduling or none. Default: none."""
     version: Input[str] | None
     """Its release. Default: the pinned one that suits Trainer."""
     priorities: Mapping[str, Input[int]]

@@ -8,8 +8,6 @@ NAMES = sorted(path.name for path in (ROOT.parent / "shared/field").glob("*.yaml
 #: By file, the feature that is not modelled and must be named.
 UNKNOWN = {
     "dra-claims-uncounted.unknown.yaml": "DRA",
-    "kai-parent-queue.yaml": "kai-scheduler",
-    "kai-queue-missing.yaml": "kai-scheduler",
     "kueue-dra-class-unmapped.yaml": "deviceClassMappings",
 }
 

@@ -13,6 +13,7 @@ from trainstack.engine.applier import Applier
 from trainstack.engine.connection import in_sandbox, is_served
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
+from trainstack.kube.pods import dig
 from trainstack.plan import Plan
 from trainstack.runs import upgrade
 from trainstack.schedulers import SCHEDULERS
@@ -139,7 +140,10 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
         options: dict[str, Any] = {}
         if fixed := kinds[manifest["kind"]].fixed_field:
             options = {"replace_on_changes": [".".join(fixed)]}
-        made = applier.apply(manifest, applier.root, before + (needs if namespace else []), **options)
+        after = before + (needs if namespace else [])
+        if (field := kinds[manifest["kind"]].parent_field) and (parent := dig(manifest, *field)):
+            after.append(foundation.of_scheduler[f"{manifest['kind']}/{parent}"])
+        made = applier.apply(manifest, applier.root, after, **options)
         needs.append(made)
         foundation.of_scheduler[reference(manifest)] = made
         if namespace and "namespace" not in manifest["metadata"]:

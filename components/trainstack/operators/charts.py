@@ -60,7 +60,10 @@ def planned_version(operator: str, spec: Spec, registry: Registry) -> str:
     trainer = ".".join(map(str, minor(spec.trainer.version)))
     pin = str(entry.get("byTrainer", {}).get(trainer, entry["version"]))
     asked = {spec.scheduler.kind: spec.scheduler.version, "trainer": spec.trainer.version}.get(operator)
-    return pin if not asked or (asked.count(".") == 1 and minor(asked) == minor(pin)) else exact(asked)
+    if not asked or (asked.count(".") == 1 and minor(asked) == minor(pin)):
+        return pin
+    # A registry finds a chart only by its tag as it is spelt.
+    return f"v{exact(asked)}" if pin.startswith("v") else exact(asked)
 
 
 def scheduler_version(spec: Spec, registry: Registry) -> str | None:

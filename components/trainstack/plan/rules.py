@@ -86,6 +86,7 @@ def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Find
 
 def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]) -> Iterator[Finding]:
     """Find quotas that name no pool, that nothing enforces, or that add up to more than the pool has."""
+    yield from scheduler.remarks(platform)
     teams = platform.spec.teams
     for name, team in teams.items():
         for key, amounts in (("quota", team.quota or {}), ("borrow", team.borrow)):

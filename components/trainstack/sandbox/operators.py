@@ -8,7 +8,7 @@ from functools import partial
 
 from lightkube import ApiError, Client
 
-from . import api, chart_values, cloud, manifests
+from . import api, chart_values, cloud, kai, manifests
 from .credentials import encoded
 from .install import program
 from .layout import Layout
@@ -19,12 +19,15 @@ SCHEDULERS = {
     "kueue": ("kueue",),
     "volcano": ("volcano-scheduler", "volcano-controllers"),
     "coscheduling": ("coscheduling",),
+    "kai": ("kai-scheduler", *kai.CONTROLLERS),
 }
 
 # What a scheduler without a health endpoint logs once it has accepted its configuration.
 _READY_LINES = {
     "volcano-scheduler": b"completes Initialization",
     "coscheduling": b"Starting Kubernetes Scheduler",
+    "kai-scheduler": b"Start scheduling",
+    **dict.fromkeys(kai.CONTROLLERS, b"Starting workers"),
 }
 
 
@@ -175,6 +178,15 @@ def _coscheduling(operator: Operator) -> None:
     operator.run(["--config=config.json", "--secure-port=0"], {"config.json": json.dumps(config)})
 
 
+def _kai_scheduler(operator: Operator) -> None:
+    flags, config = kai.scheduler(operator.values)
+    operator.run([*flags, "--scheduler-conf=config.json"], {"config.json": config})
+
+
+def _kai_controller(operator: Operator) -> None:
+    operator.run(kai.CONTROLLERS[operator.name], {})
+
+
 def _put(layout: Layout, manifest: api.Manifest) -> None:
     """Create or replace an object that a chart would have installed, and its namespace."""
     namespace: api.Manifest = {"kind": "Namespace", "metadata": {"name": manifest["metadata"]["namespace"]}}
@@ -196,6 +208,8 @@ _START: dict[str, Callable[[Operator], None]] = {
     "volcano-scheduler": _volcano_scheduler,
     "volcano-controllers": _volcano_controllers,
     "coscheduling": _coscheduling,
+    "kai-scheduler": _kai_scheduler,
+    **dict.fromkeys(kai.CONTROLLERS, _kai_controller),
 }
 
 

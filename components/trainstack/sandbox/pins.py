@@ -13,6 +13,7 @@ VERSIONS = {
     "kueue": "0.19.2",
     "volcano": "1.15.1",
     "coscheduling": "0.34.7",
+    "kai": "0.19.0",
     "pulumi": "3.260.0",
     "provider": "4.25.0",
 }
@@ -39,7 +40,7 @@ CONDA_PROGRAMS = {
 # Go compiles a library once for each version, so programs share the module `main` where they can.
 #   trainer      Kueue sizes jobs with the Trainer code of its own release, which is an older one. The
 #                libraries that both use are at the versions in `main`, and a test keeps them so.
-#   volcano, coscheduling, trainer-2.4   Each needs another release of Kubernetes' libraries.
+#   volcano, coscheduling, kai, trainer-2.4   Each needs another release of Kubernetes' libraries.
 # Tidy `main` with -e: the tests of one of the provider's libraries import APIs that Kubernetes removed.
 GO_MODULES = Path(__file__).parent / "go"
 
@@ -68,6 +69,12 @@ class GoProgram:
 _PULUMI_SDK = "github.com/pulumi/pulumi/sdk/v3"
 _PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 _KUBEBUILDER_MANIFESTS = ("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml")
+_KAI = "github.com/kai-scheduler/KAI-scheduler"
+
+
+def _kai(command: str, go_cache_megabytes: int = 50) -> GoProgram:
+    return GoProgram("kai", f"{_KAI}/cmd/{command}", _KAI, VERSIONS["kai"], go_cache_megabytes)
+
 
 # In the order of building. JobSet has the least to download, so compiling starts soonest.
 GO_PROGRAMS = {
@@ -117,6 +124,22 @@ GO_PROGRAMS = {
         version=VERSIONS["coscheduling"],
         go_cache_megabytes=1700,
         manifests=("config/crd/bases/*.yaml",),
+    ),
+    "kai-scheduler": replace(_kai("scheduler", 1700), manifests=("deployments/kai-scheduler/crds/*.yaml",)),
+    "kai-binder": _kai("binder"),
+    "kai-pod-grouper": _kai("podgrouper"),
+    "kai-queue-controller": _kai("queuecontroller"),
+    "kai-pod-group-controller": replace(
+        _kai("podgroupcontroller"),
+        # It passes over its flag for the metrics, and would serve them on every address.
+        edits=(
+            (
+                "cmd/podgroupcontroller/app/app.go",
+                "ctrl.NewManager(config, ctrl.Options{",
+                "ctrl.NewManager(config, ctrl.Options{Metrics: func() (o ctrl.Options) "
+                "{ o.Metrics.BindAddress = options.MetricsAddr; return }().Metrics,",
+            ),
+        ),
     ),
     "pulumi": GoProgram(
         module="main",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trainstack.findings import Manifest
 from trainstack.schedulers.coscheduling import Coscheduling
+from trainstack.schedulers.kai import Kai
 from trainstack.schedulers.kueue import Kueue
 from trainstack.schedulers.protocol import Kind, Scheduler
 from trainstack.schedulers.volcano import Volcano
@@ -11,6 +12,7 @@ from trainstack.schedulers.volcano import Volcano
 #: Where a job goes through several, the later one's queue is the one that a report names.
 SCHEDULERS: dict[str, Scheduler] = {
     "volcano": Volcano(),
+    "kai": Kai(),
     "kueue": Kueue(),
     "coscheduling": Coscheduling(),
     "none": Scheduler(),

@@ -36,6 +36,8 @@ class Kind:
     #: A job cannot be submitted without its team's object of this kind.
     is_team_queue: bool = False
     is_namespaced: bool = False
+    #: The path of a field that may name an earlier object of this kind, which is then deleted after this one.
+    parent_field: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +132,10 @@ class Scheduler:
             if name.startswith("system-"):
                 message = "Kubernetes keeps the PriorityClass names that start with system- for itself"
                 yield SCHEMA.at(("scheduler", "priorities", name), message, "rename it")
+
+    def remarks(self, platform: Platform) -> Iterator[Finding]:
+        """Notes on what it does with this cluster file otherwise than the file's keys say."""
+        yield from ()
 
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest

@@ -50,7 +50,7 @@ class TrainerSpec(Model):
 class SchedulerSpec(Model):
     """What queues the jobs and starts their pods together."""
 
-    kind: str = Field("none", description="volcano, kueue, coscheduling or none")
+    kind: str = Field("none", description="volcano, kueue, kai, coscheduling or none")
     version: Version | None = Field(
         None, description="Its release. Default: the pinned one that suits Trainer"
     )

@@ -1,0 +1,79 @@
+"""NVIDIA's KAI Scheduler, which makes a gang of each JobSet and places it within a tree of Queues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from trainstack.findings import Finding, Manifest
+from trainstack.kube.merge import nest
+from trainstack.kube.names import FOR_NAMESPACE
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
+from trainstack.schedulers.kai import names, objects, refusals
+from trainstack.schedulers.kai.queues import SHAPES, KaiQueues
+from trainstack.schedulers.kai.status import KaiObserver
+from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.protocol import PRIORITY_CLASS, JobFields, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.queues import ClusterView, Queues
+from trainstack.trainer import templates
+
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+    from trainstack.spec.cluster import Spec
+
+
+class Kai(Scheduler):
+    """The scheduler of `kind: kai`."""
+
+    enforces_quota = True
+    knows_topology = True
+    reclaims = True
+    observer = KaiObserver()
+    queue_label = names.QUEUE_LABEL
+    job_labels = (names.QUEUE_LABEL, names.PREEMPTIBILITY_LABEL)
+    kinds = (
+        PRIORITY_CLASS,
+        Kind(names.TOPOLOGY_API, "Topology", fixed_field=("spec", "levels")),
+        Kind(names.QUEUE_API, "Queue", is_team_queue=True, parent_field=("spec", "parentQueue")),
+    )
+    shapes = SHAPES
+    team_resources = MappingProxyType({names.QUEUE_GROUP: ("podgroups",)})
+
+    def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
+        return dict(nest(spec.scheduler.reclaim, "scheduler", "actions", "reclaim", "enabled"))
+
+    def objects(self, platform: Platform) -> list[Manifest]:
+        return [*super().objects(platform), *objects.of_platform(platform)]
+
+    def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
+        yield from super().refuse_platform(platform, made)
+        yield from refusals.of_platform(platform, made)
+
+    def remarks(self, platform: Platform) -> Iterator[Finding]:
+        return refusals.remarks(platform)
+
+    def prepare_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> PreparedRuntime:
+        spec = super().prepare_runtime(platform, destination, spec).spec
+        return PreparedRuntime(objects.as_gang(platform, destination, spec))
+
+    def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
+        return JobFields(objects.labels(destination), super().job_fields(destination, suspend=suspend).spec)
+
+    def queues(self, cluster_view: ClusterView) -> Queues:
+        return KaiQueues(cluster_view)
+
+    def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
+        if own_object["kind"] == PRIORITY_CLASS.name or runtime is None:
+            return True
+        if all(pod.get("schedulerName") != names.SCHEDULER_NAME for pod in templates.pod_specs(runtime)):
+            return False
+        name = own_object["metadata"]["name"]
+        if own_object["kind"] == "Topology":
+            return bool(annotation(runtime["spec"].get("template"), names.TOPOLOGY) == name)
+        # A parent goes only with its children, or once they have left it.
+        queue = dig(job, "metadata", "labels", names.QUEUE_LABEL)
+        return bool(annotation(own_object, FOR_NAMESPACE)) and queue in (None, name)
