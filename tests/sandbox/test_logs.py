@@ -86,7 +86,7 @@ def test_following_spans_a_restart_and_an_outage_and_ends_with_the_job(stack):
 @pytest.mark.parametrize(
     ("name", "status", "message"),
     [
-        ("restartin", 2, "has no job 'restartin'; did you mean 'restarting'?"),
+        ("restartin", 2, "there is no job 'restartin'; did you mean 'restarting'?"),
         ("held", 1, "job held has no pods: it is suspended"),
         ("unsubmitted", 1, "`pulumi up` submits it"),
     ],

@@ -57,16 +57,17 @@ def _unread_documents(given: reading.Input, result: join.Result) -> Iterator[str
         yield f"{finding.file}:{finding.line}: {finding.message}"
 
 
-def _plan_result(cluster_file: Manifest, reports: dict[str, Report]) -> Iterator[str]:
+def _plan_result(cluster_file: Manifest, reports: dict[tuple[str, str], Report]) -> Iterator[str]:
     """Plan the result, so that nothing changes or breaks unannounced."""
     try:
         plan = plan_source(Source(copy.deepcopy(cluster_file)))
     except Invalid as error:
         yield from _to_fix(error.findings)
         return
-    for name, before in reports.items():
-        if (after := plan.jobs[name].report).pod_sets:
-            yield from (f"changed: {name}: {change}" for change in differences.between(before, after))
+    for job in plan.jobs.values():
+        if job.report.pod_sets:
+            changes = differences.between(reports[job.namespace, job.name], job.report)
+            yield from (f"changed: {job.key}: {change}" for change in changes)
     yield from _to_fix(plan.findings)
 
 

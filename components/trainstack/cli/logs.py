@@ -2,54 +2,69 @@
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
-from trainstack.findings import suggest
-from trainstack.live import jobs, observation
+from trainstack.findings import BadValue, Manifest
+from trainstack.kube.names import SWEEP, TRAINER_API
+from trainstack.kube.quantity import counted
+from trainstack.live import observation
 from trainstack.live.api import Api, find_target
+from trainstack.live.jobs import stub
 from trainstack.live.logs import Gap, JobLogs
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.status import status_of
 from trainstack.output.as_text import printable
-from trainstack.plan import plan_file
+from trainstack.plan import JobPlan, plan_file
+from trainstack.spec import job_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `logs`."""
     parser.add_argument("file", type=Path, help="the cluster file")
-    parser.add_argument("job", help="the name of one of its jobs")
+    parser.add_argument("job", help="one of its jobs or sweeps, as NAME or TEAM/NAME")
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print a job's logs.
+    """Print the logs of a job, or of all jobs of a sweep.
 
-    Exits 1 if there is no log to show, and 2 if the job is unknown or a log cannot be read.
+    Exits 1 if there is no log to show, and 2 if the name is unknown or ambiguous, or a log cannot be read.
     """
     plan = plan_file(args.file)
-    job = plan.jobs.get(args.job)
-    if job is None:
-        _say(f"{args.file} has no job {args.job!r}; {suggest(args.job, list(plan.jobs))}")
+    try:
+        jobs = plan.find(args.job)
+    except BadValue as error:
+        _say(f"{args.file}: {error}")
         return 2
-    if not (job.spec and job.spec.team in plan.spec.teams):
+    if not (jobs[0].spec and jobs[0].team in plan.spec.teams):
         _say(f"job {args.job} has errors that hide its namespace; see `trainstack plan {args.file}`")
         return 2
+    is_sweep = job_names.name_of(args.job) == jobs[0].sweep
+    title = f"sweep {jobs[0].sweep}" if is_sweep else f"job {jobs[0].name}"
     try:
-        return _show(Api(find_target(plan.spec.cluster)), job.namespace, job.name, args.follow)
+        return _show(Api(find_target(plan.spec.cluster)), title, jobs, args.follow)
     except Unreachable as error:
         _say(f"cannot read the cluster: {error}")
         return 2
 
 
-def _show(api: Api, namespace: str, name: str, follow: bool) -> int:
-    live = api.get(jobs.stub(namespace, name))
-    if live is None:
-        _say(f"job {name} has no pods: it is not in namespace {namespace}. `pulumi up` submits it.")
+def _show(api: Api, title: str, jobs: list[JobPlan], follow: bool) -> int:
+    namespace, live = jobs[0].namespace, _submitted(api, jobs)
+    if not live:
+        _say(f"{title} has no pods: it is not in namespace {namespace}. `pulumi up` submits it.")
         return 1
+    if absent := len(jobs) - len(live):
+        _say(f"{title} has {counted(absent, 'job')} that namespace {namespace} lacks")
     logs = JobLogs(api, live)
-    if follow and live["spec"].get("suspend") and not logs.pods():
-        _say(f"waiting for job {name}, which {_state(api, namespace, name)}")
+
+    def state() -> str:
+        seen = observation.read(Reader(api), namespace)
+        return _summary([_state(seen, each["metadata"]["name"], logs.deleted) for each in live])
+
+    if follow and all(each["spec"].get("suspend") for each in live) and not logs.pods():
+        _say(f"waiting for {title}, which {state()}")
     lines = logs.follow() if follow else logs.so_far()
     for line in lines:
         if isinstance(line, Gap):
@@ -58,17 +73,39 @@ def _show(api: Api, namespace: str, name: str, follow: bool) -> int:
             print(printable(f"[{line.source}] {line.text}"), flush=follow)
     if not logs.found_any:
         missing = "no container that has started" if logs.pods() else "no pods"
-        _say(f"job {name} has {missing}: it {_state(api, namespace, name)}")
+        _say(f"{title} has {missing}: it {state()}")
         return 1
     if follow:
-        _say(f"job {name} {_state(api, namespace, name) if logs.live else 'was deleted'}")
+        _say(f"{title} {state()}")
     return 2 if logs.has_gaps else 0
 
 
-def _state(api: Api, namespace: str, name: str) -> str:
-    status = status_of(observation.read(Reader(api), namespace), name)
+def _submitted(api: Api, jobs: list[JobPlan]) -> list[Manifest]:
+    """The TrainJobs that the cluster has of one job, or of one sweep's."""
+    first = jobs[0]
+    if len(jobs) == 1:
+        live = api.get(stub(first.namespace, first.name))
+        return [live] if live else []
+    listed = api.list(TRAINER_API, "TrainJob", first.namespace, labelSelector=f"{SWEEP}={first.sweep}")
+    by_name = {each["metadata"]["name"]: each for each in listed}
+    return [by_name[job.name] for job in jobs if job.name in by_name]
+
+
+def _state(seen: observation.Observation, name: str, deleted: set[str]) -> tuple[str, str]:
+    """A job's state in a word, and as the end of a sentence about the job."""
+    if name in deleted:
+        return "deleted", "was deleted"
+    status = status_of(seen, name)
     verb = "has" if status.state == "failed" else "is"
-    return f"{verb} {status.state}" + (f" ({status.detail})" if status.detail else "")
+    return status.state, f"{verb} {status.state}" + (f" ({status.detail})" if status.detail else "")
+
+
+def _summary(states: list[tuple[str, str]]) -> str:
+    """End a sentence about one job, or about several."""
+    if len(states) == 1:
+        return states[0][1]
+    counts = Counter(word for word, _ in states)
+    return "has " + ", ".join(f"{counted(count, 'job')} {word}" for word, count in counts.items())
 
 
 def _say(message: str) -> None:

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from trainstack.findings import Finding, Invalid, has_errors
-from trainstack.output import as_json, as_markdown, as_text, usage
-from trainstack.plan import Plan, changes, cost, plan_source
-from trainstack.plan.changes import Change
+from trainstack.output import as_json, as_markdown, as_text, job_table, usage
+from trainstack.plan import JobPlan, Plan, changes, cost, plan_source
 from trainstack.spec import source
 
 
@@ -19,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--live", action="store_true", help="judge new jobs against the file's cluster as it is now"
     )
+    parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
     parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
 
 
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         print(as_markdown.comment(plan, base, changed))
     elif args.format == "json":
         jobs = (
-            as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job))
+            as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job), **_sweep(job))
             for job in plan.jobs.values()
         )
         if base:
@@ -54,14 +54,21 @@ def run(args: argparse.Namespace) -> int:
                     earlierRuntime=c.earlier_runtime,
                     pool=c.job.pool,
                     costPerHour=cost.of_job(plan if c.after else base, c.job),
+                    **_sweep(c.job),
                 )
                 for c in changed.values()
             )
         print(as_json.document(jobs, findings))
     else:
-        _print_tables(plan, changed)
+        job_table.print_jobs(plan, changed, expand=args.expand)
+        _print_use(plan)
         _print_findings(findings)
     return int(has_errors(findings))
+
+
+def _sweep(job: JobPlan) -> dict[str, object]:
+    """The JSON fields of a sweep's job."""
+    return {"sweep": job.sweep, "values": job.values} if job.sweep else {}
 
 
 def _plan_base(path: Path, plan: Plan) -> Plan:
@@ -85,42 +92,7 @@ def _print_findings(findings: list[Finding]) -> None:
     print(as_text.summary(findings))
 
 
-def _print_tables(plan: Plan, changed: dict[str, Change]) -> None:
-    rows = []
-    is_priced = any(pool.spec.price is not None for pool in plan.pools.values())
-    for job in [change.job for change in changed.values()] or plan.jobs.values():
-        report = job.report
-        gang = report.pod_group.min_member if report.pod_group else "-"
-        row = [
-            job.name,
-            job.namespace,
-            job.pool or "-",
-            report.queue or "-",
-            report.pods,
-            gang,
-            report.gpus,
-            *([cost.spell(cost.of_job(plan, job))] if is_priced else []),
-            report.verdict,
-        ]
-        if change := changed.get(job.key):
-            stops = f" (if unfinished, needs allowStop: [{change.stops}])" if change.stops else ""
-            row += [
-                change.kind,
-                ", ".join(change.keys) + stops + (" earlier runtime" if change.earlier_runtime else ""),
-            ]
-        rows.append(row)
-    header = [
-        "job",
-        "namespace",
-        "pool",
-        "queue",
-        "pods",
-        "gang",
-        "gpus",
-        *(["cost/h"] if is_priced else []),
-        "verdict",
-    ]
-    as_text.print_table(header + (["change", "why"] if changed else []), rows)
+def _print_use(plan: Plan) -> None:
     as_text.print_table(
         ("pool", "machine", "nodes", "network", "gpus in use", "waiting"),
         (

@@ -1,6 +1,7 @@
 """Pulumi Outputs in a spec: plain values for the planner, with secrets kept out of it."""
 
 from base64 import b64encode
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from inspect import isawaitable
@@ -13,7 +14,8 @@ from trainstack.engine.internals import wait
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube.documents import as_typed
 from trainstack.kube.names import NOT_KNOWN
-from trainstack.spec import revision
+from trainstack.kube.pods import dig
+from trainstack.spec import job_names, revision
 from trainstack.spec.revision import secret_name
 
 _KUBECONFIG = ("cluster", "kubeconfig")
@@ -29,6 +31,9 @@ class Inputs:
     secrets: dict[KeyPath, dict[str, pulumi.Output[Any]]] = field(default_factory=dict)
     #: Kept as an Output too, so that the provider depends on what made it.
     kubeconfig: pulumi.Output[Any] | None = None
+    #: By a job's path, and then by namespace, parts of `hidden`. Two teams' jobs of one name have the same texts.
+    _hidden_of_job: dict[KeyPath, dict[str, pulumi.Output[Any]]] = field(default_factory=dict)
+    _hidden_in: dict[str, dict[str, pulumi.Output[Any]]] = field(default_factory=dict)
     #: By path, the resources behind the Outputs at or below it.
     _below: dict[KeyPath, set[pulumi.Resource]] = field(default_factory=dict)
     #: By path, the resources behind the Output at exactly that path.
@@ -87,6 +92,11 @@ class Inputs:
             return wait(output.future()) if known else NOT_KNOWN
         if known and not secret:
             return self.resolve(wait(output.future()), path)
+        if not secret and path[:1] == ("jobs",) and path[2:3] == ("sweep",):
+            raise pulumi.RunError(
+                f"{dotted(path)}: a sweep's jobs are named after their values, and this one is not known yet\n"
+                "  fix: sweep a plain value that selects it, and pass the Output in env"
+            )
         if not secret:
             return f"{NOT_KNOWN}://uri" if path[-1] in ("storageUri", "storage_uri") else NOT_KNOWN
         if path[:1] != ("operators",) and not _may_be_secret(path):
@@ -94,8 +104,12 @@ class Inputs:
                 f"{dotted(path)}: a secret here would be stored in the cluster as plain text\n"
                 "  fix: put it in env, command or args, which reach the pod through a Secret"
             )
-        text = f"secret-{revision.digest(path)}"
+        is_of_job = path[0] == "jobs"
+        # The text is part of the job's revision, which must not depend on whether its key names its team.
+        text = f"secret-{revision.digest((path[0], job_names.name_of(path[1]), *path[2:]) if is_of_job else path)}"
         self.hidden[text] = output
+        if is_of_job:
+            self._hidden_of_job.setdefault(path[:2], {})[text] = output
         return f"secret://{text}" if path[-1] in ("storageUri", "storage_uri") else text
 
     def _mapping(self, mapping: Mapping[str, Any], path: KeyPath) -> dict[str, Any]:
@@ -143,15 +157,26 @@ class Inputs:
         """Mark what was read from the cluster as secret, if it may hold a secret image."""
         return pulumi.Output.secret(live) if self.hidden else live
 
-    def restore(self, value: Any) -> Any:
-        """Put the secret Outputs back into the value."""
+    def note_namespace(self, job: KeyPath, namespace: str) -> None:
+        """Record where the objects of the job at the path go, so that `restore` gives them that job's secrets."""
+        if job in self._hidden_of_job:
+            self._hidden_in.setdefault(namespace, {}).update(self._hidden_of_job[job])
+
+    def restore(self, whole: Any) -> Any:
+        """Put the secret Outputs back into a manifest, or into a chart's values."""
         if not self.hidden:
-            return value
-        if isinstance(value, dict):
-            return {key: self.restore(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.restore(item) for item in value]
-        return self.hidden[value.removeprefix("secret://")] if self._hides(value) else value
+            return whole
+        namespace = dig(whole, "metadata", "namespace") if "apiVersion" in whole else None
+        hidden = ChainMap(self._hidden_in.get(namespace or "", {}), self.hidden)
+
+        def restored(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: restored(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [restored(item) for item in value]
+            return hidden[value.removeprefix("secret://")] if self._hides(value) else value
+
+        return restored(whole)
 
 
 def _prefixes(path: KeyPath) -> list[KeyPath]:

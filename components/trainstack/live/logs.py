@@ -1,4 +1,4 @@
-"""The logs of all of a job's containers, as one stream of lines."""
+"""The logs of all containers of a job or a sweep, as one stream of lines."""
 
 import queue
 import re
@@ -21,6 +21,8 @@ _OUTAGE_SECONDS = 60
 _LAST_WORDS_SECONDS = 2
 #: Fewer than the client has connections. Further containers are polled.
 _MOST_STREAMS = 64
+#: Job names in one label selector, which travels in the URL.
+_NAMES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -90,21 +92,30 @@ class _Log:
 
 
 class JobLogs:
-    """Reads the logs of all containers of one TrainJob."""
+    """Reads the logs of all containers of some TrainJobs of one namespace."""
 
-    def __init__(self, api: Api, job: Manifest) -> None:
-        self._api, self._job = api, job
+    def __init__(self, api: Api, jobs: list[Manifest]) -> None:
+        self._api, self._namespace = api, jobs[0]["metadata"]["namespace"]
+        self._names = [job["metadata"]["name"] for job in jobs]
+        #: Those that have not been seen to end.
+        self._pending = list(jobs)
         self._logs: dict[tuple[str, str], _Log] = {}
-        #: The TrainJob as last seen; None once it is deleted or replaced.
-        self.live: Manifest | None = job
+        #: The names of those that were deleted or replaced while they were followed.
+        self.deleted: set[str] = set()
 
     def pods(self) -> list[Manifest]:
-        """The job's pods, in the order of their stages and names."""
-        metadata = self._job["metadata"]
-        found = self._api.list(
-            "v1", "Pod", metadata["namespace"], labelSelector=f"{JOB_SET_LABEL}={metadata['name']}"
-        )
-        return sorted(found, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
+        """The pods, job by job, in the order of their stages and names."""
+        found: list[Manifest] = []
+        for start in range(0, len(self._names), _NAMES_AT_ONCE):
+            selector = f"{JOB_SET_LABEL} in ({','.join(self._names[start : start + _NAMES_AT_ONCE])})"
+            found += self._api.list("v1", "Pod", self._namespace, labelSelector=selector)
+        turn = {name: index for index, name in enumerate(self._names)}
+
+        def order(pod: Manifest) -> tuple[int, str, str]:
+            metadata = pod["metadata"]
+            return turn[metadata["labels"][JOB_SET_LABEL]], metadata["creationTimestamp"], metadata["name"]
+
+        return sorted(found, key=order)
 
     @property
     def found_any(self) -> bool:
@@ -122,7 +133,7 @@ class JobLogs:
             yield from log.read(status, follow=False)
 
     def follow(self) -> Iterator[Line | Gap]:
-        """Lines as they are written, by pods that appear later too, until the job has ended or is gone."""
+        """Lines as they are written, by pods that appear later too, until each job has ended or is gone."""
         lines: queue.Queue[Line | Gap] = queue.Queue(maxsize=1000)
 
         def stream(log: _Log, status: Manifest) -> None:
@@ -159,9 +170,15 @@ class JobLogs:
         yield from _take(lines, 0)
 
     def _has_ended(self) -> bool:
-        live = self._api.get(self._job)
-        self.live = live if live and live["metadata"]["uid"] == self._job["metadata"]["uid"] else None
-        return self.live is None or finished(self.live)
+        """Whether every job has ended or is gone. It asks only as far as the first that has not."""
+        while self._pending:
+            metadata, live = self._pending[-1]["metadata"], self._api.get(self._pending[-1])
+            if not live or live["metadata"]["uid"] != metadata["uid"]:
+                self.deleted.add(metadata["name"])
+            elif not finished(live):
+                return False
+            self._pending.pop()
+        return True
 
     def _streams(self) -> int:
         return sum(1 for log in self._logs.values() if log.stream and log.stream.is_alive())

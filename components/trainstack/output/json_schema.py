@@ -19,6 +19,9 @@ def of_cluster_file() -> Schema:
     models["SchedulerSpec"]["properties"]["kind"]["enum"] = list(SCHEDULERS)
     models["RuntimeSpec"]["properties"]["recipe"]["enum"] = catalog.listing("runtimes")
     models["TeamSpec"]["type"] = ["object", "null"]
+    # A key TEAM/NAME gives the team, so only other keys require it.
+    models["JobSpec"]["required"].remove("team")
+    schema["properties"]["jobs"]["allOf"] = [{"patternProperties": {"^[^/]*$": {"required": ["team"]}}}]
     return schema
 
 

@@ -1,13 +1,14 @@
 """Edits, renames, moves and removals that would stop a job or run one again."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from trainstack.findings import Finding, KeyPath, Rule
-from trainstack.plan import Plan
+from trainstack.plan import Plan, folding
 from trainstack.runs import record
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.permissions import STOPS_RUN, owned_by_another
+from trainstack.runs.permissions import STOPS_RUN, Permissions, owned_by_another
 from trainstack.spec import revision
 
 RERUNS = Rule(
@@ -72,6 +73,7 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
     permissions = history.permissions
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
     malformed = {job.name for job in plan.jobs.values() if job.run is None}
+    stopped: dict[tuple[str, str], list[LiveJob]] = {}
     for key, live in history.jobs.items():
         # An adopted stack's job that is not declared here stays with that stack.
         if (
@@ -80,8 +82,8 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
             and live.owner == permissions.owner
             and permissions.forbids_stopping(live)
         ):
-            message = f"{live.namespace}/{live.name} has not finished, and it was removed, renamed or moved, which would stop it"
-            yield STOPS_RUN.at(("jobs",), message, f"restore it, {permissions.stop_remedy(live)}")
+            stopped.setdefault((live.namespace, live.sweep or live.name), []).append(live)
+    yield from (_refuse_stops(plan, jobs, permissions) for jobs in stopped.values())
 
     old_names = {
         (namespace, job_revision): name
@@ -91,11 +93,27 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
         for job_revision in revisions
         if not _is_allowed(history, namespace, name, job_revision)
     }
+    renamed = []
     for job in plan.jobs.values():
         has_run = (job.namespace, job.name) in history.jobs or history.runs_of(job.namespace, job.name)
         if has_run or not (job.run and job.spec):
             continue
         if old_name := old_names.get((job.namespace, job.run.revision)):
             message = f"{job.name} is {old_name} under a new name, and would run again"
-            remedy = f"keep the name, or set `run: {job.spec.run + 1}` to run it again"
-            yield RERUNS.at(job.path, message, remedy)
+            keep = "undo the edit" if job.sweep else "keep the name"
+            remedy = f"{keep}, or set `run: {job.spec.run + 1}` to run it again"
+            renamed.append((job, [RERUNS.at(job.path, message, remedy)]))
+    yield from chain.from_iterable(folding.once_per_sweep(renamed))
+
+
+def _refuse_stops(plan: Plan, jobs: list[LiveJob], permissions: Permissions) -> Finding:
+    """Refuse the removal of one unfinished job, or of those of one sweep."""
+    first = jobs[0]
+    message = f"{first.namespace}/{first.name} has not finished, and it was removed, renamed or moved, which would stop it"
+    if len(jobs) > 1:
+        message += f" (likewise {len(jobs) - 1} more of sweep {first.sweep})"
+    remedy = permissions.stop_remedy(first).replace(first.token, ", ".join(job.token for job in jobs))
+    narrowed = plan.job_named(first.namespace, first.sweep) if first.sweep else None
+    return STOPS_RUN.at(
+        (*narrowed.path, "sweep") if narrowed else ("jobs",), message, f"restore it, {remedy}"
+    )

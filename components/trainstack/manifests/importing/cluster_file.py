@@ -9,12 +9,12 @@ from trainstack.analysis.verdicts import Report
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
 from trainstack.kube.pods import dig
-from trainstack.manifests.importing import jobs, runtimes
+from trainstack.manifests.importing import jobs, runtimes, sweeps
 from trainstack.manifests.importing.pools import Pools, unique
 from trainstack.manifests.join import Checked, Result
 from trainstack.manifests.objects import TRAINER_KINDS
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import revision
+from trainstack.spec import job_names, revision
 from trainstack.trainer import templates
 from trainstack.trainer.build import Build
 from trainstack.trainer.releases import Release
@@ -49,8 +49,8 @@ class Importer:
         self._variants: dict[str, str] = {}
         self._teams: dict[str, Manifest] = {}
         self._jobs: dict[str, Manifest] = {}
-        #: What `check` says of each job that was carried over.
-        self.reports: dict[str, Report] = {}
+        #: By namespace and name, what `check` says of each job that was carried over.
+        self.reports: dict[tuple[str, str], Report] = {}
         self.left_out: list[str] = []
 
     def cluster_file(self) -> Manifest:
@@ -70,7 +70,7 @@ class Importer:
             "pools": {name: pool.declaration() for name, pool in self._pools.inferred.items()},
             "teams": self._teams,
             "runtimes": self._runtimes,
-            "jobs": self._jobs,
+            "jobs": sweeps.folded(self._jobs),
         }
 
     def _items(self) -> Iterator[_Item]:
@@ -104,7 +104,7 @@ class Importer:
     def _add(self, item: _Item, scheduler: str) -> None:
         build = item.build
         title = build.name or build.runtime["metadata"]["name"]
-        if build.name in self._jobs:
+        if (build.namespace, build.name) in self.reports:
             self.left_out.append(f"TrainJob {build.namespace}/{build.name}: another job has its name")
             return
         if item.scheduler not in (None, scheduler):
@@ -120,8 +120,9 @@ class Importer:
         team = self._teams.setdefault(build.namespace, {"createNamespace": False})
         if quota := _gpu_quota(item):
             team.setdefault("quota", {})[pool] = quota
-        self._jobs[build.name] = jobs.entry(build, runtime, resources, queued=item.cluster.holds_back(build))
-        self.reports[build.name] = item.report
+        key = job_names.qualified(build.namespace, build.name) if build.name in self._jobs else build.name
+        self._jobs[key] = jobs.entry(build, runtime, resources, queued=item.cluster.holds_back(build))
+        self.reports[build.namespace, build.name] = item.report
         self.left_out += (f"{title}: {what}" for what in jobs.left_out(build))
         for queues in item.cluster.queues.values():
             self.left_out += (f"{title}: {what}" for what in queues.not_imported(build))

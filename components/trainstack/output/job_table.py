@@ -1,0 +1,86 @@
+"""The table of jobs that `plan` prints, in which a sweep is one row."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from trainstack.kube.quantity import counted
+from trainstack.output import as_text
+from trainstack.plan import JobPlan, Plan, cost
+from trainstack.plan.changes import Change
+from trainstack.plan.result import by_entry
+
+#: A sweep's row lists so many `allowStop` entries. `--expand` and the preview's refusal give them all.
+_MOST_STOPS = 4
+_LONGEST_VALUE = 40
+
+
+def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
+    """Print a row for each job or sweep; with `expand`, for each job of a sweep too."""
+    change_of = {id(change.job): change for change in changes.values()}
+    jobs = [change.job for change in changes.values()] or list(plan.jobs.values())
+    is_priced = any(pool.spec.price is not None for pool in plan.pools.values())
+    shows_values = expand and any(job.sweep for job in jobs)
+    rows = []
+    for group in ([job] for job in jobs) if expand else by_entry(jobs):
+        changed = [change_of[id(job)] for job in group if changes]
+        # A sweep is as large as the jobs that it keeps.
+        kept = [change.job for change in changed if change.after] or group
+        first, reports = kept[0], [job.report for job in kept]
+        title = f"{first.sweep} ({counted(len(kept), 'job')})" if first.sweep and not expand else None
+        row = [
+            title or first.name,
+            *([_values(first)] if shows_values else []),
+            first.namespace,
+            first.pool or "-",
+            first.report.queue or "-",
+            _each(report.pods for report in reports),
+            _each(report.pod_group.min_member if report.pod_group else "-" for report in reports),
+            _each(report.gpus for report in reports),
+            *([_each(cost.spell(cost.of_job(plan, job)) for job in kept)] if is_priced else []),
+            _tally([report.verdict for report in reports]),
+        ]
+        rows.append(row + ([_tally([change.kind for change in changed]), _why(changed)] if changed else []))
+    header = [
+        "job",
+        *(["values"] if shows_values else []),
+        "namespace",
+        "pool",
+        "queue",
+        "pods",
+        "gang",
+        "gpus",
+    ]
+    header += [*(["cost/h"] if is_priced else []), "verdict", *(["change", "why"] if changes else [])]
+    as_text.print_table(header, rows)
+
+
+def _values(job: JobPlan) -> str:
+    shown = {
+        variable: value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}..."
+        for variable, value in job.values.items()
+    }
+    return " ".join(f"{variable}={value}" for variable, value in shown.items()) or "-"
+
+
+def _each(cells: Iterable[object]) -> str:
+    """The jobs' sizes, such as `4 x 8`."""
+    return " + ".join(
+        f"{count} x {cell}" if count > 1 and cell != "-" else str(cell)
+        for cell, count in Counter(cells).items()
+    )
+
+
+def _tally(words: Sequence[str]) -> str:
+    """The word that all jobs share, or else how many have each, such as `3 starts, 1 waits`."""
+    counts = Counter(words)
+    return words[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())
+
+
+def _why(changes: list[Change]) -> str:
+    why = ", ".join(dict.fromkeys(key for change in changes for key in change.keys))
+    stops = [change.stops for change in changes if change.stops]
+    if len(stops) > _MOST_STOPS:
+        why += f" (if unfinished, needs allowStop for {len(stops)} runs; --expand lists them)"
+    elif stops:
+        why += f" (if unfinished, needs allowStop: [{', '.join(stops)}])"
+    return why + (" earlier runtime" if any(change.earlier_runtime for change in changes) else "")
