@@ -1,15 +1,18 @@
 """Plan a whole cluster file."""
 
 from trainstack.findings import Invalid
-from trainstack.plan import entries
+from trainstack.plan import entries, order
 from trainstack.plan.planner import Planner
 from trainstack.plan.result import Plan
 from trainstack.spec import job_names, validation
 from trainstack.spec.source import Source
 
 
-def plan_source(source: Source) -> Plan:
-    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority."""
+def plan_source(source: Source, base: Plan | None = None) -> Plan:
+    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority.
+
+    The jobs that `base` has too are taken to be on the cluster already.
+    """
     spec, findings, broken = validation.validate(source)
     findings = [*source.findings, *findings]
     try:
@@ -27,6 +30,6 @@ def plan_source(source: Source) -> Plan:
         else:
             entries.declare_malformed(plan, key, job_names.team_of(key, entry))
     plan.qualify_namesakes()
-    for job in sorted(plan.jobs.values(), key=lambda job: -spec.priority_of(job.spec)):
-        planner.add_job(job)
+    for job, earlier in order.of_jobs(plan, base):
+        planner.add_job(job, earlier)
     return plan

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trainstack import operators
 from trainstack.analysis.rules import validity
-from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.analysis.verdicts import Analysis
 from trainstack.clouds import CLOUDS, nvlink, resolution
 from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, KeyPath, Manifest, has_errors
@@ -19,7 +19,9 @@ from trainstack.plan import (
     entries,
     hardware,
     not_installed,
+    order,
     pod_metadata,
+    quota_findings,
     refusals,
     resolve,
     rules,
@@ -33,8 +35,7 @@ from trainstack.runtimes.local_files import Entry, LocalFiles
 from trainstack.runtimes.recipes import Base
 from trainstack.runtimes.sizing import Runtime, Sized
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.platform import Destination, gpu_limits
-from trainstack.schedulers.refusals import EXCEEDS_QUOTA
+from trainstack.schedulers.platform import Destination
 from trainstack.spec import catalog, revision
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec, PodOptions, RuntimeSpec
@@ -198,8 +199,8 @@ class Planner:
         jobs[0].findings += self._kept(faults)
         return jobs
 
-    def add_job(self, plan: JobPlan) -> None:
-        """Render and judge a declared job.
+    def add_job(self, plan: JobPlan, earlier: JobPlan | None = None) -> None:
+        """Render and judge a declared job. `earlier` is the same run in an earlier plan.
 
         If it starts, later jobs have less room.
         """
@@ -215,7 +216,9 @@ class Planner:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
         if runtime and job.team in spec.teams and not findings:
             mismatches += self._mismatches[runtime.name]
-            findings = self._render(plan, job, runtime, inherited + patches, refused=bool(mismatches))
+            findings = self._render(
+                plan, job, runtime, inherited + patches, earlier, refused=bool(mismatches)
+            )
         findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
 
@@ -233,7 +236,14 @@ class Planner:
         return self._sized[key]
 
     def _render(
-        self, plan: JobPlan, job: JobSpec, runtime: Runtime, patches: list[Manifest], *, refused: bool
+        self,
+        plan: JobPlan,
+        job: JobSpec,
+        runtime: Runtime,
+        patches: list[Manifest],
+        earlier: JobPlan | None,
+        *,
+        refused: bool,
     ) -> list[Finding]:
         name, path, pool = plan.name, plan.path, runtime.pool
         job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
@@ -284,7 +294,8 @@ class Planner:
             for each in not_installed.findings(run.runtime, self._scheduler_names)
             if each.rule not in vouched
         ]
-        report = self._analysis.job(run.runtime, run.job, hold=not (refused or awaited))
+        outlasting = order.outlasting_run(earlier, plan, run)
+        report = self._analysis.job(run.runtime, run.job, hold=not (refused or awaited or outlasting))
         if awaited:
             settled = {each.path for each in awaited}
             kept = (
@@ -296,7 +307,7 @@ class Planner:
             report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
         plan.run, plan.report, plan.pool, plan.runtime = run, report, pool.name, runtime
         self.plan.made.update(map(identity, run.manifests))
-        findings = list(map(plan.blame, self._in_team_terms(report, job, pool.name)))
+        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool.name)))
         findings += started.findings
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (
@@ -310,22 +321,6 @@ class Planner:
             unsuited += hardware.slow_network(path, runtime, job, sized, destination, run, self._scheduler)
         if has_errors(unsuited):
             plan.report = replace(report, verdict="never")
-        findings += unsuited
-        return findings
-
-    def _in_team_terms(self, report: Report, job: JobSpec, pool: str) -> Iterable[Finding]:
-        """A queue's refusal as the team's quota; none where the queue only repeats the pool's size."""
-        for finding in report.findings:
-            if finding.kind is not EXCEEDS_QUOTA:
-                yield finding
-                continue
-            own, borrow = gpu_limits(self.plan.spec.teams[job.team], pool)
-            if borrow is not None and report.gpus > own + borrow:
-                message = f"needs {report.gpus} GPUs of pool {pool}; team {job.team} has {own} and may borrow {borrow}"
-                remedy = f"raise teams.{job.team}.quota.{pool} to {report.gpus - borrow}, or shrink the job"
-                yield replace(finding, message=message, remedy=remedy)
-            elif not any(
-                other.kind.effect == "no-room" and other.kind is not EXCEEDS_QUOTA
-                for other in report.findings
-            ):
-                yield finding
+        if earlier and outlasting:
+            plan.report, plan.pool = self._analysis.job(outlasting.runtime, outlasting.job), earlier.pool
+        return findings + unsuited

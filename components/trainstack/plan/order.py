@@ -1,0 +1,50 @@
+"""In which order a plan's jobs get their GPUs, and what those of an earlier plan hold already."""
+
+from trainstack.plan import changes
+from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.run import Run
+from trainstack.spec import revision
+
+_RUNNING, _QUEUED, _RESTARTED, _NEW = range(4)
+
+
+def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan | None]]:
+    """List the declared jobs by priority, each with the job of `base` that is the same run.
+
+    The jobs of `base` come first, since they are on the cluster: those that started, those that wait, and
+    then those that the edit restarts.
+    """
+    by_priority = sorted(plan.jobs.values(), key=lambda job: -plan.spec.priority_of(job.spec))
+    if base is None:
+        return [(job, None) for job in by_priority]
+    counterparts, _ = changes.counterparts(base, plan)
+    same_runs = {
+        key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key])
+    }
+    # In the order in which they were placed, so that they are placed alike again.
+    places = {job.key: place for place, (job, _) in enumerate(of_jobs(base))}
+
+    def rank(job: JobPlan) -> tuple[int, int]:
+        if earlier := same_runs.get(job.key):
+            return _RUNNING if earlier.report.verdict == "starts" else _QUEUED, places[earlier.key]
+        return _RESTARTED if job.key in counterparts else _NEW, 0
+
+    return [(job, same_runs.get(job.key)) for job in sorted(by_priority, key=rank)]
+
+
+def _is_same_run(earlier: JobPlan, job: JobPlan) -> bool:
+    if not (earlier.run and job.spec) or earlier.namespace != job.namespace:
+        return False
+    return job.spec == earlier.spec or revision.revision(job.spec) == earlier.run.revision
+
+
+def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run) -> Run | None:
+    """Return the run that a job was submitted as, if that holds the GPUs and not the one rendered now."""
+    if (
+        not (earlier and earlier.run and earlier.spec and job.spec)
+        or earlier.spec.suspend != job.spec.suspend
+    ):
+        return None
+    is_outdated = earlier.run.runtime["spec"] != rendered.runtime["spec"]
+    # A job that could never start was not submitted.
+    return earlier.run if is_outdated and earlier.report.verdict != "never" else None
