@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 
 from trainstack.args import PlatformArgs
-from trainstack.engine import options
+from trainstack.engine import internals, options
 from trainstack.engine.arguments import Call, as_run_errors
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
@@ -67,8 +67,13 @@ class TrainingPlatform(pulumi.ComponentResource):
             workloads = deployment.register_platform(self, {})
             for runtime, shared in runtimes.items():
                 workloads.runtimes.shared(runtime, shared, self)
+            # Pulumi's own protection reaches only what is in its state.
+            is_protected = internals.is_protected(self) or (opts and opts.retain_on_delete)
+            archivable = [] if is_protected else [each for _, each in submissions]
+            workloads.use_archive(deployment.archive(archivable))
             self.job_names = {job.key: workloads.job(job, each, self) for job, each in submissions}
             workloads.claims.keep_unretained(deployment.platform, self)
+            workloads.finish(deployment.still_used())
         self.jobs = {job.key: summary(job) for job in jobs}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider

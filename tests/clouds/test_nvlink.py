@@ -125,7 +125,7 @@ def test_the_domain_is_made_first_and_guarded_for_its_job(register):
     data = on("eks", GB200)
     run, made = plan(data).jobs["sft"].run, registered(register, data)
     key = ("ComputeDomain", f"p/research/sft-{run.revision}")
-    assert key in waits_for(made["TrainingRuntime", key[1]])
+    assert key in waits_for(made["TrainJob", "p/research/sft"])
     assert list(made[key].hooks.before_delete) == ["p-guard"]
     assert dependents(run.compute_domain, [LiveJob(run.job)])
 

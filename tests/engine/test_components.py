@@ -39,7 +39,8 @@ def test_the_hand_composed_types_are_pinned(register):
     assert parents["Namespace"] == "trainstack:index:Team::research"
     assert parents["ConfigMap"] == "trainstack:index:Scheduler::s"
     assert parents["ClusterTrainingRuntime"] == "trainstack:index:TrainingRuntime::torch"
-    assert parents["TrainJob"] == parents["TrainingRuntime"] == "trainstack:index:TrainJob::sft"
+    assert parents["TrainJob"] == "trainstack:index:TrainJob::sft"
+    assert parents["TrainingRuntime"] == "trainstack:index:Scheduler::s"
 
 
 EVERY_KEY = {
@@ -120,7 +121,7 @@ def test_edges_grow_with_the_jobs_and_not_with_the_platform(register):
             len(r.dependencies) for r in register(lambda: trainstack.TrainingPlatform(f"p{count}", data))
         )
 
-    assert edges(41) - edges(1) == 3 * 40
+    assert edges(41) - edges(1) == 2 * 40
 
 
 @pytest.mark.parametrize(

@@ -209,14 +209,10 @@ def bound(monkeypatch):
     return bind, lambda hook, inputs: asyncio.run(call(hook, inputs))
 
 
-def test_a_run_is_forgotten_only_once_it_is_no_longer_declared(bound):
-    (bind, call), api = bound, Objects()
-    made = bind(api)
-    made.declared.add(TOKEN)
-    call(made.forget, submitted()[1])
-    assert not api.written
-    call(bind(api).forget, submitted()[1])
-    assert api.written
+def test_a_run_is_forgotten_only_once_it_is_no_longer_declared():
+    entries = compared(cluster(), *submitted()).history.entries
+    assert record.undeclared(entries, {("research", "sft")}) == {}
+    assert record.undeclared(entries, {("other", "sft")}) == {"research": list(entries["research"])}
 
 
 def test_a_namespace_that_a_team_still_uses_is_let_go(bound):

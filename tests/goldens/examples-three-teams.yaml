@@ -1475,14 +1475,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: llama-sft-aff0b5ea1e
+  name: torch-h100-bc3619d116
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: llama-sft
-    trainstack.dev/revision: aff0b5ea1e
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-h100-bc3619d116
 spec:
   template:
     spec:
@@ -1504,7 +1503,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: registry.example.com/ml/sft:1.4
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1578,7 +1577,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: llama-sft-aff0b5ea1e
+    name: torch-h100-bc3619d116
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1616,14 +1615,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: ranker-pretrain-565c80e0b3
+  name: deepspeed-h100-da7bdf6518
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
-    trainstack.dev/job: ranker-pretrain
-    trainstack.dev/revision: 565c80e0b3
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: deepspeed-h100-da7bdf6518
 spec:
   template:
     spec:
@@ -1833,7 +1831,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: ranker-pretrain-565c80e0b3
+    name: deepspeed-h100-da7bdf6518
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
@@ -1869,14 +1867,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: detector-e06279e934
+  name: torch-l40s-8774a90c9d
   namespace: vision
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: detector
-    trainstack.dev/revision: e06279e934
     trainstack.dev/pool: l40s
+    trainstack.dev/runtime: torch-l40s-8774a90c9d
 spec:
   template:
     spec:
@@ -1898,7 +1895,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: registry.example.com/ml/detector:0.9
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1955,7 +1952,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: detector-e06279e934
+    name: torch-l40s-8774a90c9d
   trainer:
     numNodes: 1
     image: registry.example.com/ml/detector:0.9

@@ -348,14 +348,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-411fd42473
+  name: deepspeed-7160c7bcdd
   namespace: research
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: 411fd42473
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: deepspeed-7160c7bcdd
 spec:
   template:
     spec:
@@ -561,7 +560,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-411fd42473
+    name: deepspeed-7160c7bcdd
   trainer:
     numNodes: 2
     command:

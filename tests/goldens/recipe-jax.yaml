@@ -238,14 +238,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-c2b7363706
+  name: jax-f9ed41106a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: jax
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: c2b7363706
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: jax-f9ed41106a
 spec:
   template:
     spec:
@@ -336,7 +335,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-c2b7363706
+    name: jax-f9ed41106a
   trainer:
     numNodes: 2
     command:

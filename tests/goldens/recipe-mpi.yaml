@@ -348,14 +348,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-e6446cc0cc
+  name: mpi-c5c692071a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: e6446cc0cc
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: mpi-c5c692071a
 spec:
   template:
     spec:
@@ -561,7 +560,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-e6446cc0cc
+    name: mpi-c5c692071a
   trainer:
     numNodes: 2
     command:

@@ -237,14 +237,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-c9fad59869
+  name: plain-072f7205ce
   namespace: research
   labels:
     trainer.kubeflow.org/framework: plain
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: c9fad59869
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: plain-072f7205ce
 spec:
   template:
     spec:
@@ -334,7 +333,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-c9fad59869
+    name: plain-072f7205ce
   trainer:
     numNodes: 2
     command:

@@ -238,14 +238,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-a46bfc685e
+  name: torch-2a44b66eb1
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: a46bfc685e
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-2a44b66eb1
 spec:
   template:
     spec:
@@ -336,7 +335,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-a46bfc685e
+    name: torch-2a44b66eb1
   trainer:
     numNodes: 2
     command:

@@ -403,14 +403,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-feb5f5de82
+  name: torchtune-3fbf855607
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torchtune
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: feb5f5de82
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torchtune-3fbf855607
 spec:
   template:
     spec:
@@ -631,6 +630,6 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-feb5f5de82
+    name: torchtune-3fbf855607
   trainer:
     numNodes: 1

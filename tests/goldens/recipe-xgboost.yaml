@@ -291,14 +291,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: train-c4a393fb42
+  name: xgboost-ce58ccf719
   namespace: research
   labels:
     trainer.kubeflow.org/framework: xgboost
   annotations:
-    trainstack.dev/job: train
-    trainstack.dev/revision: c4a393fb42
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: xgboost-ce58ccf719
 spec:
   template:
     spec:
@@ -389,7 +388,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: train-c4a393fb42
+    name: xgboost-ce58ccf719
   trainer:
     numNodes: 2
     command:

@@ -173,6 +173,8 @@
   name: main/research/llama-sft
   parent: trainstack:index:TrainJob::llama-sft
   hooks:
+    before_create:
+    - main-prepare-claims
     after_create:
     - main-record
     before_update:
@@ -185,13 +187,11 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/llama-sft-284b308179
-  parent: trainstack:index:TrainJob::llama-sft
+  name: main/research/torch-distributed-eac1f5613d
+  parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:
     - main-guard
-    after_delete:
-    - main-forget
     on_error:
     - main-retry
   replaceOnChanges:

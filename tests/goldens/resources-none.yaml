@@ -195,13 +195,11 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/sft-fa5daaaa39
+  name: p/research/torch-139251157b
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:
     - p-guard
-    after_delete:
-    - p-forget
     on_error:
     - p-retry
   replaceOnChanges:
@@ -210,6 +208,16 @@
 - type: pulumi:index:Stash
   name: p-cluster
   parent: trainstack:index:TrainingPlatform::p
+- type: pulumi:index:Stash
+  name: p-removed-jobs
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_create:
+    - p-forget
+    before_update:
+    - p-forget
+    before_delete:
+    - p-clear-archive
 - type: pulumi:providers:kubernetes
   name: p
   parent: trainstack:index:TrainingPlatform::p

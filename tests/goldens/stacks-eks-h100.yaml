@@ -1315,14 +1315,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: llama-sft-f5dc19dfa7
+  name: torch-distributed-8ecf650cad
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: llama-sft
-    trainstack.dev/revision: f5dc19dfa7
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-distributed-8ecf650cad
 spec:
   template:
     spec:
@@ -1344,7 +1343,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: registry.example.com/ml/sft:1.4
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1424,7 +1423,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: llama-sft-f5dc19dfa7
+    name: torch-distributed-8ecf650cad
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1462,14 +1461,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: ranker-pretrain-07f1dd7d36
+  name: deepspeed-distributed-6f139d11a7
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
-    trainstack.dev/job: ranker-pretrain
-    trainstack.dev/revision: 07f1dd7d36
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: deepspeed-distributed-6f139d11a7
 spec:
   template:
     spec:
@@ -1692,7 +1690,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: ranker-pretrain-07f1dd7d36
+    name: deepspeed-distributed-6f139d11a7
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -2221,14 +2221,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: llama-sft-f5dc19dfa7
+  name: torch-distributed-56b69689dc
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: llama-sft
-    trainstack.dev/revision: f5dc19dfa7
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-distributed-56b69689dc
 spec:
   template:
     spec:
@@ -2250,7 +2249,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  image: registry.example.com/ml/sft:1.4
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2431,7 +2430,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: llama-sft-f5dc19dfa7
+    name: torch-distributed-56b69689dc
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2469,14 +2468,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: ranker-pretrain-07f1dd7d36
+  name: deepspeed-distributed-9c9aa27d0d
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
-    trainstack.dev/job: ranker-pretrain
-    trainstack.dev/revision: 07f1dd7d36
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: deepspeed-distributed-9c9aa27d0d
 spec:
   template:
     spec:
@@ -2900,7 +2898,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: ranker-pretrain-07f1dd7d36
+    name: deepspeed-distributed-9c9aa27d0d
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -334,14 +334,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: llama-sft-f5dc19dfa7
+  name: torch-distributed-ea1268c700
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: llama-sft
-    trainstack.dev/revision: f5dc19dfa7
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-distributed-ea1268c700
 spec:
   template:
     spec:
@@ -363,7 +362,7 @@ spec:
               spec:
                 containers:
                 - name: node
-                  image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
+                  image: registry.example.com/ml/sft:1.4
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -439,7 +438,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: llama-sft-f5dc19dfa7
+    name: torch-distributed-ea1268c700
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -495,11 +494,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: tiny-lm-d96c514e4a-files
+  name: torch-distributed-639ee9ccb1-files
   namespace: research
   annotations:
-    trainstack.dev/job: tiny-lm
-    trainstack.dev/revision: d96c514e4a
+    trainstack.dev/runtime: torch-distributed-639ee9ccb1
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -620,14 +618,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: tiny-lm-d96c514e4a
+  name: torch-distributed-639ee9ccb1
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
-    trainstack.dev/job: tiny-lm
-    trainstack.dev/revision: d96c514e4a
     trainstack.dev/pool: h100
+    trainstack.dev/runtime: torch-distributed-639ee9ccb1
 spec:
   template:
     spec:
@@ -692,7 +689,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: tiny-lm-d96c514e4a-files
+                    name: torch-distributed-639ee9ccb1-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -740,7 +737,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: tiny-lm-d96c514e4a
+    name: torch-distributed-639ee9ccb1
   trainer:
     numNodes: 2
     command:

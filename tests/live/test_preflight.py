@@ -153,6 +153,8 @@ def test_what_cannot_be_read_is_unknown(kind):
 def test_a_submitted_job_is_left_alone():
     run = plan(one(**SECRET)).jobs["sft"].run
     assert judged(one(**SECRET), run.runtime, run.job) == ("waits", set())
+    assert judged(one(**SECRET), run.runtime)[0] == "never"
+    run.runtime["metadata"]["annotations"]["trainstack.dev/runs"] = f"sft.{run.revision}=1"
     assert judged(one(**SECRET), run.runtime) == STARTS
 
 

@@ -33,7 +33,7 @@ def test_eks_and_gke_share_bare_train_jobs():
     eks, gke = (plan_file(ROOT / f"stacks/{name}-h100.yaml") for name in ("eks", "gke"))
     assert eks.findings == gke.findings == []
     for name, planned in eks.jobs.items():
-        assert planned.run.job == gke.jobs[name].run.job
+        assert planned.run.on_runtime("same").job == gke.jobs[name].run.on_runtime("same").job
         assert set(planned.run.job["spec"]) == {"runtimeRef", "trainer"}
         for key in ("nodeSelector", "tolerations"):
             assert planned.report.pod_sets[0].pod[key] != gke.jobs[name].report.pod_sets[0].pod[key]

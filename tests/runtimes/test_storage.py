@@ -230,7 +230,8 @@ def test_editing_a_file_changes_no_revision(project, tmp_path):
     before = project().jobs["sft"].run
     (tmp_path / "jobs/src/train.py").write_text("pass")
     after = project().jobs["sft"].run
-    assert (after.job, after.files["metadata"]) == (before.job, before.files["metadata"])
+    assert after.on_runtime("same").job == before.on_runtime("same").job
+    assert after.files["metadata"]["name"] != before.files["metadata"]["name"]
     assert after.files["data"] != before.files["data"]
 
 

@@ -137,7 +137,7 @@ def test_replacing_loses_nothing_and_a_deleted_record_is_rebuilt(stack):
         "torch-runtime-secrets"
     ]
     assert "record-rebuilt" not in stack.up("--refresh")
-    assert "has not finished" in stack.up("--replace", "**:TrainingRuntime::*/*/long-*", fails=True)
+    assert "has not finished" in stack.up("--replace", "**:TrainingRuntime::*/*/torch-*", fails=True)
     stack.quiet()
 
     for flags in ([], ["--refresh"]):

@@ -3,7 +3,7 @@
 Users' state holds the logical names, and the inputs that trigger a replacement. They must not change.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from trainstack.engine.inputs import Inputs, secret_data
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.merge import merge, nest
+from trainstack.kube.objects import annotation, reference
 from trainstack.kube.objects import manifest as make_manifest
-from trainstack.kube.objects import reference
 from trainstack.spec import revision
 
 _APPLY = {
@@ -67,14 +67,16 @@ class Applier:
         self,
         manifest: Manifest,
         parent: pulumi.Resource,
-        depends_on: Sequence[pulumi.Resource],
+        depends_on: Sequence[pulumi.Resource] | Awaitable[Sequence[pulumi.Resource]],
         hooks: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> pulumi.CustomResource:
         """Register the object, marked as this stack's and with its deletion guarded."""
-        metadata, hooks = manifest["metadata"], dict(hooks or {})
-        api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
-        annotations: dict[str, Any] = {**_APPLY, names.OWNER: self.owner}
+        if self.is_archived(manifest):
+            return self._archived(manifest, parent)
+        self.hooks.leftovers.take_back(manifest)
+        hooks = dict(hooks or {})
+        annotations: dict[str, Any] = {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
         if reference(manifest) in self.hooks.outdated:
             hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
             if pulumi.runtime.is_dry_run():
@@ -86,11 +88,38 @@ class Applier:
         )
         # A replacement has the same name. Made first, it would be the very object that is then deleted.
         options["delete_before_replace"] = True
+        options["depends_on"] = list(depends_on) if isinstance(depends_on, Sequence) else depends_on
         return pulumi.CustomResource(
-            f"kubernetes:{api_version}:{manifest['kind']}",
-            "/".join(filter(None, (self.prefix, metadata.get("namespace"), metadata["name"]))),
+            *self._type_and_name(manifest),
             self.inputs.restore(annotated(manifest, annotations)),
-            pulumi.ResourceOptions(
-                parent=parent, provider=self.provider, depends_on=list(depends_on), hooks=binding, **options
-            ),
+            pulumi.ResourceOptions(parent=parent, provider=self.provider, hooks=binding, **options),
         )
+
+    def is_archived(self, manifest: Manifest) -> bool:
+        """Whether the object is one of finished jobs that Pulumi no longer manages."""
+        return reference(manifest) in self.hooks.leftovers.archive.kept
+
+    def _archived(self, manifest: Manifest, parent: pulumi.Resource) -> pulumi.CustomResource:
+        """Have Pulumi let go of an object, or return the provider in its place if that has happened.
+
+        Pulumi stops managing what a program reads, and drops it from the state once it is no longer read.
+        Neither counts as a change.
+        """
+        leftovers, metadata = self.hooks.leftovers, manifest["metadata"]
+        if leftovers.is_archived(manifest):
+            return self.provider
+        options = pulumi.ResourceOptions(
+            parent=parent,
+            provider=self.provider,
+            id=f"{metadata['namespace']}/{metadata['name']}",
+            additional_secret_outputs=["spec", "__inputs"] if self.inputs.hidden else None,
+        )
+        resource = pulumi.CustomResource(*self._type_and_name(manifest), {}, options)
+        leftovers.mark_once_read(leftovers.archive.kept[reference(manifest)], resource)
+        return resource
+
+    def _type_and_name(self, manifest: Manifest) -> tuple[str, str]:
+        metadata = manifest["metadata"]
+        api_version = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
+        name = "/".join(filter(None, (self.prefix, metadata.get("namespace"), metadata["name"])))
+        return f"kubernetes:{api_version}:{manifest['kind']}", name

@@ -28,7 +28,7 @@ class Claims:
         parent: Resource,
         needs: Sequence[Resource],
         aliases: Sequence[pulumi.Alias] = (),
-    ) -> Resource:
+    ) -> pulumi.CustomResource:
         """Register one claim."""
         self._registered.add(reference(claim))
         is_kept = claims.is_kept(claim)

@@ -124,7 +124,7 @@ class Composition:
         self._release(None)
 
     def after_last_resource(self) -> None:
-        """Refuse removed jobs, and keep their claims.
+        """Refuse removed jobs or let go of them, and keep their claims.
 
         Until now, an `apply` could still declare them.
         """
@@ -135,6 +135,7 @@ class Composition:
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]
         self.workloads.claims.keep_unretained(self.deployment.platform, self._root, aliases)
+        self.workloads.finish(self.deployment.still_used())
 
 
 def _names_by_revision(deployment: Deployment) -> dict[tuple[str, str], list[str]]:

@@ -1,6 +1,6 @@
 """Check a plan against the cluster, and register it only if nothing is wrong."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pulumi
 
@@ -16,9 +16,10 @@ from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
 from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Query
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import comparison, history, shared_runtimes, submission
+from trainstack.runs import archive, comparison, history, pinning, shared_runtimes, submission
 from trainstack.runs.permissions import Permissions
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
@@ -94,11 +95,15 @@ class Deployment:
         plan, past = self._plan, self.history
         secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
         pairs = list(zip(jobs, secrets, strict=True))
+        private = {job.key: self.inputs.shows_secrets(job.run and job.run.runtime) for job in jobs}
         snapshot = self._reader.snapshot(
-            q for job, secret in pairs for q in submission.queries(plan, job, past, secret)
+            query
+            for job, secret in pairs
+            for query in submission.queries(plan, job, past, secret, is_private=private[job.key])
         )
         found = [
-            submission.compare(plan, job, past, self.platform, snapshot, secret) for job, secret in pairs
+            submission.compare(plan, job, past, self.platform, snapshot, secret, is_private=private[job.key])
+            for job, secret in pairs
         ]
         checked = self._new_runs.check(list(zip(jobs, found, strict=True)))
         self.report(self._new_runs.deleted_queues())
@@ -112,6 +117,17 @@ class Deployment:
         return shared_runtimes.compare(
             plan, name, self.history, snapshot, secrets, has_submitted_job=has_submitted_job
         )
+
+    def archive(self, submissions: Sequence[Submission]) -> archive.Archive:
+        """Choose what leaves Pulumi's state, given the submissions of all the stack's jobs."""
+        return archive.decide(submissions, self._reader.everything(), self.history.permissions.owner)
+
+    def still_used(self) -> Iterator[tuple[Manifest, Manifest | None]]:
+        """The stack's pinned runtimes that others' jobs use, each with the ConfigMap of its files."""
+        for runtime in pinning.still_used_by_others(self.history):
+            stub = pinning.files_of(runtime)
+            files = stub and self._reader.snapshot([Query.of(stub)]).get(stub)
+            yield runtime, files and pinning.files_as_they_are(files, self.history)
 
     def register_platform(self, root: pulumi.Resource, parents: foundation.Parents) -> Workloads:
         """Register the platform, and return what registers runtimes and jobs on it."""
@@ -128,4 +144,4 @@ class Deployment:
         applier.replace_outdated(self.platform.outdated)
         self._new_runs.foundation = registered = foundation.register(applier, self._plan, parents)
         self.report(self._new_runs.deleted_queues())
-        return Workloads(applier, self._plan, registered)
+        return Workloads(applier, self._plan, registered, self.history)

@@ -14,7 +14,7 @@ from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.live import jobs
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, record
+from trainstack.runs import claims, pinning, record
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.node_changes import disturbs_nodes
@@ -61,15 +61,16 @@ class Guards:
             if live is None:
                 return
             if not self.permissions.may_manage(live):
-                raise pulumi.RunError(self._not_ours(live, urn, bool(served)))
+                raise pulumi.RunError(self._not_ours(live, urn, bool(served) or pinning.is_pinned(live)))
             affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
             return
         self.refuse(f"deleting {name}", affected)
-        # A preview still sees the job that is deleted before its pinned runtime.
-        is_held = doomed["kind"] in RUNTIME_KINDS and live["metadata"].get("finalizers")
-        if is_held and affected and not (served and self.is_preview):
+        if self.is_preview and pinning.is_pinned(doomed):
+            # A preview still sees the stack's jobs, which are deleted before their pinned runtime.
+            affected = [job for job in affected if not self.permissions.made(job.manifest)]
+        if affected and doomed["kind"] in RUNTIME_KINDS and live["metadata"].get("finalizers"):
             listed = ", ".join(f"{job.namespace}/{job.name}" for job in affected[:_MOST_LISTED])
             raise pulumi.RunError(f"Trainer keeps {name} while jobs refer to it; delete {listed} first")
         if doomed["kind"] == "PersistentVolumeClaim" and not claims.is_disposable(doomed):
@@ -134,6 +135,9 @@ class Guards:
         return [LiveJob(job)] if job else []
 
     def _blind_deletion(self, doomed: Manifest, served: str | None, error: Unreachable) -> None:
+        if self.is_preview and pinning.is_pinned(doomed):
+            # This preview cannot tell which pinned runtimes the jobs are on. The `up` can, and keeps those.
+            return
         remedy = "restore access"
         if served:
             job_revision = annotation(doomed, names.REVISION) or ""

@@ -6,6 +6,7 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pulumi
 
@@ -13,33 +14,33 @@ from trainstack.engine import retries, writes
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
+from trainstack.engine.leftovers import Leftovers
+from trainstack.engine.prerequisites import Prerequisites
 from trainstack.engine.waiting import Goal, Waiter
 from trainstack.findings import Manifest
-from trainstack.kube import names
-from trainstack.kube.objects import annotation, reference
+from trainstack.kube.objects import reference
 from trainstack.live import suspension
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import revision
 
 #: Not the loop's own threads: registrations can fill those while they wait for the engine, and it for a hook.
 _THREADS = ThreadPoolExecutor(max_workers=256)
 
 
-def _write_after(resource: pulumi.CustomResource, what: str, write: Callable[[], object]) -> None:
-    """Make a write once the resource exists. It belongs to no operation, so no hook would make it."""
+def _write_after(made: pulumi.Output[Any], what: str, write: Callable[[], object]) -> None:
+    """Make a write once the Output is there. It belongs to no operation, so no hook would make it."""
 
-    def run(_: str) -> None:
+    def run(_: object) -> None:
         try:
             write()
         except Unreachable as error:
             raise pulumi.RunError(f"cannot {what}: {error}") from None
 
     if not pulumi.runtime.is_dry_run():
-        resource.id.apply(run)
+        made.apply(run)
 
 
 class Hooks:
@@ -55,11 +56,9 @@ class Hooks:
         self._waiter = Waiter(connection, _THREADS)
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
-        #: By namespace and job, the claims of each run that is to be submitted.
-        self.claims: dict[tuple[str, str], list[Manifest]] = {}
+        self.prerequisites = Prerequisites(connection, self._owner)
+        self.leftovers = Leftovers(connection, history, guards)
         self._goals: dict[tuple[str, str], Goal] = {}
-        #: The tokens of the runs that the program declares.
-        self.declared: set[str] = set()
 
         def hook(
             name: str, action: Callable[[pulumi.ResourceHookArgs], None], preview: bool = False
@@ -71,14 +70,15 @@ class Hooks:
                 f"{prefix}-{name}", run, pulumi.ResourceHookOptions(on_dry_run=preview)
             )
 
-        self.guard = hook("guard", guards.deletion, preview=True)
+        self.guard = hook("guard", self._guard_deletion, preview=True)
         self.guard_operator = hook("guard-operator", guards.operator, preview=True)
         self.guard_nodes = hook("guard-nodes", guards.nodes, preview=True)
         self.delete_outdated = hook("clear-way", self._delete_outdated)
         self.record = hook("record", self._record_run)
         self.restore_record = hook("restore-record", self._restore_record)
-        self.prepare_claims = hook("prepare-claims", self._prepare_claims)
-        self.forget = hook("forget", self._forget_run)
+        self.prepare = hook("prepare-claims", lambda args: self.prerequisites.before(LiveJob(_new(args))))
+        self.forget = hook("forget", self.leftovers.remove)
+        self.clear_archive = hook("clear-archive", self.leftovers.destroy)
         self.suspend_or_resume = hook("switch", self._suspend_or_resume)
         self._waiting = pulumi.ResourceHook(
             f"{prefix}-wait", self._wait, pulumi.ResourceHookOptions(on_dry_run=False)
@@ -101,8 +101,16 @@ class Hooks:
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
         """Record a run that another stack or a killed `up` submitted, once the record exists."""
+        _write_after(config_map.id, f"record {job.token}", lambda: self._record(job))
+
+    def trace_runs(
+        self, namespace: str, users: dict[str, dict[str, str]], pending: list[pulumi.CustomResource]
+    ) -> None:
+        """Note on pinned runtimes the entries of their runs, once the pending resources are made."""
         _write_after(
-            config_map, f"record {job.token}", lambda: writes.record_run(self._api, self._owner, job)
+            pulumi.Output.all(*(each.urn for each in pending)),
+            f"note the runs of namespace {namespace}",
+            lambda: writes.trace_runs(self._api, self._owner, namespace, users),
         )
 
     def release_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
@@ -112,7 +120,7 @@ class Hooks:
             for scheduler in SCHEDULERS.values():
                 suspension.release(self._api, scheduler.observer, job.manifest)
 
-        _write_after(config_map, f"resume {job.token}", release)
+        _write_after(config_map.id, f"resume {job.token}", release)
 
     def rebuild_record(self, namespace: str) -> None:
         """Make a deleted record again with its entries.
@@ -149,23 +157,20 @@ class Hooks:
             writes.delete_and_wait(self._api, live, 600)
 
     def _record_run(self, args: pulumi.ResourceHookArgs) -> None:
-        writes.record_run(self._api, self._owner, LiveJob(_new(args)))
+        job = LiveJob(_new(args))
+        self._record(job)
+        self.prerequisites.after(job)
+
+    def _record(self, job: LiveJob) -> None:
+        writes.record_run(self._api, self._owner, job, self._history.runs_of(job.namespace, job.name))
+
+    def _guard_deletion(self, args: pulumi.ResourceHookArgs) -> None:
+        self.leftovers.refuse_deletion(_old(args), args.urn)
+        self._guards.deletion(args)
 
     def _restore_record(self, args: pulumi.ResourceHookArgs) -> None:
         """Give a record that is being replaced its entries back."""
         self.rebuild_record(_new(args)["metadata"]["namespace"])
-
-    def _prepare_claims(self, args: pulumi.ResourceHookArgs) -> None:
-        job = LiveJob(_new(args))
-        writes.prepare_claims(self._api, self._owner, self.claims.get((job.namespace, job.name), ()))
-
-    def _forget_run(self, args: pulumi.ResourceHookArgs) -> None:
-        runtime = _old(args)
-        name, job_revision = str(annotation(runtime, names.FOR_JOB)), str(annotation(runtime, names.REVISION))
-        namespace = runtime["metadata"]["namespace"]
-        # Replacing the runtime of a declared run deletes it too.
-        if revision.token(namespace, name, job_revision) not in self.declared:
-            writes.forget_run(self._api, self._owner, namespace, name, job_revision)
 
     def _suspend_or_resume(self, args: pulumi.ResourceHookArgs) -> None:
         job = _new(args)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Awaitable
 from typing import Any, Protocol, TypeVar
 
+from pulumi import Resource
 from pulumi.runtime import settings, stack
 from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.sync_await import _sync_await
@@ -22,6 +23,11 @@ def wait(awaitable: Awaitable[T]) -> T:
 def is_mocked() -> bool:
     """Tell whether the program runs under `pulumi.runtime.set_mocks`."""
     return isinstance(settings.get_monitor(), MockMonitor)
+
+
+def is_protected(resource: Resource) -> bool:
+    """Tell whether a resource has `protect`, its own or a parent's."""
+    return bool(resource._protect)
 
 
 class Listener(Protocol):

@@ -1,4 +1,4 @@
-"""Register runtimes: the shared ones, and the copy that is pinned for each job."""
+"""Register the runtimes that are published for kubectl and the Kubeflow SDK."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,22 +44,14 @@ class Runtimes:
         ]
         needs = [*foundation.operators, *files, *self._applier.inputs.dependencies(("runtimes", name))]
         published = self._plan.published[name]
-        made = [self._runtime(published.shared, shared.held.get(None), parent, needs, _FIXED_RUNTIME_FIELDS)]
+        made = [self._runtime(published.shared, shared.held.get(None), parent, needs)]
         for copy in published.copies:
             namespace = copy["metadata"]["namespace"]
             after = [*needs, *foundation.needs[namespace]]
-            made.append(self._runtime(copy, shared.held.get(namespace), parent, after, _FIXED_RUNTIME_FIELDS))
+            made.append(self._runtime(copy, shared.held.get(namespace), parent, after))
         # A policy sends jobs to the copies, so it comes after them.
         for policy in filter(is_served, published.policies):
             self._applier.apply(policy, parent, made)
-
-    def pinned(
-        self, manifest: Manifest, live: Manifest | None, parent: Resource, needs: Sequence[Resource]
-    ) -> Resource:
-        """Register a job's own runtime, whose deletion takes the run off the record."""
-        return self._runtime(
-            manifest, live, parent, needs, ["spec"], {"after_delete": [self._applier.hooks.forget]}
-        )
 
     def _runtime(
         self,
@@ -67,15 +59,13 @@ class Runtimes:
         live: Manifest | None,
         parent: Resource,
         needs: Sequence[Resource],
-        fixed: list[str],
-        hooks: dict[str, Any] | None = None,
     ) -> Resource:
         """Register a runtime. With `live`, it stays as it is on the cluster, whether or not Pulumi's state knows it."""
         marks = {names.SPEC_HASH: revision.digest(manifest["spec"])}
-        options: dict[str, Any] = {"replace_on_changes": fixed}
+        options: dict[str, Any] = {"replace_on_changes": _FIXED_RUNTIME_FIELDS}
         if live is not None:
             options = {"ignore_changes": ["spec"]}
             if annotation(live, names.SPEC_HASH) != marks[names.SPEC_HASH]:
                 manifest = {**manifest, "spec": self._applier.inputs.as_read_back(live["spec"])}
                 marks = {key: annotation(live, key) or "" for key in (names.SPEC_HASH, names.FOR_POOL)}
-        return self._applier.apply(annotated(manifest, marks), parent, needs, hooks, **options)
+        return self._applier.apply(annotated(manifest, marks), parent, needs, **options)

@@ -1,28 +1,30 @@
 """Register jobs. Whatever a submitted job uses is registered as it is on the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import internals
+from trainstack.engine import prerequisites, writes
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.claims import Claims
 from trainstack.engine.foundation import Foundation
+from trainstack.engine.pinned_runtimes import Pinned, PinnedRuntimes
 from trainstack.engine.results import name_output
 from trainstack.engine.runtimes import Runtimes
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.pods import dig
+from trainstack.kube.quantity import counted
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs import record
+from trainstack.runs.archive import Archive
+from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.submission import Submission
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import revision
 
 _ON_NEW_REVISION: dict[str, Any] = {"replace_on_changes": [f'metadata.annotations["{names.REVISION}"]']}
 #: The parts of a TrainJob that the API server keeps from changing.
@@ -32,12 +34,24 @@ _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeco
 class Workloads:
     """Registers jobs on a platform, and through `runtimes` and `claims` what they use."""
 
-    def __init__(self, applier: Applier, plan: Plan, foundation: Foundation) -> None:
+    def __init__(self, applier: Applier, plan: Plan, foundation: Foundation, history: History) -> None:
         self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
         self._records: dict[str, pulumi.CustomResource] = {}
         self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier)
+        self._pinned = PinnedRuntimes(applier, history)
+        #: What stays in the state for archived jobs, and so cannot be deleted before they are.
+        self._under_archive: set[Resource] = set()
         self.provider = applier.provider
+
+    def use_archive(self, archive: Archive) -> None:
+        """Leave the archive's objects out of Pulumi's state. This comes before the first job."""
+        self._hooks.leftovers.archive = archive
+        if count := archive.arriving_jobs:
+            pulumi.log.info(
+                f"{counted(count, 'finished job')} will be archived: Pulumi reads each once, and a later `up` "
+                "discards it from the state. The jobs stay on the cluster, with their logs and volumes."
+            )
 
     def namespace_name(self, team: str) -> pulumi.Output[str]:
         """Return a team's namespace, as an Output that depends on whatever makes it."""
@@ -47,67 +61,135 @@ class Workloads:
         return name_output(name, [made] if made else borrowed_from)
 
     def job(self, plan: JobPlan, submission: Submission, parent: Resource) -> pulumi.Output[str]:
-        """Register one run of a job with all that exists for it alone, and return its name."""
+        """Register one run of a job with all that it uses, and return its name."""
         assert submission.run
         assert plan.spec
-        run, hooks, run_record = submission.run, self._hooks, self._record(plan.namespace)
+        run, applier, run_record = submission.run, self._applier, self._record(plan.namespace)
+        applier.replace_outdated(submission.outdated)
+        given = applier.inputs.dependencies(plan.path, ("runtimes", plan.spec.runtime))
         marks = {names.FOR_JOB: plan.name, names.REVISION: run.revision}
-        self._applier.replace_outdated(submission.outdated)
-        self._repair(plan, submission, run_record)
-        hooks.declared.add(revision.token(plan.namespace, plan.name, run.revision))
-        given = self._applier.inputs.dependencies(plan.path, ("runtimes", plan.spec.runtime))
-        in_namespace = self._foundation.needs[plan.namespace]
-        secret = self._applier.secret(plan.path, plan.namespace, marks, parent, in_namespace)
-        needs = [run_record, *given, *secret]
-        needs += [self._apply(each, parent, [run_record]) for each in (run.files, run.compute_domain) if each]
-        needs += [self.claims.register(claim, parent, [run_record, *given]) for claim in run.claims]
-        # With its `run`, the runtime is all that a deleted record needs to be rebuilt.
-        pinned = annotated(run.runtime, {names.RUN: str(plan.spec.run)})
-        runtime = self.runtimes.pinned(pinned, submission.runtime, parent, needs)
+        secret = applier.secret(
+            plan.path, plan.namespace, marks, parent, self._foundation.needs[plan.namespace]
+        )
+        pinned = self._pinned.register(run.runtime, submission.runtime, run.files, run_record, parent)
+        pinned.entries[record.key(plan.name, run.revision)] = str(plan.spec.run)
+        parts = [
+            pinned.resource,
+            *(self.claims.register(each, parent, [run_record, *given]) for each in run.claims),
+        ]
+        parts += [self._apply(run.compute_domain, parent, [run_record])] if run.compute_domain else []
+        self._repair(plan, submission, pinned, run_record)
         if submission.cleaned_up:
-            return name_output(plan.name, [runtime])
-        wait = []
-        if plan.spec.wait_for and not plan.spec.suspend and not submission.job:
-            goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
-            hides_details = self._applier.inputs.shows_secrets([run.job, run.runtime])
-            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, hides_details=hides_details)]
+            return name_output(plan.name, [pinned.resource])
         # A queue cannot go before its jobs, and the record between them may stay.
         queue = self._foundation.queues.get(
             (submission.job and submission.job.queue) or plan.report.queue or ""
         )
-        needs = [runtime, *given, *([queue] if queue else [])]
-        job = self._train_job(run.job, submission, parent, needs, [] if run.pod_group else wait)
-        if pod_group := run.pod_group:
-            # Owned by the TrainJob, so that it holds no quota once that is gone.
-            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", NOT_KNOWN))
-            owner = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "name": plan.name, "uid": uid}
-            self._apply(
-                merge(pod_group, nest([owner], "metadata", "ownerReferences")),
-                parent,
-                [job],
-                {"after_create": wait},
-                ignore_changes=["spec"] if submission.job else None,
-                **_ON_NEW_REVISION,
-            )
+        needs = [*given, *secret, *([queue] if queue else [])]
+        if submission.job:
+            job = self._train_job(run.job, submission, parent, [*parts, *needs], [])
+            self._pod_group(plan, submission, parent, job, [])
+            if applier.is_archived(run.job):
+                self._under_archive.update(parts, needs)
+        else:
+            job = self._submit(plan, submission, pinned, parent, parts, needs)
         return name_output(plan.name, [job])
 
-    def _repair(self, plan: JobPlan, submission: Submission, run_record: pulumi.CustomResource) -> None:
+    def _submit(
+        self,
+        plan: JobPlan,
+        submission: Submission,
+        pinned: Pinned,
+        parent: Resource,
+        parts: Sequence[pulumi.CustomResource],
+        needs: Sequence[Resource],
+    ) -> pulumi.CustomResource:
+        """Register a TrainJob that is yet to be created. `parts` are the resources of the run's other objects."""
+        assert submission.run
+        assert plan.spec
+        run, hooks, inputs, wait = submission.run, self._hooks, self._applier.inputs, []
+        if plan.spec.wait_for and not plan.spec.suspend:
+            goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
+            hides_details = inputs.shows_secrets([run.job, run.runtime])
+            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, hides_details=hides_details)]
+        before = [*filter(None, [run.compute_domain]), *pinned.manifests]
+        if inputs.shows_secrets(run.runtime) or (submission.runtime and inputs.hidden):
+            # Only Pulumi can make a runtime that holds a secret.
+            before, needs = before[:-1], [*needs, pinned.resource]
+        hooks.prerequisites.of_run[plan.namespace, plan.name] = prerequisites.Needs(
+            run.claims, before, run.pod_group
+        )
+        after = prerequisites.unless_skipped(parts, needs)
+        job = self._train_job(run.job, submission, parent, after, [] if run.pod_group else wait)
+        self._pod_group(plan, submission, parent, job, wait)
+        pinned.new_jobs.append(job)
+        return job
+
+    def _pod_group(
+        self,
+        plan: JobPlan,
+        submission: Submission,
+        parent: Resource,
+        job: Resource,
+        wait: list[pulumi.ResourceHook],
+    ) -> None:
+        """Register the run's own PodGroup, if it has one. Its TrainJob owns it, so it holds no quota after that."""
+        if not (submission.run and submission.run.pod_group):
+            return
+        if submission.job:
+            uid = submission.job.manifest["metadata"]["uid"]
+        else:
+            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", NOT_KNOWN))
+        self._apply(
+            writes.owned_by_job(submission.run.pod_group, plan.name, uid),
+            parent,
+            [job],
+            {"after_create": wait},
+            ignore_changes=["spec"] if submission.job else None,
+            **_ON_NEW_REVISION,
+        )
+
+    def _repair(
+        self, plan: JobPlan, submission: Submission, pinned: Pinned, run_record: pulumi.CustomResource
+    ) -> None:
         """Make the writes that a submitted job needs, and that belong to no step of the engine's."""
         run, hooks = submission.run, self._hooks
         assert run
         assert plan.spec
-        if not submission.is_submitted:
-            hooks.claims[plan.namespace, plan.name] = run.claims
-        elif not submission.recorded:
+        if submission.is_submitted and not submission.recorded:
             hooks.record_late(LiveJob(run.job), run_record)
         if submission.half_suspended and not plan.spec.suspend:
             hooks.release_late(LiveJob(run.job), run_record)
-        if submission.restores_runtime and submission.runtime:
-            spec = pulumi.Output.from_input(self._applier.inputs.restore(run.runtime["spec"]))
-            resolved = internals.wait(spec.future())
-            hooks.restore_runtime(submission.runtime, resolved or {})
+        if submission.restores_runtime:
+            self._pinned.restore(pinned, run.runtime["spec"])
         if submission.job and dig(submission.runtime, "spec", "template", "spec", "volumeClaimPolicies"):
             hooks.keep_claims(submission.job)
+
+    def finish(self, still_used: Iterable[tuple[Manifest, Manifest | None]]) -> None:
+        """Register what follows from all the jobs together, once the program has declared them.
+
+        `still_used` are the stack's pinned runtimes that others' jobs use, each with its files.
+        """
+        applier, hooks = self._applier, self._hooks
+        for runtime, files in still_used:
+            if not hooks.leftovers.is_archived(runtime):
+                self._pinned.register(runtime, runtime, files, self.provider, applier.root)
+        self._pinned.trace_runs()
+        removed = hooks.leftovers.find_removed(
+            {(job.namespace, job.name) for job in self._plan.jobs.values()}
+        )
+        # Its update is the step that removes them, so that a preview shows it and `--target` leaves it out.
+        options = pulumi.ResourceOptions(
+            parent=applier.root,
+            depends_on=[*self._records.values(), *self._under_archive] if self._under_archive else None,
+            ignore_changes=None if removed else ["input"],
+            hooks=pulumi.ResourceHookBinding(
+                before_create=[hooks.forget],
+                before_update=[hooks.forget],
+                before_delete=[hooks.clear_archive],
+            ),
+        )
+        pulumi.Stash(f"{applier.prefix}-removed-jobs", input=removed or {}, opts=options)
 
     def _record(self, namespace: str) -> pulumi.CustomResource:
         """Return the namespace's record of runs, which is registered on first use.
@@ -129,9 +211,9 @@ class Workloads:
         manifest: Manifest,
         submission: Submission,
         parent: Resource,
-        needs: Sequence[Resource],
+        needs: Sequence[Resource] | Awaitable[Sequence[Resource]],
         wait: list[pulumi.ResourceHook],
-    ) -> Resource:
+    ) -> pulumi.CustomResource:
         hooks, live, ignored = self._hooks, submission.job, []
         if live:
             scheduler = SCHEDULERS[self._plan.spec.scheduler.kind]
@@ -152,7 +234,9 @@ class Workloads:
             # The provider would try the job on the server, whose webhooks deny it while its runtime is yet to
             # be made, and print that as a failure. It sends nothing while an input is unknown.
             manifest = annotated(manifest, {names.RUN: pulumi.Output.from_input(pulumi.UNKNOWN)})
-        bound = {"after_create": [hooks.record, *wait], "before_update": [hooks.suspend_or_resume]}
-        if submission.run and submission.run.claims:
-            bound["before_create"] = [hooks.prepare_claims]
+        bound = {
+            "before_create": [hooks.prepare],
+            "after_create": [hooks.record, *wait],
+            "before_update": [hooks.suspend_or_resume],
+        }
         return self._apply(manifest, parent, needs, bound, ignore_changes=ignored, **_ON_NEW_REVISION)

@@ -1,12 +1,12 @@
 """The writes that Pulumi cannot make: to the record of runs, kept claims, pinned runtimes and namespaces."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
 from trainstack.kube.merge import merge, nest
-from trainstack.kube.objects import reference
+from trainstack.kube.objects import manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.live import jobs
 from trainstack.live.api import Api
@@ -19,15 +19,16 @@ from trainstack.runs.permissions import Permissions
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
 
-def _owned(manifest: Manifest, owner: str) -> Manifest:
-    owned: Manifest = merge(manifest, nest(owner, "metadata", "annotations", names.OWNER))
+def _owned(wanted: Manifest, owner: str) -> Manifest:
+    owned: Manifest = merge(wanted, nest(owner, "metadata", "annotations", names.OWNER))
     return owned
 
 
-def record_run(api: Api, owner: str, job: LiveJob) -> None:
-    """Enter a run in its namespace's record."""
+def record_run(api: Api, owner: str, job: LiveJob, earlier: Iterable[str]) -> None:
+    """Enter a run in its namespace's record, in place of the job's `earlier` revisions."""
     config_map = record.config_map(owner, job.namespace)
-    entry = {"data": {record.key(job.name, job.revision): str(job.run)}}
+    superseded = {record.key(job.name, each): None for each in earlier}
+    entry = {"data": {**superseded, record.key(job.name, job.revision): str(job.run)}}
     if api.patch(config_map, entry) is None:
         # It was deleted while it was empty, and Pulumi's state does not know.
         with suppress(Unreachable):  # Another job's hook may be first.
@@ -35,9 +36,31 @@ def record_run(api: Api, owner: str, job: LiveJob) -> None:
         api.patch(config_map, entry)
 
 
-def forget_run(api: Api, owner: str, namespace: str, name: str, revision: str) -> None:
-    """Take a run out of its namespace's record."""
-    api.patch(record.config_map(owner, namespace), {"data": {record.key(name, revision): None}})
+def forget_runs(api: Api, owner: str, namespace: str, entries: Iterable[str]) -> None:
+    """Take runs out of their namespace's record."""
+    api.patch(record.config_map(owner, namespace), {"data": dict.fromkeys(entries)})
+
+
+def trace_runs(api: Api, owner: str, namespace: str, users: Mapping[str, Mapping[str, str]]) -> None:
+    """Note on pinned runtimes which of their runs the record has. `users` holds each runtime's entries."""
+    recorded = (api.get(record.config_map(owner, namespace)) or {}).get("data", {})
+    for name, entries in users.items():
+        text = record.as_annotation({entry: run for entry, run in entries.items() if entry in recorded})
+        runtime = manifest(names.TRAINER_API, "TrainingRuntime", name, namespace=namespace)
+        api.patch(runtime, {"metadata": {"annotations": {names.RUNS: text or None}}})
+
+
+def make_if_missing(api: Api, owner: str, wanted: Manifest) -> None:
+    """Make an object of the stack's, unless it exists."""
+    if api.get(wanted) is None:
+        api.create(_owned(wanted, owner))
+
+
+def owned_by_job(wanted: Manifest, name: str, uid: object) -> Manifest:
+    """The manifest, as an object that Kubernetes deletes with that TrainJob."""
+    owner = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "name": name, "uid": uid}
+    owned: Manifest = merge(wanted, nest([owner], "metadata", "ownerReferences"))
+    return owned
 
 
 def rebuild_record(api: Api, owner: str, namespace: str, entries: object) -> None:

@@ -34,6 +34,8 @@ SWEEP = "trainstack.dev/sweep"
 FOR_JOB = "trainstack.dev/job"
 FOR_NAMESPACE = "trainstack.dev/namespace"
 FOR_POOL = "trainstack.dev/pool"
+#: On a pinned runtime and on the ConfigMap of its `files`: the runtime's name.
+FOR_RUNTIME = "trainstack.dev/runtime"
 PRIORITY = "trainstack.dev/priority"
 #: On an object that `sandbox up` made in place of a real one. Any stack may take it over.
 PLACEHOLDER = "sandbox.trainstack.dev/placeholder"
@@ -47,6 +49,10 @@ FILES = "trainstack.dev/files"
 STOP_SERIAL = "trainstack.dev/stop-serial"
 #: On a pinned runtime that was edited by hand and restored: its generation after that.
 GENERATION = "trainstack.dev/generation"
+#: On a pinned runtime: the record's entries for the runs that use it, so that a deleted record can be rebuilt.
+RUNS = "trainstack.dev/runs"
+#: On an object of finished jobs that has left Pulumi's state: the stack that still looks after it.
+ARCHIVED = "trainstack.dev/archived"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.
 SPEC_HASH = "trainstack.dev/spec-hash"
 

@@ -9,7 +9,7 @@ from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, set_v
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import history
+from trainstack.runs import history, record
 from trainstack.runs.comparison import PLATFORM_MISSING
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.live_job import with_runtimes
@@ -45,7 +45,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
     snapshot = reader.snapshot([*listings[0], *listings[1]])
     train_jobs, pinned = (snapshot.list(*each) for each in listings)
     on_cluster = {(job.namespace, job.name): job for job in with_runtimes(train_jobs, pinned)}
-    pinned_names = set(map(reference, pinned))
+    traced = {(each["metadata"]["namespace"], entry) for each in pinned for entry in record.traced_by(each)}
 
     new_runs = []
     for job in jobs:
@@ -54,8 +54,8 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
         if live and live.revision in ("", job.run.revision):
             job.findings = [] if live.finished else errors_as_warnings(job, live.runtime, plan.pools)
             job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
-        # A job that ran and was deleted leaves its runtime, and is not submitted again.
-        elif live or reference(job.run.runtime) not in pinned_names:
+        # A job that ran and was deleted leaves a trace on its runtime, and is not submitted again.
+        elif live or (job.namespace, record.key(job.name, job.run.revision)) not in traced:
             new_runs.append(NewRun(job, live))
     preflight = Preflight(plan, api, reader, namespaces, Program(), provisions=sandbox_kubeconfig() is None)
     outcomes = preflight.judge(new_runs)

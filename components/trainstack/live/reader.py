@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from trainstack.findings import Manifest
-from trainstack.kube.objects import manifest
+from trainstack.kube.objects import manifest, reference
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Denied, Query, Snapshot
 
@@ -44,6 +44,11 @@ class Reader:
             self._answer_from_listing(query)
         self._fetch(named)
         return Snapshot({query: self._answers[query] for query in wanted})
+
+    def everything(self) -> dict[str, Manifest]:
+        """By reference, all objects that were read so far."""
+        answers = (answer for answer in self._answers.values() if isinstance(answer, tuple))
+        return {reference(each): each for answer in answers for each in answer}
 
     def _answer_from_listing(self, query: Query) -> None:
         listing = query._replace(name=None)

@@ -178,7 +178,8 @@ class Plan:
     @property
     def manifests(self) -> list[Manifest]:
         """What this stack applies, in an order that kubectl can follow."""
-        runs = [m for job in self.jobs.values() if job.run for m in job.run.manifests]
+        of_jobs = (each for job in self.jobs.values() if job.run for each in job.run.manifests)
+        runs = list({identity(each): each for each in of_jobs}.values())
         return runs if self.spec.manage == "jobs" else self.platform_manifests + runs
 
 

@@ -1,12 +1,12 @@
-"""One run of a job: a bare TrainJob, the runtime pinned for it, and what else exists for it alone."""
+"""One run of a job: a bare TrainJob, its pinned runtime, and what else it needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainstack.clouds import nvlink
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
-from trainstack.kube.objects import annotation, manifest
-from trainstack.runtimes import channels, options
+from trainstack.kube.objects import manifest
+from trainstack.runtimes import channels, files, options
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.launch import Launch
 from trainstack.runtimes.sizing import Runtime
@@ -21,7 +21,7 @@ from trainstack.trainer import templates
 class Run:
     """The objects of one run of a job.
 
-    `runtime` is pinned: a copy that only this run uses.
+    `runtime` is pinned: a copy that never changes. It and `files` are shared by the jobs of one shape.
     """
 
     revision: str
@@ -49,6 +49,43 @@ class Run:
             )
             if each
         ]
+
+    def on_runtime(self, name: str) -> "Run":
+        """The same run, with its pinned runtime under another name."""
+        metadata, spec = self.runtime["metadata"], self.runtime["spec"]
+        if name == metadata["name"]:
+            return self
+        config_map = self.files
+        if config_map:
+            spec = files.remounted(spec, config_map["metadata"]["name"], revision.files_name(name))
+            config_map = config_map | _files_stub(name, metadata["namespace"])
+        marks = {**metadata["annotations"], names.FOR_RUNTIME: name}
+        runtime = {**self.runtime, "metadata": {**metadata, "name": name, "annotations": marks}, "spec": spec}
+        job = {**self.job, "spec": {**self.job["spec"], "runtimeRef": _reference_to(name)}}
+        return replace(self, runtime=runtime, job=job, files=config_map)
+
+
+def _files_stub(runtime: str, namespace: str | None) -> Manifest:
+    marks = {names.FOR_RUNTIME: runtime}
+    return manifest("v1", "ConfigMap", revision.files_name(runtime), namespace=namespace, annotations=marks)
+
+
+def _reference_to(runtime: str) -> Manifest:
+    return {"kind": "TrainingRuntime", "name": runtime}
+
+
+def _with_image(spec: Manifest, image: str | None) -> Manifest:
+    """The spec with the job's image, which Trainer would put there anyway, so that no reader is misled."""
+    container = templates.trainer(spec)
+    if not image or not container or container.get("image") == image:
+        return spec
+
+    def edit(job: Manifest) -> Manifest:
+        pod = templates.pod(job)
+        containers = [{**each, "image": image} if each is container else each for each in pod["containers"]]
+        return templates.with_pod(job, {**pod, "containers": containers})
+
+    return templates.each(spec, edit)
 
 
 def _framework(runtime: Runtime, spec: Manifest) -> dict[str, str]:
@@ -85,24 +122,24 @@ def render_run(
     """Make the TrainJob, its pinned runtime, and the PodGroup and ConfigMap that it needs."""
     name, namespace = str(destination.job), destination.namespace
     prepared = scheduler.prepare_runtime(platform, destination, launch.spec)
-    spec, pod_group = prepared.spec, prepared.pod_group
-    marks = {names.FOR_JOB: name, names.REVISION: job_revision}
+    spec, pod_group = _with_image(prepared.spec, job.image), prepared.pod_group
     if pod_group:
-        pod_group["metadata"]["annotations"] = marks
-    runtime_name, files = revision.runtime_name(name, job, job_revision), None
-    if bundle:
-        config_map = revision.files_name(runtime_name)
-        spec = bundle.mounted(spec, config_map)
-        files = manifest("v1", "ConfigMap", config_map, namespace=namespace, annotations=marks, **bundle.body)
+        pod_group["metadata"]["annotations"] = {names.FOR_JOB: name, names.REVISION: job_revision}
     if destination.pool.nvlink_level and destination.nodes > 1:
         spec = channels.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
+    labels, marks = _framework(runtime, spec), {names.FOR_POOL: destination.pool.name}
+    runtime_name = revision.runtime_name(runtime.name, [spec, labels, marks, bundle and bundle.identity])
+    config_map = None
+    if bundle:
+        config_map = _files_stub(runtime_name, namespace) | bundle.body
+        spec = bundle.mounted(spec, config_map["metadata"]["name"])
     pinned = manifest(
         names.TRAINER_API,
         "TrainingRuntime",
         runtime_name,
         namespace=namespace,
-        labels=_framework(runtime, spec),
-        annotations={**marks, names.FOR_POOL: destination.pool.name},
+        labels=labels,
+        annotations={**marks, names.FOR_RUNTIME: runtime_name},
         spec=spec,
     )
     for_scheduler = scheduler.job_fields(destination, suspend=job.suspend)
@@ -123,20 +160,21 @@ def render_run(
         labels={**(job.labels or {}), **for_scheduler.labels},
         annotations=annotations,
         spec={
-            "runtimeRef": {"kind": "TrainingRuntime", "name": runtime_name},
+            "runtimeRef": _reference_to(runtime_name),
             "trainer": launch.trainer,
             **fields,
         },
     )
-    return Run(job_revision, pinned, train_job, pod_group, claims, files, compute_domain(pinned))
+    domain = compute_domain(pinned, name, job_revision)
+    return Run(job_revision, pinned, train_job, pod_group, claims, config_map, domain)
 
 
-def compute_domain(pinned: Manifest) -> Manifest | None:
-    """Render the ComputeDomain whose channel the pods of a pinned runtime claim, if they do."""
-    marks = {key: annotation(pinned, key) or "" for key in (names.FOR_JOB, names.REVISION)}
-    name = revision.domain_name(marks[names.FOR_JOB], marks[names.REVISION])
+def compute_domain(pinned: Manifest, job: str, job_revision: str) -> Manifest | None:
+    """Render the run's ComputeDomain, if the pods of its pinned runtime claim a channel of that."""
+    name = revision.domain_name(job, job_revision)
     if not channels.claims_channel(pinned["spec"], name):
         return None
+    marks = {names.FOR_JOB: job, names.REVISION: job_revision}
     return nvlink.compute_domain(name, pinned["metadata"]["namespace"], marks)
 
 

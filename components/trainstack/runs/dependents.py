@@ -35,6 +35,8 @@ def dependents(
     name, namespace = metadata["name"], metadata.get("namespace")
     if kind in RUNTIME_KINDS:
         return [job for job in jobs if job.uses(manifest)]
+    if runtime := annotation(manifest, names.FOR_RUNTIME):
+        return [job for job in jobs if job.uses({"metadata": {"namespace": namespace, "name": runtime}})]
     if kind == "TrainJob":
         return [job for job in jobs if (job.namespace, job.name) == (namespace, name)]
     if served := annotation(manifest, names.FOR_JOB):

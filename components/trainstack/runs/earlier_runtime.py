@@ -43,7 +43,7 @@ def findings(
     """Check an unfinished job's live runtime against `wanted`, the one that the plan checked."""
     runtime = live.runtime
     assert runtime
-    if _was_edited(runtime):
+    if was_edited(runtime):
         yield _edited(path, live, job, wanted)
     if not is_outdated(wanted, runtime):
         return
@@ -61,7 +61,7 @@ def findings(
         yield EARLIER_RUNTIME.at(path, message)
 
 
-def _was_edited(runtime: Manifest) -> bool:
+def was_edited(runtime: Manifest) -> bool:
     """Whether someone changed a pinned runtime's spec.
 
     The API server counts the changes of a spec, and we make none.
@@ -72,7 +72,7 @@ def _was_edited(runtime: Manifest) -> bool:
 
 def can_be_restored(runtime: Manifest, wanted: Manifest) -> bool:
     """Whether the runtime was edited by hand, and the plan still has the spec that it was made with."""
-    return _was_edited(runtime) and not is_outdated(wanted, runtime)
+    return was_edited(runtime) and not is_outdated(wanted, runtime)
 
 
 def _edited(path: KeyPath, live: LiveJob, job: JobSpec, wanted: Manifest) -> Finding:

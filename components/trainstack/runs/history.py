@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
+from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs import record
@@ -24,6 +25,8 @@ class History:
     jobs: dict[Key, LiveJob]
     #: The namespaced runtimes.
     runtimes: dict[Key, Manifest]
+    #: By namespace and the key of a run's entry, the pinned runtime that this stack submitted the run on.
+    runtimes_of_runs: dict[Key, Manifest]
     #: By namespace, the entries of this stack's own record.
     entries: dict[str, dict[str, str]]
     #: The namespaces whose record was deleted, so that its entries are rebuilt.
@@ -32,6 +35,8 @@ class History:
     runs: dict[str, record.Runs]
     #: By entry, the namespace whose record has it.
     homes: dict[str, str]
+    #: The resourceVersions of this stack's records.
+    versions: list[str]
 
     def runs_of(self, namespace: str, name: str) -> dict[str, int]:
         """Each revision that was submitted under the name, with its `run`."""
@@ -91,7 +96,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
     for each in (*pinned, *train_jobs):
         traces[each["metadata"]["namespace"]].append(each)
 
-    entries, rebuilt, runs = {}, set(), {}
+    entries, rebuilt, runs, versions = {}, set(), {}, []
     for namespace in namespaces(plan):
         found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(permissions)]
         *adopted, own = [(each or {}).get("data", {}) for each in found]
@@ -99,6 +104,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         if found[-1] is None and (own := record.rebuild(permissions.owner, traces[namespace])):
             rebuilt.add(namespace)
         entries[namespace] = own
+        versions.append(dig(found[-1], "metadata", "resourceVersion"))
         runs[namespace] = record.parse({key: run for each in (*adopted, own) for key, run in each.items()})
 
     everywhere = [Query.of(record.config_map(permissions.owner, None))]
@@ -108,7 +114,13 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         permissions,
         jobs={(job.namespace, job.name): job for job in jobs},
         runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
+        runtimes_of_runs={
+            (each["metadata"]["namespace"], entry): each
+            for each in filter(permissions.made, pinned)
+            for entry in record.traced_by(each)
+        },
         entries=entries,
+        versions=versions,
         rebuilt=frozenset(rebuilt),
         runs=runs,
         homes={key: each["metadata"]["namespace"] for each in records for key in each.get("data", ())},

@@ -4,7 +4,7 @@ Pulumi forgets a TrainJob that someone deletes, and would submit it again. This 
 Each entry is `NAME.REVISION: RUN`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from trainstack.findings import Manifest, Rule
 from trainstack.kube import names
@@ -18,6 +18,9 @@ REBUILT = Rule(
     "A namespace's record of runs was deleted, and is made again from its jobs and their runtimes.",
     "leave the ConfigMap in place; remove from the file any finished job that has left no trace",
 )
+
+#: Kubernetes allows an object 256 KiB of annotations.
+_LONGEST_ANNOTATION = 250_000
 
 #: By job name, the revisions that were submitted, each with its `run`.
 Runs = dict[str, dict[str, int]]
@@ -42,12 +45,33 @@ def parse(entries: Mapping[str, str]) -> Runs:
     return runs
 
 
+def undeclared(
+    entries: Mapping[str, Mapping[str, str]], declared: Collection[tuple[str, str]]
+) -> dict[str, list[str]]:
+    """By namespace, the keys of the entries whose jobs are not among the declared namespaces and names."""
+    found = {
+        namespace: [entry for entry in own if (namespace, entry.partition(".")[0]) not in declared]
+        for namespace, own in entries.items()
+    }
+    return {namespace: keys for namespace, keys in found.items() if keys}
+
+
+def as_annotation(entries: Mapping[str, str]) -> str:
+    """Spell entries as a pinned runtime carries them, as far as an annotation has room."""
+    text = " ".join(f"{entry}={run}" for entry, run in sorted(entries.items()))
+    return text if len(text) <= _LONGEST_ANNOTATION else text[:_LONGEST_ANNOTATION].rpartition(" ")[0]
+
+
+def traced_by(trace: Manifest) -> dict[str, str]:
+    """The entries of which a TrainJob or a pinned runtime is evidence."""
+    name = trace["metadata"]["name"] if trace["kind"] == "TrainJob" else annotation(trace, names.FOR_JOB)
+    if name and (job_revision := annotation(trace, names.REVISION)):
+        return {key(name, job_revision): str(run_number(annotation(trace, names.RUN)))}
+    listed = (each.partition("=") for each in (annotation(trace, names.RUNS) or "").split())
+    return {entry: run for entry, _, run in listed}
+
+
 def rebuild(owner: str, traces: Iterable[Manifest]) -> dict[str, str]:
     """Recover a deleted record's entries from the namespace's pinned runtimes and TrainJobs."""
-    entries = {}
-    for trace in traces:
-        name = trace["metadata"]["name"] if trace["kind"] == "TrainJob" else annotation(trace, names.FOR_JOB)
-        job_revision = annotation(trace, names.REVISION)
-        if name and job_revision and annotation(trace, names.OWNER) == owner:
-            entries[key(name, job_revision)] = str(run_number(annotation(trace, names.RUN)))
-    return entries
+    own = (trace for trace in traces if annotation(trace, names.OWNER) == owner)
+    return {entry: run for trace in own for entry, run in traced_by(trace).items()}

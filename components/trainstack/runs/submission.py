@@ -7,18 +7,15 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest
-from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.plan.run import Run, compute_domain
-from trainstack.runs import claims, comparison, earlier_runtime, record, reruns, shared_runtimes
+from trainstack.runs import claims, comparison, earlier_runtime, pinning, record, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.permissions import owned_by_another
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import revision
 from trainstack.trainer.templates import pod_specs
 
 CLEANED_UP = Rule(
@@ -43,7 +40,7 @@ class Submission:
     run: Run | None = None
     #: The TrainJob of this very run.
     job: LiveJob | None = None
-    #: Its pinned runtime, which stays as it is.
+    #: Its pinned runtime, if that exists. It stays as it is.
     runtime: Manifest | None = None
     #: The run was submitted, and someone has deleted its TrainJob.
     cleaned_up: bool = False
@@ -66,11 +63,6 @@ class Submission:
         return self.cleaned_up or self.job is not None
 
 
-def _files_stub(run: Run) -> Manifest:
-    metadata = run.runtime["metadata"]
-    return manifest("v1", "ConfigMap", revision.files_name(metadata["name"]), namespace=metadata["namespace"])
-
-
 def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
     """The PodGroups that may be ours to keep for a job on this runtime."""
     schedulers = any(pod.get("schedulerName") for pod in pod_specs(runtime))
@@ -80,24 +72,19 @@ def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
     return [manifest(api, "PodGroup", job.name, namespace=job.namespace) for api in apis]
 
 
-def _mounts_files(runtime: Manifest | None) -> bool:
-    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
-    return any(annotation(dig(stage, "template", "spec", "template"), names.FILES) for stage in stages)
-
-
-def _live_runtime(run: Run, history: History) -> Manifest | None:
-    metadata = run.runtime["metadata"]
-    return history.runtimes.get((metadata["namespace"], metadata["name"]))
-
-
-def queries(plan: Plan, job: JobPlan, history: History, secret: Manifest | None) -> list[Query]:
+def queries(
+    plan: Plan, job: JobPlan, history: History, secret: Manifest | None, *, is_private: bool = False
+) -> list[Query]:
     """The queries whose answers `compare` needs."""
     run = job.run
     if run is None:
         return []
-    runtime, live = _live_runtime(run, history), history.jobs.get((job.namespace, job.name))
+    _, runtime = pinning.of_submitted_run(job, history, is_private=is_private)
+    live = history.jobs.get((job.namespace, job.name))
     objects = [run.pod_group, run.compute_domain, secret, *run.claims, *_group_stubs(job, runtime)]
-    objects += [_files_stub(run)] if run.files or _mounts_files(runtime) else []
+    objects += [pinning.files_of(runtime)] if runtime else []
+    for name in pinning.candidates(job, history, is_private=is_private) if run.files else ():
+        objects.append(pinning.files_stub(job.namespace, name))
     wanted = [Query.of(each) for each in objects if each] + comparison.prerequisites(plan, job.namespace)
     wanted += claims.queries(job.namespace) if run.claims else []
     for scheduler in SCHEDULERS.values():
@@ -112,26 +99,26 @@ def compare(
     stack: comparison.Comparison,
     snapshot: Snapshot,
     secret: Manifest | None,
+    *,
+    is_private: bool = False,
 ) -> Submission:
     """Decide what becomes of a declared job.
 
-    `secret` is the Secret for its secret Outputs, if it has any.
+    `secret` is the Secret for its secret Outputs, if it has any. `is_private` says that its runtime holds one.
     """
     run = job.run
     if run is None or job.spec is None:
         return Submission(findings=job.findings)
     wanted, path, permissions = LiveJob(run.job), job.path, history.permissions
-    live, runtime = history.jobs.get((job.namespace, job.name)), _live_runtime(run, history)
-    refusal = reruns.refuse_edit(path, wanted, history)
-    if not refusal and runtime and not permissions.may_manage(runtime):
-        refusal = owned_by_another(path, runtime)
-    if refusal:
+    live = history.jobs.get((job.namespace, job.name))
+    if refusal := reruns.refuse_edit(path, wanted, history):
         return Submission(findings=[refusal, *job.findings])
 
     left = stack.claims.get(job.namespace, {}).get(job.name, [])
     is_this_run = live and (live.revision == wanted.revision or not permissions.made(live.manifest))
     if is_this_run or (not live and wanted.revision in history.runs_of(job.namespace, job.name)):
-        submitted = _as_submitted(job, run, history, snapshot, left)
+        run, runtime = pinning.of_submitted_run(job, history, is_private=is_private)
+        submitted = _as_submitted(job, run, runtime, history, snapshot, left)
         if live is None:
             note = f"{job.name} was submitted before and has been deleted; it will not run again"
             return replace(
@@ -141,6 +128,7 @@ def compare(
 
     stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
     run = replace(run, runtime=stored.runtime, claims=stored.manifests)
+    run, runtime = pinning.for_new_run(job, run, history, is_private=is_private)
     # Where the cluster can be seen, the preflight looks for its default class.
     findings = [f for f in job.findings if f.kind is not NO_DEFAULT_CLASS or not snapshot.visible]
     findings += [*stored.findings, *comparison.missing(plan, job.namespace, stack, snapshot)]
@@ -151,26 +139,26 @@ def compare(
     )
     if not live and (moved := reruns.refuse_move(path, wanted, history)):
         findings.append(moved)
-    outdated = [live.manifest] if live else []
-    outdated += [runtime] if runtime and is_outdated(run.runtime, runtime) else []
     return Submission(
         run,
         is_new=snapshot.visible,
         stop_serial=permissions.unused_serial(wanted.token),
-        outdated=outdated,
+        runtime=runtime,
+        outdated=[live.manifest] if live else [],
         findings=findings,
     )
 
 
 def _as_submitted(
-    job: JobPlan, run: Run, history: History, snapshot: Snapshot, left: list[Manifest]
+    job: JobPlan,
+    run: Run,
+    runtime: Manifest | None,
+    history: History,
+    snapshot: Snapshot,
+    left: list[Manifest],
 ) -> Submission:
     """The run with the objects that it has on the cluster, which may be earlier ones than the plan's."""
-    live, runtime, wanted = (
-        history.jobs.get((job.namespace, job.name)),
-        _live_runtime(run, history),
-        LiveJob(run.job),
-    )
+    live, wanted = history.jobs.get((job.namespace, job.name)), LiveJob(run.job)
     findings = []
     if live and not live.uses(run.runtime):
         # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
@@ -180,8 +168,8 @@ def _as_submitted(
         run, findings = replace(run, runtime=stored.runtime, claims=stored.manifests), stored.findings
         run = replace(
             run,
-            files=_files(run, runtime, snapshot),
-            compute_domain=compute_domain(runtime),
+            files=_files(run, runtime, history, snapshot),
+            compute_domain=compute_domain(runtime, job.name, run.revision),
             pod_group=_pod_group(job, run, runtime, history, snapshot),
         )
     else:
@@ -196,13 +184,12 @@ def _marked(stub: Manifest, run: Run) -> Manifest:
     return {**stub, "metadata": {**stub["metadata"], "annotations": marks}}
 
 
-def _files(run: Run, runtime: Manifest, snapshot: Snapshot) -> Manifest | None:
+def _files(run: Run, runtime: Manifest, history: History, snapshot: Snapshot) -> Manifest | None:
     """The files that the job was submitted with; today's only if those have been deleted."""
-    if not _mounts_files(runtime):
+    if not (stub := pinning.files_of(runtime)):
         return None
-    stub = _files_stub(run)
     live = snapshot.get(stub)
-    return _marked(stub, run) | shared_runtimes.contents(live) if live else run.files
+    return pinning.files_as_they_are(live, history) if live else run.files
 
 
 def _pod_group(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.pods import dig
 from trainstack.spec import revision
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE
@@ -60,6 +61,11 @@ class Bundle:
         return revision.digest(self.body)
 
     @cached_property
+    def identity(self) -> str:
+        """A hash of all that `mounted` adds to a runtime."""
+        return revision.digest([self.digest, self._items, [(m.path, m.is_folder) for m in self.mounts]])
+
+    @cached_property
     def _items(self) -> list[list[Manifest]]:
         return [
             [
@@ -85,6 +91,21 @@ class Bundle:
         return templates.each(
             spec, lambda job: templates.patched(job, patch) if templates.runs_code(spec, job) else job
         )
+
+
+def remounted(spec: Manifest, old: str, new: str) -> Manifest:
+    """The runtime's spec, with the files of one ConfigMap taken from another."""
+
+    def remount(job: Manifest) -> Manifest:
+        volumes = [
+            {**each, "configMap": {**each["configMap"], "name": new}}
+            if dig(each, "configMap", "name") == old
+            else each
+            for each in templates.pod(job).get("volumes", ())
+        ]
+        return templates.with_pod(job, {**templates.pod(job), "volumes": volumes}) if volumes else job
+
+    return templates.each(spec, remount)
 
 
 def _key(mount: Mount, file: File) -> str:

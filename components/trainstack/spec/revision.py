@@ -55,13 +55,13 @@ def revision(job: JobSpec) -> str:
     return digest(definition(job))
 
 
-def runtime_name(name: str, job: JobSpec, job_revision: str) -> str:
-    """The name of a job's pinned runtime: the copy of its runtime that only this run uses.
+def runtime_name(runtime: str, content: object) -> str:
+    """The name of a pinned runtime: an unchanging copy of a runtime, which the jobs of one shape share.
 
     Trainer reads a torchtune model from the last two of exactly three parts.
     """
-    model = torchtune.model_of(job.runtime)
-    return f"{name.replace('-', '.')}.{job_revision}-{model}" if model else f"{name}-{job_revision}"
+    model, hashed = torchtune.model_of(runtime), digest(content)
+    return f"torchtune.{hashed}-{model}" if model else f"{runtime[:200].rstrip('.-')}-{hashed}"
 
 
 def token(namespace: str, name: str, job_revision: str, serial: str | None = None) -> str:

@@ -1,0 +1,77 @@
+"""See that a run has its other objects when its TrainJob is created.
+
+Pulumi normally makes them. It does not under `--target` of the job alone, nor if its state has one that
+someone has deleted. The next full `up` takes over what is made here.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from threading import Lock
+
+import pulumi
+
+from trainstack.engine import writes
+from trainstack.engine.connection import Connection
+from trainstack.findings import Manifest
+from trainstack.kube.objects import reference
+from trainstack.runs.history import Key
+from trainstack.runs.live_job import LiveJob
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The objects of a run that is to be submitted."""
+
+    claims: Sequence[Manifest]
+    #: Its runtime and what that refers to.
+    before: Sequence[Manifest]
+    pod_group: Manifest | None
+
+
+class Prerequisites:
+    """Makes those of new runs' objects that the cluster lacks."""
+
+    def __init__(self, connection: Connection, owner: str) -> None:
+        self._connection, self._owner = connection, owner
+        self.of_run: dict[Key, Needs] = {}
+        #: The references of the objects that were seen to exist. Many jobs ask for the same runtime.
+        self._present: set[str] = set()
+        self._lock = Lock()
+
+    def before(self, job: LiveJob) -> None:
+        """Make what must exist before the TrainJob."""
+        if not (needs := self.of_run.get((job.namespace, job.name))):
+            return
+        api = self._connection.require()
+        writes.prepare_claims(api, self._owner, needs.claims)
+        with self._lock:
+            for each in needs.before:
+                if reference(each) not in self._present:
+                    writes.make_if_missing(api, self._owner, each)
+                    self._present.add(reference(each))
+
+    def after(self, job: LiveJob) -> None:
+        """Make the PodGroup of a TrainJob that has just been created."""
+        needs = self.of_run.get((job.namespace, job.name))
+        if needs and needs.pod_group:
+            api = self._connection.require()
+            if live := api.get(job.manifest):
+                owned = writes.owned_by_job(needs.pod_group, job.name, live["metadata"]["uid"])
+                writes.make_if_missing(api, self._owner, owned)
+
+
+def unless_skipped(
+    resources: Sequence[pulumi.CustomResource], others: Sequence[pulumi.Resource]
+) -> Awaitable[list[pulumi.Resource]]:
+    """Return a TrainJob's dependencies, less those of `resources` whose creation `--target` has left out.
+
+    The engine would refuse to create the job on such a dependency.
+    """
+    # A skipped resource has no id, and in a preview no outputs either.
+    sign = "kind" if pulumi.runtime.is_dry_run() else "id"
+
+    async def collect() -> list[pulumi.Resource]:
+        return [*[each for each in resources if await vars(each)[sign].future()], *others]
+
+    return asyncio.ensure_future(collect())

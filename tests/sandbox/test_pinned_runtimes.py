@@ -1,0 +1,132 @@
+"""Jobs of one shape share a runtime, one job can be targeted, and finished jobs leave Pulumi's state."""
+
+import json
+
+import pytest
+
+import builders
+from builders import API, GPU, job
+from rehearsal import nodes_of
+from trainstack.kube import names
+
+SMALL = {"resourcesPerNode": {GPU: 1}, "command": ["torchrun", "train.py"]}
+STAGED = {"initializer": {"model": {"storageUri": "hf://org/model"}}, **SMALL}
+#: A batch of two, so that few jobs need to run.
+SMALL_BATCH = "import trainstack.runs.archive\ntrainstack.runs.archive.BATCH = 2\n"
+PROGRAM = SMALL_BATCH + (builders.ROOT / "stacks/__main__.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def box(start_sandbox):
+    return start_sandbox(nodes_of(builders.plan(builders.cluster())), ["coscheduling", "kueue"], [])
+
+
+def with_jobs(jobs, **more):
+    return builders.cluster("coscheduling", jobs=jobs, **more)
+
+
+def seeded(*seeds, **keys):
+    return {f"s{seed}": job(env={"SEED": str(seed)}, **(SMALL | keys)) for seed in seeds}
+
+
+def runtimes(stack):
+    found = stack.list(API, "TrainingRuntime", "research")
+    return {
+        each["metadata"]["name"] for each in found if names.FOR_RUNTIME in each["metadata"]["annotations"]
+    }
+
+
+def runtime_of(stack, name):
+    return stack.jobs()[name]["spec"]["runtimeRef"]["name"]
+
+
+def in_state(stack, kind):
+    resources = json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]
+    return {each["urn"].rpartition("/")[2] for each in resources if each["type"].endswith(f":{kind}")}
+
+
+def test_a_runtime_is_shared_kept_for_its_jobs_and_deleted_after_the_last(stack, tmp_path):
+    script = tmp_path / "stacks/train.py"
+    script.parent.mkdir()
+    script.write_text("first")
+    shipped = {"files": {"/app/train.py": "train.py"}}
+    before = stack.started(with_jobs(seeded(1, 2, **shipped)))
+    [first] = runtimes(stack)
+
+    script.write_text("second")
+    stack.write(with_jobs(seeded(1, 2, 3, **shipped))).up()
+    assert runtimes(stack) == {first, runtime_of(stack, "s3")} != {first}
+    assert {name: stack.identity(name) for name in before} == before
+    stack.quiet()
+
+    for name in before:
+        stack.end(name)
+    stack.run("kubectl", "delete", "trainjob", "s2", "-n", "research")
+    stack.write(with_jobs(seeded(2, 3, **shipped))).up()
+    assert (set(stack.jobs()), first in runtimes(stack)) == ({"s3"}, True)
+    stack.write(with_jobs(seeded(3, **shipped))).pulumi("up", "--yes")
+    assert runtimes(stack) == {runtime_of(stack, "s3")}
+    assert f"{first}-files" not in stack.run("kubectl", "get", "configmaps", "-n", "research")
+    stack.quiet()
+
+    # Removing the job that was cleaned up has taken it off the record.
+    stack.write(with_jobs(seeded(2, 3, **shipped))).up()
+    assert runtime_of(stack, "s2") == runtime_of(stack, "s3")
+
+
+def test_one_job_can_be_targeted(stack):
+    stack.write(with_jobs({})).up()
+    jobs = {"chosen": job(**STAGED), "other": job(numNodes=2, workspace={"storageClass": "fsx"}, **SMALL)}
+    target = ("--target", "**:TrainJob::platform/research/chosen")
+    stack.write(with_jobs(jobs)).pulumi("up", "--yes", *target)
+    stack.running("chosen", 1)
+    assert (set(stack.jobs()), set(stack.claims()), len(runtimes(stack))) == (
+        {"chosen"},
+        {"chosen-workspace"},
+        1,
+    )
+
+    stack.end("chosen")
+    jobs["chosen"] |= {"run": 2, "image": "example.com/train:2"}
+    stack.write(with_jobs(jobs)).up(*target)
+    stack.running("chosen", 1)
+    before = stack.identity("chosen")
+    stack.up()
+    assert (set(stack.jobs()), stack.identity("chosen")) == (set(jobs), before)
+    assert runtimes(stack) == in_state(stack, "TrainingRuntime") & runtimes(stack)
+    stack.quiet()
+
+
+def test_finished_jobs_leave_the_state_and_stay_on_the_cluster(stack, tmp_path):
+    jobs = {**seeded(1, 2, 3), "staged": job(**STAGED)}
+    before = stack.started(with_jobs(jobs))
+    for name in ("s1", "s2", "staged"):
+        stack.end(name)
+    stack.write(with_jobs(jobs), PROGRAM)
+    (tmp_path / "backup.json").write_text(stack.pulumi("stack", "export"))
+    assert "3 finished jobs will be archived" in stack.up("--expect-no-changes")
+    stack.up("--expect-no-changes", "--refresh")
+    assert (in_state(stack, "TrainJob"), in_state(stack, "PersistentVolumeClaim")) == ({"s3"}, set())
+    assert {name: stack.identity(name) for name in jobs} == before
+    assert stack.steps() == []
+
+    # A state from before still has them, and would delete them.
+    (tmp_path / "now.json").write_text(stack.pulumi("stack", "export"))
+    stack.pulumi("stack", "import", "--file", "backup.json")
+    assert "older than the cluster's" in stack.up(fails=True)
+    stack.pulumi("stack", "import", "--file", "now.json")
+
+    edited = jobs | {"s1": jobs["s1"] | {"numNodes": 2}}
+    assert "reruns-finished-job" in stack.write(with_jobs(edited), PROGRAM).up(fails=True)
+    again = {"s2": jobs["s2"], "s3": jobs["s3"], "staged": jobs["staged"] | {"run": 2}}
+    assert "TrainJob/research/s1" in stack.write(with_jobs(again), PROGRAM).pulumi("preview", "--diff")
+    stack.up()
+    assert set(stack.jobs()) == set(again)
+    assert stack.claim_of(stack.running("staged", 1)[0]) == "staged-workspace"
+    assert stack.identity("s2") == before["s2"]
+    stack.quiet()
+
+    for name in ("s3", "staged"):
+        stack.end(name)
+    stack.destroy()
+    assert (stack.jobs(), runtimes(stack), set(stack.claims())) == ({}, set(), {"staged-workspace"})
