@@ -71,7 +71,15 @@ def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPl
         for key, job in plan.jobs.items():
             if key not in earlier and identify(job) in keys:
                 earlier[key] = left.pop(keys.pop(identify(job)))
-    return earlier, list(left.values())
+    # A malformed sweep is one job in the plan. It stands for all that the sweep had.
+    malformed = {(job.team, job.name): key for key, job in plan.jobs.items() if job.spec is None}
+    removed = []
+    for job in left.values():
+        if (job.team, job.sweep) in malformed:
+            earlier.setdefault(malformed[job.team, str(job.sweep)], job)
+        else:
+            removed.append(job)
+    return earlier, removed
 
 
 def _change(before: JobPlan | None, after: JobPlan) -> Change:

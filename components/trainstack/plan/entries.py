@@ -4,12 +4,21 @@ from collections.abc import Iterator
 
 from trainstack import limits
 from trainstack.analysis.verdicts import Report
-from trainstack.findings import Finding, KeyPath
+from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.kube.documents import INPUT_LIMIT
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.rules import NAME_COLLISION
+from trainstack.runtimes.sizing import Runtime
+from trainstack.runtimes.storage import workspace_of
 from trainstack.spec import job_names, sweeps
 from trainstack.spec.jobs import JobSpec
+
+SHARED_WORKSPACE = Rule(
+    "sweep-shares-workspace",
+    "warning",
+    "All jobs of a sweep mount one existing claim as their workspace, and may overwrite each other's files.",
+    "remove `claimName`, so that each job gets a claim; or write under a path with the sweep's variables, and ignore this",
+)
 
 
 def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[JobPlan], list[Finding]]:
@@ -39,6 +48,16 @@ def declare_malformed(plan: Plan, key: str, team: str) -> JobPlan:
     job = JobPlan(key, ("jobs", key), team, name, _unplanned(name, _namespace(plan, team)))
     plan.add(job)
     return job
+
+
+def shared_workspace(job: JobPlan, runtime: Runtime) -> Iterator[Finding]:
+    """Warn if the job is of a sweep whose jobs do not get a workspace each."""
+    assert job.spec
+    workspace = workspace_of(runtime.declared, job.spec) if job.sweep else None
+    if workspace and workspace.claim_name:
+        key = ("workspace", "claimName") if job.spec.workspace else ("sweep",)
+        message = f"every job of sweep {job.sweep} has the claim {workspace.claim_name} as its /workspace"
+        yield SHARED_WORKSPACE.at((*job.path, *key), message)
 
 
 def _unplanned(name: str, namespace: str) -> Report:

@@ -308,7 +308,7 @@ class Planner:
         plan.run, plan.report, plan.pool, plan.runtime = run, report, pool.name, runtime
         self.plan.made.update(map(identity, run.manifests))
         findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool.name)))
-        findings += started.findings
+        findings += (*map(plan.blame_sweep, started.findings), *entries.shared_workspace(plan, runtime))
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (
             *rules.unused_job_keys(path, job),

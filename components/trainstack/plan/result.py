@@ -1,7 +1,7 @@
 """The result of planning."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Report
@@ -10,7 +10,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.objects import Identity, identity
 from trainstack.kube.placement import NodeGroup
 from trainstack.operators import HelmRelease
-from trainstack.plan import attribution
+from trainstack.plan import attribution, folding
 from trainstack.plan.by_hand import Published
 from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
@@ -55,7 +55,14 @@ class JobPlan:
         """Move a finding about one of the run's manifests to the key of the cluster file that caused it."""
         assert self.spec
         assert self.runtime
-        return attribution.to_job(finding, self.path, self.spec, self.runtime)
+        return self.blame_sweep(attribution.to_job(finding, self.path, self.spec, self.runtime))
+
+    def blame_sweep(self, finding: Finding) -> Finding:
+        """Move a finding about a variable in `env` to the sweep, if that is what set it."""
+        path = finding.path
+        if path[:3] == (*self.path, "env") and path[3:] and path[3] in self.values:
+            return replace(finding, path=(*self.path, "sweep", path[3]))
+        return finding
 
 
 @dataclass
@@ -146,11 +153,8 @@ class Plan:
 
         Jobs on one faulty runtime all report its fault.
         """
-        parts = (
-            self.platform_findings,
-            *self.runtime_findings.values(),
-            *(j.findings for j in self.jobs.values()),
-        )
+        of_jobs = folding.once_per_sweep((job, job.findings) for job in self.jobs.values())
+        parts = (self.platform_findings, *self.runtime_findings.values(), *of_jobs)
         every = dict.fromkeys(finding for part in parts for finding in part)
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
 

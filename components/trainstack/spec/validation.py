@@ -60,7 +60,11 @@ def _with_teams(data: dict[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
     for key, entry in data["jobs"].items():
         if (team := job_names.team_of(key)) and isinstance(entry, dict):
             jobs[key] = {"team": team, **entry}
-            if (written := as_typed(jobs[key]["team"])) != team and isinstance(written, str) and "/" not in team:
+            if (
+                (written := as_typed(jobs[key]["team"])) != team
+                and isinstance(written, str)
+                and "/" not in team
+            ):
                 message = f"the job's key says team {team}, and `team` says {written}"
                 findings.append(
                     INVALID_VALUE.at(("jobs", key, "team"), message, "remove `team`, or correct one")
