@@ -30,7 +30,7 @@ ORDER = (
         "schedulers",
         "operators",
     ),
-    *("analysis", "plan", "manifests", "runs", "live", "output", "engine", *COMPONENTS),
+    *("analysis", "plan", "manifests", "runs", "live", "output", "engine", *COMPONENTS, "package"),
     *("cli", "__main__", "__init__"),
 )
 #: The snapshot is the value that pure code takes in place of a client.
@@ -76,12 +76,12 @@ def test_imports(path):
     theirs = {name[0] for name in names}
     allowed = set() if part == "sandbox" else set(ORDER[: ORDER.index(part)])
     if part == "cli":
-        allowed = allowed - {"engine", *COMPONENTS} | {"sandbox"}
+        allowed = allowed - {"engine", *COMPONENTS, "package"} | {"sandbox"}
     assert ours <= allowed
     if part in PURE:
         assert not theirs & IMPURE
     # The sandbox's language host speaks the engine's protocol.
-    if part not in ("engine", *COMPONENTS) and path.name != "language_host.py":
+    if part not in ("engine", *COMPONENTS, "package") and path.name != "language_host.py":
         assert not any(name.startswith("pulumi") for name in theirs)
 
 

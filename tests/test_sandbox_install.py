@@ -80,6 +80,11 @@ def test_trainer_reuses_the_compiled_libraries_and_kueue_keeps_its_own_trainer()
     assert differing - small == {"github.com/kubeflow/trainer/v2"}
 
 
+def test_the_language_hosts_reuse_the_compiled_libraries():
+    main, hosts = required("main"), required("languages")
+    assert {name for name in main.keys() & hosts.keys() if main[name] != hosts[name]} == set()
+
+
 def test_a_file_that_names_other_versions_is_told_what_runs(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("trainstack.live.placeholders.make", lambda *_: [])
     data = builders.cluster("kueue", "2.2")

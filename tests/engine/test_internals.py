@@ -54,5 +54,5 @@ def test_one_module_leans_on_them():
     )
     sources = (ROOT / "components/trainstack").rglob("*.py")
     leaning = {path.name for path in sources if private.search(path.read_text())}
-    # The sandbox's language host speaks the engine's published protocol.
-    assert leaning - {"language_host.py"} == {"internals.py"}
+    # The sandbox's language host and the package's server speak the engine's published protocol.
+    assert leaning - {"language_host.py", "server.py"} == {"internals.py"}

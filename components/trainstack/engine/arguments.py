@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import pulumi
@@ -17,6 +18,9 @@ from trainstack.spec import validation
 from trainstack.spec.source import INVALID_VALUE, Source
 
 M = TypeVar("M", bound=BaseModel)
+
+#: For a program in another language, which has no frame here: its file, and the document of its call.
+CALLER: ContextVar[tuple[str, Any] | None] = ContextVar("caller", default=None)
 
 
 @contextmanager
@@ -45,7 +49,7 @@ class Call:
         #: Where a cluster file would have what the call declares.
         self.path = path
         self.line = frame.f_lineno
-        self.origin = (os.path.relpath(frame.f_code.co_filename), self)
+        self.origin = CALLER.get() or (os.path.relpath(frame.f_code.co_filename), self)
 
     def error(self, keys: KeyPath, message: str, remedy: str) -> Invalid:
         """Make the error for one of the call's arguments."""

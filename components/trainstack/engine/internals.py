@@ -20,6 +20,11 @@ def wait(awaitable: Awaitable[T]) -> T:
     return _sync_await(awaitable)
 
 
+async def outstanding_work() -> None:
+    """Wait until every resource is registered and every `apply` has run, as the end of a program does."""
+    await stack.wait_for_rpcs()
+
+
 def is_mocked() -> bool:
     """Tell whether the program runs under `pulumi.runtime.set_mocks`."""
     return isinstance(settings.get_monitor(), MockMonitor)

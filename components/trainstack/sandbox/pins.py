@@ -16,6 +16,7 @@ VERSIONS = {
     "kai": "0.19.0",
     "pulumi": "3.260.0",
     "provider": "4.25.0",
+    "yaml": "1.38.0",
 }
 
 DEFAULT_TRAINER = VERSIONS["trainer"].rpartition(".")[0]
@@ -34,6 +35,7 @@ CONDA_PROGRAMS = {
     "helm": "kubernetes-helm=4.2.0",
     "actionlint": "actionlint=1.7.12",
     "bwrap": "bubblewrap=0.11.1",
+    "node": "nodejs=22.22.3",
     "go": "go-nocgo=1.26.3",
 }
 
@@ -41,6 +43,7 @@ CONDA_PROGRAMS = {
 #   trainer      Kueue sizes jobs with the Trainer code of its own release, which is an older one. The
 #                libraries that both use are at the versions in `main`, and a test keeps them so.
 #   volcano, coscheduling, kai, trainer-2.4   Each needs another release of Kubernetes' libraries.
+#   languages    The hosts of YAML and Node.js, which few projects need. Its libraries are those of `main`.
 # Tidy `main` with -e: the tests of one of the provider's libraries import APIs that Kubernetes removed.
 GO_MODULES = Path(__file__).parent / "go"
 
@@ -68,6 +71,7 @@ class GoProgram:
 
 _PULUMI_SDK = "github.com/pulumi/pulumi/sdk/v3"
 _PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
+_YAML = "github.com/pulumi/pulumi-yaml"
 _KUBEBUILDER_MANIFESTS = ("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml")
 _KAI = "github.com/kai-scheduler/KAI-scheduler"
 
@@ -171,6 +175,21 @@ GO_PROGRAMS = {
         ),
         embeds=("cmd/pulumi-resource-kubernetes/schema.json",),
     ),
+    "pulumi-language-yaml": GoProgram(
+        module="languages",
+        package=f"{_YAML}/cmd/pulumi-language-yaml",
+        upstream=_YAML,
+        version=VERSIONS["yaml"],
+        go_cache_megabytes=100,
+        ldflags=f"-X {_YAML}/pkg/version.Version=v{VERSIONS['yaml']}",
+    ),
+    "pulumi-language-nodejs": GoProgram(
+        module="languages",
+        package="./nodejs",
+        upstream=_PULUMI_SDK,
+        version=VERSIONS["pulumi"],
+        go_cache_megabytes=100,
+    ),
 }
 
 
@@ -214,4 +233,12 @@ RELEASES = {
         checksums="pulumi-kubernetes_{version}_checksums.txt",
         x86_64="amd64",
     ),
+    "pulumi-language-yaml": Release(
+        repository="pulumi/pulumi-yaml",
+        archive="pulumi-language-yaml-v{version}-{os}-{arch}.tar.gz",
+        checksums="pulumi-yaml-{version}-checksums.txt",
+        x86_64="amd64",
+    ),
 }
+# Pulumi's archive has its own host for Node.js.
+RELEASES["pulumi-language-nodejs"] = RELEASES["pulumi"]

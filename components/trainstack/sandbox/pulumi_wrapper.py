@@ -8,11 +8,13 @@ delete the stack's file without such an option run in the twin.
 import argparse
 import importlib.metadata
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -20,7 +22,7 @@ from . import stack_config
 from .errors import SandboxError
 from .install import program
 from .layout import Layout, write_atomically
-from .pins import VERSIONS
+from .pins import GO_PROGRAMS, VERSIONS
 
 _UP = {"up", "update", "preview", "pre", "watch", "import"}
 _DESTROY = {"destroy", "down", "dn"}
@@ -83,10 +85,21 @@ def _link_provider(layout: Layout) -> None:
         versions.add(importlib.metadata.version("pulumi-kubernetes"))
     provider = program("pulumi-resource-kubernetes")
     for version in versions:
-        folder = layout.pulumi / "home" / "plugins" / f"resource-kubernetes-v{version}"
-        folder.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):
-            (folder / provider.name).symlink_to(provider)
+        _link_plugin(layout, provider, version)
+
+
+def _link_language_host(layout: Layout, pulumi: Path, runtime: Any) -> None:
+    """Install the host of a project's language, unless this Pulumi came with one."""
+    name = f"pulumi-language-{runtime.get('name') if isinstance(runtime, dict) else runtime}"
+    if name in GO_PROGRAMS and not (pulumi.resolve().with_name(name).exists() or shutil.which(name)):
+        _link_plugin(layout, program(name), GO_PROGRAMS[name].version)
+
+
+def _link_plugin(layout: Layout, plugin: Path, version: str) -> None:
+    folder = layout.pulumi / "home" / "plugins" / f"{plugin.name.removeprefix('pulumi-')}-v{version}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / plugin.name).symlink_to(plugin)
 
 
 def _selected_stack(pulumi: Path, twin: Path) -> str | None:
@@ -123,6 +136,7 @@ def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation
         )
     if (command, subcommand) == ("config", "cp"):
         raise SandboxError("`config cp` edits your stacks' files. Run it outside the sandbox.")
+    _link_language_host(layout, pulumi, project.get("runtime"))
 
     twin = layout.pulumi / "projects" / Path(project["name"]).name
     twin.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,2 @@
+# `TrainingPlatform` for programs in other languages: see docs/languages.md.
+runtime: python

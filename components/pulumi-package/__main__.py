@@ -1,0 +1,3 @@
+from trainstack.package.server import main
+
+main()

@@ -1,0 +1,1 @@
+"""`TrainingPlatform` as a Pulumi package, for programs in other languages."""
