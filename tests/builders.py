@@ -16,7 +16,7 @@ GPU = "nvidia.com/gpu"
 API = "trainer.kubeflow.org/v1alpha1"
 STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 RECIPES = ("torch", "mpi", "deepspeed", "jax", "xgboost", "torchtune", "plain")
-SCHEDULERS = ("volcano", "kueue", "coscheduling", "none")
+SCHEDULERS = ("volcano", "kueue", "coscheduling", "none", "kai")
 #: The releases whose corpus and CRDs are in ../shared.
 SHARED_VERSIONS = ("2.1", "2.2", "2.3")
 VERSIONS = (*SHARED_VERSIONS, "2.4")

@@ -30,7 +30,7 @@ def assert_gang(report, scheduler, nodes, gpus, helpers=0):
     training = [pod_set for pod_set in report.pod_sets if pod_set.name in ("node", "launcher")]
     assert sum(pod_set.pods for pod_set in training) == nodes
     assert {quantity.gpus(pod_set.requests) for pod_set in training} == {gpus}
-    if scheduler in ("volcano", "coscheduling"):
+    if scheduler in ("volcano", "coscheduling", "kai"):
         group = report.pod_group
         assert (group.min_member, quantity.gpus(group.min_resources)) == (nodes + helpers, nodes * gpus)
         assert len({str(member.waits_for) for member in group.members}) == 1
@@ -62,7 +62,7 @@ def test_every_recipe_version_and_scheduler(recipe, version, scheduler):
             assert pod_set.env.get("PET_NPROC_PER_NODE", "auto") == "auto"
             if pod_set.step != "trainer":
                 assert {c["image"] for c in pods.containers(pod_set.pod)} == {each.spec.image}
-        queue = {"kueue": "research", "volcano": "research-h100"}.get(scheduler)
+        queue = {"kueue": "research", "volcano": "research-h100", "kai": "research-h100"}.get(scheduler)
         assert (
             each.report.queue
             == queue

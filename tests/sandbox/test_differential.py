@@ -20,7 +20,7 @@ from trainstack.kube.pods import dig
 FULL = "TRAINSTACK_FULL" in os.environ
 CASES = 22 if FULL else 8
 FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + (8 if FULL else 4))
+SEEDS = range(FIRST_SEED, FIRST_SEED + len(builders.SCHEDULERS) * (2 if FULL else 1))
 FAULTS = ("nodes", "packing", "gpus", "memory", "selector", "affinity", "quota", "name", "resource")
 #: How long a job that has not started is given to prove the verdict wrong.
 GRACE_SECONDS = 10
@@ -83,7 +83,8 @@ def add_case(rng, data, name):
 
 def batch(seed):
     rng = random.Random(seed)
-    data = builders.cluster(builders.SCHEDULERS[seed % 4], "2.3", teams={}, runtimes={}, jobs={})
+    scheduler = builders.SCHEDULERS[seed % len(builders.SCHEDULERS)]
+    data = builders.cluster(scheduler, "2.3", teams={}, runtimes={}, jobs={})
     del data["pools"]["h100"]
     for index in range(CASES):
         add_case(rng, data, f"case-{index}")

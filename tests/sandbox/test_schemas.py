@@ -26,7 +26,8 @@ def test_the_whole_matrix_is_accepted(new_sandbox, version):
         cluster.run("kubectl", "create", "-f", "-", input=gzip.decompress(file.read_bytes()).decode())
     cluster.run("kubectl", "wait", "crd", "--all", "--for=condition=Established")
     cluster.apply(builders.manifest("v1", "Namespace", "research"))
-    for scheduler in builders.SCHEDULERS:
+    # KAI's CRDs come with its build, and test_kai.py applies its objects under them.
+    for scheduler in (each for each in builders.SCHEDULERS if each != "kai"):
         plans = [
             builders.plan(generators.matrix_cluster(*each))
             for each in generators.MATRIX

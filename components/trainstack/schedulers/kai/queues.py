@@ -1,7 +1,6 @@
 """Whether KAI admits a job: the limits and quotas of its Queue and of each ancestor."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
 from math import inf
 
 from trainstack.findings import suggest
@@ -65,26 +64,22 @@ class KaiQueues(Queues):
         }
         self._shards = cluster_view.of_kind(names.GROUP, "SchedulingShard")
 
-    @cached_property
-    def _priorities(self) -> dict[str, int]:
-        classes = self.cluster_view.of_kind("scheduling.k8s.io", "PriorityClass")
-        values = {each["metadata"]["name"]: each.get("value") for each in classes}
-        return _CHART_PRIORITIES | {name: value for name, value in values.items() if isinstance(value, int)}
-
-    def _priority(self, build: Build) -> int | None:
+    def _known_priority(self, build: Build) -> int | None:
         """The job's priority; None if its class was not given."""
-        assert build.main
         label = grouping.label(build, names.PRIORITY_LABEL)
-        return self._priorities.get(
-            label.value if label else build.main.pod.get("priorityClassName", "train")
-        )
+        in_pod = build.main.pod.get("priorityClassName") if build.main else None
+        name = label.value if label else in_pod or "train"
+        return self._priority_classes.get(name, _CHART_PRIORITIES.get(name))
+
+    def priority(self, build: Build) -> int:
+        return self._known_priority(build) or 0
 
     def _preemptibility(self, build: Build) -> str | None:
         """PREEMPTIBLE or PROTECTED; None where that turns on a PriorityClass that was not given."""
         label = grouping.label(build, names.PREEMPTIBILITY_LABEL)
         if label and label.value in (names.PREEMPTIBLE, names.PROTECTED):
             return label.value
-        if (priority := self._priority(build)) is None:
+        if (priority := self._known_priority(build)) is None:
             return None
         return names.PREEMPTIBLE if priority < _PROTECTED_FROM else names.PROTECTED
 
@@ -160,7 +155,7 @@ class KaiQueues(Queues):
         nodes = total((group.count, group.allocatable) for group in self.cluster_view.node_groups)
         claim = Claim(self.tree, queue, _needs(training), tree.rationed(nodes), self._held)
         # Of one Queue's jobs, KAI takes that of the lowest priority, and then the newest.
-        candidates.sort(key=lambda each: self._priority(each.build) or 0)
+        candidates.sort(key=lambda each: self.priority(each.build))
         while victim := claim.next_victim(candidates):
             candidates.remove(victim)
             yield victim
