@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+from collections.abc import Collection
 
 from . import api, credentials
 from .install import program
@@ -17,6 +18,8 @@ _CONTROLLERS = (
     "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
     "resource-claim-controller,serviceaccount,statefulset,ttl-after-finished"
 )
+#: By scheduler, the controllers that only it needs. KAI places no pod before its ConfigMaps exist.
+_CONTROLLERS_FOR = {"kai": "root-ca-cert-publisher"}
 
 
 def start_api_server(layout: Layout, *flags: str) -> None:
@@ -102,11 +105,12 @@ def wait_for_api_server(layout: Layout) -> None:
     )
 
 
-def start_controllers(layout: Layout) -> None:
+def start_controllers(layout: Layout, schedulers: Collection[str]) -> None:
     """Start the controller manager, kube-scheduler and our kubelet.
 
     Call after the CRDs exist: the garbage collector looks for new kinds only twice a minute.
     """
+    controllers = [_CONTROLLERS, *filter(None, map(_CONTROLLERS_FOR.get, schedulers))]
     common = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
     # The default of 20 requests a second makes a large gang's pods trickle in.
     common += ["--kube-api-qps=200", "--kube-api-burst=400"]
@@ -114,7 +118,7 @@ def start_controllers(layout: Layout) -> None:
         [
             program("kube-controller-manager"),
             *common,
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={','.join(controllers)}",
             # The default is a system folder, which it would create.
             "--flex-volume-plugin-dir=volume-plugins",
         ]

@@ -10,7 +10,7 @@ _NO_SERVERS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
 #: The programs beside the scheduler. Their webhooks stay off, as those can listen only on every address.
 CONTROLLERS = {
     "kai-binder": _NO_SERVERS,
-    "kai-pod-grouper": _NO_SERVERS,
+    "kai-pod-grouper": (*_NO_SERVERS, "--zap-log-level=info"),
     "kai-pod-group-controller": (*_NO_SERVERS, "--enable-podgroup-webhook=false"),
     "kai-queue-controller": ("--metrics-listen-address=0", "--enable-webhook=false"),
 }
