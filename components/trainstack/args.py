@@ -443,8 +443,8 @@ class PodOptionsArgs(TypedDict, total=False):
 class RuntimeArgs(PodOptionsArgs, total=False):
     """A recipe or a spec of your own, placed on a pool."""
 
-    pool: Required[Input[str]]
-    """The pool that its pods run on."""
+    pool: Required[Input[str] | Sequence[Input[Scalar]]]
+    """The pool that its pods run on, or several in order of preference."""
     recipe: Input[str] | None
     """A built-in runtime, such as torch."""
     spec: Mapping[str, Any] | None

@@ -11,6 +11,8 @@ JOBS = 100_000
 SWEEP_JOBS = 10_000
 #: Pools, teams or runtimes of one cluster.
 DECLARATIONS = 1_000
+#: Pools in one runtime's list.
+FALLBACK_POOLS = 16
 POOL_NODES = 100_000
 REPLICATED_JOBS = 100
 INT32 = 2**31 - 1

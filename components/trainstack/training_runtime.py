@@ -1,5 +1,6 @@
 """A runtime that jobs run on."""
 
+from collections.abc import Sequence
 from typing import Unpack
 
 import pulumi
@@ -23,7 +24,7 @@ class TrainingRuntime(pulumi.ComponentResource):
         name: str,
         *,
         scheduler: Scheduler,
-        pool: GpuPool,
+        pool: GpuPool | Sequence[GpuPool],
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[TrainingRuntimeKeywords],
     ) -> None:
@@ -31,19 +32,24 @@ class TrainingRuntime(pulumi.ComponentResource):
 
         :param name: The runtime's name.
         :param scheduler: The platform that it belongs to.
-        :param pool: The pool that its pods run on, one of the scheduler's.
+        :param pool: The pool that its pods run on, or several in order of preference. Each is the scheduler's.
         :param opts: Pulumi's options.
         :param settings: The keys of a runtime in the cluster file, with either `recipe` or `spec`.
         """
         call = Call(("runtimes", name))
         with as_run_errors():
             call.require(("scheduler",), scheduler, Scheduler)
-            call.require(("pool",), pool, GpuPool)
+            pools = list(pool) if isinstance(pool, Sequence) else [pool]
+            for each in pools:
+                call.require(("pool",), each, GpuPool)
             composition = scheduler._composition
             deployment = composition.deployment
-            composition.require_part(call, "pool", pool._part.path, pool)
+            for each in pools:
+                composition.require_part(call, "pool", each._part.path, each)
             composition.declare(call, opts)
-            spec = call.parse(RuntimeSpec, {**settings, "pool": pool.name}, deployment.inputs)
+            spec = call.parse(
+                RuntimeSpec, {**settings, "pool": [each.name for each in pools]}, deployment.inputs
+            )
             findings = composition.planner.add_runtime(name, spec)
             if name not in composition.planner.plan.runtimes:
                 raise Invalid(findings)

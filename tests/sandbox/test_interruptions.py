@@ -104,7 +104,7 @@ def test_only_a_partial_download_or_another_uri_is_downloaded_again(training):
     assert training.restarts("download") == 1
 
     earlier = training.jobs()["download"]["metadata"]["uid"]
-    training.write({**training.data, "jobs": JOBS | {"download": downloading("s3://models/two")}}).up()
+    training.write({**training.data, "jobs": JOBS | {"download": downloading("s3://models/two", run=2)}}).up()
     eventually(lambda: training.jobs()["download"]["metadata"]["uid"] != earlier)
     assert training.results("download") == [
         [["s3://models/one"] * 2 + ["s3://models/two"], ["s3://models/two"]]

@@ -14,7 +14,7 @@ from trainstack.kube.placement import Demand, NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.schedulers.queues import Granted, Queues, Undecided, Waits
 from trainstack.trainer import admission, model, stages
-from trainstack.trainer.build import Build, PodGroup, PodSet
+from trainstack.trainer.build import TRAINER, Build, PodGroup, PodSet
 
 Verdict = Literal["starts", "waits", "never", "unknown"]
 
@@ -48,6 +48,8 @@ class Report:
     gpus: int = 0
     #: What a job that starts holds.
     admitted: Admitted | None = None
+    #: By pod set, the pod specs as a queue admits them: now, or for a job that waits, on an empty cluster.
+    admitted_pods: dict[str, Manifest] = field(default_factory=dict)
     #: The jobs that are evicted for it, each as NAMESPACE/NAME.
     preempts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -62,9 +64,17 @@ class Report:
         """For a job that starts, its pods on each node group."""
         return self.admitted.placement.pods_by_group if self.admitted else {}
 
+    @property
+    def selector(self) -> dict[str, str]:
+        """The nodeSelector with which a queue admits the training pods; empty if none does."""
+        lead = next((each.name for each in self.pod_sets if each.step == TRAINER), "")
+        return dig(self.admitted_pods, lead, "nodeSelector") or {}
+
     def follow(self, admitted: Admitted | None) -> None:
         """Note that the job has started, or with None that it was evicted and waits again."""
         self.admitted = admitted
+        for _, granted in admitted.grants if admitted else ():
+            self.admitted_pods |= granted.pods
         if self.verdict in ("starts", "waits"):
             self.verdict = "starts" if admitted else "waits"
 
@@ -155,6 +165,7 @@ class Analysis:
             queues[self.cluster.quotas] = build.namespace
         asked = [(each, each.admit(build, queue, phases[0])) for each, queue in queues.items()]
         answers = [answer for _, answer in asked]
+        report.admitted_pods = {name: pod for each in _terms(asked) for name, pod in (each or {}).items()}
         if build.pod_group is None and isinstance(unseen := self._own_pod_group(build), Undecided):
             answers.append(unseen)
 

@@ -86,6 +86,18 @@ class Pool:
     spot_notice: SpotNotice | None = None
     #: Where this stands for any of several pools, those pools in order of preference.
     choices: tuple["Pool", ...] = ()
+    #: Its labels on the keys that it shares with the pools that it is listed with, where `selector` would not do.
+    fallback_marks: dict[str, str] | None = None
+
+    @property
+    def marks(self) -> dict[str, str]:
+        """The labels by which a queue sends a job to this pool and not to another."""
+        return self.fallback_marks or self.selector
+
+    @property
+    def all_names(self) -> str:
+        """Its name, or those of its choices with commas between, as a runtime's annotation has them."""
+        return ",".join(pool.name for pool in self.choices or (self,))
 
     @cached_property
     def tolerations(self) -> list[Manifest]:
@@ -124,6 +136,11 @@ class Pool:
         return NodeGroup(
             self.name, self.spec.nodes, self.labels, taints, self.allocatable, self.spec.topology, pool=True
         )
+
+    def choice_of(self, selector: dict[str, str], gpus: int) -> "Pool":
+        """Which of its choices an admitted pod's selector names; failing that, the first with so many GPUs."""
+        selected = [pool for pool in self.choices if pool.marks.items() <= selector.items()]
+        return next(iter(selected or [pool for pool in self.choices if pool.gpus >= gpus]), self)
 
     def share(self, gpus: int, beside: Resources) -> Resources:
         """Compute the CPU and memory that go with so many GPUs, less what the pod's other containers take."""

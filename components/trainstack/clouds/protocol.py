@@ -95,6 +95,8 @@ class Cloud(ABC):
     limits_critical_pods = False
     #: Whether a new cluster is known to have no default StorageClass.
     lacks_default_storage_class = False
+    #: Those of its `labels` that hold the name of a node's group.
+    name_labels: tuple[str, ...] = ()
     #: The label that names a node's NVLink domain.
     nvlink_label = CLIQUE_LABEL
     #: What may keep the API server from reaching a webhook here, and the fix.

@@ -47,7 +47,7 @@ def spec_mismatches(platform: Platform, path: KeyPath, declared: RuntimeSpec) ->
 def _defaults(platform: Platform, declared: RuntimeSpec) -> Manifest:
     """The shipped defaults, less the annotations that would keep a spot pool's notice from the pods."""
     defaults: Manifest = catalog.load("defaults")
-    pools = filter(None, map(platform.pools.get, [declared.pool]))
+    pools = filter(None, map(platform.pools.get, declared.pools))
     muting = {key for pool in pools if pool.spot_notice for key in pool.spot_notice.muted_by}
     metadata = defaults["podMetadata"]
     annotations = {key: value for key, value in metadata["annotations"].items() if key not in muting}

@@ -17,6 +17,7 @@ from trainstack.plan import (
     bases,
     by_hand,
     entries,
+    fallback,
     hardware,
     not_installed,
     order,
@@ -115,21 +116,24 @@ class Planner:
 
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
         """Render and check a runtime, add it to the plan, and return its findings."""
-        path, pool = ("runtimes", name), self._platform.pools.get(declared.pool)
+        path, pool = ("runtimes", name), fallback.pool_of(self._platform, declared)
         patches, mismatches = bases.patches(path, declared)
         self._mismatches[name] = mismatches = mismatches + bases.spec_mismatches(
             self._platform, path, declared
         )
-        findings = self._missing((*path, "pool"), "pools", declared.pool, self._platform.pools)
+        findings = list(fallback.unknown_pools(self._platform, path, declared, self._broken))
         base = bases.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
         findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
+        if pool and isinstance(base, Base):
+            findings += fallback.refusals(self._platform, self._scheduler, path, pool, base)
         if findings or not pool or not isinstance(base, Base):
             self._broken.add(path)
         else:
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
             findings = self._publish(runtime, patches)
+            findings += fallback.beyond_reach(self._platform, self._source, path, pool)
         kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
@@ -171,7 +175,10 @@ class Planner:
             *rules.ignored_rules(path, declared.ignore),
             *pod_metadata.refusals(path, declared, spec),
         )
-        findings += (*rules.overlap(self._platform, runtime.pool), *rules.volumes(path, declared, runtime))
+        findings += (
+            *fallback.overlaps(self._platform, runtime.pool),
+            *rules.volumes(path, declared, runtime),
+        )
         return findings + published.findings
 
     def _bundle(
@@ -305,9 +312,10 @@ class Planner:
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(stored.claims):
             report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
-        plan.run, plan.report, plan.pool, plan.runtime = run, report, pool.name, runtime
+        plan.run, plan.report, plan.made_for, plan.runtime = run, report, pool, runtime
         self.plan.made.update(map(identity, run.manifests))
-        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool.name)))
+        nearest = fallback.nearest(self._platform, pool, job.team)
+        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, nearest)))
         findings += (*map(plan.blame_sweep, started.findings), *entries.shared_workspace(plan, runtime))
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (
@@ -316,11 +324,15 @@ class Planner:
         )
         cloud = self.plan.spec.cluster.cloud
         findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
+        findings += fallback.zones(path, pool, stored.claims)
         unsuited = list(hardware.job_findings(path, cloud, runtime, job, sized, report))
         if not has_errors([*findings, *unsuited]):
             unsuited += hardware.slow_network(path, runtime, job, sized, destination, run, self._scheduler)
         if has_errors(unsuited):
             plan.report = replace(report, verdict="never")
         if earlier and outlasting:
-            plan.report, plan.pool = self._analysis.job(outlasting.runtime, outlasting.job), earlier.pool
+            plan.report, plan.made_for = (
+                self._analysis.job(outlasting.runtime, outlasting.job),
+                earlier.made_for,
+            )
         return findings + unsuited

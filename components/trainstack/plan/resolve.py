@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from trainstack import operators
-from trainstack.clouds import CLOUDS, NETWORKS, resolution
+from trainstack.clouds import CLOUDS, NETWORKS, fallback, resolution
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath, nearest
 from trainstack.plan.rules import UNKNOWN_NAME, UNSUPPORTED, unknown
@@ -41,6 +41,8 @@ def platform(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Fi
                 findings += _network(result)
             else:
                 findings.append(result)
+    lists = (runtime.pools for runtime in spec.runtimes.values())
+    resolved = fallback.arranged(resolved, lists, CLOUDS[spec.cluster.cloud])
     return Platform(spec, release, resolved, _scheduler_version(spec)), findings
 
 

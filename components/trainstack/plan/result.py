@@ -39,7 +39,8 @@ class JobPlan:
     sweep: str | None = None
     #: By variable, its value of the sweep's.
     values: dict[str, str] = field(default_factory=dict)
-    pool: str | None = None
+    #: The pool that its pods were made for, which may stand for several.
+    made_for: Pool | None = None
     #: None where the job could not be rendered.
     run: Run | None = None
     findings: list[Finding] = field(default_factory=list)
@@ -50,6 +51,13 @@ class JobPlan:
     def namespace(self) -> str:
         """The namespace of its team."""
         return self.report.namespace
+
+    @property
+    def pool(self) -> str | None:
+        """The pool that it gets now; if it waits, the first that could take it."""
+        if self.made_for is None:
+            return None
+        return self.made_for.choice_of(self.report.selector, self.report.gpus).name
 
     def blame(self, finding: Finding) -> Finding:
         """Move a finding about one of the run's manifests to the key of the cluster file that caused it."""

@@ -49,6 +49,14 @@ class Destination:
     preemptible: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """Why a scheduler cannot do what a key asks, and the fix."""
+
+    message: str
+    remedy: str
+
+
 def gpu_limits(team: TeamSpec, pool: str) -> tuple[int, int | None]:
     """The team's own GPUs of the pool, and how many more it may borrow; None for any number."""
     if team.quota is None and not team.borrow:

@@ -13,7 +13,7 @@ from trainstack.kube.admission_policy import Fault
 from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
-from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
@@ -78,6 +78,8 @@ class Scheduler:
     knows_topology = False
     #: Whether it serves `scheduler.reclaim`: it evicts preemptible jobs, whole, for a team that wants its quota.
     reclaims = False
+    #: Whether it gives a job the first of several pools that has quota for it.
+    falls_back = False
     #: Whether it asks the cloud for the nodes of a pool that has them only on request.
     requests_nodes = False
     #: Its key under a runtime's podGroupPolicy.
@@ -135,6 +137,10 @@ class Scheduler:
 
     def remarks(self, platform: Platform) -> Iterator[Finding]:
         """Notes on what it does with this cluster file otherwise than the file's keys say."""
+        yield from ()
+
+    def fallback_obstacles(self, platform: Platform, pool: Pool, spec: Manifest) -> Iterator[Obstacle]:
+        """What keeps a scheduler that `falls_back` from doing so among the pool's `choices`, for this spec."""
         yield from ()
 
     def prepare_runtime(

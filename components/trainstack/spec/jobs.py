@@ -1,10 +1,12 @@
 """The cluster file's runtimes and jobs."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
+from trainstack import limits
 from trainstack.findings import BadValue
+from trainstack.kube.documents import as_typed
 from trainstack.spec.fields import (
     AbsolutePath,
     Count,
@@ -186,10 +188,25 @@ class PodOptions(Model):
     ignore: list[Text] | None = Field(None, description="Rules to silence here")
 
 
+def _pool_names(value: Any) -> str | list[str]:
+    listed = [as_typed(name) for name in value] if isinstance(value, list | tuple) else [as_typed(value)]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise BadValue(
+            "this takes the name of a pool, or a list of such names", "write it like [reserved, spot]"
+        )
+    if len(listed) > limits.FALLBACK_POOLS:
+        raise BadValue(f"a runtime may list {limits.FALLBACK_POOLS} pools", "remove some")
+    if twice := [name for index, name in enumerate(listed) if name in listed[:index]]:
+        raise BadValue(f"pool {twice[0]} is listed twice", "keep one")
+    return listed if listed[1:] else str(listed[0])
+
+
 class RuntimeSpec(PodOptions):
     """A recipe or a spec of your own, placed on a pool."""
 
-    pool: str = Field(description="The pool that its pods run on")
+    pool: Annotated[str | list[str], PlainValidator(_pool_names, json_schema_input_type=str | list[str])] = (
+        Field(description="The pool that its pods run on, or several in order of preference")
+    )
     recipe: str | None = Field(None, description="A built-in runtime, such as torch")
     spec: dict[str, Any] | None = Field(None, description="A TrainingRuntime spec of your own")
     framework: LabelValue | None = Field(
@@ -200,6 +217,11 @@ class RuntimeSpec(PodOptions):
     def _has_template(self) -> Self:
         _exactly_one(self, "recipe", "spec")
         return self
+
+    @property
+    def pools(self) -> list[str]:
+        """The names of its pools, in order of preference."""
+        return [self.pool] if isinstance(self.pool, str) else self.pool
 
 
 class JobSpec(PodOptions):

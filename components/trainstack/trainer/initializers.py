@@ -3,6 +3,8 @@
 A JobSet that restarts or resumes runs its initializers again, and Trainer's fetch from S3 every file anew.
 """
 
+from trainstack.findings import Manifest
+
 #: The script's $0, by which it is known again.
 _NAME = "trainstack-download"
 
@@ -30,6 +32,11 @@ def command(kind: str, workspace: str = "/workspace") -> list[str]:
     return ["/bin/sh", "-c", _ONCE, _NAME, f"{workspace}/{kind}", "python", "-m", f"pkg.initializers.{kind}"]
 
 
-def runs_entrypoint(words: list[str]) -> bool:
-    """Whether a container with this command and args runs its image's entrypoint, behind the script or not."""
-    return not words or words[3:4] == [_NAME]
+def is_ours(container: Manifest) -> bool:
+    """Whether a container is a recipe's initializer."""
+    return bool(container.get("command", [])[3:4] == [_NAME])
+
+
+def runs_entrypoint(container: Manifest) -> bool:
+    """Whether a container runs its image's entrypoint as it is, behind the script or not."""
+    return not container.get("args") and (not container.get("command") or is_ours(container))

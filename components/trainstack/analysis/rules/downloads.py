@@ -34,9 +34,7 @@ def storage_uri_unreadable(build: Build, cluster: Cluster) -> Findings:
     for pod_set in build.pod_sets:
         kind = next((kind for kind, step in INITIALIZERS.items() if step == pod_set.step), None)
         container = pods.named(pod_set.pod["containers"], INITIALIZERS[kind]) if kind else None
-        if not (kind and container):
-            continue
-        if not initializers.runs_entrypoint([*container.get("command", ()), *container.get("args", ())]):
+        if not (kind and container and initializers.runs_entrypoint(container)):
             continue
         image = _STOCK_IMAGE.fullmatch(container.get("image", ""))
         if not image or not (given := _storage_uri(build, pod_set, kind, container)):

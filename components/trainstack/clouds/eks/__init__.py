@@ -30,6 +30,7 @@ class Eks(Cloud):
     device_plugins = ("nvidia-device-plugin", "efa-device-plugin", "gpu-feature-discovery", "dra-driver")
     # Since Kubernetes 1.30.
     lacks_default_storage_class = True
+    name_labels = machines.POOL_LABELS
     allocatable = staticmethod(machines.allocatable)
     labels = staticmethod(machines.labels)
     taints = staticmethod(machines.taints)

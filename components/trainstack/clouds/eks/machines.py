@@ -9,7 +9,7 @@ from trainstack.kube.quantity import MI, UNIT, Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
-_POOL_LABELS = ("eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool")
+POOL_LABELS = ("eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool")
 
 
 def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
@@ -64,7 +64,7 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
 
 def origin(labels: Mapping[str, str], taints: Collection[Taint]) -> Origin | None:
     """Recognise an EKS node by its labels."""
-    pool_label = next((key for key in _POOL_LABELS if key in labels), None)
+    pool_label = next((key for key in POOL_LABELS if key in labels), None)
     if not pool_label and not any(
         key.startswith(("eks.amazonaws.com/", "karpenter.k8s.aws/")) for key in labels
     ):

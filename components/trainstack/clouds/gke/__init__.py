@@ -34,6 +34,7 @@ class Gke(Cloud):
         "add a rule that allows tcp:9443, tcp:8443 and tcp:8082 from the control plane's range"
     )
     job_findings = staticmethod(tpu.findings)
+    name_labels = (machines.POOL_LABEL,)
     allocatable = staticmethod(machines.allocatable)
     labels = staticmethod(machines.labels)
     taints = staticmethod(machines.taints)

@@ -9,20 +9,22 @@ from trainstack.kube.quantity import GI, Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
-_POOL_LABEL = "cloud.google.com/gke-nodepool"
+POOL_LABEL = "cloud.google.com/gke-nodepool"
 _MEMORY_TIERS = ((4 * GI, "25"), (4 * GI, "20"), (8 * GI, "10"), (112 * GI, "6"))
 _LOCAL_SSD = 375 * GI
 
 
 def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
     """List the labels that the nodes get without being asked."""
-    labels = {_POOL_LABEL: name}
+    labels = {POOL_LABEL: name}
     if machine:
         labels["kubernetes.io/arch"] = machine.arch
     if machine and machine.gpu_model:
         labels["cloud.google.com/gke-accelerator"] = machine.gpu_model
     if flex_start.on_request(pool):
         labels[flex_start.LABEL] = "true"
+    else:
+        labels["cloud.google.com/gke-provisioning"] = "spot" if pool.spot else "standard"
     if pool.spot:
         labels["cloud.google.com/gke-spot"] = "true"
     if pool.node_group and pool.node_group.reservation:
@@ -55,7 +57,7 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
 
 def origin(labels: Mapping[str, str], taints: Collection[Taint]) -> Origin | None:
     """Recognise a GKE node by its labels, and a queued one by its taint."""
-    if _POOL_LABEL not in labels:
+    if POOL_LABEL not in labels:
         return None
     provisioner = "flex-start" if flex_start.TAINT in taints else "managed"
-    return Origin(_POOL_LABEL, provisioner, spot=labels.get("cloud.google.com/gke-spot") == "true")
+    return Origin(POOL_LABEL, provisioner, spot=labels.get("cloud.google.com/gke-spot") == "true")

@@ -10,10 +10,10 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.admission_policy import Fault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
-from trainstack.schedulers.kueue import by_hand, model, names, objects, releases
+from trainstack.schedulers.kueue import by_hand, fallback, model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
-from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import ClusterView, Queues
 
@@ -29,6 +29,7 @@ class Kueue(Scheduler):
     observer = KueueObserver()
     knows_topology = True
     requests_nodes = True
+    falls_back = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
     gates = (f"{names.GROUP}/topology", f"{names.GROUP}/admission")
@@ -70,6 +71,9 @@ class Kueue(Scheduler):
                 platform.release, platform.scheduler_version, None, ("scheduler", "version")
             )
         yield from objects.past_limits(made)
+
+    def fallback_obstacles(self, platform: Platform, pool: Pool, spec: Manifest) -> Iterator[Obstacle]:
+        return fallback.obstacles(platform, pool, spec)
 
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest

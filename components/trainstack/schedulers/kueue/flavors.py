@@ -1,6 +1,7 @@
 """Which flavor each pod set of a job gets. Follows Kueue's pkg/scheduler/flavorassigner."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainstack.kube import pods
@@ -57,6 +58,14 @@ class NoFlavor:
 Failure = OverQuota | Uncovered | NoFlavor
 
 
+def _grouped(pod_sets: Sequence[PodSet]) -> Iterable[list[PodSet]]:
+    """The pod sets by the group that they name, and each that names none by itself."""
+    groups: dict[str | int, list[PodSet]] = {}
+    for index, pod_set in enumerate(pod_sets):
+        groups.setdefault(pod_set.metadata("annotations").get(names.POD_SET_GROUP, index), []).append(pod_set)
+    return groups.values()
+
+
 @dataclass(frozen=True)
 class Assigner:
     """Chooses flavors for pod sets as Kueue does."""
@@ -69,31 +78,30 @@ class Assigner:
     def assign(self, pod_sets: Sequence[PodSet], queue: QuotaSpec, limit: Limit) -> Assignment | Failure:
         """Charge all pod sets at once.
 
-        Each takes the first flavor that fits, in each resource group.
+        Each takes the first flavor that fits, in each resource group. Those in a group of theirs take it together.
         """
         assignment = Assignment()
-        for pod_set in pod_sets:
-            unassigned = {
-                resource: nanos * pod_set.pods
-                for resource, nanos in self.configuration.charged(pod_set.requests).items()
-                if nanos
-            }
-            assignment.flavors[pod_set.name] = []
+        for members in _grouped(pod_sets):
+            unassigned: Counter[str] = Counter()
+            for pod_set in members:
+                charged = self.configuration.charged(pod_set.requests)
+                unassigned.update({name: nanos * pod_set.pods for name, nanos in charged.items() if nanos})
+                assignment.flavors[pod_set.name] = []
             for group in queue.groups:
                 wanted = {
                     resource: unassigned.pop(resource) for resource in group.covered if resource in unassigned
                 }
                 if "pods" in group.covered:
-                    wanted["pods"] = pod_set.pods * UNIT
-                if wanted and (failure := self._take_first_fit(pod_set, group, wanted, assignment, limit)):
+                    wanted["pods"] = sum(pod_set.pods for pod_set in members) * UNIT
+                if wanted and (failure := self._take_first_fit(members, group, wanted, assignment, limit)):
                     return failure
             if unassigned and not self.configuration.ignores_uncovered:
-                return Uncovered(pod_set.name, list(unassigned))
+                return Uncovered(members[0].name, list(unassigned))
         return assignment
 
     def _take_first_fit(
         self,
-        pod_set: PodSet,
+        members: Sequence[PodSet],
         group: ResourceGroup,
         wanted: dict[str, int],
         assignment: Assignment,
@@ -101,7 +109,8 @@ class Assigner:
     ) -> Failure | None:
         reasons, misses = {}, []
         for flavor in group.flavors:
-            if reason := self._why_ineligible(pod_set, flavor, group):
+            objections = (self._why_ineligible(pod_set, flavor, group) for pod_set in members)
+            if reason := next(filter(None, objections), None):
                 reasons[flavor] = reason
                 continue
             totals = {
@@ -111,11 +120,12 @@ class Assigner:
             exceeded = next((key for key, nanos in totals.items() if nanos > limit(key)), None)
             if exceeded is None:
                 assignment.charges |= totals
-                assignment.flavors[pod_set.name].append(flavor)
+                for pod_set in members:
+                    assignment.flavors[pod_set.name].append(flavor)
                 return None
             misses.append(OverQuota(*exceeded, totals[exceeded], int(limit(exceeded))))
         if not misses:
-            return NoFlavor(pod_set.name, reasons)
+            return NoFlavor(members[0].name, reasons)
         return min(misses, key=lambda miss: miss.wanted - miss.limit)
 
     def _why_ineligible(self, pod_set: PodSet, name: str, group: ResourceGroup) -> str | None:

@@ -11,9 +11,10 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import CHANNEL_RESOURCE, FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import GI, UNIT, Resources, spell
-from trainstack.schedulers.kueue import names, provisioning
+from trainstack.schedulers.kueue import fallback, names, provisioning
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.spec import revision
+from trainstack.spec.jobs import Topology
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 COHORT = "trainstack"
 #: Kueue charges initializers together with the pods that follow them. This much per node is for those.
 _STAGE_ALLOWANCE = {"cpu": UNIT, "memory": 4 * GI}
-#: The limits of Kueue's CRDs: a flavor's labels or taints, a resource group's lists, a topology's levels.
-_FLAVOR_ITEMS = 8
+#: The limits of Kueue's CRDs: a flavor's taints, a resource group's lists, a topology's levels.
+_FLAVOR_TAINTS = 8
 _MOST_IN_RESOURCE_GROUP = 64
 _MOST_LEVELS = 16
 
@@ -34,7 +35,7 @@ def _kueue(kind: str, name: str, **more: Any) -> Manifest:
 
 
 def _flavor_labels(pool: Pool) -> dict[str, str]:
-    return dict(list(pool.selector.items())[:_FLAVOR_ITEMS])
+    return dict(list(pool.marks.items())[: fallback.FLAVOR_LABELS])
 
 
 def _flavor_name(pool: Pool) -> str:
@@ -46,7 +47,7 @@ def _flavor_name(pool: Pool) -> str:
 
 def _flavor(pool: Pool) -> list[Manifest]:
     # No tolerations: they would replace the pod's own. The GPU's own taint is tolerated only on real pods.
-    taints = [t.manifest() for t in pool.taints if t.key != pool.gpu_resource][:_FLAVOR_ITEMS]
+    taints = [t.manifest() for t in pool.taints if t.key != pool.gpu_resource][:_FLAVOR_TAINTS]
     spec = {
         key: value
         for key, value in {"nodeLabels": _flavor_labels(pool), "nodeTaints": taints}.items()
@@ -147,10 +148,9 @@ def _other_flavor_exclusions(platform: Platform, pool: Pool) -> list[Manifest]:
     return exclusions
 
 
-def _topology_request(destination: Destination, *, is_node: bool, in_pair: bool) -> dict[str, str]:
+def _topology_request(wanted: Topology | None, *, in_pair: bool) -> dict[str, str]:
     """A pod's annotations. `in_pair` is for a launcher and its workers, which Kueue must place as one."""
-    wanted = destination.topology
-    if not (wanted and is_node):
+    if not wanted:
         return {names.UNCONSTRAINED_TOPOLOGY: "true"}
     levels = {names.REQUIRED_TOPOLOGY: wanted.required, names.PREFERRED_TOPOLOGY: wanted.preferred}
     request = {key: level for key, level in levels.items() if level}
@@ -158,30 +158,37 @@ def _topology_request(destination: Destination, *, is_node: bool, in_pair: bool)
 
 
 def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest) -> Manifest:
-    """The runtime's spec with what makes Kueue choose its pool's flavor, and place it by topology."""
-    pool = destination.pool
-    exclusions = _other_flavor_exclusions(platform, pool)
-    if not exclusions and not pool.spec.topology:
+    """The runtime's spec with what makes Kueue choose the flavor of one of its pools, and place it by topology."""
+    pool, wanted = destination.pool, destination.topology
+    alternatives = [
+        [*fallback.expressions(choice, pool), *_other_flavor_exclusions(platform, choice)]
+        for choice in pool.choices or (pool,)
+    ]
+    if not any(alternatives) and not pool.spec.topology:
         return spec
-    nodes = [job["name"] for job in templates.jobs(spec) if templates.is_node(spec, job)]
+    # Only pod sets in a group are sure to get one flavor, and a group must ask for a level.
+    is_in_gang = templates.runs_code if pool.choices else templates.is_node
+    gang = [job["name"] for job in templates.jobs(spec) if is_in_gang(spec, job)]
+    if pool.choices and len(gang) == 2:
+        wanted = wanted or Topology(preferred=HOSTNAME)
 
     def bind(job: Manifest) -> Manifest:
-        pod = templates.pod(job)
-        if not pool.selector.items() <= pod.get("nodeSelector", {}).items():
+        if not fallback.follows(pool, spec, job):
             return job
-        if exclusions:
-            terms = pods.dig(pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or [{}]
+        if any(alternatives):
+            pod = templates.pod(job)
             terms = [
-                {**term, "matchExpressions": [*term.get("matchExpressions", ()), *exclusions]}
-                for term in terms
+                {**term, "matchExpressions": [*term.get("matchExpressions", ()), *expressions]}
+                for term in pods.dig(pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or [{}]
+                for expressions in alternatives
             ]
             job = templates.with_pod(
                 job, merge(pod, nest(terms, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms"))
             )
         if pool.spec.topology:
-            request = _topology_request(destination, is_node=job["name"] in nodes, in_pair=len(nodes) == 2)
-            job = templates.patched(job, {"metadata": {"annotations": request}})
-        return job
+            request = _topology_request(wanted if job["name"] in gang else None, in_pair=len(gang) == 2)
+            return templates.patched(job, {"metadata": {"annotations": request}})
+        return fallback.without_flavor(job) if pool.choices else job
 
     return templates.each(spec, bind)
 
