@@ -1,8 +1,10 @@
 """Jobs from the Kubeflow SDK and kubectl, with a team member's rights, on the real controllers."""
 
 import json
+import time
 
 import pytest
+import yaml
 from kubeflow.common.types import KubernetesBackendConfig
 from kubeflow.trainer import (
     CustomTrainerContainer,
@@ -89,6 +91,12 @@ class Member:
 
     def kubectl(self, *words, **options):
         return self.stack.run("kubectl", "--kubeconfig", self.kubeconfig, "-n", "research", *words, **options)
+
+    def status(self):
+        data = yaml.safe_load((self.stack.folder / "stacks/cluster.yaml").read_text())
+        data["cluster"]["kubeconfig"] = self.kubeconfig
+        (self.stack.folder / "member.yaml").write_text(documents.dump([data]))
+        return json.loads(self.stack.run("trainstack", "status", "member.yaml", "--format", "json"))
 
     def try_job(self, runtime="torch", spec=None, metadata=None, **trainer):
         """What kubectl says to a dry run of a TrainJob."""
@@ -219,3 +227,56 @@ def test_under_coscheduling_the_sdk_gets_the_network_and_the_gang(stack):
     assert member.train("second", num_nodes=2) is None
     eventually(lambda: sum("Unschedulable" in str(pod["status"]) for pod in stack.pods("second")) == 2)
     assert placed(stack, "second") == []
+
+
+def by_name(member):
+    return {job["name"]: job for job in member.status()["jobs"]}
+
+
+@pytest.mark.parametrize("scheduler", ["kueue", "volcano"])
+def test_status_gives_a_member_each_jobs_place_and_real_reason(stack, scheduler):
+    member = applied(stack, platform(scheduler))
+    runtime = {
+        "name": "torch",
+        "kind": "TrainingRuntime" if scheduler == "volcano" else "ClusterTrainingRuntime",
+    }
+    stack.submit(builders.train_job("theirs", {"namespace": "other"}, {"runtimeRef": runtime}))
+    stack.running("theirs", 2)
+    assert member.train("runs", num_nodes=1) is None
+    stack.running("runs", 1)
+    for name, nodes in (("z-first", 1), ("b-second", 2), ("c-huge", 3)):
+        assert member.train(name, num_nodes=nodes) is None
+        # Jobs are ordered by their age in whole seconds.
+        time.sleep(1.1)
+
+    def seen():
+        return {name: (job["state"], job["place"], job["detail"]) for name, job in by_name(member).items()}
+
+    queue = "ClusterQueue research on pool h100" if scheduler == "kueue" else "Queue research-h100"
+    expected = {
+        "runs": ("running", None, ""),
+        "z-first": ("queued", 1, "needs 8 GPUs; pool h100 has 24 of its 24 in use"),
+        "b-second": ("queued", 2, f"needs 16 GPUs; {queue} has 8 of its 16 in use"),
+        "c-huge": ("stuck", None, f"needs 24 GPUs; {queue} can grant at most 16"),
+    }
+    eventually(lambda: seen() == expected, 40, describe=seen)
+    stack.end("runs")
+    stack.running("z-first", 1)
+    overview = member.status()
+    assert overview["hiddenTeams"] == ["other"]
+    [ended] = [job for job in overview["jobs"] if job["name"] == "runs"]
+    assert (ended["source"], ended["team"], ended["notCounted"]) == ("hand", "research", [])
+    # A whole node at 80 an hour has 8 GPUs.
+    assert 3 < ended["gpuHours"] / 8 * 3600 < 90
+    assert ended["cost"] == pytest.approx(10 * ended["gpuHours"], rel=0.02)
+
+
+def test_status_names_the_cure_of_a_job_that_kueue_cannot_start(stack):
+    """As for a job from before the policy."""
+    member = applied(stack, platform("kueue"))
+    stack.run("kubectl", "delete", "validatingadmissionpolicybinding", "trainstack-team-research")
+    eventually(lambda: member.train("hangs", "staged", dataset(), num_nodes=1) is None)
+    eventually(lambda: by_name(member)["hangs"]["state"] == "stuck")
+    assert "spec.initializer.dataset.env" in (detail := by_name(member)["hangs"]["detail"])
+    assert "ignore_patterns" in detail
+    assert stack.pods("hangs") == []

@@ -2,60 +2,88 @@
 
 import argparse
 import json
+import os
+import signal
 import sys
-from dataclasses import asdict
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from pydantic.alias_generators import to_camel
-
-from trainstack.live import kept_claims, observation
+from trainstack.findings import suggest
+from trainstack.live import overview
 from trainstack.live.api import Api, find_target
-from trainstack.live.kept_claims import KeptClaim
-from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.live.status import status_of
-from trainstack.output import as_text
-from trainstack.plan import plan_file
+from trainstack.live.watcher import Watcher
+from trainstack.output import as_text, status
+from trainstack.plan import Plan, plan_file
+
+_WATCH_SECONDS = 2
+_FRAME_SECONDS = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `status`."""
     parser.add_argument("file", type=Path, help="the cluster file")
+    parser.add_argument("--team", help="show only this team's jobs")
+    parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
+    parser.add_argument("--watch", action="store_true", help="keep the tables up to date, until Ctrl-C")
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
-def _as_json(claim: KeptClaim) -> dict[str, object]:
-    return {to_camel(key): value for key, value in asdict(claim).items()}
-
-
 def run(args: argparse.Namespace) -> int:
-    """Print each job's state and the kept claims.
+    """Print each job's state and use, those of teams and pools, and the kept claims.
 
-    Exits 1 if a job has failed or is stuck.
+    Exits 1 if a job of the file has failed or is stuck.
     """
+    if args.watch and (args.format != "text" or not sys.stdout.isatty()):
+        return _refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
     plan = plan_file(args.file)
-    jobs = [job for job in plan.jobs.values() if job.spec and job.spec.team in plan.spec.teams]
+    if args.team is not None and args.team not in plan.spec.teams:
+        return _refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
     try:
-        reader = Reader(Api(find_target(plan.spec.cluster)))
-        namespaces = {name: observation.read(reader, name) for name in {job.namespace for job in jobs}}
-        claims = kept_claims.read(reader, namespaces)
+        api = Api(find_target(plan.spec.cluster))
+        if args.watch:
+            return _watch(plan, args)
+        found = overview.read(api, plan, args.team)
     except Unreachable as error:
-        print(f"trainstack: cannot read the cluster: {error}", file=sys.stderr)
-        return 2
-    found = [(job, status_of(namespaces[job.namespace], job.name)) for job in jobs]
+        return _refuse(f"cannot read the cluster: {error}")
+    if found.hidden_teams and not found.teams:
+        return _refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
     if args.format == "json":
-        listed = [{"name": job.name, "namespace": job.namespace, **asdict(status)} for job, status in found]
-        print(json.dumps({"jobs": listed, "keptClaims": [_as_json(claim) for claim in claims]}, indent=2))
+        print(as_text.inert_json(json.dumps(status.as_json(found), indent=2)))
     else:
-        as_text.print_table(
-            ("job", "namespace", "state", "pods", "restarts", "cause", "detail"),
-            (
-                (j.name, j.namespace, s.state, f"{s.running}/{s.pods}", s.restarts, s.cause, s.detail)
-                for j, s in found
-            ),
-        )
-        as_text.print_table(
-            ("kept claim", "namespace", "job", "size", "in use", "to delete it"),
-            ((c.name, c.namespace, c.job, c.size, "yes" if c.in_use else "no", c.delete) for c in claims),
-        )
-    return int(any(status.state in ("failed", "stuck") for _, status in found))
+        status.print_text(found, expand=args.expand)
+    return int(any(job.source == "file" and job.status.state in ("failed", "stuck") for job in found.jobs))
+
+
+def _refuse(message: str) -> int:
+    print(as_text.printable(f"trainstack: {message}"), file=sys.stderr)
+    return 2
+
+
+def _watch(plan: Plan, args: argparse.Namespace) -> int:
+    from rich.live import Live
+
+    from trainstack.output import dashboard
+
+    watcher = Watcher(
+        connect=lambda: Api(find_target(plan.spec.cluster)),
+        read=lambda api: overview.read(api, plan, args.team),
+        seconds=_WATCH_SECONDS,
+    )
+    watcher.start()
+    # So that `kill` gives the terminal back too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as live:
+        drawn = None
+        while watcher.is_alive():
+            latest, problem, size = watcher.overview, watcher.problem, live.console.size
+            if (frame := (latest and latest.time, problem, size)) != drawn:
+                live.update(dashboard.screen(latest, problem, size, expand=args.expand), refresh=True)
+                drawn = frame
+            time.sleep(_FRAME_SECONDS)
+    if watcher.crash:
+        raise watcher.crash
+    sys.stdout.flush()
+    # At an ordinary exit Python waits for requests in flight, which a lost connection keeps for a minute.
+    os._exit(0)

@@ -1,19 +1,23 @@
 """Read a namespace's jobs, and parse what the cluster has of each into typed values."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import JOB_SET_LABEL
-from trainstack.kube.objects import condition
+from trainstack.kube.objects import annotation, condition
+from trainstack.kube.pods import dig
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers import SCHEDULERS
+from trainstack.live.snapshot import Denied, Query, Snapshot
+from trainstack.schedulers import SCHEDULERS, queue_label
 from trainstack.schedulers.observer import Standing
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
+_STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 _REFUSAL_EVENTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
 _NORMAL_WAITS = ("ContainerCreating", "PodInitializing", None)
 
@@ -24,6 +28,11 @@ class Pod:
 
     name: str
     job: str
+    stage: str
+    spec: Manifest
+    #: When it got its node and when it ended, in RFC 3339; None if it has yet to.
+    placed_at: str | None
+    ended_at: str | None
     phase: str
     #: Which restart of the gang it belongs to.
     attempt: str | None
@@ -40,19 +49,28 @@ class Pod:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One of a JobSet's replicatedJobs."""
+
+    replicas: int
+    pods: int
+    pod_spec: Manifest
+
+
+@dataclass(frozen=True)
 class JobSet:
     """The JobSet that Trainer made for a job."""
 
     is_suspended: bool
     restarts: int
-    #: By stage.
-    replicas: dict[str, int]
+    stages: dict[str, Stage]
 
 
 @dataclass(frozen=True)
 class ObservedJob:
     """A TrainJob, with all that tells how it is doing."""
 
+    manifest: Manifest
     is_suspended: bool
     is_complete: bool
     #: Trainer's message, if it has failed.
@@ -64,6 +82,16 @@ class ObservedJob:
     #: Why the API server refused to create its JobSet, Jobs or pods, if it did.
     refusal: str | None
     standing: Standing
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether no stack submitted it."""
+        return annotation(self.manifest, names.REVISION) is None
+
+    @property
+    def queue(self) -> str:
+        """The queue that it is in; empty if none."""
+        return self.standing.queue or queue_label(self.manifest) or ""
 
 
 @dataclass(frozen=True)
@@ -96,10 +124,32 @@ class _Queries(NamedTuple):
 def read(reader: Reader, namespace: str) -> Observation:
     """Read a namespace, in the same few requests for any number of jobs. Raises Unreachable."""
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
-    queries = [*_Queries.of(namespace), *(query for each in observers for query in each.queries(namespace))]
-    first = reader.snapshot(queries)
-    queries += [query for each in observers for query in each.further_queries(namespace, first)]
-    return parse(reader.snapshot(queries), namespace)
+    first = _snapshot(reader, namespace)
+    further = [query for each in observers for query in each.further_queries(namespace, first)]
+    return parse(Snapshot({**reader.snapshot(further).answers, **first.answers}), namespace)
+
+
+def read_allowed(reader: Reader, namespaces: Iterable[str]) -> dict[str, Observation]:
+    """Read those of the namespaces that the user may. Raises Unreachable, and Denied if that is none."""
+    wanted = sorted(set(namespaces))
+    # The reader keeps these answers, and asks for them all at once.
+    reader.snapshot(query for each in wanted for query in (*_Queries.of(each), *_of_schedulers(each)))
+    found = {}
+    for namespace in wanted:
+        with suppress(Denied):
+            found[namespace] = read(reader, namespace)
+    return found or {namespace: read(reader, namespace) for namespace in wanted}
+
+
+def _of_schedulers(namespace: str) -> list[Query]:
+    return [query for each in SCHEDULERS.values() for query in each.observer.queries(namespace)]
+
+
+def _snapshot(reader: Reader, namespace: str) -> Snapshot:
+    """Answer the first queries. A role may lack the kinds of a scheduler that the cluster does not run."""
+    optional = _of_schedulers(namespace)
+    snapshot = reader.snapshot([*_Queries.of(namespace), *optional])
+    return Snapshot({**snapshot.answers, **{each: () for each in optional if not snapshot.may_read(each)}})
 
 
 def parse(snapshot: Snapshot, namespace: str) -> Observation:
@@ -119,6 +169,7 @@ def parse(snapshot: Snapshot, namespace: str) -> Observation:
     for job in train_jobs:
         name, stages = job["metadata"]["name"], job.get("status", {}).get("jobsStatus") or ()
         jobs[name] = ObservedJob(
+            manifest=job,
             is_suspended=bool(job["spec"].get("suspend")),
             is_complete=bool(condition(job, "Complete")),
             failure=_message(condition(job, "Failed")),
@@ -133,7 +184,8 @@ def parse(snapshot: Snapshot, namespace: str) -> Observation:
 
 def _combined(first: Standing, second: Standing) -> Standing:
     """The standing of a job that one scheduler admits and another places."""
-    return Standing(**{key: value or getattr(second, key) for key, value in vars(first).items()})
+    said = {key: value for key, value in vars(first).items() if value != getattr(Standing, key)}
+    return replace(second, **said)
 
 
 def _refusals(snapshot: Snapshot, queries: _Queries) -> dict[str, str]:
@@ -160,8 +212,13 @@ def _job_set(job_set: Manifest) -> JobSet:
     return JobSet(
         is_suspended=bool(spec.get("suspend")),
         restarts=job_set.get("status", {}).get("restarts", 0),
-        replicas={stage["name"]: stage.get("replicas", 1) for stage in spec.get("replicatedJobs", ())},
+        stages={each["name"]: _stage(each) for each in spec.get("replicatedJobs", ())},
     )
+
+
+def _stage(replicated: Manifest) -> Stage:
+    replicas, job = replicated.get("replicas", 1), dig(replicated, "template", "spec") or {}
+    return Stage(replicas, replicas * job.get("parallelism", 1), dig(job, "template", "spec") or {})
 
 
 def _pod(pod: Manifest) -> Pod:
@@ -170,6 +227,10 @@ def _pod(pod: Manifest) -> Pod:
     return Pod(
         name=pod["metadata"]["name"],
         job=labels[JOB_SET_LABEL],
+        stage=labels.get(_STAGE_LABEL, ""),
+        spec=pod.get("spec", {}),
+        placed_at=(condition(pod, "PodScheduled") or {}).get("lastTransitionTime") or status.get("startTime"),
+        ended_at=_end(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         phase=status.get("phase", "Pending"),
         attempt=labels.get(_ATTEMPT_LABEL),
         claims=tuple(source["claimName"] for source in sources if source),
@@ -177,6 +238,15 @@ def _pod(pod: Manifest) -> Pod:
         blocked=_blocked_container(status),
         evicted=_message(condition(pod, "DisruptionTarget")),
     )
+
+
+def _end(pod_status: Manifest) -> str | None:
+    """When an ended pod's last container did. A lost node reports none, and then the last condition tells."""
+    containers = (*pod_status.get("initContainerStatuses", ()), *pod_status.get("containerStatuses", ()))
+    ends = [dig(container, "state", "terminated", "finishedAt") for container in containers]
+    if not (ends and all(ends)):
+        ends += [each.get("lastTransitionTime") for each in pod_status.get("conditions", ())]
+    return max(filter(None, ends), default=None)
 
 
 def _blocked_container(pod_status: Manifest) -> str | None:

@@ -6,8 +6,8 @@ from typing import Literal
 from trainstack.live.observation import Observation, ObservedJob, Pod
 from trainstack.schedulers.observer import Standing
 
-State = Literal["absent", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
-Cause = Literal["", "queue", "taint", "capacity", "selector", "refused", "pod", "evicted"]
+State = Literal["absent", "held", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
+Cause = Literal["", "queue", "taint", "capacity", "selector", "refused", "pod", "evicted", "after"]
 
 #: A scheduler lists every node's reason. The node that got furthest has the one to fix, so its word is first.
 _CAUSE_BY_WORD: dict[str, Cause] = {
@@ -76,16 +76,22 @@ def _refusal_stands(job: ObservedJob, *, has_pods: bool) -> bool:
 
 
 def _held(standing: Standing) -> Status:
+    if standing.hang:
+        return Status("stuck", "refused", standing.hang)
     if standing.is_admitted:
         return Status("starting")
     if standing.awaits_admission:
-        return Status("queued", "queue", standing.awaits_admission)
+        return _in_queue(standing, standing.awaits_admission)
     return Status("suspended")
 
 
+def _in_queue(standing: Standing, reason: str) -> Status:
+    return Status("stuck" if standing.is_too_large else "queued", "queue", reason)
+
+
 def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
-    replicas = job.job_set.replicas if job.job_set else {}
-    stages_are_up = all(job.replicas_up.get(stage, 0) >= wanted for stage, wanted in replicas.items())
+    stages = job.job_set.stages if job.job_set else {}
+    stages_are_up = all(job.replicas_up.get(name, 0) >= stage.replicas for name, stage in stages.items())
     if pods and stages_are_up and all(pod.phase == "Running" for pod in pods):
         return Status("running")
     for pod in pods:
@@ -98,7 +104,7 @@ def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
 
 def _unplaced(pod_message: str, standing: Standing) -> Status:
     if standing.over_quota:
-        return Status("queued", "queue", standing.over_quota)
+        return _in_queue(standing, standing.over_quota)
     detail = " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
     causes: list[Cause] = [cause for word, cause in _CAUSE_BY_WORD.items() if word in detail.lower()]
     cause = causes[0] if causes else "capacity"

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
+from trainstack.kube import quantity
 from trainstack.live.snapshot import Query, Snapshot
 
 
@@ -25,6 +26,24 @@ class Standing:
     over_quota: str = ""
     #: What the scheduler says of pods that it cannot place.
     unplaced: str = ""
+    #: The job waits for more than its queue can ever grant.
+    is_too_large: bool = False
+    #: Why the scheduler will never start the job as it is, and the cure.
+    hang: str = ""
+    #: The queue that it is in. Default: the one that its label names.
+    queue: str = ""
+    #: The lowest goes first in the queue. Default: by its pods' priority, and then by age.
+    rank: tuple[int, str, str] | None = None
+    #: How often the scheduler has taken its pods away; None if the scheduler does not count that.
+    evictions: int | None = None
+
+
+def shortage(holder: str, resource: str, needed: int, used: int, limit: int) -> str:
+    """Say that a queue or a pool has too little of a resource left. Amounts are in nano-units."""
+    needs = f"needs {quantity.describe(resource, needed)}"
+    if needed > limit:
+        return f"{needs}; {holder} can grant at most {quantity.spell(limit)}"
+    return f"{needs}; {holder} has {quantity.spell(used)} of its {quantity.spell(limit)} in use"
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,14 @@ class Observer:
 
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
         """The standing of each of the TrainJobs that this scheduler deals with, by name."""
+        return {}
+
+    def usage_queries(self) -> list[Query]:
+        """The queries whose answers `gpus_in_use` needs."""
+        return []
+
+    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
+        """By pool, the GPUs that the jobs of all queues hold, for someone who may not read their namespaces."""
         return {}
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:

@@ -101,7 +101,7 @@ def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> 
             yield Fault(overrides, literal(message))
         return
     containers = (pods.named(templates.pod(job)["containers"], NODE) for job in templates.jobs(spec))
-    gpus = max(quantity.gpus(pods.real_requests(container or {})) for container in containers)
+    gpus = max((quantity.gpus(pods.real_requests(container or {})) for container in containers), default=0)
     if gpus and release.merges_resources:
         sides = (field(f"spec.trainer.resourcesPerNode.{side}", "{}") for side in ("limits", "requests"))
         unnamed = " && ".join(f"!({literal(gpu)} in {side})" for side in sides)

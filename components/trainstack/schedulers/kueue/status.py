@@ -1,52 +1,50 @@
-"""Why Kueue holds a job back, as its Workload tells."""
+"""Why Kueue holds a job back, as its Workload and the queues tell."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from types import MappingProxyType
 
-from trainstack.findings import Manifest
+from trainstack.findings import Manifest, dotted
 from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers.kueue import names
+from trainstack.schedulers.kueue import by_hand, live_quota, names, zero_values
+from trainstack.schedulers.kueue.live_quota import LiveQuota
 from trainstack.schedulers.kueue.suspension import WorkloadSuspension, job_uid, local_queue
 from trainstack.schedulers.observer import Standing, Stoppage
 
-
-@dataclass(frozen=True)
-class _Workload:
-    """The defaults stand for one that Kueue has yet to make."""
-
-    is_active: bool = True
-    has_quota: bool = False
-    why_pending: str = ""
-
-    @classmethod
-    def parse(cls, workload: Manifest) -> "_Workload":
-        pending = condition(workload, "QuotaReserved", "False") or {}
-        return cls(
-            is_active=workload.get("spec", {}).get("active") is not False,
-            has_quota=bool(condition(workload, "QuotaReserved")),
-            why_pending=pending.get("message", ""),
-        )
+#: The evictions after which a Workload queues as if it were new.
+_TO_THE_BACK = ("PodsReadyTimeout", "AdmissionCheck")
 
 
 class KueueObserver(WorkloadSuspension):
-    """Reads Workloads."""
+    """Reads Workloads and, while one waits, the queues."""
 
     cluster_resources = MappingProxyType({names.GROUP: ("clusterqueues", "cohorts", "resourceflavors")})
 
     def queries(self, namespace: str) -> list[Query]:
-        return [Query(names.API, "Workload", namespace)]
+        return [_workloads(namespace)]
+
+    def further_queries(self, namespace: str, snapshot: Snapshot) -> list[Query]:
+        if not any(map(_is_pending, snapshot.list(_workloads(namespace)))):
+            return []
+        return [Query(names.API, "LocalQueue", namespace), *live_quota.QUERIES]
 
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
-        workloads = {job_uid(each): _Workload.parse(each) for each in snapshot.list(*self.queries(namespace))}
+        workloads = {job_uid(each): each for each in snapshot.list(_workloads(namespace))}
+        quota = LiveQuota(snapshot.list(*snapshot.allowed(self.further_queries(namespace, snapshot))))
         return {
-            job["metadata"]["name"]: _standing(workloads.get(job["metadata"]["uid"], _Workload()), queue)
+            job["metadata"]["name"]: _standing(job, workloads.get(job["metadata"]["uid"]), queue, quota)
             for job in jobs
             if (queue := local_queue(job))
         }
+
+    def usage_queries(self) -> list[Query]:
+        return list(live_quota.QUERIES)
+
+    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
+        return LiveQuota(snapshot.list(*snapshot.allowed(live_quota.QUERIES))).gpus_by_pool()
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         if (policy := dig(queue, "spec", "stopPolicy")) not in (None, "None"):
@@ -68,9 +66,59 @@ class KueueObserver(WorkloadSuspension):
         }
 
 
-def _standing(workload: _Workload, queue: str) -> Standing:
-    if not workload.is_active:
-        return Standing()
-    if workload.has_quota:
-        return Standing(is_admitted=True)
-    return Standing(awaits_admission=workload.why_pending or f"waiting for LocalQueue {queue}")
+def _workloads(namespace: str) -> Query:
+    return Query(names.API, "Workload", namespace)
+
+
+def _is_active(workload: Manifest) -> bool:
+    return dig(workload, "spec", "active") is not False
+
+
+def _is_pending(workload: Manifest) -> bool:
+    return _is_active(workload) and not (
+        condition(workload, "QuotaReserved") or condition(workload, "Finished")
+    )
+
+
+def _standing(job: Manifest, workload: Manifest | None, local: str, quota: LiveQuota) -> Standing:
+    cluster_queue = quota.cluster_queue_of(local)
+    standing = Standing(queue=cluster_queue or local)
+    if workload is None:
+        return replace(standing, awaits_admission=f"waiting for LocalQueue {local}")
+    evictions = dig(workload, "status", "schedulingStats", "evictions") or ()
+    standing = replace(standing, evictions=sum(each.get("count", 0) for each in evictions))
+    if not _is_active(workload):
+        return standing
+    if condition(workload, "QuotaReserved"):
+        for check in dig(workload, "status", "admissionChecks") or ():
+            if check.get("state") != "Ready":
+                reason = (
+                    f"has its quota, and waits for AdmissionCheck {check['name']}. {check.get('message', '')}"
+                )
+                return replace(standing, awaits_admission=reason.strip())
+        return replace(standing, is_admitted=True, hang=_hang(job))
+    standing = replace(standing, rank=_rank(workload))
+    # Kueue names the first resource that it finds short, which on a full pool is seldom the GPUs.
+    if cluster_queue and (short := quota.gpu_shortage(cluster_queue, dig(workload, "spec", "podSets") or ())):
+        return replace(standing, awaits_admission=short.reason, is_too_large=short.is_for_good)
+    words = (condition(workload, "QuotaReserved", "False") or {}).get("message")
+    return replace(standing, awaits_admission=words or f"waiting for LocalQueue {local}")
+
+
+def _rank(workload: Manifest) -> tuple[int, str, str]:
+    """Kueue's order within a ClusterQueue."""
+    metadata, evicted = workload["metadata"], condition(workload, "Evicted") or {}
+    was_requeued = evicted.get("reason") in _TO_THE_BACK
+    since = evicted["lastTransitionTime"] if was_requeued else metadata.get("creationTimestamp", "")
+    return -(dig(workload, "spec", "priority") or 0), since, metadata["uid"]
+
+
+def _hang(job: Manifest) -> str:
+    """Why Kueue cannot start a job that it has admitted; empty if it can."""
+    zero = next(zero_values.of_job(job["spec"]), None) if job["spec"].get("suspend") else None
+    if zero is None:
+        return ""
+    return (
+        f"it holds its quota and cannot start: Kueue drops its empty {dotted(zero)}, which Trainer will not let "
+        f"change. Delete the job and submit it again: {by_hand.cure_of_zero_value(dotted(zero))}"
+    )

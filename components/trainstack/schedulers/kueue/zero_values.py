@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from trainstack.findings import KeyPath, Rule
+from trainstack.findings import KeyPath, Manifest, Rule
+from trainstack.trainer import patches
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check
 
@@ -33,18 +34,20 @@ def drops_zero_value(build: Build, kueue: "KueueQueues") -> Findings:
     is_immutable = build.release.patch_field == "runtimePatches"
     if not (is_immutable and kueue.is_lossy and kueue.queue_of(build)):
         return
-    spec = build.job["spec"]
+    for zero in of_job(build.job["spec"]):
+        message = f"Kueue drops the explicit {zero[-1]}, its write is refused, and the job stays suspended"
+        yield DROPS_ZERO_VALUE.on(build.job, zero, message)
+
+
+def of_job(spec: Manifest) -> Iterator[KeyPath]:
+    """The paths of the zero values that Kueue would drop from the fields of a TrainJob that cannot change."""
     frozen: list[tuple[Any, KeyPath]] = [(spec.get(key), ("spec", key)) for key in ("trainer", "initializer")]
-    for patch in build.patches:
+    for patch in patches.of(spec):
         frozen += [(patch.pod.get(key), (*patch.path, "spec", key)) for key in _FROZEN]
     for value, path in frozen:
         # A frozen field may vanish whole: its rule compares only what is on both sides.
         if value and isinstance(value, dict | list):
-            for zero in _zero_values(value, path):
-                message = (
-                    f"Kueue drops the explicit {zero[-1]}, its write is refused, and the job stays suspended"
-                )
-                yield DROPS_ZERO_VALUE.on(build.job, zero, message)
+            yield from _zero_values(value, path)
 
 
 def _zero_values(value: Any, path: KeyPath) -> Iterator[KeyPath]:

@@ -1,22 +1,25 @@
 """Why Volcano leaves a job's pods unplaced, as its PodGroup and Queue tell."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
-from trainstack.kube.objects import condition
+from trainstack.kube.names import FOR_POOL
+from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers.observer import Observer, Standing, Stoppage
+from trainstack.schedulers.observer import Observer, Standing, Stoppage, shortage
 from trainstack.schedulers.volcano import names
 
 
 @dataclass(frozen=True)
 class _PodGroup:
     name: str
+    queue_name: str
     #: The query for the Queue that it waits in; None once it runs.
     queue: Query | None
     needs: Resources
@@ -28,6 +31,7 @@ class _PodGroup:
         waits = spec.get("queue") and group.get("status", {}).get("phase") != "Running"
         return cls(
             name=group["metadata"]["name"],
+            queue_name=spec.get("queue", ""),
             queue=Query(names.API, "Queue", name=spec["queue"]) if waits else None,
             needs=quantity.parse_all(spec.get("minResources")),
             unplaced=(condition(group, "Unschedulable") or {}).get("message", ""),
@@ -46,10 +50,17 @@ class VolcanoObserver(Observer):
         return [group.queue for group in self._groups(namespace, snapshot) if group.queue]
 
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
-        return {
-            group.name: Standing(over_quota=_over_quota(group, snapshot), unplaced=group.unplaced)
-            for group in self._groups(namespace, snapshot)
-        }
+        return {group.name: _standing(group, snapshot) for group in self._groups(namespace, snapshot)}
+
+    def usage_queries(self) -> list[Query]:
+        return [Query(names.API, "Queue")]
+
+    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
+        held: Counter[str] = Counter()
+        for queue in snapshot.list(*snapshot.allowed(self.usage_queries())):
+            if pool := annotation(queue, FOR_POOL):
+                held[pool] += quantity.gpus(quantity.parse_all(dig(queue, "status", "allocated")))
+        return held
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         if (state := dig(queue, "status", "state")) in (None, "", "Open"):
@@ -64,15 +75,18 @@ class VolcanoObserver(Observer):
         return [_PodGroup.parse(each) for each in snapshot.list(*self.queries(namespace))]
 
 
-def _over_quota(group: _PodGroup, snapshot: Snapshot) -> str:
-    """Say which limit of its Queue a group would pass. Volcano words a full Queue like a full cluster."""
+def _standing(group: _PodGroup, snapshot: Snapshot) -> Standing:
+    """The group's standing, with the limit of its Queue that it would pass.
+
+    Volcano words a full Queue like a full cluster.
+    """
+    standing = Standing(unplaced=group.unplaced, queue=group.queue_name)
     # A team may have no rights beyond its namespace.
     for queue in snapshot.list(*snapshot.allowed([group.queue] if group.queue else [])):
         used = quantity.parse_all(queue.get("status", {}).get("allocated"))
         for resource, limit in quantity.parse_all(queue.get("spec", {}).get("capability")).items():
             taken, needed = used.get(resource, 0), group.needs.get(resource, 0)
             if needed and taken + needed > limit:
-                figures = f"{quantity.spell(taken)} of its {quantity.spell(limit)} {resource}"
-                name = queue["metadata"]["name"]
-                return f"Queue {name} has {figures} in use, and the job needs {quantity.spell(needed)}"
-    return ""
+                reason = shortage(f"Queue {group.queue_name}", resource, needed, taken, limit)
+                return replace(standing, over_quota=reason, is_too_large=needed > limit)
+    return standing

@@ -1,0 +1,194 @@
+"""Everything that `status` shows: each job of the teams' namespaces, and what teams and pools have in use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from trainstack.kube import names, pods, quantity
+from trainstack.live import consumption, kept_claims, observation
+from trainstack.live.api import Api
+from trainstack.live.consumption import Consumption
+from trainstack.live.kept_claims import KeptClaim
+from trainstack.live.observation import Observation, ObservedJob
+from trainstack.live.reader import Reader
+from trainstack.live.status import Status, status_of
+from trainstack.plan import JobPlan, Plan, teams
+from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.observer import shortage
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job that is in the cluster file, on the cluster, or both."""
+
+    name: str
+    namespace: str
+    team: str
+    #: It is declared in this file, was submitted by a stack that this file does not show, or by hand.
+    source: Literal["file", "stack", "hand"]
+    status: Status
+    sweep: str | None = None
+    #: Those that it may run on.
+    pools: tuple[str, ...] = ()
+    #: What all its pods need.
+    gpus: int = 0
+    queue: str = ""
+    #: While it waits in that queue: its place, from 1, and how many wait there.
+    place: tuple[int, int] | None = None
+    used: Consumption = field(default_factory=Consumption)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it starts once there is room."""
+        return self.status.state == "queued" or self.status.cause == "capacity"
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The cluster at one moment, as far as the user may see it."""
+
+    plan: Plan
+    time: datetime
+    #: The file's jobs in its order, then the others by age.
+    jobs: list[Job]
+    #: The teams whose jobs are listed, and those whose namespace the user may not read.
+    teams: list[str]
+    hidden_teams: list[str]
+    #: By pool, for all teams.
+    gpus_in_use: Mapping[str, int]
+    kept_claims: list[KeptClaim] = field(default_factory=list)
+
+
+def read(api: Api, plan: Plan, team: str | None = None) -> Overview:
+    """Read the cluster, in a few requests for each namespace. Raises Unreachable."""
+    reader, spec = Reader(api), plan.spec
+    observed = observation.read_allowed(reader, map(spec.namespace, spec.teams))
+    observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
+    snapshot = reader.snapshot(query for each in observers for query in each.usage_queries())
+    in_queues: Counter[str] = Counter()
+    for observer in observers:
+        in_queues |= Counter(observer.gpus_in_use(snapshot))
+    overview = replace(
+        describe(plan, observed, in_queues, datetime.now(UTC)), kept_claims=kept_claims.read(reader, observed)
+    )
+    return _of_team(overview, team) if team else overview
+
+
+def _of_team(overview: Overview, team: str) -> Overview:
+    namespace = overview.plan.spec.namespace(team)
+    return replace(
+        overview,
+        jobs=[job for job in overview.jobs if job.team == team],
+        teams=[each for each in overview.teams if each == team],
+        hidden_teams=[each for each in overview.hidden_teams if each == team],
+        kept_claims=[claim for claim in overview.kept_claims if claim.namespace == namespace],
+    )
+
+
+def describe(
+    plan: Plan, observed: Mapping[str, Observation], in_queues: Mapping[str, int], now: datetime
+) -> Overview:
+    """Join the file's jobs with the cluster's. `in_queues` has, by pool, the GPUs that the scheduler counts."""
+    live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
+    jobs = list(_jobs(plan, observed, now))
+    held = consumption.total(job.used for job in jobs).held
+    in_use = {name: max(held[name], in_queues.get(name, 0)) for name in plan.pools}
+    jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), plan, in_use) for job in jobs]
+    visible = [team for team in plan.spec.teams if plan.spec.namespace(team) in observed]
+    hidden = [team for team in plan.spec.teams if team not in visible]
+    return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use)
+
+
+def _jobs(plan: Plan, observed: Mapping[str, Observation], now: datetime) -> Iterator[Job]:
+    declared = {
+        (job.namespace, job.name): job
+        for job in plan.jobs.values()
+        if job.spec and job.team in plan.spec.teams and job.namespace in observed
+    }
+    for (namespace, name), planned in declared.items():
+        job = Job(name, namespace, planned.team, "file", status_of(observed[namespace], name), planned.sweep)
+        live = observed[namespace].jobs.get(name)
+        job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
+        yield _with_live(job, live, plan, now) if live else _not_submitted(job, planned, plan, observed)
+    others = [
+        (live.manifest["metadata"].get("creationTimestamp", ""), namespace, name, live)
+        for namespace, each in observed.items()
+        for name, live in each.jobs.items()
+        if (namespace, name) not in declared
+    ]
+    hosts = teams.hosts(plan.spec)
+    for _, namespace, name, live in sorted(others, key=lambda other: other[:3]):
+        team = _team_by_queue(plan, namespace, live.queue) or hosts[namespace]
+        sweep = live.manifest["metadata"].get("labels", {}).get(names.SWEEP)
+        status = status_of(observed[namespace], name)
+        job = Job(name, namespace, team, "hand" if live.is_by_hand else "stack", status, sweep)
+        yield _with_live(job, live, plan, now)
+
+
+def _not_submitted(job: Job, planned: JobPlan, plan: Plan, observed: Mapping[str, Observation]) -> Job:
+    return job
+
+
+def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:
+    """Of the teams that share a namespace, the one whose name the queue's begins with."""
+    sharing = (team for team in plan.spec.teams if plan.spec.namespace(team) == namespace)
+    return max((team for team in sharing if f"{queue}-".startswith(f"{team}-")), key=len, default=None)
+
+
+def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
+    """The job with the size and pool that it has on the cluster, whatever the file says by now."""
+    job = replace(job, queue=live.queue, used=consumption.of_job(live, plan.pools.values(), now))
+    if not (live.job_set and live.job_set.stages):
+        return job
+    sizes = [
+        (each.pods * quantity.gpus(pods.pod_requests(each.pod_spec)), each)
+        for each in live.job_set.stages.values()
+    ]
+    # Without GPUs, the last stage: initializers come first.
+    _, training = max(reversed(sizes), key=lambda size: size[0])
+    pools = consumption.pools_for(training.pod_spec, plan.pools.values())
+    return replace(job, gpus=sum(gpus for gpus, _ in sizes), pools=tuple(pool.name for pool in pools))
+
+
+def _with_gpu_shortage(job: Job, live: ObservedJob | None, plan: Plan, in_use: Mapping[str, int]) -> Job:
+    """Say so if a job's pods are unplaced because other jobs hold the GPUs. Schedulers list all that is short."""
+    if not (live and job.is_waiting and job.gpus) or live.is_suspended or live.standing.over_quota:
+        return job
+    reasons = []
+    for pool in (plan.pools[name] for name in job.pools):
+        of_others = in_use[pool.name] - job.used.held[pool.name]
+        if job.gpus > pool.gpus or of_others + job.gpus <= pool.gpus:
+            return job
+        figures = (count * quantity.UNIT for count in (job.gpus, of_others, pool.gpus))
+        reasons.append(shortage(f"pool {pool.name}", str(pool.gpu_resource), *figures))
+    if not reasons:
+        return job
+    return replace(
+        job, status=replace(job.status, state="queued", cause="capacity", detail=". Or it ".join(reasons))
+    )
+
+
+def _with_places(jobs: list[Job], live: Mapping[tuple[str, str], ObservedJob]) -> list[Job]:
+    """Number the jobs that wait in each queue, in the order in which their scheduler tries them."""
+    queues = defaultdict(list)
+    for job in jobs:
+        key = job.namespace, job.name
+        if job.is_waiting and job.queue and (rank := _rank(live[key])):
+            queues[job.queue].append((rank, key))
+    places = {
+        key: (place, len(waiting))
+        for waiting in queues.values()
+        for place, (_, key) in enumerate(sorted(waiting), start=1)
+    }
+    return [replace(job, place=places.get((job.namespace, job.name))) for job in jobs]
+
+
+def _rank(job: ObservedJob) -> tuple[int, str, str] | None:
+    """The job's key in the order of its queue; None if it waits for something else."""
+    if job.standing.rank or job.is_suspended or job.standing.is_admitted:
+        return job.standing.rank
+    metadata = job.manifest["metadata"]
+    priority = max((pod.spec.get("priority", 0) for pod in job.pods), default=0)
+    return -priority, metadata.get("creationTimestamp", ""), metadata["name"]
