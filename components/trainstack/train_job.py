@@ -8,6 +8,7 @@ from trainstack.args import TrainJobKeywords
 from trainstack.engine.arguments import Call, as_run_errors
 from trainstack.engine.composition import JOB_TYPE
 from trainstack.engine.results import summary
+from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
 from trainstack.team import Team
 from trainstack.training_runtime import TrainingRuntime
@@ -44,7 +45,7 @@ class TrainJob(pulumi.ComponentResource):
     ) -> None:
         """Check that the job can start and that it loses no run, and register it.
 
-        :param name: The job's name, which no other job of its team has.
+        :param name: The job's name, alone or as TEAM/NAME, which no other job of its team has.
         :param team: The team whose namespace and quota it uses.
         :param runtime: The runtime that it runs on.
         :param opts: Pulumi's options.
@@ -57,6 +58,9 @@ class TrainJob(pulumi.ComponentResource):
             composition = runtime._composition
             deployment = composition.deployment
             composition.require_part(call, "team", team._part.path, team)
+            if job_names.team_of(name) not in ("", team.name):
+                message = f"the job's name says team {job_names.team_of(name)}, and `team` is {team.name}"
+                raise call.error(("team",), message, "correct one, or leave the team out of the name")
             key = composition.key_of_job(team.name, name)
             call.path = ("jobs", key)
             composition.declare(call, opts)
@@ -71,7 +75,7 @@ class TrainJob(pulumi.ComponentResource):
             self.job_names = {
                 job.name: composition.workloads.job(job, each, self) for job, each in submissions
             }
-        self.name = name
-        self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: name)
+        self.name = job_names.name_of(name)
+        self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: self.name)
         vars(self).update(outputs := summary(jobs[0]))
         self.register_outputs(dict(outputs))

@@ -54,7 +54,16 @@ EVERY_KEY = {
 
 
 def test_what_replaces_a_job_is_pinned():
-    later_keys = {"files": {"/app": "src"}, "workingDir": "/app"}
+    later_keys = {
+        "files": {"/app": "src"},
+        "workingDir": "/app",
+        "sweep": {"A": ["b"]},
+        "preemptible": True,
+        "interruptions": "counted",
+        "envFrom": [{"secretRef": {"name": "s"}}],
+        "podLabels": {"a": "b"},
+        "podAnnotations": {"a": "b"},
+    }
     for key, value in later_keys.items():
         assert revision.revision(JobSpec.model_validate(EVERY_KEY | {key: value})) != "d54685f5d1"
     assert EVERY_KEY.keys() | later_keys.keys() == {field.alias for field in JobSpec.model_fields.values()}

@@ -1,6 +1,7 @@
 """Check a plan against the cluster, and register it only if nothing is wrong."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pulumi
 
@@ -18,7 +19,7 @@ from trainstack.kube.objects import manifest
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, Plan
+from trainstack.plan import JobPlan, Plan, folding
 from trainstack.runs import archive, comparison, history, pinning, shared_runtimes, submission
 from trainstack.runs.permissions import Permissions
 from trainstack.runs.submission import Submission
@@ -95,6 +96,8 @@ class Deployment:
         plan, past = self._plan, self.history
         secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
         pairs = list(zip(jobs, secrets, strict=True))
+        for job in jobs:
+            self.inputs.note_namespace(job.path, job.namespace)
         private = {job.key: self.inputs.shows_secrets(job.run and job.run.runtime) for job in jobs}
         snapshot = self._reader.snapshot(
             query
@@ -107,7 +110,14 @@ class Deployment:
         ]
         checked = self._new_runs.check(list(zip(jobs, found, strict=True)))
         self.report(self._new_runs.deleted_queues())
-        return checked
+        folded = folding.once_per_sweep(
+            zip(jobs, (each.findings for each in checked), strict=True), self._stop_token
+        )
+        return [replace(each, findings=findings) for each, findings in zip(checked, folded, strict=True)]
+
+    def _stop_token(self, job: JobPlan) -> str | None:
+        live = self.history.jobs.get((job.namespace, job.name))
+        return live.token if live else None
 
     def shared_runtime(self, name: str, *, has_submitted_job: bool) -> shared_runtimes.SharedRuntime:
         """Compare a runtime with the cluster."""

@@ -75,11 +75,12 @@ class PinnedRuntimes:
             spec=wanted["spec"] if is_current else self._applier.inputs.as_read_back(live["spec"]),
         )
 
-    def restore(self, pinned: Pinned, spec: Manifest) -> None:
+    def restore(self, pinned: Pinned, wanted: Manifest) -> None:
         """Undo a hand edit of a runtime."""
         if pinned.live and not pinned.is_restored:
             pinned.is_restored = True
-            resolved = internals.wait(pulumi.Output.from_input(self._applier.inputs.restore(spec)).future())
+            spec = self._applier.inputs.restore(wanted)["spec"]
+            resolved = internals.wait(pulumi.Output.from_input(spec).future())
             self._applier.hooks.restore_runtime(pinned.live, resolved or {})
 
     def trace_runs(self) -> None:

@@ -38,6 +38,7 @@ class Workloads:
         self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
         self._records: dict[str, pulumi.CustomResource] = {}
+        self._secrets: dict[tuple[str, str], list[Resource]] = {}
         self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier)
         self._pinned = PinnedRuntimes(applier, history)
         #: What stays in the state for archived jobs, and so cannot be deleted before they are.
@@ -67,10 +68,7 @@ class Workloads:
         run, applier, run_record = submission.run, self._applier, self._record(plan.namespace)
         applier.replace_outdated(submission.outdated)
         given = applier.inputs.dependencies(plan.path, ("runtimes", plan.spec.runtime))
-        marks = {names.FOR_JOB: plan.name, names.REVISION: run.revision}
-        secret = applier.secret(
-            plan.path, plan.namespace, marks, parent, self._foundation.needs[plan.namespace]
-        )
+        secret = self._secret(plan, run.revision, parent)
         pinned = self._pinned.register(run.runtime, submission.runtime, run.files, run_record, parent)
         pinned.entries[record.key(plan.name, run.revision)] = str(plan.spec.run)
         parts = [
@@ -94,6 +92,17 @@ class Workloads:
         else:
             job = self._submit(plan, submission, pinned, parent, parts, needs)
         return name_output(plan.name, [job])
+
+    def _secret(self, plan: JobPlan, job_revision: str, parent: Resource) -> list[Resource]:
+        """Register the Secret for the secret Outputs of the job's entry, if it has any. A sweep has one."""
+        if plan.path not in self._secrets:
+            of_run = {names.FOR_JOB: plan.name, names.REVISION: job_revision}
+            marks, needs = (
+                {names.SWEEP: plan.sweep} if plan.sweep else of_run,
+                self._foundation.needs[plan.namespace],
+            )
+            self._secrets[plan.path] = self._applier.secret(plan.path, plan.namespace, marks, parent, needs)
+        return self._secrets[plan.path]
 
     def _submit(
         self,
@@ -161,7 +170,7 @@ class Workloads:
         if submission.half_suspended and not plan.spec.suspend:
             hooks.release_late(LiveJob(run.job), run_record)
         if submission.restores_runtime:
-            self._pinned.restore(pinned, run.runtime["spec"])
+            self._pinned.restore(pinned, run.runtime)
         if submission.job and dig(submission.runtime, "spec", "template", "spec", "volumeClaimPolicies"):
             hooks.keep_claims(submission.job)
 

@@ -39,6 +39,8 @@ def dependents(
         return [job for job in jobs if job.uses({"metadata": {"namespace": namespace, "name": runtime}})]
     if kind == "TrainJob":
         return [job for job in jobs if (job.namespace, job.name) == (namespace, name)]
+    if kind == "Secret" and annotation(manifest, names.SWEEP):
+        return [job for job in jobs if job.namespace == namespace and name in _secrets_read(job)]
     if served := annotation(manifest, names.FOR_JOB):
         run = (namespace, served, annotation(manifest, names.REVISION))
         # Other jobs can mount a job's claim by its name.
@@ -60,6 +62,15 @@ def dependents(
     successors = [_created(each) for each in siblings if annotation(each, names.FOR_POOL) == pool]
     on_pool = [job for job in jobs if job.pool in (None, pool)]
     return [job for job in on_pool if not any(created <= _created(job.manifest) for created in successors)]
+
+
+def _secrets_read(job: LiveJob) -> set[str]:
+    """The Secrets that the TrainJob's own variables come from."""
+    spec = job.manifest["spec"]
+    parts = [spec.get("trainer", {}), *spec.get("initializer", {}).values()]
+    return {
+        dig(entry, "valueFrom", "secretKeyRef", "name") for part in parts for entry in part.get("env", ())
+    }
 
 
 def _created(manifest: Manifest) -> str:

@@ -21,7 +21,7 @@ from trainstack.trainer.build import NODE, TRAINER
 _COMMON_FIELDS = {
     *("runtime", "num_nodes", "image", "resources_per_node"),
     *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
-    *("active_deadline_seconds", "run", "workspace", "files", "interruptions", *IN_PLACE),
+    *("active_deadline_seconds", "run", "workspace", "files", "interruptions", "sweep", *IN_PLACE),
 }
 
 
