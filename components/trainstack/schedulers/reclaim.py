@@ -1,7 +1,16 @@
 """What the schedulers' objects for `scheduler.reclaim` have in common."""
 
-#: On a queue that holds preemptible jobs, and on a TrainJob that belongs in one.
+from trainstack.findings import Rule
+
+#: An annotation on a queue that holds preemptible jobs, and a label on a declared TrainJob that belongs in one.
 PREEMPTIBLE = "trainstack.dev/preemptible"
+
+CANNOT_RECLAIM = Rule(
+    "reclaim-unsupported",
+    "error",
+    "The scheduler, or this release of it, cannot evict a whole gang to give a team its quota back.",
+    "choose one that can, or remove `reclaim`",
+)
 
 
 def preemptible_queue(queue: str) -> str:

@@ -10,12 +10,15 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.admission_policy import Fault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
+from trainstack.kube.objects import annotation
 from trainstack.schedulers.kueue import by_hand, fallback, model, names, objects, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import ClusterView, Queues
+from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
+from trainstack.trainer import releases as trainer_releases
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -28,12 +31,13 @@ class Kueue(Scheduler):
     enforces_quota = True
     observer = KueueObserver()
     knows_topology = True
+    reclaims = True
     requests_nodes = True
     falls_back = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
     gates = (f"{names.GROUP}/topology", f"{names.GROUP}/admission")
-    job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL)
+    job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL, PREEMPTIBLE)
     kinds = (
         Kind(names.API, "Topology", is_referred_to=True),
         Kind(names.API, "ResourceFlavor", is_referred_to=True),
@@ -60,6 +64,10 @@ class Kueue(Scheduler):
             # Kueue admits no pod that claims a device of a class that it has no name for.
             mapping = {"name": CHANNEL_RESOURCE, "deviceClassNames": [CHANNEL_CLASS]}
             settings["resources"] = {"deviceClassMappings": [mapping]}
+        trainer = trainer_releases.find(spec.trainer.version)
+        if spec.scheduler.reclaim and trainer and releases.shares_fairly(trainer):
+            strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+            settings["fairSharing"] = {"preemptionStrategies": strategies}
         return dict(nest(settings, "managerConfig", "controllerManagerConfigYaml"))
 
     def objects(self, platform: Platform) -> list[Manifest]:
@@ -81,9 +89,11 @@ class Kueue(Scheduler):
         return PreparedRuntime(objects.bound_to_flavor(platform, destination, spec))
 
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
+        queue = preemptible_queue(str(destination.team)) if destination.preemptible else destination.team
         labels = {
-            names.QUEUE_LABEL: names.SUSPENDED_QUEUE if suspend else destination.team,
+            names.QUEUE_LABEL: names.SUSPENDED_QUEUE if suspend else queue,
             names.PRIORITY_LABEL: destination.priority,
+            PREEMPTIBLE: "true" if destination.preemptible else None,
         }
         return JobFields({key: value for key, value in labels.items() if value})
 
@@ -104,6 +114,8 @@ class Kueue(Scheduler):
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         queue, name = _queue(job), own_object["metadata"]["name"]
+        if annotation(own_object, PREEMPTIBLE):
+            return queue == name or PREEMPTIBLE in job["metadata"].get("labels", ())
         # A suspended job does not say which queue it will return to.
         if queue in (None, names.SUSPENDED_QUEUE):
             return queue is not None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import Finding, Manifest
@@ -11,8 +11,9 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import CHANNEL_RESOURCE, FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import GI, UNIT, Resources, spell
-from trainstack.schedulers.kueue import fallback, names, provisioning
+from trainstack.schedulers.kueue import fallback, names, provisioning, releases
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
+from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.spec import revision
 from trainstack.spec.jobs import Topology
 from trainstack.trainer import templates
@@ -28,6 +29,9 @@ _STAGE_ALLOWANCE = {"cpu": UNIT, "memory": 4 * GI}
 _FLAVOR_TAINTS = 8
 _MOST_IN_RESOURCE_GROUP = 64
 _MOST_LEVELS = 16
+
+#: A nominal quota, and how much more may be borrowed; None for any amount.
+_Quota = tuple[str, int | None]
 
 
 def _kueue(kind: str, name: str, **more: Any) -> Manifest:
@@ -69,39 +73,96 @@ def _offered(pool: Pool) -> Resources:
     return pool.allocatable | ({CHANNEL_RESOURCE: UNIT} if pool.nvlink_level else {})
 
 
-def _resource_groups(platform: Platform, team: str | None) -> list[Manifest]:
-    """A team's quota, or the cohort's. It covers all that any node has, and so all that a pod can use."""
-    teams = platform.spec.teams
-    covered = sorted({name for pool in platform.pools.values() for name in _offered(pool)} - {"pods"})
-
-    def quota(pool: Pool, resource: str) -> Manifest:
-        if team is None:
-            nanos = (_offered(pool).get(resource, 0) + _STAGE_ALLOWANCE.get(resource, 0)) * pool.spec.nodes
-            if resource == pool.gpu_resource:
-                nanos -= sum(gpu_limits(each, pool.name)[0] for each in teams.values()) * UNIT
-            return {"name": resource, "nominalQuota": spell(max(nanos, 0))}
-        # Only GPUs are rationed; the rest is borrowed from the cohort.
-        own, borrow = gpu_limits(teams[team], pool.name) if resource == pool.gpu_resource else (0, None)
-        return {
-            "name": resource,
-            "nominalQuota": str(own),
-            **({} if borrow is None else {"borrowingLimit": str(borrow)}),
-        }
+def _resource_groups(
+    pools: Iterable[Pool], covered: list[str], quota: Callable[[Pool, str], _Quota]
+) -> list[Manifest]:
+    def entry(pool: Pool, resource: str) -> Manifest:
+        nominal, borrowing_limit = quota(pool, resource)
+        limit = {} if borrowing_limit is None else {"borrowingLimit": str(borrowing_limit)}
+        return {"name": resource, "nominalQuota": nominal, **limit}
 
     flavors = [
-        {"name": _flavor_name(pool), "resources": [quota(pool, r) for r in covered]}
-        for pool in platform.pools.values()
+        {"name": _flavor_name(pool), "resources": [entry(pool, name) for name in covered]} for pool in pools
     ]
     return [{"coveredResources": covered, "flavors": flavors}] if covered else []
 
 
+def _covering_all(platform: Platform, quota: Callable[[Pool, str], _Quota]) -> list[Manifest]:
+    """Resource groups that cover all that any node has, and so all that a pod can use."""
+    pools = platform.pools.values()
+    return _resource_groups(
+        pools, sorted({name for pool in pools for name in _offered(pool)} - {"pods"}), quota
+    )
+
+
+def _whole(pool: Pool, resource: str) -> int:
+    """All that the pool has of a resource, in nano-units."""
+    return (_offered(pool).get(resource, 0) + _STAGE_ALLOWANCE.get(resource, 0)) * pool.spec.nodes
+
+
+def _root_cohort(platform: Platform) -> Manifest:
+    """The cohort that holds all but the GPUs that the teams own."""
+
+    def unowned(pool: Pool, resource: str) -> _Quota:
+        nanos = _whole(pool, resource)
+        if resource == pool.gpu_resource:
+            nanos -= sum(gpu_limits(team, pool.name)[0] for team in platform.spec.teams.values()) * UNIT
+        return spell(max(nanos, 0)), None
+
+    return _kueue("Cohort", COHORT, spec={"resourceGroups": _covering_all(platform, unowned)})
+
+
 def _queues(platform: Platform, team: str) -> list[Manifest]:
-    namespace = platform.spec.namespace(team)
-    annotations = {FOR_NAMESPACE: namespace}
+    """A team's one ClusterQueue, which borrows and is never evicted."""
+
+    def quota(pool: Pool, resource: str) -> _Quota:
+        # Only GPUs are rationed; the rest is borrowed from the cohort.
+        is_gpu = resource == pool.gpu_resource
+        own, borrow = gpu_limits(platform.spec.teams[team], pool.name) if is_gpu else (0, None)
+        return str(own), borrow
+
+    return _queue(platform, team, team, {"cohortName": COHORT}, quota)
+
+
+def _reclaiming_queues(platform: Platform, team: str) -> list[Manifest]:
+    """A team's two ClusterQueues, and the cohort that limits what they borrow together.
+
+    Kueue evicts from any queue that borrows. So the protected one never does, and the other always.
+    """
+    settings, cohort = platform.spec.teams[team], f"team-{team}"
+
+    def owned(pool: Pool, resource: str) -> _Quota:
+        if resource == pool.gpu_resource:
+            return str(gpu_limits(settings, pool.name)[0]), 0
+        return spell(_whole(pool, resource)), 0
+
+    def borrowed(pool: Pool, resource: str) -> _Quota:
+        return "0", gpu_limits(settings, pool.name)[1] if resource == pool.gpu_resource else None
+
+    gpu_pools = [pool for pool in platform.pools.values() if pool.gpu_resource]
+    gpus = sorted({str(pool.gpu_resource) for pool in gpu_pools})
+    limits: Manifest = {"parentName": COHORT, "resourceGroups": _resource_groups(gpu_pools, gpus, borrowed)}
+    if releases.shares_fairly(platform.release):
+        # The default. It tells a reader of these objects, `check` too, that the teams share fairly.
+        limits["fairSharing"] = {"weight": "1"}
+    reclaiming = {"cohortName": cohort, "preemption": {"reclaimWithinCohort": "Any"}}
+    return [
+        _kueue("Cohort", cohort, spec=limits),
+        *_queue(platform, team, team, reclaiming, owned),
+        *_queue(platform, team, preemptible_queue(team), reclaiming, lambda pool, resource: ("0", None)),
+    ]
+
+
+def _queue(
+    platform: Platform, team: str, name: str, settings: Manifest, quota: Callable[[Pool, str], _Quota]
+) -> list[Manifest]:
+    """A ClusterQueue of the team's, and the LocalQueues that lead to it."""
+    namespace, is_preemptible = platform.spec.namespace(team), name != team
+    annotations = {FOR_NAMESPACE: namespace} | ({PREEMPTIBLE: "true"} if is_preemptible else {})
     spec = {
-        "cohortName": COHORT,
+        **settings,
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "resourceGroups": _resource_groups(platform, team),
+        "resourceGroups": _covering_all(platform, quota),
     }
     on_request = [pool for pool in platform.pools.values() if pool.on_request]
     if checks := [
@@ -109,12 +170,12 @@ def _queues(platform: Platform, team: str) -> list[Manifest]:
     ]:
         spec["admissionChecksStrategy"] = {"admissionChecks": checks}
     # In a namespace of ours, a job that names no queue goes to `default` and so cannot bypass the quota.
-    local = {team, names.DEFAULT_QUEUE} if platform.spec.teams[team].create_namespace else {team}
+    is_default = platform.spec.teams[team].create_namespace and not is_preemptible
     return [
-        _kueue("ClusterQueue", team, annotations=annotations, spec=spec),
+        _kueue("ClusterQueue", name, annotations=annotations, spec=spec),
         *(
-            _kueue("LocalQueue", n, namespace=namespace, annotations=annotations, spec={"clusterQueue": team})
-            for n in sorted(local)
+            _kueue("LocalQueue", n, namespace=namespace, annotations=annotations, spec={"clusterQueue": name})
+            for n in sorted({name, names.DEFAULT_QUEUE} if is_default else {name})
         ),
     ]
 
@@ -122,14 +183,15 @@ def _queues(platform: Platform, team: str) -> list[Manifest]:
 def of_platform(platform: Platform) -> list[Manifest]:
     """The flavors, the cohort, the priorities and the teams' queues."""
     priorities = platform.spec.scheduler.priorities
+    of_team = _reclaiming_queues if platform.spec.scheduler.reclaim else _queues
     return [
         *(each for pool in platform.pools.values() for each in (*_flavor(pool), *provisioning.objects(pool))),
-        _kueue("Cohort", COHORT, spec={"resourceGroups": _resource_groups(platform, None)}),
+        _root_cohort(platform),
         *(
             _kueue("WorkloadPriorityClass", n, annotations={PRIORITY: n}, value=v)
             for n, v in priorities.items()
         ),
-        *(queue for team in platform.spec.teams for queue in _queues(platform, team)),
+        *(queue for team in platform.spec.teams for queue in of_team(platform, team)),
     ]
 
 

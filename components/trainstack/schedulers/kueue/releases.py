@@ -36,6 +36,14 @@ def assumed(trainer: Release) -> Version:
     return (0, 16) if _WRITES[trainer.patch_field][1] else LAST_LOSSY
 
 
+def shares_fairly(trainer: Release) -> bool:
+    """Whether the Kueue that suits this Trainer can share fairly and still guarantee quotas.
+
+    Before 0.17, fair sharing kept a team that borrows on one pool from taking back its quota on another.
+    """
+    return assumed(trainer) >= (0, 17)
+
+
 def most_pod_sets(kueue: Version) -> int:
     """How many replicatedJobs a job may have under this release."""
     return max(most for first, most in _MOST_POD_SETS.items() if kueue >= first)

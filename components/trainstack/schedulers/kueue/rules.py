@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Rule
 from trainstack.schedulers.kueue import names, releases
+from trainstack.schedulers.reclaim import PREEMPTIBLE
 from trainstack.schedulers.refusals import QUEUE_MISPLACED
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
@@ -110,3 +111,20 @@ def device_claims(build: Build, kueue: "KueueQueues") -> Findings:
             )
             yield NOT_MODELLED.on(build.runtime, (*pod_set.pod_path, "resourceClaims"), message)
             return
+
+
+FIRST_COME = Rule(
+    "no-fair-sharing",
+    "note",
+    "Kueue before 0.17 cannot both share fairly and guarantee quotas, so idle GPUs go to whoever asks first.",
+    "use Trainer 2.2 or later, and with it a newer Kueue",
+)
+
+
+@job_check
+def first_come(build: Build, kueue: "KueueQueues") -> Findings:
+    if PREEMPTIBLE in build.labels and kueue.queue_of(build) and not releases.shares_fairly(build.release):
+        message = (
+            f"under Kueue {releases.spell(kueue.version)} no borrower makes way for another team's borrower"
+        )
+        yield FIRST_COME.on(build.job, ("metadata", "name"), message)

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from trainstack.findings import Manifest
+from trainstack.findings import Finding, Manifest
+from trainstack.kube.merge import merge
 from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import PRIORITY_CLASS, ConfigFile, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import (
+    PRIORITY_CLASS,
+    ConfigFile,
+    JobFields,
+    Kind,
+    PreparedRuntime,
+    Scheduler,
+)
 from trainstack.schedulers.queues import ClusterView, Queues
-from trainstack.schedulers.volcano import names, objects
+from trainstack.schedulers.reclaim import CANNOT_RECLAIM, PREEMPTIBLE
+from trainstack.schedulers.volcano import names, objects, reclaim
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
 from trainstack.trainer import templates
@@ -27,6 +37,8 @@ class Volcano(Scheduler):
     enforces_quota = True
     observer = VolcanoObserver()
     knows_topology = True
+    reclaims = True
+    job_labels = (PREEMPTIBLE,)
     gang_policy = names.NAME
     pod_group_api = names.API
     queue_annotation = names.QUEUE_ANNOTATION
@@ -36,11 +48,18 @@ class Volcano(Scheduler):
     team_resources = MappingProxyType({names.GROUP: ("podgroups",)})
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
-        return objects.topology_discovery(pools)
+        values = objects.topology_discovery(pools)
+        return merge(values, objects.reclaim_configuration()) if spec.scheduler.reclaim else values
 
     def objects(self, platform: Platform) -> list[Manifest]:
-        queues = (queue for team in platform.spec.teams for queue in objects.of_team(platform, team))
-        return [*super().objects(platform), *queues]
+        return [*super().objects(platform), *objects.of_platform(platform)]
+
+    def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
+        yield from super().refuse_platform(platform, made)
+        version = platform.scheduler_version
+        if platform.spec.scheduler.reclaim and version and version < reclaim.FIRST_RELEASE:
+            message = f"Volcano {'.'.join(map(str, version))} never evicts a whole gang"
+            yield CANNOT_RECLAIM.at(("scheduler", "reclaim"), message, "use Volcano 1.15 or later")
 
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
@@ -49,15 +68,32 @@ class Volcano(Scheduler):
             platform, destination, super().prepare_runtime(platform, destination, spec).spec
         )
 
+    def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
+        fields = super().job_fields(destination, suspend=suspend)
+        return JobFields({PREEMPTIBLE: "true"}, fields.spec) if destination.preemptible else fields
+
     def queues(self, cluster_view: ClusterView) -> Queues:
         return VolcanoQueues(cluster_view)
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         if runtime is None or own_object["apiVersion"] != names.API:
             return True
-        spec = runtime["spec"]
         is_scheduled_here = any(
             pod.get("schedulerName") == names.NAME for pod in templates.pod_specs(runtime)
         )
-        queue = annotation(spec.get("template"), names.QUEUE_ANNOTATION)
-        return is_scheduled_here and queue in (None, own_object["metadata"]["name"])
+        queue, name = _named_queue(job, runtime), own_object["metadata"]["name"]
+        if queue is None and annotation(own_object, PREEMPTIBLE):
+            return PREEMPTIBLE in job["metadata"].get("labels", ())
+        return is_scheduled_here and queue in (None, name)
+
+
+def _named_queue(job: Manifest, runtime: Manifest) -> str | None:
+    """The Queue that a TrainJob's last patch names, or else its runtime."""
+    spec = job["spec"]
+    places = [
+        runtime["spec"].get("template"),
+        # Trainer 2.1 has spec.annotations in place of patches.
+        {"metadata": {"annotations": spec.get("annotations", {})}},
+        *(dig(patch, "trainingRuntimeSpec", "template") for patch in spec.get("runtimePatches", ())),
+    ]
+    return next(filter(None, (annotation(each, names.QUEUE_ANNOTATION) for each in reversed(places))), None)

@@ -1,8 +1,16 @@
-"""A Queue for each team and GPU pool, and a PodGroup for each job."""
+"""A Queue for each team and GPU pool, and a PodGroup for each job.
+
+With reclaim, each GPU pool has this tree:
+
+    trainstack.POOL
+      trainstack.POOL.TEAM        deserves the quota, and is capped at quota plus borrow
+        TEAM-POOL                 protected jobs: capped at the quota, and never reclaimed
+        TEAM-POOL-preemptible     deserves nothing, so that the team's own protected jobs evict these too
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Manifest
@@ -13,13 +21,19 @@ from trainstack.kube.objects import manifest
 from trainstack.schedulers import gangs
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PreparedRuntime
-from trainstack.schedulers.volcano import names
+from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
+from trainstack.schedulers.volcano import names, reclaim
+from trainstack.spec import catalog
 from trainstack.trainer import templates
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
 
+#: Under reclaim, the Queue of a shared runtime, which knows no team.
+SHARED_QUEUE = "trainstack-shared"
 _HEAVIEST_WEIGHT = 65535
+#: Volcano refuses children that deserve more together than their parent, even between two edits of them.
+_AMPLE = "1G"
 
 
 def _queue_name(team: str, pool: Pool) -> str:
@@ -27,23 +41,78 @@ def _queue_name(team: str, pool: Pool) -> str:
     return f"{team}-{pool.name}" if pool.gpu_resource else team
 
 
-def of_team(platform: Platform, team: str) -> list[Manifest]:
-    """The team's Queues."""
-    queues = {}
-    for pool in platform.pools.values():
-        # Never reclaimable: borrowed GPUs come back when the borrower's job ends.
-        spec: Manifest = {"weight": 1, "reclaimable": False}
-        annotations = {FOR_NAMESPACE: platform.spec.namespace(team)}
-        own, borrow = gpu_limits(platform.spec.teams[team], pool.name)
-        if pool.gpu_resource:
-            annotations[FOR_POOL] = pool.name
-        if pool.gpu_resource and borrow is not None:
-            spec["weight"] = min(max(own, 1), _HEAVIEST_WEIGHT)
-            spec["deserved"] = {pool.gpu_resource: str(own)}
-            spec["capability"] = {pool.gpu_resource: str(own + borrow)}
-        name = _queue_name(team, pool)
-        queues[name] = manifest(names.API, "Queue", name, annotations=annotations, spec=spec)
-    return list(queues.values())
+def _queue_of(platform: Platform, destination: Destination) -> str | None:
+    if destination.team is None:
+        return SHARED_QUEUE if platform.spec.scheduler.reclaim else None
+    name = _queue_name(destination.team, destination.pool)
+    return preemptible_queue(name) if destination.preemptible and destination.pool.gpu_resource else name
+
+
+def _queue(name: str, annotations: dict[str, str] | None = None, **settings: object) -> Manifest:
+    spec = {"weight": 1, "reclaimable": False, **settings}
+    return manifest(names.API, "Queue", name, annotations=annotations, spec=spec)
+
+
+def of_platform(platform: Platform) -> Iterator[Manifest]:
+    """All the Queues, each after its parent."""
+    spec = platform.spec
+    if spec.scheduler.reclaim:
+        gpu_pools = [pool for pool in platform.pools.values() if pool.gpu_resource]
+        # Volcano's own default Queue is reclaimable, and would take GPUs that belong to the teams.
+        yield _queue(SHARED_QUEUE, capability={pool.gpu_resource: "0" for pool in gpu_pools})
+        yield from (_queue(_branch(pool), deserved={pool.gpu_resource: _AMPLE}) for pool in gpu_pools)
+    for team in spec.teams:
+        of_pools = (queue for pool in platform.pools.values() for queue in _of_team(platform, team, pool))
+        # The pools without GPUs share one.
+        yield from {queue["metadata"]["name"]: queue for queue in of_pools}.values()
+
+
+def _of_team(platform: Platform, team: str, pool: Pool) -> list[Manifest]:
+    name, gpu = _queue_name(team, pool), pool.gpu_resource
+    marks = {FOR_NAMESPACE: platform.spec.namespace(team)}
+    if not gpu:
+        return [_queue(name, marks)]
+    marks[FOR_POOL] = pool.name
+    own, borrow = gpu_limits(platform.spec.teams[team], pool.name)
+    limits: Manifest = {}
+    if borrow is not None:
+        weight = min(max(own, 1), _HEAVIEST_WEIGHT)
+        limits = {"weight": weight, "deserved": {gpu: str(own)}, "capability": {gpu: str(own + borrow)}}
+    if not platform.spec.scheduler.reclaim:
+        # Borrowed GPUs come back when the borrower's job ends.
+        return [_queue(name, marks, **limits)]
+    parent = f"{_branch(pool)}.{team}"
+    return [
+        _queue(parent, parent=_branch(pool), **limits),
+        # With a priority, an owner gets the freed nodes before its victims, whose pods are back at once.
+        _queue(name, marks, parent=parent, priority=1, deserved={gpu: str(own)}, capability={gpu: str(own)}),
+        _queue(preemptible_queue(name), {**marks, PREEMPTIBLE: "true"}, parent=parent, reclaimable=True),
+    ]
+
+
+def _branch(pool: Pool) -> str:
+    """The parent of the teams' Queues for a pool.
+
+    Volcano evicts from the nearest Queues first, and knows nothing of pools. Without this parent an owner
+    would evict jobs of other pools, in vain, before those of its own.
+    """
+    return f"trainstack.{pool.name}"
+
+
+def reclaim_configuration() -> Manifest:
+    """The chart's values that have Volcano evict whole gangs, and heed the Queues' parents."""
+    shipped = catalog.load("operators")[names.NAME]["values"]["custom"]["scheduler_config_override"]
+    tiers = [
+        {
+            "plugins": [
+                {**each, "enableHierarchy": True} if each["name"] == "capacity" else each
+                for each in tier["plugins"]
+            ]
+        }
+        for tier in shipped["tiers"]
+    ]
+    settings = {"actions": f"{shipped['actions']}, {reclaim.ACTION}", "tiers": tiers}
+    return {"custom": {"scheduler_config_override": settings}}
 
 
 def _gang_settings(destination: Destination, spec: Manifest) -> Manifest:
@@ -60,7 +129,7 @@ def _gang_settings(destination: Destination, spec: Manifest) -> Manifest:
 def as_gang(platform: Platform, destination: Destination, spec: Manifest) -> PreparedRuntime:
     """The runtime's spec with its pods in one gang and in the team's Queue."""
     settings, job_name = _gang_settings(destination, spec), destination.job
-    queue = _queue_name(destination.team, destination.pool) if destination.team else None
+    queue = _queue_of(platform, destination)
     in_queue = {"annotations": {names.QUEUE_ANNOTATION: queue}} if queue else None
     split = gangs.split(platform, spec, destination.nodes)
     # Jobs that are submitted by hand can have no PodGroup but Trainer's, which counts their initializers too.
