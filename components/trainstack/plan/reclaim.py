@@ -55,9 +55,8 @@ def of_platform(platform: Platform) -> Iterator[Finding]:
 def _settings(platform: Platform) -> dict[KeyPath, Any]:
     """By their paths, the values of the scheduler's chart that reclaim adds or changes."""
     spec, pools = platform.spec, list(platform.pools.values())
-    without = spec.model_copy(update={"scheduler": spec.scheduler.model_copy(update={"reclaim": False})})
     scheduler = SCHEDULERS[spec.scheduler.kind]
-    anyway = dict(_leaves(scheduler.chart_values(without, pools)))
+    anyway = dict(_leaves(scheduler.chart_values(spec.without_reclaim(), pools)))
     return {
         path: value
         for path, value in _leaves(scheduler.chart_values(spec, pools))

@@ -15,7 +15,9 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs import claims
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.preflight import nodes
+from trainstack.runs.preflight import nodes, tenants, uncertain
+from trainstack.runs.preflight.tenants import Tenant
+from trainstack.analysis.simulation import Admitted, Gang
 from trainstack.runs.preflight.nodes import RealPool
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.queues import Granted
@@ -26,8 +28,14 @@ WAITS = Rule(
     "The job can start, but not now: others hold the nodes or the quota that it needs.",
     "none; it starts once they have finished",
 )
+PREEMPTS = Rule(
+    "job-preempts",
+    "note",
+    "The job starts by evicting preemptible jobs, which lose what they have done since their last checkpoint.",
+    "none; they are queued again",
+)
 
-PODS = Query("v1", "Pod", fields="status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=")
+PODS = tenants.PODS
 _RUNTIME_CLASSES = Query(references.API_VERSIONS["RuntimeClass"], "RuntimeClass")
 #: A class that the cluster lacks is an error of `named_objects`.
 SUPERSEDED = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
@@ -53,7 +61,8 @@ def _queue_queries(plan: Plan, namespaces: list[str]) -> list[Query]:
 
 def queries(plan: Plan, namespaces: list[str]) -> list[Query]:
     """The queries whose answers a Forecast needs."""
-    return [nodes.NODES, PODS, *_context_queries(namespaces), *_queue_queries(plan, namespaces)]
+    of_queues = (*_queue_queries(plan, namespaces), *tenants.queries(plan))
+    return [nodes.NODES, PODS, *_context_queries(namespaces), *of_queues]
 
 
 class Forecast:
@@ -87,6 +96,29 @@ class Forecast:
         self._queues = self._analysis.cluster.queues[kind]
         for queue in read(*_queue_queries(plan, namespaces)):
             self._queues.hold(Granted(SCHEDULERS[kind].observer.charges(queue)))
+        #: Under reclaim, the cluster's jobs that wait, and what those hold that may be evicted.
+        self._waiting: dict[Holder, Gang] = {}
+        self._evictable: dict[Holder, Admitted] = {}
+        for tenant in tenants.read(plan, self._analysis, snapshot):
+            self._add(tenant)
+        #: Without these rights, nobody knows whom a job could evict.
+        self._unseen_victims = uncertain.denied(snapshot, *tenants.queries(plan))
+        self._judged: list[tuple[JobPlan, Report]] = []
+
+    def _add(self, tenant: Tenant) -> None:
+        """Tell the simulation of a job that an eviction could stop or start."""
+        gang, holder = tenant.gang, (tenant.job.namespace, tenant.job.name)
+        if (declared := self._plan.job_named(*holder)) and declared.run and declared.run.revision == tenant.job.revision:
+            gang.on_change = declared.report.follow
+        if tenant.admitted_at is None:
+            self._waiting[holder] = gang
+            self._analysis.simulation.found_waiting(gang)
+        elif self._queues.is_preemptible(gang.build):
+            empty = self._on_empty_cluster.cluster.queues[self._plan.spec.scheduler.kind]
+            granted = empty.admit(gang.build, gang.queues[self._queues], gang.training)
+            grants = [(self._queues, granted if isinstance(granted, Granted) else Granted())]
+            self._evictable[holder] = admitted = Admitted(grants, Placement(self._held[holder]))
+            self._analysis.simulation.found_running(gang, admitted)
 
     def _occupy(self, pool: RealPool, on_node: Mapping[str, list[Manifest]]) -> None:
         """Take from the pool's nodes what their pods request, and all of those that are out of service."""
@@ -117,11 +149,16 @@ class Forecast:
     def replace(self, earlier: LiveJob) -> None:
         """Give back what a run holds that is about to make way for the next."""
         holder = (earlier.namespace, earlier.name)
-        if not (slots := self._held.pop(holder, None)):
-            return
-        self._analysis.simulation.nodes.release(Placement(slots))
+        if waiting := self._waiting.pop(holder, None):
+            self._analysis.simulation.withdraw(waiting)
+        slots = self._held.pop(holder, None)
         for gpus in self._gpus.values():
             del gpus[holder]
+        if evictable := self._evictable.pop(holder, None):
+            self._analysis.simulation.release(evictable)
+        if evictable or not slots:
+            return
+        self._analysis.simulation.nodes.release(Placement(slots))
         admitted = self._on_empty_cluster.job(earlier.runtime, earlier.manifest, hold=False).admitted
         if admitted is None:
             return
@@ -142,7 +179,24 @@ class Forecast:
             for each in report.findings
             if each not in job.report.findings and each.kind not in SUPERSEDED
         ]
-        return report, list(map(job.blame, new))
+        findings = [*map(job.blame, new), *self._evictions(job, report)]
+        return report, findings + (self._unseen_victims if report.verdict == "waits" else [])
+
+    def _evictions(self, job: JobPlan, report: Report) -> list[Finding]:
+        """Name the job's victims, and revise what was said of the jobs before it."""
+        job.report.preempts = report.preempts
+        for earlier, its_report in self._judged if report.preempts else ():
+            earlier.report.follow(its_report.admitted)
+        self._judged.append((job, report))
+        for victim in report.preempts:
+            namespace, _, name = victim.partition("/")
+            # It has given back what it held, should a later job replace it.
+            self._evictable.pop((namespace, name), None)
+            self._held.pop((namespace, name), None)
+            for gpus in self._gpus.values():
+                del gpus[namespace, name]
+        message = f"{job.name} will evict {', '.join(report.preempts)}"
+        return [PREEMPTS.at(job.path, message)] if report.preempts else []
 
     def why_waiting(self, job: JobPlan) -> Finding | None:
         """Name who holds the GPUs of the job's pool, if anyone does."""

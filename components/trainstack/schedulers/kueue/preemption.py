@@ -127,7 +127,8 @@ class _Ordering:
             and (child in self._own_cohorts or child.borrows(child.used))
         ]
         # Between two cohorts with one share Kueue chooses at random. Here the one that was given last loses.
-        for child in sorted(eligible[::-1], key=self._greed, reverse=True):
+        eligible.sort(key=self._greed)
+        for child in reversed(eligible):
             if jobs := self._jobs.get(child) or self._descend(child):
                 return jobs
         return None
