@@ -6,7 +6,7 @@ from trainstack import rulebook
 from trainstack.findings import has_errors, one_line, suggest
 from trainstack.kube.quantity import counted
 from trainstack.manifests import incomplete, join, reading
-from trainstack.output import as_json, as_text, for_ci
+from trainstack.output import as_json, as_text, evictions, for_ci
 from trainstack.trainer import releases
 
 
@@ -83,6 +83,7 @@ def _row(checked: join.Checked) -> tuple[object, ...]:
 def _print_text(given: reading.Input, result: join.Result, release: releases.Release) -> None:
     header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
     as_text.print_table(header, (_row(checked) for checked in result.jobs))
+    evictions.print_evictions(checked.report for checked in result.jobs)
     for finding in result.findings:
         source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
         print(as_text.printable(f"{finding.heading}\n{source}\n  fix: {one_line(finding.remedy)}\n"))

@@ -12,6 +12,8 @@ _TRANSIENT = re.compile(
     "|no matches for kind|PriorityClass .* not found|the object has been modified"
     # Kueue's, until it has noticed Trainer's CRDs, and then the runtime.
     "|unsupported runtime: |runtime '.*' not found"
+    # Volcano's, while a queue and its parent are made, changed or deleted at the same time.
+    "|parent queue |child queues|its ancestor's capability|descendants' max capability|sum of children's"
 )
 _TRIES = 20
 

@@ -4,6 +4,7 @@ from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
+from trainstack.live import exposure
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
 from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, set_verdict
 from trainstack.live.reader import Reader
@@ -22,8 +23,14 @@ from trainstack.spec.source import Source
 def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
     """Bring the verdicts and findings of the plan's jobs in line with the cluster."""
     jobs = [job for job in plan.jobs.values() if job.run]
+    for job in jobs:
+        # Those were the file's. The cluster's take their place.
+        job.report.preempts = []
     try:
-        outcomes = _ask(plan, jobs, api or Api(find_target(plan.spec.cluster)))
+        api = api or Api(find_target(plan.spec.cluster))
+        reader = Reader(api)
+        plan.platform_findings += map(source.locate, exposure.refusals(plan, reader))
+        outcomes = _ask(plan, jobs, api, reader)
     except Unreachable as error:
         outcomes = {
             job.key: Outcome([uncertain.unreachable(str(error))])
@@ -36,8 +43,8 @@ def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
         plan.jobs[name].findings += map(source.locate, outcome.findings)
 
 
-def _ask(plan: Plan, jobs: list[JobPlan], api: Api) -> dict[str, Outcome]:
-    reader, namespaces = Reader(api), history.namespaces(plan)
+def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str, Outcome]:
+    namespaces = history.namespaces(plan)
     listings = [
         [Query(names.TRAINER_API, kind, each) for each in namespaces]
         for kind in ("TrainJob", "TrainingRuntime")
@@ -88,7 +95,8 @@ def _lacking_platform(job: JobPlan, absent: list[Manifest], reader: Reader) -> l
 def _deleted(plan: Plan, job: JobPlan, absent: list[Manifest], reader: Reader) -> list[Manifest]:
     """Those of a job's absent queues that an earlier `up` must have made, so that no later one will."""
     assert job.spec
-    if not absent or plan.spec.manage == "jobs":
+    # The queues of preemptible jobs come with reclaim, which this edit may be turning on.
+    if not absent or plan.spec.manage == "jobs" or job.spec.preemptible:
         return []
     namespace, runtime = manifest("v1", "Namespace", job.namespace), plan.runtimes[job.spec.runtime]
     snapshot = reader.snapshot(map(Query.of, [namespace, runtime]))

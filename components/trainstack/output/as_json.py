@@ -21,6 +21,7 @@ def job(report: Report, **more: Any) -> dict[str, Any]:
         **more,
         "queue": report.queue,
         "gpus": report.gpus,
+        "preempts": report.preempts,
         "podSets": [
             {
                 "name": pod_set.name,

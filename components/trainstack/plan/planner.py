@@ -23,6 +23,7 @@ from trainstack.plan import (
     order,
     pod_metadata,
     quota_findings,
+    reclaim,
     refusals,
     resolve,
     rules,
@@ -69,6 +70,7 @@ class Planner:
             spec, pools, queues=self._scheduler.objects(self._platform), platform=self._platform
         )
         plan.teams = teams.of_platform(self._platform, self._scheduler)
+        findings += reclaim.of_platform(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += self._collisions()
@@ -320,6 +322,7 @@ class Planner:
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (
             *rules.unused_job_keys(path, job),
+            *reclaim.job_warnings(path, job, report.gpus),
             *pod_metadata.refusals(path, job, run.runtime["spec"]),
         )
         cloud = self.plan.spec.cluster.cloud

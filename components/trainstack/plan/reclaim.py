@@ -6,7 +6,6 @@ from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, dotted
 from trainstack.operators.values import typed
-from trainstack.plan.rules import NO_EFFECT
 from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.reclaim import CANNOT_RECLAIM
@@ -78,13 +77,6 @@ def _replaced(given: Any, path: KeyPath, wanted: Any) -> KeyPath | None:
             return None
         given = given[key]
     return None if given == wanted else path
-
-
-def job_refusals(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Finding]:
-    """Refuse `preemptible` where nothing would ever evict the job."""
-    if job.preemptible and not platform.spec.scheduler.reclaim:
-        remedy = "set scheduler.reclaim: true, or remove this"
-        yield NO_EFFECT.at((*path, "preemptible"), "without reclaim no job is evicted", remedy)
 
 
 def job_warnings(path: KeyPath, job: JobSpec, gpus: int) -> Iterator[Finding]:

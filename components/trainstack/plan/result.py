@@ -190,7 +190,11 @@ class Plan:
     @property
     def manifests(self) -> list[Manifest]:
         """What this stack applies, in an order that kubectl can follow."""
-        of_jobs = (each for job in self.jobs.values() if job.run for each in job.run.manifests)
+        jobs = list(self.jobs.values())
+        if self.spec.scheduler.reclaim:
+            # Who evicts whom depends on who comes first, so they come as they were planned.
+            jobs.sort(key=lambda job: -self.spec.priority_of(job.spec))
+        of_jobs = (each for job in jobs if job.run for each in job.run.manifests)
         runs = list({identity(each): each for each in of_jobs}.values())
         return runs if self.spec.manage == "jobs" else self.platform_manifests + runs
 

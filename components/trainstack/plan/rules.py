@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from trainstack import rulebook
 from trainstack.clouds import CLOUDS
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, Severity, suggest
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import counted
 from trainstack.runtimes.files import Mount
@@ -41,7 +41,7 @@ POOLS_OVERLAP = Rule(
 QUOTA_EXCEEDS_POOL = Rule(
     "quota-exceeds-pool",
     "warning",
-    "The teams' quotas add up to more than the pool has.",
+    "The teams' quotas add up to more than the pool has. Under reclaim this is an error.",
     "lower them, or add nodes",
 )
 QUOTA_NOT_ENFORCED = Rule(
@@ -106,7 +106,10 @@ def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]
         if each.gpu_resource and (promised := sum(shares.values())) > each.gpus:
             message = f"quotas promise {' + '.join(map(str, shares.values()))} GPUs of pool {name}, which has {each.gpus}"
             remedy = f"lower them, or raise pools.{name}.nodes to {-(-promised // each.gpus_per_node)}"
-            yield QUOTA_EXCEEDS_POOL.at(("teams", list(shares)[-1], "quota", name), message, remedy)
+            path = ("teams", list(shares)[-1], "quota", name)
+            # Reclaim guarantees each quota, and could not keep these.
+            severity: Severity = "error" if platform.spec.scheduler.reclaim else "warning"
+            yield QUOTA_EXCEEDS_POOL.at(path, message, remedy, severity=severity)
 
 
 def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
@@ -153,11 +156,14 @@ def gang_policies(
 
 
 def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Finding]:
-    """Refuse an unknown priority, a deadline that Trainer lacks, and labels that a scheduler owns."""
+    """Refuse an unknown priority, keys that the platform cannot serve, and labels that a scheduler owns."""
     priorities = platform.spec.scheduler.priorities
     if job.priority and job.priority not in priorities:
         remedy = suggest(job.priority, priorities) if priorities else "declare it in scheduler.priorities"
         yield UNKNOWN_NAME.at((*path, "priority"), f"there is no priority {job.priority!r}", remedy)
+    if job.preemptible and not platform.spec.scheduler.reclaim:
+        remedy = "set scheduler.reclaim: true, or remove this"
+        yield NO_EFFECT.at((*path, "preemptible"), "without reclaim no job is evicted", remedy)
     if job.active_deadline_seconds and not platform.release.deadlines:
         yield UNSUPPORTED.at(
             (*path, "activeDeadlineSeconds"),

@@ -207,6 +207,10 @@ class Spec(Model):
         """Return the value of the job's priority, or 0 if it has none."""
         return self.scheduler.priorities.get((job and job.priority) or "", 0)
 
+    def without_reclaim(self) -> Self:
+        """Return a copy with `scheduler.reclaim` off, to tell what that setting adds."""
+        return self.model_copy(update={"scheduler": self.scheduler.model_copy(update={"reclaim": False})})
+
     def namespace(self, team: str) -> str:
         """Return the team's namespace."""
         return self.teams[team].namespace or team

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from trainstack.analysis.rules.named_objects import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
+from trainstack.analysis.simulation import Admitted, Gang
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity, references
@@ -16,9 +17,8 @@ from trainstack.plan import JobPlan, Plan
 from trainstack.runs import claims
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import nodes, tenants, uncertain
-from trainstack.runs.preflight.tenants import Tenant
-from trainstack.analysis.simulation import Admitted, Gang
 from trainstack.runs.preflight.nodes import RealPool
+from trainstack.runs.preflight.tenants import Tenant
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.queues import Granted
 
@@ -108,7 +108,11 @@ class Forecast:
     def _add(self, tenant: Tenant) -> None:
         """Tell the simulation of a job that an eviction could stop or start."""
         gang, holder = tenant.gang, (tenant.job.namespace, tenant.job.name)
-        if (declared := self._plan.job_named(*holder)) and declared.run and declared.run.revision == tenant.job.revision:
+        if (
+            (declared := self._plan.job_named(*holder))
+            and declared.run
+            and declared.run.revision == tenant.job.revision
+        ):
             gang.on_change = declared.report.follow
         if tenant.admitted_at is None:
             self._waiting[holder] = gang

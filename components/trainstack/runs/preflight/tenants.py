@@ -67,7 +67,9 @@ def read(plan: Plan, analysis: Analysis, snapshot: Snapshot) -> list[Tenant]:
         is_suspended = job.manifest["spec"].get("suspend")
         if analysis.cluster.holds_back(gang.build):
             resumed = condition(job.manifest, "Suspended", "False") or {}
-            tenants.append(Tenant(job, gang, None if is_suspended else resumed.get("lastTransitionTime", _created(job))))
+            tenants.append(
+                Tenant(job, gang, None if is_suspended else resumed.get("lastTransitionTime", _created(job)))
+            )
         elif gang.queues and not is_suspended:
             tenants.append(Tenant(job, gang, _first_placed(gang, pods_of[job.namespace, job.name])))
     return sorted(tenants, key=lambda each: (each.admitted_at or "", _created(each.job)))
