@@ -7,11 +7,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
+from trainstack.kube.admission_policy import Fault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import FOR_NAMESPACE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.schedulers.kai import names, objects, refusals
+from trainstack.schedulers.kai import by_hand, names, objects, refusals
 from trainstack.schedulers.kai.queues import SHAPES, KaiQueues
 from trainstack.schedulers.kai.status import KaiObserver
 from trainstack.schedulers.platform import Destination, Platform
@@ -62,6 +63,11 @@ class Kai(Scheduler):
 
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         return JobFields(objects.labels(destination), super().job_fields(destination, suspend=suspend).spec)
+
+    def faults_on_runtime(
+        self, platform: Platform, destination: Destination, spec: Manifest
+    ) -> Iterator[Fault]:
+        return by_hand.of_runtime(platform, destination)
 
     def queues(self, cluster_view: ClusterView) -> Queues:
         return KaiQueues(cluster_view)

@@ -1,13 +1,18 @@
-"""Why KAI leaves a job's pods unplaced, as its PodGroup tells. A team may read that, and no Queue."""
+"""Why KAI leaves a job's pods unplaced, as its PodGroup tells."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
+from trainstack.kube.names import FOR_POOL
+from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kai import names, tree
-from trainstack.schedulers.observer import Observer, Standing
+from trainstack.schedulers.observer import Observer, Standing, shortage
 
 #: By KAI's reason for a job that its Queue has no room for, the fields with the bound and with what is in use.
 _BOUNDS = {
@@ -17,7 +22,9 @@ _BOUNDS = {
 
 
 class KaiObserver(Observer):
-    """Reads PodGroups."""
+    """Reads PodGroups, and Queues for what other teams hold."""
+
+    cluster_resources = MappingProxyType({names.QUEUE_GROUP: ("queues",)})
 
     def queries(self, namespace: str) -> list[Query]:
         return [Query(names.POD_GROUP_API, "PodGroup", namespace)]
@@ -25,6 +32,17 @@ class KaiObserver(Observer):
     def standings(self, namespace: str, jobs: Sequence[Manifest], snapshot: Snapshot) -> dict[str, Standing]:
         groups = snapshot.list(*snapshot.allowed(self.queries(namespace)))
         return {job: _standing(group) for group in groups if (job := _job_of(group))}
+
+    def usage_queries(self) -> list[Query]:
+        return [Query(names.QUEUE_API, "Queue")]
+
+    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
+        held: Counter[str] = Counter()
+        # Of the Queues that count the same jobs, only the leaf is marked with its pool.
+        for queue in snapshot.list(*snapshot.allowed(self.usage_queries())):
+            if pool := annotation(queue, FOR_POOL):
+                held[pool] += _amounts(dig(queue, "status", "allocated"))["gpu"] // quantity.UNIT
+        return held
 
     def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
         return {
@@ -45,24 +63,23 @@ def _job_of(group: Manifest) -> str | None:
 
 
 def _standing(group: Manifest) -> Standing:
+    standing = Standing(queue=dig(group, "spec", "queue") or "")
     conditions = dig(group, "status", "schedulingConditions") or [{}]
     for reason in conditions[-1].get("reasons") or ():
         if reason.get("reason") in _BOUNDS:
-            return Standing(over_quota=_over_quota(reason))
+            return _over_quota(standing, reason)
         if reason.get("reason") == "QueueDoesNotExist":
-            return Standing(over_quota=f"KAI has no Queue {dig(group, 'spec', 'queue')}")
-    return Standing(unplaced=" ".join(conditions[-1].get("message", "").split()))
+            message = f"KAI has no Queue {standing.queue}; delete the job, and submit it to its team's"
+            return replace(standing, over_quota=message, is_too_large=True)
+    return standing
 
 
-def _over_quota(reason: Manifest) -> str:
-    """Say which bound of its Queue a job would pass."""
+def _over_quota(standing: Standing, reason: Manifest) -> Standing:
+    """The standing of a job that would pass a bound of its Queue, or of an ancestor."""
     details = dig(reason, "details", "queueDetails") or {}
     bound, used = (_amounts(details.get(key))["gpu"] for key in _BOUNDS[reason["reason"]])
     needed = _amounts(details.get("podGroupRequestedResources"))["gpu"]
     if not (needed and 0 <= bound < used + needed):
-        return str(reason.get("message", ""))
-    figures = f"{quantity.spell(used)} of its {tree.describe('gpu', bound)}"
-    whose = " for non-preemptible jobs" if reason["reason"] == "NonPreemptibleOverQuota" else ""
-    return (
-        f"Queue {details.get('name')} has {figures}{whose} in use, and the job needs {quantity.spell(needed)}"
-    )
+        return replace(standing, over_quota=str(reason.get("message", "")))
+    message = shortage(f"Queue {details.get('name')}", names.GPU_RESOURCES[0], needed, used, bound)
+    return replace(standing, over_quota=message, is_too_large=needed > bound)
