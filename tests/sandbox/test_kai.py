@@ -4,11 +4,11 @@ import time
 
 import pytest
 from kubeflow.trainer.options import Labels
-from test_by_hand import Member, by_name, dataset, platform
 
 import builders
 import generators
 from builders import job
+from members import Member, by_name, dataset, platform
 from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.cli.sandbox import scheduler_values
 
