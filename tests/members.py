@@ -89,12 +89,20 @@ class Member:
         (self.stack.folder / "member.yaml").write_text(documents.dump([data]))
         return json.loads(self.stack.run("trainstack", "status", "member.yaml", "--format", "json"))
 
-    def try_job(self, runtime="torch", spec=None, metadata=None, **trainer):
+    def try_job(self, runtime="torch", spec=None, metadata=None, output="", **trainer):
         """What kubectl says to a dry run of a TrainJob."""
         job = builders.train_job(
             metadata=metadata, spec={"runtimeRef": {"name": runtime}, **(spec or {})}, **trainer
         )
-        return self.kubectl("create", "--dry-run=server", "-f", "-", input=documents.dump([job]), fails=None)
+        return self.kubectl(
+            "create",
+            "--dry-run=server",
+            f"--output={output}",
+            "-f",
+            "-",
+            input=documents.dump([job]),
+            fails=None,
+        )
 
     def is_refused(self, words, *job, **keys):
         """Wait for a refusal: the API server takes a second to compile a new policy."""

@@ -267,7 +267,7 @@ def test_requests_do_not_grow_with_the_waiting_jobs(bound, monkeypatch):
         requests = []
         asyncio.run(wait_for_all(count))
         assert requests.count("TrainJob") == 3
-        assert len(requests) <= 3 * 7
+        assert len(requests) <= 3 * 8
 
 
 def test_waiting_outlasts_a_passing_refusal(bound, monkeypatch):

@@ -3,20 +3,30 @@
 import time
 
 import pytest
+import yaml
 from kubeflow.trainer.options import Labels
 
 import builders
 from builders import GPU
 from members import Member, by_name, dataset, platform
 from rehearsal import eventually, nodes_of
+from trainstack.kube.admission_policy import is_mutating
+from trainstack.sandbox import control_plane
 
 EFA = "vpc.amazonaws.com/efa"
+BETA = "admissionregistration.k8s.io/v1beta1"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 @pytest.fixture(scope="module")
 def box(start_sandbox):
-    return start_sandbox(nodes_of(builders.plan(platform("kueue"))), ["kueue", "volcano", "coscheduling"], [])
+    """With the beta of MutatingAdmissionPolicy, which has the fields that Kubernetes 1.36 serves as v1."""
+    flags = ("--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={BETA}=true")
+    start = control_plane.start_api_server
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(control_plane, "start_api_server", lambda layout: start(layout, *flags))
+        nodes = nodes_of(builders.plan(platform("kueue")))
+        return start_sandbox(nodes, ["kueue", "volcano", "coscheduling"], [])
 
 
 def applied(stack, data):
@@ -174,3 +184,40 @@ def test_status_names_the_cure_of_a_job_that_kueue_cannot_start(stack):
     assert "spec.initializer.dataset.env" in (detail := by_name(member)["hangs"]["detail"])
     assert "ignore_patterns" in detail
     assert stack.pods("hangs") == []
+
+
+@pytest.fixture
+def mending(stack):
+    """Applies a platform that says it has Kubernetes 1.36."""
+
+    def apply(data):
+        data["cluster"]["kubernetesVersion"] = "1.36"
+        made = builders.plan(data).platform_manifests
+        stack.write(data).apply(
+            *(each | {"apiVersion": BETA} if is_mutating(each) else each for each in made)
+        )
+        return Member(stack)
+
+    yield apply
+    stack.run("kubectl", "delete", "mutatingadmissionpolicies,mutatingadmissionpolicybindings", "--all")
+
+
+def test_with_mutating_policies_an_sdk_job_with_an_initializer_runs_under_kueue(stack, mending):
+    stack.run("kubectl", "create", "namespace", "research")
+    member = mending(platform("kueue", createNamespace=False))
+    eventually(lambda: f"{KUEUE_QUEUE}: research" in member.try_job(output="yaml"))
+    assert member.train("mended", "staged", dataset(), [Labels({"mine": "kept"})], num_nodes=2) is None
+    stack.running("mended", 2)
+    assert stack.jobs()["mended"]["metadata"]["labels"] == {"mine": "kept", KUEUE_QUEUE: "research"}
+
+
+def test_with_mutating_policies_a_job_gets_its_teams_runtime_and_its_share_of_efa(mending):
+    member = mending(platform("volcano", version="2.2"))
+    eventually(lambda: EFA in member.try_job(output="yaml", resourcesPerNode={"limits": {GPU: 4}}))
+    spec = yaml.safe_load(member.try_job(output="yaml", resourcesPerNode={"limits": {GPU: 4}}))["spec"]
+    assert spec["runtimeRef"]["kind"] == "TrainingRuntime"
+    share = {EFA: "16", "hugepages-2Mi": "2560Mi"}
+    assert spec["trainer"]["resourcesPerNode"] == {
+        "limits": {GPU: "4", **share},
+        "requests": {"cpu": "100m", **share},
+    }

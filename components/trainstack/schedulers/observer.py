@@ -4,6 +4,7 @@ An observer makes no request. It names queries, is given their answers as a Snap
 Every scheduler's observer is asked about every job, since a job may be older than the choice of scheduler.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -11,6 +12,9 @@ from typing import NamedTuple
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
+from trainstack.kube.names import FOR_POOL
+from trainstack.kube.objects import annotation
+from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 
 
@@ -90,8 +94,15 @@ class Observer:
         return []
 
     def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
-        """By pool, the GPUs that the jobs of all queues hold, for someone who may not read their namespaces."""
-        return {}
+        """By pool, the GPUs that the jobs of all queues hold, for someone who may not read their namespaces.
+
+        The default suits queues that each serve one pool, and report `status.allocated`.
+        """
+        held: Counter[str] = Counter()
+        for queue in snapshot.list(*snapshot.allowed(self.usage_queries())):
+            if pool := annotation(queue, FOR_POOL):
+                held[pool] += quantity.gpus(quantity.parse_all(dig(queue, "status", "allocated")))
+        return held
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         """Why one of the scheduler's live objects admits no job."""

@@ -1,14 +1,11 @@
 """Why KAI leaves a job's pods unplaced, as its PodGroup tells."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
-from trainstack.kube.names import FOR_POOL
-from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kai import names, tree
@@ -35,14 +32,6 @@ class KaiObserver(Observer):
 
     def usage_queries(self) -> list[Query]:
         return [Query(names.QUEUE_API, "Queue")]
-
-    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
-        held: Counter[str] = Counter()
-        # Of the Queues that count the same jobs, only the leaf is marked with its pool.
-        for queue in snapshot.list(*snapshot.allowed(self.usage_queries())):
-            if pool := annotation(queue, FOR_POOL):
-                held[pool] += _amounts(dig(queue, "status", "allocated"))["gpu"] // quantity.UNIT
-        return held
 
     def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
         return {

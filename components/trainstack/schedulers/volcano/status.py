@@ -1,14 +1,12 @@
 """Why Volcano leaves a job's pods unplaced, as its PodGroup and Queue tell."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
-from trainstack.kube.names import FOR_POOL
-from trainstack.kube.objects import annotation, condition
+from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.live.snapshot import Query, Snapshot
@@ -54,13 +52,6 @@ class VolcanoObserver(Observer):
 
     def usage_queries(self) -> list[Query]:
         return [Query(names.API, "Queue")]
-
-    def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
-        held: Counter[str] = Counter()
-        for queue in snapshot.list(*snapshot.allowed(self.usage_queries())):
-            if pool := annotation(queue, FOR_POOL):
-                held[pool] += quantity.gpus(quantity.parse_all(dig(queue, "status", "allocated")))
-        return held
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         if (state := dig(queue, "status", "state")) in (None, "", "Open"):
