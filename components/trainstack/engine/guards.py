@@ -164,4 +164,4 @@ class Guards:
             f"{self.prefix}-"
         )
         every = jobs.read(self.connection.require(), [None], runtimes=True)
-        self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.pool in (None, pool)])
+        self.refuse(f"replacing the nodes of pool {pool}", [job for job in every if job.may_be_on(pool)])

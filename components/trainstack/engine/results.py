@@ -21,15 +21,19 @@ class JobSummary(TypedDict):
     queue: str | None
     """The queue that it waits in, if the scheduler has queues."""
     pool: str
-    """The pool that it runs on."""
+    """The pool that it runs on; where it may fall back, all of its pools, as in `reserved,spot`."""
 
 
 def summary(job: JobPlan) -> JobSummary:
     """Summarise a planned job."""
-    assert job.pool, "a job without a pool is refused"
+    assert job.made_for, "a job without a pool is refused"
     report = job.report
     return JobSummary(
-        namespace=job.namespace, pods=report.pods, gpus=report.gpus, queue=report.queue, pool=job.pool
+        namespace=job.namespace,
+        pods=report.pods,
+        gpus=report.gpus,
+        queue=report.queue,
+        pool=job.made_for.all_names,
     )
 
 

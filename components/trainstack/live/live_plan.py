@@ -13,11 +13,12 @@ from trainstack.plan import JobPlan, Plan
 from trainstack.runs import history, record
 from trainstack.runs.comparison import PLATFORM_MISSING
 from trainstack.runs.dependents import is_outdated
-from trainstack.runs.live_job import with_runtimes
+from trainstack.runs.live_job import LiveJob, with_runtimes
 from trainstack.runs.preflight import queues, uncertain
 from trainstack.runs.submission import errors_as_warnings
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.source import Source
+from trainstack.trainer import model
 
 
 def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
@@ -61,6 +62,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str,
         if live and live.revision in ("", job.run.revision):
             job.findings = [] if live.finished else errors_as_warnings(job, live.runtime, plan.pools)
             job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
+            _note_pool(plan, job, live)
         # A job that ran and was deleted leaves a trace on its runtime, and is not submitted again.
         elif live or (job.namespace, record.key(job.name, job.run.revision)) not in traced:
             new_runs.append(NewRun(job, live))
@@ -79,6 +81,13 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str,
             outcome.findings += lacking
             job.report.verdict = "never"
     return outcomes
+
+
+def _note_pool(plan: Plan, job: JobPlan, live: LiveJob) -> None:
+    """Of several pools, take the one that a queue has written into the submitted job."""
+    if plan.platform and live.runtime and job.made_for and job.made_for.choices:
+        build = model.predict(plan.platform.release, live.runtime, live.manifest)
+        job.report.admitted_pods = {pod_set.name: pod_set.pod for pod_set in build.pod_sets}
 
 
 def _while_pending(job: JobPlan) -> Verdict:

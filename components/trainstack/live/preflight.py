@@ -136,7 +136,12 @@ class Preflight:
         ]
         findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
         report, analysed = view.judge(job, hold=not has_errors(findings))
+        job.report.admitted_pods = report.admitted_pods
         findings = [each for each in findings if not admission.is_told_better(each, analysed)]
+        # Of a job's pools, only the one that it gets needs nodes now.
+        findings = [
+            each for each in findings if each.kind is not nodes.POOL_EMPTY or each.path[1] == job.pool
+        ]
         findings += (self._unless_mended(job, each) for each in analysed)
         if report.verdict == "waits" and job.report.verdict == "starts" and (note := view.why_waiting(job)):
             findings.append(note)
@@ -255,21 +260,25 @@ class Preflight:
     def _nodes(
         self, job: JobPlan, trials: list[Trial], view: Forecast, snapshot: Snapshot
     ) -> Iterator[Finding]:
-        assert job.pool
+        """The first fault of each pool that the job could be sent to."""
         assert job.spec
         assert job.runtime
-        real, needs_topology = view.pools[job.pool], bool(job.spec.topology or job.runtime.declared.topology)
+        needs_topology = bool(job.spec.topology or job.runtime.declared.topology)
         if not snapshot.may_read(nodes.NODES):
             return
-        for trial in trials:
-            pod_set = trial.pod_set
-            if pod_set and real.pool.selector.items() <= pod_set.pod.get("nodeSelector", {}).items():
-                pod = admission.as_placed(pod_set, self._answers[trial.shape], view.runtime_classes)
-                if fault := real.fault(
-                    self._plan, pod_set, pod, needs_topology=needs_topology, provisions=self._provisions
-                ):
-                    yield fault
-                    return
+        selector = job.runtime.pool.selector
+        for pool in job.runtime.pools:
+            if pool.name != job.pool and pool.gpus < job.report.gpus:
+                continue
+            for trial in trials:
+                pod_set = trial.pod_set
+                if pod_set and selector.items() <= pod_set.pod.get("nodeSelector", {}).items():
+                    pod = admission.as_placed(pod_set, self._answers[trial.shape], view.runtime_classes)
+                    if fault := view.pools[pool.name].fault(
+                        self._plan, pod_set, pod, needs_topology=needs_topology, provisions=self._provisions
+                    ):
+                        yield fault
+                        break
 
 
 def _namespace(job: JobPlan) -> Manifest:

@@ -103,7 +103,7 @@ def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
         "ClusterTrainingRuntime",
         runtime.name,
         labels=_framework(runtime, spec) if has_image else None,
-        annotations={names.FOR_POOL: runtime.pool.name},
+        annotations={names.FOR_POOL: runtime.pool.all_names},
         spec=spec,
     )
 
@@ -127,7 +127,7 @@ def render_run(
         pod_group["metadata"]["annotations"] = {names.FOR_JOB: name, names.REVISION: job_revision}
     if destination.pool.nvlink_level and destination.nodes > 1:
         spec = channels.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
-    labels, marks = _framework(runtime, spec), {names.FOR_POOL: destination.pool.name}
+    labels, marks = _framework(runtime, spec), {names.FOR_POOL: destination.pool.all_names}
     runtime_name = revision.runtime_name(runtime.name, [spec, labels, marks, bundle and bundle.identity])
     config_map = None
     if bundle:

@@ -55,12 +55,12 @@ def dependents(
         return [job for job in jobs if annotation(job.manifest, names.PRIORITY) == priority]
     team, pool = annotation(manifest, names.FOR_NAMESPACE), annotation(manifest, names.FOR_POOL)
     if team:
-        return [job for job in jobs if job.namespace == team and (not pool or job.pool in (None, pool))]
+        return [job for job in jobs if job.namespace == team and (not pool or job.may_be_on(pool))]
     if not pool:
         return []
     # A pool has one such object at a time. A job that came after the one that stays has no use for this one.
     successors = [_created(each) for each in siblings if annotation(each, names.FOR_POOL) == pool]
-    on_pool = [job for job in jobs if job.pool in (None, pool)]
+    on_pool = [job for job in jobs if job.may_be_on(pool)]
     return [job for job in on_pool if not any(created <= _created(job.manifest) for created in successors)]
 
 

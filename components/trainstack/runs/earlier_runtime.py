@@ -12,7 +12,7 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.runs.dependents import is_outdated
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.live_job import LiveJob, pools_of
 from trainstack.runs.permissions import Permissions
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
@@ -115,15 +115,15 @@ def _stranded(path: KeyPath, live: LiveJob, reason: str) -> Finding:
 
 def _lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
     """Why the pool that a runtime was pinned to no longer takes its pods."""
-    name = annotation(runtime, names.FOR_POOL)
-    if name is None:
+    made_for = pools_of(runtime)
+    if not made_for:
         return None
     for pod in pod_specs(runtime):
         requests = pods.pod_requests(pod)
         # Any pool will do: one may have been renamed, and initializers run elsewhere.
         reasons = {each: _refusal(pod, requests, pool) for each, pool in pools.items()}
         if all(reasons.values()):
-            return f"pool {name} {reasons.get(name, 'is gone')}"
+            return ", and ".join(f"pool {name} {reasons.get(name, 'is gone')}" for name in made_for)
     return None
 
 
@@ -132,9 +132,10 @@ def outgrew_estimate(runtime: Manifest, pools: Mapping[str, Pool], gang: int = 1
 
     The machines are the same then. No edit of the user's has caused it, so there is none to undo.
     """
-    pool = pools.get(annotation(runtime, names.FOR_POOL) or "")
-    if not pool:
-        return False
+    return any(_outgrew(runtime, pools[name], gang) for name in pools_of(runtime) if name in pools)
+
+
+def _outgrew(runtime: Manifest, pool: Pool, gang: int) -> bool:
     is_short = False
     for pod in pod_specs(runtime):
         requests = pods.pod_requests(pod)

@@ -17,6 +17,12 @@ def run_number(text: str | None) -> int:
     return int(text) if text and text.isdecimal() else 1
 
 
+def pools_of(runtime: Manifest | None) -> list[str]:
+    """The pools that a runtime was made for, in order of preference; none if it does not say."""
+    listed = annotation(runtime, names.FOR_POOL)
+    return listed.split(",") if listed else []
+
+
 @dataclass(frozen=True)
 class LiveJob:
     """A TrainJob's manifest, with its runtime and our annotations read from it."""
@@ -62,10 +68,9 @@ class LiveJob:
         serial = annotation(self.manifest, names.STOP_SERIAL)
         return revision.token(self.namespace, self.name, self.revision, serial)
 
-    @property
-    def pool(self) -> str | None:
-        """Its pool, as its runtime says; None if that does not."""
-        return annotation(self.runtime, names.FOR_POOL)
+    def may_be_on(self, pool: str) -> bool:
+        """Whether it runs on the pool or could resume there. True if its runtime does not say."""
+        return pool in (pools_of(self.runtime) or [pool])
 
     @property
     def queue(self) -> str | None:

@@ -100,4 +100,5 @@ def compare(
 
 def _needs_replacing(wanted: Manifest, live: Manifest) -> bool:
     ours, theirs = (dig(each, "spec", "template", "spec") or {} for each in (wanted, live))
-    return any(not holds(theirs.get(key), ours.get(key)) for key in FIXED_JOB_SET_FIELDS)
+    loses_rules = dig(theirs, "failurePolicy", "rules") and not dig(ours, "failurePolicy", "rules")
+    return bool(loses_rules) or any(not holds(theirs.get(key), ours.get(key)) for key in FIXED_JOB_SET_FIELDS)

@@ -203,18 +203,18 @@ class Forecast:
         return [PREEMPTS.at(job.path, message)] if report.preempts else []
 
     def why_waiting(self, job: JobPlan) -> Finding | None:
-        """Name who holds the GPUs of the job's pool, if anyone does."""
-        assert job.pool
-        holders, closed = +self._gpus[job.pool], self.pools[job.pool].out_of_service()
+        """Name who holds the GPUs of the job's pools, if anyone does."""
+        assert job.runtime
+        reasons = [reason for pool in job.runtime.pools if (reason := self._why_busy(pool.name))]
+        message = f"{job.name} will wait for nodes or quota of {'; or of '.join(reasons)}"
+        return WAITS.at(job.path, message) if reasons else None
+
+    def _why_busy(self, pool: str) -> str | None:
+        holders, closed = +self._gpus[pool], self.pools[pool].out_of_service()
         listed = ", ".join(
             f"{space}/{name} ({gpus})" for (space, name), gpus in holders.most_common(_MOST_LISTED)
         )
-        size = self._plan.pools[job.pool].gpus
+        size = self._plan.pools[pool].gpus
         reasons = [f"{holders.total()} of its {size} GPUs are held by {listed}"] if holders else []
         reasons += [f"it has {quantity.counted(len(closed), 'node')} out of service"] if closed else []
-        if not reasons:
-            return None
-        return WAITS.at(
-            job.path,
-            f"{job.name} will wait for nodes or quota of pool {job.pool}: {', and '.join(reasons)}",
-        )
+        return f"pool {pool}: {', and '.join(reasons)}" if reasons else None
