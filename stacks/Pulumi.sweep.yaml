@@ -1,0 +1,2 @@
+config:
+  trainstack:spec: examples/sweep/cluster.yaml
