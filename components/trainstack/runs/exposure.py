@@ -120,5 +120,5 @@ def _quota_of(plan: Plan, tenant: Tenant, queue: str) -> tuple[str, str] | None:
         for pool in plan.pools.values()
         if pool.gpu_resource and main and not pods.unselected(main.pod, pool.labels, known_keys_only=True)
     ]
-    pools.sort(key=lambda pool: pool != tenant.job.pool)
+    pools.sort(key=lambda pool: not tenant.job.may_be_on(pool))
     return (teams[0], pools[0]) if teams and pools else None
