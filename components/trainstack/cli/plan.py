@@ -4,8 +4,10 @@ import argparse
 from pathlib import Path
 
 from trainstack.findings import Finding, Invalid, has_errors
-from trainstack.output import as_json, as_markdown, as_text, job_table, usage
-from trainstack.plan import JobPlan, Plan, changes, cost, plan_source
+from trainstack.output import as_json, as_markdown, as_text, change_list, job_table, plan_json, usage
+from trainstack.plan import Plan, baseline, plan_source
+from trainstack.plan.baseline import Baseline
+from trainstack.plan.review import Review
 from trainstack.spec import source
 
 
@@ -26,8 +28,9 @@ def run(args: argparse.Namespace) -> int:
     """Plan a cluster file, and print its jobs, usage and findings. Exits 1 on an error."""
     try:
         read = source.read(args.file)
-        plan = plan_source(read)
-        base = _plan_base(args.base, plan) if args.base else None
+        earlier = baseline.read(args.base) if args.base else Baseline()
+        # With --live, the cluster tells which jobs hold GPUs.
+        plan = plan_source(read, None if args.live else earlier.plan)
     except Invalid as error:
         _print_failure(error.findings, args.format)
         return 1
@@ -35,53 +38,28 @@ def run(args: argparse.Namespace) -> int:
         from trainstack.live import live_plan
 
         live_plan.revise(plan, read)
-    changed = (
-        changes.compare(base or Plan(plan.spec), plan, read) if base or args.format == "markdown" else {}
-    )
-    findings = plan.findings
-    if args.format == "markdown":
-        print(as_markdown.comment(plan, base, changed))
+    review = None
+    if earlier.is_comparable or args.format == "markdown":
+        review = Review(earlier, plan, read, expand=args.expand)
+    findings = [*filter(None, [earlier.note]), *plan.findings]
+    if review and args.format == "markdown":
+        print(as_markdown.comment(review))
     elif args.format == "json":
-        jobs = (
-            as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job), **_sweep(job))
-            for job in plan.jobs.values()
-        )
-        if base:
-            jobs = (
-                as_json.job(
-                    c.job.report,
-                    change=c.kind,
-                    earlierRuntime=c.earlier_runtime,
-                    pool=c.job.pool,
-                    costPerHour=cost.of_job(plan if c.after else base, c.job),
-                    **_sweep(c.job),
-                )
-                for c in changed.values()
-            )
-        print(as_json.document(jobs, findings))
+        print(plan_json.of_review(review, findings) if review else plan_json.of_plan(plan, findings))
     else:
-        job_table.print_jobs(plan, changed, expand=args.expand)
+        job_table.print_jobs(plan, review.jobs if review else {}, expand=args.expand)
         _print_use(plan)
+        if review:
+            print("\n".join(change_list.text(review, as_text.visible)))
         _print_findings(findings)
     return int(has_errors(findings))
-
-
-def _sweep(job: JobPlan) -> dict[str, object]:
-    """The JSON fields of a sweep's job."""
-    return {"sweep": job.sweep, "values": job.values} if job.sweep else {}
-
-
-def _plan_base(path: Path, plan: Plan) -> Plan:
-    """Plan the earlier file. An empty one stands for a cluster that is new."""
-    read = source.read(path)
-    return plan_source(read) if read.data else Plan(plan.spec.model_copy(update={"teams": {}}))
 
 
 def _print_failure(findings: list[Finding], form: str) -> None:
     if form == "json":
         print(as_json.document([], findings))
     elif form == "markdown":
-        print("\n".join(["## trainstack plan", "", *as_markdown.findings(findings)]))
+        print(as_markdown.failure(findings))
     else:
         _print_findings(findings)
 

@@ -50,11 +50,19 @@ def finding(found: Finding) -> dict[str, Any]:
     }
 
 
-def document(jobs: Iterable[dict[str, Any]], findings: Iterable[Finding]) -> str:
-    """The whole JSON document, as text.
+def document(jobs: Iterable[dict[str, Any]], findings: Iterable[Finding], **more: Any) -> str:
+    """The whole JSON document, as text, with `more` as further fields.
 
     One job or finding to a line: readable, and several times faster than indenting.
     """
     encode = json.JSONEncoder(check_circular=False).encode
-    lists = (",\n  ".join(map(encode, items)) for items in (jobs, map(finding, findings)))
-    return inert_json('{{"jobs": [\n  {}],\n "findings": [\n  {}]}}'.format(*lists))
+
+    def spell(value: Any) -> str:
+        return (
+            encode(value)
+            if isinstance(value, dict | None)
+            else "[\n  {}]".format(",\n  ".join(map(encode, value)))
+        )
+
+    fields = {"jobs": jobs, "findings": map(finding, findings), **more}
+    return inert_json("{" + ",\n ".join(f'"{name}": {spell(value)}' for name, value in fields.items()) + "}")

@@ -1,123 +1,193 @@
-"""A plan as a pull-request comment."""
+"""A review as a pull-request comment."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from trainstack.findings import Finding
 from trainstack.output import as_text, usage
+from trainstack.output.change_list import TITLES, Wording, shift
 from trainstack.output.usage import Use
-from trainstack.plan import JobPlan, Plan
-from trainstack.plan.changes import Change, Kind
+from trainstack.plan import secrets
+from trainstack.plan.review import Item, Review
+from trainstack.plan.rules import EARLIER_RUNTIME
 
-#: GitHub refuses a comment over 65,536 characters.
-_TABLE_CHARACTERS = 14_000
-_ORDER: tuple[Kind, ...] = ("restart", "delete", "update", "create", "same")
+#: GitHub refuses a comment over 65,536 characters. The difference is for headings and what frames the lists.
+_LIST_BYTES = 56_000
+_ITEM_BYTES = 6_000
+_VALUE_CHARACTERS = 1_000
 
 
-def _text(value: object) -> str:
+def _code(text: str) -> str:
     """Users' text as a code span, in which no markup, HTML, link or mention takes effect."""
-    text = as_text.printable(" ".join(str(value)[:500].split())).replace("|", "¦")
-    if "`" not in text:
-        return f"`{text}`" if text else ""
-    backticks = "`" * (1 + max(map(len, re.findall("`+", text))))
-    return f"{backticks} {text} {backticks}"
+    cut = len(text) - _VALUE_CHARACTERS
+    text = as_text.visible(text[:_VALUE_CHARACTERS]) or " "
+    if "`" in text:
+        # GitHub does not end a span at a very long run of backticks.
+        text = re.sub("`{10,}", lambda run: f"({len(run[0])} backticks)", text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    span = f"`{text}`" if fence == "`" else f"{fence} {text} {fence}"
+    return f"{span} and {cut:,} more characters" if cut > 0 else span
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines, size, left_out = [], 0, 0
-    for row in rows:
-        line = f"| {' | '.join(row)} |"
-        size += len(line)
-        if size > _TABLE_CHARACTERS:
-            left_out += 1
-        else:
-            lines.append(line)
-    if not lines:
-        return []
-    more = ["", f"And {left_out} more."] if left_out else []
-    return [f"### {title}", "", f"| {' | '.join(header)} |", "|" + "---|" * len(header), *lines, *more, ""]
+@dataclass
+class _List:
+    """Lines of the comment, of which the last may have to be left out."""
+
+    title: str | None
+    #: What each line is counted as if it is left out, and how to write it.
+    entries: list[tuple[str, Callable[[], str]]]
+    above: Sequence[str] = ()
+    #: A table's first lines.
+    header: Sequence[str] = ()
+    #: A longer list has the rest folded, so that it does not push the next one out of sight.
+    open_lines: int = 15
+
+    @cached_property
+    def _written(self) -> list[str]:
+        """The lines, up to one past what any comment can hold."""
+        lines, size = [], 0
+        for _, write in self.entries:
+            if size > _LIST_BYTES:
+                break
+            lines.append(write())
+            size += _size(lines[-1])
+        return lines
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size, self._written))
+
+    def lines(self, room: int) -> Iterator[str]:
+        """Yield the title and the lines that fit in so many bytes, and then count the others."""
+        shown = []
+        for line in self._written:
+            room -= _size(line)
+            if room < 0:
+                break
+            shown.append(line)
+        yield from (f"### {self.title}", "") if self.title else ()
+        yield from (*self.above, "") if self.above else ()
+        folded = shown[self.open_lines :]
+        yield from (*self.header, *shown[: self.open_lines], "") if shown else ()
+        if folded:
+            yield from (f"<details><summary>{len(folded):,} more</summary>", "", *self.header, *folded)
+            yield from ("", "</details>", "")
+        if left_out := Counter(label for label, _ in self.entries[len(shown) :]):
+            counts = ", ".join(f"{count:,} {label}" for label, count in left_out.most_common())
+            yield from (
+                f"**Left out, to fit GitHub's limit:** {counts}. `trainstack plan --base` prints all.",
+                "",
+            )
 
 
-def _shift(before: object, after: object) -> str:
-    """A cell that shows a value, with its earlier one if that differs."""
-    if before == after or before is None:
-        return str(after)
-    return f"{before} → {'none' if after is None else after}"
+def _size(line: str) -> int:
+    return len(line.encode()) + 1
 
 
-def _job_row(name: str, change: Change, allowed: list[str]) -> list[str]:
-    def shift(read: Callable[[JobPlan], object]) -> str:
-        after = change.job if change.after else None
-        return _shift(change.before and read(change.before), after and read(after))
-
-    why = {"create": "new", "delete": "no longer declared", "same": ""}.get(change.kind)
-    why = f"changed {', '.join(map(_text, change.keys))}" if why is None else why
-    if change.earlier_runtime:
-        why = f"{why}; remains on the earlier runtime".removeprefix("; ")
-    if change.stops:
-        why += (
-            "; **stopping it is allowed**"
-            if change.stops in allowed
-            else f"; if unfinished, needs {_text(f'allowStop: [{change.stops}]')}"
-        )
-    gang = shift(lambda job: job.report.pod_group.min_member if job.report.pod_group else job.report.pods)
-    verdict = change.after.report.verdict if change.after else ""
-    return [_text(name), change.kind, why, gang, shift(lambda job: job.report.gpus), verdict]
+def _fitted(lists: Iterable[_List]) -> Iterator[str]:
+    """Write the lists. Each has an equal share of the room, and what a short one leaves goes to the longer."""
+    present = [each for each in lists if each.entries or each.above]
+    shares, room = {}, _LIST_BYTES
+    for done, each in enumerate(sorted(present, key=lambda each: each.size)):
+        shares[id(each)] = min(each.size, room // (len(present) - done))
+        room -= shares[id(each)]
+    for each in present:
+        yield from each.lines(shares[id(each)])
 
 
-def _use_row(before: Use | None, after: Use | None) -> list[str]:
+def _item(wording: Wording, item: Item) -> str:
+    details, room = wording.details(item), _ITEM_BYTES
+    shown: list[str] = []
+    for detail in details:
+        room -= _size(detail)
+        if room < 0:
+            shown.append(f"**{len(details) - len(shown):,} more, left out to fit**")
+            break
+        shown.append(detail)
+    subject, effects, keys = wording.subject(item), wording.effects(item), ", ".join(shown)
+    if effects and keys:
+        return f"- {subject}: {effects}\n  - {keys}"
+    return f"- {': '.join(filter(None, (subject, effects, keys)))}"
+
+
+def _label(item: Item) -> str:
+    if any(change.evicted_for for change in item.jobs):
+        return "to evict"
+    return f"to {item.kind}" if item.is_main and item.kind != "same" else "with edits"
+
+
+def _use_cells(before: Use | None, after: Use | None) -> Iterator[str]:
     def cells(use: Use | None) -> list[object]:
         if use is None:
-            return [None] * 3
-        if use.size is None:
-            return ["no limit", use.starting, use.waiting]
+            return ["none", 0, 0]
         size = f"{use.size} + {use.borrow} borrowed" if use.borrow else use.size
-        return [size, use.starting, use.waiting]
+        return ["no limit" if use.size is None else size, use.starting, use.waiting]
 
-    return [_shift(old, new) for old, new in zip(cells(before), cells(after), strict=True)]
-
-
-def findings(found: list[Finding]) -> list[str]:
-    """The lines of a table of findings, errors first."""
-    ordered = sorted(found, key=lambda finding: ("error", "warning", "note").index(finding.severity))
-    rows = (
-        [f.severity, _text(f"{f.file}:{f.line}"), _text(f.rule), _text(f.message), _text(f.remedy)]
-        for f in ordered
-    )
-    return _table("Findings", ("Severity", "Where", "Rule", "Problem", "Fix"), rows)
+    return map(shift, cells(before), cells(after))
 
 
-def comment(plan: Plan, base: Plan | None, changes: dict[str, Change]) -> str:
-    """The whole comment: what changes against `base`, the use of quotas and pools, and the findings."""
-    counts, found = Counter(change.kind for change in changes.values()), plan.findings
-    effects = (
-        ", ".join(f"{counts[kind]} to {kind}" for kind in _ORDER[:-1] if counts[kind]) or "No job changes"
+def _use(review: Review) -> _List:
+    """The GPUs of each pool, and of each team's part of it, where they change."""
+    old, new = (
+        {(name, ""): use for name, use in usage.pools(plan).items() if use.size}
+        | {(pool, team): use for (team, pool), use in usage.teams(plan).items()}
+        for plan in (review.base, review.plan)
     )
-    lines = [
-        f"## trainstack plan: {_text(plan.spec.cluster.name)}",
-        "",
-        f"{effects}. {as_text.summary(found)}.",
-        "",
-    ]
-    shown = sorted(
-        (
-            (name, change)
-            for name, change in changes.items()
-            if change.kind != "same" or change.earlier_runtime
-        ),
-        key=lambda pair: _ORDER.index(pair[1].kind),
-    )
-    rows = (_job_row(name, change, plan.spec.allow_stop) for name, change in shown)
-    lines += _table("Jobs", ("Job", "Change", "Why", "Gang", "GPUs", "Verdict"), rows)
-    old_teams, new_teams = usage.teams(base) if base else {}, usage.teams(plan)
-    rows = (
-        [*map(_text, key), *_use_row(old_teams.get(key), new_teams.get(key))] for key in new_teams | old_teams
-    )
-    lines += _table("Teams", ("Team", "Pool", "Quota", "GPUs starting", "GPUs waiting"), rows)
-    old_pools, new_pools = usage.pools(base) if base else {}, usage.pools(plan)
-    rows = (
-        [_text(name), *_use_row(old_pools.get(name), new_pools.get(name))] for name in new_pools | old_pools
-    )
-    lines += _table("Pools", ("Pool", "GPUs", "Starting", "Waiting"), rows)
-    return "\n".join([*lines, *findings(found)])
+
+    def row(pool: str, team: str) -> str:
+        cells = _use_cells(old.get((pool, team)), new.get((pool, team)))
+        return f"| {' | '.join([_code(pool), _code(team) if team else 'all', *cells])} |"
+
+    changed = sorted((key for key in new | old if old.get(key) != new.get(key)), key=lambda key: key[0])
+    header = ("| Pool | Team | GPUs | Starting | Waiting |", "|---|---|---|---|---|")
+    return _List(None, [("rows", partial(row, *key)) for key in changed], header=header)
+
+
+def _finding(finding: Finding) -> str:
+    place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+    problem = ": ".join(filter(None, (finding.dotted_path, secrets.concealed(finding.message))))
+    start = f"- {finding.severity.capitalize()} {_code(finding.rule)}{f' at {_code(place)}' if place else ''}"
+    return f"{start}: {_code(problem)}\n  - Fix: {_code(secrets.concealed(finding.remedy))}"
+
+
+def _findings(title: str, found: Iterable[Finding]) -> _List:
+    return _List(title, [(f"{each.severity}s", partial(_finding, each)) for each in found], open_lines=5)
+
+
+def failure(findings: list[Finding]) -> str:
+    """The comment for a file that cannot be planned."""
+    start = ["## trainstack plan", "", "**The file cannot be planned, so its changes are not shown.**", ""]
+    return "\n".join([*start, *_fitted([_findings("Errors", findings)])])
+
+
+def comment(review: Review) -> str:
+    """The whole comment: errors, every change by its consequence, and the warnings that the change brings."""
+    wording, found = Wording(review, _code), review.plan.findings
+    errors = [each for each in found if each.severity == "error"]
+    milder = [each for each in found if each.severity != "error" and each.kind is not EARLIER_RUNTIME]
+    known = {(each.kind, each.path, each.message) for each in review.base.findings}
+    fresh = [each for each in milder if (each.kind, each.path, each.message) not in known]
+    fresh.sort(key=lambda finding: finding.severity == "note")
+
+    notes = {"money": wording.costs(), "other": wording.left_behind()}
+    use, lists = _use(review), [_findings("Errors", errors)]
+    for consequence, title in TITLES.items():
+        items = (item for item in review.items if item.consequence == consequence)
+        entries = [(_label(item), partial(_item, wording, item)) for item in items]
+        lists.append(_List(title, list(entries), notes.get(consequence, ())))
+        if consequence == "money":
+            use.title = None if entries or notes["money"] else title
+            lists.append(use)
+    lists.append(_findings("New warnings and notes", fresh))
+
+    summary = f"**{wording.headline()}.** {as_text.summary(found)}"
+    if len(fresh) < len(milder):
+        summary += f"; {len(milder) - len(fresh):,} that the base has too not shown"
+    start = [f"## trainstack plan: {_code(review.plan.spec.cluster.name[:100])}", "", f"{summary}.", ""]
+    if note := review.earlier.note:
+        start += ["**This is not a full comparison:** some of what is shown as new may be there already.", ""]
+        start += [_finding(replace(note, message=note.message[:300])), ""]
+    return "\n".join([*start, *_fitted(lists)])

@@ -24,6 +24,13 @@ def printable(text: str) -> str:
     return _COMMAND_MARK.sub(r"#\\\1", _LEADING_COLONS.sub(r"\1\\:", text))
 
 
+def visible(text: str) -> str:
+    """Users' text on one line, with escapes for what cannot be seen or would turn the writing's direction."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return printable(text)
+
+
 def inert_json(text: str) -> str:
     """The same JSON, spelt without the marks that a CI runner obeys."""
     return _COMMAND_MARK.sub(r"\\u0023\1", text)

@@ -1,5 +1,6 @@
 """What an edit of the cluster file does to each job."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
@@ -11,9 +12,10 @@ from trainstack.spec.job_names import qualified
 from trainstack.spec.source import Source
 
 Kind = Literal["create", "same", "update", "restart", "delete"]
+GRAVEST_FIRST: tuple[Kind, ...] = ("restart", "delete", "update", "create", "same")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Change:
     """What an edit of the cluster file does to one job."""
 
@@ -24,11 +26,13 @@ class Change:
     keys: tuple[str, ...] = ()
     #: It keeps a runtime that has since been edited.
     earlier_runtime: bool = False
+    #: The jobs that it is evicted for, each as NAMESPACE/NAME.
+    evicted_for: tuple[str, ...] = ()
 
     @property
     def job(self) -> JobPlan:
         """The job as it is, or last was, on the cluster."""
-        job = self.before if self.earlier_runtime else self.after or self.before
+        job = self.after or self.before
         assert job
         return job
 
@@ -52,11 +56,31 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
         if changes[key].earlier_runtime and EARLIER_RUNTIME.name not in plan.ignored_by(job):
             finding = EARLIER_RUNTIME.at(job.path, f"{job.name} remains on the earlier runtime")
             job.findings.append(source.locate(finding))
-    for job in removed:
+    evictors = _evictors(plan)
+    for change in changes.values() if evictors else ():
+        change.evicted_for = tuple(evictors.get(f"{change.job.namespace}/{change.job.name}", ()))
+    # A malformed sweep fails the preview, and so removes none of its jobs.
+    malformed = {(job.team, job.name) for job in plan.jobs.values() if not job.spec}
+    for job in (job for job in removed if (job.team, job.sweep) not in malformed):
         # Another team's job may have the key now.
         key = qualified(job.team, job.name) if job.key in changes else job.key
         changes[key] = Change("delete", job, None)
     return changes
+
+
+def _evictors(plan: Plan) -> dict[str, list[str]]:
+    """By victim, the jobs that evict it; all as NAMESPACE/NAME."""
+    evictors = defaultdict(list)
+    for job in plan.jobs.values():
+        for victim in job.report.preempts:
+            evictors[victim].append(f"{job.namespace}/{job.name}")
+    return evictors
+
+
+def gravest(changes: list[Change]) -> Kind:
+    """Say what becomes of an entry that stays, given its jobs. One that gains or loses some is updated."""
+    kinds = {change.kind for change in changes}
+    return "restart" if "restart" in kinds else "same" if kinds == {"same"} else "update"
 
 
 def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPlan]]:
@@ -88,7 +112,9 @@ def _change(before: JobPlan | None, after: JobPlan) -> Change:
     if not after.spec:
         # A malformed entry fails the preview, and so changes nothing.
         return Change("same", before, after)
-    old, new = revision.definition(before.spec), revision.definition(after.spec)
+    # Most jobs are as they were, and dumping a model is slow.
+    is_edited = before.spec != after.spec
+    old, new = (revision.definition(spec) if is_edited else {} for spec in (before.spec, after.spec))
     keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     if keys or before.namespace != after.namespace:
         return Change("restart", before, after, tuple(keys or ["namespace"]))

@@ -1,6 +1,9 @@
 """What jobs cost, from the prices that the user gave the pools."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from trainstack.clouds.pool import Pool
 from trainstack.kube import quantity
@@ -57,3 +60,41 @@ def spell(cost: float | None) -> str:
     if cost is None:
         return "-"
     return f"{cost:,.4f}" if 0 < abs(cost) < 0.1 else f"{cost:,.2f}"
+
+
+def with_prices_of(priced: Plan, plan: Plan) -> Plan:
+    """Copy a plan, and give its pools without a price those that they have in another.
+
+    So stating a price for the first time does not look like spending more.
+    """
+    pools = dict(plan.pools)
+    for name, pool in plan.pools.items():
+        other = priced.pools.get(name)
+        if other and pool.spec.price is None and other.spec.machine == pool.spec.machine:
+            pools[name] = replace(pool, spec=pool.spec.model_copy(update={"price": other.spec.price}))
+    return replace(plan, pools=pools)
+
+
+class Totals(NamedTuple):
+    """What an hour costs on the pools that have a price."""
+
+    starting: float
+    #: Those whose verdict is unknown too.
+    waiting: float
+    #: Every node that the pools may grow to, used or not.
+    pools: float
+
+
+def totals(plan: Plan) -> Totals:
+    """Add up the costs of a plan's jobs, and of its pools."""
+    by_verdict: dict[str, float] = defaultdict(float)
+    for job in plan.jobs.values():
+        by_verdict[job.report.verdict] += of_job(plan, job) or 0
+    pools = sum((pool.spec.price or 0) * pool.spec.nodes for pool in plan.pools.values())
+    amounts = by_verdict["starts"], by_verdict["waits"] + by_verdict["unknown"], pools
+    return Totals(*(round(amount, 6) for amount in amounts))
+
+
+def is_known(*plans: Plan) -> bool:
+    """Whether any pool of the plans has a price."""
+    return any(pool.spec.price is not None for plan in plans for pool in plan.pools.values())

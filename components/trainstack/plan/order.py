@@ -1,5 +1,7 @@
 """In which order a plan's jobs get their GPUs, and what those of an earlier plan hold already."""
 
+from dataclasses import replace
+
 from trainstack.plan import changes
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import Run
@@ -40,11 +42,12 @@ def _is_same_run(earlier: JobPlan, job: JobPlan) -> bool:
 
 def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run) -> Run | None:
     """Return the run that a job was submitted as, if that holds the GPUs and not the one rendered now."""
-    if (
-        not (earlier and earlier.run and earlier.spec and job.spec)
-        or earlier.spec.suspend != job.spec.suspend
-    ):
-        return None
-    is_outdated = earlier.run.runtime["spec"] != rendered.runtime["spec"]
     # A job that could never start was not submitted.
-    return earlier.run if is_outdated and earlier.report.verdict != "never" else None
+    if not (earlier and earlier.run and earlier.spec and job.spec) or earlier.report.verdict == "never":
+        return None
+    if earlier.run.runtime["spec"] == rendered.runtime["spec"]:
+        return None
+    if earlier.spec.suspend == job.spec.suspend:
+        return earlier.run
+    fixed = {key: earlier.run.job["spec"][key] for key in ("runtimeRef", "trainer")}
+    return replace(earlier.run, job={**rendered.job, "spec": rendered.job["spec"] | fixed})

@@ -1,0 +1,180 @@
+"""All that differs between two cluster files, the gravest first."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from trainstack.findings import KeyPath, Manifest
+from trainstack.plan import baseline, changes, consequences, cost, edits
+from trainstack.plan.baseline import Baseline
+from trainstack.plan.changes import Change, Kind
+from trainstack.plan.consequences import Consequence
+from trainstack.plan.edits import Edit
+from trainstack.plan.result import JobPlan, Plan, by_entry
+from trainstack.spec import revision
+from trainstack.spec.jobs import JobSpec
+from trainstack.spec.source import Source
+
+#: What adding or removing an entry of these sections means, whatever its keys.
+_ADDED: dict[str | int, Consequence] = {"pools": "money", "teams": "access"}
+_REMOVED: dict[str | int, Consequence] = {"pools": "stops", "teams": "stops", "runtimes": "stops"}
+
+
+@dataclass(slots=True)
+class Item:
+    """Those changes of one entry that have one consequence."""
+
+    consequence: Consequence
+    #: Such as ("pools", "h100"), or ("scheduler",) for a section without entries.
+    entry: KeyPath
+    kind: Kind
+    #: Each with what it means, where that needs saying.
+    edits: list[tuple[Edit, str]] = field(default_factory=list)
+    #: Whether it is the item that tells what becomes of the entry, and not a further one for some of its keys.
+    is_main: bool = False
+    #: What becomes of the entry's job, or of each job of its sweep.
+    jobs: list[Change] = field(default_factory=list)
+    is_sweep: bool = False
+
+
+class Review:
+    """A plan beside an earlier one."""
+
+    def __init__(self, earlier: Baseline, plan: Plan, source: Source, *, expand: bool = False) -> None:
+        """Compare the jobs. With `expand`, each job of a sweep is an entry of its own."""
+        self.earlier, self.plan, self._source, self._expand = earlier, plan, source, expand
+        #: The earlier plan, or an empty one. A price that only one of the two has counts for both.
+        self.base = (
+            cost.with_prices_of(plan, earlier.plan)
+            if earlier.plan
+            else Plan(plan.spec.model_copy(update={"teams": {}, "jobs": {}}))
+        )
+        self.jobs = changes.compare(self.base, plan, source)
+
+    @cached_property
+    def items(self) -> list[Item]:
+        """Every change, by consequence. Within one, the platform's come before the jobs'."""
+        found = [*self._platform_items(), *self._job_items()]
+        return sorted(found, key=lambda item: consequences.ORDER.index(item.consequence))
+
+    def _platform_items(self) -> Iterator[Item]:
+        old, new = self.earlier.plan and self.base.spec, self.plan.spec
+        by_entry: dict[KeyPath, list[Edit]] = defaultdict(list)
+        for edit in self._platform_edits():
+            has_entries = isinstance(getattr(new, str(edit.path[0]), None), dict)
+            by_entry[edit.path[: 1 + has_entries]].append(edit)
+        # A malformed entry fails the preview, and so changes nothing.
+        malformed = baseline.malformed(self._source, self.plan)
+        for entry, found in by_entry.items():
+            section, kind = entry[0], "update"
+            # An operator without an entry has the default settings.
+            if len(entry) == 2 and section != "operators":
+                was, stays = (bool(spec) and entry[1] in getattr(spec, str(section)) for spec in (old, new))
+                kind = "update" if was and stays else "create" if stays else "delete"
+            if entry in malformed:
+                continue
+            if kind == "delete":
+                yield from _split(Item(_REMOVED.get(section, "other"), entry, "delete", is_main=True), found)
+            elif kind == "create" or not old:
+                yield from _split(Item(_ADDED.get(section, "other"), entry, "create", is_main=True), found)
+            else:
+                yield from _split(Item("other", entry, "update"), found)
+
+    def _platform_edits(self) -> Iterator[Edit]:
+        """The edits outside `jobs`, and what changes with no edit: operators' versions and the contents of `files`."""
+        old, new = (plan.spec.model_copy(update={"jobs": {}}) for plan in (self.base, self.plan))
+        for edit in edits.between(old if self.earlier.plan else None, new):
+            if edit.path[0] == "operators" and edit.path[2:] == ("chart",):
+                # These were made absolute, and the two files may be in different checkouts.
+                edit = Edit(
+                    edit.path,
+                    _relative(edit.before, self.earlier.source),
+                    _relative(edit.after, self._source),
+                )
+                if edit.before == edit.after:
+                    continue
+            yield edit
+        # No release is chosen while a pool is broken.
+        if self.earlier.plan and all(
+            _has_all_pools(*pair) for pair in ((self.base, self.earlier.source), (self.plan, self._source))
+        ):
+            was, now = (
+                {each.operator: {"release": each.version} for each in plan.releases}
+                for plan in (self.base, self.plan)
+            )
+            yield from edits.between(was, now, ("operators",))
+        for name, config_maps in self.plan.runtime_files.items():
+            for pair in zip(self.base.runtime_files.get(name, ())[:1], config_maps, strict=False):
+                yield from _contents(("runtimes", name), *pair)
+
+    def _job_items(self) -> Iterator[Item]:
+        change_of = {id(change.job): change for change in self.jobs.values()}
+        jobs = [change.job for change in self.jobs.values()]
+        for group in ([job] for job in jobs) if self._expand else by_entry(jobs):
+            changed = [change_of[id(job)] for job in group]
+            before = next((change.before for change in changed if change.before), None)
+            after = next((change.after for change in changed if change.after), None)
+            job = after or group[0]
+            is_sweep = bool(job.sweep) and not self._expand
+            entry = ("jobs", job.path[1] if is_sweep else job.key)
+            found: list[Edit] = []
+            if after and after.spec:
+                old, new = before and self._written(self.base, before), self._written(self.plan, after)
+                found += edits.between(old, new, entry) if old != new else ()
+                if before and before.run and after.run and after.spec.files:
+                    found += _contents(entry, before.run.files, after.run.files)
+            consequence = min(map(_consequence, changed), key=consequences.ORDER.index)
+            kind: Kind = "delete" if not after else "create" if not before else changes.gravest(changed)
+            if found or consequence != "other":
+                yield from _split(Item(consequence, entry, kind, [], True, changed, is_sweep), found)
+
+    def _written(self, plan: Plan, job: JobPlan) -> JobSpec | None:
+        """The job's entry, which for a sweep's job is the whole sweep unless that is expanded."""
+        return job.spec if self._expand else plan.spec.jobs.get(job.path[1])
+
+
+def _consequence(change: Change) -> Consequence:
+    if change.kind in ("restart", "delete") or change.evicted_for:
+        return "stops"
+    if not (change.before and change.after):
+        return "money"
+    started, starts = (job.report.verdict == "starts" for job in (change.before, change.after))
+    if started == starts or not change.after.spec:
+        return "other"
+    return "stops" if started and change.after.report.verdict != "unknown" else "money"
+
+
+def _split(main: Item, found: Iterable[Edit]) -> Iterator[Item]:
+    """Give each edit to the entry's item of its consequence, which is `main` where the edit has none of its own."""
+    items = {main.consequence: main}
+    for edit in found:
+        meaning = consequences.of(edit, len(main.entry), can_stop=main.kind not in ("create", "delete"))
+        consequence = meaning.consequence if meaning else main.consequence
+        # Of what goes as a whole, only a loss of access needs spelling out.
+        if main.kind == "delete" and (consequence != "access" or main.entry[0] != "teams"):
+            continue
+        if edit.path == main.entry and len(main.entry) == 2:
+            continue
+        if consequence not in items:
+            items[consequence] = replace(main, consequence=consequence, edits=[], is_main=False, jobs=[])
+        items[consequence].edits.append((edit, meaning.words if meaning else ""))
+    if not main.edits and (not main.is_main or (main.jobs and main.consequence == "other")):
+        del items[main.consequence]
+    yield from items.values()
+
+
+def _relative(path: str | None, source: Source | None) -> str | None:
+    return os.path.relpath(path, source.folder_of(())) if path and source else path
+
+
+def _has_all_pools(plan: Plan, source: Source | None) -> bool:
+    return source is None or len(plan.pools) == len(source.data.get("pools", ()))
+
+
+def _contents(entry: KeyPath, *config_maps: Manifest | None) -> Iterator[Edit]:
+    """The edit of what an entry's `files` hold, as two hashes."""
+    old, new = (each and (each.get("data"), each.get("binaryData")) for each in config_maps)
+    if old and new and old != new:
+        yield Edit((*entry, "files", "contents"), revision.digest(old), revision.digest(new))
