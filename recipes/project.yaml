@@ -75,3 +75,33 @@ files:
         runtime: torch-distributed
         numNodes: 2
         command: [torchrun, --no-python, nvidia-smi]
+  .github/workflows/trainstack.yml: |
+    # Comments on each pull request with all that it changes on the cluster. It needs no credentials.
+    name: trainstack
+
+    on: pull_request
+
+    permissions:
+      contents: read
+      pull-requests: write
+
+    # So that an earlier push's review cannot overwrite a later one's.
+    concurrency:
+      group: trainstack-$${{ github.event.pull_request.number }}
+      cancel-in-progress: true
+
+    jobs:
+      review:
+        runs-on: ubuntu-latest
+        steps:
+          - uses: actions/checkout@v4
+            with:
+              fetch-depth: 0
+              persist-credentials: false
+          - uses: actions/setup-python@v5
+            with:
+              python-version: "3.12"
+          - run: pip install -r requirements.txt
+          - uses: $action
+            with:
+              file: stacks/$stack.yaml

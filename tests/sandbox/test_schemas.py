@@ -41,10 +41,17 @@ def test_the_whole_matrix_is_accepted(new_sandbox, version):
     box.down()
 
 
-def test_the_workflow_passes_actionlint():
-    result = subprocess.run(
-        [Sandbox.tool("actionlint"), builders.ROOT / "examples/github/trainstack.yml"],
-        capture_output=True,
-        text=True,
-    )
-    assert (result.returncode, result.stdout) == (0, "")
+def test_the_workflow_and_its_action_pass_actionlint(cli, tmp_path, monkeypatch):
+    # With no origin on GitHub the action is copied in, and actionlint checks it and the inputs that it is given.
+    monkeypatch.setattr("trainstack.cli.init._origin", dict)
+    cli("init", tmp_path)
+    (tmp_path / ".git").mkdir()
+
+    def lint():
+        result = subprocess.run([Sandbox.tool("actionlint")], cwd=tmp_path, capture_output=True, text=True)
+        return result.returncode, result.stdout
+
+    assert lint() == (0, "")
+    action = tmp_path / ".github/actions/trainstack/action.yml"
+    action.write_text(action.read_text().replace("  file:", "  path:"))
+    assert 'missing input "path"' in lint()[1]

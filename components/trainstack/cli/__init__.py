@@ -10,6 +10,7 @@ from importlib import import_module
 
 COMMANDS = {
     "plan": "Show each job's gang, pool, quota and verdict",
+    "comment": "In GitHub Actions, comment on a pull request with what it changes",
     "render": "Print a cluster file's manifests",
     "check": "Find what is wrong with Trainer manifests",
     "import": "Turn Trainer manifests into a cluster file",
@@ -22,7 +23,7 @@ COMMANDS = {
 }
 _MODULES = {"import": "import_"}
 #: These build a great many objects and then exit, so collecting garbage is only a cost.
-_BATCH = ("plan", "render", "check")
+_BATCH = ("plan", "comment", "render", "check")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,10 +7,13 @@ import sys
 from importlib import metadata
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from trainstack.clouds import CLOUDS
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.spec import catalog
+
+_COPIED_ACTION = ".github/actions/trainstack"
 
 
 def _stack_name(text: str) -> str:
@@ -29,9 +32,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _requirement(cloud: str) -> str:
+def _origin() -> dict[str, Any]:
+    """Where pip installed trainstack from."""
+    return dict(json.loads(metadata.distribution("trainstack").read_text("direct_url.json") or "{}"))
+
+
+def _published_action(origin: dict[str, Any]) -> str | None:
+    """The review action of this very commit, as a workflow names it; None unless trainstack came from GitHub."""
+    repository = re.fullmatch(
+        r"\w+://(?:[^/]*@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?", origin.get("url", "")
+    )
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    return f"{repository[1]}@{commit}" if repository and commit else None
+
+
+def _requirement(origin: dict[str, Any], cloud: str) -> str:
     """This very installation, as pip can find it again. The name alone is not ours on PyPI."""
-    origin = json.loads(metadata.distribution("trainstack").read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return "# Add trainstack's wheel or git URL here."
     commit = origin.get("vcs_info", {}).get("commit_id")
@@ -45,7 +61,8 @@ def run(args: argparse.Namespace) -> int:
 
     Exits 2, and writes nothing, if any of them exists.
     """
-    scaffold, requirement = catalog.load("project"), _requirement(args.cloud)
+    scaffold, origin = catalog.load("project"), _origin()
+    requirement, action = _requirement(origin, args.cloud), _published_action(origin)
     pools = scaffold["pools"].get(args.cloud, scaffold["pools"]["generic"])
     runtime = f"recipe: torch\npool: gpu\n{scaffold['runtime'].get(args.cloud, '')}"
     values = {
@@ -57,11 +74,14 @@ def run(args: argparse.Namespace) -> int:
         "runtime": runtime.rstrip().replace("\n", "\n    "),
         "team": "{quota: {gpu: 32}}" if SCHEDULERS[args.scheduler].enforces_quota else "{}",
         "requirement": requirement,
+        "action": action or f"./{_COPIED_ACTION}",
     }
     files = {
         args.folder / Template(name).substitute(values): Template(text).substitute(values)
         for name, text in scaffold["files"].items()
     }
+    if not action:
+        files[args.folder / _COPIED_ACTION / "action.yml"] = (catalog.ROOT.parent / "action.yml").read_text()
     if existing := [str(path) for path in files if path.exists()]:
         print(f"trainstack: nothing was written, as these exist: {', '.join(existing)}", file=sys.stderr)
         return 2
@@ -73,8 +93,13 @@ def run(args: argparse.Namespace) -> int:
         print(
             "\nrequirements.txt names a path on this machine. For CI or a colleague, put a git URL in its place."
         )
+    folder = args.folder.resolve()
+    if not (folder / ".git").exists() and any((parent / ".git").exists() for parent in folder.parents):
+        print(
+            "\nGitHub reads workflows only at the top of a repository: move .github there, and correct its paths."
+        )
     print(
-        f"\nNext, in {args.folder.resolve()}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up\n"
+        f"\nNext, in {folder}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up\n"
         f"  trainstack sandbox exec -- pulumi up -s {args.stack}"
     )
     return 0

@@ -1,0 +1,85 @@
+"""trainstack comment"""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import requests
+
+from trainstack.findings import Finding, Invalid, has_errors
+from trainstack.output import as_markdown, for_ci
+from trainstack.output.as_text import printable
+from trainstack.output.pull_request import PullRequest
+from trainstack.plan import baseline, plan_source
+from trainstack.plan.review import Review
+from trainstack.spec import committed, source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `comment`."""
+    parser.add_argument("file", type=Path, help="the cluster file, in the pull request's checkout")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Review a pull request from GitHub Actions: comment on it, annotate its lines, and write the run's summary.
+
+    Exits 1 if the plan has errors, and 2 if no review could be made or GitHub failed to take it.
+    """
+    event_path = os.environ.get("GITHUB_EVENT_PATH")
+    pull = json.loads(Path(event_path).read_bytes()).get("pull_request") if event_path else None
+    if not pull:
+        return _fail(
+            "this runs in GitHub Actions, on pull_request; elsewhere use `plan --base --format markdown`"
+        )
+    try:
+        text, findings, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
+    except committed.GitError as error:
+        return _fail(f"{error}. Run on pull_request, and give actions/checkout `fetch-depth: 0`")
+    print(for_ci.github(each for each in findings if each.severity == "error"), end="")
+    print(text)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as stream:
+            stream.write(f"{text}\n")
+
+    api = os.environ.get("GITHUB_API_URL", "https://api.github.com")
+    pull_request = PullRequest(
+        api, os.environ["GITHUB_REPOSITORY"], pull["number"], os.environ.get("GITHUB_TOKEN", "")
+    )
+    try:
+        pull_request.publish(os.path.normpath(args.file), text, only_update=not is_news)
+    except requests.RequestException as error:
+        if not _is_read_only(error.response):
+            return _fail(f"cannot comment on the pull request: {error}")
+        print(
+            "::warning::The token may not comment, so the review is only in this run's summary. "
+            "That is so for forks and Dependabot; otherwise grant `pull-requests: write`."
+        )
+    return int(has_errors(findings))
+
+
+def _review(file: Path, base: str, head: str) -> tuple[str, list[Finding], bool]:
+    """The comment, the findings, and whether there is anything to tell."""
+    try:
+        read = source.read(file)
+        with committed.earlier_version(file, committed.base_commit(file.parent, base, head)) as (tree, path):
+            earlier = baseline.read(path)
+        plan = plan_source(read, earlier.plan)
+    except Invalid as error:
+        return as_markdown.failure(error.findings), error.findings, True
+    if earlier.note and earlier.note.file:
+        earlier = earlier._replace(note=replace(earlier.note, file=os.path.relpath(earlier.note.file, tree)))
+    review = Review(earlier, plan, read)
+    return as_markdown.comment(review), plan.findings, bool(review.items) or has_errors(plan.findings)
+
+
+def _is_read_only(response: requests.Response | None) -> bool:
+    """Whether GitHub refused for lack of a right. It refuses a client that asks too often with 403 too."""
+    return response is not None and response.status_code == 403 and "rate limit" not in response.text.lower()
+
+
+def _fail(message: str) -> int:
+    print(printable(f"trainstack: {message}"), file=sys.stderr)
+    return 2

@@ -1,0 +1,258 @@
+"""The action's script, in a real git repository and against a stand-in for GitHub's API."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import yaml
+
+from builders import ROOT, cluster, job
+from trainstack.cli import init
+from trainstack.kube import documents
+
+[STEP] = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+BOT = {"login": "github-actions[bot]", "type": "Bot"}
+PERSON = {"login": "someone", "type": "User"}
+ISSUES = "/repos/lab/training/issues"
+
+
+class GitHub(BaseHTTPRequestHandler):
+    """The comments of pull request 7, as GitHub's REST API has them."""
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def serve(self):
+        state, url = self.server, urlsplit(self.path)
+        sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        state.writes += [self.command] if sent else []
+        if self.headers["Authorization"] != "Bearer the-token":
+            return self.answer(401, {"message": "Bad credentials"})
+        if sent and state.refusal:
+            return self.answer(state.refusal[0], {"message": state.refusal[1]})
+        if len(sent.get("body", "")) > 65_536:
+            return self.answer(422, {"message": "Body is too long"})
+        if url.path == "/user":
+            return self.answer(200, state.user) if state.user != BOT else self.answer(403, {})
+        if (self.command, url.path) == ("GET", f"{ISSUES}/7/comments"):
+            query = {name: int(value) for name, [value] in parse_qs(url.query).items()}
+            size, page = min(query.get("per_page", 30), 100), query.get("page", 1)
+            following = f'<{state.url}{url.path}?per_page={size}&page={page + 1}>; rel="next"'
+            link = {"Link": following} if page * size < len(state.comments) else {}
+            return self.answer(200, state.comments[(page - 1) * size : page * size], **link)
+        if (self.command, url.path) == ("POST", f"{ISSUES}/7/comments"):
+            state.comments.append({"id": len(state.comments), "user": state.user, **sent})
+            return self.answer(201, state.comments[-1])
+        if self.command == "PATCH" and (match := re.fullmatch(rf"{ISSUES}/comments/(\d+)", url.path)):
+            state.comments[int(match[1])].update(sent)
+            return self.answer(200, state.comments[int(match[1])])
+        return self.answer(404, {"message": "Not Found"})
+
+    do_GET = do_POST = do_PATCH = serve
+
+
+@pytest.fixture
+def github():
+    with HTTPServer(("127.0.0.1", 0), GitHub) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.comments, server.writes, server.refusal, server.user = [], [], None, BOT
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+class Repository:
+    """A project on the branch of a pull request, whose base has one job in an included file."""
+
+    def __init__(self, folder, github):
+        self.folder, self.summary, self.event = folder / "project", folder / "summary", folder / "event"
+        self.folder.mkdir()
+        self.env = {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "HOME": str(folder),
+            "GITHUB_API_URL": github.url,
+            "GITHUB_REPOSITORY": "lab/training",
+            "GITHUB_EVENT_PATH": str(self.event),
+            "GITHUB_STEP_SUMMARY": str(self.summary),
+        }
+        self.git("init", "-b", "main")
+        self.commit({"stacks/dev.yaml": cluster(include=["jobs/*.yaml"]), **jobs(a=job())})
+        self.base = self.git("rev-parse", "HEAD")
+        self.git("switch", "-c", "change")
+
+    def git(self, *words):
+        words = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+        result = subprocess.run(
+            words, cwd=self.folder, env=self.env, check=True, capture_output=True, text=True
+        )
+        return result.stdout.strip()
+
+    def commit(self, files):
+        for name, data in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(data if isinstance(data, str) else documents.dump([data]))
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "-m", "edit")
+
+    def run(self, file="stacks/dev.yaml", checkout=None):
+        """Run the action as a runner would: on the trial merge, with its inputs in the step's variables."""
+        pull = {"number": 7, "base": {"sha": self.base}, "head": {"sha": self.git("rev-parse", "change")}}
+        self.event.write_text(json.dumps({"pull_request": pull}))
+        self.git("switch", "--detach", checkout or "main")
+        if not checkout:
+            self.git("merge", "--no-ff", "--no-edit", "change")
+        inputs = {"${{ inputs.file }}": file, "${{ inputs.token }}": "the-token"}
+        env = self.env | {name: inputs[value] for name, value in STEP["env"].items()}
+        words = [STEP["shell"], "--noprofile", "--norc", "-eo", "pipefail", "-c", STEP["run"]]
+        result = subprocess.run(words, cwd=self.folder, env=env, capture_output=True, text=True)
+        assert "Traceback" not in result.stderr, result.stderr
+        assert (self.git("status", "--short"), len(self.git("worktree", "list").splitlines())) == ("", 1)
+        self.git("switch", "change")
+        return result
+
+
+def jobs(**entries):
+    return {"stacks/jobs/team.yaml": {"jobs": entries}}
+
+
+@pytest.fixture
+def project(tmp_path, github):
+    return Repository(tmp_path, github)
+
+
+def test_one_comment_follows_the_pull_request(project, github):
+    project.commit({"README.md": "words"})
+    assert (project.run().returncode, github.writes) == (0, [])
+    project.commit(jobs(a=job(numNodes=2)))
+    assert project.run().returncode == 0
+    [comment] = github.comments
+    assert "Restarts job `a`: 1 → 2 pods" in comment["body"]
+    assert "Restarts job `a`" in project.summary.read_text()
+    project.commit(jobs(a=job()))
+    project.run()
+    assert "No changes" in comment["body"]
+    assert github.writes == ["POST", "PATCH"]
+
+
+@pytest.mark.parametrize("user", [BOT, {"login": "deployer", "type": "User"}], ids=["workflow", "personal"])
+def test_our_comment_is_found_on_a_later_page_and_no_other_is_touched(project, github, user):
+    github.user = user
+    project.commit(jobs(a=job(), b=job()))
+    project.run()
+    [ours] = github.comments
+    pasted, other_file = ours["body"], ours["body"].replace("dev.yaml", "prod.yaml")
+    others = [(PERSON, pasted), (user, other_file), *[(PERSON, "looks good")] * 230]
+    github.comments[:] = [{"id": n, "user": who, "body": body} for n, (who, body) in enumerate(others)]
+    github.comments.append({**ours, "id": len(others)})
+    project.commit(jobs(a=job(), c=job()))
+    project.run()
+    assert [each["id"] for each in github.comments if "job `c`" in each["body"]] == [len(others)]
+
+
+def test_a_forks_token_leaves_the_review_in_the_summary(project, github):
+    github.refusal = 403, "Resource not accessible by integration"
+    project.commit(jobs(a=job(), b=job()))
+    result = project.run()
+    assert (result.returncode, github.comments) == (0, [])
+    assert "::warning::The token may not comment" in result.stdout
+    assert "Adds job `b`" in project.summary.read_text()
+    project.commit(jobs(a=job(), b=job(numNodes=99)))
+    assert project.run().returncode == 1
+
+
+@pytest.mark.parametrize("refusal", [(502, "Bad Gateway"), (403, "API rate limit exceeded")])
+def test_a_comment_that_is_out_of_date_fails_the_step(project, github, refusal):
+    github.refusal = refusal
+    project.commit(jobs(b=job()))
+    result = project.run()
+    assert (result.returncode, "cannot comment" in result.stderr) == (2, True)
+    assert "the-token" not in result.stdout + result.stderr
+
+
+def test_a_new_file_has_no_base_and_a_renamed_one_has(project, github):
+    project.git("mv", "stacks/dev.yaml", "stacks/test.yaml")
+    project.commit(
+        {"other dir/$(new).yaml": cluster("none", "2.2", 2, jobs={n: job() for n in "xyz"}), **jobs()}
+    )
+    assert project.run("other dir/$(new).yaml").returncode == 0
+    assert project.run("stacks/test.yaml").returncode == 0
+    new, renamed = (each["body"] for each in github.comments)
+    assert "3 jobs to create" in new
+    assert "**1 job to delete.**" in renamed
+
+
+@pytest.mark.parametrize("broken", [jobs(a=job(), b=job(numNodes=99)), {"stacks/dev.yaml": "pools: ["}])
+def test_a_red_plan_is_posted_and_fails_the_step(project, github, broken):
+    project.commit(broken)
+    result = project.run()
+    assert result.returncode == 1
+    assert "### Errors" in github.comments[0]["body"]
+    assert f"::error file={next(iter(broken))},line=" in result.stdout
+
+
+def test_a_deleted_file_is_not_passed_over(project, github):
+    project.git("rm", "stacks/dev.yaml")
+    project.commit({})
+    result = project.run()
+    assert (result.returncode, "stacks/dev.yaml" in result.stderr) == (2, True)
+
+
+def test_mending_a_broken_base_is_green(project, github):
+    project.git("switch", "main")
+    project.commit({"stacks/dev.yaml": "bogus: 1"})
+    project.git("switch", "-C", "change")
+    project.commit({"stacks/dev.yaml": cluster()})
+    assert project.run().returncode == 0
+    assert "`bad-base` at `stacks/dev.yaml:1`" in github.comments[0]["body"]
+
+
+@pytest.mark.parametrize("checkout", [None, "change"], ids=["merge", "head"])
+def test_what_others_merged_meanwhile_is_not_shown(project, github, checkout):
+    project.commit(jobs(a=job(), mine=job()))
+    project.git("switch", "main")
+    project.commit({"stacks/jobs/other.yaml": {"jobs": {"theirs": job()}}})
+    project.base = project.git("rev-parse", "main") if checkout else project.base
+    project.run(checkout=checkout)
+    assert "**1 job to create.**" in github.comments[0]["body"]
+
+
+def test_a_checkout_that_cannot_tell_the_change_is_refused(project, github):
+    project.commit(jobs(b=job()))
+    assert "does not have the pull request's changes" in project.run(checkout="main").stderr
+    project.git("switch", "--detach", "main")
+    project.git("merge", "--no-ff", "--no-edit", "change")
+    merge = project.git("rev-parse", "HEAD")
+    (project.folder / ".git/shallow").write_text(f"{merge}\n")
+    result = project.run(checkout=merge)
+    assert (result.returncode, "fetch-depth: 0" in result.stderr, github.comments) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("url", "action"),
+    [
+        ("https://github.com/lab/trainstack.git", "lab/trainstack@abc"),
+        ("ssh://git@github.com/lab/train.stack", "lab/train.stack@abc"),
+        ("https://example.com/github.com/lab/trainstack", "./.github/actions/trainstack"),
+    ],
+)
+def test_init_writes_a_workflow_that_can_reach_the_action(cli, tmp_path, monkeypatch, url, action):
+    monkeypatch.setattr(init, "_origin", lambda: {"url": url, "vcs_info": {"commit_id": "abc"}})
+    cli("init", tmp_path, "--stack", "prod")
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/trainstack.yml").read_text())
+    assert workflow["jobs"]["review"]["steps"][-1] == {"uses": action, "with": {"file": "stacks/prod.yaml"}}
+    copies = [path.read_text() for path in tmp_path.rglob("action.yml")]
+    assert copies == [(ROOT / "action.yml").read_text()] * action.startswith(".")
