@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from trainstack.clouds.pool import Pool
@@ -26,8 +27,16 @@ class Consumption:
     #: Of the pods whose pool has a price.
     cost: float = 0.0
     gaps: frozenset[Gap] = frozenset()
-    #: By pool, the GPUs that are held now. The pool is None where it cannot be told.
-    held: Counter[str | None] = field(default_factory=Counter)
+    #: By pool and node, the GPUs that are held now. The pool is None where it cannot be told.
+    on_nodes: Counter[tuple[str | None, str]] = field(default_factory=Counter)
+
+    @cached_property
+    def held(self) -> Counter[str | None]:
+        """By pool, the GPUs that are held now."""
+        held: Counter[str | None] = Counter()
+        for (pool, _), gpus in self.on_nodes.items():
+            held[pool] += gpus
+        return held
 
     @property
     def lacks_pods(self) -> bool:
@@ -43,9 +52,9 @@ class Consumption:
 def total(parts: Iterable[Consumption]) -> Consumption:
     """Add up what several jobs have used."""
     every = list(parts)
-    held: Counter[str | None] = Counter()
+    held: Counter[tuple[str | None, str]] = Counter()
     for part in every:
-        held.update(part.held)
+        held.update(part.on_nodes)
     gaps = frozenset(gap for part in every for gap in part.gaps)
     return Consumption(sum(part.gpu_hours for part in every), sum(part.cost for part in every), gaps, held)
 
@@ -88,7 +97,7 @@ def _rate(pod: Pod, pools: Iterable[Pool]) -> _Rate:
 def of_job(job: ObservedJob, pools: Iterable[Pool], now: datetime) -> Consumption:
     """Add up each pod from the moment that it got its node to its end, or to now."""
     gpu_hours, spent, gaps = 0.0, 0.0, set(_missing_pods(job))
-    held: Counter[str | None] = Counter()
+    held: Counter[tuple[str | None, str]] = Counter()
     rates: dict[tuple[str, str | None], _Rate] = {}
     for pod in job.pods:
         if pod.placed_at is None:
@@ -104,7 +113,7 @@ def of_job(job: ObservedJob, pools: Iterable[Pool], now: datetime) -> Consumptio
         else:
             spent += rate.cost_per_hour * hours
         if pod.is_active and rate.gpus:
-            held[rate.pool] += rate.gpus
+            held[rate.pool, pod.spec.get("nodeName", "")] += rate.gpus
     return Consumption(gpu_hours, spent, frozenset(gaps), held)
 
 
@@ -119,13 +128,5 @@ def _missing_pods(job: ObservedJob) -> Iterable[Gap]:
     if was_interrupted:
         yield "interrupted"
     has_ended = job.is_complete or job.failure is not None
-    if job.job_set is None:
-        if has_ended:
-            yield "pods-deleted"
-        return
-    present = Counter(pod.stage for pod in job.pods)
-    if any(
-        present[name] < stage.pods and (has_ended or job.replicas_up.get(name))
-        for name, stage in job.job_set.stages.items()
-    ):
+    if job.deleted_pods or (has_ended and job.job_set is None):
         yield "pods-deleted"

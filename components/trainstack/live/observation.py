@@ -1,16 +1,17 @@
 """Read a namespace's jobs, and parse what the cluster has of each into typed values."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
-from trainstack.kube import names
+from trainstack.kube import names, quantity
 from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.objects import annotation, condition
-from trainstack.kube.pods import dig
+from trainstack.kube.pods import dig, pod_requests
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot
 from trainstack.schedulers import SCHEDULERS, queue_label
@@ -56,6 +57,11 @@ class Stage:
     pods: int
     pod_spec: Manifest
 
+    @cached_property
+    def gpus_per_pod(self) -> int:
+        """The accelerators that each of its pods requests."""
+        return quantity.gpus(pod_requests(self.pod_spec)) if self.pod_spec else 0
+
 
 @dataclass(frozen=True)
 class JobSet:
@@ -87,6 +93,18 @@ class ObservedJob:
     def is_by_hand(self) -> bool:
         """Whether no stack submitted it."""
         return annotation(self.manifest, names.REVISION) is None
+
+    @property
+    def deleted_pods(self) -> int:
+        """How many pods are gone from the stages that have run, or from all once the job has ended."""
+        has_ended = self.is_complete or self.failure is not None
+        present = Counter(pod.stage for pod in self.pods)
+        stages = self.job_set.stages if self.job_set else {}
+        return sum(
+            max(stage.pods - present[name], 0)
+            for name, stage in stages.items()
+            if has_ended or self.replicas_up.get(name)
+        )
 
     @property
     def queue(self) -> str:

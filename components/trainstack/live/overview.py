@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
 
-from trainstack.kube import names, pods, quantity
+from trainstack.kube import names
 from trainstack.live import consumption, kept_claims, observation
 from trainstack.live.api import Api
 from trainstack.live.consumption import Consumption
 from trainstack.live.kept_claims import KeptClaim
 from trainstack.live.observation import Observation, ObservedJob
 from trainstack.live.reader import Reader
+from trainstack.live.room import Demand, Room
 from trainstack.live.status import Status, status_of
 from trainstack.plan import JobPlan, Plan, teams
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.observer import shortage
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,10 @@ def describe(
     """Join the file's jobs with the cluster's. `in_queues` has, by pool, the GPUs that the scheduler counts."""
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
     jobs = list(_jobs(plan, observed, now))
-    held = consumption.total(job.used for job in jobs).held
-    in_use = {name: max(held[name], in_queues.get(name, 0)) for name in plan.pools}
-    jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), plan, in_use) for job in jobs]
+    used = consumption.total(job.used for job in jobs)
+    rooms = {name: Room(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
+    in_use = {name: room.in_use for name, room in rooms.items()}
+    jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), rooms) for job in jobs]
     visible = [team for team in plan.spec.teams if plan.spec.namespace(team) in observed]
     hidden = [team for team in plan.spec.teams if team not in visible]
     return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use)
@@ -142,32 +143,27 @@ def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
     job = replace(job, queue=live.queue, used=consumption.of_job(live, plan.pools.values(), now))
     if not (live.job_set and live.job_set.stages):
         return job
-    sizes = [
-        (each.pods * quantity.gpus(pods.pod_requests(each.pod_spec)), each)
-        for each in live.job_set.stages.values()
-    ]
+    sizes = [(each.pods * each.gpus_per_pod, each) for each in live.job_set.stages.values()]
     # Without GPUs, the last stage: initializers come first.
     _, training = max(reversed(sizes), key=lambda size: size[0])
     pools = consumption.pools_for(training.pod_spec, plan.pools.values())
     return replace(job, gpus=sum(gpus for gpus, _ in sizes), pools=tuple(pool.name for pool in pools))
 
 
-def _with_gpu_shortage(job: Job, live: ObservedJob | None, plan: Plan, in_use: Mapping[str, int]) -> Job:
-    """Say so if a job's pods are unplaced because other jobs hold the GPUs. Schedulers list all that is short."""
-    if not (live and job.is_waiting and job.gpus) or live.is_suspended or live.standing.over_quota:
+def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, Room]) -> Job:
+    """Say so if a job's pods are unplaced because other jobs hold the GPUs."""
+    if not (live and live.job_set and job.is_waiting and job.gpus and job.pools):
         return job
-    reasons = []
-    for pool in (plan.pools[name] for name in job.pools):
-        of_others = in_use[pool.name] - job.used.held[pool.name]
-        if job.gpus > pool.gpus or of_others + job.gpus <= pool.gpus:
-            return job
-        figures = (count * quantity.UNIT for count in (job.gpus, of_others, pool.gpus))
-        reasons.append(shortage(f"pool {pool.name}", str(pool.gpu_resource), *figures))
-    if not reasons:
+    if live.is_suspended or live.standing.over_quota:
         return job
-    return replace(
-        job, status=replace(job.status, state="queued", cause="capacity", detail=". Or it ".join(reasons))
-    )
+    demand = Demand.of(live, job.used)
+    reasons = [rooms[pool].lack(demand) for pool in job.pools]
+    if all(reasons):
+        status = replace(job.status, state="queued", cause="capacity", detail=". Or it ".join(reasons))
+    else:
+        doubts = filter(None, (rooms[pool].doubt(demand) for pool in job.pools))
+        status = replace(job.status, detail=". ".join([*doubts, job.status.detail]))
+    return replace(job, status=status)
 
 
 def _with_places(jobs: list[Job], live: Mapping[tuple[str, str], ObservedJob]) -> list[Job]:

@@ -16,6 +16,10 @@ _CAUSE_BY_WORD: dict[str, Cause] = {
     "taint": "taint",
     "selector": "selector",
 }
+_INCOMPLETE_GANG = (
+    "its gang counts an initializer's pod that has been deleted, perhaps with its node, and can never be "
+    "complete. Delete the job and submit it again"
+)
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,10 @@ def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
         return Status("running")
     for pod in pods:
         if pod.unplaced is not None:
+            if (gone := job.deleted_pods) and sum(
+                each.pods for each in stages.values()
+            ) - gone < job.standing.min_member:
+                return Status("stuck", "pod", _INCOMPLETE_GANG)
             return _unplaced(pod.unplaced, job.standing)
         if pod.blocked:
             return Status("stuck", "pod", pod.blocked)
@@ -105,7 +113,13 @@ def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
 def _unplaced(pod_message: str, standing: Standing) -> Status:
     if standing.over_quota:
         return _in_queue(standing, standing.over_quota)
-    detail = " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
+    # A scheduler's words for the gang may only repeat those for the pod, with a count of the others.
+    is_repeated = pod_message and pod_message in standing.unplaced and "nodes are" in pod_message
+    detail = (
+        pod_message
+        if is_repeated
+        else " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
+    )
     causes: list[Cause] = [cause for word, cause in _CAUSE_BY_WORD.items() if word in detail.lower()]
     cause = causes[0] if causes else "capacity"
     return Status("queued" if cause == "queue" else "stuck", cause, detail)

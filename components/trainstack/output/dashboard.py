@@ -1,5 +1,6 @@
 """The screen of `status --watch`, fitted to the terminal's size. Only that command imports it, and so rich."""
 
+import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -26,6 +27,8 @@ _GAP = 2
 #: With less room than this beside the other columns, a job's detail gets a line of its own.
 _LEAST_DETAIL = 45
 _LEAST_COLUMN = 6
+#: The lines that are kept for the heading, the jobs and the notes.
+_LEAST_FOR_JOBS = 10
 
 
 def screen(overview: Overview | None, problem: str | None, size: tuple[int, int], *, expand: bool) -> Group:
@@ -33,12 +36,13 @@ def screen(overview: Overview | None, problem: str | None, size: tuple[int, int]
     width, height = size
     lines = [_heading(overview)]
     if problem:
-        lines.append(Text(_plain(problem), "bold red"))
+        wrapped = textwrap.wrap(_plain(problem), max(width, 10), max_lines=3, placeholder=" …")
+        lines += (Text(line, "bold red") for line in wrapped)
     if overview:
-        summary = [
-            *_block(status.pools(overview, bar_width=max(5, min(20, width // 5))), width, height // 5),
-            *_block(status.teams(overview), width, height // 4),
-        ]
+        pools = _block(status.pools(overview, bar_width=max(5, min(20, width // 5))), width, height // 5)
+        teams = _block(status.teams(overview), width, height // 4)
+        # On a low terminal they give way to the jobs.
+        summary = next((each for each in (pools + teams, pools) if height - len(each) >= _LEAST_FOR_JOBS), [])
         notes = [Text(_plain(note), "dim") for note in _footnotes(overview)]
         room = height - len(lines) - len(summary) - len(notes)
         table = status.jobs(overview, expand=expand, by_urgency=True)
@@ -106,7 +110,7 @@ def _widths(header: Sequence[str], rows: Sequence[dict[str, str]], width: int) -
         return sum(widths.values()) + _GAP * (len(widths) - 1) - width
 
     # One long name must not cost every row its other columns.
-    for title in _ELASTIC:
+    for title in ("job", "state"):
         if title in widths and excess() > 0:
             widths[title] = max(min(widths[title], width * 2 // 5), widths[title] - excess())
     for title in _DISPENSABLE:

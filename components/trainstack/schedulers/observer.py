@@ -30,6 +30,8 @@ class Standing:
     over_quota: str = ""
     #: What the scheduler says of pods that it cannot place.
     unplaced: str = ""
+    #: How many pods its gang must have before any is placed; 0 if that is not known.
+    min_member: int = 0
     #: The job waits for more than its queue can ever grant.
     is_too_large: bool = False
     #: Why the scheduler will never start the job as it is, and the cure.

@@ -21,6 +21,7 @@ class _PodGroup:
     #: The query for the Queue that it waits in; None once it runs.
     queue: Query | None
     needs: Resources
+    min_member: int
     unplaced: str
 
     @classmethod
@@ -32,6 +33,7 @@ class _PodGroup:
             queue_name=spec.get("queue", ""),
             queue=Query(names.API, "Queue", name=spec["queue"]) if waits else None,
             needs=quantity.parse_all(spec.get("minResources")),
+            min_member=spec.get("minMember", 0),
             unplaced=(condition(group, "Unschedulable") or {}).get("message", ""),
         )
 
@@ -71,7 +73,7 @@ def _standing(group: _PodGroup, snapshot: Snapshot) -> Standing:
 
     Volcano words a full Queue like a full cluster.
     """
-    standing = Standing(unplaced=group.unplaced, queue=group.queue_name)
+    standing = Standing(unplaced=group.unplaced, queue=group.queue_name, min_member=group.min_member)
     # A team may have no rights beyond its namespace.
     for queue in snapshot.list(*snapshot.allowed([group.queue] if group.queue else [])):
         used = quantity.parse_all(queue.get("status", {}).get("allocated"))
