@@ -28,6 +28,8 @@ PREFERRED_LEVEL = f"{GROUP}/topology-preferred-placement"
 
 #: Where a job goes that names no queue, and its parent. KAI's chart makes them, unless told not to.
 DEFAULT_QUEUE, DEFAULT_PARENT = "default-queue", "default-parent-queue"
+#: Before a pool's name, for our Queue of all its GPUs. No team's Queue has a dot in its name.
+POOL_QUEUE_PREFIX = "pool."
 #: The resources that a Queue's `gpu` counts one for one.
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 #: In place of a quota or a limit.

@@ -57,7 +57,7 @@ def _queue(
 
 def _of_gpu_pool(platform: Platform, pool: Pool) -> Iterator[Manifest]:
     """A GPU pool's Queues, each after its parent."""
-    spec, root = platform.spec, f"pool.{pool.name}"
+    spec, root = platform.spec, names.POOL_QUEUE_PREFIX + pool.name
     if spec.scheduler.reclaim:
         yield _queue(root, pool.gpus, pool.gpus)
     for team in spec.teams:

@@ -70,5 +70,8 @@ def _over_quota(standing: Standing, reason: Manifest) -> Standing:
     needed = _amounts(details.get("podGroupRequestedResources"))["gpu"]
     if not (needed and 0 <= bound < used + needed):
         return replace(standing, over_quota=str(reason.get("message", "")))
+    if needed <= bound and str(details.get("name")).startswith(names.POOL_QUEUE_PREFIX):
+        # It is the pool that is full, and no team's quota.
+        return standing
     message = shortage(f"Queue {details.get('name')}", names.GPU_RESOURCES[0], needed, used, bound)
     return replace(standing, over_quota=message, is_too_large=needed > bound)
