@@ -1,5 +1,6 @@
 """Whether KAI admits a job: the limits and quotas of its Queue and of each ancestor."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from math import inf
 
@@ -63,6 +64,9 @@ class KaiQueues(Queues):
             for each in cluster_view.of_kind(names.GROUP, "Topology")
         }
         self._shards = cluster_view.of_kind(names.GROUP, "SchedulingShard")
+        #: By queue and resource, what the jobs that wait ask for; and by each such job, its part of that.
+        self._asked: Counter[tuple[str, str]] = Counter()
+        self._waiting: dict[tuple[str, str], dict[tuple[str, str], int]] = {}
 
     def _known_priority(self, build: Build) -> int | None:
         """The job's priority; None if its class was not given."""
@@ -145,6 +149,18 @@ class KaiQueues(Queues):
             QUEUE_UNUSABLE.on(subject, path, f"KAI has no Queue {queue!r}", suggest(queue, leaves))
         )
 
+    def _asks(self, queue: str, training: Sequence[PodSet]) -> dict[tuple[str, str], int]:
+        needs = _needs(training)
+        return {(each.name, key): needs[key] for each in self.tree.lineage(queue) for key in needs}
+
+    def enqueue(self, build: Build, queue: str, training: Sequence[PodSet]) -> None:
+        self.dequeue(build)
+        self._waiting[build.namespace, build.name] = asks = self._asks(queue, training)
+        self._asked.update(asks)
+
+    def dequeue(self, build: Build) -> None:
+        self._asked.subtract(self._waiting.pop((build.namespace, build.name), {}))
+
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
     ) -> Iterator[Running]:
@@ -153,7 +169,10 @@ class KaiQueues(Queues):
         if is_off or not candidates:
             return
         nodes = total((group.count, group.allocatable) for group in self.cluster_view.node_groups)
-        claim = Claim(self.tree, queue, _needs(training), tree.rationed(nodes), self._held)
+        asked = self._asked.copy()
+        if (build.namespace, build.name) not in self._waiting:
+            asked.update(self._asks(queue, training))
+        claim = Claim(self.tree, queue, _needs(training), tree.rationed(nodes), self._held, asked)
         # Of one Queue's jobs, KAI takes that of the lowest priority, and then the newest.
         candidates.sort(key=lambda each: self.priority(each.build))
         while victim := claim.next_victim(candidates):

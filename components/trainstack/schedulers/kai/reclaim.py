@@ -4,6 +4,7 @@ A job may claim only what keeps its Queue within its fair share. Victim and clai
 sibling Queues where their lineages part.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from math import floor, inf
 
@@ -63,12 +64,21 @@ def _by_weight(
 class Claim:
     """One waiting job's claim on what other Queues hold."""
 
-    def __init__(self, tree: Tree, queue: str, needs: Resources, nodes: Resources, held: Amounts) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        queue: str,
+        needs: Resources,
+        nodes: Resources,
+        held: Amounts,
+        asked: Counter[tuple[str, str]],
+    ) -> None:
         """Work out the fair shares, which KAI does once, before it evicts anything.
 
-        `nodes` is what the whole cluster has. `held` is asked again after each eviction.
+        `nodes` is what the whole cluster has. `held` is asked again after each eviction. `asked` is what
+        all waiting jobs ask of each Queue and resource, this job among them.
         """
-        self._tree, self._needs, self._held = tree, needs, held
+        self._tree, self._needs, self._held, self._asked = tree, needs, held, asked
         self._lineage = tree.lineage(queue)
         self._ours = {each.name for each in self._lineage}
         self._fair: dict[tuple[str, str], float] = {}
@@ -87,11 +97,14 @@ class Claim:
     def _with_job(self, queue: str, resource: str) -> int:
         return self._held(queue, resource) + (self._needs[resource] if queue in self._ours else 0)
 
+    def _wanted(self, queue: str, resource: str) -> int:
+        return self._held(queue, resource) + self._asked[queue, resource]
+
     def _divide(self, resource: str, on_nodes: int) -> None:
         pending: list[tuple[str | None, float]] = [(None, on_nodes)]
         while pending:
             parent, available = pending.pop()
-            shares = fair_shares(self._tree.children.get(parent, ()), resource, available, self._with_job)
+            shares = fair_shares(self._tree.children.get(parent, ()), resource, available, self._wanted)
             self._fair |= {(name, resource): share for name, share in shares.items()}
             pending += shares.items()
 
