@@ -146,8 +146,6 @@ kai:
       args:
         # Marks a victim's pods with DisruptionTarget, so that its eviction costs no restart.
         update-pod-eviction-condition: "true"
-        # Otherwise reclaim also evicts a job within its team's share, if it can start again elsewhere.
-        allow-consolidating-reclaim: "false"
     # Through the default queue, a job that names none would bypass the quotas.
     defaultQueue: {createDefaultQueue: false}
     # These would take names that the cluster file's priorities and pools may have.

@@ -43,7 +43,18 @@ class Kai(Scheduler):
     team_resources = MappingProxyType({names.QUEUE_GROUP: ("podgroups",)})
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
-        return dict(nest(spec.scheduler.reclaim, "scheduler", "actions", "reclaim", "enabled"))
+        if not spec.scheduler.reclaim:
+            return {}
+        # All that decides on preemptible jobs, so that a finding can list it for a KAI that is installed already.
+        actions = {"reclaim": True, "preempt": False, "consolidation": False}
+        args = {
+            "update-pod-eviction-condition": "true",
+            # Otherwise reclaim also evicts a job within its team's share, if it can start again elsewhere.
+            "allow-consolidating-reclaim": "false",
+        }
+        return {
+            "scheduler": {"actions": {name: {"enabled": on} for name, on in actions.items()}, "args": args}
+        }
 
     def objects(self, platform: Platform) -> list[Manifest]:
         return [*super().objects(platform), *objects.of_platform(platform)]

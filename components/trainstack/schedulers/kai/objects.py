@@ -24,6 +24,7 @@ from trainstack.schedulers.kai import grouping, names
 from trainstack.schedulers.kai.names import UNLIMITED
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PRIORITY_CLASS
+from trainstack.schedulers.reclaim import preemptible_queue
 from trainstack.trainer import model, stages, templates
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def queue_name(team: str | None, pool: Pool, *, preemptible: bool = False) -> st
         return SHARED_QUEUE
     if not pool.gpu_resource:
         return team
-    return f"{team}-{pool.name}-preemptible" if preemptible else f"{team}-{pool.name}"
+    name = f"{team}-{pool.name}"
+    return preemptible_queue(name) if preemptible else name
 
 
 def _queue(
