@@ -70,6 +70,7 @@ class TrainJob(pulumi.ComponentResource):
                 composition.planner.add_job(job)
             submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
             deployment.report(finding for _, each in submissions for finding in each.findings)
+            deployment.announce(submissions)
 
             super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(jobs, opts))
             self.job_names = {

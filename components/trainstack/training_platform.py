@@ -62,6 +62,8 @@ class TrainingPlatform(pulumi.ComponentResource):
             findings += (finding for shared in runtimes.values() for finding in shared.findings)
             findings += (finding for _, each in submissions for finding in each.findings)
             deployment.report(findings)
+            deployment.announce(submissions)
+            deployment.announce_removals()
 
             super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
             workloads = deployment.register_platform(self, {})

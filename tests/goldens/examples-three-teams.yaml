@@ -83,6 +83,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -120,6 +128,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -298,6 +314,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -335,6 +359,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -513,6 +545,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -550,6 +590,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -1475,13 +1523,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-h100-bc3619d116
+  name: torch-h100-a2d0c9c704
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-h100-bc3619d116
+    trainstack.dev/runtime: torch-h100-a2d0c9c704
 spec:
   template:
     spec:
@@ -1527,6 +1575,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
                       add:
@@ -1572,39 +1643,18 @@ metadata:
     kueue.x-k8s.io/priority-class: urgent
   annotations:
     trainstack.dev/revision: aff0b5ea1e
-    trainstack.dev/run: "1"
     trainstack.dev/priority: urgent
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-h100-bc3619d116
+    name: torch-h100-a2d0c9c704
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - torchrun
     - train.py
@@ -1615,13 +1665,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-da7bdf6518
+  name: deepspeed-h100-02f6c6ce96
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-da7bdf6518
+    trainstack.dev/runtime: deepspeed-h100-02f6c6ce96
 spec:
   template:
     spec:
@@ -1687,6 +1737,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1827,38 +1900,17 @@ metadata:
     kueue.x-k8s.io/queue-name: applied
   annotations:
     trainstack.dev/revision: 565c80e0b3
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-da7bdf6518
+    name: deepspeed-h100-02f6c6ce96
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - mpirun
     - python3
@@ -1867,13 +1919,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-l40s-8774a90c9d
+  name: torch-l40s-d5c8b78e5f
   namespace: vision
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: l40s
-    trainstack.dev/runtime: torch-l40s-8774a90c9d
+    trainstack.dev/runtime: torch-l40s-d5c8b78e5f
 spec:
   template:
     spec:
@@ -1948,11 +2000,10 @@ metadata:
     kueue.x-k8s.io/queue-name: vision
   annotations:
     trainstack.dev/revision: e06279e934
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-l40s-8774a90c9d
+    name: torch-l40s-d5c8b78e5f
   trainer:
     numNodes: 1
     image: registry.example.com/ml/detector:0.9

@@ -83,6 +83,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -120,6 +128,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -403,13 +419,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torchtune-3fbf855607
+  name: torchtune-14e0464fdd
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torchtune
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torchtune-3fbf855607
+    trainstack.dev/runtime: torchtune-14e0464fdd
 spec:
   template:
     spec:
@@ -626,10 +642,9 @@ metadata:
   namespace: research
   annotations:
     trainstack.dev/revision: feb5f5de82
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torchtune-3fbf855607
+    name: torchtune-14e0464fdd
   trainer:
     numNodes: 1

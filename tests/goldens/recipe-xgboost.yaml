@@ -83,6 +83,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -120,6 +128,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -291,13 +307,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: xgboost-ce58ccf719
+  name: xgboost-b430b24f06
   namespace: research
   labels:
     trainer.kubeflow.org/framework: xgboost
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: xgboost-ce58ccf719
+    trainstack.dev/runtime: xgboost-b430b24f06
 spec:
   template:
     spec:
@@ -343,6 +359,46 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      _count=$1; shift
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _rank=0 _stop=0 _code=0 _pids= _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
+                      trap '_stop=143; kill -TERM $_pids 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "kill -$_sig \$_pids 2>/dev/null" $_sig; done
+                      while [ $_rank -lt $_count ]; do
+                        _device=${_devices%%,*} _devices=${_devices#*,}
+                        (
+                          trap - INT QUIT
+                          export DMLC_TASK_ID=$((DMLC_TASK_ID * _count + _rank)) CUDA_VISIBLE_DEVICES="${_device:-$_rank}"
+                          exec $_env "$@"
+                        ) <&3 3<&- &
+                        _pids="$_pids $!" _rank=$((_rank + 1))
+                      done
+                      while [ -n "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
+                        command -p sleep 1 & wait $!
+                        _alive=
+                        for _pid in $_pids; do
+                          if kill -0 $_pid 2>/dev/null; then _alive="$_alive $_pid"; else wait $_pid || _code=$?; fi
+                        done
+                        _pids=$_alive
+                      done
+                      kill -TERM $_pids 2>/dev/null
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
                       add:
@@ -384,54 +440,16 @@ metadata:
   namespace: research
   annotations:
     trainstack.dev/revision: c4a393fb42
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: xgboost-ce58ccf719
+    name: xgboost-b430b24f06
   trainer:
     numNodes: 2
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      _count=$1; shift
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _rank=0 _stop=0 _code=0 _pids= _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
-      trap '_stop=143; kill -TERM $_pids 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "kill -$_sig \$_pids 2>/dev/null" $_sig; done
-      while [ $_rank -lt $_count ]; do
-        _device=${_devices%%,*} _devices=${_devices#*,}
-        (
-          trap - INT QUIT
-          export DMLC_TASK_ID=$((DMLC_TASK_ID * _count + _rank)) CUDA_VISIBLE_DEVICES="${_device:-$_rank}"
-          exec $_env "$@"
-        ) <&3 3<&- &
-        _pids="$_pids $!" _rank=$((_rank + 1))
-      done
-      while [ -n "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
-        command -p sleep 1 & wait $!
-        _alive=
-        for _pid in $_pids; do
-          if kill -0 $_pid 2>/dev/null; then _alive="$_alive $_pid"; else wait $_pid || _code=$?; fi
-        done
-        _pids=$_alive
-      done
-      kill -TERM $_pids 2>/dev/null
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-workers
     - "8"
     - python3

@@ -173,10 +173,6 @@
   name: main/research/llama-sft
   parent: trainstack:index:TrainJob::llama-sft
   hooks:
-    before_create:
-    - main-prepare-claims
-    after_create:
-    - main-record
     before_update:
     - main-switch
     before_delete:
@@ -187,7 +183,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-eac1f5613d
+  name: main/research/torch-distributed-55f152bc84
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

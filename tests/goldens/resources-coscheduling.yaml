@@ -220,7 +220,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-abb063a19c
+  name: p/research/torch-695646fa0e
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

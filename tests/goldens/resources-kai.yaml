@@ -257,19 +257,6 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/sft-fa5daaaa39
-  parent: trainstack:index:TrainingPlatform::p
-  hooks:
-    before_delete:
-    - p-guard
-    after_delete:
-    - p-forget
-    on_error:
-    - p-retry
-  replaceOnChanges:
-  - spec
-  deleteBeforeReplace: true
-- type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
   name: p/research/torch
   parent: trainstack:index:TrainingPlatform::p
   hooks:
@@ -285,9 +272,30 @@
   - spec.template.spec.volumeClaimPolicies
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
+- type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
+  name: p/research/torch-925165f192
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_delete:
+    - p-guard
+    on_error:
+    - p-retry
+  replaceOnChanges:
+  - spec
+  deleteBeforeReplace: true
 - type: pulumi:index:Stash
   name: p-cluster
   parent: trainstack:index:TrainingPlatform::p
+- type: pulumi:index:Stash
+  name: p-removed-jobs
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_create:
+    - p-forget
+    before_update:
+    - p-forget
+    before_delete:
+    - p-clear-archive
 - type: pulumi:providers:kubernetes
   name: p
   parent: trainstack:index:TrainingPlatform::p

@@ -254,7 +254,7 @@
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-b27e86f728
+  name: p/research/torch-1b4b7458ef
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

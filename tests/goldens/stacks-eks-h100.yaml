@@ -83,6 +83,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -120,6 +128,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -235,6 +251,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -272,6 +296,14 @@ rules:
   - watch
 - apiGroups:
   - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.run.ai
   resources:
   - queues
   verbs:
@@ -1315,13 +1347,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-8ecf650cad
+  name: torch-distributed-1d4004188a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-8ecf650cad
+    trainstack.dev/runtime: torch-distributed-1d4004188a
 spec:
   template:
     spec:
@@ -1367,6 +1399,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
                       add:
@@ -1419,38 +1474,17 @@ metadata:
   namespace: research
   annotations:
     trainstack.dev/revision: f5dc19dfa7
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-8ecf650cad
+    name: torch-distributed-1d4004188a
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - torchrun
     - train.py
@@ -1461,13 +1495,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-6f139d11a7
+  name: deepspeed-distributed-d5390665e7
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-6f139d11a7
+    trainstack.dev/runtime: deepspeed-distributed-d5390665e7
 spec:
   template:
     spec:
@@ -1533,6 +1567,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1686,38 +1743,17 @@ metadata:
   namespace: applied
   annotations:
     trainstack.dev/revision: 07f1dd7d36
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-6f139d11a7
+    name: deepspeed-distributed-d5390665e7
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - mpirun
     - python3

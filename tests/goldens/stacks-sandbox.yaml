@@ -334,13 +334,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-ea1268c700
+  name: torch-distributed-52ed4acad7
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-ea1268c700
+    trainstack.dev/runtime: torch-distributed-52ed4acad7
 spec:
   template:
     spec:
@@ -386,6 +386,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
                       add:
@@ -434,38 +457,17 @@ metadata:
     kueue.x-k8s.io/queue-name: research
   annotations:
     trainstack.dev/revision: f5dc19dfa7
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-ea1268c700
+    name: torch-distributed-52ed4acad7
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - torchrun
     - train.py
@@ -494,10 +496,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-639ee9ccb1-files
+  name: torch-distributed-6731fbd025-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-639ee9ccb1
+    trainstack.dev/runtime: torch-distributed-6731fbd025
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -618,13 +620,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-639ee9ccb1
+  name: torch-distributed-6731fbd025
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-639ee9ccb1
+    trainstack.dev/runtime: torch-distributed-6731fbd025
 spec:
   template:
     spec:
@@ -675,6 +677,29 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  - name: TRAINSTACK_GUARD
+                    value: |
+                      unset TRAINSTACK_GUARD
+                      _hold=40
+                      _began=0; read _began _ 2>/dev/null </proc/uptime
+                      exec 3<&0
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _stop=0
+                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
+                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      if [ $_code != 0 -a $_stop = 0 ]; then
+                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
+                        _limit=$((${_now%.*} - ${_began%.*} + 10))
+                        [ $_hold -le $_limit ] || _hold=$_limit
+                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
+                        [ $_stop != 0 ] || wait $!
+                        kill $! 2>/dev/null
+                      fi
+                      exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
                       add:
@@ -689,7 +714,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-639ee9ccb1-files
+                    name: torch-distributed-6731fbd025-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -733,37 +758,16 @@ metadata:
     kueue.x-k8s.io/queue-name: research
   annotations:
     trainstack.dev/revision: d96c514e4a
-    trainstack.dev/run: "1"
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-639ee9ccb1
+    name: torch-distributed-6731fbd025
   trainer:
     numNodes: 2
     command:
     - /bin/sh
     - -c
-    - |
-      _hold=40
-      _began=0; read _began _ 2>/dev/null </proc/uptime
-      exec 3<&0
-      _env="/usr/bin/env --default-signal=INT,QUIT"
-      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-      _stop=0
-      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
-      if [ $_code != 0 -a $_stop = 0 ]; then
-        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-        _limit=$((${_now%.*} - ${_began%.*} + 10))
-        [ $_hold -le $_limit ] || _hold=$_limit
-        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-        [ $_stop != 0 ] || wait $!
-        kill $! 2>/dev/null
-      fi
-      exit $((_code ? _code : _stop))
+    - eval "${TRAINSTACK_GUARD:?}"
     - trainstack-guard
     - torchrun
     - train.py

@@ -100,8 +100,10 @@ def test_asking_for_what_cannot_be_had_is_an_error():
     ],
 )
 def test_a_failure_is_held_for_the_grace_period_where_a_peer_may_be_its_cause(keys, hold):
-    command = planned(command=TORCHRUN, **keys).jobs["sft"].run.job["spec"]["trainer"]["command"]
-    assert command == (wrappers.wrap(TORCHRUN, 1, hold) if hold else TORCHRUN)
+    run = planned(command=TORCHRUN, **keys).jobs["sft"].run
+    command, script = wrappers.through_variable(wrappers.wrap(TORCHRUN, 1, hold or 0))
+    assert run.job["spec"]["trainer"]["command"] == (command if hold else TORCHRUN)
+    assert (script in templates.trainer(run.runtime["spec"]).get("env", ())) == bool(hold)
 
 
 def test_a_bare_tune_run_is_left_for_trainer_to_complete():

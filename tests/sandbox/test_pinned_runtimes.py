@@ -93,7 +93,7 @@ def test_one_job_can_be_targeted(stack):
     before = stack.identity("chosen")
     stack.up()
     assert (set(stack.jobs()), stack.identity("chosen")) == (set(jobs), before)
-    assert runtimes(stack) == in_state(stack, "TrainingRuntime") & runtimes(stack)
+    assert runtimes(stack) <= in_state(stack, "TrainingRuntime")
     stack.quiet()
 
 

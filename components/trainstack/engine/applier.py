@@ -9,6 +9,7 @@ from typing import Any
 
 import pulumi
 
+from trainstack.engine import internals
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs, secret_data
 from trainstack.findings import Manifest
@@ -18,10 +19,11 @@ from trainstack.kube.objects import annotation, reference
 from trainstack.kube.objects import manifest as make_manifest
 from trainstack.spec import revision
 
+_FORCE = "pulumi.com/patchForce"
 _APPLY = {
     # A fixed manager, so that a later `up` owns what a killed one wrote.
     "pulumi.com/patchFieldManager": "trainstack",
-    "pulumi.com/patchForce": "true",
+    _FORCE: "true",
 }
 
 
@@ -69,9 +71,14 @@ class Applier:
         parent: pulumi.Resource,
         depends_on: Sequence[pulumi.Resource] | Awaitable[Sequence[pulumi.Resource]],
         hooks: Mapping[str, Any] | None = None,
+        *,
+        skips_dry_run: bool = False,
         **options: Any,
     ) -> pulumi.CustomResource:
-        """Register the object, marked as this stack's and with its deletion guarded."""
+        """Register the object, marked as this stack's and with its deletion guarded.
+
+        With `skips_dry_run`, a preview does not put it to the API server.
+        """
         if self.is_archived(manifest):
             return self._archived(manifest, parent)
         self.hooks.leftovers.take_back(manifest)
@@ -79,21 +86,23 @@ class Applier:
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
         if reference(manifest) in self.hooks.outdated:
             hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
-            if pulumi.runtime.is_dry_run():
-                # The provider previews a replacement as a patch of the old object, which the server would
-                # refuse. It sends none while an input is unknown.
-                annotations[names.SPEC_HASH] = pulumi.Output.from_input(pulumi.UNKNOWN)
+            # The provider previews a replacement as a patch of the old object, which the server would refuse.
+            skips_dry_run = True
+        if skips_dry_run and pulumi.runtime.is_dry_run():
+            # The provider sends nothing while an input is unknown.
+            annotations[_FORCE] = pulumi.UNKNOWN
         binding = pulumi.ResourceHookBinding(
             **{"before_delete": [self.hooks.guard], "on_error": [self.hooks.retry], **hooks}
         )
         # A replacement has the same name. Made first, it would be the very object that is then deleted.
         options["delete_before_replace"] = True
         options["depends_on"] = list(depends_on) if isinstance(depends_on, Sequence) else depends_on
-        return pulumi.CustomResource(
-            *self._type_and_name(manifest),
-            self.inputs.restore(annotated(manifest, annotations)),
-            pulumi.ResourceOptions(parent=parent, provider=self.provider, hooks=binding, **options),
-        )
+        with internals.without_stack_traces():
+            return pulumi.CustomResource(
+                *self._type_and_name(manifest),
+                self.inputs.restore(annotated(manifest, annotations)),
+                pulumi.ResourceOptions(parent=parent, provider=self.provider, hooks=binding, **options),
+            )
 
     def is_archived(self, manifest: Manifest) -> bool:
         """Whether the object is one of finished jobs that Pulumi no longer manages."""

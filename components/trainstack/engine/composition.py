@@ -130,6 +130,7 @@ class Composition:
         """
         with as_run_errors():
             self.deployment.report(self._removals())
+        self.deployment.announce_removals()
         # Such a claim was the child of its job's component, of whose URN only the types count.
         aliases = [
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents

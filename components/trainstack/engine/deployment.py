@@ -18,6 +18,7 @@ from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query
+from trainstack.output import preview
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, folding
 from trainstack.runs import archive, comparison, history, pinning, shared_runtimes, submission
@@ -58,7 +59,7 @@ class Deployment:
         namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
         awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
         self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
-        was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
+        self._was_up = was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
         self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
 
     def may_be_made_here(self, path: KeyPath) -> bool:
@@ -85,6 +86,18 @@ class Deployment:
         self._logged.update(shown)
         for finding in sorted(shown, key=lambda finding: finding.severity != "warning")[:_MOST_LOGGED]:
             (pulumi.log.warn if finding.severity == "warning" else pulumi.log.info)(printable(str(finding)))
+
+    def announce(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> None:
+        """In a preview, say in words what becomes of these jobs, ahead of Pulumi's diff."""
+        if pulumi.runtime.is_dry_run() and (
+            text := preview.changed_jobs(self._plan, self.history, submissions)
+        ):
+            pulumi.log.info(text)
+
+    def announce_removals(self) -> None:
+        """The same for the jobs that have left the program, once it has declared them all."""
+        if pulumi.runtime.is_dry_run() and (text := preview.removed_jobs(self._plan, self.history)):
+            pulumi.log.info(text)
 
     def _secrets(self, owner: tuple[str, str], namespaces: Iterable[str]) -> list[Manifest]:
         """The Secrets for a job's or a runtime's secret Outputs, without their data."""
@@ -154,4 +167,4 @@ class Deployment:
         applier.replace_outdated(self.platform.outdated)
         self._new_runs.foundation = registered = foundation.register(applier, self._plan, parents)
         self.report(self._new_runs.deleted_queues())
-        return Workloads(applier, self._plan, registered, self.history)
+        return Workloads(applier, self._plan, registered, self.history, was_up=self._was_up)

@@ -4,8 +4,9 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import pulumi
@@ -16,6 +17,7 @@ from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
 from trainstack.engine.prerequisites import Prerequisites
+from trainstack.engine.recorder import Recorder
 from trainstack.engine.waiting import Goal, Waiter
 from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
@@ -30,14 +32,20 @@ from trainstack.schedulers import SCHEDULERS
 _THREADS = ThreadPoolExecutor(max_workers=256)
 
 
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as error:
+        raise pulumi.RunError(f"cannot {what}: {error}") from None
+
+
 def _write_after(made: pulumi.Output[Any], what: str, write: Callable[[], object]) -> None:
     """Make a write once the Output is there. It belongs to no operation, so no hook would make it."""
 
     def run(_: object) -> None:
-        try:
+        with _explained(what):
             write()
-        except Unreachable as error:
-            raise pulumi.RunError(f"cannot {what}: {error}") from None
 
     if not pulumi.runtime.is_dry_run():
         made.apply(run)
@@ -57,6 +65,7 @@ class Hooks:
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
         self.prerequisites = Prerequisites(connection, self._owner)
+        self.recorder = Recorder(self._record, _THREADS)
         self.leftovers = Leftovers(connection, history, guards)
         self._goals: dict[tuple[str, str], Goal] = {}
 
@@ -101,14 +110,14 @@ class Hooks:
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
         """Record a run that another stack or a killed `up` submitted, once the record exists."""
-        _write_after(config_map.id, f"record {job.token}", lambda: self._record(job))
+        _write_after(config_map.id, f"record {job.token}", lambda: self._record([job]))
 
     def trace_runs(
-        self, namespace: str, users: dict[str, dict[str, str]], pending: list[pulumi.CustomResource]
+        self, namespace: str, users: dict[str, dict[str, str]], pending: list[pulumi.Output[Any]]
     ) -> None:
-        """Note on pinned runtimes the entries of their runs, once the pending resources are made."""
+        """Note on pinned runtimes the entries of their runs, once the pending Outputs are there."""
         _write_after(
-            pulumi.Output.all(*(each.urn for each in pending)),
+            pulumi.Output.all(*pending),
             f"note the runs of namespace {namespace}",
             lambda: writes.trace_runs(self._api, self._owner, namespace, users),
         )
@@ -158,11 +167,12 @@ class Hooks:
 
     def _record_run(self, args: pulumi.ResourceHookArgs) -> None:
         job = LiveJob(_new(args))
-        self._record(job)
+        self._record([job])
         self.prerequisites.after(job)
 
-    def _record(self, job: LiveJob) -> None:
-        writes.record_run(self._api, self._owner, job, self._history.runs_of(job.namespace, job.name))
+    def _record(self, jobs: Sequence[LiveJob]) -> None:
+        with _explained(f"record {jobs[0].token}"):
+            writes.record_runs(self._api, self._history, jobs)
 
     def _guard_deletion(self, args: pulumi.ResourceHookArgs) -> None:
         self.leftovers.refuse_deletion(_old(args), args.urn)

@@ -1,12 +1,14 @@
 """All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves."""
 
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from pulumi import Resource
-from pulumi.runtime import settings, stack
+from pulumi.runtime import resource, settings, stack
 from pulumi.runtime.mocks import MockMonitor
+from pulumi.runtime.proto import source_pb2
 from pulumi.runtime.sync_await import _sync_await
 
 T = TypeVar("T")
@@ -30,9 +32,23 @@ def is_mocked() -> bool:
     return isinstance(settings.get_monitor(), MockMonitor)
 
 
-def is_protected(resource: Resource) -> bool:
+def is_protected(component: Resource) -> bool:
     """Tell whether a resource has `protect`, its own or a parent's."""
-    return bool(resource._protect)
+    return bool(component._protect)
+
+
+@contextmanager
+def without_stack_traces() -> Iterator[None]:
+    """Register resources without the stack of their call, which is a tenth of the time and of the state.
+
+    Their component has the same one.
+    """
+    original = resource._get_stack_trace
+    resource._get_stack_trace = source_pb2.StackTrace
+    try:
+        yield
+    finally:
+        resource._get_stack_trace = original
 
 
 class Listener(Protocol):

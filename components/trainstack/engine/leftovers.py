@@ -33,8 +33,8 @@ class Leftovers:
     def __init__(self, connection: Connection, history: History, guards: Guards) -> None:
         self._connection, self._history, self._guards = connection, history, guards
         self.archive = Archive()
-        #: The references of the archived objects that are registered again.
-        self._taken_back: set[str] = set()
+        #: The references of the objects that Pulumi manages.
+        self._registered: set[str] = set()
         self._removed_objects: list[Manifest] = []
         self._removed_runs: dict[str, list[str]] = {}
         self._stays = False
@@ -57,11 +57,10 @@ class Leftovers:
             resource.id.apply(mark)
 
     def take_back(self, manifest: Manifest) -> None:
-        """Unmark an object that is about to be registered, if it was archived."""
-        if live := self.archive.marked.get(reference(manifest)):
-            self._taken_back.add(reference(manifest))
-            if not pulumi.runtime.is_dry_run():
-                self._set_mark(live, None)
+        """Note an object that is about to be registered, and unmark it if it was archived."""
+        self._registered.add(reference(manifest))
+        if (live := self.archive.marked.get(reference(manifest))) and not pulumi.runtime.is_dry_run():
+            self._set_mark(live, None)
 
     def _set_mark(self, live: Manifest, owner: str | None) -> None:
         metadata = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: owner}}
@@ -78,10 +77,11 @@ class Leftovers:
     def find_removed(self, declared: Collection[Key]) -> dict[str, object] | None:
         """Work out what has left the program, and describe it for a preview. None if nothing has."""
         used = set(map(reference, pinning.still_used_by_others(self._history)))
-        staying = {*self.archive.kept, *self._taken_back, *used}
-        self._removed_objects = _deletable(
-            each for name, each in self.archive.marked.items() if name not in staying
-        )
+        staying = {*self.archive.kept, *self._registered, *used}
+        # One that `--target` or a killed `up` has left may be in no state.
+        unused = {reference(each): each for each in pinning.unused(self._history)}
+        outside = self.archive.marked | unused
+        self._removed_objects = _deletable(each for name, each in outside.items() if name not in staying)
         self._removed_runs = record.undeclared(self._history.entries, declared)
         jobs = {
             *(f"{ns}/{entry.partition('.')[0]}" for ns, keys in self._removed_runs.items() for entry in keys)
@@ -110,7 +110,7 @@ class Leftovers:
         """Delete every archived object."""
         if not self._stays:
             archived = self.archive.marked | self.archive.kept
-            self._delete(_deletable(v for k, v in archived.items() if k not in self._taken_back), args.urn)
+            self._delete(_deletable(v for k, v in archived.items() if k not in self._registered), args.urn)
 
     def _delete(self, objects: list[Manifest], urn: str) -> None:
         api = self._connection.require()

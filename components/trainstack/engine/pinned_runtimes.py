@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 from pulumi import CustomResource, Resource
@@ -27,8 +28,8 @@ class Pinned:
     live: Manifest | None
     #: The record's entries for the declared runs that use it.
     entries: dict[str, str] = field(default_factory=dict)
-    #: The TrainJobs that this `up` submits on it.
-    new_jobs: list[CustomResource] = field(default_factory=list)
+    #: For each job that this `up` submits on it, an Output that is there once the job is recorded.
+    recorded: list[pulumi.Output[Any]] = field(default_factory=list)
     is_restored: bool = False
 
 
@@ -95,6 +96,6 @@ class PinnedRuntimes:
             self._trace(namespace, by_name)
 
     def _trace(self, namespace: str, runtimes: Mapping[str, Pinned]) -> None:
-        pending = [each for pinned in runtimes.values() for each in (pinned.resource, *pinned.new_jobs)]
+        pending = [each for pinned in runtimes.values() for each in (pinned.resource.urn, *pinned.recorded)]
         users = {name: pinned.entries for name, pinned in runtimes.items()}
         self._applier.hooks.trace_runs(namespace, users, pending)

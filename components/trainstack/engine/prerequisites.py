@@ -43,13 +43,16 @@ class Prerequisites:
         """Make what must exist before the TrainJob."""
         if not (needs := self.of_run.get((job.namespace, job.name))):
             return
-        api = self._connection.require()
-        writes.prepare_claims(api, self._owner, needs.claims)
+        writes.prepare_claims(self._connection.require(), self._owner, needs.claims)
+        for each in needs.before:
+            self.make_if_missing(each)
+
+    def make_if_missing(self, wanted: Manifest) -> None:
+        """Make an object that the cluster lacks."""
         with self._lock:
-            for each in needs.before:
-                if reference(each) not in self._present:
-                    writes.make_if_missing(api, self._owner, each)
-                    self._present.add(reference(each))
+            if reference(wanted) not in self._present:
+                writes.make_if_missing(self._connection.require(), self._owner, wanted)
+                self._present.add(reference(wanted))
 
     def after(self, job: LiveJob) -> None:
         """Make the PodGroup of a TrainJob that has just been created."""

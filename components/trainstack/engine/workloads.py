@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import prerequisites, writes
+from trainstack.engine import internals, prerequisites, writes
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.claims import Claims
 from trainstack.engine.foundation import Foundation
@@ -16,9 +16,11 @@ from trainstack.engine.runtimes import Runtimes
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import NOT_KNOWN
+from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
 from trainstack.plan import JobPlan, Plan
+from trainstack.plan.run import Run
 from trainstack.runs import record
 from trainstack.runs.archive import Archive
 from trainstack.runs.history import History
@@ -34,7 +36,11 @@ _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeco
 class Workloads:
     """Registers jobs on a platform, and through `runtimes` and `claims` what they use."""
 
-    def __init__(self, applier: Applier, plan: Plan, foundation: Foundation, history: History) -> None:
+    def __init__(
+        self, applier: Applier, plan: Plan, foundation: Foundation, history: History, *, was_up: bool
+    ) -> None:
+        """`was_up` says that the cluster has objects of this stack's."""
+        self._was_up = was_up
         self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
         self._records: dict[str, pulumi.CustomResource] = {}
@@ -85,7 +91,7 @@ class Workloads:
         )
         needs = [*given, *secret, *([queue] if queue else [])]
         if submission.job:
-            job = self._train_job(run.job, submission, parent, [*parts, *needs], [])
+            job = self._train_job(run.job, submission, parent, [*parts, *needs], self._hooks_of(run))
             self._pod_group(plan, submission, parent, job, [])
             if applier.is_archived(run.job):
                 self._under_archive.update(parts, needs)
@@ -129,10 +135,38 @@ class Workloads:
             run.claims, before, run.pod_group
         )
         after = prerequisites.unless_skipped(parts, needs)
-        job = self._train_job(run.job, submission, parent, after, [] if run.pod_group else wait)
+        bound = self._hooks_of(run)
+        if not bound and self._is_left_out(pinned, before):
+            bound["before_create"] = [hooks.prepare]
+        if wait and not run.pod_group:
+            bound["after_create"] = [hooks.record, *wait]
+        job = self._train_job(run.job, submission, parent, after, bound)
         self._pod_group(plan, submission, parent, job, wait)
-        pinned.new_jobs.append(job)
+        if "after_create" in bound or pulumi.runtime.is_dry_run() or internals.is_mocked():
+            pinned.recorded.append(job.urn)
+        else:
+            pinned.recorded.append(hooks.recorder.once_created(LiveJob(run.job), job))
         return job
+
+    def _hooks_of(self, run: Run) -> dict[str, list[pulumi.ResourceHook]]:
+        """The hooks that see to a run's other objects. Each costs a call, so a plain run has none.
+
+        They stay bound, since Pulumi rewrites its state for every resource whose hooks change.
+        """
+        bound = {"after_create": [self._hooks.record]} if run.pod_group else {}
+        if run.claims or run.files or run.compute_domain or run.pod_group:
+            bound["before_create"] = [self._hooks.prepare]
+        return bound
+
+    def _is_left_out(self, pinned: Pinned, manifests: Sequence[Manifest]) -> bool:
+        """Whether `--target` has left out a new runtime. If Pulumi only takes it to exist, this makes it."""
+        if pinned.live or not self._was_up or pulumi.runtime.is_dry_run():
+            return False
+        if not internals.wait(pinned.resource.id.future()):
+            return True
+        for each in manifests:
+            self._hooks.prerequisites.make_if_missing(each)
+        return False
 
     def _pod_group(
         self,
@@ -221,7 +255,7 @@ class Workloads:
         submission: Submission,
         parent: Resource,
         needs: Sequence[Resource] | Awaitable[Sequence[Resource]],
-        wait: list[pulumi.ResourceHook],
+        bound: dict[str, list[pulumi.ResourceHook]],
     ) -> pulumi.CustomResource:
         hooks, live, ignored = self._hooks, submission.job, []
         if live:
@@ -239,13 +273,16 @@ class Workloads:
             )
         if submission.stop_serial:
             manifest = annotated(manifest, {names.STOP_SERIAL: submission.stop_serial})
-        if submission.is_new and pulumi.runtime.is_dry_run():
-            # The provider would try the job on the server, whose webhooks deny it while its runtime is yet to
-            # be made, and print that as a failure. It sends nothing while an input is unknown.
-            manifest = annotated(manifest, {names.RUN: pulumi.Output.from_input(pulumi.UNKNOWN)})
-        bound = {
-            "before_create": [hooks.prepare],
-            "after_create": [hooks.record, *wait],
-            "before_update": [hooks.suspend_or_resume],
-        }
-        return self._apply(manifest, parent, needs, bound, ignore_changes=ignored, **_ON_NEW_REVISION)
+        if live and (run := annotation(live.manifest, names.RUN)):
+            manifest = annotated(manifest, {names.RUN: run})
+        return self._apply(
+            manifest,
+            parent,
+            needs,
+            {**bound, "before_update": [hooks.suspend_or_resume]},
+            # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet
+            # to be made, and print that as a failure.
+            skips_dry_run=submission.is_new,
+            ignore_changes=ignored,
+            **_ON_NEW_REVISION,
+        )

@@ -1,6 +1,6 @@
 """The writes that Pulumi cannot make: to the record of runs, kept claims, pinned runtimes and namespaces."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from trainstack.findings import Manifest
@@ -12,6 +12,7 @@ from trainstack.live import jobs
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import record
+from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.permissions import Permissions
 
@@ -24,11 +25,15 @@ def _owned(wanted: Manifest, owner: str) -> Manifest:
     return owned
 
 
-def record_run(api: Api, owner: str, job: LiveJob, earlier: Iterable[str]) -> None:
-    """Enter a run in its namespace's record, in place of the job's `earlier` revisions."""
-    config_map = record.config_map(owner, job.namespace)
-    superseded = {record.key(job.name, each): None for each in earlier}
-    entry = {"data": {**superseded, record.key(job.name, job.revision): str(job.run)}}
+def record_runs(api: Api, history: History, submitted: Sequence[LiveJob]) -> None:
+    """Enter runs of one namespace in its record, in place of their jobs' earlier revisions."""
+    owner, namespace = history.permissions.owner, submitted[0].namespace
+    config_map = record.config_map(owner, namespace)
+    superseded = [
+        record.key(job.name, each) for job in submitted for each in history.runs_of(namespace, job.name)
+    ]
+    entered = {record.key(job.name, job.revision): str(job.run) for job in submitted}
+    entry = {"data": dict.fromkeys(superseded) | entered}
     if api.patch(config_map, entry) is None:
         # It was deleted while it was empty, and Pulumi's state does not know.
         with suppress(Unreachable):  # Another job's hook may be first.

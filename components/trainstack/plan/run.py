@@ -149,7 +149,9 @@ def render_run(
         fields["initializer"] = {kind: _source(source) for kind, source in sources.items() if source}
     if job.active_deadline_seconds:
         fields["activeDeadlineSeconds"] = job.active_deadline_seconds
-    annotations = {names.REVISION: job_revision, names.RUN: str(job.run)}
+    annotations = {names.REVISION: job_revision}
+    if job.run > 1:
+        annotations[names.RUN] = str(job.run)
     if job.priority:
         annotations[names.PRIORITY] = job.priority
     train_job = manifest(

@@ -9,7 +9,7 @@ from itertools import chain, count
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest
+from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.plan import JobPlan
 from trainstack.plan.run import Run
@@ -84,6 +84,17 @@ def still_used_by_others(history: History) -> list[Manifest]:
         if job.owner != owner and job.runtime and job.runtime["kind"] == "TrainingRuntime"
     }
     return [each for each in used.values() if annotation(each, names.OWNER) == owner and is_shared(each)]
+
+
+def unused(history: History) -> list[Manifest]:
+    """List the stack's pinned runtimes that no TrainJob refers to."""
+    used = {reference(job.runtime) for job in history.jobs.values() if job.runtime}
+    own = (
+        each
+        for each in history.runtimes.values()
+        if annotation(each, names.OWNER) == history.permissions.owner
+    )
+    return [each for each in own if is_shared(each) and reference(each) not in used]
 
 
 def is_pinned(live: Manifest) -> bool:

@@ -98,7 +98,8 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
     if can_wrap and (not protected or (hold and _takes_script(command))):
         wrapped = wrappers.wrap(command, _copies(spec, container, [*command, *args]), hold)
         if "command" in words and not len(command) <= _LONGEST_COMMAND < len(wrapped):
-            words["command"] = wrapped
+            words["command"], script = wrappers.through_variable(wrapped)
+            container["env"] = [*container.get("env", ()), script]
         else:
             words.pop("command", None)
             container["command"] = wrapped

@@ -78,6 +78,7 @@ fi
 
 #: Each script's $0, by which it is known again whichever release wrote it.
 _GUARD_NAME, _WORKERS_NAME = "trainstack-guard", "trainstack-workers"
+_VARIABLE = "TRAINSTACK_GUARD"
 _COUNT = re.compile("[0-9]{1,9}")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -100,6 +101,16 @@ def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0) -> list[str
         script = f"_hold={hold_seconds}\n{_CLOCK}{script}{_HOLD}"
     names = [_WORKERS_NAME, str(copies)] if copies > 1 else [_GUARD_NAME]
     return ["/bin/sh", "-c", script + _EXIT, *names, *command]
+
+
+def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Split a wrapped command into one that only names its script, and the variable that holds the script.
+
+    The variable goes to the runtime. Each TrainJob then stays short, for readers and for Pulumi's state.
+    """
+    shell, option, script, *rest = wrapped
+    variable = {"name": _VARIABLE, "value": f"unset {_VARIABLE}\n{script}"}
+    return [shell, option, f'eval "${{{_VARIABLE}:?}}"', *rest], variable
 
 
 def unwrap(words: list[str]) -> Unwrapped:

@@ -1,0 +1,104 @@
+"""What an `up` does to jobs, in a few lines of words that lead Pulumi's own diff."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from textwrap import shorten
+
+from trainstack import schedulers
+from trainstack.findings import one_line
+from trainstack.kube.quantity import counted
+from trainstack.output.as_text import printable
+from trainstack.plan import JobPlan, Plan, cost
+from trainstack.plan.result import by_entry
+from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob
+from trainstack.runs.submission import Submission
+from trainstack.trainer import templates
+
+_MOST_DESCRIBED = 30
+_LONGEST_COMMAND = 100
+_OUTLOOK = {"starts": "can start now", "waits": "will wait", "unknown": "may or may not start"}
+
+
+def changed_jobs(plan: Plan, history: History, submissions: Sequence[tuple[JobPlan, Submission]]) -> str:
+    """Describe the jobs that are submitted, replaced or updated. A sweep's new jobs are described together."""
+    new = [job for job, each in submissions if each.is_new and each.run]
+    parts = [_submitted(plan, history, group) for group in by_entry(new)]
+    for job, each in submissions:
+        if each.job and (edits := list(_edits(job, each.job))):
+            parts.append(f"~ {job.namespace}/{job.name}: {'; '.join(edits)}")
+    return _joined(parts)
+
+
+def removed_jobs(plan: Plan, history: History) -> str:
+    """Describe the stack's jobs that the plan, which must hold them all, no longer has."""
+    declared = {(job.namespace, job.name) for job in plan.jobs.values()}
+    return _joined(
+        [
+            f"- {live.namespace}/{live.name}: {_fate(live)}, with its pods and their logs"
+            for key, live in history.jobs.items()
+            if key not in declared and live.owner == history.permissions.owner
+        ]
+    )
+
+
+def _submitted(plan: Plan, history: History, jobs: list[JobPlan]) -> str:
+    first = jobs[0]
+    assert first.run
+    assert first.spec
+    assert first.runtime
+    is_folded = len(jobs) > 1
+    title = f"{first.namespace}/{first.sweep if is_folded else first.name}"
+    size = f"{counted(first.report.pods, 'pod')} and {counted(first.report.gpus, 'GPU')}"
+    place = f"pool {first.pool}" + (f", in queue {first.report.queue}" if first.report.queue else "")
+    price = cost.of_job(plan, first)
+    lines = [
+        f"+ {title}: submits {f'{len(jobs)} jobs, each of' if is_folded else 'a job of'} {size} on {place}"
+        + ("" if price is None else f", at {cost.spell(price)} an hour")
+    ]
+    earlier = (history.jobs.get((job.namespace, job.name)) for job in jobs)
+    lines += _few(f"replaces {live.name}: {_fate(live)}" for live in earlier if live)
+    image = (templates.trainer(first.run.runtime["spec"]) or {}).get("image")
+    declared = first.runtime.declared
+    words = [*(first.spec.command or declared.command or ()), *(first.spec.args or declared.args or ())]
+    command = shorten(shlex.join(words), _LONGEST_COMMAND) if first.spec.command or declared.command else None
+    lines.append(f"runs {f'`{command}`' if command else 'the default command'} in image {image}")
+    lines.append(_outlook(jobs))
+    if victims := [victim for job in jobs for victim in job.report.preempts]:
+        lines.append(f"evicts {', '.join(_few(victims))}")
+    return "\n    ".join(map(one_line, lines))
+
+
+def _outlook(jobs: list[JobPlan]) -> str:
+    if jobs[0].spec and jobs[0].spec.suspend:
+        return "stays suspended"
+    verdicts = [job.report.verdict for job in jobs]
+    return ", ".join(
+        f"{verdicts.count(verdict)} {words}" if len(jobs) > 1 else words
+        for verdict, words in _OUTLOOK.items()
+        if verdict in verdicts
+    )
+
+
+def _fate(live: LiveJob) -> str:
+    return "deletes the finished run" if live.finished else "STOPS and deletes the unfinished run"
+
+
+def _edits(job: JobPlan, live: LiveJob) -> Iterator[str]:
+    """What changes in place. Nothing does for a finished job."""
+    assert job.spec
+    if live.finished:
+        return
+    if job.spec.suspend != schedulers.is_suspended(live.manifest):
+        yield "suspends it, which deletes its pods" if job.spec.suspend else "resumes it"
+    if not (job.spec.labels or {}).items() <= live.manifest["metadata"].get("labels", {}).items():
+        yield "sets its labels"
+
+
+def _few(items: Iterable[str], most: int = 5) -> list[str]:
+    every = list(items)
+    return [*every[:most], f"and {len(every) - most} more"] if len(every) > most else every
+
+
+def _joined(parts: list[str]) -> str:
+    return printable("\n".join(_few(parts, _MOST_DESCRIBED)))
