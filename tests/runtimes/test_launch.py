@@ -64,9 +64,11 @@ def kubelet(text, variables):
 
 def start(shell, program, *args, copies=1, env=None):
     words = wrappers.wrap([sys.executable, "-uc", "import os, signal, sys, time\n" + program, *args], copies)
+    words, script = wrappers.through_variable(words)
+    env = {script["name"]: kubelet(script["value"], {}), **(env or {})}
     return subprocess.Popen(
         [shell, *(kubelet(word, {}) for word in words[1:4]), *words[4:]],
-        env={**os.environ, "DMLC_TASK_ID": "2", **(env or {})},
+        env={**os.environ, "DMLC_TASK_ID": "2", **env},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
