@@ -23,7 +23,6 @@ from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PreparedRuntime
 from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.volcano import names, reclaim
-from trainstack.spec import catalog
 from trainstack.trainer import templates
 
 if TYPE_CHECKING:
@@ -101,6 +100,9 @@ def _branch(pool: Pool) -> str:
 
 def reclaim_configuration() -> Manifest:
     """The chart's values that have Volcano evict whole gangs, and heed the Queues' parents."""
+    # It loads pydantic, which `check` does without.
+    from trainstack.spec import catalog
+
     shipped = catalog.load("operators")[names.NAME]["values"]["custom"]["scheduler_config_override"]
     tiers = [
         {
