@@ -11,6 +11,7 @@ from typing import Any
 
 from trainstack.findings import Invalid
 from trainstack.kube import documents
+from trainstack.kube.documents import Map
 from trainstack.kube.pods import dig
 
 _YAML_PROGRAMS = ("Main.yaml", "Pulumi.yaml", "Pulumi.yml")
@@ -27,16 +28,22 @@ def origin(name: str) -> tuple[str, Any]:
 
 def _in_yaml(name: str) -> tuple[str, Any] | None:
     for file in _YAML_PROGRAMS:
-        with suppress(OSError, Invalid, IndexError, AttributeError):
-            resources = documents.parse(Path(file).read_bytes(), file)[0].get("resources")
-            for key, resource in resources.items():
-                if resource.get("name", key) == name and str(resource.get("type")).endswith(
-                    ":TrainingPlatform"
-                ):
-                    spec = dig(resource, "properties", "spec")
-                    return file, spec if isinstance(spec, dict) else SimpleNamespace(
-                        line=resources.lines[key]
-                    )
+        with suppress(OSError, Invalid):
+            for program in documents.parse(Path(file).read_bytes(), file):
+                if found := _spec_in(dig(program, "resources"), name):
+                    return file, found
+    return None
+
+
+def _spec_in(resources: Any, name: str) -> Any:
+    """Return the component's `spec`, or only the resource's line where that is not written out."""
+    if not isinstance(resources, Map):
+        return None
+    for key, resource in resources.items():
+        is_ours = isinstance(resource, Map) and str(resource.get("type")).endswith(":TrainingPlatform")
+        if is_ours and resource.get("name", key) == name:
+            spec = dig(resource, "properties", "spec")
+            return spec if isinstance(spec, Map) else SimpleNamespace(line=resources.lines[key])
     return None
 
 
