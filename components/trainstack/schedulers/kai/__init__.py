@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.admission_policy import Fault
-from trainstack.kube.merge import nest
 from trainstack.kube.names import FOR_NAMESPACE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig

@@ -128,10 +128,11 @@ def as_gang(platform: Platform, destination: Destination, spec: Manifest) -> Man
     scheduled = [each for each in build.pod_sets if each in gang or quantity.gpus(each.requests)]
 
     def schedule(replicated: Manifest) -> Manifest:
-        if build.pod_set(replicated["name"]) not in scheduled:
+        pod_set = build.pod_set(replicated["name"])
+        if pod_set is None or pod_set not in scheduled:
             return gangs.scheduled_by(replicated, None)
         own = labels(destination)
-        if "priorityClassName" not in templates.pod(replicated):
+        if not ("priorityClassName" in pod_set.pod or names.PRIORITY_LABEL in pod_set.metadata("labels")):
             own[names.PRIORITY_LABEL] = NO_PRIORITY
         return gangs.scheduled_by(replicated, names.SCHEDULER_NAME, {"labels": own})
 
