@@ -1,10 +1,12 @@
 """KAI: what a cluster file renders for it, and what `check` says of anyone's manifests."""
 
 import pytest
+import yaml
 
 import builders
 import generators
 from builders import GPU, check, job, manifest, mpi_spec, node, plan, replicated, rules, runtime_spec
+from trainstack.kube import documents
 from trainstack.kube.quantity import UNIT
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.kai.reclaim import fair_shares
@@ -243,3 +245,14 @@ def test_what_a_live_queue_holds_is_charged():
     live = queue(limit=8) | {"status": {"allocated": {GPU: "6"}, "allocatedNonPreemptible": {GPU: "2"}}}
     charges = SCHEDULERS["kai"].observer.charges(live)
     assert (charges["vision", "gpu", False], charges["vision", "gpu", True]) == (6 * UNIT, 2 * UNIT)
+
+
+def test_import_keeps_the_limit_and_leaves_the_queue_to_the_team(cli, tmp_path):
+    spec = runtime_spec(replicated(pod=ON_KAI, metadata={"labels": {QUEUE: "vision", **PROTECTED}}))
+    given = [*NODES, queue(quota=6, limit=6), builders.runtime(spec), builders.train_job()]
+    (tmp_path / "given.yaml").write_text(documents.dump(given))
+    written = cli("import", tmp_path / "given.yaml").out
+    assert "kai.scheduler/" not in written
+    imported = plan(yaml.safe_load(written))
+    assert (imported.spec.scheduler.kind, verdicts(imported)) == ("kai", {"tune": "starts"})
+    assert list(imported.spec.teams["default"].quota.values()) == [6]

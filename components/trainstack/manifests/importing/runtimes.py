@@ -32,7 +32,9 @@ def spec(build: Build, scheduler: str, *, bake_resources: bool) -> Manifest:
     """The runtime with the job's patches applied, less what the pool and the scheduler now supply."""
     written = build.runtime["spec"]
     jobs = [
-        templates.with_pod({**job, "template": pod_set.job}, _pod(build, pod_set, bake_resources))
+        _without_queue(
+            templates.with_pod({**job, "template": pod_set.job}, _pod(build, pod_set, bake_resources))
+        )
         for pod_set, job in zip(build.pod_sets, templates.jobs(written), strict=True)
     ]
     result = templates.with_jobs(written, jobs)
@@ -62,6 +64,19 @@ def _pod(build: Build, pod_set: PodSet, bake_resources: bool) -> Manifest:
     return {key: value for key, value in pod.items() if value != []}
 
 
+def _without_queue(job: Manifest) -> Manifest:
+    """The replicatedJob without the pods' labels that the job's team and its keys now set."""
+    template = dict(job["template"]["spec"]["template"])
+    metadata = _without_job_labels(template.pop("metadata", {}))
+    return templates.with_pod_template(job, {"metadata": metadata, **template} if metadata else template)
+
+
+def _without_job_labels(metadata: Manifest) -> Manifest:
+    reserved = {label for scheduler in SCHEDULERS.values() for label in scheduler.job_labels}
+    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in reserved}
+    return {key: value for key, value in {**metadata, "labels": labels}.items() if value}
+
+
 def _job_set_metadata(build: Build) -> Manifest:
     """The runtime's, then the job's. The team now names the queue."""
     job = build.job["spec"]
@@ -73,4 +88,4 @@ def _job_set_metadata(build: Build) -> Manifest:
     metadata["annotations"] = {
         key: value for key, value in metadata.get("annotations", {}).items() if key not in queue_keys
     }
-    return {key: value for key, value in metadata.items() if value}
+    return _without_job_labels(metadata)
