@@ -43,6 +43,13 @@ def test_a_finding_names_its_own_teams_file_and_key(tmp_path):
         assert (finding.file[-6:], finding.line, finding.dotted_path) == ("b.yaml", 6, "jobs.eval.numNodes")
 
 
+def test_one_key_twice_in_a_file_is_told_the_spelling(tmp_path, cli):
+    (tmp_path / "cluster.yaml").write_text("jobs:\n  eval: {team: a}\n  eval: {team: b}\n")
+    output = cli("plan", tmp_path / "cluster.yaml").out
+    assert "cluster.yaml:3: error: jobs.eval: duplicate key" in output
+    assert "TEAM/NAME" in output
+
+
 def test_one_team_cannot_have_two(tmp_path):
     file = split(tmp_path, a=job(), b=job(team="vision"), c=job(team="vision"))
     [finding] = plan_file(file).findings

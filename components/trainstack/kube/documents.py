@@ -166,7 +166,11 @@ def _build(parser: Any, file: str) -> list[Any]:
             if top is not None and top.key is None and type(top.value) is Map:
                 if value in top.value.lines:
                     message = f"duplicate key {value!r}, first given on line {top.value.lines[value]}"
-                    duplicates += _refusal(DUPLICATE_KEY, file, line, message).findings
+                    path = (
+                        *(len(each.value) if each.key is None else each.key for each in stack[:-1]),
+                        value,
+                    )
+                    duplicates.append(replace(DUPLICATE_KEY.at(path, message), file=file, line=line))
                 top.key, top.value.lines[value] = value, line
                 top.merges |= value == "<<" and event.implicit[0]
                 if event.anchor:

@@ -85,7 +85,10 @@ def _found(
 def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) -> None:
     file = os.path.normpath(path)
     seen.add(resolved := path.resolve())
-    found = documents.parse(files.read_bytes(path), file)
+    try:
+        found = documents.parse(files.read_bytes(path), file)
+    except Invalid as error:
+        raise Invalid(map(_with_namesake_remedy, error.findings)) from None
     if not chain:
         source.origins[()] = (file, found[0] if found else None)
     for document in found:
@@ -96,6 +99,13 @@ def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) 
             )
         _join(source, file, document, path.parent)
         _include_all(source, (file, document), document.get("include"), (*chain, resolved), seen, path.parent)
+
+
+def _with_namesake_remedy(finding: Finding) -> Finding:
+    """Tell one who gives a job's key twice in a file how two teams can share the name."""
+    if finding.kind is DUPLICATE_KEY and finding.path[:-1] == ("jobs",):
+        return replace(finding, remedy=f"{finding.remedy}; for two teams' jobs, write each key as TEAM/NAME")
+    return finding
 
 
 def _include_all(
