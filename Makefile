@@ -55,7 +55,8 @@ recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s
 
 bench: .venv/run  ## The ratios of docs/performance.md
-	$(BIN)/python benchmarks/ratios.py
+	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/engine.py
 
 args: .venv/run  ## Rewrite the components' argument types, after a change of the cluster file's keys
 	$(BIN)/python -m trainstack.engine.args_generator > components/trainstack/args.py

@@ -133,6 +133,9 @@ def old_stack(side: str, count: int, shapes: int) -> dict[str, float]:
         # The history is only set up here, and not timed.
         stack.up({"PULUMI_SKIP_CHECKPOINTS": "true"})
         stack.finish(count * 95 // 100)
+        # In these two, trainstack archives the finished jobs. A real stack does that in passing.
+        for _ in range(2):
+            stack.up({"PULUMI_SKIP_CHECKPOINTS": "true"})
         measured, ups = {"preview": stack.preview()}, []
         for added in (1, 2, 3):
             stack.declare(count + added)

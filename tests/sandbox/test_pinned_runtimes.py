@@ -54,7 +54,13 @@ def test_a_runtime_is_shared_kept_for_its_jobs_and_deleted_after_the_last(stack,
     [first] = runtimes(stack)
 
     script.write_text("second")
-    stack.write(with_jobs(seeded(1, 2, 3, **shipped))).up()
+    diff = stack.write(with_jobs(seeded(1, 2, 3, **shipped))).pulumi("preview", "--diff")
+    words = (
+        "+ research/s3: submits a job of 1 pod and 1 GPU on pool h100\n    runs `torchrun train.py` in image"
+    )
+    assert diff.index(words) < diff.index("(create)")
+    assert "pytorch/pytorch" not in diff
+    stack.up()
     assert runtimes(stack) == {first, runtime_of(stack, "s3")} != {first}
     assert {name: stack.identity(name) for name in before} == before
     stack.quiet()
