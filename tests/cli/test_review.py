@@ -1,12 +1,13 @@
 """`plan --base`: what a reviewer reads."""
 
 import copy
+import os
 import re
 
 import pytest
 from markdown_it import MarkdownIt
 
-from builders import GPU, cluster, job
+from builders import GPU, ROOT, cluster, job
 from trainstack.kube import documents
 
 KEPT = {"kept": job(), "paused": job()}
@@ -374,3 +375,17 @@ def test_a_huge_change_fits_and_hides_no_section(review):
     assert "gains `undecided`" in parts[OTHER]
     [left_out] = re.findall(r"Left out, to fit GitHub's limit:\*\* (\d+) to delete", parts[STOPS])
     assert parts[STOPS].count("- Removes job") + int(left_out) == 600
+
+
+def test_the_readme_shows_a_real_comment(cli):
+    example, readme = ROOT / "examples/review", ROOT / "README.md"
+    comment = cli(
+        "plan", example / "after.yaml", "--base", example / "before.yaml", "--format", "markdown"
+    ).out
+    quoted = "".join(f"> {line}".rstrip() + "\n" for line in comment.strip().splitlines())
+    text = readme.read_text(encoding="utf-8")
+    shown = re.search(r"(?ms)^## A pull request$.*?((?:^>[^\n]*\n)+)", text)[1]
+    if "TRAINSTACK_REWRITE_GOLDENS" in os.environ:
+        readme.write_text(text.replace(shown, quoted), encoding="utf-8")
+    else:
+        assert shown == quoted, "if the change is meant, run `make goldens`"
