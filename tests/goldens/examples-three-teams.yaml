@@ -1523,13 +1523,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-h100-a2d0c9c704
+  name: torch-h100-10052c72fb
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-h100-a2d0c9c704
+    trainstack.dev/runtime: torch-h100-10052c72fb
 spec:
   template:
     spec:
@@ -1578,7 +1578,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -1647,7 +1647,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-h100-a2d0c9c704
+    name: torch-h100-10052c72fb
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1665,13 +1665,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-02f6c6ce96
+  name: deepspeed-h100-4e310451b9
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-02f6c6ce96
+    trainstack.dev/runtime: deepspeed-h100-4e310451b9
 spec:
   template:
     spec:
@@ -1740,7 +1740,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -1903,7 +1903,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-02f6c6ce96
+    name: deepspeed-h100-4e310451b9
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -364,13 +364,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-2cfe117ff8
+  name: deepspeed-d46821b5b2
   namespace: research
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-2cfe117ff8
+    trainstack.dev/runtime: deepspeed-d46821b5b2
 spec:
   template:
     spec:
@@ -439,7 +439,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -598,7 +598,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-2cfe117ff8
+    name: deepspeed-d46821b5b2
   trainer:
     numNodes: 2
     command:

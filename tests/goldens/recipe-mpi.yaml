@@ -364,13 +364,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-5ba76d8ac0
+  name: mpi-c4b031a931
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-5ba76d8ac0
+    trainstack.dev/runtime: mpi-c4b031a931
 spec:
   template:
     spec:
@@ -439,7 +439,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -598,7 +598,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-5ba76d8ac0
+    name: mpi-c4b031a931
   trainer:
     numNodes: 2
     command:

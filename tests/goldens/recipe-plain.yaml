@@ -253,13 +253,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: plain-9026626feb
+  name: plain-8748ec7bb8
   namespace: research
   labels:
     trainer.kubeflow.org/framework: plain
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: plain-9026626feb
+    trainstack.dev/runtime: plain-8748ec7bb8
 spec:
   template:
     spec:
@@ -308,7 +308,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -371,7 +371,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: plain-9026626feb
+    name: plain-8748ec7bb8
   trainer:
     numNodes: 2
     command:

@@ -254,13 +254,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-2b0d936e2f
+  name: torch-d8cda7a9fc
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-2b0d936e2f
+    trainstack.dev/runtime: torch-d8cda7a9fc
 spec:
   template:
     spec:
@@ -309,7 +309,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -373,7 +373,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-2b0d936e2f
+    name: torch-d8cda7a9fc
   trainer:
     numNodes: 2
     command:

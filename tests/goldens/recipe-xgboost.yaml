@@ -307,13 +307,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: xgboost-b430b24f06
+  name: xgboost-308793129d
   namespace: research
   labels:
     trainer.kubeflow.org/framework: xgboost
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: xgboost-b430b24f06
+    trainstack.dev/runtime: xgboost-308793129d
 spec:
   template:
     spec:
@@ -362,7 +362,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       _count=$1; shift
                       exec 3<&0
@@ -443,7 +443,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: xgboost-b430b24f06
+    name: xgboost-308793129d
   trainer:
     numNodes: 2
     command:

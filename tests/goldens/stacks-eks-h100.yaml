@@ -1347,13 +1347,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-1d4004188a
+  name: torch-distributed-6c8916dd32
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-1d4004188a
+    trainstack.dev/runtime: torch-distributed-6c8916dd32
 spec:
   template:
     spec:
@@ -1402,7 +1402,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -1477,7 +1477,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-1d4004188a
+    name: torch-distributed-6c8916dd32
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1495,13 +1495,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-d5390665e7
+  name: deepspeed-distributed-5b0c41eaa4
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-d5390665e7
+    trainstack.dev/runtime: deepspeed-distributed-5b0c41eaa4
 spec:
   template:
     spec:
@@ -1570,7 +1570,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -1746,7 +1746,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-d5390665e7
+    name: deepspeed-distributed-5b0c41eaa4
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -2253,13 +2253,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-08f34bee72
+  name: torch-distributed-1b842a856d
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-08f34bee72
+    trainstack.dev/runtime: torch-distributed-1b842a856d
 spec:
   template:
     spec:
@@ -2354,7 +2354,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -2484,7 +2484,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-08f34bee72
+    name: torch-distributed-1b842a856d
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2502,13 +2502,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-56ea8c9835
+  name: deepspeed-distributed-9866989149
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-56ea8c9835
+    trainstack.dev/runtime: deepspeed-distributed-9866989149
 spec:
   template:
     spec:
@@ -2655,7 +2655,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -2954,7 +2954,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-56ea8c9835
+    name: deepspeed-distributed-9866989149
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -334,13 +334,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-52ed4acad7
+  name: torch-distributed-f2792c9d56
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-52ed4acad7
+    trainstack.dev/runtime: torch-distributed-f2792c9d56
 spec:
   template:
     spec:
@@ -389,7 +389,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -460,7 +460,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-52ed4acad7
+    name: torch-distributed-f2792c9d56
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -496,10 +496,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-6731fbd025-files
+  name: torch-distributed-f1e06c30dc-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-6731fbd025
+    trainstack.dev/runtime: torch-distributed-f1e06c30dc
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -620,13 +620,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-6731fbd025
+  name: torch-distributed-f1e06c30dc
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-6731fbd025
+    trainstack.dev/runtime: torch-distributed-f1e06c30dc
 spec:
   template:
     spec:
@@ -680,7 +680,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=40
+                      _hold=70
                       _began=0; read _began _ 2>/dev/null </proc/uptime
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
@@ -714,7 +714,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-6731fbd025-files
+                    name: torch-distributed-f1e06c30dc-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -761,7 +761,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-6731fbd025
+    name: torch-distributed-f1e06c30dc
   trainer:
     numNodes: 2
     command:

@@ -51,6 +51,8 @@ _JOB_SET_RULE = {
 }
 #: For the kubelet to report an evicted pod's end, and the controllers to act on it.
 _REPORTING_SECONDS = 10
+#: The most that Kubernetes takes to fail the pods of a deleted node: 40 s of quarantine, checked every 20 s.
+_ORPHAN_SECONDS = 60
 #: The kinds of volume that are gone with their pod or their node, or that cannot be written.
 _TRANSIENT = {"emptyDir", "ephemeral", "hostPath", "configMap", "secret", "projected", "downwardAPI", "image"}
 
@@ -78,8 +80,8 @@ def stops_by_sigterm(spec: Manifest) -> bool:
 
 
 def hold_seconds(spec: Manifest) -> int:
-    """How long a pod whose command has failed must stay, for an evicted peer to be seen to end first."""
-    return max(map(pods.grace_seconds, _training_pods(spec))) + _REPORTING_SECONDS
+    """How long a pod whose command has failed must stay, for an evicted or lost peer to be seen first."""
+    return max(_ORPHAN_SECONDS, *map(pods.grace_seconds, _training_pods(spec))) + _REPORTING_SECONDS
 
 
 def with_rules(spec: Manifest) -> Manifest:
