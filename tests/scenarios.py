@@ -77,7 +77,7 @@ class Scenario:
             numNodes=rng.choice(sizes or [1]),
             resourcesPerNode={GPU: gpus, "cpu": 4 * gpus, "memory": f"{16 * gpus}Gi"},
             preemptible=is_preemptible,
-            priority=rng.choice([None, None, "low", "high"]),
+            priority=rng.choice([None, None, "soon", "urgent"]),
         )
 
     def cluster(self, teams=None):
@@ -87,7 +87,7 @@ class Scenario:
             teams={name: self.teams[name] for name in teams or self.teams},
             runtimes={"torch": {"recipe": "torch", "pool": self.pool}},
             jobs=self.jobs,
-        ) | {"scheduler": {"kind": self.kind, "reclaim": True, "priorities": {"low": -10, "high": 10}}}
+        ) | {"scheduler": {"kind": self.kind, "reclaim": True, "priorities": {"soon": 10, "urgent": 100}}}
 
     def _plan(self, teams=None):
         return builders.plan(self.cluster(teams))
