@@ -1,5 +1,7 @@
 """Jobs from the Kubeflow SDK and kubectl, with a team member's rights, on the real controllers."""
 
+import re
+import sys
 import time
 
 import pytest
@@ -104,6 +106,23 @@ def test_under_kueue_what_would_hang_or_go_uncharged_is_refused_with_its_cure(st
     for verb in ("get", "create"):
         member.kubectl("auth", "can-i", verb, "pods", "--subresource=exec")
         member.kubectl("auth", "can-i", verb, "pods", "--subresource=exec", "-n", "other", fails=True)
+
+
+def test_the_manuals_examples_run(stack):
+    data = platform("kueue", quota=None)
+    data["runtimes"]["torch-distributed"] = data["runtimes"]["torch"]
+    member = applied(stack, data)
+    examples = dict(
+        re.findall(r"(?ms)^```(py|yml)\n(.*?)^```$", (builders.ROOT / "docs/by-hand.md").read_text())
+    )
+    assert member.is_taken("torch-distributed")
+    # The SDK reads the function's source from its file.
+    (stack.folder / "example.py").write_text(examples["py"])
+    name = stack.run(sys.executable, "example.py", env={"KUBECONFIG": member.kubeconfig}).split()[-1]
+    stack.running(name, 2)
+    member.kubectl("create", "-f", "-", input=examples["yml"])
+    stack.end(name)
+    stack.running("my-run", 2)
 
 
 def test_under_kueue_a_job_in_an_existing_namespace_must_name_its_queue(stack):

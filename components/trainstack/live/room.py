@@ -65,7 +65,8 @@ class Room:
         fitting = sum(count * (max(size - held, 0) // demand.gpus_per_pod) for held, count in nodes.items())
         if fitting >= demand.pods:
             return ""
-        return f"{self._wanted_and_free(demand)}, spread over its nodes so that {f'only {fitting}' if fitting else 'none'} can be placed"
+        placeable = f"only {fitting}" if fitting else "none"
+        return f"{self._wanted_and_free(demand)}, spread over its nodes so that {placeable} can be placed"
 
     def doubt(self, demand: Demand) -> str:
         """Say that the free GPUs may be too scattered, if jobs that the user cannot see hold the others."""
