@@ -14,6 +14,8 @@ from trainstack.schedulers.queues import Running
 
 #: How much a Queue has of a resource, by their names.
 Amounts = Callable[[str, str], int]
+#: What each unit counts as that a Queue holds without any share.
+_NO_SHARE_PENALTY = 1000
 
 
 def fair_shares(
@@ -79,6 +81,8 @@ class Claim:
         all waiting jobs ask of each Queue and resource, this job among them.
         """
         self._tree, self._needs, self._held, self._asked = tree, needs, held, asked
+        self._nodes = nodes
+        self._at_first = {(name, each): held(name, each) for name in tree.queues for each in UNITS}
         self._lineage = tree.lineage(queue)
         self._ours = {each.name for each in self._lineage}
         self._fair: dict[tuple[str, str], float] = {}
@@ -109,16 +113,44 @@ class Claim:
             pending += shares.items()
 
     def next_victim(self, candidates: Sequence[Running]) -> Running | None:
-        """The first of the candidates in the Queue that is furthest over its share, of those that may go."""
+        """KAI's first choice of those that may go. A Queue's own candidates come in the order given."""
         if not self._may_claim:
             return None
-        evictable = [each for each in candidates if self._may_evict(each)]
-        return max(evictable, key=self._saturations, default=None)
+        heads = {each.queue: each for each in reversed(candidates) if self._may_evict(each)}
+        return max(heads.values(), key=self._greed, default=None)
 
-    def _saturations(self, victim: Running) -> list[float]:
-        """How far each of a job's Queues is over its fair share of GPUs, from the top of the tree down."""
-        from_top = reversed(self._tree.lineage(victim.queue))
-        return [self._saturation(each, "gpu", self._with_job(each.name, "gpu")) for each in from_top]
+    def _greed(self, victim: Running) -> list[tuple[float, ...]]:
+        """The key by which KAI ranks a job's Queue and its ancestors, from the top down. The highest goes first."""
+        keys = []
+        for queue in reversed(self._tree.lineage(victim.queue)):
+            at_first = {each: self._at_first[queue.name, each] for each in UNITS}
+            without = {each: self._left(queue, each, victim) for each in UNITS}
+            is_over_quota = any(at_first[each] > queue.rations[each].quota for each in UNITS)
+            keys.append(
+                (
+                    is_over_quota,
+                    -queue.priority,
+                    self._keeps(queue, "gpu", from_starved=False) == 0 < at_first["gpu"],
+                    self._dominant_share(queue, without),
+                    self._dominant_share(queue, at_first),
+                    self._keeps(queue, "gpu", from_starved=False),
+                    queue.position,
+                )
+            )
+        return keys
+
+    def _left(self, queue: Queue, resource: str, victim: Running) -> int:
+        """What a Queue would hold without one of its jobs."""
+        return self._held(queue.name, resource) - victim.granted.charges.get((queue.name, resource, False), 0)
+
+    def _dominant_share(self, queue: Queue, amounts: Resources) -> float:
+        """The largest part of what it may keep that a Queue holds of any resource."""
+        shares = []
+        for resource, amount in amounts.items():
+            keeps = self._keeps(queue, resource, from_starved=False)
+            whole = self._nodes[resource] if keeps == inf else keeps
+            shares.append(amount / whole if whole else amount / UNITS[resource] * _NO_SHARE_PENALTY)
+        return max(shares)
 
     def _saturation(self, queue: Queue, resource: str, amount: int) -> float:
         fair = self._fair.get((queue.name, resource), 0)
@@ -145,9 +177,7 @@ class Claim:
 
     def _overtakes(self, ours: Queue, theirs: Queue, victim: Running, resource: str) -> bool:
         """Whether the eviction would leave the claimant over its share, and as far over as the victim."""
-        left = self._held(theirs.name, resource) - victim.granted.charges.get(
-            (theirs.name, resource, False), 0
-        )
+        left = self._left(theirs, resource, victim)
         after = self._saturation(ours, resource, self._with_job(ours.name, resource))
         has_share = self._fair.get((theirs.name, resource), 0) > 0
         return after > 1 and has_share and after >= self._saturation(theirs, resource, left)

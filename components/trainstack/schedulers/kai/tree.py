@@ -72,9 +72,11 @@ class Queue:
     priority: int
     rations: Mapping[str, Ration]
     manifest: Manifest
+    #: Its place among the objects, which stands for its age.
+    position: int
 
     @classmethod
-    def parse(cls, manifest: Manifest) -> Self:
+    def parse(cls, manifest: Manifest, position: int = 0) -> Self:
         """Read a Queue's manifest."""
         spec = manifest.get("spec", {})
         return cls(
@@ -86,6 +88,7 @@ class Queue:
                 for resource, unit in UNITS.items()
             },
             manifest=manifest,
+            position=position,
         )
 
 
@@ -93,7 +96,7 @@ class Tree:
     """The Queues of one cluster."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
-        self.queues = {queue.name: queue for queue in map(Queue.parse, manifests)}
+        self.queues = {each["metadata"]["name"]: Queue.parse(each, at) for at, each in enumerate(manifests)}
         #: By parent. Those without one are under None.
         self.children: dict[str | None, list[Queue]] = defaultdict(list)
         for queue in self.queues.values():
