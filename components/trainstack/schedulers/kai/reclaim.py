@@ -121,7 +121,7 @@ class Claim:
 
     def _greed(self, victim: Running) -> list[tuple[float, ...]]:
         """The key by which KAI ranks a job's Queue and its ancestors, from the top down. The highest goes first."""
-        keys = []
+        keys: list[tuple[float, ...]] = []
         for queue in reversed(self._tree.lineage(victim.queue)):
             at_first = {each: self._at_first[queue.name, each] for each in UNITS}
             without = {each: self._left(queue, each, victim) for each in UNITS}
