@@ -115,11 +115,17 @@ class Simulation:
 
     def found_waiting(self, gang: Gang) -> None:
         """Learn of a job that is in its queue already."""
-        self._waiting[gang] = None
+        if gang not in self._waiting:
+            self._waiting[gang] = None
+            for queues, queue in gang.queues.items():
+                queues.enqueue(gang.build, queue, gang.training)
 
     def withdraw(self, gang: Gang) -> None:
         """Take a job out of its queue."""
-        self._waiting.pop(gang, None)
+        if gang in self._waiting:
+            del self._waiting[gang]
+            for queues in gang.queues:
+                queues.dequeue(gang.build)
 
     def release(self, admitted: Admitted) -> None:
         """End a job, so that later ones can have its quota and its nodes."""

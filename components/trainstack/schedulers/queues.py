@@ -132,6 +132,12 @@ class Queues:
         """Give back the charges of a job that has ended."""
         self.used.subtract(granted.charges)
 
+    def enqueue(self, build: Build, queue: str, training: Sequence[PodSet]) -> None:
+        """Learn that a job waits, where what the queues want bears on their fair shares."""
+
+    def dequeue(self, build: Build) -> None:
+        """Learn that a job waits no longer."""
+
     def is_preemptible(self, build: Build) -> bool:
         """Whether the job runs on terms that let this scheduler evict it for another."""
         return False

@@ -106,7 +106,7 @@ class Tree:
         """The Queue and its ancestors, as far as they exist and do not come round again."""
         found: dict[str, Queue] = {}
         current: str | None = name
-        while current in self.queues and current not in found:
+        while current and current in self.queues and current not in found:
             found[current] = self.queues[current]
             current = found[current].parent
         return list(found.values())
