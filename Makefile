@@ -36,8 +36,8 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-differential: .venv/dev  ## All generated jobs against the real schedulers; `test` runs a slice
-	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_differential.py -s
+differential: .venv/dev  ## All generated jobs and scenarios of reclaim against the real schedulers; `test` runs a slice
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_differential.py tests/sandbox/test_reclaim_scenarios.py tests/sandbox/test_reclaim.py -s
 
 validation: .venv/dev  ## Thousands of mutated cluster files against the API server; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_validation.py -s

@@ -312,6 +312,12 @@ def a_misspelt_priority_class(fault):
     return pair(replicated(pod={"priorityClassName": "high"}), more=[priority])
 
 
+@fires("negative-priority", "error")
+def a_priority_that_is_no_label(fault):
+    priority = manifest("scheduling.k8s.io/v1", "PriorityClass", "idle", value=-10 if fault else 0)
+    return pair(replicated(pod={"priorityClassName": "idle"}), more=[priority])
+
+
 @fires("runtime-class-missing", "warning")
 def a_misspelt_runtime_class(fault):
     given = manifest("node.k8s.io/v1", "RuntimeClass", "nvdia" if fault else "nvidia")
@@ -1118,6 +1124,8 @@ def test_every_rule_about_a_job_has_a_case():
     }
     about_jobs -= {rule for _, rule, _ in SURROUNDINGS.values()}
     about_jobs -= COMMAND_RULES
+    # These need a cluster file, and have their cases in tests/schedulers/test_reclaim.py.
+    about_jobs -= {"reclaim-unsupported", "reclaim-blind-to-nodes", "no-fair-sharing"}
     assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 

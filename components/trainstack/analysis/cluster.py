@@ -15,7 +15,7 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse_all
 from trainstack.kube.schema import BOOLEAN, OPEN, QUANTITIES, TAINTS, TEXT, Fields, kind_shape
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.queues import ClusterView
+from trainstack.schedulers.queues import ClusterView, priority_values
 from trainstack.trainer.build import Build
 from trainstack.trainer.releases import Release
 
@@ -92,6 +92,7 @@ class Cluster:
         self.priority_classes = [
             each["metadata"]["name"] for each in objects["scheduling.k8s.io", "PriorityClass"]
         ]
+        self.priorities = priority_values(objects["scheduling.k8s.io", "PriorityClass"])
         #: It is a cluster file's, and not a set of manifests.
         self.is_declared = declared is not None
         self.runtime_classes = {

@@ -53,6 +53,8 @@ class Release:
     patches_resources: bool
     #: The CRDs have the fields of features that are off by default: claims for each node, and native gangs.
     gated_fields: bool
+    #: Its JobSet can spell a negative priority in the label that it gives each pod.
+    negative_priorities: bool
 
 
 _2_1 = Release(
@@ -81,6 +83,7 @@ _2_1 = Release(
     strict_limits=False,
     patches_resources=False,
     gated_fields=False,
+    negative_priorities=False,
 )
 _2_2 = replace(
     _2_1,
@@ -126,6 +129,7 @@ _2_4 = replace(
     strict_limits=True,
     patches_resources=True,
     gated_fields=True,
+    negative_priorities=True,
 )
 
 RELEASES = {release.minor: release for release in (_2_1, _2_2, _2_3, _2_4)}

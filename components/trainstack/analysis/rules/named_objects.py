@@ -49,6 +49,27 @@ def class_missing(build: Build, cluster: Cluster) -> Findings:
                 yield rules[kind].on(build.runtime, path, f"no {kind} {name!r}", suggest(name, known[kind]))
 
 
+NEGATIVE_PRIORITY = Rule(
+    "negative-priority",
+    "error",
+    "Before Trainer 2.4, JobSet copies a pod's priority into a label, where Kubernetes refuses a minus sign.",
+    "use priorities of 0 and above, or Trainer 2.4",
+    effect="never-starts",
+)
+
+
+@job_check
+def negative_priority(build: Build, cluster: Cluster) -> Findings:
+    for pod_set in () if build.release.negative_priorities else build.pod_sets:
+        name = pod_set.pod.get("priorityClassName")
+        if (value := cluster.priorities.get(name, 0)) < 0:
+            message = (
+                f"priority {name} is {value}, and this Trainer's JobSet can make no pod with a negative one"
+            )
+            yield NEGATIVE_PRIORITY.on(build.runtime, (*pod_set.pod_path, "priorityClassName"), message)
+            return
+
+
 CLAIM_NOT_SHAREABLE = Rule(
     "claim-not-shareable",
     "error",

@@ -14,6 +14,7 @@ from trainstack.manifests.importing.pools import Pools, unique
 from trainstack.manifests.join import Checked, Result
 from trainstack.manifests.objects import TRAINER_KINDS
 from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.reclaim import preemptible_queue
 from trainstack.spec import job_names, revision
 from trainstack.trainer import templates
 from trainstack.trainer.build import Build
@@ -37,6 +38,14 @@ class _Item(NamedTuple):
             return next(name for name in holders if self.cluster.queues[name].queue_of(self.build))
         return self.build.pod_group.scheduler if self.build.pod_group else None
 
+    @property
+    def is_preemptible(self) -> bool:
+        """Whether the job is in a queue that `scheduler.reclaim` would make for preemptible jobs."""
+        if not (self.scheduler and self.report and self.report.queue):
+            return False
+        is_named_so = self.report.queue.endswith(preemptible_queue(""))
+        return is_named_so and self.cluster.queues[self.scheduler].is_preemptible(self.build)
+
 
 class Importer:
     """Builds a cluster file from checked manifests, and lists what it leaves out."""
@@ -49,6 +58,8 @@ class Importer:
         self._variants: dict[str, str] = {}
         self._teams: dict[str, Manifest] = {}
         self._jobs: dict[str, Manifest] = {}
+        #: By team and pool, the most GPUs that its preemptible jobs can have.
+        self._most_borrowing: dict[tuple[str, str], int] = {}
         #: By namespace and name, what `check` says of each job that was carried over.
         self.reports: dict[tuple[str, str], Report] = {}
         self.left_out: list[str] = []
@@ -61,11 +72,15 @@ class Importer:
         for item in items:
             self._add(item, scheduler)
         self._list_the_rest()
+        for (name, pool), most in self._most_borrowing.items():
+            team = self._teams[name]
+            team.setdefault("borrow", {})[pool] = max(most - team.get("quota", {}).get(pool, 0), 0)
+        reclaim = {"reclaim": True} if any(item.is_preemptible for item in items) else {}
         installed = ["trainer", "jobset", *([scheduler] if votes else [])]
         return {
             "cluster": {"name": "imported", "cloud": "generic"},
             "trainer": {"version": self._release.minor},
-            "scheduler": {"kind": scheduler},
+            "scheduler": {"kind": scheduler, **reclaim},
             "operators": {name: {"installed": True} for name in installed},
             "pools": {name: pool.declaration() for name, pool in self._pools.inferred.items()},
             "teams": self._teams,
@@ -118,10 +133,13 @@ class Importer:
         if item.report is None:
             return
         team = self._teams.setdefault(build.namespace, {"createNamespace": False})
-        if quota := _gpu_quota(item):
+        if (quota := _gpu_quota(item)) and item.is_preemptible:
+            self._most_borrowing[build.namespace, pool] = quota
+        elif quota:
             team.setdefault("quota", {})[pool] = quota
         key = job_names.qualified(build.namespace, build.name) if build.name in self._jobs else build.name
         self._jobs[key] = jobs.entry(build, runtime, resources, queued=item.cluster.holds_back(build))
+        self._jobs[key] |= {"preemptible": True} if item.is_preemptible else {}
         self.reports[build.namespace, build.name] = item.report
         self.left_out += (f"{title}: {what}" for what in jobs.left_out(build))
         for queues in item.cluster.queues.values():

@@ -9,7 +9,10 @@ from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import policies, templates
 from trainstack.trainer.build import NODE, Build
 
-_SCHEDULERS_PREFIXES = tuple(f"{group}/" for each in SCHEDULERS.values() for group, _ in each.shapes)
+_SCHEDULERS_PREFIXES = (
+    *(f"{group}/" for each in SCHEDULERS.values() for group, _ in each.shapes),
+    *(label for each in SCHEDULERS.values() for label in each.job_labels),
+)
 _KUBECTL_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 _Variables = tuple[dict[str, str], dict[str, Manifest], list[Manifest]]
 

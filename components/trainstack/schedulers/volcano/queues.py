@@ -320,8 +320,12 @@ class VolcanoQueues(gangs.GangQueues):
         return list(group.domains)[-tier] if 0 < tier <= len(group.domains) else None
 
     def quota(self, build: Build, resource: str) -> int | None:
-        queue = self._queues.get((build.pod_group and build.pod_group.queue) or "")
-        return queue.capability.get(resource) if queue else None
+        lineage = map(
+            self._queues.__getitem__, self._lineage((build.pod_group and build.pod_group.queue) or "")
+        )
+        return min(
+            (each.capability[resource] for each in lineage if resource in each.capability), default=None
+        )
 
 
 def _queue_of_pods(pod_set: PodSet) -> str:
