@@ -341,6 +341,10 @@ class VolumeArgs(TypedDict, total=False):
     """An inline volume of a CSI driver."""
     nfs: NfsArgs | None
     """An export of an NFS server."""
+    workspace_of: Input[str] | None
+    """The workspace of a job of `after`; for a sweep, each job's in a folder of that job's name."""
+    workspaceOf: Input[str] | None
+    """The workspace of a job of `after`; for a sweep, each job's in a folder of that job's name."""
 
 
 class WorkspaceArgs(TypedDict, total=False):
@@ -490,6 +494,8 @@ class JobArgs(PodOptionsArgs, total=False):
     """The runtime that it runs on."""
     sweep: Mapping[str, Sequence[Input[Scalar]]] | None
     """Variables, each with a list of values. A job is made for each combination."""
+    after: Sequence[Input[Scalar]] | None
+    """Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None
@@ -604,6 +610,8 @@ class TrainJobKeywords(PodOptionsArgs, total=False):
 
     sweep: Mapping[str, Sequence[Input[Scalar]]] | None
     """Variables, each with a list of values. A job is made for each combination."""
+    after: Sequence[Input[Scalar]] | None
+    """Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None

@@ -9,6 +9,8 @@ VALUES = 5_000_000
 JOBS = 100_000
 #: Jobs of one sweep.
 SWEEP_JOBS = 10_000
+#: Volumes of one job, with a sweep's workspaces counted one by one.
+VOLUMES = 256
 #: Pools, teams or runtimes of one cluster.
 DECLARATIONS = 1_000
 #: Pools in one runtime's list.

@@ -77,6 +77,8 @@ class Simulation:
         self._hopeless: set[Hashable] = set()
         #: The jobs that have quota, while their pods have no nodes and nobody is evicted to make room.
         self.stranded: set[Gang] = set()
+        #: Some jobs are released for their successors alone, so those that wait get no turn.
+        self.has_room_on_loan = False
 
     def admit(self, answers: Answers, training: Sequence[Demand] | None) -> Admitted | None:
         """Hold quota and nodes for a job, if its queues have just granted it and the nodes have room now."""
@@ -97,7 +99,7 @@ class Simulation:
         victims among them.
         """
         evicted = self._try_to_start(gang, answers)
-        if evicted:
+        if evicted and not self.has_room_on_loan:
             for other in sorted(self._waiting, key=lambda each: each.rank):
                 if other.shape not in self._hopeless:
                     evicted += self._try_to_start(other, other.ask())
@@ -191,7 +193,7 @@ class Simulation:
 
         candidates = map(holdings.__getitem__, queues.victims(build, queue, gang.training, list(holdings)))
         return victims.choose(
-            candidates, self._vacate, self._restore, fits, spares=queues.spares_victims(build)
+            candidates, self._vacate, self.restore, fits, spares=queues.spares_victims(build)
         )
 
     def _vacate(self, admitted: Admitted) -> None:
@@ -199,7 +201,8 @@ class Simulation:
             queues.release(granted)
         self.nodes.release(admitted.placement)
 
-    def _restore(self, admitted: Admitted) -> None:
+    def restore(self, admitted: Admitted) -> None:
+        """Hold again the very quota and nodes that were released."""
         for queues, granted in admitted.grants:
             queues.hold(granted)
         self.nodes.restore(admitted.placement)

@@ -8,6 +8,7 @@ from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import patch
 from trainstack.runtimes.options import env_from, pod_metadata
 from trainstack.runtimes.sizing import Runtime
+from trainstack.runtimes.storage import numbered_volume
 from trainstack.spec.jobs import JobSpec, PodOptions, Source
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE
@@ -66,6 +67,9 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
             is_verbatim = not {"emptyDir", "csi", "nfs"}.isdisjoint(rest)
             inner = rest if is_verbatim else [_VOLUME_KEYS.get(str(key), key) for key in rest[:1]]
             return ("volumes", name, *inner)
+        for key, volume in (options.volumes or {}).items():
+            if name and volume.workspace_of and name.startswith(numbered_volume(key, "")):
+                return ("volumes", key, "workspaceOf")
     if path[-1:] == ("claimName",):
         # The workspace's volume has a name of ours, also where it repeats one of the user's for an initializer.
         claim = _at(manifest, path)

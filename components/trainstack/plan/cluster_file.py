@@ -30,6 +30,7 @@ def plan_source(source: Source, base: Plan | None = None) -> Plan:
         else:
             entries.declare_malformed(plan, key, job_names.team_of(key, entry))
     plan.qualify_namesakes()
+    planner.pipeline.link(plan.jobs.values())
     for job, earlier in order.of_jobs(plan, base):
         planner.add_job(job, earlier)
     return plan

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trainstack.plan import changes
+from trainstack.plan import changes, pipeline
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import Run
 from trainstack.spec import revision
@@ -14,11 +14,11 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
     """List the declared jobs by priority, each with the job of `base` that is the same run.
 
     The jobs of `base` come first, since they are on the cluster: those that started, those that wait, and
-    then those that the edit restarts.
+    then those that the edit restarts. A job always comes after its predecessors.
     """
     by_priority = sorted(plan.jobs.values(), key=lambda job: -plan.spec.priority_of(job.spec))
     if base is None:
-        return [(job, None) for job in by_priority]
+        return [(job, None) for job in pipeline.in_order(by_priority)]
     counterparts, _ = changes.counterparts(base, plan)
     same_runs = {
         key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key])
@@ -31,7 +31,9 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
             return _RUNNING if earlier.report.verdict == "starts" else _QUEUED, places[earlier.key]
         return _RESTARTED if job.key in counterparts else _NEW, 0
 
-    return [(job, same_runs.get(job.key)) for job in sorted(by_priority, key=rank)]
+    return [
+        (job, same_runs.get(job.key)) for job in pipeline.in_order(sorted(by_priority, key=rank), same_runs)
+    ]
 
 
 def _is_same_run(earlier: JobPlan, job: JobPlan) -> bool:

@@ -28,7 +28,9 @@ from trainstack.plan import (
     resolve,
     rules,
     teams,
+    workspaces,
 )
+from trainstack.plan.pipeline import Pipeline
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.runtimes import launch, sizing, storage
@@ -88,6 +90,7 @@ class Planner:
         plan.platform_findings = self._kept(findings)
         plan.note_made(plan.platform_manifests)
         self._analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
+        self.pipeline = Pipeline(plan, self._analysis.simulation)
         self._scheduler_names = not_installed.scheduler_names(spec, self._analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
@@ -219,7 +222,7 @@ class Planner:
         patches, mismatches = bases.patches(path, job)
         findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
-        findings += rules.job_settings(self._platform, path, job)
+        findings += (*rules.job_settings(self._platform, path, job), *self.pipeline.faults.get(path, ()))
         runtime, inherited = self._runtimes.get(job.runtime, (None, []))
         if runtime:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
@@ -228,6 +231,7 @@ class Planner:
             findings = self._render(
                 plan, job, runtime, inherited + patches, earlier, refused=bool(mismatches)
             )
+            self.pipeline.end(plan)
         findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
 
@@ -256,6 +260,7 @@ class Planner:
     ) -> list[Finding]:
         name, path, pool = plan.name, plan.path, runtime.pool
         job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
+        job, unmounted = workspaces.resolve(self.plan, plan, nodes)
         sized = self._size(runtime, job, patches)
         stored = storage.of_job(
             sized.spec,
@@ -304,7 +309,10 @@ class Planner:
             if each.rule not in vouched
         ]
         outlasting = order.outlasting_run(earlier, plan, run)
-        report = self._analysis.job(run.runtime, run.job, hold=not (refused or awaited or outlasting))
+        is_due = self.pipeline.begin(plan)
+        report = self._analysis.job(
+            run.runtime, run.job, hold=is_due and not (refused or awaited or outlasting)
+        )
         if awaited:
             settled = {each.path for each in awaited}
             kept = (
@@ -328,14 +336,14 @@ class Planner:
         cloud = self.plan.spec.cluster.cloud
         findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
         findings += fallback.zones(path, pool, stored.claims)
-        unsuited = list(hardware.job_findings(path, cloud, runtime, job, sized, report))
+        unsuited = [*unmounted, *hardware.job_findings(path, cloud, runtime, job, sized, report)]
         if not has_errors([*findings, *unsuited]):
             unsuited += hardware.slow_network(path, runtime, job, sized, destination, run, self._scheduler)
         if has_errors(unsuited):
             plan.report = replace(report, verdict="never")
         if earlier and outlasting:
             plan.report, plan.made_for = (
-                self._analysis.job(outlasting.runtime, outlasting.job),
+                self._analysis.job(outlasting.runtime, outlasting.job, hold=is_due),
                 earlier.made_for,
             )
         return findings + unsuited

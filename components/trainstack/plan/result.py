@@ -1,6 +1,6 @@
 """The result of planning."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainstack.analysis.cluster import Cluster
@@ -18,6 +18,15 @@ from trainstack.schedulers.platform import Platform
 from trainstack.spec.cluster import Spec
 from trainstack.spec.job_names import JobNames, qualified
 from trainstack.spec.jobs import JobSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Predecessor:
+    """A job or a whole sweep, as an `after` names it."""
+
+    team: str
+    name: str
+    jobs: "Sequence[JobPlan]" = field(compare=False, repr=False)
 
 
 @dataclass(slots=True)
@@ -39,6 +48,10 @@ class JobPlan:
     sweep: str | None = None
     #: By variable, its value of the sweep's.
     values: dict[str, str] = field(default_factory=dict)
+    #: What must be complete before it is submitted.
+    after: tuple[Predecessor, ...] = ()
+    #: The length of the longest chain of jobs before it.
+    depth: int = 0
     #: The pool that its pods were made for, which may stand for several.
     made_for: Pool | None = None
     #: None where the job could not be rendered.

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from trainstack import schedulers
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation
+from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import dig
 from trainstack.spec import revision
 
 
 def run_number(text: str | None) -> int:
     """A job's `run`, as an annotation or the record of runs holds it."""
-    return int(text) if text and text.isdecimal() else 1
+    number = (text or "").partition(" ")[0]
+    return int(number) if number.isdecimal() else 1
 
 
 def pools_of(runtime: Manifest | None) -> list[str]:
@@ -81,6 +83,18 @@ class LiveJob:
     def finished(self) -> bool:
         """Whether it has completed or failed."""
         return finished(self.manifest)
+
+    @property
+    def outcome(self) -> Literal["complete", "failed"] | None:
+        """How it has ended; None if it has not."""
+        if condition(self.manifest, "Failed"):
+            return "failed"
+        return "complete" if self.finished else None
+
+    @property
+    def created(self) -> str:
+        """When it was submitted, in a form that sorts by time."""
+        return str(self.manifest["metadata"].get("creationTimestamp", ""))
 
     @property
     def has_pods(self) -> bool:

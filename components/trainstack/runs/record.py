@@ -1,10 +1,11 @@
 """The record of runs: a ConfigMap of what a stack has submitted to a namespace.
 
 Pulumi forgets a TrainJob that someone deletes, and would submit it again. This remembers it.
-Each entry is `NAME.REVISION: RUN`.
+Each entry is `NAME.REVISION: RUN`, and `RUN complete` or `RUN failed` once an `up` has seen the run end.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 from trainstack.findings import Manifest, Rule
 from trainstack.kube import names
@@ -19,6 +20,7 @@ REBUILT = Rule(
     "leave the ConfigMap in place; remove from the file any finished job that has left no trace",
 )
 
+_PREFIX = "trainstack-runs-"
 #: Kubernetes allows an object 256 KiB of annotations.
 _LONGEST_ANNOTATION = 250_000
 
@@ -28,12 +30,33 @@ Runs = dict[str, dict[str, int]]
 
 def config_map(owner: str, namespace: str | None) -> Manifest:
     """The record without its entries: Pulumi owns the object, and hooks own the entries."""
-    return manifest("v1", "ConfigMap", f"trainstack-runs-{revision.digest(owner)}", namespace=namespace)
+    return manifest("v1", "ConfigMap", _PREFIX + revision.digest(owner), namespace=namespace)
 
 
 def key(name: str, job_revision: str) -> str:
     """The key of a run's entry."""
     return f"{name}.{job_revision}"
+
+
+def value(run: int, ended: str | None = None) -> str:
+    """The value of a run's entry."""
+    return f"{run} {ended}" if ended else str(run)
+
+
+def outcome(entry_value: str) -> Literal["complete", "failed"] | None:
+    """How a run has ended, as the value of its entry says; None if that does not."""
+    if entry_value.endswith(" failed"):
+        return "failed"
+    return "complete" if entry_value.endswith(" complete") else None
+
+
+def entries_of(config_maps: Iterable[Manifest]) -> dict[str, dict[str, str]]:
+    """By namespace, the entries of every stack's record among these ConfigMaps."""
+    found: dict[str, dict[str, str]] = {}
+    for each in config_maps:
+        if each["metadata"]["name"].startswith(_PREFIX):
+            found.setdefault(each["metadata"]["namespace"], {}).update(each.get("data") or {})
+    return found
 
 
 def parse(entries: Mapping[str, str]) -> Runs:

@@ -1,7 +1,7 @@
 """The workspace and other claims that are made for a job. They outlive it unless they are disposable."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
@@ -160,7 +160,7 @@ def _with_workspace(
         return spec, []
     findings: list[Finding] = []
     path: KeyPath = ("workspace",) if workspace else ("volumes",)
-    own, sub_path = _own_volume(spec)
+    own, sub_path = at_workspace(spec)
     if own:
         source = {key: value for key, value in own.items() if key != "name"}
         if workspace:
@@ -207,13 +207,24 @@ def _workspace_mount(container: Manifest) -> Manifest | None:
     return next((m for m in container.get("volumeMounts", ()) if _is_workspace(m["mountPath"])), None)
 
 
-def _own_volume(spec: Manifest) -> tuple[Manifest | None, str | None]:
+def at_workspace(spec: Manifest) -> tuple[Manifest | None, str | None]:
     """The volume that the training pods mount at /workspace already, and the mount's subPath."""
     for job in templates.jobs(spec):
         if templates.runs_code(spec, job) and (mount := _workspace_mount(_main_container(job))):
             volume = pods.named(templates.pod(job).get("volumes"), mount["name"])
             return volume or {"name": mount["name"]}, mount.get("subPath")
     return None, None
+
+
+def workspace_claim(spec: Manifest) -> str | None:
+    """The name of the claim that a runtime's training pods mount at /workspace, if they mount one."""
+    name: str | None = pods.dig(at_workspace(spec)[0], "persistentVolumeClaim", "claimName")
+    return name
+
+
+def numbered_volume(name: str, number: int | str) -> str:
+    """The name of one of the volumes that a sweep's `workspaceOf` stands for."""
+    return f"{name[:50]}--{number}"
 
 
 def _policy(workspace: Workspace, nodes: int, default_size: str | None) -> Manifest:
@@ -277,6 +288,20 @@ def with_volume(spec: Manifest, volume: str, claim: str) -> Manifest:
         return templates.patched(job, {"spec": {"volumes": [source]}})
 
     return templates.each(spec, add)
+
+
+def with_claims_renamed(spec: Manifest, renamed: Mapping[str, str]) -> Manifest:
+    """Have the volumes that name one of these claims name another."""
+
+    def rename(job: Manifest) -> Manifest:
+        volumes = [
+            merge(volume, nest(renamed[claim], "persistentVolumeClaim", "claimName"))
+            for volume in templates.pod(job).get("volumes", ())
+            if (claim := pods.dig(volume, "persistentVolumeClaim", "claimName")) in renamed
+        ]
+        return templates.patched(job, {"spec": {"volumes": volumes}}) if volumes else job
+
+    return templates.each(spec, rename)
 
 
 def with_each_claim_once(spec: Manifest) -> Manifest:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from trainstack import limits
 from trainstack.findings import BadValue
@@ -13,6 +13,7 @@ from trainstack.spec.fields import (
     DottedName,
     EnvName,
     Flag,
+    JobKey,
     LabelKey,
     Labels,
     LabelValue,
@@ -97,10 +98,16 @@ class Volume(Model):
     )
     csi: Csi | None = Field(None, description="An inline volume of a CSI driver")
     nfs: Nfs | None = Field(None, description="An export of an NFS server")
+    workspace_of: JobKey | None = Field(
+        None,
+        description="The workspace of a job of `after`; for a sweep, each job's in a folder of that job's name",
+    )
 
     @model_validator(mode="after")
     def _has_source(self) -> Self:
-        _exactly_one(self, "claim_name", "secret", "config_map", "host_path", "empty_dir", "csi", "nfs")
+        _exactly_one(
+            self, "claim_name", "secret", "config_map", "host_path", "empty_dir", "csi", "nfs", "workspace_of"
+        )
         return self
 
 
@@ -218,6 +225,16 @@ class RuntimeSpec(PodOptions):
         _exactly_one(self, "recipe", "spec")
         return self
 
+    @field_validator("volumes")
+    @classmethod
+    def _names_no_job(cls, volumes: dict[str, Volume] | None) -> dict[str, Volume] | None:
+        for name, volume in (volumes or {}).items():
+            if volume.workspace_of:
+                raise BadValue(
+                    f"{name} has workspaceOf, and a runtime comes after no job", "move it to the job"
+                )
+        return volumes
+
     @property
     def pools(self) -> list[str]:
         """The names of its pools, in order of preference."""
@@ -231,6 +248,9 @@ class JobSpec(PodOptions):
     runtime: Text = Field(description="The runtime that it runs on")
     sweep: dict[EnvName, list[Text]] | None = Field(
         None, description="Variables, each with a list of values. A job is made for each combination"
+    )
+    after: list[JobKey] | None = Field(
+        None, description="Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME"
     )
     num_proc_per_node: Positive | None = Field(None, description="Processes in one pod. Default: one per GPU")
     initializer: Initializer | None = Field(None, description="What to download before the training")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from trainstack.spec.jobs import JobSpec
 
 #: These can change under a running job.
-IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore"}
+IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore", "after"}
 _NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": {"disposable"}}
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
@@ -38,6 +38,10 @@ def definition(job: JobSpec) -> dict[str, Any]:
     if job.workspace and job.workspace.model_fields_set == {"disposable"}:
         # Marking a workspace that the job inherits is no other run.
         del written["workspace"]
+    if borrowed := [name for name, volume in (job.volumes or {}).items() if volume.workspace_of]:
+        # Like `after`, they must go when a predecessor leaves the file, and that is no other run.
+        if own := {name: volume for name, volume in written.pop("volumes").items() if name not in borrowed}:
+            written["volumes"] = own
     if job.files:
         # An absolute path differs from one checkout to the next.
         written["files"] = {

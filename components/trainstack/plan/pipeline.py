@@ -1,0 +1,156 @@
+"""A job's `after`: whom it names, the order in which jobs are judged, and whose GPUs each may have."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
+
+from trainstack.analysis.handover import Handover, Share
+from trainstack.analysis.simulation import Simulation
+from trainstack.analysis.verdicts import Verdict
+from trainstack.findings import BadValue, Finding, KeyPath, Rule
+from trainstack.plan.result import JobPlan, Plan, Predecessor
+from trainstack.plan.rules import UNKNOWN_NAME
+from trainstack.spec.job_names import name_of
+
+CIRCLE = Rule(
+    "after-circle",
+    "error",
+    "Jobs come after each other in a circle, so none of them would ever be submitted.",
+    "remove one of them from an `after`",
+    effect="never-starts",
+)
+
+_MOST_LISTED = 10
+#: A job starts no sooner, and no more surely, than the worst of its predecessors.
+_BEST_TO_WORST: tuple[Verdict, ...] = ("starts", "waits", "unknown", "never")
+
+
+def predecessor(plan: Plan, reference: str, own_team: str) -> Predecessor:
+    """Look up the job or the sweep that a reference names. Raises BadValue."""
+    jobs = plan.find(reference, own_team)
+    return Predecessor(jobs[0].team, name_of(reference), jobs)
+
+
+def in_order(jobs: Iterable[JobPlan], first: Collection[str] = ()) -> list[JobPlan]:
+    """Sort jobs by how many come before each, and otherwise as they are.
+
+    Those whose keys are in `first` precede all others, unless they come after one of those.
+    """
+    by_depth = sorted(jobs, key=lambda job: job.depth)
+    early: set[str] = set()
+    is_early = cache(lambda predecessor: all(job.key in early for job in predecessor.jobs))
+    for job in by_depth:
+        if job.key in first and all(map(is_early, job.after)):
+            early.add(job.key)
+    return sorted(by_depth, key=lambda job: job.key not in early)
+
+
+class Pipeline:
+    """Links a plan's jobs to their predecessors, and lends them those jobs' room in the simulation."""
+
+    def __init__(self, plan: Plan, simulation: Simulation) -> None:
+        self._plan, self._handover = plan, Handover(simulation)
+        #: By entry, what is wrong with its `after`.
+        self.faults: dict[KeyPath, list[Finding]] = defaultdict(list)
+        #: By key of a job, what it holds.
+        self._own: dict[str, Share] = {}
+        #: By key of a job, the shares that were open to it. Its successors come after those jobs too.
+        self._inherited: dict[str, list[Share]] = {}
+        self._shares: dict[Predecessor, list[Share]] = {}
+        self._verdicts: dict[Predecessor, Verdict] = {}
+        #: The predecessors of the job that was judged last, and their shares.
+        self._current: tuple[Predecessor, ...] = ()
+        self._open: list[Share] = []
+
+    def link(self, jobs: Iterable[JobPlan]) -> None:
+        """Set `after` and `depth` of whole entries, whose predecessors are among them or are linked already."""
+        entries: dict[KeyPath, list[JobPlan]] = defaultdict(list)
+        for job in jobs:
+            if job.spec and job.spec.after:
+                entries[job.path].append(job)
+        named = {path: dict(self._look_up(members[0])) for path, members in entries.items()}
+        for path in self._sorted(named):
+            after = tuple(dict.fromkeys(named[path].values()))
+            depth = 1 + max((each.jobs[0].depth for each in after), default=0)
+            for job in entries[path]:
+                job.after, job.depth = after, depth
+
+    def _look_up(self, job: JobPlan) -> Iterator[tuple[int, Predecessor]]:
+        assert job.spec
+        for index, reference in enumerate(job.spec.after or ()):
+            try:
+                yield index, predecessor(self._plan, reference, job.team)
+            except BadValue as error:
+                remedy = f"{error.remedy.rstrip('?')}; or, if it has run and was removed, remove it here too"
+                self.faults[job.path].append(
+                    UNKNOWN_NAME.at((*job.path, "after", index), error.message, remedy)
+                )
+
+    def _sorted(self, named: dict[KeyPath, dict[int, Predecessor]]) -> Iterator[KeyPath]:
+        """Yield each entry after those that it names. A name that closes a circle is refused and dropped.
+
+        It is a depth-first search with a stack of its own, as a chain may be longer than Python's.
+        """
+        seen = set()
+        for start in named:
+            if start in seen:
+                continue
+            seen.add(start)
+            trail, places = [(start, iter(list(named[start].items())))], {start: 0}
+            while trail:
+                path, remaining = trail[-1]
+                index, each = next(remaining, (0, None))
+                if each is None:
+                    trail.pop()
+                    del places[path]
+                    yield path
+                elif (earlier := each.jobs[0].path) in places:
+                    circle = [entry for entry, _ in trail[places[earlier] :][:_MOST_LISTED]]
+                    self.faults[path].append(_circle(path, index, circle, len(trail) - places[earlier]))
+                    del named[path][index]
+                elif earlier in named and earlier not in seen:
+                    seen.add(earlier)
+                    places[earlier] = len(trail)
+                    trail.append((earlier, iter(list(named[earlier].items()))))
+
+    def begin(self, job: JobPlan) -> bool:
+        """Make the simulation ready for a job, and return whether all its predecessors start."""
+        if job.after is not self._current and job.after != self._current:
+            self._handover.close()
+            shares = (share for each in job.after for share in self._shares_of(each))
+            self._current, self._open = job.after, self._handover.open(shares)
+        return self._worst(job.after) == "starts"
+
+    def end(self, job: JobPlan) -> None:
+        """Take note of what a job holds now that it is judged, and bound its verdict by its predecessors'."""
+        if not job.after:
+            return
+        report = job.report
+        report.verdict = max(report.verdict, self._worst(job.after), key=_BEST_TO_WORST.index)
+        self._inherited[job.key] = self._open
+        if report.verdict != "starts":
+            report.admitted = None
+        elif report.admitted:
+            self._handover.note(report.admitted)
+
+    def _shares_of(self, predecessor: Predecessor) -> list[Share]:
+        """The shares of a predecessor's jobs, and of all the jobs before those."""
+        if predecessor not in self._shares:
+            starting = (job for job in predecessor.jobs if job.report.verdict == "starts")
+            own = [self._own.setdefault(job.key, Share(job.report.admitted)) for job in starting]
+            self._shares[predecessor] = [*own, *self._inherited.get(predecessor.jobs[0].key, ())]
+        return self._shares[predecessor]
+
+    def _worst(self, after: Sequence[Predecessor]) -> Verdict:
+        for each in after:
+            if each not in self._verdicts:
+                self._verdicts[each] = max(
+                    (job.report.verdict for job in each.jobs), key=_BEST_TO_WORST.index
+                )
+        return max(map(self._verdicts.__getitem__, after), key=_BEST_TO_WORST.index, default="starts")
+
+
+def _circle(path: KeyPath, index: int, start: list[KeyPath], length: int) -> Finding:
+    """Refuse the entry of `after` that leads back to the first of the entries in `start`."""
+    names = [str(entry[1]) for entry in (path, *start)] + ["..."] * (length > len(start))
+    return CIRCLE.at((*path, "after", index), f"the jobs are in a circle: {' after '.join(names)}")
