@@ -610,8 +610,6 @@ class TrainJobKeywords(PodOptionsArgs, total=False):
 
     sweep: Mapping[str, Sequence[Input[Scalar]]] | None
     """Variables, each with a list of values. A job is made for each combination."""
-    after: Sequence[Input[Scalar]] | None
-    """Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None

@@ -1,12 +1,13 @@
 """One training job, or a sweep of them."""
 
+from collections.abc import Sequence
 from typing import Unpack
 
 import pulumi
 
 from trainstack.args import TrainJobKeywords
 from trainstack.engine.arguments import Call, as_run_errors
-from trainstack.engine.composition import JOB_TYPE
+from trainstack.engine.composition import JOB_TYPE, Composition
 from trainstack.engine.results import summary
 from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
@@ -33,6 +34,8 @@ class TrainJob(pulumi.ComponentResource):
     """The queue that it waits in, if the scheduler has queues."""
     pool: str
     """The pool that it runs on."""
+    _composition: Composition
+    _reference: str
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class TrainJob(pulumi.ComponentResource):
         *,
         team: Team,
         runtime: TrainingRuntime,
+        after: "Sequence[TrainJob | pulumi.Input[str]] | None" = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[TrainJobKeywords],
     ) -> None:
@@ -48,6 +52,7 @@ class TrainJob(pulumi.ComponentResource):
         :param name: The job's name, alone or as TEAM/NAME, which no other job of its team has.
         :param team: The team whose namespace and quota it uses.
         :param runtime: The runtime that it runs on.
+        :param after: Jobs or sweeps that must be complete before it is submitted, or their names.
         :param opts: Pulumi's options.
         :param settings: The keys of a job in the cluster file.
         """
@@ -65,7 +70,10 @@ class TrainJob(pulumi.ComponentResource):
             call.path = ("jobs", key)
             composition.declare(call, opts)
             keys = {**settings, "team": team.name, "runtime": runtime.name}
-            jobs = composition.planner.declare(key, call.parse(JobSpec, keys, deployment.inputs))
+            keys |= {} if after is None else {"after": _references(call, after, composition)}
+            spec = composition.with_implied_after(call, call.parse(JobSpec, keys, deployment.inputs), opts)
+            jobs = composition.planner.declare(key, spec)
+            composition.planner.pipeline.link(jobs)
             for job in jobs:
                 composition.planner.add_job(job)
             submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
@@ -74,9 +82,23 @@ class TrainJob(pulumi.ComponentResource):
 
             super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(jobs, opts))
             self.job_names = {
-                job.name: composition.workloads.job(job, each, self) for job, each in submissions
+                job.name: deployment.pipeline.register(job, each, self) for job, each in submissions
             }
         self.name = job_names.name_of(name)
+        self._composition, self._reference = composition, job_names.qualified(team.name, self.name)
         self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: self.name)
         vars(self).update(outputs := summary(jobs[0]))
         self.register_outputs(dict(outputs))
+
+
+def _references(call: Call, after: object, composition: Composition) -> object:
+    """Spell the components in `after` as a cluster file would. The model refuses whatever else is wrong."""
+    listed = [after] if isinstance(after, TrainJob) else after
+    if not isinstance(listed, list | tuple):
+        return listed
+    for index, each in enumerate(listed):
+        if isinstance(each, TrainJob) and each._composition is not composition:
+            raise call.error(
+                ("after", index), f"{each.name} belongs to another Scheduler", "use one for both"
+            )
+    return [each._reference if isinstance(each, TrainJob) else each for each in listed]

@@ -71,11 +71,18 @@ class TrainingPlatform(pulumi.ComponentResource):
                 workloads.runtimes.shared(runtime, shared, self)
             # Pulumi's own protection reaches only what is in its state.
             is_protected = internals.is_protected(self) or (opts and opts.retain_on_delete)
-            archivable = [] if is_protected else [each for _, each in submissions]
+            archivable = (
+                [] if is_protected else [deployment.successors.as_registered(*each) for each in submissions]
+            )
             workloads.use_archive(deployment.archive(archivable))
-            self.job_names = {job.key: workloads.job(job, each, self) for job, each in submissions}
-            workloads.claims.keep_unretained(deployment.platform, self)
-            workloads.finish(deployment.still_used())
+            in_turn = sorted(submissions, key=lambda pair: pair[0].depth)
+            self.job_names = {job.key: deployment.pipeline.register(job, each, self) for job, each in in_turn}
+
+            def finish() -> None:
+                workloads.claims.keep_unretained(deployment.platform, self)
+                workloads.finish(deployment.still_used())
+
+            deployment.pipeline.finish(finish)
         self.jobs = {job.key: summary(job) for job in jobs}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider

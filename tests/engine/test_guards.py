@@ -194,7 +194,9 @@ def bound(monkeypatch):
 
     def bind(api, allowed=None):
         return hooks.Hooks(
-            "p", SimpleNamespace(require=lambda: api), SimpleNamespace(permissions=allowed or permissions())
+            "p",
+            SimpleNamespace(require=lambda: api),
+            SimpleNamespace(permissions=allowed or permissions(), recorded={}),
         )
 
     async def call(hook, inputs):

@@ -9,7 +9,7 @@ from trainstack.clouds import resolution
 from trainstack.findings import has_errors
 from trainstack.kube import documents
 from trainstack.output import as_text
-from trainstack.plan import plan_file
+from trainstack.plan import pipeline, plan_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     On an error it prints none, and exits 1.
     """
     plan = plan_file(args.file)
-    findings = plan.findings
+    findings = [*plan.findings, *pipeline.not_kept_by_kubectl(plan)]
     for finding in findings:
         print(as_text.printable(str(finding)), file=sys.stderr)
     # Nothing on standard output, so that a pipe into kubectl applies nothing.

@@ -42,7 +42,7 @@ _KEYWORDS: dict[str, dict[type[BaseModel], set[str]]] = {
         Spec: {"cluster", "scheduler", "pools", "teams", "runtimes", "jobs", "include"},
     },
     "TrainingRuntime": {RuntimeSpec: {"pool"}},
-    "TrainJob": {JobSpec: {"team", "runtime"}},
+    "TrainJob": {JobSpec: {"team", "runtime", "after"}},
 }
 
 

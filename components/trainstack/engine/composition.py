@@ -18,6 +18,7 @@ from trainstack.findings import Finding
 from trainstack.plan import JobPlan, Planner
 from trainstack.runs import reruns
 from trainstack.spec import job_names
+from trainstack.spec.jobs import JobSpec
 
 JOB_TYPE = "trainstack:index:TrainJob"
 #: A program that awaits something which depends on a held job would never end.
@@ -67,6 +68,23 @@ class Composition:
         """
         has_name = self._first_team.setdefault(name, team) == team
         return name if has_name else job_names.qualified(team, name)
+
+    def with_implied_after(self, call: Call, job: JobSpec, opts: pulumi.ResourceOptions | None) -> JobSpec:
+        """Add to a job's `after` the jobs with `waitFor: finish` that it depends on.
+
+        Pulumi alone waits for such a job only in the `up` that submits it, and would go on in the next.
+        """
+        awaited = self.deployment.pipeline.awaited_jobs
+        if not awaited:
+            return job
+        listed = internals.wait(pulumi.Output.from_input((opts and opts.depends_on) or []).future()) or []
+        given = [
+            *(listed if isinstance(listed, list) else [listed]),
+            *self.deployment.inputs.dependencies(call.path),
+        ]
+        found = [awaited[each] for each in internals.with_descendants(given) if each in awaited]
+        implied = sorted({job_names.qualified(each.team, each.name) for each in found})
+        return job.model_copy(update={"after": [*(job.after or ()), *implied]}) if implied else job
 
     def options_of_jobs(
         self, jobs: list[JobPlan], opts: pulumi.ResourceOptions | None
@@ -136,7 +154,7 @@ class Composition:
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]
         self.workloads.claims.keep_unretained(self.deployment.platform, self._root, aliases)
-        self.workloads.finish(self.deployment.still_used())
+        self.deployment.pipeline.finish(lambda: self.workloads.finish(self.deployment.still_used()))
 
 
 def _names_by_revision(deployment: Deployment) -> dict[tuple[str, str], list[str]]:

@@ -13,6 +13,8 @@ from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.new_runs import NewRuns
+from trainstack.engine.pipeline import Pipeline
+from trainstack.engine.successors import Successors
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
@@ -61,6 +63,7 @@ class Deployment:
         self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
         self._was_up = was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
         self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
+        self.successors = Successors(plan, self.history, self._reader, self._compare)
 
     def may_be_made_here(self, path: KeyPath) -> bool:
         """Tell whether the same program may create what the value at the path names.
@@ -89,9 +92,8 @@ class Deployment:
 
     def announce(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> None:
         """In a preview, say in words what becomes of these jobs, ahead of Pulumi's diff."""
-        if pulumi.runtime.is_dry_run() and (
-            text := preview.changed_jobs(self._plan, self.history, submissions)
-        ):
+        due = [(job, each) for job, each in submissions if not self.successors.stays_held(job)]
+        if pulumi.runtime.is_dry_run() and (text := preview.changed_jobs(self._plan, self.history, due)):
             pulumi.log.info(text)
 
     def announce_removals(self) -> None:
@@ -106,6 +108,15 @@ class Deployment:
 
     def submissions(self, jobs: Sequence[JobPlan]) -> list[Submission]:
         """Compare the jobs with the cluster."""
+        found = list(zip(jobs, self.successors.compare(jobs), strict=True))
+        checked = self._new_runs.check(found, self.successors.is_held)
+        self.report(self._new_runs.deleted_queues())
+        folded = folding.once_per_sweep(
+            zip(jobs, (each.findings for each in checked), strict=True), self._stop_token
+        )
+        return [replace(each, findings=findings) for each, findings in zip(checked, folded, strict=True)]
+
+    def _compare(self, jobs: Sequence[JobPlan]) -> list[Submission]:
         plan, past = self._plan, self.history
         secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
         pairs = list(zip(jobs, secrets, strict=True))
@@ -117,16 +128,10 @@ class Deployment:
             for job, secret in pairs
             for query in submission.queries(plan, job, past, secret, is_private=private[job.key])
         )
-        found = [
+        return [
             submission.compare(plan, job, past, self.platform, snapshot, secret, is_private=private[job.key])
             for job, secret in pairs
         ]
-        checked = self._new_runs.check(list(zip(jobs, found, strict=True)))
-        self.report(self._new_runs.deleted_queues())
-        folded = folding.once_per_sweep(
-            zip(jobs, (each.findings for each in checked), strict=True), self._stop_token
-        )
-        return [replace(each, findings=findings) for each, findings in zip(checked, folded, strict=True)]
 
     def _stop_token(self, job: JobPlan) -> str | None:
         live = self.history.jobs.get((job.namespace, job.name))
@@ -163,8 +168,11 @@ class Deployment:
         hooks = Hooks(name, connection, self.history, CLOUDS[self._plan.spec.cluster.cloud].webhook_advice)
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
+        hooks.record_outcomes()
         applier = Applier(name, root, self.history.permissions.owner, provider, hooks, self.inputs)
         applier.replace_outdated(self.platform.outdated)
         self._new_runs.foundation = registered = foundation.register(applier, self._plan, parents)
         self.report(self._new_runs.deleted_queues())
-        return Workloads(applier, self._plan, registered, self.history, was_up=self._was_up)
+        workloads = Workloads(applier, self._plan, registered, self.history, was_up=self._was_up)
+        self.pipeline = Pipeline(self._plan, applier, workloads, self.successors, self.report)
+        return workloads

@@ -3,10 +3,8 @@
 Hook names are stored in users' state, and a delete fails if its hook is no longer registered.
 """
 
-import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pulumi
@@ -16,20 +14,19 @@ from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
+from trainstack.engine.outcomes import Outcomes
 from trainstack.engine.prerequisites import Prerequisites
 from trainstack.engine.recorder import Recorder
-from trainstack.engine.waiting import Goal, Waiter
+from trainstack.engine.waiting import Goal, Waiter, in_thread
 from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
 from trainstack.live import suspension
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
+from trainstack.plan.result import Predecessor
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS
-
-#: Not the loop's own threads: registrations can fill those while they wait for the engine, and it for a hook.
-_THREADS = ThreadPoolExecutor(max_workers=256)
 
 
 @contextmanager
@@ -61,11 +58,15 @@ class Hooks:
         self._connection, self._permissions, self._history = connection, history.permissions, history
         self._owner = history.permissions.owner
         self._guards = guards = Guards(prefix, connection, history.permissions, pulumi.runtime.is_dry_run())
-        self._waiter = Waiter(connection, _THREADS)
+        self.waiter, self.outcomes = Waiter(connection), Outcomes(connection, history)
+        #: The jobs whose `waitFor` fails the `up` only in its end, each with its error once it has one.
+        self.wait_failures: dict[tuple[str, str], pulumi.RunError | None] = {}
+        #: For each submitted job with `after`, whom that names.
+        self.predecessors: dict[tuple[str, str], tuple[Predecessor, ...]] = {}
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
         self.prerequisites = Prerequisites(connection, self._owner)
-        self.recorder = Recorder(self._record, _THREADS)
+        self.recorder = Recorder(self._record)
         self.leftovers = Leftovers(connection, history, guards)
         self._goals: dict[tuple[str, str], Goal] = {}
 
@@ -73,7 +74,7 @@ class Hooks:
             name: str, action: Callable[[pulumi.ResourceHookArgs], None], preview: bool = False
         ) -> pulumi.ResourceHook:
             async def run(args: pulumi.ResourceHookArgs) -> None:
-                await asyncio.get_running_loop().run_in_executor(_THREADS, action, args)
+                await in_thread(action, args)
 
             return pulumi.ResourceHook(
                 f"{prefix}-{name}", run, pulumi.ResourceHookOptions(on_dry_run=preview)
@@ -85,7 +86,7 @@ class Hooks:
         self.delete_outdated = hook("clear-way", self._delete_outdated)
         self.record = hook("record", self._record_run)
         self.restore_record = hook("restore-record", self._restore_record)
-        self.prepare = hook("prepare-claims", lambda args: self.prerequisites.before(LiveJob(_new(args))))
+        self.prepare = hook("prepare-claims", self._prepare)
         self.forget = hook("forget", self.leftovers.remove)
         self.clear_archive = hook("clear-archive", self.leftovers.destroy)
         self.suspend_or_resume = hook("switch", self._suspend_or_resume)
@@ -139,6 +140,11 @@ class Hooks:
         if self._may_write:
             writes.rebuild_record(self._api, self._owner, namespace, self._history.entries[namespace])
 
+    def record_outcomes(self) -> None:
+        """Record how the runs have ended that have done so since the last `up`."""
+        if self._may_write:
+            self.outcomes.record_known()
+
     def restore_runtime(self, live: Manifest, spec: Manifest) -> None:
         """Undo a hand edit of a pinned runtime."""
         if self._may_write:
@@ -164,6 +170,15 @@ class Hooks:
         if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
             self._guards.removal(live, args.urn)
             writes.delete_and_wait(self._api, live, 600)
+
+    def _prepare(self, args: pulumi.ResourceHookArgs) -> None:
+        job = LiveJob(_new(args))
+        # Only `--replace` creates a submitted job again.
+        after = self.predecessors.get((job.namespace, job.name), ())
+        is_replaced = after and not self._api.get(job.manifest)
+        if is_replaced and (hold := next(filter(None, map(self.outcomes.behind, after)), None)):
+            raise pulumi.RunError(f"{job.name} is not submitted again: {hold.reason}; raise its `run`")
+        self.prerequisites.before(job)
 
     def _record_run(self, args: pulumi.ResourceHookArgs) -> None:
         job = LiveJob(_new(args))
@@ -194,7 +209,18 @@ class Hooks:
 
     async def _wait(self, args: pulumi.ResourceHookArgs) -> None:
         job = LiveJob(_new(args))
-        await self._waiter.wait(job.namespace, job.name, self._goals[job.namespace, job.name])
+        key = (job.namespace, job.name)
+        try:
+            await self.waiter.wait(*key, self._goals[key])
+        except pulumi.RunError as error:
+            if key not in self.wait_failures:
+                raise
+            self.wait_failures[key] = error
+        finally:
+            # The next `up` records it otherwise.
+            with suppress(Unreachable):
+                if live := await in_thread(self._api.get, job.manifest):
+                    await in_thread(self.outcomes.record, [LiveJob(live)])
 
     def _delete_namespace(self, args: pulumi.ResourceHookArgs) -> None:
         writes.delete_empty_namespace(self._api, self._permissions, _old(args))

@@ -1,6 +1,6 @@
 """Put the jobs that a program is about to submit to the cluster, with what the program makes in mind."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 import pulumi
@@ -71,13 +71,15 @@ class NewRuns:
         #: Set once the platform is registered.
         self.foundation: Foundation | None = None
 
-    def check(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> list[Submission]:
+    def check(
+        self, submissions: Sequence[tuple[JobPlan, Submission]], is_held: Callable[[JobPlan], bool]
+    ) -> list[Submission]:
         """Add to each submission of a new run what the cluster says of it."""
         new = [job for job, each in submissions if each.run and not each.is_submitted]
         found: dict[str, list[Finding]] = {}
         if self._preflight:
             outcomes = self._preflight.judge(
-                [NewRun(job, self._past.jobs.get((job.namespace, job.name))) for job in new]
+                [NewRun(job, self._past.jobs.get((job.namespace, job.name)), is_held(job)) for job in new]
             )
             for name, outcome in outcomes.items():
                 found[name] = outcome.findings

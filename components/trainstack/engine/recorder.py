@@ -3,10 +3,10 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 
 import pulumi
 
+from trainstack.engine.waiting import in_thread
 from trainstack.kube import names
 from trainstack.kube.objects import annotation
 from trainstack.runs.live_job import LiveJob
@@ -18,9 +18,9 @@ _PAUSE_SECONDS = 0.2
 class Recorder:
     """Records each run as soon as Pulumi has created it, or with the next write if one has just been made."""
 
-    def __init__(self, write: Callable[[Sequence[LiveJob]], None], threads: Executor) -> None:
+    def __init__(self, write: Callable[[Sequence[LiveJob]], None]) -> None:
         """`write` records jobs of one namespace."""
-        self._write, self._threads = write, threads
+        self._write = write
         self._pending: dict[str, list[LiveJob]] = defaultdict(list)
         self._turn = asyncio.Lock()
         self._next_write = 0.0
@@ -43,5 +43,5 @@ class Recorder:
             if pending:
                 await asyncio.sleep(self._next_write - loop.time())
                 batch, pending[:] = list(pending), []
-                await loop.run_in_executor(self._threads, self._write, batch)
+                await in_thread(self._write, batch)
                 self._next_write = loop.time() + _PAUSE_SECONDS

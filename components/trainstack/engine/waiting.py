@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from concurrent.futures import Executor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import pulumi
 
@@ -17,6 +19,15 @@ from trainstack.live.status import Status, status_of
 _POLL_SECONDS = 1.0
 #: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.
 _REFUSAL_SECONDS = 15
+#: Not the loop's own threads: registrations can fill those while they wait for the engine, and it for a hook.
+_THREADS = ThreadPoolExecutor(max_workers=256)
+
+T = TypeVar("T")
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that blocks, while the event loop goes on."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
 
 
 @dataclass(frozen=True)
@@ -33,8 +44,8 @@ class Goal:
 class Waiter:
     """Waits for any number of jobs, on one event loop."""
 
-    def __init__(self, connection: Connection, threads: Executor) -> None:
-        self._connection, self._threads = connection, threads
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         #: By namespace, the reading that has yet to begin.
         self._upcoming: dict[str, asyncio.Task[Observation]] = {}
 
@@ -75,9 +86,7 @@ class Waiter:
         await asyncio.sleep(_POLL_SECONDS)
         del self._upcoming[namespace]
         reader = Reader(self._connection.require())
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads, observation.read, reader, namespace
-        )
+        return await in_thread(observation.read, reader, namespace)
 
 
 def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bool) -> str:

@@ -91,7 +91,7 @@ class Workloads:
         )
         needs = [*given, *secret, *([queue] if queue else [])]
         if submission.job:
-            job = self._train_job(run.job, submission, parent, [*parts, *needs], self._hooks_of(run))
+            job = self._train_job(run.job, submission, parent, [*parts, *needs], self._hooks_of(plan, run))
             self._pod_group(plan, submission, parent, job, [])
             if applier.is_archived(run.job):
                 self._under_archive.update(parts, needs)
@@ -135,26 +135,27 @@ class Workloads:
             run.claims, before, run.pod_group
         )
         after = prerequisites.unless_skipped(parts, needs)
-        bound = self._hooks_of(run)
+        bound = self._hooks_of(plan, run)
         if not bound and self._is_left_out(pinned, before):
             bound["before_create"] = [hooks.prepare]
         if wait and not run.pod_group:
             bound["after_create"] = [hooks.record, *wait]
         job = self._train_job(run.job, submission, parent, after, bound)
-        self._pod_group(plan, submission, parent, job, wait)
+        group = self._pod_group(plan, submission, parent, job, wait)
         if "after_create" in bound or pulumi.runtime.is_dry_run() or internals.is_mocked():
             pinned.recorded.append(job.urn)
         else:
             pinned.recorded.append(hooks.recorder.once_created(LiveJob(run.job), job))
-        return job
+        # Whatever depends on the job must also wait for `waitFor`.
+        return group if group and wait else job
 
-    def _hooks_of(self, run: Run) -> dict[str, list[pulumi.ResourceHook]]:
+    def _hooks_of(self, plan: JobPlan, run: Run) -> dict[str, list[pulumi.ResourceHook]]:
         """The hooks that see to a run's other objects. Each costs a call, so a plain run has none.
 
         They stay bound, since Pulumi rewrites its state for every resource whose hooks change.
         """
         bound = {"after_create": [self._hooks.record]} if run.pod_group else {}
-        if run.claims or run.files or run.compute_domain or run.pod_group:
+        if run.claims or run.files or run.compute_domain or run.pod_group or plan.after:
             bound["before_create"] = [self._hooks.prepare]
         return bound
 
@@ -175,15 +176,15 @@ class Workloads:
         parent: Resource,
         job: Resource,
         wait: list[pulumi.ResourceHook],
-    ) -> None:
+    ) -> pulumi.CustomResource | None:
         """Register the run's own PodGroup, if it has one. Its TrainJob owns it, so it holds no quota after that."""
         if not (submission.run and submission.run.pod_group):
-            return
+            return None
         if submission.job:
             uid = submission.job.manifest["metadata"]["uid"]
         else:
             uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", NOT_KNOWN))
-        self._apply(
+        return self._apply(
             writes.owned_by_job(submission.run.pod_group, plan.name, uid),
             parent,
             [job],

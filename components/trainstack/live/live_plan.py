@@ -4,7 +4,7 @@ from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.live import exposure
+from trainstack.live import exposure, held_jobs
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
 from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, set_verdict
 from trainstack.live.reader import Reader
@@ -55,6 +55,8 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str,
     on_cluster = {(job.namespace, job.name): job for job in with_runtimes(train_jobs, pinned)}
     traced = {(each["metadata"]["namespace"], entry) for each in pinned for entry in record.traced_by(each)}
 
+    held = held_jobs.read(plan, on_cluster, reader)
+
     new_runs = []
     for job in jobs:
         assert job.run
@@ -65,7 +67,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str,
             _note_pool(plan, job, live)
         # A job that ran and was deleted leaves a trace on its runtime, and is not submitted again.
         elif live or (job.namespace, record.key(job.name, job.run.revision)) not in traced:
-            new_runs.append(NewRun(job, live))
+            new_runs.append(NewRun(job, live, job.key in held))
     preflight = Preflight(plan, api, reader, namespaces, Program(), provisions=sandbox_kubeconfig() is None)
     outcomes = preflight.judge(new_runs)
     deleted = {
@@ -76,6 +78,7 @@ def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str,
     for name, outcome in outcomes.items():
         job, absent = plan.jobs[name], outcome.absent_queues
         outcome.findings += (queues.deleted(job, each) for each in absent if reference(each) in deleted)
+        outcome.findings += [held[name].finding(job)] if name in held else []
         set_verdict(plan, job, outcome.findings)
         if plan.spec.manage == "jobs" and (lacking := _lacking_platform(job, absent, reader)):
             outcome.findings += lacking

@@ -12,6 +12,7 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs.claims import STORAGE_CLASSES, listing
+from trainstack.runs.holds import HELD, HELD_FOR_GOOD
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import admission, forecast, named_objects, nodes, queues, storage, uncertain
 from trainstack.runs.preflight.admission import Answer, Trial
@@ -50,6 +51,8 @@ class NewRun(NamedTuple):
     job: JobPlan
     #: The run of the stack's that it replaces.
     earlier: LiveJob | None = None
+    #: Its predecessors are not complete. It is checked like any other, but takes and replaces nothing yet.
+    is_held: bool = False
 
 
 @dataclass
@@ -86,6 +89,7 @@ class Preflight:
         self._program, self._provisions = program, provisions and plan.spec.manage == "all"
         self._forecast: Forecast | None = None
         self._answers: dict[str, Answer] = {}
+        self._held: set[str] = set()
 
     def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
         """Set each job's verdict, and return its outcome by its key.
@@ -97,12 +101,13 @@ class Preflight:
             outcomes = self._judge(runs) if runs else {}
         except Unreachable as error:
             outcomes = {run.job.key: Outcome([uncertain.unreachable(str(error))]) for run in runs}
-        for job, _ in runs:
+        for job, *_ in runs:
             set_verdict(self._plan, job, outcomes[job.key].findings)
         return outcomes
 
     def _judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
         plan, jobs = self._plan, [run.job for run in runs]
+        self._held.update(run.job.key for run in runs if run.is_held)
         needs = {
             job.key: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
         }
@@ -111,7 +116,7 @@ class Preflight:
             wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
         self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
-        for earlier in filter(None, (run.earlier for run in runs)):
+        for earlier in filter(None, (run.earlier for run in runs if not run.is_held)):
             view.replace(earlier)
         trials = {job.key: self._trials(job, needs[job.key], snapshot) for job in jobs}
         self._try([trial for of_job in trials.values() for trial in of_job])
@@ -135,7 +140,10 @@ class Preflight:
             *uncertain.denied(snapshot, *map(Query.of, relied_on)),
         ]
         findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
-        report, analysed = view.judge(job, hold=not has_errors(findings))
+        is_held = job.key in self._held
+        if is_held and job.report.verdict == "starts":
+            job.report.verdict = "waits"
+        report, analysed = view.judge(job, hold=not (is_held or has_errors(findings)))
         job.report.admitted_pods = report.admitted_pods
         findings = [each for each in findings if not admission.is_told_better(each, analysed)]
         # Of a job's pools, only the one that it gets needs nodes now.
@@ -292,6 +300,9 @@ def set_verdict(plan: Plan, job: JobPlan, findings: list[Finding]) -> None:
         job.report.verdict = "never"
     elif any(each.kind.effect == "unknown" for each in findings):
         job.report.verdict = "unknown"
-    elif any(each.kind is forecast.WAITS for each in findings) and job.report.verdict == "starts":
+    elif (
+        any(each.kind in (forecast.WAITS, HELD, HELD_FOR_GOOD) for each in findings)
+        and job.report.verdict == "starts"
+    ):
         job.report.verdict = "waits"
     findings[:] = [each for each in findings if each.severity == "error" or each.rule not in ignored]

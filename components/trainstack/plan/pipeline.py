@@ -19,6 +19,12 @@ CIRCLE = Rule(
     "remove one of them from an `after`",
     effect="never-starts",
 )
+NOT_RENDERED = Rule(
+    "after-not-rendered",
+    "warning",
+    "`render` prints the jobs with `after` too, and kubectl would submit them all at once.",
+    "submit them with `pulumi up`",
+)
 
 _MOST_LISTED = 10
 #: A job starts no sooner, and no more surely, than the worst of its predecessors.
@@ -43,6 +49,13 @@ def in_order(jobs: Iterable[JobPlan], first: Collection[str] = ()) -> list[JobPl
         if job.key in first and all(map(is_early, job.after)):
             early.add(job.key)
     return sorted(by_depth, key=lambda job: job.key not in early)
+
+
+def not_kept_by_kubectl(plan: Plan) -> Iterator[Finding]:
+    """Warn that no manifest says what `after` does."""
+    if job := next((job for job in plan.jobs.values() if job.after), None):
+        message = f"manifests cannot say `after`: applied as they are, {job.sweep or job.name} starts at once"
+        yield NOT_RENDERED.at((*job.path, "after"), message)
 
 
 class Pipeline:

@@ -33,6 +33,8 @@ class History:
     rebuilt: frozenset[str]
     #: By namespace, the runs of this stack and of those that it adopts.
     runs: dict[str, record.Runs]
+    #: By namespace, the entries that those runs are read from.
+    recorded: dict[str, dict[str, str]]
     #: By entry, the namespace whose record has it.
     homes: dict[str, str]
     #: The resourceVersions of this stack's records.
@@ -96,7 +98,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
     for each in (*pinned, *train_jobs):
         traces[each["metadata"]["namespace"]].append(each)
 
-    entries, rebuilt, runs, versions = {}, set(), {}, []
+    entries, rebuilt, recorded, versions = {}, set(), {}, []
     for namespace in namespaces(plan):
         found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(permissions)]
         *adopted, own = [(each or {}).get("data", {}) for each in found]
@@ -105,7 +107,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
             rebuilt.add(namespace)
         entries[namespace] = own
         versions.append(dig(found[-1], "metadata", "resourceVersion"))
-        runs[namespace] = record.parse({key: run for each in (*adopted, own) for key, run in each.items()})
+        recorded[namespace] = {key: run for each in (*adopted, own) for key, run in each.items()}
 
     everywhere = [Query.of(record.config_map(permissions.owner, None))]
     records = snapshot.list(*(snapshot.allowed(everywhere) if plan.spec.manage == "jobs" else everywhere))
@@ -122,6 +124,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         entries=entries,
         versions=versions,
         rebuilt=frozenset(rebuilt),
-        runs=runs,
+        runs={namespace: record.parse(each) for namespace, each in recorded.items()},
+        recorded=recorded,
         homes={key: each["metadata"]["namespace"] for each in records for key in each.get("data", ())},
     )

@@ -14,7 +14,7 @@ from trainstack.plan.run import Run, compute_domain
 from trainstack.runs import claims, comparison, earlier_runtime, pinning, record, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.live_job import LiveJob, run_number
 from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer.templates import pod_specs
 
@@ -174,7 +174,8 @@ def _as_submitted(
         )
     else:
         run = replace(run, claims=[])
-    recorded = history.entries[job.namespace].get(record.key(job.name, run.revision)) == str(wanted.run)
+    entry = history.entries[job.namespace].get(record.key(job.name, run.revision))
+    recorded = entry is not None and run_number(entry) == wanted.run
     serial = annotation(live.manifest, names.STOP_SERIAL) if live else None
     return Submission(run, live, runtime, recorded=recorded, stop_serial=serial, findings=findings)
 

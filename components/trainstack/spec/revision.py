@@ -38,10 +38,10 @@ def definition(job: JobSpec) -> dict[str, Any]:
     if job.workspace and job.workspace.model_fields_set == {"disposable"}:
         # Marking a workspace that the job inherits is no other run.
         del written["workspace"]
-    if borrowed := [name for name, volume in (job.volumes or {}).items() if volume.workspace_of]:
-        # Like `after`, they must go when a predecessor leaves the file, and that is no other run.
-        if own := {name: volume for name, volume in written.pop("volumes").items() if name not in borrowed}:
-            written["volumes"] = own
+    if any(volume.workspace_of for volume in (job.volumes or {}).values()):
+        # Like `after`, such a volume must go when its job leaves the file, and that is no other run.
+        own = {name: each for name, each in written.pop("volumes").items() if "workspaceOf" not in each}
+        written |= {"volumes": own} if own else {}
     if job.files:
         # An absolute path differs from one checkout to the next.
         written["files"] = {
