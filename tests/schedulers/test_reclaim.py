@@ -5,9 +5,10 @@ import random
 
 import pytest
 
-from builders import GPU, check, cluster, job, plan, rules
+from builders import check, cluster, job, plan, rules
 from rehearsal import nodes_of
 from scenarios import RECLAIMING, Scenario
+from sharing import borrower, owner, shared
 from trainstack.cli import main
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.kube import documents
@@ -16,22 +17,6 @@ from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer.releases import RELEASES
 
 each_scheduler = pytest.mark.parametrize("kind", RECLAIMING)
-
-
-def shared(kind, *, version="2.3", teams=None, **jobs):
-    """Four nodes, of which research and vision own two each, and may borrow the rest."""
-    half = {"quota": {"h100": 16}, "borrow": {"h100": 16}}
-    data = cluster(kind, version, nodes=4, teams=teams or {"research": half, "vision": half}, jobs=jobs)
-    data["scheduler"] |= {"reclaim": True, "priorities": {"urgent": 100}}
-    return data
-
-
-def owner(nodes, team="research", gpus=8, **keys):
-    return job(team=team, numNodes=nodes, resourcesPerNode={GPU: gpus}, **keys)
-
-
-def borrower(nodes, team="vision", **keys):
-    return owner(nodes, team, preemptible=True, ignore=["no-durable-volume"], **keys)
 
 
 def fates(data):
