@@ -69,6 +69,28 @@ def test_each_pod_goes_to_the_first_node_with_room(seed):
             change(demand, placed, -1)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_unlike_nodes_in_groups_of_one_are_filled_in_order(seed):
+    chance = random.Random(seed)
+    sizes = [{"cpu": chance.randint(1, 9), **({GPU: 4} if chance.random() < 0.3 else {})} for _ in range(100)]
+    groups = tuple(NodeGroup(str(index), 1, {}, [], size) for index, size in enumerate(sizes))
+    nodes, free, running = Nodes(), [{GPU: 0} | size for size in sizes], []
+    for _ in range(500):
+        if running and chance.random() < 0.05:
+            sign, (demand, placed) = +1, running.pop(chance.randrange(len(running)))
+            nodes.release(placed)
+        else:
+            requests = {"cpu": chance.randint(1, 5), **({GPU: 1} if chance.random() < 0.5 else {})}
+            sign, demand = -1, Demand("node", chance.randint(1, 3), requests, groups)
+            placed = nodes.place([demand])
+            running += [(demand, placed)] if placed else []
+        chosen = placed and [int(g.name) for g, pods in placed.pods_by_group.items() for _ in range(pods)]
+        assert sign > 0 or chosen == one_by_one(free, demand, range(100))
+        for node in chosen or ():
+            for name, amount in demand.requests.items():
+                free[node][name] += sign * amount
+
+
 def test_a_gang_that_does_not_fit_whole_takes_nothing():
     group, nodes = pool(2), Nodes()
     workers = Demand("node", 2, {"cpu": 96_000}, (group,))
@@ -98,6 +120,7 @@ KINDS = {
     ),
     "one port": (lambda _, index, count: {"cpu": 9_000 - index, PORTS[0]: UNIT}, {}),
     "within a rack": (sized, {"within": RACK}),
+    "node objects": (lambda _, index, count: {"cpu": 60_000 - index, GPU: 1}, {}),
     "a rack each": (sized, {}),
 }
 
@@ -113,8 +136,9 @@ def test_jobs_of_distinct_sizes_on_full_nodes_look_at_few_nodes_each(kind, monke
         requests, fields = KINDS[kind]
         if kind == "a rack each":
             fields = {"exclusive": Exclusive(2, domains([group], RACK))}
+        groups = tuple(pool(1) for _ in range(group.count)) if kind == "node objects" else (group,)
         looks.clear()
-        demands = [Demand("node", 2, requests(chance, i, count), (group,), **fields) for i in range(count)]
+        demands = [Demand("node", 2, requests(chance, i, count), groups, **fields) for i in range(count)]
         assert None in [nodes.place([demand]) for demand in demands]
         return len(looks) / count
 

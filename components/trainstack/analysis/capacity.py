@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate
 
 from trainstack.analysis.devices import CLAIMED, Devices
 from trainstack.findings import Finding, Manifest, Rule
@@ -114,7 +115,7 @@ class Capacity:
         self, build: Build, demands: list[Demand], pods: Mapping[str, Manifest]
     ) -> Finding | None:
         for demand in demands:
-            if demand.count > placement.capacity(demand, demand.groups):
+            if not _fits_by_itself(demand):
                 return self._too_large(build, demand, pods[demand.name]) or _too_many(build, demands)
         if len(demands) > 1 and Nodes().place(demands) is None:
             return _too_many(build, demands)
@@ -195,6 +196,12 @@ def _pod_set(build: Build, demand: Demand) -> PodSet:
     pod_set = build.pod_set(demand.name)
     assert pod_set
     return pod_set
+
+
+def _fits_by_itself(demand: Demand) -> bool:
+    """Whether the empty nodes hold the demand's pods. It counts no further, as there may be thousands."""
+    held = accumulate((placement.capacity(demand, [group]) for group in demand.groups), initial=0)
+    return any(pods >= demand.count for pods in held)
 
 
 def _by_size_alone(demand: Demand) -> Demand:

@@ -1,7 +1,7 @@
 """Pack pods onto nodes, and take them off again. Each pod goes to the first node that has room."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, permutations
 from operator import ge
@@ -10,12 +10,14 @@ from typing import NamedTuple
 from trainstack.kube import placement
 from trainstack.kube.placement import DEFAULT_POD_SLOTS, Demand, Domain, NodeGroup, capacity
 from trainstack.kube.quantity import Resources
-from trainstack.kube.room import Change, Room
+from trainstack.kube.room import Bounds, Change, Room
 
 #: Hardest first is nearly always right; a few other orders cover pod sets of unlike shapes.
 _ORDERS_TRIED = 24
 #: Enough to turn away most jobs of a full cluster, and few enough to compare each job with all.
 _MISFITS_KEPT = 32
+#: Node objects are a group each. So many of them are passed over at once where all are too full.
+_GROUPS_IN_BLOCK = 32
 
 #: Some of a group's nodes, by their numbers.
 Ranges = tuple[range, ...]
@@ -78,7 +80,13 @@ class Nodes:
 
     def __init__(self) -> None:
         self._rooms: dict[NodeGroup, Room] = {}
+        self._forget_what_is_full()
+
+    def _forget_what_is_full(self) -> None:
+        """Drop all that holds only as long as the room shrinks."""
         self._misfits = _Misfits()
+        #: By list of groups, the bounds of each block of it when it was last searched.
+        self._block_bounds: dict[tuple[NodeGroup, ...], dict[int, Bounds]] = defaultdict(dict)
         #: By the identity of a list of domains, that list and how many at its start are in use.
         self._domains_in_use: dict[int, tuple[Sequence[Domain], int]] = {}
 
@@ -99,7 +107,7 @@ class Nodes:
 
     def release(self, placed: Placement) -> None:
         """Give the nodes back the room that `place` took of them."""
-        self._misfits, self._domains_in_use = _Misfits(), {}
+        self._forget_what_is_full()
         self._apply(placed.slots, -1, self._rooms)
 
     def restore(self, placed: Placement) -> None:
@@ -115,11 +123,20 @@ class Nodes:
         """Begin with what runs on a group's first nodes already: one load for each."""
         changes = [Change(range(index, index + 1), 1, load) for index, load in enumerate(loads) if load]
         self._rooms[group] = Room.empty(group).after(changes)
+        self._forget_what_is_full()
 
     def _room(self, group: NodeGroup) -> Room:
         if group not in self._rooms:
             self._rooms[group] = Room.empty(group)
         return self._rooms[group]
+
+    def _not_too_full(self, demand: Demand) -> Iterator[NodeGroup]:
+        """List the demand's groups, less those that are known to have no room for its pods."""
+        bounds = self._block_bounds[demand.groups]
+        for start in range(0, len(demand.groups), _GROUPS_IN_BLOCK):
+            if start not in bounds or bounds[start].may_hold(demand.requests):
+                yield from (block := demand.groups[start : start + _GROUPS_IN_BLOCK])
+                bounds[start] = Bounds.of(map(self._room, block))
 
     def _fits_alone(self, demand: Demand) -> bool:
         return any(self._first_fit(demand, {}, domain) is not None for domain in self._domains_for(demand))
@@ -166,7 +183,7 @@ class Nodes:
         taken: dict[tuple[NodeGroup, int], list[range]] = defaultdict(list)
         runs = (
             (group, *run)
-            for group in demand.groups
+            for group in self._not_too_full(demand)
             for run in (draft.get(group) or self._room(group)).fitting(
                 demand.requests, domain or range(group.count)
             )
@@ -216,4 +233,5 @@ class Nodes:
 
 
 def _ease(demand: Demand) -> tuple[int, int]:
-    return len(demand.groups), capacity(demand, demand.groups)
+    """The fewer groups and the fewer such pods they hold, the harder. A sample of many Nodes tells enough."""
+    return len(demand.groups), capacity(demand, demand.groups[:_GROUPS_IN_BLOCK])

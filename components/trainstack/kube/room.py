@@ -5,7 +5,7 @@ a new tree and leaves the old one as it was, so a placement can be tried and dro
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,17 +33,10 @@ class Room:
         return cls(group, range(group.count), _less(group.allocatable, 0, {}))
 
     @cached_property
-    def _bounds(self) -> dict[str, Resources]:
-        """By resource, the most of everything that is free on the nodes where that resource is the scarcest.
-
-        With one bound for all, a node without CPUs and one without memory would look like a node with both.
-        """
+    def _bounds(self) -> "Bounds":
         if isinstance(self._content, dict):
-            return {_scarcest(self._content, self._group.allocatable): self._content}
-        first, second = (half._bounds for half in self._content)
-        return first | {
-            name: _most(first[name], free) if name in first else free for name, free in second.items()
-        }
+            return Bounds({_scarcest(self._content, self._group.allocatable): self._content})
+        return Bounds.of(self._content)
 
     def fitting(self, requests: Resources, among: range) -> Iterator[tuple[range, int]]:
         """List in order the runs of nodes that have room for such a pod, each with how many one node takes."""
@@ -55,7 +48,7 @@ class Room:
             if isinstance(room._content, dict):
                 if (pods_each := per_node(requests, room._content)[0]) > 0:
                     yield nodes, pods_each
-            elif any(per_node(requests, free)[0] > 0 for free in room._bounds.values()):
+            elif room._bounds.may_hold(requests):
                 pending += reversed(room._content)
 
     def is_empty(self, among: range) -> bool:
@@ -85,6 +78,27 @@ class Room:
         return Room(group, nodes, first._content if are_alike else (first, second))
 
 
+class Bounds(NamedTuple):
+    """The most that is free on any of some nodes."""
+
+    #: By resource, the bound of the nodes where that is the scarcest. With one bound for all, a node without
+    #: CPUs and one without memory would together look like a node that has both.
+    by_scarcest: dict[str, Resources]
+
+    @classmethod
+    def of(cls, rooms: Iterable[Room]) -> "Bounds":
+        """Return the bounds of all the rooms' nodes."""
+        joined: dict[str, Resources] = {}
+        for room in rooms:
+            for name, free in room._bounds.by_scarcest.items():
+                joined[name] = _most(joined[name], free) if name in joined else free
+        return cls(joined)
+
+    def may_hold(self, requests: Resources) -> bool:
+        """Tell whether one of the nodes may have room for such a pod. If not, none has."""
+        return any(per_node(requests, free)[0] > 0 for free in self.by_scarcest.values())
+
+
 def _common(first: range, second: range) -> range:
     return range(max(first.start, second.start), min(first.stop, second.stop))
 
@@ -99,7 +113,11 @@ def _scarcest(free: Resources, allocatable: Resources) -> str:
 
 def _most(first: Resources, second: Resources) -> Resources:
     """The larger of each amount. A port stays listed as taken only if both have it taken."""
-    return {name: max(nanos, second[name]) for name, nanos in first.items() if name in second}
+    most = {name: max(nanos, second[name]) for name, nanos in first.items() if name in second}
+    for name in first.keys() ^ second.keys():
+        if not name.startswith(HOST_PORT):
+            most[name] = first.get(name) or second.get(name, 0)
+    return most
 
 
 def _less(free: Resources, pods: int, requests: Resources) -> Resources:
