@@ -3,7 +3,7 @@
 FILE_BYTES = 64 * 2**20
 FILES = 20_000
 NESTING = 100
-#: Values in one file, with every alias expanded.
+#: Values in all the files of one run, with every alias expanded.
 VALUES = 5_000_000
 #: Jobs of one cluster, with every sweep expanded.
 JOBS = 100_000
@@ -16,6 +16,16 @@ DECLARATIONS = 1_000
 #: Pools in one runtime's list.
 FALLBACK_POOLS = 16
 POOL_NODES = 100_000
+#: Nodes of all pools.
+NODES = 1_000_000
+#: Teams x pools x kinds of resource in the pools: each team has a quota of each in each.
+QUOTAS = 250_000
+#: Teams x runtimes: each team may get a copy of each.
+TEAM_RUNTIMES = 50_000
+#: The manifests as JSON, with a runtime counted again for each team and each job.
+MANIFEST_BYTES = 128 * 2**20
+#: For `check`: Nodes, queues and their like x the ways in which overlays define them.
+OVERLAY_OBJECTS = 1_000_000
 REPLICATED_JOBS = 100
 INT32 = 2**31 - 1
 #: The `files` of one job. A ConfigMap holds 1 MiB, and the runtime lists each file.

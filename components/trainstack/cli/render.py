@@ -1,12 +1,16 @@
 """trainstack render"""
 
 import argparse
+import codecs
 import json
 import sys
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import IO, cast
 
 from trainstack.clouds import resolution
-from trainstack.findings import has_errors
+from trainstack.findings import Manifest, has_errors
 from trainstack.kube import documents
 from trainstack.output import as_text
 from trainstack.plan import pipeline, plan_file
@@ -33,10 +37,18 @@ def run(args: argparse.Namespace) -> int:
     # Nothing on standard output, so that a pipe into kubectl applies nothing.
     if has_errors(findings):
         return 1
-    manifests = plan.manifests
-    if args.nodes:
-        manifests += [node for pool in plan.pools.values() for node in resolution.nodes(pool)]
-    listing = {"apiVersion": "v1", "kind": "List", "items": manifests}
-    text = json.dumps(listing, indent=2) + "\n" if args.format == "json" else documents.dump(manifests)
-    sys.stdout.buffer.write(text.encode())
+    nodes = (node for pool in plan.pools.values() if args.nodes for node in resolution.nodes(pool))
+    manifests = chain(plan.manifests, nodes)
+    # Whatever the terminal's encoding, kubectl reads UTF-8.
+    stream = codecs.getwriter("utf-8")(sys.stdout.buffer)
+    (_write_json if args.format == "json" else documents.write)(manifests, cast(IO[str], stream))
     return 0
+
+
+def _write_json(manifests: Iterable[Manifest], stream: IO[str]) -> None:
+    """Write a List one item at a time, as the whole text could be far larger than the plan."""
+    stream.write('{\n  "apiVersion": "v1",\n  "kind": "List",\n  "items": [')
+    for index, manifest in enumerate(manifests):
+        item = "\n" + json.dumps(manifest, indent=2)
+        stream.write(("," if index else "") + item.replace("\n", "\n    "))
+    stream.write("\n  ]\n}\n")

@@ -4,9 +4,13 @@ The data is built from parser events, so that the limits apply before any work i
 recursion depends on the input.
 """
 
+import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
+from io import StringIO
+from typing import IO, Any
 
 import yaml
 
@@ -74,6 +78,18 @@ class _Open:
     merges: bool = False
 
 
+@dataclass(slots=True)
+class Tally:
+    """The values of the files that were read so far, which count together against the limit."""
+
+    values: int = 0
+
+
+def json_bytes(value: Any) -> int:
+    """The size of plain data as compact JSON."""
+    return len(json.dumps(value, separators=(",", ":"), default=str))
+
+
 def as_typed(value: Any) -> Any:
     """The text of a scalar.
 
@@ -95,12 +111,12 @@ def line_of(document: Any, path: KeyPath) -> int | None:
     return line
 
 
-def parse(data: bytes | str, file: str) -> list[Any]:
+def parse(data: bytes | str, file: str, tally: Tally | None = None) -> list[Any]:
     """Parse YAML, and return its non-empty documents. Raises Invalid."""
     if len(data) > limits.FILE_BYTES:
         raise _refusal(INPUT_LIMIT, file, 1, f"the file is larger than {limits.FILE_BYTES >> 20} MiB")
     try:
-        return _build(yaml.CBaseLoader(data), file)
+        return _build(yaml.CBaseLoader(data), file, tally or Tally())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, decode(data, file), file) from None
     except yaml.reader.ReaderError as error:
@@ -151,13 +167,13 @@ def _plain(text: str) -> Any:
     return Unquoted(text) if text in BOOLEANS else text
 
 
-def _build(parser: Any, file: str) -> list[Any]:
+def _build(parser: Any, file: str, tally: Tally) -> list[Any]:
     documents: list[Any] = []
     duplicates: list[Finding] = []
     anchors: dict[str, tuple[Any, int, int]] = {}
     stack: list[_Open] = []
     top: Any = None
-    values = 0
+    values = tally.values
     value: Any
     while (event := parser.get_event()) is not None:
         kind, line = type(event), event.start_mark.line + 1
@@ -214,7 +230,8 @@ def _build(parser: Any, file: str) -> list[Any]:
             continue
 
         if values > limits.VALUES:
-            raise _refusal(INPUT_LIMIT, file, line, f"more than {limits.VALUES:,} values, aliases expanded")
+            counted = "aliases expanded" + (" and earlier files included" if tally.values else "")
+            raise _refusal(INPUT_LIMIT, file, line, f"more than {limits.VALUES:,} values, {counted}")
         if top is None:
             if value is not None:
                 documents.append(value)
@@ -229,6 +246,7 @@ def _build(parser: Any, file: str) -> list[Any]:
             raise _refusal(YAML_SYNTAX, file, line, "a key must be text", "quote a value that starts with {{")
     if duplicates:
         raise Invalid(duplicates)
+    tally.values = values
     return documents
 
 
@@ -244,25 +262,60 @@ def _merge(target: Map, file: str) -> None:
                 target[key], target.lines[key] = value, source.lines[key]
 
 
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
+_RESOLVER: Any = yaml.resolver.Resolver()
+_MAPPING = yaml.MappingStartEvent(None, None, True, flow_style=False), yaml.MappingEndEvent()
+_LIST = yaml.SequenceStartEvent(None, None, True, flow_style=False), yaml.SequenceEndEvent()
 
 
-def _represent_text(dumper: Any, text: str) -> Any:
-    style = "|" if "\n" in text else None
+@lru_cache(maxsize=4096, typed=True)
+def _scalar(value: Any) -> yaml.ScalarEvent:
+    if not isinstance(value, str):
+        return yaml.ScalarEvent(
+            None, None, (True, False), yaml.representer.SafeRepresenter().represent_data(value).value
+        )
+    style = "|" if "\n" in value else None
     # PyYAML leaves y, 1e3 and 08 unquoted, which kubectl then reads as a boolean or a number.
-    if text in BOOLEANS or _NUMBER.fullmatch(text[:100].replace("_", "")):
+    if value in BOOLEANS or _NUMBER.fullmatch(value[:100].replace("_", "")):
         style = '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+    reads_as_text = _RESOLVER.resolve(yaml.ScalarNode, value, (True, False)) == _RESOLVER.DEFAULT_SCALAR_TAG
+    return yaml.ScalarEvent(None, None, (reads_as_text, True), str(value), style=style)
 
 
-_Dumper.add_representer(str, _represent_text)
-_Dumper.add_representer(Unquoted, _represent_text)
-_Dumper.add_representer(Map, _Dumper.represent_dict)
-_Dumper.add_representer(Seq, _Dumper.represent_list)
+def _add_events(value: Any, events: list[yaml.Event]) -> None:
+    if isinstance(value, dict):
+        events.append(_MAPPING[0])
+        for key, item in value.items():
+            events.append(_scalar(key))
+            _add_events(item, events)
+        events.append(_MAPPING[1])
+    elif isinstance(value, list | tuple):
+        events.append(_LIST[0])
+        for item in value:
+            _add_events(item, events)
+        events.append(_LIST[1])
+    else:
+        events.append(_scalar(value))
 
 
-def dump(documents: list[Any]) -> str:
+def _events(documents: Iterable[Any]) -> Iterator[yaml.Event]:
+    yield yaml.StreamStartEvent()
+    for document in documents:
+        events: list[yaml.Event] = [yaml.DocumentStartEvent()]
+        _add_events(document, events)
+        yield from events
+        yield yaml.DocumentEndEvent()
+    yield yaml.StreamEndEvent()
+
+
+def write(documents: Iterable[Any], stream: IO[str]) -> None:
+    """Write YAML that kubectl reads back as the same data, one document at a time.
+
+    The emitter is given events, as PyYAML's own way to those takes several times as long as the rest.
+    """
+    yaml.emit(_events(documents), stream, yaml.CSafeDumper, allow_unicode=True, width=1000)
+
+
+def dump(documents: Iterable[Any]) -> str:
     """YAML that kubectl reads back as the same data."""
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    write(documents, text := StringIO())
+    return text.getvalue()

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
-from trainstack import schedulers
+from trainstack import limits, schedulers
 from trainstack.analysis.cluster import Cluster, Versions
 from trainstack.analysis.verdicts import Analysis
+from trainstack.findings import Finding, Invalid
+from trainstack.kube.documents import INPUT_LIMIT
 from trainstack.manifests import templates
 from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import TRAINER_GROUP, Object
@@ -21,6 +23,11 @@ def _system(each: Object) -> str:
     if each.kind == "LimitRange":
         return "ResourceQuota"
     return each.group.removeprefix("config.") or each.kind
+
+
+def _too_many_overlays(ways: int, objects: int) -> Finding:
+    message = f"{ways:,} overlays x {objects:,} Nodes, queues and their like make more than {limits.OVERLAY_OBJECTS:,}"
+    return INPUT_LIMIT.at((), message, "check a few folders at a time")
 
 
 class Analyses:
@@ -48,13 +55,22 @@ class Analyses:
             each for each in loaded if each.kind in _POLICY_KINDS and _system(each) in unread
         ]
         self._analyses: dict[tuple[Object, ...], Analysis] = {}
+        #: By file of a job or a runtime, the nearest of each object that is defined twice.
+        self._chosen: dict[str, tuple[Object, ...]] = {}
+        ways: dict[tuple[Object, ...], tuple[Object, ...]] = {}
+        for each in loaded:
+            if each.group == TRAINER_GROUP and each.document.file not in self._chosen:
+                chosen = tuple(namesakes.nearest(each) for namesakes in self._disputed)
+                self._chosen[each.document.file] = ways.setdefault(chosen, chosen)
+                if len(ways) * len(by_identity) > limits.OVERLAY_OBJECTS:
+                    raise Invalid([each.locate(_too_many_overlays(len(ways), len(by_identity)))])
 
     def of(self, each: Object) -> Analysis:
         """The analysis for a job or a runtime, with the nearest of each object that is defined twice.
 
         Jobs that meet the same objects share an analysis, and so compete for quota and nodes.
         """
-        chosen = tuple(namesakes.nearest(each) for namesakes in self._disputed)
+        chosen = self._chosen[each.document.file]
         if chosen not in self._analyses:
             self._analyses[chosen] = Analysis(self._cluster([*self._agreed, *chosen]))
         return self._analyses[chosen]

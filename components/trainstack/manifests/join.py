@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from trainstack import schedulers
+from trainstack import limits, schedulers
 from trainstack.analysis.cluster import Versions
 from trainstack.analysis.verdicts import UNDECIDED, Report
-from trainstack.findings import Finding, Manifest, Rule
+from trainstack.findings import Finding, Invalid, Manifest, Rule
+from trainstack.kube.documents import INPUT_LIMIT, json_bytes
 from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.manifests import incomplete, objects, trials
 from trainstack.manifests.analyses import Analyses
@@ -75,6 +76,7 @@ def check(
 
     result = Result(Analyses(loaded, release, versions), loaded)
     runtimes = _Runtimes(result.runtimes)
+    _limit_size(loaded, runtimes)
     for job in loaded:
         if job.kind == "TrainJob":
             checked = _check_job(job, runtimes, result.analyses)
@@ -117,6 +119,24 @@ class _Runtimes:
             return WRONG_REFERENCE.on(manifest, _REFERENCE, message, f"set kind: {named[0].kind}")
         message = f"{kind} {name} is in namespace {named[0].namespace}, and the job in {job.namespace}"
         return WRONG_REFERENCE.on(manifest, _REFERENCE, message, "put both in one namespace")
+
+
+def _limit_size(loaded: list[Object], runtimes: _Runtimes) -> None:
+    """Raise Invalid if the jobs, each built from the whole of its runtime, would not fit in memory."""
+    sizes: dict[Object, int] = {}
+    total = 0
+    for job in loaded:
+        runtime = runtimes.find(job, job.manifest) if job.kind == "TrainJob" and job.manifest else None
+        if not isinstance(runtime, Object):
+            continue
+        if runtime not in sizes:
+            sizes[runtime] = json_bytes(runtime.manifest)
+        total += sizes[runtime]
+        if total > limits.MANIFEST_BYTES:
+            message = (
+                f"counted once for each job, the runtimes have more than {limits.MANIFEST_BYTES >> 20} MiB"
+            )
+            raise Invalid([job.locate(INPUT_LIMIT.at(_REFERENCE, message, "check fewer jobs at a time"))])
 
 
 def _visible(runtime: Object, job: Object) -> bool:

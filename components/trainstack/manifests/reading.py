@@ -14,7 +14,7 @@ from trainstack import limits
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath
 from trainstack.kube import documents
-from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
+from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map, Tally
 from trainstack.manifests import templates
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import files
@@ -30,6 +30,8 @@ _RELEVANT = re.compile(
     f"({'|'.join(map(re.escape, _GROUPS))})/v1"
     r"|kind\W{1,9}(TrainJob|TrainingRuntime|ClusterTrainingRuntime|Node)\b"
 )
+#: A key of a manifest, a kustomization or a cluster file. A file without any, such as a lock file, is not parsed.
+_KNOWN_KEY = re.compile(r"""(kind|apiVersion|patches\w*|pools|jobs)["']?\s*:""", re.IGNORECASE)
 #: JSON's escape for a character such as an emoji, which YAML lacks.
 _SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 _MOST_BROKEN_DOCUMENTS = 100
@@ -59,6 +61,7 @@ class Input:
     findings: list[Finding] = field(default_factory=list)
     #: By file, where it is text.
     texts: dict[str, str] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
     _lines: dict[str, list[str]] = field(default_factory=dict)
 
     def line(self, file: str, number: int) -> str:
@@ -117,8 +120,11 @@ def _add(result: Input, file: str, data: bytes, named: bool) -> None:
     try:
         if len(data) > limits.FILE_BYTES:
             raise _past_limit(file, f"the file is larger than {limits.FILE_BYTES >> 20} MiB")
-        text = result.texts[file] = documents.decode(data, file)
-        found = list(_documents(text, file, named, result.findings))
+        text = documents.decode(data, file)
+        if not (named or _KNOWN_KEY.search(text) or _RELEVANT.search(text)):
+            return
+        result.texts[file] = text
+        found = list(_documents(text, file, named, result))
     except Invalid as error:
         if named or _RELEVANT.search(result.texts.get(file) or data.decode(errors="ignore")):
             result.findings += error.findings
@@ -136,18 +142,18 @@ def _past_limit(file: str, message: str) -> Invalid:
     return Invalid([replace(INPUT_LIMIT.at((), message), file=file, line=1)])
 
 
-def _documents(text: str, file: str, named: bool, findings: list[Finding]) -> Iterator[Document]:
+def _documents(text: str, file: str, named: bool, result: Input) -> Iterator[Document]:
     templated = any(mark in text for mark in ("$", "{{", "{%", "<"))
     starts, partial = [1], [False]
     try:
-        found = documents.parse(text, file)
+        found = documents.parse(text, file, result.tally)
     except Invalid as error:
         if error.findings[0].rule == INPUT_LIMIT.name:
             raise
-        parts = list(_salvage(text, file, named, findings))
+        parts = list(_salvage(text, file, named, result.findings))
         starts, partial = [part.line for part in parts], [part.has_directives for part in parts]
         # Parsed as a whole, so that the lines and the limits are the file's.
-        found = documents.parse("".join(part.text for part in parts), file)
+        found = documents.parse("".join(part.text for part in parts), file, result.tally)
     for document in found:
         for data in _objects(document):
             has_directives = partial[bisect(starts, data.line) - 1]

@@ -36,6 +36,7 @@ class Source:
     findings: list[Finding] = field(default_factory=list)
     #: The jobs that `data` has as TEAM/NAME, and their files as NAME, since another team has that name too.
     qualified: set[KeyPath] = field(default_factory=set)
+    tally: documents.Tally = field(default_factory=documents.Tally)
 
     def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
         return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
@@ -86,7 +87,7 @@ def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) 
     file = os.path.normpath(path)
     seen.add(resolved := path.resolve())
     try:
-        found = documents.parse(files.read_bytes(path), file)
+        found = documents.parse(files.read_bytes(path), file, source.tally)
     except Invalid as error:
         raise Invalid(map(_with_namesake_remedy, error.findings)) from None
     if not chain:

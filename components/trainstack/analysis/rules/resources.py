@@ -334,8 +334,9 @@ def fast_network_unused(build: Build, cluster: Cluster) -> Findings:
     if sum(pod_set.pods for pod_set in build.pod_sets if gpus(pod_set.requests)) < 2:
         return
     selected = (node for node in cluster.node_groups if not pods.unselected(main.pod, node.labels))
-    sizes = [node.allocatable for node in selected if gpus(node.allocatable)]
-    if sizes and all(size.get(_EFA) and gpus(size) == gpus(main.requests) for size in sizes):
+    sizes = (node.allocatable for node in selected if gpus(node.allocatable))
+    have_efa = (size.get(_EFA) and gpus(size) == gpus(main.requests) for size in sizes)
+    if next(have_efa, False) and all(have_efa):
         yield FAST_NETWORK_UNUSED.on(
             build.runtime, main.pod_path, f"the nodes have EFA and {main.name} requests none"
         )
