@@ -4,6 +4,7 @@ import pytest
 
 import builders
 from builders import GPU, check, cluster, job, plan, replicated, rules, runtime_spec
+from trainstack import GpuPool, Scheduler, Team, TrainingRuntime, TrainJob
 from trainstack.clouds import resolution
 from trainstack.kube import documents, pods
 from trainstack.plan import cost, plan_file
@@ -72,6 +73,8 @@ def test_a_job_gets_the_first_pool_that_holds_it_whole():
 
 def test_a_gang_that_only_both_pools_would_hold_never_starts():
     assert plan(two_pools(4)).jobs["j0"].report.verdict == "never"
+    assert refusal(two_pools(4)).message == "needs 32 GPUs within one pool; reserved has 16, spot has 24"
+    assert refusal(two_pools(6)).rule == "gang-exceeds-pool"
 
 
 def test_quota_decides():
@@ -273,3 +276,38 @@ def test_an_unfinished_job_needs_the_flavor_of_each_of_its_pools():
     live = LiveJob(result.jobs["j0"].run.job, result.jobs["j0"].run.runtime)
     needed = [each for each in result.queues if each["kind"] == "ResourceFlavor" and dependents(each, [live])]
     assert [each["metadata"]["name"] for each in needed] == BOTH
+
+
+def test_import_finds_the_list_in_an_affinity_and_the_queues_flavors(cli, tmp_path):
+    labels = {"labels": {"pool": "reserved", "block": "a"}}
+    result = plan(two_pools(2, 2, reserved=labels, team={"quota": {"reserved": 16, "spot": 24}}))
+    nodes = [node for each in result.pools.values() for node in resolution.nodes(each)]
+    runs = [manifest for each in result.jobs.values() for manifest in each.run.manifests]
+    (tmp_path / "given.yaml").write_text(documents.dump([*result.queues, *runs, *nodes]))
+    [data] = documents.parse(cli("import", tmp_path / "given.yaml").out, "imported.yaml")
+    assert data["teams"]["research"]["quota"] == {"reserved": 16, "spot": 24}
+    assert [data["pools"][name]["nodes"] for name in BOTH] == [2, 3]
+    assert outcomes(data) == [("starts", "reserved"), ("starts", "spot")]
+
+
+def test_components_composed_by_hand_take_a_list(register):
+    def program(order):
+        pools = {name: GpuPool(name, **pool(name, 2)) for name in BOTH}
+        system = GpuPool(
+            "system", allocatable={"cpu": 8, "memory": "30Gi"}, nodes=1, labels={"pool": "system"}
+        )
+        team = Team("research")
+        main = Scheduler(
+            "main", cluster={"name": "sandbox"}, kind="kueue", pools=[system, *pools.values()], teams=[team]
+        )
+        runtime = TrainingRuntime(
+            "torch", scheduler=main, pool=[pools[name] for name in order], recipe="torch"
+        )
+        assert (
+            TrainJob("a", team=team, runtime=runtime, image="a/b:1", interruptions="free").pool
+            == "reserved,spot"
+        )
+
+    register(lambda: program(BOTH))
+    with pytest.raises(Exception, match="fallback-impossible"):
+        register(lambda: program(BOTH[::-1]))

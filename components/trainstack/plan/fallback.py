@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.plan import rules
 from trainstack.runtimes.recipes import Base
 from trainstack.schedulers import those_with
-from trainstack.schedulers.platform import Platform, gpu_limits
+from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.protocol import Scheduler
 from trainstack.spec.jobs import RuntimeSpec
 from trainstack.spec.source import Source
@@ -118,13 +118,3 @@ def _zones(pool: Pool) -> set[str]:
     if _ZONE in pool.labels:
         return {pool.labels[_ZONE]}
     return set(pool.spec.node_group.zones if pool.spec.node_group else ())
-
-
-def nearest(platform: Platform, pool: Pool, team: str) -> str:
-    """Of a job's pools, that in which its team could have the most GPUs."""
-
-    def gpus_of_team(each: Pool) -> int:
-        own, borrow = gpu_limits(platform.spec.teams[team], each.name)
-        return each.gpus if borrow is None else min(each.gpus, own + borrow)
-
-    return max(pool.choices, key=gpus_of_team, default=pool).name

@@ -324,8 +324,7 @@ class Planner:
             report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
         plan.run, plan.report, plan.made_for, plan.runtime = run, report, pool, runtime
         self.plan.made.update(map(identity, run.manifests))
-        nearest = fallback.nearest(self._platform, pool, job.team)
-        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, nearest)))
+        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool)))
         findings += (*map(plan.blame_sweep, started.findings), *entries.shared_workspace(plan, runtime))
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (

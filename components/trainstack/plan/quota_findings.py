@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainstack.analysis.verdicts import Report
+from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding
 from trainstack.schedulers.platform import gpu_limits
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA
@@ -11,14 +12,20 @@ from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec
 
 
-def in_team_terms(report: Report, spec: Spec, job: JobSpec, pool: str) -> Iterable[Finding]:
+def in_team_terms(report: Report, spec: Spec, job: JobSpec, made_for: Pool) -> Iterable[Finding]:
     """Yield the findings, with a queue's refusal as the team's quota; none that only repeats the pool's size."""
     for finding in report.findings:
         if finding.kind is not EXCEEDS_QUOTA:
             yield finding
             continue
+        pool = _nearest(spec, job, made_for, report.gpus)
         own, borrow = gpu_limits(spec.teams[job.team], pool)
-        if spec.scheduler.reclaim and not job.preemptible and report.gpus > own:
+        lacks_nodes = any(
+            other.kind.effect == "no-room" and other.kind is not EXCEEDS_QUOTA for other in report.findings
+        )
+        if made_for.choices and all(each.gpus < report.gpus for each in made_for.choices):
+            yield from () if lacks_nodes else [_beyond_each_pool(finding, made_for, report.gpus)]
+        elif spec.scheduler.reclaim and not job.preemptible and report.gpus > own:
             yield _beyond_guarantee(finding, job.team, pool, report.gpus, own, borrow)
         elif borrow is not None and report.gpus > own + borrow:
             message = (
@@ -26,10 +33,29 @@ def in_team_terms(report: Report, spec: Spec, job: JobSpec, pool: str) -> Iterab
             )
             remedy = f"raise teams.{job.team}.quota.{pool} to {report.gpus - borrow}, or shrink the job"
             yield replace(finding, message=message, remedy=remedy)
-        elif not any(
-            other.kind.effect == "no-room" and other.kind is not EXCEEDS_QUOTA for other in report.findings
-        ):
+        elif not lacks_nodes:
             yield finding
+
+
+def _nearest(spec: Spec, job: JobSpec, made_for: Pool, gpus: int) -> str:
+    """Of the job's pools that are large enough, that in which its team's limit comes nearest."""
+
+    def limit(pool: Pool) -> int:
+        own, borrow = gpu_limits(spec.teams[job.team], pool.name)
+        if spec.scheduler.reclaim and not job.preemptible:
+            return own
+        return pool.gpus if borrow is None else own + borrow
+
+    return max((pool for pool in made_for.choices if pool.gpus >= gpus), key=limit, default=made_for).name
+
+
+def _beyond_each_pool(finding: Finding, made_for: Pool, gpus: int) -> Finding:
+    """The refusal of a gang that its pools would hold only together."""
+    sizes = ", ".join(f"{pool.name} has {pool.gpus}" for pool in made_for.choices)
+    largest = max(made_for.choices, key=lambda pool: pool.gpus)
+    nodes = -(-gpus // (largest.gpus_per_node or 1))
+    remedy = f"raise pools.{largest.name}.nodes to {nodes}, or shrink the job"
+    return replace(finding, message=f"needs {gpus} GPUs within one pool; {sizes}", remedy=remedy)
 
 
 def _beyond_guarantee(

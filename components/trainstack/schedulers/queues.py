@@ -95,6 +95,15 @@ def priority_values(classes: Sequence[Manifest]) -> dict[str | None, int]:
     return {each["metadata"]["name"]: each["value"] for each in classes if isinstance(each.get("value"), int)}
 
 
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of several kinds of node that a queue may send a job to."""
+
+    labels: Mapping[str, str]
+    #: The most of a resource that the queue can grant there, in nano-units.
+    quota: int | None
+
+
 class Queues:
     """One scheduler's queues on one cluster, with what the admitted jobs hold. The defaults have no queues."""
 
@@ -184,6 +193,10 @@ class Queues:
     def quota(self, build: Build, resource: str) -> int | None:
         """The most of a resource that the job's queue can grant, in nano-units; None without a limit."""
         return None
+
+    def choices(self, build: Build, resource: str) -> list[Choice]:
+        """The kinds of node that the job's affinity leaves its queue to choose from, in order; or none."""
+        return []
 
     def not_imported(self, build: Build) -> Iterator[str]:
         """What a job asks of this scheduler that `trainstack import` cannot carry over."""

@@ -78,7 +78,7 @@ fi
 
 #: Each script's $0, by which it is known again whichever release wrote it.
 _GUARD_NAME, _WORKERS_NAME = "trainstack-guard", "trainstack-workers"
-_VARIABLE = "TRAINSTACK_GUARD"
+SCRIPT_VARIABLE = "TRAINSTACK_GUARD"
 _COUNT = re.compile("[0-9]{1,9}")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -109,8 +109,8 @@ def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
     The variable goes to the runtime. Each TrainJob then stays short, for readers and for Pulumi's state.
     """
     shell, option, script, *rest = wrapped
-    variable = {"name": _VARIABLE, "value": f"unset {_VARIABLE}\n{script}"}
-    return [shell, option, f'eval "${{{_VARIABLE}:?}}"', *rest], variable
+    variable = {"name": SCRIPT_VARIABLE, "value": f"unset {SCRIPT_VARIABLE}\n{script}"}
+    return [shell, option, f'eval "${{{SCRIPT_VARIABLE}:?}}"', *rest], variable
 
 
 def unwrap(words: list[str]) -> Unwrapped:

@@ -9,6 +9,7 @@ from trainstack.trainer import commands, shell
 from trainstack.trainer.build import LAUNCHER, NODE, Build, PodSet
 from trainstack.trainer.checks import Findings, job_check
 from trainstack.trainer.launchers import Mpirun
+from trainstack.trainer.wrappers import SCRIPT_VARIABLE
 
 MPI_SLOTS_EXCEEDED = Rule(
     "mpi-slots-exceeded",
@@ -25,8 +26,8 @@ MPI_ENV_NOT_FORWARDED = Rule(
     "pass each variable to mpirun with -x NAME",
 )
 
-#: Open MPI passes these on by itself, or the container runtime reads them before any rank starts.
-_NEED_NO_FORWARDING = ("OMPI_", "PRTE_", "PMIX_", "NVIDIA_", "JOB_COMPLETION_INDEX")
+#: Open MPI passes these on by itself, or the container runtime or our script reads them before any rank starts.
+_NEED_NO_FORWARDING = ("OMPI_", "PRTE_", "PMIX_", "NVIDIA_", "JOB_COMPLETION_INDEX", SCRIPT_VARIABLE)
 #: Signs that a worker saves its variables for its logins.
 _SAVES_VARIABLES = re.compile(r"export -p|declare -[px]|\b(print)?env\b|environ|SetEnv|bashrc|profile")
 

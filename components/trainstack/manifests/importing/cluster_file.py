@@ -14,6 +14,7 @@ from trainstack.manifests.importing.pools import Pools, unique
 from trainstack.manifests.join import Checked, Result
 from trainstack.manifests.objects import TRAINER_KINDS
 from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.queues import Choice
 from trainstack.schedulers.reclaim import preemptible_queue
 from trainstack.spec import job_names, revision
 from trainstack.trainer import templates
@@ -126,17 +127,22 @@ class Importer:
             self.left_out.append(
                 f"{title}: its scheduler {item.scheduler}; a cluster has one, here {scheduler}"
             )
-        pool = self._pools.pool_for(build, item.cluster.node_groups)
+        quotas = {
+            self._pools.pool_for(build, item.cluster.node_groups, each.labels): each.quota
+            for each in _choices(item)
+        }
+        pool = list(quotas) if len(quotas) > 1 else next(iter(quotas))
         resources = runtimes.resources_per_node(build)
         spec = runtimes.spec(build, scheduler, bake_resources=resources is None)
         runtime = self._declare(build.runtime, {"pool": pool, **_framework(build), "spec": spec})
         if item.report is None:
             return
         team = self._teams.setdefault(build.namespace, {"createNamespace": False})
-        if (quota := _gpu_quota(item)) and item.is_preemptible:
-            self._most_borrowing[build.namespace, pool] = quota
-        elif quota:
-            team.setdefault("quota", {})[pool] = quota
+        for name, nanos in quotas.items():
+            if nanos and item.is_preemptible:
+                self._most_borrowing[build.namespace, name] = nanos // quantity.UNIT
+            elif nanos:
+                team.setdefault("quota", {})[name] = nanos // quantity.UNIT
         key = job_names.qualified(build.namespace, build.name) if build.name in self._jobs else build.name
         self._jobs[key] = jobs.entry(build, runtime, resources, queued=item.cluster.holds_back(build))
         self._jobs[key] |= {"preemptible": True} if item.is_preemptible else {}
@@ -195,9 +201,11 @@ def _obstacle(checked: Checked) -> str:
     return "it makes no pods; see `trainstack check`"
 
 
-def _gpu_quota(item: _Item) -> int | None:
-    """The most GPUs that the job's queue can grant."""
+def _choices(item: _Item) -> list[Choice]:
+    """Where the job's queue may send it, in order, with the most GPUs that it can grant there."""
     assert item.build.main
+    if not item.scheduler:
+        return [Choice({}, None)]
     resource = next(filter(quantity.is_accelerator, item.build.main.requests), "")
-    most = item.cluster.queues[item.scheduler].quota(item.build, resource) if item.scheduler else None
-    return most and most // quantity.UNIT
+    queues = item.cluster.queues[item.scheduler]
+    return queues.choices(item.build, resource) or [Choice({}, queues.quota(item.build, resource))]

@@ -1,7 +1,7 @@
 """Infer pools from the selectors and tolerations that manifests repeat."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from trainstack.findings import Manifest
@@ -37,6 +37,18 @@ def follows_pool(build: Build, pod_set: PodSet) -> bool:
     spec = build.runtime["spec"]
     trains = templates.runs_code(spec, templates.jobs(spec)[pod_set.index])
     return trains or not pod_set.pod.get("nodeSelector")
+
+
+def _with_affinity(pod: Manifest, labels: Mapping[str, str]) -> dict[str, str]:
+    """The labels, and what else the first term of the pod's affinity that allows them asks of a node."""
+    for term in pods.dig(pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or ():
+        expressions = term.get("matchExpressions", ())
+        if all(pods.holds(each, labels) for each in expressions if each["key"] in labels):
+            asked = {
+                e["key"]: e["values"][0] for e in expressions if e["operator"] == "In" and e.get("values")
+            }
+            return {**asked, **labels}
+    return dict(labels)
 
 
 @dataclass
@@ -82,14 +94,14 @@ class Pools:
         self._names: dict[object, str] = {}
         self.inferred: dict[str, InferredPool] = {}
 
-    def pool_for(self, build: Build, nodes: list[NodeGroup]) -> str:
-        """The pool of a job's training pods.
+    def pool_for(self, build: Build, nodes: list[NodeGroup], chosen: Mapping[str, str]) -> str:
+        """The pool of a job's training pods. `chosen` are the labels that a queue's choice adds, if any.
 
         Pods that select other nodes get pools too.
         """
         main = build.main
         assert main
-        selector = main.pod.get("nodeSelector", {})
+        selector = main.pod.get("nodeSelector", {}) | (_with_affinity(main.pod, chosen) if chosen else {})
         members: dict[str, list[PodSet]] = {}
         home = self._pool(main, selector, nodes)
         for pod_set in build.pod_sets:
@@ -109,8 +121,13 @@ class Pools:
         ]
         key = (frozenset(labels.items()), frozenset(taints))
         if key not in self._names:
-            wanted = next(iter(labels.values()), "default").replace(".", "-")
+            # Where a queue chose, its label is what tells the pool from its like.
+            chosen = [
+                value for label, value in labels.items() if label not in pod_set.pod.get("nodeSelector", ())
+            ]
+            wanted = next(iter(chosen or labels.values()), "default").replace(".", "-")
             self._names[key] = name = unique(wanted, self.inferred)
-            usable = [node for node in nodes if not placement.exclusion(pod_set.pod, pod_set.requests, node)]
+            pod = {**pod_set.pod, "nodeSelector": labels}
+            usable = [node for node in nodes if not placement.exclusion(pod, pod_set.requests, node)]
             self.inferred[name] = InferredPool(labels, taints, usable)
         return self._names[key]

@@ -32,6 +32,7 @@ from trainstack.schedulers.kueue.model import (
 )
 from trainstack.schedulers.queues import (
     Answer,
+    Choice,
     ClusterView,
     Granted,
     Queues,
@@ -301,6 +302,26 @@ class KueueQueues(Queues):
         if account is None:
             return None
         return max((int(account.most(key)) for key in account.quota if key[1] == resource), default=None)
+
+    def choices(self, build: Build, resource: str) -> list[Choice]:
+        account, main = self._account_of(build), build.main
+        terms = pods.dig(main and main.pod, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms") or ()
+        listed = {
+            e["key"] for term in terms for e in term.get("matchExpressions", ()) if e["operator"] == "In"
+        }
+        if not (account and main and listed):
+            return []
+        found = [
+            Choice(
+                flavor.node_labels,
+                int(account.most((name, resource))) if (name, resource) in account.quota else None,
+            )
+            for name in account.spec.flavors
+            if (flavor := self.flavors.get(name))
+            and not listed.isdisjoint(flavor.node_labels)
+            and not pods.unselected(main.pod, flavor.node_labels, known_keys_only=True)
+        ]
+        return found if found[1:] else []
 
     def not_imported(self, build: Build) -> Iterator[str]:
         if priority := build.labels.get(names.PRIORITY_LABEL):
