@@ -18,6 +18,7 @@ from trainstack.engine.successors import Successors
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
+from trainstack.live import exposure
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query
 from trainstack.output import preview
@@ -61,6 +62,7 @@ class Deployment:
         namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
         awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
         self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
+        self.platform.findings.extend(exposure.refusals(plan, self._reader))
         self._was_up = was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
         self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
         self.successors = Successors(plan, self.history, self._reader, self._compare)
