@@ -53,6 +53,7 @@ def publish(
     shared, copies = {**unprepared, "spec": spec}, []
     namespaces_with: dict[Fault, list[str]] = defaultdict(list)
     hosts = teams.hosts(platform.spec)
+    own_queues = _queues_on(queues, runtime.pool.name)
     for namespace, team in hosts.items():
         destination = replace(anyone, team=team, namespace=namespace)
         faults = list(scheduler.faults_on_runtime(platform, destination, spec))
@@ -61,7 +62,7 @@ def publish(
             metadata = {**shared["metadata"], "namespace": namespace}
             copies.append({**shared, "kind": "TrainingRuntime", "metadata": metadata, "spec": own_spec})
             if is_rationed(platform, team, runtime.pool):
-                faults += _queue_faults(scheduler, copies[-1], _queues_of(queues, destination))
+                faults += _queue_faults(scheduler, copies[-1], sorted(own_queues[namespace]))
         for fault in faults:
             namespaces_with[fault].append(namespace)
 
@@ -81,16 +82,17 @@ def publish(
     return Published(shared, copies, policies, findings)
 
 
-def _queues_of(queues: list[Manifest], destination: Destination) -> list[str]:
-    """The names of the queues that a job of the namespace may use on the pool."""
-    return sorted(
-        each["metadata"]["name"]
-        for each in queues
-        if annotation(each, names.FOR_NAMESPACE) == destination.namespace
-        and annotation(each, names.FOR_POOL) == destination.pool.name
-        and (kind := schedulers.kind_of(each))
-        and kind.is_team_queue
-    )
+def _queues_on(queues: list[Manifest], pool: str) -> dict[str | None, list[str]]:
+    """By namespace, the names of the queues that its jobs may use on the pool."""
+    found = defaultdict(list)
+    for each in queues:
+        if (
+            annotation(each, names.FOR_POOL) == pool
+            and (kind := schedulers.kind_of(each))
+            and kind.is_team_queue
+        ):
+            found[annotation(each, names.FOR_NAMESPACE)].append(each["metadata"]["name"])
+    return found
 
 
 def _queue_faults(scheduler: Scheduler, copy: Manifest, own_queues: list[str]) -> Iterator[Fault]:

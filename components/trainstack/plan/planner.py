@@ -33,6 +33,7 @@ from trainstack.plan import (
 from trainstack.plan.pipeline import Pipeline
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
+from trainstack.plan.size_limits import SizeLimits
 from trainstack.runtimes import launch, sizing, storage
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.local_files import Entry, LocalFiles
@@ -60,6 +61,7 @@ class Planner:
         """
         self._source = source
         self._platform, findings = resolve.platform(spec, broken)
+        self._limits = SizeLimits(self._platform, source)
         pools = self._platform.pools
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
@@ -75,7 +77,7 @@ class Planner:
         findings += reclaim.of_platform(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
-        findings += self._collisions()
+        findings += teams.collisions(plan.platform_manifests)
         findings += hardware.pools_on_request(self._platform, self._scheduler)
         self._refusals = refusals.of_platform(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
@@ -105,16 +107,6 @@ class Planner:
             or not any(finding.rule in (listed or ()) for listed in (self.plan.spec.ignore, *ignored))
         ]
 
-    def _collisions(self) -> Iterable[Finding]:
-        seen = set()
-        for each in self.plan.platform_manifests:
-            kind, metadata = each["kind"], each["metadata"]
-            key = (kind, metadata.get("namespace"), metadata["name"])
-            if key in seen:
-                remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
-                yield rules.NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
-            seen.add(key)
-
     def _missing(self, path: KeyPath, section: str, name: str, known: Collection[str]) -> list[Finding]:
         quiet = name in known or (section, name) in self._broken
         return [] if quiet else [rules.unknown(path, section.removesuffix("s"), name, known)]
@@ -135,6 +127,7 @@ class Planner:
         if findings or not pool or not isinstance(base, Base):
             self._broken.add(path)
         else:
+            self._limits.add_runtime(path, declared, base, pool)
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
             findings = self._publish(runtime, patches)
@@ -163,6 +156,7 @@ class Planner:
         spec = started.spec
         bundle, findings = self._bundle(spec, {path: declared})
         if bundle:
+            self._limits.add_runtime_files(path, bundle)
             config_map = revision.files_name(f"{name}-runtime")
             spec = bundle.mounted(spec, config_map)
             self.plan.runtime_files[name] = [
@@ -208,6 +202,7 @@ class Planner:
     def declare(self, key: str, job: JobSpec) -> list[JobPlan]:
         """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`."""
         jobs, faults = entries.declare(self.plan, key, job)
+        self._limits.add_jobs(self.plan, jobs)
         jobs[0].findings += self._kept(faults)
         return jobs
 
@@ -297,6 +292,7 @@ class Planner:
             stored.claims,
             bundle,
         )
+        self._limits.add_job_files(plan, run, bundle)
         if run.pod_group:
             self._analysis.cluster.add(run.pod_group)
         if run.compute_domain:

@@ -1,8 +1,11 @@
 """A team's namespace, what its groups may do there, and which jobs it takes."""
 
-from trainstack.findings import Manifest
+from collections.abc import Iterable, Iterator
+
+from trainstack.findings import Finding, Manifest
 from trainstack.kube import admission_policy, names
 from trainstack.kube.objects import manifest
+from trainstack.plan.rules import NAME_COLLISION
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.protocol import Scheduler
@@ -77,3 +80,15 @@ def _namespace_and_roles(name: str, team: TeamSpec) -> list[Manifest]:
             ),
         ]
     return result
+
+
+def collisions(platform_manifests: Iterable[Manifest]) -> Iterator[Finding]:
+    """Refuse each object that two teams yield."""
+    seen = set()
+    for each in platform_manifests:
+        kind, metadata = each["kind"], each["metadata"]
+        key = (kind, metadata.get("namespace"), metadata["name"])
+        if key in seen:
+            remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
+            yield NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
+        seen.add(key)

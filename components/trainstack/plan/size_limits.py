@@ -1,0 +1,112 @@
+"""Refuse a cluster whose parts, each within its own limit, multiply to more than fits in memory."""
+
+from collections.abc import Sequence, Set
+from math import prod
+
+from trainstack import limits
+from trainstack.clouds.pool import Pool
+from trainstack.findings import Invalid, KeyPath
+from trainstack.kube.documents import INPUT_LIMIT, json_bytes
+from trainstack.kube.objects import Identity, identity
+from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.run import Run
+from trainstack.runtimes.files import Bundle
+from trainstack.runtimes.recipes import Base
+from trainstack.schedulers.platform import Platform
+from trainstack.spec.jobs import PodOptions, RuntimeSpec
+from trainstack.spec.source import Source
+from trainstack.trainer import templates
+
+_SPLIT = "split the jobs among several stacks, or move large values and files into the image or a volume"
+#: A job's keys that can reach each of its replicatedJobs.
+_FOR_PODS = {"pod_spec", "pod_labels", "pod_annotations", "volumes", "env_from", "image_pull_secrets"}
+#: About what a runtime's list of files takes for each.
+_BYTES_FOR_A_FILE = 100
+
+
+class SizeLimits:
+    """Adds up what a plan will hold, before that is made. Each method raises Invalid past a limit."""
+
+    def __init__(self, platform: Platform, source: Source) -> None:
+        self._source, self._teams = source, max(len(platform.spec.teams), 1)
+        self._bytes = 0
+        self._runtime_count = 0
+        self._runtime_bytes: dict[str, int] = {}
+        self._config_maps: set[Identity] = set()
+
+        pools = platform.spec.pools
+        kinds = len({name for pool in platform.pools.values() for name in pool.allocatable} - {"pods"})
+        quotas = {"teams": self._teams, "pools": len(pools), "kinds of resource": max(kinds, 1)}
+        self._limit_product(("teams",), quotas, limits.QUOTAS)
+        self._limit_runtimes(("runtimes",), len(platform.spec.runtimes))
+        if (nodes := sum(pool.nodes for pool in pools.values())) > limits.NODES:
+            message = f"the pools have {nodes:,} nodes together; a cluster may have {limits.NODES:,}"
+            raise self._refusal(("pools",), message, "lower `nodes`")
+
+    def add_runtime(self, path: KeyPath, declared: RuntimeSpec, base: Base, pool: Pool) -> None:
+        """Count a runtime, of which each team may get a copy."""
+        # A program adds its runtimes one call at a time.
+        self._runtime_count += 1
+        self._limit_runtimes(path, self._runtime_count)
+        of_pod = _of_keys(declared, declared.model_fields_set - {"spec"}) + json_bytes(
+            [pool.selector, pool.taints]
+        )
+        size = json_bytes(base.spec) + of_pod * len(templates.jobs(base.spec))
+        self._add(path, self._teams + 1, size, "a copy of this runtime for each team")
+
+    def add_runtime_files(self, path: KeyPath, bundle: Bundle) -> None:
+        """Count a runtime's `files`, which each team gets."""
+        size = _of_content(bundle) + _of_listing(bundle)
+        self._add((*path, "files"), self._teams, size, "a copy of these files for each team")
+
+    def add_jobs(self, plan: Plan, jobs: Sequence[JobPlan]) -> None:
+        """Count the jobs of one entry, each with its runtime."""
+        job = jobs[0].spec
+        if job and (runtime := plan.runtimes.get(job.runtime)):
+            if job.runtime not in self._runtime_bytes:
+                self._runtime_bytes[job.runtime] = json_bytes(runtime)
+            size = self._runtime_bytes[job.runtime] + _of_keys(job, job.model_fields_set - _FOR_PODS)
+            if for_pods := job.model_fields_set & _FOR_PODS:
+                size += _of_keys(job, for_pods) * len(templates.jobs(runtime["spec"]))
+            self._add(jobs[0].path, len(jobs), size, "the jobs up to here, each with its runtime")
+
+    def add_job_files(self, job: JobPlan, run: Run, bundle: Bundle | None) -> None:
+        """Count a job's `files`, which the jobs of one shape share."""
+        if not (bundle and run.files and job.spec):
+            return
+        size = _of_listing(bundle) if job.spec.files else 0
+        if identity(run.files) not in self._config_maps:
+            self._config_maps.add(identity(run.files))
+            size += _of_content(bundle)
+        self._add((*job.path, "files"), 1, size, "the files of the jobs up to here")
+
+    def _add(self, path: KeyPath, copies: int, size: int, what: str) -> None:
+        self._bytes += copies * size
+        if self._bytes > limits.MANIFEST_BYTES:
+            most = limits.MANIFEST_BYTES >> 20
+            message = f"the manifests pass {most} MiB with {what}; this adds {copies:,} x {size:,} bytes"
+            raise self._refusal(path, message, _SPLIT)
+
+    def _limit_runtimes(self, path: KeyPath, count: int) -> None:
+        self._limit_product(path, {"teams": self._teams, "runtimes": count}, limits.TEAM_RUNTIMES)
+
+    def _limit_product(self, path: KeyPath, factors: dict[str, int], most: int) -> None:
+        if (product := prod(factors.values())) > most:
+            listed = " x ".join(f"{count:,} {noun}" for noun, count in factors.items())
+            message = f"{listed} make {product:,}; a cluster may have {most:,}"
+            raise self._refusal(path, message, "join or remove some")
+
+    def _refusal(self, path: KeyPath, message: str, remedy: str) -> Invalid:
+        return Invalid([self._source.locate(INPUT_LIMIT.at(path, message, remedy))])
+
+
+def _of_keys(options: PodOptions, keys: Set[str]) -> int:
+    return json_bytes([getattr(options, key) for key in keys])
+
+
+def _of_content(bundle: Bundle) -> int:
+    return sum(len(file.content) for mount in bundle.mounts for file in mount.files)
+
+
+def _of_listing(bundle: Bundle) -> int:
+    return _BYTES_FOR_A_FILE * sum(len(mount.files) for mount in bundle.mounts)
