@@ -3,11 +3,14 @@
 import copy
 import os
 import re
+from collections import Counter
 
 import pytest
 from markdown_it import MarkdownIt
 
-from builders import GPU, ROOT, cluster, job
+from builders import GPU, ROOT, SCHEDULERS, cluster, job
+from trainstack.analysis import rules
+from trainstack.analysis.verdicts import Analysis
 from trainstack.kube import documents
 
 KEPT = {"kept": job(), "paused": job()}
@@ -144,7 +147,7 @@ def test_the_comment_shows_before_and_after(review):
         ({"jobs__a__suspend": True}, STOPS, "starts → waits"),
         ({"teams__vision": None}, STOPS, "Removes team `vision`"),
         ({"teams__research__quota": {"h100": 4}}, STOPS, "starts → never"),
-        ({"teams__research__namespace": "lab"}, STOPS, "its namespace changes"),
+        ({"teams__research__namespace": "lab"}, STOPS, "changed `namespace`"),
         ({"allowStop": ["research/a@1"]}, STOPS, "gains `research/a@1`"),
         ({"scheduler__kind": "none"}, STOPS, "Operator `volcano`"),
         ({"teams__research__groups": ["all"]}, ACCESS, "`groups` gains `all`, `groups` loses `ml`"),
@@ -204,6 +207,11 @@ def test_no_change_is_two_lines_however_many_warnings_there_were(review):
     text = review(noisy, noisy).out
     assert "**No changes.** 0 errors, 30 warnings" in text
     assert len(text.strip().splitlines()) == 3
+
+
+def test_a_job_that_comes_after_another_does_not_cost_beside_it(review):
+    costs = review(BASE, edited(BASE, jobs__b=job(after=["a"])), "json").json()["costPerHour"]["after"]
+    assert (costs["starting"], costs["waiting"]) == (80, 80)
 
 
 def test_stating_a_price_spends_nothing(review):
@@ -301,6 +309,15 @@ def test_a_malformed_entry_is_neither_removed_nor_silently_new(review):
     assert (breaking.status, "Removes" in breaking.out, "to delete" in breaking.out) == (1, False, False)
     mending = review(broken, good)
     assert (mending.status, "not a full comparison" in mending.out) == (0, True)
+    assert "No changes" in review(broken, broken).out
+
+
+def test_a_new_cluster_is_shown_whole(review):
+    text = review(None, {**BASE, "cluster": {"name": "prod"}}).out
+    assert all(
+        words in text for words in ("`cluster.name: prod`", "Adds pool `h100`", "gains `cv`", "Adds job `a`")
+    )
+    assert "\n- \n" not in text
 
 
 HOSTILE = [
@@ -389,3 +406,29 @@ def test_the_readme_shows_a_real_comment(cli):
         readme.write_text(text.replace(shown, quoted), encoding="utf-8")
     else:
         assert shown == quoted, "if the change is meant, run `make goldens`"
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize(
+    ("edit", "rechecked"),
+    [
+        ({"jobs__a__numNodes": 2, "pools__h100__price": 1}, {"a"}),
+        ({"runtimes__torch__env": {"A": "1"}}, {"a", "warned", "huge"}),
+        ({"pools__h100__allocatable__memory": "900Gi"}, {"a", "warned", "huge"}),
+        ({"trainer__version": "2.2"}, {"a", "warned", "huge"}),
+    ],
+)
+def test_only_what_may_differ_is_checked_twice(review, monkeypatch, scheduler, edit, rechecked):
+    jobs = {"a": job(), "warned": job(numNodes=2, command=["python", "t.py"]), "huge": job(numNodes=99)}
+    before = cluster(scheduler, jobs=jobs)
+    checked, apply = Counter(), rules.apply
+
+    def counting(build, *more, **options):
+        checked[build.name] += 1
+        return apply(build, *more, **options)
+
+    monkeypatch.setattr(rules, "apply", counting)
+    reusing = review(before, edited(before, **edit), "json").json()
+    assert {name for name in jobs if checked[name] > 1} == rechecked
+    monkeypatch.setattr(Analysis, "reuse", lambda *_: None)
+    assert review(before, edited(before, **edit), "json").json() == reusing

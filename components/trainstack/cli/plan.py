@@ -1,6 +1,8 @@
 """trainstack plan"""
 
 import argparse
+import io
+import sys
 from pathlib import Path
 
 from trainstack.findings import Finding, Invalid, has_errors
@@ -26,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Plan a cluster file, and print its jobs, usage and findings. Exits 1 on an error."""
+    if args.format == "markdown" and isinstance(sys.stdout, io.TextIOWrapper):
+        # It is for GitHub, whatever the encoding of this terminal.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         read = source.read(args.file)
         earlier = baseline.read(args.base) if args.base else Baseline()

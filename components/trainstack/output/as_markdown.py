@@ -183,7 +183,9 @@ def comment(review: Review) -> str:
             lists.append(use)
     lists.append(_findings("New warnings and notes", fresh))
 
-    summary = f"**{wording.headline()}.** {as_text.summary(found)}"
+    is_lost = review.earlier.note and not review.earlier.is_comparable
+    headline = "Nothing to compare with, so the whole file is shown" if is_lost else wording.headline()
+    summary = f"**{headline}.** {as_text.summary(found)}"
     if len(fresh) < len(milder):
         summary += f"; {len(milder) - len(fresh):,} that the base has too not shown"
     start = [f"## trainstack plan: {_code(review.plan.spec.cluster.name[:100])}", "", f"{summary}.", ""]

@@ -112,8 +112,10 @@ class Wording:
             # Of a job that starts anew, the earlier run's verdict is no news.
             was = _verdicts(earlier) if item.kind in ("same", "update") and not item.is_sweep else None
             facts.append(shift(was, _verdicts(kept)))
-        if any("namespace" in change.keys for change in item.jobs):
-            facts.append("its namespace changes")
+        # The cause of a restart may be under another consequence, or in another entry.
+        told = {edit.path[2] for edit, _ in item.edits}
+        if untold := [key for change in item.jobs for key in change.keys if key not in told]:
+            facts.append(f"changed {self.names(untold)}")
         return " ".join([f"{'; '.join(filter(None, facts))}.", *self._evictions(item), *self._stops(item)])
 
     def _members(self, jobs: list[Change]) -> Iterator[str]:

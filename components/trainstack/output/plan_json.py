@@ -42,7 +42,7 @@ def _job(plan: Plan, job: JobPlan, **more: Any) -> dict[str, Any]:
 
 def _changes(review: Review) -> Iterator[dict[str, Any]]:
     for item in review.items:
-        whole = [Edit(item.entry, None, None)] if item.is_main and len(item.entry) > 1 else []
+        whole = [Edit(item.entry, None, None)] if item.is_main else []
         for edit in (*whole, *(edit for edit, _ in item.edits)):
             values = {"change": item.kind} if edit in whole else {"before": edit.before, "after": edit.after}
             yield {"consequence": item.consequence, "path": dotted(edit.path), **values}

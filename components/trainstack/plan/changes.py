@@ -59,9 +59,7 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
     evictors = _evictors(plan)
     for change in changes.values() if evictors else ():
         change.evicted_for = tuple(evictors.get(f"{change.job.namespace}/{change.job.name}", ()))
-    # A malformed sweep fails the preview, and so removes none of its jobs.
-    malformed = {(job.team, job.name) for job in plan.jobs.values() if not job.spec}
-    for job in (job for job in removed if (job.team, job.sweep) not in malformed):
+    for job in removed:
         # Another team's job may have the key now.
         key = qualified(job.team, job.name) if job.key in changes else job.key
         changes[key] = Change("delete", job, None)
@@ -107,13 +105,13 @@ def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPl
 
 
 def _change(before: JobPlan | None, after: JobPlan) -> Change:
-    if not (before and before.spec):
-        return Change("create", None, after)
-    if not after.spec:
+    if before and not after.spec:
         # A malformed entry fails the preview, and so changes nothing.
         return Change("same", before, after)
+    if not (before and before.spec and after.spec):
+        return Change("create", None, after)
     # Most jobs are as they were, and dumping a model is slow.
-    is_edited = before.spec != after.spec
+    is_edited = not (before.run and after.run and before.run.revision == after.run.revision)
     old, new = (revision.definition(spec) if is_edited else {} for spec in (before.spec, after.spec))
     keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     if keys or before.namespace != after.namespace:

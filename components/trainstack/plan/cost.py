@@ -79,7 +79,7 @@ class Totals(NamedTuple):
     """What an hour costs on the pools that have a price."""
 
     starting: float
-    #: Those whose verdict is unknown too.
+    #: Those that come after others too, and those whose verdict is unknown.
     waiting: float
     #: Every node that the pools may grow to, used or not.
     pools: float
@@ -89,7 +89,9 @@ def totals(plan: Plan) -> Totals:
     """Add up the costs of a plan's jobs, and of its pools."""
     by_verdict: dict[str, float] = defaultdict(float)
     for job in plan.jobs.values():
-        by_verdict[job.report.verdict] += of_job(plan, job) or 0
+        # A job that starts once others are over does not run beside them.
+        verdict = "waits" if job.after and job.report.verdict == "starts" else job.report.verdict
+        by_verdict[verdict] += of_job(plan, job) or 0
     pools = sum((pool.spec.price or 0) * pool.spec.nodes for pool in plan.pools.values())
     amounts = by_verdict["starts"], by_verdict["waits"] + by_verdict["unknown"], pools
     return Totals(*(round(amount, 6) for amount in amounts))

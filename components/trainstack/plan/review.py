@@ -78,7 +78,9 @@ class Review:
             if kind == "delete":
                 yield from _split(Item(_REMOVED.get(section, "other"), entry, "delete", is_main=True), found)
             elif kind == "create" or not old:
-                yield from _split(Item(_ADDED.get(section, "other"), entry, "create", is_main=True), found)
+                yield from _split(
+                    Item(_ADDED.get(section, "other"), entry, "create", is_main=len(entry) == 2), found
+                )
             else:
                 yield from _split(Item("other", entry, "update"), found)
 
