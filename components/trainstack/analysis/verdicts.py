@@ -1,6 +1,6 @@
 """The one analysis behind plan, check and the components: a runtime and a job in, a report out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,6 +33,16 @@ FRAGMENTED = Rule(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """What is found of a job by itself, whichever others run."""
+
+    accepted: bool
+    findings: list[Finding]
+    #: None if there is no runtime to build it from.
+    build: Build | None = None
+
+
 @dataclass(slots=True)
 class Report:
     """What the analysis says of one job: its verdict, its pods and the findings."""
@@ -53,6 +63,7 @@ class Report:
     #: The jobs that are evicted for it, each as NAMESPACE/NAME.
     preempts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    checked: Checked | None = field(default=None, repr=False, compare=False)
 
     @property
     def pods(self) -> int:
@@ -96,6 +107,11 @@ class Analysis:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.simulation = Simulation()
+        self._known: dict[tuple[str, str], Checked | None] = {}
+
+    def reuse(self, reports: Iterable[Report]) -> None:
+        """Take over the checks of an analysis of the same cluster, for the jobs whose manifests are the same."""
+        self._known = {(report.namespace, report.name): report.checked for report in reports}
 
     def predict(self, runtime: Manifest, job: Manifest) -> Build:
         """Build the job as Trainer would, with the namespace's defaults and the job's PodGroup."""
@@ -132,21 +148,12 @@ class Analysis:
         """Judge one job. Without `hold`, it takes nothing from later ones."""
         metadata = job["metadata"]
         report = Report(metadata["name"], metadata.get("namespace", "default"))
-        report.findings = admission.refuse_job(self.cluster.release, job)
-        report.findings += admission.refuse_metadata(job, self.cluster.is_unfilled)
-        refused_runtime = self._refuse_runtime(runtime) if runtime else []
-        report.findings += refused_runtime
-        if runtime is None or refused_runtime:
-            report.accepted = not report.findings
+        report.checked = checked = self._check(runtime, job, self._known.get((report.namespace, report.name)))
+        report.accepted, report.findings, build = checked.accepted, list(checked.findings), checked.build
+        if build is None:
             report.verdict = "unknown" if report.accepted else "never"
             return report
-        build = self.predict(runtime, job)
-        report.findings += admission.refuse_pair(build)
-        report.accepted = not (
-            report.findings or admission.refuses_env(build) or admission.refuses_name(build)
-        )
         report.pod_sets, report.pod_group = build.pod_sets, build.pod_group
-        report.findings += rules.apply(build, self.cluster)
         is_blocked = not report.accepted or any(finding.blocks for finding in report.findings)
         self._decide(build, report, hold=hold and not is_blocked and not finished(job))
         if is_blocked:
@@ -154,6 +161,20 @@ class Analysis:
         elif report.verdict != "never" and any(each.kind.effect == "unknown" for each in report.findings):
             report.verdict = "unknown"
         return report
+
+    def _check(self, runtime: Manifest | None, job: Manifest, known: Checked | None) -> Checked:
+        if known and known.build and (known.build.runtime, known.build.job) == (runtime, job):
+            return known
+        findings = admission.refuse_job(self.cluster.release, job)
+        findings += admission.refuse_metadata(job, self.cluster.is_unfilled)
+        refused_runtime = self._refuse_runtime(runtime) if runtime else []
+        findings += refused_runtime
+        if runtime is None or refused_runtime:
+            return Checked(not findings, findings)
+        build = self.predict(runtime, job)
+        findings += admission.refuse_pair(build)
+        accepted = not (findings or admission.refuses_env(build) or admission.refuses_name(build))
+        return Checked(accepted, findings + rules.apply(build, self.cluster), build)
 
     def _decide(self, build: Build, report: Report, *, hold: bool) -> None:
         """Set the verdict: ask the job's queues, see whether it fits at all, and then whether it does now."""

@@ -1,5 +1,7 @@
 """Plan a whole cluster file."""
 
+from dataclasses import astuple
+
 from trainstack.findings import Invalid
 from trainstack.plan import entries, order
 from trainstack.plan.planner import Planner
@@ -31,6 +33,21 @@ def plan_source(source: Source, base: Plan | None = None) -> Plan:
             entries.declare_malformed(plan, key, job_names.team_of(key, entry))
     plan.qualify_namesakes()
     planner.pipeline.link(plan.jobs.values())
+    if base and _surroundings(base) == _surroundings(plan):
+        planner.analysis.reuse(job.report for job in base.jobs.values())
     for job, earlier in order.of_jobs(plan, base):
         planner.add_job(job, earlier)
     return plan
+
+
+def _surroundings(plan: Plan) -> object:
+    """All that `Plan.cluster_with` tells the analysis, and so all that a job's checks can depend on."""
+    assert plan.platform
+    pools = [astuple(pool.node_group) for pool in plan.pools.values()]
+    return (
+        plan.platform.release,
+        plan.platform.scheduler_version,
+        plan.spec.scheduler,
+        plan.queues,
+        pools,
+    )

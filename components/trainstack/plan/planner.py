@@ -91,9 +91,9 @@ class Planner:
             plan.node_objects = {name: objects for name, objects in rendered.items() if objects}
         plan.platform_findings = self._kept(findings)
         plan.note_made(plan.platform_manifests)
-        self._analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
-        self.pipeline = Pipeline(plan, self._analysis.simulation)
-        self._scheduler_names = not_installed.scheduler_names(spec, self._analysis.cluster)
+        self.analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
+        self.pipeline = Pipeline(plan, self.analysis.simulation)
+        self._scheduler_names = not_installed.scheduler_names(spec, self.analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
         """Locate the findings, less those that are silenced.
@@ -168,7 +168,7 @@ class Planner:
             self._platform, self._scheduler, self.plan.queues, runtime, shared_runtime(runtime, spec)
         )
         self.plan.runtimes[name] = shared = published.shared
-        findings += (attribution.to_runtime(finding, runtime) for finding in self._analysis.runtime(shared))
+        findings += (attribution.to_runtime(finding, runtime) for finding in self.analysis.runtime(shared))
         findings += (*started.findings, *_under(path, stored.findings))
         findings += (
             *rules.ignored_rules(path, declared.ignore),
@@ -294,9 +294,9 @@ class Planner:
         )
         self._limits.add_job_files(plan, run, bundle)
         if run.pod_group:
-            self._analysis.cluster.add(run.pod_group)
+            self.analysis.cluster.add(run.pod_group)
         if run.compute_domain:
-            self._analysis.cluster.devices.expect_channel(run.compute_domain)
+            self.analysis.cluster.devices.expect_channel(run.compute_domain)
         # `ignore` is the user's word that the cluster has what the file does not show.
         vouched = (*self.plan.spec.ignore, *(job.ignore or ()), *(runtime.declared.ignore or ()))
         awaited = [
@@ -306,7 +306,7 @@ class Planner:
         ]
         outlasting = order.outlasting_run(earlier, plan, run)
         is_due = self.pipeline.begin(plan)
-        report = self._analysis.job(
+        report = self.analysis.job(
             run.runtime, run.job, hold=is_due and not (refused or awaited or outlasting)
         )
         if awaited:
@@ -338,7 +338,7 @@ class Planner:
             plan.report = replace(report, verdict="never")
         if earlier and outlasting:
             plan.report, plan.made_for = (
-                self._analysis.job(outlasting.runtime, outlasting.job, hold=is_due),
+                self.analysis.job(outlasting.runtime, outlasting.job, hold=is_due),
                 earlier.made_for,
             )
         return findings + unsuited
