@@ -13,7 +13,8 @@ from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
 from trainstack.findings import Invalid
 from trainstack.gpu_pool import GpuPool
-from trainstack.plan import Planner
+from trainstack.plan import Plan, Planner
+from trainstack.plan.renames import Renames
 from trainstack.spec import validation
 from trainstack.spec.cluster import SchedulerSpec
 from trainstack.spec.source import Source
@@ -63,8 +64,14 @@ class Scheduler(pulumi.ComponentResource):
                 part.call.add_to(source)
                 source.data[part.path[0]][part.path[1]] = part.spec
                 inputs.include(part.inputs)
-            planner = _plan(source)
-            deployment = Deployment(name, planner.plan, source, inputs, opts)
+            planners: list[Planner] = []
+
+            def make_plan(renames: Renames) -> Plan:
+                planners.append(_plan(source, renames))
+                return planners[-1].plan
+
+            deployment = Deployment(name, make_plan, source, inputs, opts)
+            planner = planners[-1]
             for part in (each._part for each in parts):
                 deployment.refuse_other_provider(part.call, part.opts)
             deployment.report(planner.plan.platform_findings + deployment.platform.findings)
@@ -100,11 +107,11 @@ def _listed(call: Call, key: str, parts: Sequence[GpuPool | Team], kind: type) -
     return list(dict.fromkeys(parts))
 
 
-def _plan(source: Source) -> Planner:
+def _plan(source: Source, renames: Renames) -> Planner:
     """Plan the platform, which has no runtime or job yet."""
     spec, findings, broken = validation.validate(source)
     try:
-        planner = Planner(spec, source, broken)
+        planner = Planner(spec, source, broken, renames)
     except Invalid as error:
         raise Invalid(map(source.locate, [*findings, *error.findings])) from None
     planner.plan.platform_findings += map(source.locate, findings)

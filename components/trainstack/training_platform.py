@@ -48,8 +48,10 @@ class TrainingPlatform(pulumi.ComponentResource):
         with as_run_errors():
             inputs = Inputs()
             read = _read(spec, kubeconfig, inputs, opts)
-            plan = plan_source(read)
-            deployment = Deployment(name, plan, read, inputs, opts)
+            deployment = Deployment(
+                name, lambda renames: plan_source(read, renames=renames), read, inputs, opts
+            )
+            plan = deployment.plan
             jobs = list(plan.jobs.values())
             submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
             in_use = {job.spec.runtime for job, each in submissions if job.spec and each.is_submitted}

@@ -12,7 +12,7 @@ def job(*after, **keys):
 
 
 def platform(**jobs):
-    return builders.cluster("none", jobs=jobs)
+    return builders.cluster("kueue", jobs=jobs)
 
 
 def uids(stack):
@@ -30,11 +30,11 @@ def delete(stack, name):
 
 @pytest.fixture(scope="module")
 def box(start_sandbox):
-    return start_sandbox(nodes_of(builders.plan(platform())), [], [])
+    return start_sandbox(nodes_of(builders.plan(platform())), ["kueue"], [])
 
 
 def test_a_later_up_submits_it_and_none_does_after_a_failure(stack):
-    jobs = {name: job() for name in ("good", "bad", "lost")}
+    jobs = {name: job(args=[name]) for name in ("good", "bad", "lost")}
     jobs |= {f"after-{name}": job(name) for name in jobs} | {"last": job("after-bad")}
     assert "after-good is held: good is yet to run" in stack.write(platform(**jobs)).up()
     assert uids(stack).keys() == {"good", "bad", "lost"}
@@ -139,7 +139,7 @@ pool = GpuPool("h100", allocatable={"cpu": 96, "memory": "1000Gi", "nvidia.com/g
                labels={"pool": "h100"}, taints=["dedicated=gpu:NoSchedule"])
 system = GpuPool("system", allocatable={"cpu": 8, "memory": "30Gi"}, nodes=1, labels={"pool": "system"})
 team = Team("research")
-scheduler = Scheduler("main", cluster={"name": "sandbox"}, pools=[system, pool], teams=[team])
+scheduler = Scheduler("main", cluster={"name": "sandbox"}, kind="kueue", pools=[system, pool], teams=[team])
 runtime = TrainingRuntime("torch", scheduler=scheduler, pool=pool, recipe="torch", image="i", max_restarts=0)
 
 def job(name, **keys):

@@ -40,8 +40,9 @@ def run(args: argparse.Namespace) -> int:
         _print_failure(error.findings, args.format)
         return 1
     if args.live and not has_errors(plan.platform_findings):
-        from trainstack.live import live_plan
+        from trainstack.live import live_plan, renames
 
+        plan = renames.replanned(plan, read)
         live_plan.revise(plan, read)
     review = None
     if earlier.is_comparable or args.format == "markdown":

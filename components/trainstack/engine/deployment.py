@@ -1,6 +1,6 @@
 """Check a plan against the cluster, and register it only if nothing is wrong."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pulumi
@@ -20,11 +20,21 @@ from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import manifest
 from trainstack.live import exposure
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Query
+from trainstack.live.snapshot import Query, Snapshot
 from trainstack.output import preview
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, folding
-from trainstack.runs import archive, comparison, history, pinning, shared_runtimes, submission
+from trainstack.plan.renames import Renames
+from trainstack.runs import (
+    archive,
+    comparison,
+    history,
+    pinning,
+    renamed_teams,
+    shared_runtimes,
+    submission,
+    unstarted,
+)
 from trainstack.runs.permissions import Permissions
 from trainstack.runs.submission import Submission
 from trainstack.spec import revision
@@ -39,13 +49,22 @@ class Deployment:
     """One root component's plan, with the cluster that it is compared with and registered on."""
 
     def __init__(
-        self, name: str, plan: Plan, source: Source, inputs: Inputs, opts: pulumi.ResourceOptions | None
+        self,
+        name: str,
+        make_plan: Callable[[Renames], Plan],
+        source: Source,
+        inputs: Inputs,
+        opts: pulumi.ResourceOptions | None,
     ) -> None:
-        """Read the cluster, and register nothing. Raises Invalid if the platform has an error of its own."""
+        """Plan, read the cluster, and register nothing. Raises Invalid if the platform has an error of its own.
+
+        `make_plan` is called a second time if the cluster shows that a team was renamed.
+        """
+        plan = make_plan(Renames())
         if has_errors(plan.platform_findings):
             raise Invalid(finding for finding in plan.findings if finding.severity == "error")
         self._name = name = options.first_name(name, opts)
-        self._plan, self.source, self.inputs = plan, source, inputs
+        self.source, self.inputs = source, inputs
         self._logged: set[Finding] = set()
         self.opts = opts or pulumi.ResourceOptions()
         inputs.note_options((), opts)
@@ -55,10 +74,16 @@ class Deployment:
             node_pools.sdk(plan.spec.cluster)
         self._connection = Connection(plan.spec.cluster)
         self._reader = Reader(self._connection.api)
-        snapshot = self._reader.snapshot(
-            [*history.queries(plan, permissions), *comparison.queries(plan, permissions)]
-        )
-        self.history = history.read(plan, permissions, snapshot)
+        snapshot = self._read(plan, permissions)
+        past = history.read(plan, permissions, snapshot)
+        self._renames = renamed_teams.find(plan, past.jobs.values(), past.records, snapshot)
+        if renamed_teams.changes(self._renames, plan):
+            plan = make_plan(self._renames)
+            plan.platform_findings += renamed_teams.notes(self._renames)
+            snapshot = self._read(plan, permissions)
+        self.plan, leaving = plan, history.undeclared(plan, past)
+        never_started = unstarted.among(leaving, self._reader.snapshot(unstarted.queries(leaving)))
+        self.history = replace(past, unstarted=never_started.keys())
         namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
         awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
         self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
@@ -66,6 +91,10 @@ class Deployment:
         self._was_up = was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
         self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
         self.successors = Successors(plan, self.history, self._reader, self._compare)
+
+    def _read(self, plan: Plan, permissions: Permissions) -> Snapshot:
+        of_stack = [*history.queries(plan, permissions), *comparison.queries(plan, permissions)]
+        return self._reader.snapshot([*of_stack, *renamed_teams.queries(plan)])
 
     def may_be_made_here(self, path: KeyPath) -> bool:
         """Tell whether the same program may create what the value at the path names.
@@ -86,7 +115,7 @@ class Deployment:
         if errors := [finding for finding in located if finding.severity == "error"]:
             raise Invalid(errors)
         shown = [
-            each for each in located if each.rule not in self._plan.spec.ignore and each not in self._logged
+            each for each in located if each.rule not in self.plan.spec.ignore and each not in self._logged
         ]
         self._logged.update(shown)
         for finding in sorted(shown, key=lambda finding: finding.severity != "warning")[:_MOST_LOGGED]:
@@ -95,12 +124,12 @@ class Deployment:
     def announce(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> None:
         """In a preview, say in words what becomes of these jobs, ahead of Pulumi's diff."""
         due = [(job, each) for job, each in submissions if not self.successors.stays_held(job)]
-        if pulumi.runtime.is_dry_run() and (text := preview.changed_jobs(self._plan, self.history, due)):
+        if pulumi.runtime.is_dry_run() and (text := preview.changed_jobs(self.plan, self.history, due)):
             pulumi.log.info(text)
 
     def announce_removals(self) -> None:
         """The same for the jobs that have left the program, once it has declared them all."""
-        if pulumi.runtime.is_dry_run() and (text := preview.removed_jobs(self._plan, self.history)):
+        if pulumi.runtime.is_dry_run() and (text := preview.removed_jobs(self.plan, self.history)):
             pulumi.log.info(text)
 
     def _secrets(self, owner: tuple[str, str], namespaces: Iterable[str]) -> list[Manifest]:
@@ -119,7 +148,7 @@ class Deployment:
         return [replace(each, findings=findings) for each, findings in zip(checked, folded, strict=True)]
 
     def _compare(self, jobs: Sequence[JobPlan]) -> list[Submission]:
-        plan, past = self._plan, self.history
+        plan, past = self.plan, self.history
         secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
         pairs = list(zip(jobs, secrets, strict=True))
         for job in jobs:
@@ -141,7 +170,7 @@ class Deployment:
 
     def shared_runtime(self, name: str, *, has_submitted_job: bool) -> shared_runtimes.SharedRuntime:
         """Compare a runtime with the cluster."""
-        plan = self._plan
+        plan = self.plan
         secrets = self._secrets(("runtimes", name), history.namespaces(plan))
         snapshot = self._reader.snapshot(shared_runtimes.queries(plan, name, secrets))
         return shared_runtimes.compare(
@@ -167,14 +196,16 @@ class Deployment:
         shared = [(key,) for key in Spec.model_fields if key not in ("teams", "runtimes", "jobs")]
         needs = self.inputs.dependencies(*shared)
         provider = connection.provider(name, root, self.inputs.kubeconfig, needs)
-        hooks = Hooks(name, connection, self.history, CLOUDS[self._plan.spec.cluster.cloud].webhook_advice)
+        hooks = Hooks(name, connection, self.history, CLOUDS[self.plan.spec.cluster.cloud].webhook_advice)
         for namespace in self.history.rebuilt:
             hooks.rebuild_record(namespace)
         hooks.record_outcomes()
         applier = Applier(name, root, self.history.permissions.owner, provider, hooks, self.inputs)
         applier.replace_outdated(self.platform.outdated)
-        self._new_runs.foundation = registered = foundation.register(applier, self._plan, parents)
+        self._new_runs.foundation = registered = foundation.register(applier, self.plan, parents)
         self.report(self._new_runs.deleted_queues())
-        workloads = Workloads(applier, self._plan, registered, self.history, was_up=self._was_up)
-        self.pipeline = Pipeline(self._plan, applier, workloads, self.successors, self.report)
+        workloads = Workloads(
+            applier, self.plan, registered, self.history, self._renames, was_up=self._was_up
+        )
+        self.pipeline = Pipeline(self.plan, applier, workloads, self.successors, self.report)
         return workloads

@@ -1,7 +1,7 @@
 """Refuse an operation that would stop a run, going by the cluster as it is at that moment."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pulumi
 
@@ -12,7 +12,7 @@ from trainstack.kube import names
 from trainstack.kube.names import JOB_SET_LABEL, RUNTIME_KINDS
 from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
-from trainstack.live import jobs
+from trainstack.live import jobs, withdrawal
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import claims, pinning, record
 from trainstack.runs.dependents import dependents
@@ -32,13 +32,15 @@ class Guards:
     connection: Connection
     permissions: Permissions
     is_preview: bool = False
+    #: In a preview, the tokens of the jobs that never started and that the `up` would have deleted by now.
+    _withdrawn: set[str] = field(default_factory=set)
 
     def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
         """Raise RunError if the action would stop one of the jobs that may not be stopped."""
         reasons = [
             f"{job.namespace}/{job.name} has not finished: {self.permissions.stop_remedy(job)}"
             for job in affected
-            if self.permissions.forbids_stopping(job)
+            if self.permissions.forbids_stopping(job) and job.token not in self._withdrawn
         ]
         if len(reasons) > _MOST_LISTED:
             reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
@@ -63,6 +65,7 @@ class Guards:
             if not self.permissions.may_manage(live):
                 raise pulumi.RunError(self._not_ours(live, urn, bool(served) or pinning.is_pinned(live)))
             affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
+            affected = [job for job in affected if not self._goes_unstarted(doomed, job)]
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
             return
@@ -81,6 +84,24 @@ class Guards:
             )
         if doomed["kind"] == "TrainJob" and not self.is_preview:
             self.keep_claims(LiveJob(live))
+
+    def _goes_unstarted(self, doomed: Manifest, job: LiveJob) -> bool:
+        """Whether the object is the TrainJob or the PodGroup of a job of ours that has never started.
+
+        Such a TrainJob is deleted right here, since Pulumi's own deletion cannot be made conditional.
+        """
+        is_part = doomed["kind"] in ("TrainJob", "PodGroup")
+        if not (is_part and self.permissions.made(job.manifest) and self.permissions.forbids_stopping(job)):
+            return False
+        api = self.connection.require()
+        if withdrawal.waiting_pods(api, job) is None:
+            return False
+        if self.is_preview:
+            self._withdrawn.add(job.token)
+        elif doomed["kind"] == "TrainJob":
+            self.keep_claims(job)
+            return withdrawal.withdraw(api, job)
+        return True
 
     def keep_claims(self, job: LiveJob) -> None:
         """Free the claims that release 0.1 had the job's JobSet make, and which would go with that."""

@@ -20,8 +20,9 @@ from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
 from trainstack.plan import JobPlan, Plan
+from trainstack.plan.renames import Renames
 from trainstack.plan.run import Run
-from trainstack.runs import record
+from trainstack.runs import record, renamed_teams
 from trainstack.runs.archive import Archive
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
@@ -37,12 +38,20 @@ class Workloads:
     """Registers jobs on a platform, and through `runtimes` and `claims` what they use."""
 
     def __init__(
-        self, applier: Applier, plan: Plan, foundation: Foundation, history: History, *, was_up: bool
+        self,
+        applier: Applier,
+        plan: Plan,
+        foundation: Foundation,
+        history: History,
+        renames: Renames,
+        *,
+        was_up: bool,
     ) -> None:
         """`was_up` says that the cluster has objects of this stack's."""
         self._was_up = was_up
         self._applier, self._plan, self._foundation = applier, plan, foundation
         self._apply, self._hooks = applier.apply, applier.hooks
+        self._renames = renames
         self._records: dict[str, pulumi.CustomResource] = {}
         self._secrets: dict[tuple[str, str], list[Resource]] = {}
         self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier)
@@ -242,8 +251,10 @@ class Workloads:
         """
         if namespace not in self._records:
             applier, needs = self._applier, self._foundation.needs
+            config_map = record.config_map(applier.owner, namespace)
+            teams = renamed_teams.to_record(self._plan, self._renames, namespace)
             self._records[namespace] = self._apply(
-                record.config_map(applier.owner, namespace),
+                annotated(config_map, {names.TEAMS: " ".join(teams)}) if teams else config_map,
                 applier.root,
                 needs[None] + needs[namespace],
                 {"before_create": [self._hooks.restore_record]},

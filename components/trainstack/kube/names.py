@@ -39,6 +39,8 @@ FOR_RUNTIME = "trainstack.dev/runtime"
 PRIORITY = "trainstack.dev/priority"
 #: On an object that `sandbox up` made in place of a real one. Any stack may take it over.
 PLACEHOLDER = "sandbox.trainstack.dev/placeholder"
+#: On a record of runs: the names that its namespace's teams have had, so that a rename reruns nothing.
+TEAMS = "trainstack.dev/teams"
 #: A label on a claim that outlives its job.
 KEPT = "trainstack.dev/kept"
 #: On a claim: which of its job's volumes it is, so that the next run finds it.

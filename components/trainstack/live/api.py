@@ -15,7 +15,7 @@ from urllib3 import BaseHTTPResponse
 from trainstack.findings import Manifest
 from trainstack.live import kubeconfig
 from trainstack.live.kubeconfig import Cluster, NoSuchContext, Target
-from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
+from trainstack.live.snapshot import Conflict, Denied, Unauthorized, Unreachable
 from trainstack.live.transport import Transport
 from trainstack.spec.cluster import ClusterSpec
 
@@ -183,10 +183,16 @@ class Api:
         """Write the whole object, unless it has changed since it was read."""
         return self._send("PUT", _path_of(manifest), _AS_MANAGER, manifest)
 
-    def delete(self, manifest: Manifest) -> None:
+    def delete(self, manifest: Manifest, propagation: str = "Foreground") -> None:
         """Delete that very object, and not a later one of its name."""
-        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": "Foreground"}
+        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": propagation}
         self._send("DELETE", _path_of(manifest), None, options)
+
+    def delete_unchanged(self, live: Manifest) -> bool:
+        """Delete an object as it was read, and return whether it was there. Raises Conflict if it has changed."""
+        preconditions = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+        options = {"preconditions": preconditions, "propagationPolicy": "Background"}
+        return self._send("DELETE", _path_of(live), None, options) is not None
 
     def _pages(self, path: str, selectors: dict[str, str], metadata_only: bool) -> Iterator[Manifest]:
         query = {"limit": "500", **selectors}
@@ -211,7 +217,7 @@ class Api:
 
     def _check(self, response: BaseHTTPResponse) -> None:
         if response.status >= 300:
-            failure = {401: Unauthorized, 403: Denied}.get(response.status, Unreachable)
+            failure = {401: Unauthorized, 403: Denied, 409: Conflict}.get(response.status, Unreachable)
             raise failure(f"{response.status} {self._message(response)[:400]}")
 
     def _message(self, response: BaseHTTPResponse) -> str:

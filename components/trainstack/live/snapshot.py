@@ -15,6 +15,10 @@ class Denied(Unreachable):
     """The user lacks the right."""
 
 
+class Conflict(Unreachable):
+    """The object exists already, or has changed since it was read."""
+
+
 class Unauthorized(Unreachable):
     """The server rejects the credentials."""
 

@@ -9,6 +9,7 @@ from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.spec import revision
 from trainstack.spec.job_names import qualified
+from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import Source
 
 Kind = Literal["create", "same", "update", "restart", "delete"]
@@ -51,7 +52,7 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
     Also notes in the plan which jobs remain on an earlier runtime.
     """
     earlier, removed = counterparts(base, plan)
-    changes = {key: _change(earlier.get(key), job) for key, job in plan.jobs.items()}
+    changes = {key: _change(earlier.get(key), job, plan) for key, job in plan.jobs.items()}
     for key, job in plan.jobs.items():
         if changes[key].earlier_runtime and EARLIER_RUNTIME.name not in plan.ignored_by(job):
             finding = EARLIER_RUNTIME.at(job.path, f"{job.name} remains on the earlier runtime")
@@ -104,18 +105,26 @@ def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPl
     return earlier, removed
 
 
-def _change(before: JobPlan | None, after: JobPlan) -> Change:
+def spec_in(plan: Plan, before: JobPlan, after: JobPlan) -> JobSpec | None:
+    """Return a job's earlier spec, under its team's new name if the plan has renamed that within its namespace."""
+    is_renamed = before.team not in plan.spec.teams and before.namespace == after.namespace
+    return before.spec.model_copy(update={"team": after.team}) if before.spec and is_renamed else before.spec
+
+
+def _change(before: JobPlan | None, after: JobPlan, plan: Plan) -> Change:
     if before and not after.spec:
         # A malformed entry fails the preview, and so changes nothing.
         return Change("same", before, after)
-    if not (before and before.spec and after.spec):
+    was = spec_in(plan, before, after) if before else None
+    if not (before and was and after.spec):
         return Change("create", None, after)
     # Most jobs are as they were, and dumping a model is slow.
     is_edited = not (before.run and after.run and before.run.revision == after.run.revision)
-    old, new = (revision.definition(spec) if is_edited else {} for spec in (before.spec, after.spec))
+    old, new = (revision.definition(spec) if is_edited else {} for spec in (was, after.spec))
     keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     if keys or before.namespace != after.namespace:
         return Change("restart", before, after, tuple(keys or ["namespace"]))
     keys = [key for key in ("suspend", "labels") if getattr(before.spec, key) != getattr(after.spec, key)]
     earlier = bool(before.run and after.run and before.run.runtime["spec"] != after.run.runtime["spec"])
-    return Change("update" if keys else "same", before, after, tuple(keys), earlier)
+    # A renamed team's jobs stay in their queues, so the queue's name in a runtime is no edit.
+    return Change("update" if keys else "same", before, after, tuple(keys), earlier and was is before.spec)

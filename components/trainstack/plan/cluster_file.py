@@ -5,12 +5,13 @@ from dataclasses import astuple
 from trainstack.findings import Invalid
 from trainstack.plan import entries, order
 from trainstack.plan.planner import Planner
+from trainstack.plan.renames import Renames
 from trainstack.plan.result import Plan
 from trainstack.spec import job_names, validation
 from trainstack.spec.source import Source
 
 
-def plan_source(source: Source, base: Plan | None = None) -> Plan:
+def plan_source(source: Source, base: Plan | None = None, renames: Renames | None = None) -> Plan:
     """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority.
 
     The jobs that `base` has too are taken to be on the cluster already.
@@ -18,7 +19,7 @@ def plan_source(source: Source, base: Plan | None = None) -> Plan:
     spec, findings, broken = validation.validate(source)
     findings = [*source.findings, *findings]
     try:
-        planner = Planner(spec, source, broken)
+        planner = Planner(spec, source, broken, renames)
     except Invalid as error:
         raise Invalid(map(source.locate, [*findings, *error.findings])) from None
     plan = planner.plan

@@ -21,7 +21,7 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
         return [(job, None) for job in pipeline.in_order(by_priority)]
     counterparts, _ = changes.counterparts(base, plan)
     same_runs = {
-        key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key])
+        key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key], plan)
     }
     # In the order in which they were placed, so that they are placed alike again.
     places = {job.key: place for place, (job, _) in enumerate(of_jobs(base))}
@@ -36,10 +36,11 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
     ]
 
 
-def _is_same_run(earlier: JobPlan, job: JobPlan) -> bool:
-    if not (earlier.run and job.spec) or earlier.namespace != job.namespace:
+def _is_same_run(earlier: JobPlan, job: JobPlan, plan: Plan) -> bool:
+    was = changes.spec_in(plan, earlier, job)
+    if not (earlier.run and was and job.spec) or earlier.namespace != job.namespace:
         return False
-    return job.spec == earlier.spec or revision.revision(job.spec) == earlier.run.revision
+    return job.spec == was or revision.revision(job.spec) == revision.revision(was)
 
 
 def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run) -> Run | None:
@@ -47,7 +48,8 @@ def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run) -> Run 
     # A job that could never start was not submitted.
     if not (earlier and earlier.run and earlier.spec and job.spec) or earlier.report.verdict == "never":
         return None
-    if earlier.run.runtime["spec"] == rendered.runtime["spec"]:
+    # After a team's rename, the plan has no queue of the name that the earlier run gives.
+    if earlier.run.runtime["spec"] == rendered.runtime["spec"] or earlier.team != job.team:
         return None
     if earlier.spec.suspend == job.spec.suspend:
         return earlier.run

@@ -31,6 +31,7 @@ from trainstack.plan import (
     workspaces,
 )
 from trainstack.plan.pipeline import Pipeline
+from trainstack.plan.renames import Renames
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import render_run, shared_runtime
 from trainstack.plan.size_limits import SizeLimits
@@ -54,15 +55,17 @@ def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
 class Planner:
     """Builds a Plan: first the platform, then each runtime and job as it is added."""
 
-    def __init__(self, spec: Spec, source: Source, broken: Collection[KeyPath] = ()) -> None:
+    def __init__(
+        self, spec: Spec, source: Source, broken: Collection[KeyPath] = (), renames: Renames | None = None
+    ) -> None:
         """Plan the pools, teams, queues and operators.
 
         `broken` lists entries whose faults are reported already, so that references to them stay quiet.
         """
-        self._source = source
+        self._source, self._renames = source, renames or Renames()
         self._platform, findings = resolve.platform(spec, broken)
         self._limits = SizeLimits(self._platform, source)
-        pools = self._platform.pools
+        pools, self._queued = self._platform.pools, self._renames.for_scheduler(self._platform)
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
@@ -71,9 +74,9 @@ class Planner:
         self._mismatches: dict[str, list[Finding]] = {}
         self._sized: dict[object, Sized] = {}
         self.plan = plan = Plan(
-            spec, pools, queues=self._scheduler.objects(self._platform), platform=self._platform
+            spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
         )
-        plan.teams = teams.of_platform(self._platform, self._scheduler)
+        plan.teams = teams.of_platform(self._platform, self._scheduler, self._renames)
         findings += reclaim.of_platform(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
@@ -165,7 +168,7 @@ class Planner:
             ]
             self.plan.note_made(self.plan.runtime_files[name])
         self.plan.published[name] = published = by_hand.publish(
-            self._platform, self._scheduler, self.plan.queues, runtime, shared_runtime(runtime, spec)
+            self._queued, self._scheduler, self.plan.queues, runtime, shared_runtime(runtime, spec)
         )
         self.plan.runtimes[name] = shared = published.shared
         findings += (attribution.to_runtime(finding, runtime) for finding in self.analysis.runtime(shared))
@@ -254,7 +257,10 @@ class Planner:
         refused: bool,
     ) -> list[Finding]:
         name, path, pool = plan.name, plan.path, runtime.pool
-        job_revision, nodes = revision.revision(job), job.num_nodes or runtime.num_nodes
+        job_revision, nodes = (
+            self._renames.revision(plan.namespace, name, job),
+            job.num_nodes or runtime.num_nodes,
+        )
         job, unmounted = workspaces.resolve(self.plan, plan, nodes)
         sized = self._size(runtime, job, patches)
         stored = storage.of_job(
@@ -275,14 +281,14 @@ class Planner:
             nodes,
             job.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes),
             name,
-            job.team,
+            self._renames.queue_name(job.team),
             plan.namespace,
             job.priority,
             job.preemptible,
         )
         started = launch.of_job(runtime, path, job, stored.spec)
         run = render_run(
-            self._platform,
+            self._queued,
             self._scheduler,
             runtime,
             destination,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import admission_policy, names
 from trainstack.kube.objects import manifest
+from trainstack.plan.renames import Renames
 from trainstack.plan.rules import NAME_COLLISION
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.schedulers.platform import Platform
@@ -52,11 +53,11 @@ def hosts(spec: Spec) -> dict[str, str]:
     return found
 
 
-def of_platform(platform: Platform, scheduler: Scheduler) -> dict[str, list[Manifest]]:
+def of_platform(platform: Platform, scheduler: Scheduler, renames: Renames) -> dict[str, list[Manifest]]:
     """By team, its Namespace, roles and admission policies."""
     made = {name: _namespace_and_roles(name, team) for name, team in platform.spec.teams.items()}
     for namespace, team in hosts(platform.spec).items():
-        faults = list(scheduler.faults_in_team(platform, team))
+        faults = list(scheduler.faults_in_team(renames.for_scheduler(platform), renames.queue_name(team)))
         name = f"trainstack-team-{namespace}"
         made[team] += admission_policy.objects(name, [namespace], faults, mutates=platform.mutates)
     return made

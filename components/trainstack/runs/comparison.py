@@ -91,7 +91,7 @@ def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: boo
     refused: dict[str, Finding] = {}
     for removal in removals:
         for job in dependents(removal.manifest, past.jobs.values(), removal.siblings):
-            if permissions.forbids_stopping(job) and job.token not in refused:
+            if past.forbids_removing(job) and job.token not in refused:
                 refused[job.token] = _refuse_removal(removal, job, permissions)
     namespaces = history.namespaces(plan)
     return Comparison(
@@ -169,17 +169,17 @@ def _refuse_removal(removal: Removal, job: LiveJob, permissions: Permissions) ->
     return STOPS_RUN.at(("pools", pool) if pool else ("scheduler",), message, f"undo the edit, {remedy}")
 
 
-def refuse_while_declared(stack: Comparison, job: LiveJob, permissions: Permissions) -> Iterator[Finding]:
+def refuse_while_declared(stack: Comparison, job: LiveJob, past: History) -> Iterator[Finding]:
     """Refuse removals from under a job that stays.
 
     `allowStop` alone stops nothing, and they would wait for it.
     """
-    if permissions.forbids_stopping(job):
+    if past.forbids_removing(job):
         # `compare` has refused those already.
         return
     for removal in stack.removals:
         if dependents(removal.manifest, [job], removal.siblings):
-            yield _refuse_removal(removal, job, permissions)
+            yield _refuse_removal(removal, job, past.permissions)
             return
 
 

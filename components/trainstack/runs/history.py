@@ -1,7 +1,7 @@
 """The jobs on a cluster and the runs that a stack has recorded, indexed for the checks of each job."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from trainstack.findings import Finding, Manifest
@@ -39,6 +39,14 @@ class History:
     homes: dict[str, str]
     #: The resourceVersions of this stack's records.
     versions: list[str]
+    #: The live records that `recorded` is read from.
+    records: list[Manifest]
+    #: Those of the stack's jobs that the plan does not have, and that have never started.
+    unstarted: Collection[Key] = ()
+
+    def forbids_removing(self, job: LiveJob) -> bool:
+        """Whether the job must not leave the stack."""
+        return self.permissions.forbids_stopping(job) and (job.namespace, job.name) not in self.unstarted
 
     def runs_of(self, namespace: str, name: str) -> dict[str, int]:
         """Each revision that was submitted under the name, with its `run`."""
@@ -99,6 +107,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         traces[each["metadata"]["namespace"]].append(each)
 
     entries, rebuilt, recorded, versions = {}, set(), {}, []
+    own_records: list[Manifest] = []
     for namespace in namespaces(plan):
         found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(permissions)]
         *adopted, own = [(each or {}).get("data", {}) for each in found]
@@ -106,6 +115,7 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         if found[-1] is None and (own := record.rebuild(permissions.owner, traces[namespace])):
             rebuilt.add(namespace)
         entries[namespace] = own
+        own_records += filter(None, found)
         versions.append(dig(found[-1], "metadata", "resourceVersion"))
         recorded[namespace] = {key: run for each in (*adopted, own) for key, run in each.items()}
 
@@ -123,8 +133,16 @@ def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
         },
         entries=entries,
         versions=versions,
+        records=own_records,
         rebuilt=frozenset(rebuilt),
         runs={namespace: record.parse(each) for namespace, each in recorded.items()},
         recorded=recorded,
         homes={key: each["metadata"]["namespace"] for each in records for key in each.get("data", ())},
     )
+
+
+def undeclared(plan: Plan, history: History) -> list[LiveJob]:
+    """The stack's live jobs that the plan does not have, or not yet."""
+    declared = {(job.namespace, job.name) for job in plan.jobs.values()}
+    owner = history.permissions.owner
+    return [job for key, job in history.jobs.items() if job.owner == owner and key not in declared]

@@ -33,6 +33,11 @@ def config_map(owner: str, namespace: str | None) -> Manifest:
     return manifest("v1", "ConfigMap", _PREFIX + revision.digest(owner), namespace=namespace)
 
 
+def teams(live: Manifest) -> list[str]:
+    """The names of the teams that a record's runs may have been submitted under, besides its namespace's."""
+    return (annotation(live, names.TEAMS) or "").split()
+
+
 def key(name: str, job_revision: str) -> str:
     """The key of a run's entry."""
     return f"{name}.{job_revision}"

@@ -66,7 +66,7 @@ def refuse_move(path: KeyPath, wanted: LiveJob, history: History) -> Finding | N
 
 
 def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
-    """Refuse to drop an unfinished job, or to rename a finished one.
+    """Refuse to drop a job that has started and not finished, or to rename a finished one.
 
     The plan must hold all the stack's jobs.
     """
@@ -80,7 +80,7 @@ def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
             key not in declared
             and malformed.isdisjoint((live.name, live.sweep))
             and live.owner == permissions.owner
-            and permissions.forbids_stopping(live)
+            and history.forbids_removing(live)
         ):
             stopped.setdefault((live.namespace, live.sweep or live.name), []).append(live)
     yield from (_refuse_stops(plan, jobs, permissions) for jobs in stopped.values())

@@ -221,7 +221,7 @@ def _unfinished(
     findings = [
         *submitted.findings,
         *errors_as_warnings(job, runtime, plan.pools),
-        *comparison.refuse_while_declared(stack, live, history.permissions),
+        *comparison.refuse_while_declared(stack, live, history),
     ]
     if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
         message = (
