@@ -81,7 +81,7 @@ class TrainingPlatform(pulumi.ComponentResource):
             self.job_names = {job.key: deployment.pipeline.register(job, each, self) for job, each in in_turn}
 
             def finish() -> None:
-                workloads.claims.keep_unretained(deployment.platform, self)
+                workloads.claims.keep_left(deployment.platform, self)
                 workloads.finish(deployment.still_used())
 
             deployment.pipeline.finish(finish)

@@ -89,7 +89,9 @@ def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
     assert "eval is held: train has failed" in output
     stack.quiet()
     assert uids(stack)["eval"] == first["eval"]
-    assert {name for name in claims if name.startswith("eval")} < stack.claims().keys()
+    assert claims.items() < stack.claims().items()
+    stack.destroy()
+    assert not stack.claims()
 
 
 def test_a_failed_wait_lets_other_pipelines_go_on_and_a_killed_up_submits_nothing(stack):

@@ -10,6 +10,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
 from trainstack.runs import claims
 from trainstack.runs.comparison import Comparison
+from trainstack.runs.live_job import LiveJob
 
 
 class Claims:
@@ -21,6 +22,13 @@ class Claims:
     def __init__(self, applier: Applier) -> None:
         self._applier = applier
         self._registered: set[str] = set()
+        #: The namespaces and names of the claims that the pods of finished jobs still refer to.
+        self._referred_to: set[tuple[str, str]] = set()
+
+    def note_staying(self, job: LiveJob) -> None:
+        """Learn of a TrainJob that this `up` leaves on the cluster."""
+        if job.finished:
+            self._referred_to.update((job.namespace, name) for name in claims.mounted_by(job.runtime))
 
     def register(
         self,
@@ -43,12 +51,19 @@ class Claims:
             aliases=list(aliases),
         )
 
-    def keep_unretained(
-        self, stack: Comparison, parent: Resource, aliases: Sequence[pulumi.Alias] = ()
-    ) -> None:
-        """Register once more, as retained, the claims that release 0.1's state would delete with their jobs."""
+    def keep_left(self, stack: Comparison, parent: Resource, aliases: Sequence[pulumi.Alias] = ()) -> None:
+        """Register once more the claims of earlier runs that Pulumi must not delete now.
+
+        Release 0.1's state would delete kept ones with their jobs. And Kubernetes holds a disposable one for as
+        long as another job's finished pods name it, so the `up` would hang.
+        """
         for namespace, by_job in stack.claims.items():
             for claim in (claim for left in by_job.values() for claim in left):
-                is_unretained = claim["metadata"]["name"] in stack.unretained[namespace]
-                if is_unretained and reference(claim) not in self._registered:
+                name, is_leaving = claim["metadata"]["name"], "deletionTimestamp" in claim["metadata"]
+                is_held = (
+                    (namespace, name) in self._referred_to and claims.is_disposable(claim) and not is_leaving
+                )
+                if (is_held or name in stack.unretained[namespace]) and reference(
+                    claim
+                ) not in self._registered:
                     self.register(claims.kept_as_it_is(claim), parent, [], aliases)

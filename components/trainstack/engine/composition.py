@@ -153,7 +153,7 @@ class Composition:
         aliases = [
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]
-        self.workloads.claims.keep_unretained(self.deployment.platform, self._root, aliases)
+        self.workloads.claims.keep_left(self.deployment.platform, self._root, aliases)
         self.deployment.pipeline.finish(lambda: self.workloads.finish(self.deployment.still_used()))
 
 

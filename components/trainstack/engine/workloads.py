@@ -100,6 +100,7 @@ class Workloads:
         )
         needs = [*given, *secret, *([queue] if queue else [])]
         if submission.job:
+            self.claims.note_staying(submission.job)
             job = self._train_job(run.job, submission, parent, [*parts, *needs], self._hooks_of(plan, run))
             self._pod_group(plan, submission, parent, job, [])
             if applier.is_archived(run.job):
