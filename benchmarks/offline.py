@@ -25,8 +25,11 @@ print(os.waitstatus_to_exitcode(status), time.perf_counter() - begun, usage.ru_m
 """
 
 
-def cluster_file(folder: Path, count: int, scheduler: str) -> Path:
-    """Jobs of varied shapes: four recipes, two pools, ten teams, and sizes drawn at random."""
+def cluster_file(folder: Path, count: int, scheduler: str, *, distinct: bool = False) -> Path:
+    """Jobs of varied shapes: four recipes, two pools, ten teams, and sizes drawn at random.
+
+    With `distinct`, no two jobs have one size, and the pools grow with the jobs so that they just fill up.
+    """
     rng, recipes, jobs = random.Random(count), ("torch", "mpi", "jax", "plain"), {}
     pools = {"h100": "p5.48xlarge", "l40s": "g6e.48xlarge"}
     for index in range(count):
@@ -44,6 +47,9 @@ def cluster_file(folder: Path, count: int, scheduler: str) -> Path:
             "command": ["python3", "train.py"],
             "env": {"LR": f"{rng.randint(1, 9)}e-4", "SEED": str(index)},
         }
+        if distinct:
+            sizes = {"cpu": f"{gpus * rng.randint(4_000, 20_000)}m", "memory": f"{gpus * 32_000 + index}Mi"}
+            jobs[f"job-{index}"]["resourcesPerNode"] |= sizes
         if rng.random() < 0.1:
             jobs[f"job-{index}"] |= {
                 "initializer": {"model": {"storageUri": "hf://org/model"}},
@@ -55,7 +61,7 @@ def cluster_file(folder: Path, count: int, scheduler: str) -> Path:
         "scheduler": {"kind": scheduler},
         "pools": {
             "system": {"machine": "m7i.2xlarge", "nodes": 1},
-            **{name: {"machine": m, "nodes": 500} for name, m in pools.items()},
+            **{name: {"machine": m, "nodes": count if distinct else 500} for name, m in pools.items()},
         },
         "teams": {f"team-{index}": {} for index in range(10)},
         "runtimes": {
@@ -94,6 +100,9 @@ def offline(folder: Path) -> None:
         report("  its memory / 500 MB", ours[1], 500, 1, "MB")
         report("  its time / 1,000 jobs", ours[0], tenth[0], 12)
         report("  its memory / 1,000 jobs", ours[1], tenth[1], 12, "MB")
+    files = [cluster_file(folder, count, "kueue", distinct=True) for count in (3_000, 300)]
+    ours, tenth = measure(3, *([TRAINSTACK, "plan", "--format", "json", path] for path in files))
+    report("3,000 jobs of distinct sizes / 300", ours[0], tenth[0], 10)
     corpus = ROOT.parent / "shared/corpus/trainer-2.3.jsonl.gz"
     if not corpus.exists():
         print("check: skipped, as ../shared/corpus is absent")

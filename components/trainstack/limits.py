@@ -23,7 +23,7 @@ QUOTAS = 250_000
 #: Teams x runtimes: each team may get a copy of each.
 TEAM_RUNTIMES = 50_000
 #: The manifests as JSON, with a runtime counted again for each team and each job.
-MANIFEST_BYTES = 128 * 2**20
+MANIFEST_BYTES = 160 * 2**20
 #: For `check`: Nodes, queues and their like x the ways in which overlays define them.
 OVERLAY_OBJECTS = 1_000_000
 REPLICATED_JOBS = 100

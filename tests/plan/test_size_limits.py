@@ -1,5 +1,6 @@
 """What multiplies is refused before it is made."""
 
+import gc
 import json
 
 import pytest
@@ -121,3 +122,18 @@ def test_check_does_not_parse_a_file_without_a_manifests_keys(cli, tmp_path, mon
     (tmp_path / "lock.json").write_text(json.dumps({"kind-of": "1.0"}))
     monkeypatch.delattr(documents, "parse")
     assert cli("check", tmp_path).status == 0
+
+
+def test_a_jobs_words_leave_nothing_for_the_collector():
+    # The offline commands turn it off, so what only it can free stays for each word of each job.
+    def garbage(words):
+        gc.collect()
+        gc.disable()
+        try:
+            kept = plan(cluster(jobs={"j": job(args=["$$ $(A) $(open $$", "plain"] * words)}))
+            return gc.collect(), kept
+        finally:
+            gc.enable()
+
+    garbage(1)
+    assert garbage(60)[0] < garbage(1)[0] + 60

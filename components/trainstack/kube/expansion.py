@@ -14,6 +14,8 @@ _TOKEN_WITHOUT_REFERENCES = re.compile(r"\$\$|\$(?=[^\x00-\x7f])")
 
 def _rewrite(text: str, dollars: Callable[[str], str], reference: Callable[[str], str] = str) -> str:
     """The text with its `$$` and its references each put through a function."""
+    if "$" not in text:
+        return text
 
     def rewrite(match: re.Match[str]) -> str:
         token = match[0]
@@ -21,9 +23,10 @@ def _rewrite(text: str, dollars: Callable[[str], str], reference: Callable[[str]
             return dollars(token)
         if token.endswith(")"):
             return reference(token)
-        return _TOKEN_WITHOUT_REFERENCES.sub(rewrite, token)
+        # Not `rewrite` again: a function that refers to itself is freed only by the collector, which may be off.
+        return _TOKEN_WITHOUT_REFERENCES.sub(lambda inner: dollars(inner[0]), token)
 
-    return _TOKEN.sub(rewrite, text) if "$" in text else text
+    return _TOKEN.sub(rewrite, text)
 
 
 def expand(written: str, value_of: Callable[[str], str | None]) -> str:

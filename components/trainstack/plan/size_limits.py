@@ -22,6 +22,7 @@ _SPLIT = "split the jobs among several stacks, or move large values and files in
 _FOR_PODS = {"pod_spec", "pod_labels", "pod_annotations", "volumes", "env_from", "image_pull_secrets"}
 #: About what a runtime's list of files takes for each.
 _BYTES_FOR_A_FILE = 100
+_BYTES_FOR_AN_ENTRY = len('{"name":,"value":}')
 
 
 class SizeLimits:
@@ -101,7 +102,11 @@ class SizeLimits:
 
 
 def _of_keys(options: PodOptions, keys: Set[str]) -> int:
-    return json_bytes([getattr(options, key) for key in keys])
+    """The size of some keys. An entry of a map, such as a variable, becomes an object of its own."""
+    values = [getattr(options, key) for key in keys]
+    return json_bytes(values) + _BYTES_FOR_AN_ENTRY * sum(
+        len(each) for each in values if isinstance(each, dict)
+    )
 
 
 def _of_content(bundle: Bundle) -> int:
