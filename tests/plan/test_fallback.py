@@ -101,6 +101,14 @@ def test_a_borrower_that_an_owner_evicts_moves_to_its_next_pool():
     assert outcomes(data) == [("starts", "spot"), ("starts", "reserved")]
 
 
+def test_free_quota_in_a_later_pool_comes_before_an_eviction():
+    data = two_pools(2, preemptible=True)
+    data["scheduler"]["reclaim"] = True
+    data["teams"] = {"research": {"borrow": {"reserved": 16}}, "owner": {"quota": dict.fromkeys(BOTH, 16)}}
+    data["jobs"]["owner"] = job(team="owner", numNodes=2, **KEPT)
+    assert outcomes(data) == [("starts", "reserved"), ("starts", "spot")]
+
+
 def test_a_list_of_one_is_the_name_alone():
     for scheduler in builders.SCHEDULERS:
         listed, named = (

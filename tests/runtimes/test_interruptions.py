@@ -161,6 +161,8 @@ def test_a_spot_pools_pods_get_their_clouds_notice(cloud, provisioner, spot, gra
     for spec in (pinned(result), result.runtimes["torch"]["spec"]):
         template = templates.jobs(spec)[0]["template"]["spec"]["template"]
         assert template["spec"].get("terminationGracePeriodSeconds") == grace
+        timeout = pods.named(templates.trainer(spec).get("env"), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")
+        assert pods.dig(timeout, "value") == ("120" if grace == 120 else None)
         assert ("karpenter.sh/do-not-disrupt" in template["metadata"]["annotations"]) == undisrupted
 
 

@@ -187,6 +187,8 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
             for patch in patches:
                 pod = recipes.with_complete_resources(apply_patch(pod, patch))
         replicated = templates.with_pod(replicated, _placed(pod, pool, trains))
+        if trains and runtime.grace_seconds and "torch" in spec.get("mlPolicy", ()):
+            replicated = _with_time_to_save(replicated)
         if templates.is_node(spec, replicated) and pods.named(templates.pod(replicated)["containers"], NODE):
             replicated = _with_resources(replicated, pool, asked, fill=bool(runtime.base.recipe))
             if nodes > 1 or not job:
@@ -200,6 +202,15 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
     # Under MPI, mlPolicy.numNodes counts launchers.
     policy = {**spec.get("mlPolicy", {}), "numNodes": nodes if mpi is None else 1}
     return Sized({**spec, "mlPolicy": policy}, slow_network)
+
+
+def _with_time_to_save(job: Manifest) -> Manifest:
+    """Let torchrun's workers use a long grace period. Unless told, it kills them 30 s after SIGTERM."""
+    pod, variable = templates.pod(job), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+    seconds = pods.grace_seconds(pod)
+    if seconds <= 30 or pods.named(pods.dig(pods.named(pod["containers"], NODE), "env"), variable):
+        return job
+    return _patch_node(job, {"env": [{"name": variable, "value": str(seconds)}]})
 
 
 def _placed(pod: Manifest, pool: Pool, trains: bool) -> Manifest:
