@@ -15,7 +15,6 @@ from trainstack.schedulers.kueue import fallback, names, provisioning, releases
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.spec import revision
-from trainstack.spec.jobs import Topology
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
 
@@ -210,29 +209,34 @@ def _other_flavor_exclusions(platform: Platform, pool: Pool) -> list[Manifest]:
     return exclusions
 
 
-def _topology_request(wanted: Topology | None, *, in_pair: bool) -> dict[str, str]:
+def _topology_request(destination: Destination, *, in_gang: bool, in_pair: bool) -> dict[str, str]:
     """A pod's annotations. `in_pair` is for a launcher and its workers, which Kueue must place as one."""
-    if not wanted:
-        return {names.UNCONSTRAINED_TOPOLOGY: "true"}
-    levels = {names.REQUIRED_TOPOLOGY: wanted.required, names.PREFERRED_TOPOLOGY: wanted.preferred}
+    wanted = destination.topology
+    levels = (
+        {names.REQUIRED_TOPOLOGY: wanted.required, names.PREFERRED_TOPOLOGY: wanted.preferred}
+        if wanted
+        else {}
+    )
     request = {key: level for key, level in levels.items() if level}
+    if in_pair and destination.pool.choices:
+        # Only pod sets in a group are sure to get one flavor, and a group must ask for a level.
+        request = request or {names.PREFERRED_TOPOLOGY: HOSTNAME}
+    if not (request and in_gang):
+        return {names.UNCONSTRAINED_TOPOLOGY: "true"}
     return {**request, names.POD_SET_GROUP: "gang"} if in_pair else request
 
 
 def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest) -> Manifest:
     """The runtime's spec with what makes Kueue choose the flavor of one of its pools, and place it by topology."""
-    pool, wanted = destination.pool, destination.topology
+    pool = destination.pool
     alternatives = [
         [*fallback.expressions(choice, pool), *_other_flavor_exclusions(platform, choice)]
         for choice in pool.choices or (pool,)
     ]
     if not any(alternatives) and not pool.spec.topology:
         return spec
-    # Only pod sets in a group are sure to get one flavor, and a group must ask for a level.
     is_in_gang = templates.runs_code if pool.choices else templates.is_node
     gang = [job["name"] for job in templates.jobs(spec) if is_in_gang(spec, job)]
-    if pool.choices and len(gang) == 2:
-        wanted = wanted or Topology(preferred=HOSTNAME)
 
     def bind(job: Manifest) -> Manifest:
         if not fallback.follows(pool, spec, job):
@@ -248,7 +252,7 @@ def bound_to_flavor(platform: Platform, destination: Destination, spec: Manifest
                 job, merge(pod, nest(terms, *pods.REQUIRED_AFFINITY, "nodeSelectorTerms"))
             )
         if pool.spec.topology:
-            request = _topology_request(wanted if job["name"] in gang else None, in_pair=len(gang) == 2)
+            request = _topology_request(destination, in_gang=job["name"] in gang, in_pair=len(gang) == 2)
             return templates.patched(job, {"metadata": {"annotations": request}})
         return fallback.without_flavor(job) if pool.choices else job
 
