@@ -10,42 +10,20 @@ import pulumi
 import pytest
 
 from builders import API, GPU, cluster, job, manifest, plan
+from made_up_cluster import COMPLETE, OWNER, Objects, compared
 from trainstack.engine import hooks, waiting
 from trainstack.engine.guards import Guards
 from trainstack.kube import names
-from trainstack.kube.objects import reference
 from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, comparison, history, record, reruns, upgrade
-from trainstack.runs import submission as submissions
+from trainstack.runs import claims, record, upgrade
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.permissions import Permissions
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
-
-OWNER = "stack:project/stack/p"
-COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
-
-
-class Objects:
-    def __init__(self, *manifests):
-        self.manifests, self.written = manifests, []
-
-    def patch(self, wanted, patch):
-        self.written.append(patch)
-
-    def get(self, wanted):
-        return next((m for m in self.manifests if reference(m) == reference(wanted)), None)
-
-    def list(self, api_version, kind, namespace=None, **selectors):
-        return [
-            m
-            for m in self.manifests
-            if m["kind"] == kind and namespace in (None, m["metadata"].get("namespace"))
-        ]
 
 
 def submitted(owner=OWNER, data=None, **status):
@@ -87,25 +65,6 @@ def test_what_is_refused(live, jobs, allowed, expected):
     found = compared(cluster(jobs=jobs, allowStop=list(allowed.allow_stop), adopt=list(allowed.adopt)), *live)
     findings = [*found.removals, *(f for each in found.submissions.values() for f in each.findings)]
     assert {f.rule for f in findings} == expected
-
-
-def compared(data, *live, secret=None, **options):
-    """What the components would find, on a cluster of these objects."""
-    wanted, read = plan(data), Reader(Objects(*live)).snapshot
-    allowed = Permissions.of(OWNER, wanted.spec)
-    past = history.read(wanted, allowed, read(history.queries(wanted, allowed)))
-    stack = comparison.compare(wanted, past, read(comparison.queries(wanted, allowed)), **options)
-    return SimpleNamespace(
-        history=past,
-        platform=stack.findings,
-        removals=list(reruns.refuse_removals(wanted, past)),
-        submissions={
-            name: submissions.compare(
-                wanted, each, past, stack, read(submissions.queries(wanted, each, past, secret)), secret
-            )
-            for name, each in wanted.jobs.items()
-        },
-    )
 
 
 def submission(data, *live, **options):

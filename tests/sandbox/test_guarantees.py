@@ -96,11 +96,11 @@ def test_platform_edits_restart_nothing(stack):
     time.sleep(2)
     assert {name: stack.identity(name) for name in before} == before
     edited = {
-        r["metadata"]["annotations"]["trainstack.dev/job"]
-        for r in stack.list(builders.API, "TrainingRuntime")
-        if "NCCL_DEBUG" in str(r)
+        r["metadata"]["name"] for r in stack.list(builders.API, "TrainingRuntime") if "NCCL_DEBUG" in str(r)
     }
-    assert edited == {"later"}
+    assert [name for name, each in stack.jobs().items() if each["spec"]["runtimeRef"]["name"] in edited] == [
+        "later"
+    ]
     stack.quiet()
 
 

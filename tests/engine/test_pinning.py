@@ -1,0 +1,125 @@
+"""Which runtime a run gets, what is archived, and what a preview says. tests/sandbox has the real engine."""
+
+import copy
+
+import pytest
+
+from builders import cluster, job, plan
+from made_up_cluster import COMPLETE, OWNER, compared
+from trainstack.kube import names
+from trainstack.kube.objects import reference
+from trainstack.output import preview
+from trainstack.runs import archive, record
+from trainstack.spec import revision
+
+TRAIN = {"command": ["python3", "train.py"]}
+
+
+def seeded(count, **keys):
+    return cluster(jobs={f"s{n}": job(env={"SEED": str(n)}, **TRAIN, **keys) for n in range(count)})
+
+
+def deployed(data, owner=OWNER, finished=()):
+    """The objects that an `up` of the file leaves."""
+    objects, entries = {}, {}
+    for name, planned in plan(data).jobs.items():
+        for each in copy.deepcopy(planned.run.manifests):
+            marks = each["metadata"].setdefault("annotations", {})
+            marks[names.OWNER] = owner
+            if each["kind"] == "TrainingRuntime":
+                marks[names.SPEC_HASH] = revision.digest(each["spec"])
+            if each["kind"] == "TrainJob" and name in finished:
+                each["status"] = COMPLETE
+            objects[reference(each)] = each
+        entries[record.key(name, planned.run.revision)] = "1"
+    return [*objects.values(), record.config_map(owner, "research") | {"data": entries}]
+
+
+def runtime_names(found):
+    return {name: each.run.job["spec"]["runtimeRef"]["name"] for name, each in found.submissions.items()}
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_shared"),
+    [
+        ({"env": {"A": "b"}}, True),
+        ({"command": ["python3", "other.py"], "args": ["--lr=1"], "run": 2, "suspend": True}, True),
+        ({"image": "example.com/train:2"}, False),
+        ({"numNodes": 2}, False),
+        ({"workspace": {"size": "1Gi"}}, False),
+    ],
+)
+def test_jobs_share_a_runtime_only_if_it_would_be_the_same(keys, is_shared):
+    rendered = plan(cluster(jobs={"a": job(**TRAIN), "b": job(**TRAIN | keys)})).manifests
+    assert (
+        sum(names.FOR_RUNTIME in each["metadata"].get("annotations", ()) for each in rendered)
+        == 2 - is_shared
+    )
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        {"annotations": {names.OWNER: "stack:other"}},
+        {"annotations": {names.SPEC_HASH: "another"}},
+        {"generation": 2},
+        {"deletionTimestamp": "2027-01-01T00:00:00Z"},
+    ],
+)
+def test_a_new_job_avoids_a_runtime_that_it_cannot_rely_on(mark):
+    live = deployed(seeded(1))
+    assert len(set(runtime_names(compared(seeded(3), *live)).values())) == 1
+    metadata = live[0]["metadata"]
+    metadata |= {**mark, "annotations": metadata["annotations"] | mark.get("annotations", {})}
+    used = runtime_names(compared(seeded(3), *live))
+    assert used["s0"] == metadata["name"] != used["s1"] == used["s2"]
+
+
+def test_a_deleted_record_is_rebuilt_from_the_runtime_of_a_job_that_was_cleaned_up():
+    runtime, _, recorded = deployed(seeded(1))
+    runtime["metadata"]["annotations"][names.RUNS] = record.as_annotation(recorded["data"])
+    found = compared(seeded(2), runtime).submissions
+    assert (found["s0"].cleaned_up, found["s1"].cleaned_up) == (True, False)
+
+
+def archived(data, live):
+    submissions = list(compared(data, *live).submissions.values())
+    return archive.decide(submissions, {reference(each): each for each in live}, OWNER).kept
+
+
+def test_only_what_no_unfinished_job_uses_is_archived_and_in_batches():
+    data = seeded(archive.BATCH + 1)
+    every = list(data["jobs"])
+    assert not archived(data, deployed(data, finished=every[2:]))
+    assert set(archived(data, deployed(data, finished=every[1:]))) == {
+        f"TrainJob/research/{n}" for n in every[1:]
+    }
+    assert len(archived(data, deployed(data, finished=every))) == len(every) + 1
+
+
+def test_a_disposable_claim_stays_in_the_state():
+    for is_disposable in (True, False):
+        data = seeded(archive.BATCH, workspace={"size": "1Gi", "disposable": is_disposable})
+        kinds = {each["kind"] for each in archived(data, deployed(data, finished=data["jobs"])).values()}
+        assert kinds - {"TrainJob", "TrainingRuntime"} == (
+            set() if is_disposable else {"PersistentVolumeClaim"}
+        )
+
+
+def test_a_preview_says_what_becomes_of_each_job():
+    live = deployed(seeded(4), finished=["s1", "s2"])
+    data = seeded(4)
+    del data["jobs"]["s2"]
+    data["jobs"]["s0"]["suspend"] = True
+    data["jobs"]["s1"]["run"] = 2
+    data["jobs"]["grid"] = job(sweep={"LR": [1, 2]}, command=["python3", "a\n::error::b"])
+    wanted, found = plan(data), compared(data, *live)
+    pairs = [(each, found.submissions[key]) for key, each in wanted.jobs.items()]
+    lines = preview.changed_jobs(wanted, found.history, pairs).splitlines()
+    assert [line.partition(" of ")[0] for line in lines if not line.startswith(" ")] == [
+        "+ research/s1: submits a job",
+        "+ research/grid: submits 2 jobs, each",
+        "~ research/s0: suspends it, which deletes its pods",
+    ]
+    assert "    replaces s1: deletes the finished run" in lines
+    assert preview.removed_jobs(wanted, found.history).startswith("- research/s2: deletes the finished run")
