@@ -7,6 +7,7 @@ import pytest
 
 from builders import GPU, cluster, job, plan, rules
 from trainstack.kube import documents
+from trainstack.output import usage
 from trainstack.plan import plan_file, plan_source
 from trainstack.spec.source import Source
 
@@ -64,6 +65,12 @@ def test_two_pipelines_share_a_node_and_siblings_compete():
 def test_a_job_after_a_sweep_has_the_gpus_of_all_its_jobs():
     jobs = {"train": sized(4, sweep={"SEED": [1, 2, 3, 4]}), "best": sized(16, "train")}
     assert waiting(jobs, nodes=2) == set()
+
+
+def test_the_use_of_a_pool_counts_reused_gpus_once():
+    jobs = {"train": sized(4, sweep={"SEED": [1, 2]}), "big": sized(16, "train"), "last": sized(2, "big")}
+    result = plan(cluster("kueue", nodes=2, jobs=jobs))
+    assert usage.pools(result)["h100"][:2] == usage.teams(result)["research", "h100"][:2] == (16, 0)
 
 
 def test_a_job_starts_no_sooner_than_its_predecessor():

@@ -36,6 +36,10 @@ def box(start_sandbox):
 def test_a_later_up_submits_it_and_none_does_after_a_failure(stack):
     jobs = {name: job(args=[name]) for name in ("good", "bad", "lost")}
     jobs |= {f"after-{name}": job(name) for name in jobs} | {"last": job("after-bad")}
+    faulty = platform(**jobs, typo=job("good", envFrom=[{"secretRef": {"name": "absent"}}]))
+    assert "there is no Secret 'absent'" in stack.write(faulty, with_placeholders=False).pulumi(
+        "preview", fails=True
+    )
     assert "after-good is held: good is yet to run" in stack.write(platform(**jobs)).up()
     assert uids(stack).keys() == {"good", "bad", "lost"}
     end(stack, "good")
@@ -66,7 +70,8 @@ def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
             eval=job("train", run=run, volumes=results, workspace={"disposable": True}, waitFor="start"),
         )
 
-    up = stack.write(pipeline(1)).start_up()
+    assert "eval is submitted once train is complete" in stack.write(pipeline(1)).pulumi("preview")
+    up = stack.start_up()
     end(stack, "train")
     assert up.wait(120) == 0, up.stdout.read()
     first, claims = uids(stack), stack.claims()
@@ -90,6 +95,8 @@ def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
     stack.quiet()
     assert uids(stack)["eval"] == first["eval"]
     assert claims.items() < stack.claims().items()
+    [urn] = [word for word in stack.pulumi("stack", "--show-urns").split() if word.endswith("/research/eval")]
+    assert "eval is not submitted again: train has failed" in stack.up("--replace", urn, fails=True)
     stack.destroy()
     assert not stack.claims()
 

@@ -10,12 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainstack.findings import suggest
-from trainstack.live import overview
+from trainstack.live import overview, renames
 from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.watcher import Watcher
 from trainstack.output import as_text, status
-from trainstack.plan import Plan, plan_file
+from trainstack.plan import Plan, plan_source
+from trainstack.spec import source
 
 _WATCH_SECONDS = 2
 _FRAME_SECONDS = 0.2
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     """
     if args.watch and (args.format != "text" or not sys.stdout.isatty()):
         return _refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
-    plan = plan_file(args.file)
+    plan = renames.replanned(plan_source(read := source.read(args.file)), read)
     if args.team is not None and args.team not in plan.spec.teams:
         return _refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
     try:

@@ -15,7 +15,7 @@ from trainstack.engine.deployment import Deployment
 from trainstack.engine.foundation import Parents
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding
-from trainstack.plan import JobPlan, Planner
+from trainstack.plan import JobPlan, Planner, pipeline
 from trainstack.runs import reruns
 from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
@@ -83,7 +83,7 @@ class Composition:
             *self.deployment.inputs.dependencies(call.path),
         ]
         found = [awaited[each] for each in internals.with_descendants(given) if each in awaited]
-        implied = sorted({job_names.qualified(each.team, each.name) for each in found})
+        implied = pipeline.references(self.planner.plan, found)
         return job.model_copy(update={"after": [*(job.after or ()), *implied]}) if implied else job
 
     def options_of_jobs(

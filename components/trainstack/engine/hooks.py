@@ -111,7 +111,12 @@ class Hooks:
 
     def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
         """Record a run that another stack or a killed `up` submitted, once the record exists."""
-        _write_after(config_map.id, f"record {job.token}", lambda: self._record([job]))
+
+        def record() -> None:
+            self._record([job])
+            self.outcomes.carry_over(job)
+
+        _write_after(config_map.id, f"record {job.token}", record)
 
     def trace_runs(
         self, namespace: str, users: dict[str, dict[str, str]], pending: list[pulumi.Output[Any]]

@@ -41,8 +41,17 @@ class Outcomes:
             if job.revision and self._entries[job.namespace].get(key, record.value(job.run)) != value:
                 self._entries[job.namespace][key] = changed[job.namespace][key] = value
         for namespace, entries in changed.items():
-            config_map = record.config_map(self._history.permissions.owner, namespace)
-            self._connection.require().patch(config_map, {"data": entries})
+            self._write(namespace, entries)
+
+    def carry_over(self, job: LiveJob) -> None:
+        """Give a run's new entry the outcome that the record of an adopted stack has for it."""
+        key = record.key(job.name, job.revision)
+        if record.outcome(value := self._entries[job.namespace].get(key, "")):
+            self._write(job.namespace, {key: value})
+
+    def _write(self, namespace: str, entries: dict[str, str]) -> None:
+        config_map = record.config_map(self._history.permissions.owner, namespace)
+        self._connection.require().patch(config_map, {"data": entries})
 
     def read(self, predecessor: Predecessor) -> Holds:
         """Read a job or a sweep as it is now."""

@@ -61,8 +61,6 @@ class Pipeline:
             self._gates[job.key] = passed = asyncio.ensure_future(self._pass(job, gate, submission, parent))
             _keep_running_for(passed)
         else:
-            if job.after and submission.is_submitted:
-                self._hooks.predecessors[job.namespace, job.name] = job.after
             self._register(job, None if self._successors.stays_held(job) else submission, parent)
             if job.spec.wait_for != "finish":
                 return self._names[job.key]
@@ -74,6 +72,8 @@ class Pipeline:
     def _register(self, job: JobPlan, submission: Submission | None, parent: pulumi.Resource) -> None:
         """Register the job's run; without a submission, keep its earlier run as it is."""
         kept = (job, submission) if submission else self._successors.earlier.get(job.key)
+        if job.after and kept and kept[1].is_submitted:
+            self._hooks.predecessors[job.namespace, job.name] = job.after
         self._names[job.key] = self._workloads.job(*kept, parent) if kept else name_output(job.name, [])
 
     async def _pass(

@@ -23,7 +23,10 @@ def _tally(plan: Plan) -> Counter[tuple[str | None, str | None, str]]:
         if job.spec:
             # Under None for the whole pool, and again for the team.
             for team in (None, job.spec.team):
-                tally[team, job.pool, job.report.verdict] += job.report.gpus
+                reused = job.reused_gpus[team] if team else job.reused_gpus.total()
+                tally[team, job.pool, job.report.verdict] += job.report.gpus - (
+                    reused if job.report.admitted else 0
+                )
     return tally
 
 

@@ -1,6 +1,6 @@
 """A job's `after`: whom it names, the order in which jobs are judged, and whose GPUs each may have."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 
@@ -10,7 +10,7 @@ from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import BadValue, Finding, KeyPath, Rule
 from trainstack.plan.result import JobPlan, Plan, Predecessor
 from trainstack.plan.rules import UNKNOWN_NAME
-from trainstack.spec.job_names import name_of
+from trainstack.spec.job_names import name_of, qualified
 
 CIRCLE = Rule(
     "after-circle",
@@ -35,6 +35,14 @@ def predecessor(plan: Plan, reference: str, own_team: str) -> Predecessor:
     """Look up the job or the sweep that a reference names. Raises BadValue."""
     jobs = plan.find(reference, own_team)
     return Predecessor(jobs[0].team, name_of(reference), jobs)
+
+
+def references(plan: Plan, jobs: Collection[JobPlan]) -> list[str]:
+    """Name jobs as `after` would: a sweep by its own name, if all its jobs are among them."""
+    counts = Counter(qualified(job.team, job.sweep) for job in jobs if job.sweep)
+    whole = {sweep for sweep, count in counts.items() if count == len(plan.find(sweep))}
+    others = (job for job in jobs if not job.sweep or qualified(job.team, job.sweep) not in whole)
+    return sorted([*whole, *(qualified(job.team, job.name) for job in others)])
 
 
 def in_order(jobs: Iterable[JobPlan], first: Collection[str] = ()) -> list[JobPlan]:
@@ -67,6 +75,9 @@ class Pipeline:
         self.faults: dict[KeyPath, list[Finding]] = defaultdict(list)
         #: By key of a job, what it holds.
         self._own: dict[str, Share] = {}
+        self._owners: dict[Share, JobPlan] = {}
+        #: How many GPUs of each share are counted as a successor's.
+        self._lent: Counter[Share] = Counter()
         #: By key of a job, the shares that were open to it. Its successors come after those jobs too.
         self._inherited: dict[str, list[Share]] = {}
         self._shares: dict[Predecessor, list[Share]] = {}
@@ -145,12 +156,25 @@ class Pipeline:
             report.admitted = None
         elif report.admitted:
             self._handover.note(report.admitted)
+            self._count_reuse(job)
+
+    def _count_reuse(self, job: JobPlan) -> None:
+        """Note how many of a job's GPUs are counted for an earlier job of its pool already."""
+        wanted = job.report.gpus
+        for share in self._open if wanted else ():
+            owner = self._owners[share]
+            if owner.pool == job.pool and (gpus := min(wanted, owner.report.gpus - self._lent[share])):
+                self._lent[share] += gpus
+                job.reused_gpus[owner.team] += gpus
+                if not (wanted := wanted - gpus):
+                    return
 
     def _shares_of(self, predecessor: Predecessor) -> list[Share]:
         """The shares of a predecessor's jobs, and of all the jobs before those."""
         if predecessor not in self._shares:
-            starting = (job for job in predecessor.jobs if job.report.verdict == "starts")
+            starting = [job for job in predecessor.jobs if job.report.verdict == "starts"]
             own = [self._own.setdefault(job.key, Share(job.report.admitted)) for job in starting]
+            self._owners.update(zip(own, starting, strict=True))
             self._shares[predecessor] = [*own, *self._inherited.get(predecessor.jobs[0].key, ())]
         return self._shares[predecessor]
 

@@ -1,5 +1,6 @@
 """The result of planning."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -52,6 +53,8 @@ class JobPlan:
     after: tuple[Predecessor, ...] = ()
     #: The length of the longest chain of jobs before it.
     depth: int = 0
+    #: By team, the GPUs that it takes over from the jobs before it, and that a total must not count twice.
+    reused_gpus: Counter[str] = field(default_factory=Counter)
     #: The pool that its pods were made for, which may stand for several.
     made_for: Pool | None = None
     #: None where the job could not be rendered.
