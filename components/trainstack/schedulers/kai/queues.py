@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from math import inf
 
 from trainstack.findings import suggest
@@ -67,6 +68,8 @@ class KaiQueues(Queues):
         #: By queue and resource, what the jobs that wait ask for; and by each such job, its part of that.
         self._asked: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[tuple[str, str], dict[tuple[str, str], int]] = {}
+        #: Of the jobs that could be evicted at the last claim. Reading a job's labels is slow.
+        self._priority_of: dict[Running, int] = {}
 
     def _known_priority(self, build: Build) -> int | None:
         """The job's priority; None if its class was not given."""
@@ -164,20 +167,28 @@ class KaiQueues(Queues):
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
     ) -> Iterator[Running]:
-        is_off = any(dig(shard, "spec", "actions", "reclaim", "enabled") is False for shard in self._shards)
-        candidates = [each for each in running if each.queue != queue and self.is_preemptible(each.build)]
-        if is_off or not candidates:
+        if queue not in self.tree.queues or next(self.tree.defects(queue), None):
             return
-        nodes = total((group.count, group.allocatable) for group in self.cluster_view.node_groups)
+        if any(dig(shard, "spec", "actions", "reclaim", "enabled") is False for shard in self._shards):
+            return
         asked = self._asked.copy()
         if (build.namespace, build.name) not in self._waiting:
             asked.update(self._asks(queue, training))
-        claim = Claim(self.tree, queue, _needs(training), tree.rationed(nodes), self._held, asked)
+        claim = Claim(self.tree, queue, _needs(training), self._on_nodes, self._held, asked)
+        if not claim.is_within_fair_share:
+            return
+        known = self._priority_of
+        self._priority_of = {
+            each: known[each] if each in known else self.priority(each.build) for each in running
+        }
         # Of one Queue's jobs, KAI takes that of the lowest priority, and then the newest.
-        candidates.sort(key=lambda each: self.priority(each.build))
-        while victim := claim.next_victim(candidates):
-            candidates.remove(victim)
-            yield victim
+        yield from claim.victims(sorted(running, key=self._priority_of.__getitem__))
+
+    @cached_property
+    def _on_nodes(self) -> Resources:
+        return tree.rationed(
+            total((group.count, group.allocatable) for group in self.cluster_view.node_groups)
+        )
 
     def _held(self, queue: str, resource: str) -> int:
         return self.used[queue, resource, False]

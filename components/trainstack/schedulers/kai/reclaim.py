@@ -4,8 +4,8 @@ A job may claim only what keeps its Queue within its fair share. Victim and clai
 sibling Queues where their lineages part.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from math import floor, inf
 
 from trainstack.kube.quantity import Resources
@@ -80,104 +80,123 @@ class Claim:
         `nodes` is what the whole cluster has. `held` is asked again after each eviction. `asked` is what
         all waiting jobs ask of each Queue and resource, this job among them.
         """
-        self._tree, self._needs, self._held, self._asked = tree, needs, held, asked
-        self._nodes = nodes
+        self._tree, self._needs, self._nodes, self._held = tree, needs, nodes, held
         self._at_first = {(name, each): held(name, each) for name in tree.queues for each in UNITS}
-        self._lineage = tree.lineage(queue)
-        self._ours = {each.name for each in self._lineage}
-        self._fair: dict[tuple[str, str], float] = {}
-        for resource in UNITS:
-            self._divide(resource, nodes[resource])
-        self._may_claim = all(
-            self._with_job(queue, each) <= self._fair.get((queue, each), 0) for each in UNITS
+        self._asked = asked
+        self._shares: dict[tuple[str | None, str], dict[str, float]] = {}
+        #: By parent, the Queue of the job's own lineage among its children.
+        self._ours = {each.parent: each for each in tree.lineage(queue)}
+        leaf = tree.queues[queue]
+        self.is_within_fair_share = all(
+            self._with_job(leaf, each) <= self._fair(leaf, each) for each in UNITS
         )
         #: Those of the job's Queues that it leaves within their quota.
         self._starved = {
-            queue.name
-            for queue in self._lineage
-            if all(self._with_job(queue.name, each) <= queue.rations[each].quota for each in UNITS)
+            ours.name
+            for ours in self._ours.values()
+            if all(self._with_job(ours, each) <= ours.rations[each].quota for each in UNITS)
         }
 
-    def _with_job(self, queue: str, resource: str) -> int:
-        return self._held(queue, resource) + (self._needs[resource] if queue in self._ours else 0)
+    def victims(self, running: Sequence[Running]) -> Iterator[Running]:
+        """Yield the jobs that may go, KAI's first choice first. Those of one Queue come in the order given."""
+        by_queue: dict[str, list[Running]] = defaultdict(list)
+        for each in running:
+            by_queue[each.queue].append(each)
+        while victim := self._first_under(None, by_queue, None):
+            by_queue[victim.queue].remove(victim)
+            yield victim
+
+    def _first_under(
+        self, parent: str | None, by_queue: dict[str, list[Running]], parting: tuple[Queue, Queue] | None
+    ) -> Running | None:
+        """The next victim among a Queue's descendants. `parting` is where their lineage has left the job's."""
+        offers = []
+        for child in self._tree.children.get(parent, ()):
+            pair = parting
+            if pair is None and child is not self._ours.get(parent):
+                pair = self._ours[parent], child
+                if not self._is_over(*pair):
+                    continue
+            if child.name in self._tree.children:
+                victim = self._first_under(child.name, by_queue, pair)
+            elif pair:
+                victim = next(
+                    (each for each in by_queue[child.name] if not self._overtakes(*pair, each)), None
+                )
+            else:
+                continue
+            if victim:
+                offers.append((child, victim))
+        if len(offers) > 1:
+            offers.sort(key=lambda offer: self._greed(*offer))
+        return offers[-1][1] if offers else None
+
+    def _fair(self, queue: Queue, resource: str) -> float:
+        key = queue.parent, resource
+        if key not in self._shares:
+            parent = self._tree.queues.get(queue.parent or "")
+            available = self._fair(parent, resource) if parent else self._nodes[resource]
+            self._shares[key] = fair_shares(
+                self._tree.children[queue.parent], resource, available, self._wanted
+            )
+        return self._shares[key][queue.name]
 
     def _wanted(self, queue: str, resource: str) -> int:
-        return self._held(queue, resource) + self._asked[queue, resource]
+        return self._at_first[queue, resource] + self._asked[queue, resource]
 
-    def _divide(self, resource: str, on_nodes: int) -> None:
-        pending: list[tuple[str | None, float]] = [(None, on_nodes)]
-        while pending:
-            parent, available = pending.pop()
-            shares = fair_shares(self._tree.children.get(parent, ()), resource, available, self._wanted)
-            self._fair |= {(name, resource): share for name, share in shares.items()}
-            pending += shares.items()
+    def _with_job(self, ours: Queue, resource: str) -> int:
+        return self._held(ours.name, resource) + self._needs[resource]
 
-    def next_victim(self, candidates: Sequence[Running]) -> Running | None:
-        """KAI's first choice of those that may go. A Queue's own candidates come in the order given."""
-        if not self._may_claim:
-            return None
-        heads = {each.queue: each for each in reversed(candidates) if self._may_evict(each)}
-        return max(heads.values(), key=self._greed, default=None)
+    def _without(self, theirs: Queue, resource: str, victim: Running) -> int:
+        return self._held(theirs.name, resource) - victim.granted.charges.get(
+            (theirs.name, resource, False), 0
+        )
 
-    def _greed(self, victim: Running) -> list[tuple[float, ...]]:
-        """The key by which KAI ranks a job's Queue and its ancestors, from the top down. The highest goes first."""
-        keys: list[tuple[float, ...]] = []
-        for queue in reversed(self._tree.lineage(victim.queue)):
-            at_first = {each: self._at_first[queue.name, each] for each in UNITS}
-            without = {each: self._left(queue, each, victim) for each in UNITS}
-            is_over_quota = any(at_first[each] > queue.rations[each].quota for each in UNITS)
-            keys.append(
-                (
-                    is_over_quota,
-                    -queue.priority,
-                    self._keeps(queue, "gpu", from_starved=False) == 0 < at_first["gpu"],
-                    self._dominant_share(queue, without),
-                    self._dominant_share(queue, at_first),
-                    self._keeps(queue, "gpu", from_starved=False),
-                    queue.position,
-                )
-            )
-        return keys
+    def _allowance(self, queue: Queue, resource: str) -> float:
+        """What a Queue may keep against one that has its quota: its own quota, or its fair share if more."""
+        ration = queue.rations[resource]
+        most = inf if ration.quota == inf else max(ration.quota, self._fair(queue, resource))
+        return min(most, ration.limit)
 
-    def _left(self, queue: Queue, resource: str, victim: Running) -> int:
-        """What a Queue would hold without one of its jobs."""
-        return self._held(queue.name, resource) - victim.granted.charges.get((queue.name, resource, False), 0)
+    def _is_over(self, ours: Queue, theirs: Queue) -> bool:
+        """Whether a Queue holds more than it may keep. Against one that lacks its quota, that is its own quota."""
+        for resource, ration in theirs.rations.items():
+            held = self._held(theirs.name, resource)
+            if held > min(ration.quota, ration.limit) and (
+                ours.name in self._starved or held > self._allowance(theirs, resource)
+            ):
+                return True
+        return False
 
-    def _dominant_share(self, queue: Queue, amounts: Resources) -> float:
-        """The largest part of what it may keep that a Queue holds of any resource."""
+    def _overtakes(self, ours: Queue, theirs: Queue, victim: Running) -> bool:
+        """Whether the eviction would leave the claimant over its share, and as far over as the victim."""
+        for resource in UNITS:
+            wanted, fair = self._with_job(ours, resource), self._fair(ours, resource)
+            if wanted > fair and (their_fair := self._fair(theirs, resource)):
+                saturation = wanted / fair if fair else inf
+                if saturation >= self._without(theirs, resource, victim) / their_fair:
+                    return True
+        return False
+
+    def _greed(self, queue: Queue, victim: Running) -> tuple[float, ...]:
+        """The key by which KAI ranks sibling Queues, each with its next victim. The highest gives way first."""
+        at_first = {each: self._at_first[queue.name, each] for each in UNITS}
+        without = {each: self._without(queue, each, victim) for each in UNITS}
+        allowed = {each: self._allowance(queue, each) for each in UNITS}
+        return (
+            any(at_first[each] > queue.rations[each].quota for each in UNITS),
+            -queue.priority,
+            any(at_first[each] and not allowed[each] for each in UNITS),
+            self._dominant_share(without, allowed),
+            self._dominant_share(at_first, allowed),
+            allowed["gpu"],
+            queue.position,
+        )
+
+    def _dominant_share(self, amounts: Resources, allowed: dict[str, float]) -> float:
+        """The largest part of its allowance that a Queue holds of any resource."""
         shares = []
         for resource, amount in amounts.items():
-            keeps = self._keeps(queue, resource, from_starved=False)
-            whole = self._nodes[resource] if keeps == inf else keeps
+            whole = self._nodes[resource] if allowed[resource] == inf else allowed[resource]
             shares.append(amount / whole if whole else amount / UNITS[resource] * _NO_SHARE_PENALTY)
         return max(shares)
-
-    def _saturation(self, queue: Queue, resource: str, amount: int) -> float:
-        fair = self._fair.get((queue.name, resource), 0)
-        return amount / fair if fair else inf if amount else 0
-
-    def _may_evict(self, victim: Running) -> bool:
-        from_top = zip(reversed(self._lineage), reversed(self._tree.lineage(victim.queue)), strict=False)
-        parting = next(((ours, theirs) for ours, theirs in from_top if ours is not theirs), None)
-        if parting is None:
-            return False
-        ours, theirs = parting
-        is_over = any(
-            self._held(theirs.name, resource)
-            > self._keeps(theirs, resource, from_starved=ours.name in self._starved)
-            for resource in UNITS
-        )
-        return is_over and not any(self._overtakes(ours, theirs, victim, resource) for resource in UNITS)
-
-    def _keeps(self, queue: Queue, resource: str, *, from_starved: bool) -> float:
-        """What a Queue may keep: its quota against a Queue that lacks its own, and else its fair share too."""
-        ration = queue.rations[resource]
-        keeps = ration.quota if from_starved else max(ration.quota, self._fair.get((queue.name, resource), 0))
-        return min(keeps, ration.limit)
-
-    def _overtakes(self, ours: Queue, theirs: Queue, victim: Running, resource: str) -> bool:
-        """Whether the eviction would leave the claimant over its share, and as far over as the victim."""
-        left = self._left(theirs, resource, victim)
-        after = self._saturation(ours, resource, self._with_job(ours.name, resource))
-        has_share = self._fair.get((theirs.name, resource), 0) > 0
-        return after > 1 and has_share and after >= self._saturation(theirs, resource, left)

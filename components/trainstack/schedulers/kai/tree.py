@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Self
 
@@ -97,6 +97,10 @@ class Tree:
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self.queues = {each["metadata"]["name"]: Queue.parse(each, at) for at, each in enumerate(manifests)}
+        for name, queue in self.queues.items():
+            # The chart's own parent has no bounds, and people do not pass it to `check`.
+            if queue.parent == names.DEFAULT_PARENT and queue.parent not in self.queues:
+                self.queues[name] = replace(queue, parent=None)
         #: By parent. Those without one are under None.
         self.children: dict[str | None, list[Queue]] = defaultdict(list)
         for queue in self.queues.values():
@@ -121,7 +125,7 @@ class Tree:
         top = self.lineage(name)[-1]
         if top.parent in self.queues:
             yield f"Queue {top.parent} is its own ancestor", "correct parentQueue"
-        elif top.parent and top.parent != names.DEFAULT_PARENT:
+        elif top.parent:
             yield (
                 f"Queue {top.name} has the parent {top.parent!r}, which is missing, so KAI ignores it",
                 suggest(top.parent, self.queues.keys() - {top.name}),
