@@ -194,6 +194,7 @@ def with_job_annotation(value):
 
 PROTECTED = {PREEMPTIBILITY: "non-preemptible"}
 RACKS = manifest("kai.scheduler/v1alpha1", "Topology", "racks", spec={"levels": [{"nodeLabel": "rack"}]})
+SHARD = manifest("kai.scheduler/v1", "SchedulingShard", "a100", spec={"partitionLabelValue": "a100"})
 NO_CPU = manifest("scheduling.run.ai/v2", "Queue", "vision", spec={"resources": {"gpu": {"limit": 8}}})
 MPI = {"worker": {"pod": ON_KAI}, "launcher": {"pod": ON_KAI}}
 
@@ -214,6 +215,8 @@ def within(level):
         ([builders.manifest("v1", "Namespace", "default")], {}, "unknown", None),
         ([queue(limit=1)], {}, "never", "gang-exceeds-quota"),
         ([queue(parent="top"), queue("top", limit=1)], {}, "never", "gang-exceeds-quota"),
+        ([queue() | {"spec": {**queue()["spec"], "later": True}}], {}, "unknown", None),
+        ([queue(), SHARD], {}, "unknown", None),
         ([NO_CPU], {}, "never", "gang-exceeds-quota"),
         ([queue(quota=1)], {}, "starts", None),
         ([queue(quota=1)], {"labels": PROTECTED}, "never", "gang-exceeds-quota"),

@@ -10,7 +10,7 @@ from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources, total
-from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape
+from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape, unmodelled
 from trainstack.schedulers.kai import grouping, names, rules, tree
 from trainstack.schedulers.kai.reclaim import Claim
 from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, Queue, Tree
@@ -64,7 +64,12 @@ class KaiQueues(Queues):
             each["metadata"]["name"]: dig(each, "spec", "levels") or []
             for each in cluster_view.of_kind(names.GROUP, "Topology")
         }
-        self._shards = cluster_view.of_kind(names.GROUP, "SchedulingShard")
+        shards = cluster_view.of_kind(names.GROUP, "SchedulingShard")
+        self._shards = {f"SchedulingShard {each['metadata']['name']}": each for each in shards}
+        objects = {f"Queue {name}": (each.manifest, QUEUE_SHAPE) for name, each in self.tree.queues.items()}
+        objects |= {title: (each, _SHARD) for title, each in self._shards.items()}
+        #: By title, the objects that have a field that we do not model, each with its shape.
+        self._unmodelled = {title: each for title, each in objects.items() if any(unmodelled(*each))}
         #: By queue and resource, what the jobs that wait ask for; and by each such job, its part of that.
         self._asked: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[tuple[str, str], dict[tuple[str, str], int]] = {}
@@ -128,11 +133,9 @@ class KaiQueues(Queues):
                     charges[key] = needed
                     if needed and self.used[key] + needed > bound:
                         waits = waits or Waits(f"the {resource} quota of Queue {each.name} is in use")
-        objects = [(f"Queue {each.name}", each.manifest, QUEUE_SHAPE) for each in lineage]
-        objects += [(f"SchedulingShard {each['metadata']['name']}", each, _SHARD) for each in self._shards]
-        for title, manifest, shape in objects:
-            for finding in report_unmodelled(title, manifest, shape, build.job, ("spec",)):
-                return NotModelled(finding)
+        for key in (*(f"Queue {each.name}" for each in lineage), *self._shards):
+            if key in self._unmodelled:
+                return NotModelled(next(report_unmodelled(key, *self._unmodelled[key], build.job, ("spec",))))
         topology = grouping.job_set_annotation(build, names.TOPOLOGY)
         if topology and topology.value not in self.topologies:
             return Undecided(f"Topology {topology.value}")
@@ -169,12 +172,14 @@ class KaiQueues(Queues):
     ) -> Iterator[Running]:
         if queue not in self.tree.queues or next(self.tree.defects(queue), None):
             return
-        if any(dig(shard, "spec", "actions", "reclaim", "enabled") is False for shard in self._shards):
+        if any(
+            dig(shard, "spec", "actions", "reclaim", "enabled") is False for shard in self._shards.values()
+        ):
             return
         asked = self._asked.copy()
         if (build.namespace, build.name) not in self._waiting:
             asked.update(self._asks(queue, training))
-        claim = Claim(self.tree, queue, _needs(training), self._on_nodes, self._held, asked)
+        claim = Claim(self.tree, queue, _needs(training), self._on_nodes, self.used, asked)
         if not claim.is_within_fair_share:
             return
         known = self._priority_of
@@ -189,9 +194,6 @@ class KaiQueues(Queues):
         return tree.rationed(
             total((group.count, group.allocatable) for group in self.cluster_view.node_groups)
         )
-
-    def _held(self, queue: str, resource: str) -> int:
-        return self.used[queue, resource, False]
 
     def required_level(self, build: Build, group: NodeGroup) -> str | None:
         level = self.node_label(build, names.REQUIRED_LEVEL) if grouping.is_scheduled(build) else None

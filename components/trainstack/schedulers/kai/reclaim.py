@@ -5,7 +5,7 @@ sibling Queues where their lineages part.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import floor, inf
 
 from trainstack.kube.quantity import Resources
@@ -72,16 +72,16 @@ class Claim:
         queue: str,
         needs: Resources,
         nodes: Resources,
-        held: Amounts,
+        used: Counter[Hashable],
         asked: Counter[tuple[str, str]],
     ) -> None:
         """Work out the fair shares, which KAI does once, before it evicts anything.
 
-        `nodes` is what the whole cluster has. `held` is asked again after each eviction. `asked` is what
+        `nodes` is what the whole cluster has. `used` are the charges, which fall with each eviction. `asked` is what
         all waiting jobs ask of each Queue and resource, this job among them.
         """
-        self._tree, self._needs, self._nodes, self._held = tree, needs, nodes, held
-        self._at_first = {(name, each): held(name, each) for name in tree.queues for each in UNITS}
+        self._tree, self._needs, self._nodes, self._used = tree, needs, nodes, used
+        self._at_first = used.copy()
         self._asked = asked
         self._shares: dict[tuple[str | None, str], dict[str, float]] = {}
         #: By parent, the Queue of the job's own lineage among its children.
@@ -141,8 +141,11 @@ class Claim:
             )
         return self._shares[key][queue.name]
 
+    def _held(self, queue: str, resource: str) -> int:
+        return self._used[queue, resource, False]
+
     def _wanted(self, queue: str, resource: str) -> int:
-        return self._at_first[queue, resource] + self._asked[queue, resource]
+        return self._at_first[queue, resource, False] + self._asked[queue, resource]
 
     def _with_job(self, ours: Queue, resource: str) -> int:
         return self._held(ours.name, resource) + self._needs[resource]
@@ -180,7 +183,7 @@ class Claim:
 
     def _greed(self, queue: Queue, victim: Running) -> tuple[float, ...]:
         """The key by which KAI ranks sibling Queues, each with its next victim. The highest gives way first."""
-        at_first = {each: self._at_first[queue.name, each] for each in UNITS}
+        at_first = {each: self._at_first[queue.name, each, False] for each in UNITS}
         without = {each: self._without(queue, each, victim) for each in UNITS}
         allowed = {each: self._allowance(queue, each) for each in UNITS}
         return (
