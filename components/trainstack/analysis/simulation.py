@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 from trainstack.analysis import victims
 from trainstack.kube.packing import Nodes, Placement
@@ -52,10 +53,19 @@ class Gang:
         return is_preemptible, -max((each.priority(self.build) for each in self.queues), default=0)
 
     @cached_property
+    def size(self) -> int:
+        """How many training pods it has."""
+        return self.build.main.pods if self.build.main else 0
+
+    @cached_property
     def shape(self) -> Hashable:
-        """Is the same for jobs of which either all could start now, or none."""
+        """Is the same for jobs that differ only in how many training pods they have."""
         pod_sets = tuple(
-            (each.pods, *each.requests.items(), repr(each.pod.get("affinity")))
+            (
+                None if each is self.build.main else each.pods,
+                *each.requests.items(),
+                repr(each.pod.get("affinity")),
+            )
             for each in self.build.pod_sets
         )
         places = tuple(
@@ -73,8 +83,8 @@ class Simulation:
         #: By scheduler, the jobs that it may evict, oldest first.
         self._evictable: dict[Queues, dict[Admitted, Running]] = defaultdict(dict)
         self._gangs: dict[Admitted, Gang] = {}
-        #: The shapes for which no eviction helps. They stay so until a job starts or ends.
-        self._hopeless: set[Hashable] = set()
+        #: By shape, the smallest size that no eviction helps. That holds until a job starts or ends.
+        self._hopeless: dict[Hashable, int] = {}
         #: The jobs that have quota, while their pods have no nodes and nobody is evicted to make room.
         self.stranded: set[Gang] = set()
         #: Some jobs are released for their successors alone, so those that wait get no turn.
@@ -101,7 +111,7 @@ class Simulation:
         evicted = self._try_to_start(gang, answers)
         if evicted and not self.has_room_on_loan:
             for other in sorted(self._waiting, key=lambda each: each.rank):
-                if other.shape not in self._hopeless:
+                if self._has_hope(other):
                     evicted += self._try_to_start(other, other.ask())
         return [each for each in dict.fromkeys(evicted) if each is not gang]
 
@@ -112,7 +122,7 @@ class Simulation:
             if queues.is_preemptible(gang.build):
                 self._gangs[admitted] = gang
                 self._evictable[queues][admitted] = Running(
-                    gang.name, gang.build, gang.queues[queues], granted
+                    gang.name, gang.build, gang.queues[queues], granted, queues.priority(gang.build)
                 )
 
     def found_waiting(self, gang: Gang) -> None:
@@ -136,12 +146,12 @@ class Simulation:
 
     def _try_to_start(self, gang: Gang, answers: Answers) -> list[Gang]:
         admitted, evicted = self.admit(answers, gang.demands(answers)), []
-        if admitted is None and self._evictable and gang.shape not in self._hopeless:
+        if admitted is None and self._evictable and self._has_hope(gang):
             evicted = self._evict_for(gang)
             answers = gang.ask() if evicted else answers
             admitted = self.admit(answers, gang.demands(answers)) if evicted else None
             if admitted is None:
-                self._hopeless.add(gang.shape)
+                self._hopeless[gang.shape] = gang.size
         if admitted:
             self.withdraw(gang)
             self.found_running(gang, admitted)
@@ -149,6 +159,9 @@ class Simulation:
         elif not (self._evictable and self._strand(gang, answers)):
             self.found_waiting(gang)
         return evicted
+
+    def _has_hope(self, gang: Gang) -> bool:
+        return gang.size < self._hopeless.get(gang.shape, inf)
 
     def _strand(self, gang: Gang, answers: Answers) -> bool:
         """Leave a job with the quota that a scheduler has granted it without looking at the nodes."""

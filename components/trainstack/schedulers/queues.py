@@ -88,6 +88,8 @@ class Running:
     #: As `Queues.queue_of` names it.
     queue: str
     granted: Granted
+    #: As `Queues.priority` gives it.
+    priority: int = 0
 
 
 def priority_values(classes: Sequence[Manifest]) -> dict[str | None, int]:

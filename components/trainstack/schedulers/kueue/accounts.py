@@ -55,6 +55,7 @@ class Account:
         """
         before, kept = self.used.get(key, 0), self.kept(key)
         self.used[key] = after = before + nanos
+        vars(self).pop("share", None)
         if self.parent:
             self.parent.charge(key, max(0, after - kept) - max(0, before - kept))
 
@@ -62,6 +63,7 @@ class Account:
         """Whether it uses more than its quota of any of these."""
         return any(self.used.get(key, 0) > self.quota.get(key, 0) for key in keys)
 
+    @cached_property
     def share(self) -> float:
         """The largest part that it borrows of any resource that its cohort lends, divided by its weight."""
         borrowed: Counter[str] = Counter()

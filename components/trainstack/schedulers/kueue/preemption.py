@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import le, lt
 from typing import NamedTuple
 
 from trainstack.schedulers.kueue.accounts import Account
@@ -32,14 +33,14 @@ class Claim:
 
     def candidates(self, running: Sequence[Candidate]) -> list[Candidate]:
         """The jobs that hold something contested, in another queue of the cohort that borrows of it."""
-        root = self.account.root
+        others = {each.account for each in running} - {self.account}
+        borrowers = {
+            each for each in others if each.root is self.account.root and each.borrows(self.contested)
+        }
         return [
             each
             for each in running
-            if each.account is not self.account
-            and each.account.root is root
-            and not self.contested.isdisjoint(each.charges)
-            and each.account.borrows(self.contested)
+            if each.account in borrowers and not self.contested.isdisjoint(each.charges)
         ]
 
     def branches(self, other: Account) -> tuple[list[Account], list[Account]]:
@@ -78,27 +79,33 @@ def by_share(claim: Claim, running: Sequence[Candidate]) -> Iterator[Running]:
     with _charged(claim.account, claim.charges):
         is_owner = not claim.account.borrows(claim.contested)
 
-    def has_smaller_share(candidate: Candidate, *, once_gone: bool) -> bool:
-        own, others = (branch[-1] for branch in claim.branches(candidate.account))
-        with _charged(claim.account, claim.charges):
-            if not once_gone:
-                return own.share() < others.share()
-            with _charged(candidate.account, candidate.charges, -1):
-                return own.share() <= others.share()
+    def shares(account: Account, gone: Charges) -> tuple[float, float]:
+        """The claim's share and the other queue's where their branches meet, once that has given some back."""
+        own, others = (branch[-1] for branch in claim.branches(account))
+        with _charged(claim.account, claim.charges), _charged(account, gone, -1):
+            return own.share, others.share
 
-    passed_over = []
+    passed_over: list[Candidate] = []
     ordering = _Ordering(claim, claim.candidates(running))
     while jobs := ordering.next_queue():
-        candidate = jobs.popleft()
-        if is_owner or has_smaller_share(candidate, once_gone=True):
-            yield candidate.job
-        else:
+        if is_owner:
+            yield jobs.popleft().job
+            continue
+        # If its share is too large already, it is so whichever job goes.
+        while jobs and le(*shares(jobs[0].account, {})):
+            candidate = jobs.popleft()
+            if le(*shares(candidate.account, candidate.charges)):
+                yield candidate.job
+                break
             passed_over.append(candidate)
+        else:
+            passed_over += jobs
+            jobs.clear()
     ordering = _Ordering(claim, passed_over)
     while jobs := ordering.next_queue():
         candidate = jobs[0]
         jobs.clear()
-        if has_smaller_share(candidate, once_gone=False):
+        if lt(*shares(candidate.account, {})):
             yield candidate.job
 
 
@@ -124,7 +131,7 @@ class _Ordering:
             child
             for child in cohort.children
             if (child in self._cohorts or self._jobs.get(child))
-            and (child in self._own_cohorts or child.borrows(child.used))
+            and (child in self._own_cohorts or child.share)
         ]
         # Between two cohorts with one share Kueue chooses at random. Here the one that was given last loses.
         eligible.sort(key=self._greed)
@@ -136,4 +143,4 @@ class _Ordering:
     def _greed(self, child: Account) -> tuple[float, int]:
         """On equal shares a cohort goes before a queue, and of two queues that with the earlier candidate."""
         jobs = self._jobs.get(child)
-        return child.share(), -self._places[jobs[0].job] if jobs else 1
+        return child.share, -self._places[jobs[0].job] if jobs else 1

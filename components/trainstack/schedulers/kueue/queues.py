@@ -82,6 +82,7 @@ class KueueQueues(Queues):
         given = cluster_view.of_kind(names.CONFIG_GROUP, "Configuration")
         self._settings = given[0] if given else {}
         self.configuration = configuration = Configuration.parse(self._settings)
+        self._candidates: dict[Running, preemption.Candidate] = {}
         #: The trees of cohorts in which some queue takes its quota back.
         self._reclaiming = {each.root for each in self._accounts.values() if each.spec.reclaims}
         # Without the configuration, a queue or a cohort that has a weight is taken to mean it.
@@ -196,19 +197,23 @@ class KueueQueues(Queues):
         account = self._account_of(build)
         if account is None or not account.spec.reclaims:
             return
-        candidates = list(map(self._candidate, sorted(running, key=lambda each: self.priority(each.build))))
+        by_priority = sorted(running, key=lambda each: each.priority)
         in_order = preemption.by_share if self._shares_fairly else preemption.by_ownership
         taken: set[Running] = set()
         for claim in self._claims(build, account):
-            for victim in in_order(claim, [each for each in candidates if each.job not in taken]):
+            candidates = [self._candidate(each) for each in by_priority if each not in taken]
+            for victim in in_order(claim, candidates):
                 taken.add(victim)
                 yield victim
 
     def _candidate(self, running: Running) -> preemption.Candidate:
+        if running in self._candidates:
+            return self._candidates[running]
         account = self._account_of(running.build)
         assert account, "a job that was admitted has a queue"
         charges = cast(dict[tuple[str, FlavorResource], int], running.granted.charges)
-        return preemption.Candidate(running, account, {key: nanos for (_, key), nanos in charges.items()})
+        held = {key: nanos for (_, key), nanos in charges.items()}
+        return self._candidates.setdefault(running, preemption.Candidate(running, account, held))
 
     def _claims(self, build: Build, account: Account) -> Iterator[preemption.Claim]:
         """What the job would ask of each flavor in which evictions could make room, in Kueue's order."""
