@@ -28,7 +28,7 @@ UNDECIDED = Rule(
 FRAGMENTED = Rule(
     "reclaim-blind-to-nodes",
     "warning",
-    "The scheduler takes GPUs back by count, and the job's pods need more of them on one node than that frees.",
+    "The scheduler takes GPUs back by count. The free ones are on nodes that are partly used, or out of service.",
     "give the pool `topology: {kubernetes.io/hostname: 1}`, so that the scheduler sees its nodes",
 )
 
@@ -216,10 +216,7 @@ class Analysis:
         report.verdict, gang.on_change = "waits", report.follow
         report.preempts = [victim.name for victim in self.simulation.arrive(gang, asked)]
         if report.gpus and gang in self.simulation.stranded:
-            message = (
-                f"{gang.build.name} gets its quota, but the free GPUs are split over nodes that other jobs "
-                "use in part, and nobody is evicted to join them"
-            )
+            message = f"{gang.build.name} gets its quota, but its pods find no nodes, and nobody is evicted for those"
             report.findings.append(FRAGMENTED.on(gang.build.job, ("metadata", "name"), message))
 
     def _queues_of(self, build: Build) -> dict[Queues, str]:

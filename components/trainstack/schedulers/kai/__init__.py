@@ -91,5 +91,11 @@ class Kai(Scheduler):
         if own_object["kind"] == "Topology":
             return bool(annotation(runtime["spec"].get("template"), names.TOPOLOGY) == name)
         # A parent goes only with its children, or once they have left it.
-        queue = dig(job, "metadata", "labels", names.QUEUE_LABEL)
-        return bool(annotation(own_object, FOR_NAMESPACE)) and queue in (None, name)
+        own = dig(job, "metadata", "labels", names.QUEUE_LABEL)
+        pod_labels = (
+            dig(each, "template", "spec", "template", "metadata", "labels")
+            for each in templates.jobs(runtime["spec"])
+        )
+        # The TrainJob's label overrides its pods'.
+        queues = {own} if own else {dig(labels, names.QUEUE_LABEL) for labels in pod_labels} - {None}
+        return bool(annotation(own_object, FOR_NAMESPACE)) and (name in queues or not queues)
