@@ -214,6 +214,24 @@ def test_a_job_that_comes_after_another_does_not_cost_beside_it(review):
     assert (costs["starting"], costs["waiting"]) == (80, 80)
 
 
+def test_a_renamed_team_is_not_removed(review):
+    team = {**BASE["teams"]["research"], "namespace": "research"}
+    after = edited(BASE, teams__research=None, teams__lab=team, jobs__a__team="lab")
+    parts = sections(review(BASE, after).out)
+    assert STOPS not in parts
+    assert "Team `lab`: `name` `research` → `lab`" in parts[OTHER]
+
+
+def test_dropping_a_default_that_overrides_the_runtime_is_a_change(review):
+    before = edited(
+        BASE,
+        runtimes__torch__workspace={"disposable": True},
+        jobs__a__workspace={"size": "1Gi", "disposable": False},
+    )
+    text = review(before, edited(before, jobs__a__workspace__disposable=None)).out
+    assert "`workspace.disposable` `false` → unset" in sections(text)[STOPS]
+
+
 def test_stating_a_price_spends_nothing(review):
     text = review(edited(BASE, pools__h100__price=None), BASE).out
     assert "80.00, as before, for the jobs that start." in text

@@ -26,6 +26,11 @@ def _turned_on(edit: Edit) -> bool:
     return edit.after is True
 
 
+def _not_kept(edit: Edit) -> bool:
+    """Without its own `disposable: false`, a job has its runtime's."""
+    return edit.after is True or edit.before is False
+
+
 def _lowered(edit: Edit) -> bool:
     return bool(edit.after < edit.before)
 
@@ -46,7 +51,7 @@ _MEANINGS = (
     Meaning("scheduler.reclaim", "stops", "preemptible jobs can be evicted", _turned_on),
     Meaning("operators.release", "stops", "it is uninstalled", lambda edit: edit.after is None),
     Meaning("jobs.suspend", "stops", "its pods are deleted", _turned_on),
-    Meaning(_of_pods("workspace.disposable"), "stops", "the claim is deleted with its job", _turned_on),
+    Meaning(_of_pods("workspace.disposable"), "stops", "the claim may be deleted with its job", _not_kept),
     Meaning("pools.spot", "stops", "the cloud can take its nodes from running jobs", _turned_on),
     Meaning("pools.nodes", "stops", "it loses nodes", _lowered),
     Meaning("teams.groups", "access", "these groups can submit, watch and delete its jobs"),

@@ -1,6 +1,6 @@
 """The difference of two specs, key by key.
 
-It walks the models and names no key of theirs, so a new key shows up by itself.
+It walks the models with no list of their keys, so a new key shows up by itself.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from trainstack.findings import KeyPath
+from trainstack.findings import KeyPath, Manifest
 from trainstack.plan import secrets
+from trainstack.spec import revision
 from trainstack.spec.fields import Taint
+from trainstack.spec.jobs import Workspace
 
 #: Mappings whose order means something.
 _ORDERED = ("topology",)
@@ -57,6 +59,13 @@ def between(old: Any, new: Any, path: KeyPath = (), *, is_secret: bool = False) 
                 yield from between(was, now, (*path, key), is_secret=hides)
 
 
+def of_files(entry: KeyPath, *config_maps: Manifest | None) -> Iterator[Edit]:
+    """Yield the edit of what an entry's `files` hold, as the hashes of their old and new ConfigMap."""
+    old, new = (each and (each.get("data"), each.get("binaryData")) for each in config_maps)
+    if old and new and old != new:
+        yield Edit((*entry, "files", "contents"), revision.digest(old), revision.digest(new))
+
+
 def _is_list(value: Any) -> bool:
     return isinstance(value, list)
 
@@ -81,6 +90,9 @@ def _parts(value: Any, *, beside: Any) -> Mapping[Any, Any] | None:
     """What a value is made of, by key; None for one that is compared whole."""
     if isinstance(value, dict):
         return value
+    if isinstance(value, Workspace):
+        # A key that is left out has the runtime's value, and not its default.
+        return value.model_dump(by_alias=True, exclude_unset=True)
     if isinstance(value, BaseModel):
         # The defaults of what is added or removed as a whole are no news.
         return {

@@ -1,25 +1,28 @@
 """All that differs between two cluster files, the gravest first."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from trainstack.findings import KeyPath, Manifest
-from trainstack.plan import baseline, changes, consequences, cost, edits
+from trainstack.findings import KeyPath
+from trainstack.plan import baseline, changes, consequences, cost, edits, platform_edits
 from trainstack.plan.baseline import Baseline
 from trainstack.plan.changes import Change, Kind
 from trainstack.plan.consequences import Consequence
 from trainstack.plan.edits import Edit
 from trainstack.plan.result import JobPlan, Plan, by_entry
-from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import Source
 
 #: What adding or removing an entry of these sections means, whatever its keys.
-_ADDED: dict[str | int, Consequence] = {"pools": "money", "teams": "access"}
-_REMOVED: dict[str | int, Consequence] = {"pools": "stops", "teams": "stops", "runtimes": "stops"}
+_WHOLE_ENTRIES: dict[tuple[Kind, str | int], Consequence] = {
+    ("create", "pools"): "money",
+    ("create", "teams"): "access",
+    ("delete", "pools"): "stops",
+    ("delete", "teams"): "stops",
+    ("delete", "runtimes"): "stops",
+}
 
 
 @dataclass(slots=True)
@@ -60,56 +63,30 @@ class Review:
         return sorted(found, key=lambda item: consequences.ORDER.index(item.consequence))
 
     def _platform_items(self) -> Iterator[Item]:
-        old, new = self.earlier.plan and self.base.spec, self.plan.spec
-        by_entry: dict[KeyPath, list[Edit]] = defaultdict(list)
-        for edit in self._platform_edits():
-            has_entries = isinstance(getattr(new, str(edit.path[0]), None), dict)
-            by_entry[edit.path[: 1 + has_entries]].append(edit)
+        by_path: dict[KeyPath, list[Edit]] = defaultdict(list)
+        for edit in platform_edits.between(self.earlier, self.plan, self._source):
+            has_entries = isinstance(getattr(self.plan.spec, str(edit.path[0]), None), dict)
+            by_path[edit.path[: 1 + has_entries]].append(edit)
         # A malformed entry fails the preview, and so changes nothing.
         malformed = baseline.malformed(self._source, self.plan)
-        for entry, found in by_entry.items():
-            section, kind = entry[0], "update"
-            # An operator without an entry has the default settings.
-            if len(entry) == 2 and section != "operators":
-                was, stays = (bool(spec) and entry[1] in getattr(spec, str(section)) for spec in (old, new))
-                kind = "update" if was and stays else "create" if stays else "delete"
-            if entry in malformed:
-                continue
-            if kind == "delete":
-                yield from _split(Item(_REMOVED.get(section, "other"), entry, "delete", is_main=True), found)
-            elif kind == "create" or not old:
-                yield from _split(
-                    Item(_ADDED.get(section, "other"), entry, "create", is_main=len(entry) == 2), found
-                )
-            else:
-                yield from _split(Item("other", entry, "update"), found)
+        renamed = {
+            ("teams", name) for name in platform_edits.renamed_teams(self.base.spec, self.plan.spec).values()
+        }
+        for entry, found in by_path.items():
+            if entry not in malformed:
+                kind = "update" if entry in renamed else self._kind_of(entry)
+                consequence = _WHOLE_ENTRIES.get((kind, entry[0]), "other")
+                is_main = kind != "update" and len(entry) == 2
+                yield from _split(Item(consequence, entry, kind, is_main=is_main), found)
 
-    def _platform_edits(self) -> Iterator[Edit]:
-        """The edits outside `jobs`, and what changes with no edit: operators' versions and the contents of `files`."""
-        old, new = (plan.spec.model_copy(update={"jobs": {}}) for plan in (self.base, self.plan))
-        for edit in edits.between(old if self.earlier.plan else None, new):
-            if edit.path[0] == "operators" and edit.path[2:] == ("chart",):
-                # These were made absolute, and the two files may be in different checkouts.
-                edit = Edit(
-                    edit.path,
-                    _relative(edit.before, self.earlier.source),
-                    _relative(edit.after, self._source),
-                )
-                if edit.before == edit.after:
-                    continue
-            yield edit
-        # No release is chosen while a pool is broken.
-        if self.earlier.plan and all(
-            _has_all_pools(*pair) for pair in ((self.base, self.earlier.source), (self.plan, self._source))
-        ):
-            was, now = (
-                {each.operator: {"release": each.version} for each in plan.releases}
-                for plan in (self.base, self.plan)
-            )
-            yield from edits.between(was, now, ("operators",))
-        for name, config_maps in self.plan.runtime_files.items():
-            for pair in zip(self.base.runtime_files.get(name, ())[:1], config_maps, strict=False):
-                yield from _contents(("runtimes", name), *pair)
+    def _kind_of(self, entry: KeyPath) -> Kind:
+        if not self.earlier.plan:
+            return "create"
+        # An operator without an entry has the default settings.
+        if len(entry) == 1 or entry[0] == "operators":
+            return "update"
+        was, stays = (entry[1] in getattr(plan.spec, str(entry[0])) for plan in (self.base, self.plan))
+        return "update" if was and stays else "create" if stays else "delete"
 
     def _job_items(self) -> Iterator[Item]:
         change_of = {id(change.job): change for change in self.jobs.values()}
@@ -124,9 +101,11 @@ class Review:
             found: list[Edit] = []
             if after and after.spec:
                 old, new = before and self._written(self.base, before), self._written(self.plan, after)
-                found += edits.between(old, new, entry) if old != new else ()
+                # Equal workspaces can differ in which keys they inherit.
+                if old != new or after.spec.workspace:
+                    found += edits.between(old, new, entry)
                 if before and before.run and after.run and after.spec.files:
-                    found += _contents(entry, before.run.files, after.run.files)
+                    found += edits.of_files(entry, before.run.files, after.run.files)
             consequence = min(map(_consequence, changed), key=consequences.ORDER.index)
             kind: Kind = "delete" if not after else "create" if not before else changes.gravest(changed)
             if found or consequence != "other":
@@ -165,18 +144,3 @@ def _split(main: Item, found: Iterable[Edit]) -> Iterator[Item]:
     if not main.edits and (not main.is_main or (main.jobs and main.consequence == "other")):
         del items[main.consequence]
     yield from items.values()
-
-
-def _relative(path: str | None, source: Source | None) -> str | None:
-    return os.path.relpath(path, source.folder_of(())) if path and source else path
-
-
-def _has_all_pools(plan: Plan, source: Source | None) -> bool:
-    return source is None or len(plan.pools) == len(source.data.get("pools", ()))
-
-
-def _contents(entry: KeyPath, *config_maps: Manifest | None) -> Iterator[Edit]:
-    """The edit of what an entry's `files` hold, as two hashes."""
-    old, new = (each and (each.get("data"), each.get("binaryData")) for each in config_maps)
-    if old and new and old != new:
-        yield Edit((*entry, "files", "contents"), revision.digest(old), revision.digest(new))
