@@ -73,6 +73,13 @@ def test_the_use_of_a_pool_counts_reused_gpus_once():
     assert usage.pools(result)["h100"][:2] == usage.teams(result)["research", "h100"][:2] == (16, 0)
 
 
+def test_one_job_of_a_sweep_lends_only_its_own_gpus():
+    train = {"train": sized(8, sweep={"SEED": [1, 2]})}
+    first = plan(cluster("none", jobs=train)).find("train")[0].name
+    jobs = train | {"all": sized(4, "train"), "big": sized(16, first), "small": sized(4, first)}
+    assert waiting(jobs, nodes=2) == {"big"}
+
+
 def test_a_job_starts_no_sooner_than_its_predecessor():
     jobs = {"first": sized(8), "train": sized(16), "eval": sized(1, "train"), "last": sized(1, "eval")}
     assert waiting(jobs, nodes=2) == {"train", "eval", "last"}

@@ -36,8 +36,8 @@ class _Amounts:
         _cancel(self.charges, other.charges)
         _cancel(self.loads, other.loads)
 
-    def as_admitted(self) -> Admitted | None:
-        """The amounts as the simulation takes them; None if there are none."""
+    def as_admitted(self) -> list[Admitted]:
+        """The amounts as the simulation takes them: in one piece, or in none if they are all zero."""
         charges: dict[Queues, dict[Hashable, int]] = defaultdict(dict)
         for (queues, key), amount in (+self.charges).items():
             charges[queues][key] = amount
@@ -49,7 +49,7 @@ class _Amounts:
             alike[group, tuple(load.items())].append(node)
         slots = [Slot(group, _ranges(nodes), 1, dict(load)) for (group, load), nodes in alike.items()]
         grants = [(queues, Granted(amounts)) for queues, amounts in charges.items()]
-        return Admitted(grants, Placement(slots)) if grants or slots else None
+        return [Admitted(grants, Placement(slots))] if grants or slots else []
 
 
 def _cancel(ours: Counter[K], theirs: Counter[K]) -> None:
@@ -69,9 +69,9 @@ def _ranges(nodes: list[int]) -> Ranges:
 
 @dataclass(eq=False)
 class Share:
-    """What a job holds and no successor has taken over so far."""
+    """What a job or a sweep holds, and no successor has taken over so far."""
 
-    admitted: Admitted | None
+    held: list[Admitted]
 
 
 class Handover:
@@ -86,15 +86,12 @@ class Handover:
         self._open: list[Share] = []
         self._taken = _Amounts()
 
-    def open(self, shares: Iterable[Share]) -> list[Share]:
-        """Release these shares in place of those that are open, and return the ones that still hold something."""
-        self.close()
-        self._open = [share for share in dict.fromkeys(shares) if share.admitted]
-        for share in self._open:
-            assert share.admitted
-            self._simulation.release(share.admitted)
+    def open(self, shares: Iterable[Share]) -> None:
+        """Release these shares. None may be open."""
+        self._open = list(shares)
+        for admitted in (each for share in self._open for each in share.held):
+            self._simulation.release(admitted)
         self._simulation.has_room_on_loan = bool(self._open)
-        return self._open
 
     def note(self, successor: Admitted) -> None:
         """Learn of a job that was admitted while the shares were open."""
@@ -103,11 +100,11 @@ class Handover:
     def close(self) -> None:
         """Hold again what the successors have left of the open shares."""
         for share in self._open:
-            assert share.admitted
             left = _Amounts()
-            left.add(share.admitted)
+            for admitted in share.held:
+                left.add(admitted)
             left.cancel(self._taken)
-            share.admitted = left.as_admitted()
-            if share.admitted:
-                self._simulation.restore(share.admitted)
+            share.held = left.as_admitted()
+            for admitted in share.held:
+                self._simulation.restore(admitted)
         self._open, self._taken, self._simulation.has_room_on_loan = [], _Amounts(), False

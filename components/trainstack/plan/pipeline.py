@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from trainstack.analysis.handover import Handover, Share
@@ -66,6 +67,14 @@ def not_kept_by_kubectl(plan: Plan) -> Iterator[Finding]:
         yield NOT_RENDERED.at((*job.path, "after"), message)
 
 
+@dataclass(eq=False)
+class _Share(Share):
+    team: str
+    pool: str | None
+    #: The GPUs that are not yet counted as a successor's.
+    gpus: int
+
+
 class Pipeline:
     """Links a plan's jobs to their predecessors, and lends them those jobs' room in the simulation."""
 
@@ -73,18 +82,17 @@ class Pipeline:
         self._plan, self._handover = plan, Handover(simulation)
         #: By entry, what is wrong with its `after`.
         self.faults: dict[KeyPath, list[Finding]] = defaultdict(list)
-        #: By key of a job, what it holds.
-        self._own: dict[str, Share] = {}
-        self._owners: dict[Share, JobPlan] = {}
-        #: How many GPUs of each share are counted as a successor's.
-        self._lent: Counter[Share] = Counter()
+        #: The team and the name of whatever an `after` names.
+        self._named: set[tuple[str, str]] = set()
+        #: By key of a job, the share that it is in, and how many jobs that is of.
+        self._own: dict[str, tuple[_Share, int]] = {}
         #: By key of a job, the shares that were open to it. Its successors come after those jobs too.
-        self._inherited: dict[str, list[Share]] = {}
-        self._shares: dict[Predecessor, list[Share]] = {}
+        self._inherited: dict[str, list[_Share]] = {}
+        self._shares: dict[Predecessor, list[_Share]] = {}
         self._verdicts: dict[Predecessor, Verdict] = {}
         #: The predecessors of the job that was judged last, and their shares.
         self._current: tuple[Predecessor, ...] = ()
-        self._open: list[Share] = []
+        self._open: list[_Share] = []
 
     def link(self, jobs: Iterable[JobPlan]) -> None:
         """Set `after` and `depth` of whole entries, whose predecessors are among them or are linked already."""
@@ -95,6 +103,7 @@ class Pipeline:
         named = {path: dict(self._look_up(members[0])) for path, members in entries.items()}
         for path in self._sorted(named):
             after = tuple(dict.fromkeys(named[path].values()))
+            self._named.update((each.team, each.name) for each in after)
             depth = 1 + max((each.jobs[0].depth for each in after), default=0)
             for job in entries[path]:
                 job.after, job.depth = after, depth
@@ -141,8 +150,9 @@ class Pipeline:
         """Make the simulation ready for a job, and return whether all its predecessors start."""
         if job.after is not self._current and job.after != self._current:
             self._handover.close()
-            shares = (share for each in job.after for share in self._shares_of(each))
-            self._current, self._open = job.after, self._handover.open(shares)
+            shares = dict.fromkeys(share for each in job.after for share in self._shares_of(each))
+            self._current, self._open = job.after, [share for share in shares if share.held]
+            self._handover.open(self._open)
         return self._worst(job.after) == "starts"
 
     def end(self, job: JobPlan) -> None:
@@ -161,20 +171,29 @@ class Pipeline:
     def _count_reuse(self, job: JobPlan) -> None:
         """Note how many of a job's GPUs are counted for an earlier job of its pool already."""
         wanted = job.report.gpus
-        for share in self._open if wanted else ():
-            owner = self._owners[share]
-            if owner.pool == job.pool and (gpus := min(wanted, owner.report.gpus - self._lent[share])):
-                self._lent[share] += gpus
-                job.reused_gpus[owner.team] += gpus
-                if not (wanted := wanted - gpus):
-                    return
+        for share in self._open:
+            if share.pool == job.pool and (gpus := min(wanted, share.gpus)):
+                share.gpus, wanted = share.gpus - gpus, wanted - gpus
+                job.reused_gpus[share.team] += gpus
 
-    def _shares_of(self, predecessor: Predecessor) -> list[Share]:
-        """The shares of a predecessor's jobs, and of all the jobs before those."""
+    def _shares_of(self, predecessor: Predecessor) -> list[_Share]:
+        """The shares of a predecessor's jobs, and of all the jobs before those.
+
+        A sweep's jobs have one share in each pool, so that a chain behind it does not go through them all.
+        """
         if predecessor not in self._shares:
-            starting = [job for job in predecessor.jobs if job.report.verdict == "starts"]
-            own = [self._own.setdefault(job.key, Share(job.report.admitted)) for job in starting]
-            self._owners.update(zip(own, starting, strict=True))
+            together = defaultdict(list)
+            for job in predecessor.jobs:
+                if job.key not in self._own and job.report.verdict == "starts" and job.report.admitted:
+                    is_named_alone = (job.team, job.name) in self._named
+                    together[job.key if is_named_alone else None, job.pool].append(job)
+            for (_, pool), jobs in together.items():
+                held = [job.report.admitted for job in jobs if job.report.admitted]
+                share = _Share(held, predecessor.team, pool, sum(job.report.gpus for job in jobs))
+                self._own |= dict.fromkeys((job.key for job in jobs), (share, len(jobs)))
+            # A program may name one job after its whole sweep. That job cannot lend the share of them all.
+            found = (self._own[job.key] for job in predecessor.jobs if job.key in self._own)
+            own = dict.fromkeys(share for share, size in found if size <= len(predecessor.jobs))
             self._shares[predecessor] = [*own, *self._inherited.get(predecessor.jobs[0].key, ())]
         return self._shares[predecessor]
 
