@@ -317,6 +317,25 @@ def test_requests_do_not_grow_with_the_jobs():
     assert counts[0] == counts[1] < 30
 
 
+@pytest.mark.parametrize(
+    ("outcome", "denied", "state", "detail"),
+    [
+        (None, [], "held", "train has not finished"),
+        ("Failed", [], "held", "train has failed"),
+        ("Complete", [], "absent", "the next `pulumi up` submits it"),
+        ("Complete", ["other"], "absent", "train, whose namespace you may not read"),
+    ],
+)
+def test_a_job_that_after_holds_back_says_why(outcome, denied, state, detail):
+    plan = planned(jobs={"train": builders.job(team="other"), "eval": builders.job(after=["other/train"])})
+    conditions = [{"type": outcome, "status": "True"}] if outcome else []
+    objects = job("train", on("a"), namespace="other", conditions=conditions)
+    objects[0]["metadata"]["annotations"] = plan.jobs["train"].run.job["metadata"]["annotations"]
+    found = jobs(plan, *objects, denied=denied)["eval"]
+    assert found["state"] == state
+    assert detail in found["detail"]
+
+
 def swept():
     plan = planned(jobs={"lr": builders.job(sweep={"LR": [1, 2, 3]})})
     first, second, _ = plan.jobs.values()

@@ -132,6 +132,11 @@ def test_under_kueue_a_job_in_an_existing_namespace_must_name_its_queue(stack):
     assert member.train("queued", options=[Labels({KUEUE_QUEUE: "research"})], num_nodes=1) is None
     stack.running("queued", 1)
 
+    # Without a quota it may stay outside Kueue, and then nothing hangs it.
+    member = applied(stack, platform("kueue", None, createNamespace=False))
+    assert member.is_taken(env=[])
+    assert member.is_refused("spec.trainer.env is []", metadata={"labels": {KUEUE_QUEUE: "research"}}, env=[])
+
 
 def test_on_trainer_2_2_a_job_that_would_lose_efa_is_refused_with_its_share(stack):
     member = applied(stack, platform("none", None, version="2.2"))

@@ -1,13 +1,13 @@
 """Everything that `status` shows: each job of the teams' namespaces, and what teams and pools have in use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
 
 from trainstack.kube import names
-from trainstack.live import consumption, kept_claims, observation
+from trainstack.live import consumption, held_jobs, kept_claims, observation
 from trainstack.live.api import Api
 from trainstack.live.consumption import Consumption
 from trainstack.live.kept_claims import KeptClaim
@@ -16,6 +16,8 @@ from trainstack.live.reader import Reader
 from trainstack.live.room import Demand, Room
 from trainstack.live.status import Status, status_of
 from trainstack.plan import JobPlan, Plan, teams
+from trainstack.runs.holds import Hold
+from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS
 
 
@@ -70,9 +72,15 @@ def read(api: Api, plan: Plan, team: str | None = None) -> Overview:
     in_queues: Counter[str] = Counter()
     for observer in observers:
         in_queues |= Counter(observer.gpus_in_use(snapshot))
-    overview = replace(
-        describe(plan, observed, in_queues, datetime.now(UTC)), kept_claims=kept_claims.read(reader, observed)
+    train_jobs = {
+        (namespace, name): LiveJob(job.manifest)
+        for namespace, each in observed.items()
+        for name, job in each.jobs.items()
+    }
+    overview = describe(
+        plan, observed, in_queues, held_jobs.read(plan, train_jobs, reader), datetime.now(UTC)
     )
+    overview = replace(overview, kept_claims=kept_claims.read(reader, observed))
     return _of_team(overview, team) if team else overview
 
 
@@ -88,11 +96,18 @@ def _of_team(overview: Overview, team: str) -> Overview:
 
 
 def describe(
-    plan: Plan, observed: Mapping[str, Observation], in_queues: Mapping[str, int], now: datetime
+    plan: Plan,
+    observed: Mapping[str, Observation],
+    in_queues: Mapping[str, int],
+    holds: Mapping[str, Hold],
+    now: datetime,
 ) -> Overview:
-    """Join the file's jobs with the cluster's. `in_queues` has, by pool, the GPUs that the scheduler counts."""
+    """Join the file's jobs with the cluster's.
+
+    `in_queues` has the GPUs that the scheduler counts, by pool, and `holds` the held jobs, by key.
+    """
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
-    jobs = list(_jobs(plan, observed, now))
+    jobs = list(_jobs(plan, observed, holds, now))
     used = consumption.total(job.used for job in jobs)
     rooms = {name: Room(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
     in_use = {name: room.in_use for name, room in rooms.items()}
@@ -102,17 +117,20 @@ def describe(
     return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use)
 
 
-def _jobs(plan: Plan, observed: Mapping[str, Observation], now: datetime) -> Iterator[Job]:
+def _jobs(
+    plan: Plan, observed: Mapping[str, Observation], holds: Mapping[str, Hold], now: datetime
+) -> Iterator[Job]:
     declared = {
         (job.namespace, job.name): job
         for job in plan.jobs.values()
         if job.spec and job.team in plan.spec.teams and job.namespace in observed
     }
     for (namespace, name), planned in declared.items():
-        job = Job(name, namespace, planned.team, "file", status_of(observed[namespace], name), planned.sweep)
+        status = _with_hold(status_of(observed[namespace], name), planned, holds.get(planned.key), observed)
+        job = Job(name, namespace, planned.team, "file", status, planned.sweep)
         live = observed[namespace].jobs.get(name)
         job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
-        yield _with_live(job, live, plan, now) if live else _not_submitted(job, planned, plan, observed)
+        yield _with_live(job, live, plan, now) if live else job
     others = [
         (live.manifest["metadata"].get("creationTimestamp", ""), namespace, name, live)
         for namespace, each in observed.items()
@@ -128,8 +146,19 @@ def _jobs(plan: Plan, observed: Mapping[str, Observation], now: datetime) -> Ite
         yield _with_live(job, live, plan, now)
 
 
-def _not_submitted(job: Job, planned: JobPlan, plan: Plan, observed: Mapping[str, Observation]) -> Job:
-    return job
+def _with_hold(status: Status, planned: JobPlan, hold: Hold | None, visible: Collection[str]) -> Status:
+    """The status of a declared job, with what its `after` means for it."""
+    is_absent = status.state == "absent"
+    if not hold:
+        due = "its `after` does not hold it: the next `pulumi up` submits it, unless it has run already"
+        return replace(status, detail=due) if is_absent and planned.after else status
+    if hold.blocker.namespace not in visible:
+        unseen = f"it comes after {hold.blocker.key}, whose namespace you may not read"
+        return replace(status, detail=unseen) if is_absent else status
+    if is_absent:
+        return Status("held", "after", hold.reason)
+    # What the cluster has is an earlier run.
+    return replace(status, detail=status.detail or f"its next run is held: {hold.reason}")
 
 
 def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:

@@ -1,6 +1,7 @@
 """What in a job that is submitted by hand would hang it under Kueue, or take it past its quota."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from trainstack.findings import Manifest
 from trainstack.kube import pods, quantity
@@ -10,6 +11,7 @@ from trainstack.schedulers.platform import Destination, Platform, is_rationed
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE
 
+_NAMES_QUEUE = f"{literal(names.QUEUE_LABEL)} in {field('metadata.labels', '{}')}"
 _PATCHED_POD = (
     "runtimePatches[].trainingRuntimeSpec.template.spec.replicatedJobs[].template.spec.template.spec"
 )
@@ -40,12 +42,17 @@ def cure_of_zero_value(path: str) -> str:
 
 def of_team(platform: Platform, team: str) -> Iterator[Fault]:
     """The faults that a job in the team's namespace can have on any runtime."""
+    # In a namespace of ours, Kueue gives a job that names no queue the LocalQueue `default`.
+    has_default_queue = platform.spec.teams[team].create_namespace
+    has_quota = any(is_rationed(platform, team, pool) for pool in platform.pools.values())
     is_lossy = (platform.scheduler_version or releases.LAST_LOSSY) <= releases.LAST_LOSSY
     if is_lossy and platform.release.patch_field == "runtimePatches":
-        yield from (_zero_value(f"spec.{path}", zero) for path, zero in _ZERO_VALUES.items())
-    # In a namespace of ours, Kueue gives such a job the LocalQueue `default`.
-    has_default_queue = platform.spec.teams[team].create_namespace
-    if not has_default_queue and any(is_rationed(platform, team, pool) for pool in platform.pools.values()):
+        for path, zero in _ZERO_VALUES.items():
+            fault = _zero_value(f"spec.{path}", zero)
+            # Otherwise a job may stay outside Kueue, which then never writes it.
+            is_always_queued = has_default_queue or has_quota
+            yield fault if is_always_queued else replace(fault, found=f"{_NAMES_QUEUE} && {fault.found}")
+    if has_quota and not has_default_queue:
         yield _no_queue(team)
 
 
@@ -76,8 +83,7 @@ def _no_queue(team: str) -> Fault:
     )
     one_more = patch("add", ("metadata", "labels", names.QUEUE_LABEL), literal(team))
     mend = f"[has(object.metadata.labels) ? {one_more} : {patch('add', ('metadata', 'labels'), label)}]"
-    found = f"!({literal(names.QUEUE_LABEL)} in {field('metadata.labels', '{}')})"
-    return Fault(found, literal(message), mend)
+    return Fault(f"!({_NAMES_QUEUE})", literal(message), mend)
 
 
 def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> Iterator[Fault]:

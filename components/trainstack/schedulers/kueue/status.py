@@ -81,7 +81,7 @@ def _is_pending(workload: Manifest) -> bool:
 
 
 def _standing(job: Manifest, workload: Manifest | None, local: str, quota: LiveQuota) -> Standing:
-    cluster_queue = quota.cluster_queue_of(local)
+    cluster_queue = dig(workload, "status", "admission", "clusterQueue") or quota.cluster_queue_of(local)
     standing = Standing(queue=cluster_queue or local)
     if workload is None:
         return replace(standing, awaits_admission=f"waiting for LocalQueue {local}")
