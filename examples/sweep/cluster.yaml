@@ -22,3 +22,11 @@ jobs:
       LR: [0.01, 0.3]
       HIDDEN: [2, 8]
     workspace: {size: 1Gi}
+  best:
+    team: tuning
+    runtime: python
+    command: [python, /app/best.py]
+    after: [train]
+    volumes:
+      results: {workspaceOf: train, mountPath: /results, readOnly: true}
+    waitFor: finish

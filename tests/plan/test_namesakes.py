@@ -120,3 +120,16 @@ def test_the_schema_asks_for_a_team_only_where_the_key_has_none(cli):
     validator = jsonschema.Draft202012Validator(cli("schema").json())
     assert validator.is_valid({"jobs": {"vision/eval": {"runtime": "torch"}}})
     assert not validator.is_valid({"jobs": {"eval": {"runtime": "torch"}}})
+
+
+def test_after_tells_them_apart():
+    reports = {
+        "own": job(team="vision", after=["eval"]),
+        "other": job(team="vision", after=["research/eval"]),
+        "unclear": job(team="speech", after=["eval"]),
+    }
+    result = plan(with_jobs({"eval": job(), "vision/eval": job(team="vision"), **reports}))
+    assert [result.jobs[name].after[0].team for name in ("own", "other")] == ["vision", "research"]
+    [finding] = [f for f in result.findings if f.severity == "error"]
+    assert finding.dotted_path == "jobs.unclear.after[0]"
+    assert "research/eval or vision/eval" in finding.remedy
