@@ -10,7 +10,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
 from trainstack.runs import claims
 from trainstack.runs.comparison import Comparison
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.live_job import LiveJob, mounted_by
 
 
 class Claims:
@@ -28,7 +28,7 @@ class Claims:
     def note_staying(self, job: LiveJob) -> None:
         """Learn of a TrainJob that this `up` leaves on the cluster."""
         if job.finished:
-            self._referred_to.update((job.namespace, name) for name in claims.mounted_by(job.runtime))
+            self._referred_to.update((job.namespace, name) for name in mounted_by(job.runtime))
 
     def register(
         self,

@@ -65,16 +65,21 @@ class Prerequisites:
 
 
 def unless_skipped(
-    resources: Sequence[pulumi.CustomResource], others: Sequence[pulumi.Resource]
+    resources: Sequence[pulumi.CustomResource],
+    others: Sequence[pulumi.Resource],
+    first: Sequence[pulumi.Resource],
 ) -> Awaitable[list[pulumi.Resource]]:
     """Return a TrainJob's dependencies, less those of `resources` whose creation `--target` has left out.
 
-    The engine would refuse to create the job on such a dependency.
+    The engine would refuse to create the job on such a dependency. `first` are awaited and not returned: if
+    `--target` leaves the job out, the engine takes any later mention of its old dependencies for a duplicate.
     """
     # A skipped resource has no id, and in a preview no outputs either.
     sign = "kind" if pulumi.runtime.is_dry_run() else "id"
 
     async def collect() -> list[pulumi.Resource]:
+        for each in first:
+            await each.urn.future()
         return [*[each for each in resources if await vars(each)[sign].future()], *others]
 
     return asyncio.ensure_future(collect())

@@ -51,8 +51,12 @@ class TrainJobs:
         parent: Resource,
         parts: Sequence[pulumi.CustomResource],
         needs: Sequence[Resource],
+        of_earlier_run: Sequence[Resource],
     ) -> pulumi.CustomResource:
-        """Register a TrainJob that is yet to be created. `parts` are the resources of the run's other objects."""
+        """Register a TrainJob that is yet to be created. `parts` are the resources of the run's other objects.
+
+        `of_earlier_run` are those that stay of the run that it replaces.
+        """
         assert submission.run
         assert plan.spec
         run, hooks, inputs, wait = submission.run, self._hooks, self._applier.inputs, []
@@ -67,7 +71,7 @@ class TrainJobs:
         hooks.prerequisites.of_run[plan.namespace, plan.name] = prerequisites.Needs(
             run.claims, before, run.pod_group
         )
-        after = prerequisites.unless_skipped(parts, needs)
+        after = prerequisites.unless_skipped(parts, needs, of_earlier_run)
         bound = self._hooks_of(plan, run)
         if not bound and self._is_left_out(pinned, before):
             bound["before_create"] = [hooks.prepare]

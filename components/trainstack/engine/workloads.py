@@ -96,7 +96,8 @@ class Workloads:
             if applier.is_archived(run.job):
                 self._under_archive.update(parts, needs)
         else:
-            job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs)
+            lent = [self.claims.register(each, parent, []) for each in submission.lent_claims]
+            job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs, lent)
         return name_output(plan.name, [job])
 
     def _secret(self, plan: JobPlan, job_revision: str, parent: Resource) -> list[Resource]:

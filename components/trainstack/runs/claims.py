@@ -11,9 +11,9 @@ from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob, mounted_by
 from trainstack.runs.permissions import owned_by_another
 from trainstack.runtimes import storage
-from trainstack.trainer.templates import pod_specs
 
 MOUNTS_KEPT = Rule(
     "mounts-kept-claim",
@@ -159,10 +159,15 @@ def for_submitted_run(
     return Claims(manifests, runtime, findings)
 
 
-def mounted_by(runtime: Manifest | None) -> set[str]:
-    """The names of the claims that a runtime's pods mount."""
-    volumes = (volume for pod in pod_specs(runtime) for volume in pod.get("volumes", ()))
-    return {name for volume in volumes if (name := dig(volume, "persistentVolumeClaim", "claimName"))}
+def lent(job: LiveJob, left: list[Manifest], wanted: list[Manifest], history: History) -> list[Manifest]:
+    """The disposable claims of a run that the next does not want, and that other jobs' finished pods name."""
+    found, unwanted = [], mounted_by(job.runtime) - {claim["metadata"]["name"] for claim in wanted}
+    for claim in filter(is_disposable, left):
+        metadata = claim["metadata"]
+        others = history.finished_users.get((metadata["namespace"], metadata["name"]), set()) - {job.name}
+        if others and metadata["name"] in unwanted and "deletionTimestamp" not in metadata:
+            found.append(kept_as_it_is(claim))
+    return found
 
 
 def _volume(claim: Manifest) -> str:

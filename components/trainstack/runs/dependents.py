@@ -8,8 +8,7 @@ from trainstack.kube import names
 from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.runs.claims import mounted_by
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.live_job import LiveJob, mounted_by
 from trainstack.spec import revision
 
 

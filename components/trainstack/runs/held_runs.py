@@ -12,6 +12,7 @@ from trainstack.plan.result import Predecessor
 from trainstack.runs import claims, pinning
 from trainstack.runs.history import History, Key
 from trainstack.runs.holds import Hold, Holds
+from trainstack.runs.live_job import mounted_by
 from trainstack.runs.preflight.named_objects import MISSING
 from trainstack.runs.submission import Submission
 from trainstack.runtimes import storage
@@ -146,7 +147,7 @@ class BorrowedClaims:
         for owner in owners:
             if found := self._claim_of(owner):
                 self._real_names[owner.namespace, found[0]] = found[1]
-        mounted = claims.mounted_by(job.run.runtime)
+        mounted = mounted_by(job.run.runtime)
         real = {name: self._real_names.get((job.namespace, name), name) for name in mounted}
         if renamed := {name: to for name, to in real.items() if to != name}:
             spec = storage.with_claims_renamed(job.run.runtime["spec"], renamed)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
@@ -10,7 +11,7 @@ from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs import record
-from trainstack.runs.live_job import LiveJob, with_runtimes
+from trainstack.runs.live_job import LiveJob, mounted_by, with_runtimes
 from trainstack.runs.permissions import Permissions
 
 #: A namespace and a name.
@@ -43,6 +44,15 @@ class History:
     records: list[Manifest]
     #: Those of the stack's jobs that the plan does not have, and that have never started.
     unstarted: Collection[Key] = ()
+
+    @cached_property
+    def finished_users(self) -> dict[Key, set[str]]:
+        """By namespace and claim, the finished jobs whose pods name it."""
+        users = defaultdict(set)
+        for job in (job for job in self.jobs.values() if job.finished):
+            for claim in mounted_by(job.runtime):
+                users[job.namespace, claim].add(job.name)
+        return dict(users)
 
     def forbids_removing(self, job: LiveJob) -> bool:
         """Whether the job must not leave the stack."""

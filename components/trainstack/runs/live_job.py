@@ -11,12 +11,19 @@ from trainstack.kube import names
 from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import dig
 from trainstack.spec import revision
+from trainstack.trainer.templates import pod_specs
 
 
 def run_number(text: str | None) -> int:
     """A job's `run`, as an annotation or the record of runs holds it."""
     number = (text or "").partition(" ")[0]
     return int(number) if number.isdecimal() else 1
+
+
+def mounted_by(runtime: Manifest | None) -> set[str]:
+    """The names of the claims that a runtime's pods mount."""
+    volumes = (volume for pod in pod_specs(runtime) for volume in pod.get("volumes", ()))
+    return {name for volume in volumes if (name := dig(volume, "persistentVolumeClaim", "claimName"))}
 
 
 def pools_of(runtime: Manifest | None) -> list[str]:

@@ -55,6 +55,8 @@ class Submission:
     stop_serial: str | None = None
     #: The live objects that must make way for the run's.
     outdated: list[Manifest] = field(default_factory=list)
+    #: The claims of the run that it replaces, which cannot be deleted yet.
+    lent_claims: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -145,6 +147,7 @@ def compare(
         stop_serial=permissions.unused_serial(wanted.token),
         runtime=runtime,
         outdated=[live.manifest] if live else [],
+        lent_claims=claims.lent(live, left, run.claims, history) if live else [],
         findings=findings,
     )
 
