@@ -133,9 +133,11 @@ class KaiQueues(Queues):
                     charges[key] = needed
                     if needed and self.used[key] + needed > bound:
                         waits = waits or Waits(f"the {resource} quota of Queue {each.name} is in use")
-        for key in (*(f"Queue {each.name}" for each in lineage), *self._shards):
-            if key in self._unmodelled:
-                return NotModelled(next(report_unmodelled(key, *self._unmodelled[key], build.job, ("spec",))))
+        for title in (*(f"Queue {each.name}" for each in lineage), *self._shards):
+            if title in self._unmodelled:
+                return NotModelled(
+                    next(report_unmodelled(title, *self._unmodelled[title], build.job, ("spec",)))
+                )
         topology = grouping.job_set_annotation(build, names.TOPOLOGY)
         if topology and topology.value not in self.topologies:
             return Undecided(f"Topology {topology.value}")
