@@ -30,6 +30,11 @@ runtime:
   eks: |
     # AWS's build of PyTorch, which has the libraries for EFA.
     image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
+# By cloud, more keys of the job.
+job:
+  gke: |
+    # Only a pod with all of a node's GPUs gets the fast network. This small job can do without.
+    ignore: [fast-network-lost]
 files:
   requirements.txt: |
     $requirement
@@ -74,7 +79,39 @@ files:
         team: research
         runtime: torch-distributed
         numNodes: 2
-        command: [torchrun, --no-python, nvidia-smi]
+        $job
+        files: {/app: ./code}
+        workingDir: /app
+        command: [torchrun, train.py]
+  stacks/code/train.py: |
+    """Fits y = 3x + 2 on all of a job's processes: on their GPUs, or on the CPU in the sandbox."""
+
+    import os
+
+    import torch
+    import torch.distributed as dist
+
+    has_gpu = torch.cuda.is_available()
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if has_gpu else "cpu")
+    if has_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if has_gpu else "gloo")
+
+    line = torch.nn.Linear(1, 1).to(device)
+    model = torch.nn.parallel.DistributedDataParallel(line)
+    optimizer = torch.optim.SGD(model.parameters(), lr=float(os.environ.get("LR", "0.1")))
+    for _ in range(100):
+        x = torch.randn(32, 1, device=device)
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(model(x), 3 * x + 2).backward()
+        optimizer.step()
+
+    if dist.get_rank() == 0:
+        print(f"{dist.get_world_size()} processes learned y = {line.weight.item():.2f}x + {line.bias.item():.2f}")
+        if os.path.isdir("/workspace"):
+            torch.save(line.state_dict(), "/workspace/model.pt")
+    dist.barrier()
+    dist.destroy_process_group()
   .github/workflows/trainstack.yml: |
     # Comments on each pull request with all that it changes on the cluster. It needs no credentials.
     name: trainstack

@@ -256,3 +256,21 @@ def test_init_writes_a_workflow_that_can_reach_the_action(cli, tmp_path, monkeyp
     assert workflow["jobs"]["review"]["steps"][-1] == {"uses": action, "with": {"file": "stacks/prod.yaml"}}
     copies = [path.read_text() for path in tmp_path.rglob("action.yml")]
     assert copies == [(ROOT / "action.yml").read_text()] * action.startswith(".")
+
+
+def test_base_ref_shows_a_branchs_own_changes_before_they_are_committed(cli, project):
+    project.git("switch", "main")
+    project.commit(jobs(a=job(), later=job()))
+    project.git("switch", "change")
+    (project.folder / "stacks/jobs/team.yaml").write_text(
+        documents.dump([{"jobs": {"a": job(), "b": job()}}])
+    )
+    result = cli("plan", project.folder / "stacks/dev.yaml", "--base-ref", "main", "--format", "json").json()
+    assert {each["name"]: each["change"] for each in result["jobs"]} == {"a": "same", "b": "create"}
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("ref", ["no-such-branch", "--all", ""])
+def test_base_ref_refuses_what_is_no_commit(cli, project, ref):
+    result = cli("plan", project.folder / "stacks/dev.yaml", f"--base-ref={ref}")
+    assert (result.status, result.out, "--base-ref" in result.err) == (2, "", True)

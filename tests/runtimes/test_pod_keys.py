@@ -157,3 +157,17 @@ def test_what_the_keys_name_is_looked_up_and_has_placeholders():
         for found in ((), (claims_only,), (placeholder,))
     ]
     assert faults == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("pod", "policy"),
+    [
+        ({"hostNetwork": True}, "ClusterFirstWithHostNet"),
+        ({"hostNetwork": True, "dnsPolicy": "Default"}, "Default"),
+        ({"hostNetwork": False}, None),
+    ],
+)
+def test_pods_on_the_hosts_network_still_resolve_their_peers(pod, policy):
+    result = planned(numNodes=2, podSpec=pod)
+    assert stages(result)["node"].pod.get("dnsPolicy") == policy
+    assert "host-network-dns" not in rules(result)

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import requests
@@ -31,9 +30,7 @@ def run(args: argparse.Namespace) -> int:
     event_path = os.environ.get("GITHUB_EVENT_PATH")
     pull = json.loads(Path(event_path).read_bytes()).get("pull_request") if event_path else None
     if not pull:
-        return _fail(
-            "this runs in GitHub Actions, on pull_request; elsewhere use `plan --base --format markdown`"
-        )
+        return _fail("this runs in GitHub Actions, on pull_request; elsewhere use `plan --base-ref main`")
     try:
         text, findings, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
     except committed.GitError as error:
@@ -64,13 +61,10 @@ def _review(file: Path, base: str, head: str) -> tuple[str, list[Finding], bool]
     """The comment, the findings, and whether there is anything to tell."""
     try:
         read = source.read(file)
-        with committed.earlier_version(file, committed.base_commit(file.parent, base, head)) as (tree, path):
-            earlier = baseline.read(path)
+        earlier = baseline.read_commit(file, committed.base_commit(file.parent, base, head))
         plan = plan_source(read, earlier.plan)
     except Invalid as error:
         return as_markdown.failure(error.findings), error.findings, True
-    if earlier.note and earlier.note.file:
-        earlier = earlier._replace(note=replace(earlier.note, file=os.path.relpath(earlier.note.file, tree)))
     review = Review(earlier, plan, read)
     return as_markdown.comment(review), plan.findings, bool(review.items) or has_errors(plan.findings)
 

@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     requirement, action = _requirement(origin, args.cloud), _published_action(origin)
     pools = scaffold["pools"].get(args.cloud, scaffold["pools"]["generic"])
     runtime = f"recipe: torch\npool: gpu\n{scaffold['runtime'].get(args.cloud, '')}"
+    job = f"resourcesPerNode: {{nvidia.com/gpu: 1}}\n{scaffold['job'].get(args.cloud, '')}"
     values = {
         "project": re.sub(r"[^A-Za-z0-9_.-]+", "-", args.folder.resolve().name) or "training",
         "stack": args.stack,
@@ -72,6 +73,7 @@ def run(args: argparse.Namespace) -> int:
         "scheduler": args.scheduler,
         "pools": pools.rstrip().replace("\n", "\n  "),
         "runtime": runtime.rstrip().replace("\n", "\n    "),
+        "job": job.rstrip().replace("\n", "\n    "),
         "team": "{quota: {gpu: 32}}" if SCHEDULERS[args.scheduler].enforces_quota else "{}",
         "requirement": requirement,
         "action": action or f"./{_COPIED_ACTION}",
@@ -99,7 +101,8 @@ def run(args: argparse.Namespace) -> int:
             "\nGitHub reads workflows only at the top of a repository: move .github there, and correct its paths."
         )
     print(
-        f"\nNext, in {folder}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up\n"
-        f"  trainstack sandbox exec -- pulumi up -s {args.stack}"
+        f"\nNext, in {folder}:\n  trainstack plan stacks/{args.stack}.yaml\n  trainstack sandbox up --execute\n"
+        f"  trainstack sandbox exec -- pulumi up -s {args.stack}\n"
+        f"  trainstack sandbox exec -- trainstack logs stacks/{args.stack}.yaml first-run --follow"
     )
     return 0

@@ -16,8 +16,10 @@ from trainstack.spec import source
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `plan`."""
     parser.add_argument("file", type=Path, help="the cluster file")
-    parser.add_argument(
-        "--base", type=Path, metavar="OLD_FILE", help="show what changes against this version"
+    base = parser.add_mutually_exclusive_group()
+    base.add_argument("--base", type=Path, metavar="OLD_FILE", help="show what changes against this version")
+    base.add_argument(
+        "--base-ref", metavar="BRANCH", help="show what a pull request into this git branch would change"
     )
     parser.add_argument(
         "--live", action="store_true", help="judge new jobs against the file's cluster as it is now"
@@ -33,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         read = source.read(args.file)
-        earlier = baseline.read(args.base) if args.base else Baseline()
+        earlier = _baseline(args)
         # With --live, the cluster tells which jobs hold GPUs.
         plan = plan_source(read, None if args.live else earlier.plan)
     except Invalid as error:
@@ -59,6 +61,18 @@ def run(args: argparse.Namespace) -> int:
             print("\n".join(change_list.text(review, as_text.visible)))
         _print_findings(findings)
     return int(has_errors(findings))
+
+
+def _baseline(args: argparse.Namespace) -> Baseline:
+    if args.base_ref is None:
+        return baseline.read(args.base) if args.base else Baseline()
+    from trainstack.spec import committed
+
+    try:
+        return baseline.read_commit(args.file, committed.fork_point(args.file.parent, args.base_ref))
+    except committed.GitError as error:
+        print(as_text.printable(f"trainstack: --base-ref {args.base_ref}: {error}"), file=sys.stderr)
+        raise SystemExit(2) from None
 
 
 def _print_failure(findings: list[Finding], form: str) -> None:

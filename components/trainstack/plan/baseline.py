@@ -1,5 +1,6 @@
 """The earlier version of a cluster file, which may itself be broken."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,17 @@ def read(path: Path) -> Baseline:
     ]
     partly = "part of the base is invalid, and what it declares there is shown as new"
     return Baseline(plan, earlier, _note(faults[0], partly) if faults else None)
+
+
+def read_commit(file: Path, commit: str) -> Baseline:
+    """Plan a file as a git commit has it. Raises `committed.GitError` if that cannot be checked out."""
+    from trainstack.spec import committed
+
+    with committed.earlier_version(file, commit) as (tree, path):
+        earlier = read(path)
+    if earlier.note and earlier.note.file:
+        return earlier._replace(note=replace(earlier.note, file=os.path.relpath(earlier.note.file, tree)))
+    return earlier
 
 
 def _note(fault: Finding, effect: str) -> Finding:

@@ -186,6 +186,9 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
                 pod.setdefault("terminationGracePeriodSeconds", runtime.grace_seconds)
             for patch in patches:
                 pod = recipes.with_complete_resources(apply_patch(pod, patch))
+            if pod.get("hostNetwork"):
+                # Kubernetes' default would ask the node's resolver, which does not know the pod's peers.
+                pod = {"dnsPolicy": "ClusterFirstWithHostNet", **pod}
         replicated = templates.with_pod(replicated, _placed(pod, pool, trains))
         if trains and runtime.grace_seconds and "torch" in spec.get("mlPolicy", ()):
             replicated = _with_time_to_save(replicated)

@@ -30,6 +30,11 @@ def base_commit(folder: Path, base: str, head: str) -> str:
     return _git(folder, "merge-base", "HEAD", base)
 
 
+def fork_point(folder: Path, ref: str) -> str:
+    """Find the commit at which the checkout left a branch, which a pull request into it would stand on."""
+    return _git(folder, "merge-base", "--end-of-options", "HEAD", ref)
+
+
 @contextmanager
 def earlier_version(file: Path, commit: str) -> Iterator[tuple[Path, Path]]:
     """Check a commit out, and yield its top folder and the file in it: an empty one if the file is new.
