@@ -2,6 +2,7 @@
 
 import copy
 
+import pulumi
 import pytest
 
 from builders import cluster, job, manifest, plan
@@ -218,3 +219,11 @@ def test_an_edit_beside_a_rename_and_a_move_to_another_team_are_other_runs():
     moved["teams"]["ml"] = {"createNamespace": False}
     for data in (edited, moved):
         assert after_rename(before, data)[0].jobs["sft"].run.revision != before.jobs["sft"].run.revision
+
+
+@pytest.mark.parametrize("option", [None, "protect", "retain_on_delete"])
+def test_the_guard_of_a_job_that_pulumi_keeps_deletes_nothing(register, option):
+    opts = pulumi.ResourceOptions(**{option: True} if option else {})
+    requests = register(lambda: TrainingPlatform("p", cluster("none", jobs={"sft": job()}), opts=opts))
+    [request] = [each for each in requests if each.type.endswith("v1alpha1:TrainJob")]
+    assert list(request.hooks.before_delete) == ["p-guard-kept" if option else "p-guard"]

@@ -130,6 +130,9 @@ def test_a_bad_value_is_an_error_at_its_key(keys, path, owner):
         ("podLabels", "scheduling.x-k8s.io/pod-group"),
         ("podAnnotations", "scheduling.k8s.io/group-name"),
         ("podAnnotations", "scheduling.volcano.sh/queue-name"),
+        ("podAnnotations", "volcano.sh/preemptable"),
+        ("podLabels", "kai.scheduler/queue"),
+        ("podLabels", "priorityClassName"),
         ("podAnnotations", "trainstack.dev/files"),
     ],
 )

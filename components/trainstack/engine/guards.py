@@ -47,12 +47,15 @@ class Guards:
         if reasons:
             raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
 
-    def deletion(self, args: pulumi.ResourceHookArgs) -> None:
+    def deletion(self, args: pulumi.ResourceHookArgs, *, withdraws: bool = True) -> None:
         """Guard the engine's deletion of a Kubernetes object."""
-        self.removal(dict(args.old_inputs or {}), args.urn)
+        self.removal(dict(args.old_inputs or {}), args.urn, withdraws=withdraws)
 
-    def removal(self, doomed: Manifest, urn: str) -> None:
-        """Raise RunError if deleting the object would stop a run, lose its data or take what is another's."""
+    def removal(self, doomed: Manifest, urn: str, *, withdraws: bool = True) -> None:
+        """Raise RunError if deleting the object would stop a run, lose its data or take what is another's.
+
+        With `withdraws`, a job that has never started is no run.
+        """
         metadata, name = doomed["metadata"], reference(doomed)
         if doomed["kind"] == "Namespace" and metadata["name"] in self.permissions.unowned_namespaces:
             # Pulumi only forgets it.
@@ -65,7 +68,7 @@ class Guards:
             if not self.permissions.may_manage(live):
                 raise pulumi.RunError(self._not_ours(live, urn, bool(served) or pinning.is_pinned(live)))
             affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
-            affected = [job for job in affected if not self._goes_unstarted(doomed, job)]
+            affected = [job for job in affected if not (withdraws and self._goes_unstarted(doomed, job))]
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
             return

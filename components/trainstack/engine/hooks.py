@@ -5,6 +5,7 @@ Hook names are stored in users' state, and a delete fails if its hook is no long
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -81,6 +82,8 @@ class Hooks:
             )
 
         self.guard = hook("guard", self._guard_deletion, preview=True)
+        # The engine calls a hook before it looks at `protect` and `retain_on_delete`, so this one deletes nothing.
+        self.guard_kept = hook("guard-kept", partial(guards.deletion, withdraws=False), preview=True)
         self.guard_operator = hook("guard-operator", guards.operator, preview=True)
         self.guard_nodes = hook("guard-nodes", guards.nodes, preview=True)
         self.delete_outdated = hook("clear-way", self._delete_outdated)

@@ -40,6 +40,8 @@ class Inputs:
     _at: dict[KeyPath, set[pulumi.Resource]] = field(default_factory=dict)
     #: The paths of the components that have `depends_on`; the root's is empty.
     _ordered: set[KeyPath] = field(default_factory=set)
+    #: The paths of the components that have `retain_on_delete`.
+    retained: set[KeyPath] = field(default_factory=set)
 
     def add_dependencies(self, path: KeyPath, resources: Iterable[pulumi.Resource]) -> None:
         """Record that the value at the path came from these resources."""
@@ -56,9 +58,11 @@ class Inputs:
         return list(found)
 
     def note_options(self, path: KeyPath, opts: pulumi.ResourceOptions | None) -> None:
-        """Record whether the component that declares the path has `depends_on`."""
+        """Record whether the component that declares the path has `depends_on` or `retain_on_delete`."""
         if opts and opts.depends_on:
             self._ordered.add(path)
+        if opts and opts.retain_on_delete:
+            self.retained.add(path)
 
     def has_depends_on(self, path: KeyPath) -> bool:
         """Tell whether the component that declares the path, or the root component, has `depends_on`."""

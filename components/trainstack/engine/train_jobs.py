@@ -38,7 +38,7 @@ class TrainJobs:
         """Register a TrainJob that exists, as it is but for what may change in place."""
         assert submission.run
         job = self._train_job(
-            submission.run.job, submission, parent, needs, self._hooks_of(plan, submission.run)
+            submission.run.job, submission, parent, needs, self._hooks_of(plan, submission.run, parent)
         )
         self._pod_group(plan, submission, parent, job, [])
         return job
@@ -72,8 +72,8 @@ class TrainJobs:
             run.claims, before, run.pod_group
         )
         after = prerequisites.unless_skipped(parts, needs, of_earlier_run)
-        bound = self._hooks_of(plan, run)
-        if not bound and self._is_left_out(pinned, before):
+        bound = self._hooks_of(plan, run, parent)
+        if "before_create" not in bound and self._is_left_out(pinned, before):
             bound["before_create"] = [hooks.prepare]
         if wait and not run.pod_group:
             bound["after_create"] = [hooks.record, *wait]
@@ -86,7 +86,7 @@ class TrainJobs:
         # Whatever depends on the job must also wait for `waitFor`.
         return group if group and wait else job
 
-    def _hooks_of(self, plan: JobPlan, run: Run) -> dict[str, list[pulumi.ResourceHook]]:
+    def _hooks_of(self, plan: JobPlan, run: Run, parent: Resource) -> dict[str, list[pulumi.ResourceHook]]:
         """The hooks that see to a run's other objects. Each costs a call, so a plain run has none.
 
         They stay bound, since Pulumi rewrites its state for every resource whose hooks change.
@@ -94,6 +94,8 @@ class TrainJobs:
         bound = {"after_create": [self._hooks.record]} if run.pod_group else {}
         if run.claims or run.files or run.compute_domain or run.pod_group or plan.after:
             bound["before_create"] = [self._hooks.prepare]
+        if internals.is_protected(parent) or self._applier.inputs.retained & {(), plan.path}:
+            bound["before_delete"] = [self._hooks.guard_kept]
         return bound
 
     def _is_left_out(self, pinned: Pinned, manifests: Sequence[Manifest]) -> bool:

@@ -15,16 +15,11 @@ RESERVED = Rule(
     "remove it, or use a prefix of your own such as example.com/",
 )
 
-#: The prefixes of trainstack, Trainer, JobSet, the Job controller, and the gangs of several schedulers.
-_PREFIXES = (
-    "trainstack.dev",
-    "trainer.kubeflow.org",
-    "jobset.sigs.k8s.io",
-    "batch.kubernetes.io",
-    "scheduling.k8s.io",
+#: The prefixes of trainstack, Trainer, JobSet, Jobs and gangs, and a Job's labels from before it had one.
+_RESERVED = (
+    *("trainstack.dev/", "trainer.kubeflow.org/", "jobset.sigs.k8s.io/", "batch.kubernetes.io/"),
+    *("scheduling.k8s.io/", "job-name", "controller-uid"),
 )
-#: The Job controller's labels from before it had a prefix.
-_BARE_LABELS = ("job-name", "controller-uid")
 #: By a pod's field, the key that fills it.
 _KEYS = {"labels": "podLabels", "annotations": "podAnnotations"}
 
@@ -34,20 +29,19 @@ def refusals(path: KeyPath, options: PodOptions, rendered: Manifest) -> Iterator
     for field, given in (("labels", options.pod_labels), ("annotations", options.pod_annotations)):
         for key, value in (given or {}).items():
             place = (*path, _KEYS[field], key)
-            if _is_reserved(field, key):
+            if _is_reserved(key):
                 yield RESERVED.at(place, f"{key} belongs to the controllers that make and place the pods")
             elif any(dig(each, field, key) != value for each in _of_pods(rendered)):
                 yield RESERVED.at(place, f"{key} is set for you", "remove it")
 
 
-def _is_reserved(field: str, key: str) -> bool:
+def _is_reserved(key: str) -> bool:
+    """Every scheduler's keys are, since a job can outlast the choice of scheduler."""
+    reserved = set(_RESERVED)
+    for scheduler in SCHEDULERS.values():
+        reserved.update(scheduler.pod_keys, (f"{group}/" for group, _ in scheduler.shapes if group))
     prefix, slash, _ = key.lower().partition("/")
-    if not slash:
-        return field == "labels" and key in _BARE_LABELS
-    return prefix in _PREFIXES or any(
-        key in scheduler.job_labels or any(prefix == group for group, _ in scheduler.shapes)
-        for scheduler in SCHEDULERS.values()
-    )
+    return key in reserved or (bool(slash) and prefix + slash in reserved)
 
 
 def _of_pods(spec: Manifest) -> list[Manifest | None]:

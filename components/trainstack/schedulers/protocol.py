@@ -91,6 +91,9 @@ class Scheduler:
     #: The label with which a TrainJob names its queue, and all the labels that `job_fields` sets.
     queue_label: str | None = None
     job_labels: tuple[str, ...] = ()
+    #: The labels and annotations that it reads of a pod, besides those under its `shapes`' groups.
+    #: One that ends in a slash is a prefix.
+    pod_keys: tuple[str, ...] = ()
     #: The scheduling gates that it sets on pods, and lifts itself.
     gates: tuple[str, ...] = ()
     #: The annotation with which a runtime's JobSet names its queue.

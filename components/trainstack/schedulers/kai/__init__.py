@@ -32,6 +32,7 @@ class Kai(Scheduler):
     reclaims = True
     observer = KaiObserver()
     queue_label = names.QUEUE_LABEL
+    pod_keys = (f"{names.GROUP}/", names.PRIORITY_LABEL)
     job_labels = (names.QUEUE_LABEL, names.PREEMPTIBILITY_LABEL)
     kinds = (
         PRIORITY_CLASS,

@@ -38,6 +38,7 @@ class Volcano(Scheduler):
     observer = VolcanoObserver()
     knows_topology = True
     reclaims = True
+    pod_keys = (names.PREEMPTABLE,)
     job_labels = (PREEMPTIBLE,)
     gang_policy = names.NAME
     pod_group_api = names.API
