@@ -14,6 +14,7 @@ from trainstack.live import overview
 from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.live.watcher import Watcher
 from trainstack.output import dashboard, status
+from trainstack.trainer import templates
 
 KUEUE = "kueue.x-k8s.io"
 NOW = datetime.now(UTC)
@@ -192,6 +193,17 @@ def test_what_cannot_be_known_is_said(objects, gap):
         gap == "no-price",
     ) * 3
     assert any(note.startswith("Not counted for j:") for note in status.notes(found))
+
+
+def test_a_job_with_a_list_of_pools_is_priced_where_it_runs():
+    data = builders.cluster("kueue", runtime={"recipe": "torch", "pool": ["h100", "spot"]})
+    data["pools"]["spot"] = data["pools"]["h100"] | {"labels": {"pool": "spot"}, "price": 24}
+    plan = builders.plan(data)
+    [either] = templates.pod_specs(plan.runtimes["torch"])
+    on_spot = either | {"nodeSelector": {"pool": "spot"}}
+    found = jobs(plan, *job("waits", size=1, spec=either), *job("runs", on("a"), spec=on_spot))
+    assert (found["waits"]["pools"], found["runs"]["pools"]) == (("h100", "spot"), ("spot",))
+    assert found["runs"]["cost"] == pytest.approx(24, rel=0.1)
 
 
 def test_without_prices_there_is_no_cost():

@@ -85,6 +85,12 @@ def test_under_volcano_the_sdk_gets_the_network_the_gang_and_the_quota(stack):
         job = builders.train_job(metadata={"namespace": namespace}, spec={"runtimeRef": {"name": "torch"}})
         stack.apply(job, flags=["--dry-run=server"])
 
+    assert "research/second has not finished" in stack.destroy(fails=True)
+    member.kubectl("delete", "trainjobs", "--all", "--cascade=foreground")
+    stack.destroy()
+    assert stack.list(builders.API, "TrainingRuntime") == []
+    assert stack.list("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy") == []
+
 
 def test_under_kueue_what_would_hang_or_go_uncharged_is_refused_with_its_cure(stack):
     member = applied(stack, platform("kueue"))
