@@ -80,12 +80,10 @@ def test_a_kept_claim_that_was_deleted_is_made_again_for_the_next_run(stack):
 
 
 def test_a_submitted_job_keeps_its_files(stack):
-    def shipped():
-        return {
-            c["metadata"]["name"][:3]: list(c.get("data", {}).values())
-            for c in stack.list("v1", "ConfigMap", "research")
-            if c["metadata"]["name"].endswith("-files")
-        }
+    def shipped(name):
+        runtime = stack.jobs()[name]["spec"]["runtimeRef"]["name"]
+        [files] = stack.list("v1", "ConfigMap", "research", fieldSelector=f"metadata.name={runtime}-files")
+        return list(files["data"].values())
 
     data = platform(jobs={"old": job(files={"/app": "src"}, **SMALL)})
     script = stack.folder / "stacks/src/train.py"
@@ -96,7 +94,7 @@ def test_a_submitted_job_keeps_its_files(stack):
     stack.quiet()
     data["jobs"]["new"] = data["jobs"]["old"] | {"args": ["--new"]}
     stack.write(data).up("--refresh")
-    assert (shipped()["old"], shipped()["new"]) == (["first"], ["second"])
+    assert (shipped("old"), shipped("new")) == (["first"], ["second"])
     script.unlink()
     stack.quiet()
     assert stack.identity("old") == before
