@@ -19,11 +19,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
-    # tests/manifests/test_check.py and tests/sandbox/test_lifecycle.py run the examples of these two.
+    # test_check.py, test_lifecycle.py and test_tutorial.py run the examples of the pages that are left out.
     return [
         pytest.param(text, id=f"{page.stem}-{index}")
         for page in PAGES
-        if page.name not in ("check.md", "sandbox.md")
+        if page.name not in ("check.md", "sandbox.md", "tutorial.md")
         for index, text in enumerate(re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text()))
     ]
 
@@ -112,3 +112,8 @@ def test_the_architecture_names_what_exists():
         found = [each for each in (ROOT / "components/trainstack" / path, ROOT / path) if each.exists()]
         assert found or path == "rules.py", path
         assert not name or re.search(rf"(def|class) {name}\b", found[0].read_text()), f"{path}:{name}"
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text().partition("\n## Manual\n")[2]
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", manual)) == {page.name for page in PAGES[1:]}

@@ -1,4 +1,4 @@
-"""How much input is accepted. All are far above real use, and docs/check.md lists them."""
+"""How much input is accepted. All are far above real use, and docs/limits.md lists them."""
 
 FILE_BYTES = 64 * 2**20
 FILES = 20_000

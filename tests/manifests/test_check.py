@@ -465,7 +465,7 @@ def test_the_manuals_hook_runs(cli, manual_files, monkeypatch):
 
 
 def test_the_manual_states_every_limit():
-    page = (ROOT / "docs/check.md").read_text()
+    page = (ROOT / "docs/limits.md").read_text()
     stated = {name: f"{value:,}" for name, value in vars(limits).items() if name.isupper()}
     stated |= {name: f"{vars(limits)[name] >> 20} MiB" for name in ("FILE_BYTES", "MANIFEST_BYTES")}
     assert [name for name, value in stated.items() if f"| {value} |" not in page] == []
