@@ -121,9 +121,17 @@ class Applier:
             parent=parent,
             provider=self.provider,
             id=f"{metadata['namespace']}/{metadata['name']}",
-            additional_secret_outputs=["spec", "__inputs"] if self.inputs.hidden else None,
+            additional_secret_outputs=["spec"] if self.inputs.hidden else None,
         )
-        resource = pulumi.CustomResource(*self._type_and_name(manifest), {}, options)
+        # Without a kind, the provider parses its whole schema for each object. A claim may be unbound.
+        stub = make_manifest(
+            manifest["apiVersion"],
+            manifest["kind"],
+            metadata["name"],
+            namespace=metadata["namespace"],
+            annotations={"pulumi.com/skipAwait": "true"},
+        )
+        resource = pulumi.CustomResource(*self._type_and_name(manifest), stub, options)
         leftovers.mark_once_read(leftovers.archive.kept[reference(manifest)], resource)
         return resource
 
