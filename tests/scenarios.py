@@ -5,7 +5,7 @@ Nothing here knows a scheduler. A scenario has a pool and three teams of its own
 
 import random
 from functools import cache
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import builders
@@ -131,9 +131,17 @@ class Scenario:
         if arriving:
             yield self._expect(self.plan(), before, arriving, leaving=[])
         leaving = [*self.waiting, *([] if arriving else [step.job])]
+        tied = set()
         for teams in permutations(self.teams):
             for order in permutations(sorted(self.waiting)):
-                yield self._expect(self.plan(teams), before, [*arriving, *order], leaving)
+                outcome = self._expect(self.plan(teams), before, [*arriving, *order], leaving)
+                tied.add(outcome.evicted)
+                yield outcome
+        # A scheduler that decides anew until the first victims have gone can settle a tie both ways.
+        for both in {first | second for first, second in combinations(tied - {frozenset()}, 2)}:
+            for order in permutations(sorted(self.waiting | both)):
+                outcome = self._expect(self.plan(), before, [*arriving, *order], [*leaving, *both])
+                yield Outcome(outcome.running, outcome.evicted | both)
 
     def _expect(self, plan, before, arriving, leaving):
         view = Forecast(plan, list(self.teams), before)
