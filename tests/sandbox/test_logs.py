@@ -33,6 +33,7 @@ def stack(new_sandbox, tmp_path_factory):
     prepare = {"name": "prepare", "image": IMAGE, "command": ["echo", "prepared"]}
     restarting = job(
         numNodes=2,
+        interruptions="counted",
         command=["sh", "-c", SCRIPT],
         workspace={"storageClass": "shared"},
         podSpec={"initContainers": [prepare], "terminationGracePeriodSeconds": 2},
