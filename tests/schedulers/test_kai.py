@@ -11,6 +11,7 @@ from trainstack.kube.quantity import UNIT
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.kai.reclaim import fair_shares
 from trainstack.schedulers.kai.tree import Queue
+from trainstack.schedulers.queues import Granted
 from trainstack.trainer import model, templates
 
 QUEUE, PREEMPTIBILITY = "kai.scheduler/queue", "kai.scheduler/preemptibility"
@@ -259,3 +260,14 @@ def test_import_keeps_the_limit_and_leaves_the_queue_to_the_team(cli, tmp_path):
     imported = plan(yaml.safe_load(written))
     assert (imported.spec.scheduler.kind, verdicts(imported)) == ("kai", {"tune": "starts"})
     assert list(imported.spec.teams["default"].quota.values()) == [6]
+
+
+def test_a_parent_holds_what_its_leaves_do_whatever_its_own_status_says():
+    leaf = queue("research-h100") | {"status": {"allocated": {GPU: "6"}}}
+    stale = queue("team.research-h100") | {
+        "status": {"allocated": {GPU: "8"}, "childQueues": ["research-h100"]}
+    }
+    queues = plan(cluster(TEAMS, reclaim=True)).cluster_with([], []).queues["kai"]
+    for each in (leaf, stale):
+        queues.hold(Granted(SCHEDULERS["kai"].observer.charges(each)))
+    assert [queues.used[name, "gpu", False] for name in ("team.research-h100", "pool.h100")] == [6 * UNIT] * 2

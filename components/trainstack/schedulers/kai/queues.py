@@ -1,9 +1,10 @@
 """Whether KAI admits a job: the limits and quotas of its Queue and of each ancestor."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import inf
+from typing import cast
 
 from trainstack.findings import suggest
 from trainstack.kube.names import is_placeholder
@@ -52,6 +53,7 @@ class KaiQueues(Queues):
     """KAI's Queues on one cluster, with what admitted jobs hold.
 
     A charge's key is a Queue's name, one of tree.UNITS, and whether only non-preemptible jobs are counted.
+    A job is charged to its own Queue, and `used` counts that against each ancestor too.
     """
 
     checks = checks_in(rules)
@@ -129,9 +131,8 @@ class KaiQueues(Queues):
                     {True: ration.quota} if preemptibility == names.PROTECTED else {}
                 )
                 for protected_only, bound in bounds.items():
-                    key = (each.name, resource, protected_only)
-                    charges[key] = needed
-                    if needed and self.used[key] + needed > bound:
+                    charges[queue, resource, protected_only] = needed
+                    if needed and self.used[each.name, resource, protected_only] + needed > bound:
                         waits = waits or Waits(f"the {resource} quota of Queue {each.name} is in use")
         for title in (*(f"Queue {each.name}" for each in lineage), *self._shards):
             if title in self._unmodelled:
@@ -142,6 +143,20 @@ class KaiQueues(Queues):
         if topology and topology.value not in self.topologies:
             return Undecided(f"Topology {topology.value}")
         return waits or Granted(charges)
+
+    def hold(self, granted: Granted) -> None:
+        self.used.update(self._with_ancestors(granted))
+
+    def release(self, granted: Granted) -> None:
+        self.used.subtract(self._with_ancestors(granted))
+
+    def _with_ancestors(self, granted: Granted) -> dict[Hashable, int]:
+        charges = cast(Mapping[tuple[str, str, bool], int], granted.charges)
+        return {
+            (each.name, resource, protected_only): nanos
+            for (queue, resource, protected_only), nanos in charges.items()
+            for each in self.tree.lineage(queue)
+        }
 
     def _unusable(self, build: Build, queue: str) -> Refused | Undecided | None:
         """Why the job cannot wait in its Queue, or what is missing to tell."""

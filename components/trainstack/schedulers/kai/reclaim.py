@@ -152,7 +152,7 @@ class Claim:
 
     def _without(self, theirs: Queue, resource: str, victim: Running) -> int:
         return self._held(theirs.name, resource) - victim.granted.charges.get(
-            (theirs.name, resource, False), 0
+            (victim.queue, resource, False), 0
         )
 
     def _allowance(self, queue: Queue, resource: str) -> float:

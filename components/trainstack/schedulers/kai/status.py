@@ -34,6 +34,9 @@ class KaiObserver(Observer):
         return [Query(names.QUEUE_API, "Queue")]
 
     def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
+        # A parent's figures are its children's, and can lag behind those.
+        if dig(queue, "status", "childQueues"):
+            return {}
         return {
             (queue["metadata"]["name"], resource, protected_only): nanos
             for protected_only, key in ((False, "allocated"), (True, "allocatedNonPreemptible"))
