@@ -1,6 +1,6 @@
 """Register the claims that hold what jobs write."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pulumi
 from pulumi import Resource
@@ -19,8 +19,9 @@ class Claims:
     Pulumi forgets a kept one, and never deletes it.
     """
 
-    def __init__(self, applier: Applier) -> None:
-        self._applier = applier
+    def __init__(self, applier: Applier, records: Mapping[str, Resource]) -> None:
+        """`records` has, by namespace, the records of runs as they come to be registered."""
+        self._applier, self._records = applier, records
         self._registered: set[str] = set()
         #: The namespaces and names of the claims that the pods of finished jobs still refer to.
         self._referred_to: set[tuple[str, str]] = set()
@@ -58,6 +59,8 @@ class Claims:
         long as another job's finished pods name it, so the `up` would hang.
         """
         for namespace, by_job in stack.claims.items():
+            # Under `--target`, the engine refuses what is registered before its earlier dependencies.
+            needs = [self._records[namespace]] if namespace in self._records else []
             for claim in (claim for left in by_job.values() for claim in left):
                 name, is_leaving = claim["metadata"]["name"], "deletionTimestamp" in claim["metadata"]
                 is_held = (
@@ -66,4 +69,4 @@ class Claims:
                 if (is_held or name in stack.unretained[namespace]) and reference(
                     claim
                 ) not in self._registered:
-                    self.register(claims.kept_as_it_is(claim), parent, [], aliases)
+                    self.register(claims.kept_as_it_is(claim), parent, needs, aliases)

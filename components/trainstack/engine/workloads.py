@@ -45,7 +45,7 @@ class Workloads:
         self._renames = renames
         self._records: dict[str, pulumi.CustomResource] = {}
         self._secrets: dict[tuple[str, str], list[Resource]] = {}
-        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier)
+        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier, self._records)
         self._pinned = PinnedRuntimes(applier, history)
         #: What stays in the state for archived jobs, and so cannot be deleted before they are.
         self._under_archive: set[Resource] = set()
@@ -96,7 +96,9 @@ class Workloads:
             if applier.is_archived(run.job):
                 self._under_archive.update(parts, needs)
         else:
-            lent = [self.claims.register(each, parent, []) for each in submission.lent_claims]
+            lent = [
+                self.claims.register(each, parent, [run_record, *given]) for each in submission.lent_claims
+            ]
             job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs, lent)
         return name_output(plan.name, [job])
 
