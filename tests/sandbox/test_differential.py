@@ -20,7 +20,11 @@ from trainstack.kube.pods import dig
 FULL = "TRAINSTACK_FULL" in os.environ
 CASES = 22 if FULL else 8
 FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + len(builders.SCHEDULERS) * (2 if FULL else 1))
+#: By scheduler, its two batches, as offsets from the first seed. A slice runs only the first.
+OFFSETS = {"volcano": (0, 4), "kueue": (1, 5), "coscheduling": (2, 6), "none": (3, 7), "kai": (8, 9)}
+BATCHES = [
+    (kind, FIRST_SEED + offset) for kind in builders.SCHEDULERS for offset in OFFSETS[kind][: 1 + FULL]
+]
 FAULTS = ("nodes", "packing", "gpus", "memory", "selector", "affinity", "quota", "name", "resource")
 #: How long a job that has not started is given to prove the verdict wrong.
 GRACE_SECONDS = 10
@@ -81,9 +85,8 @@ def add_case(rng, data, name):
         data["jobs"][f"{name}-twin"] = entry
 
 
-def batch(seed):
+def batch(scheduler, seed):
     rng = random.Random(seed)
-    scheduler = builders.SCHEDULERS[seed % len(builders.SCHEDULERS)]
     data = builders.cluster(scheduler, "2.3", teams={}, runtimes={}, jobs={})
     del data["pools"]["h100"]
     for index in range(CASES):
@@ -92,16 +95,16 @@ def batch(seed):
 
 
 def test_about_a_third_are_impossible():
-    verdicts = Counter(job.report.verdict for seed in SEEDS for job in batch(seed).jobs.values())
+    verdicts = Counter(job.report.verdict for each in BATCHES for job in batch(*each).jobs.values())
     print(dict(verdicts))
     assert verdicts.total() >= (200 if FULL else 40)
     assert 0.2 < verdicts["never"] / verdicts.total() < 0.45
     assert verdicts["waits"]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_cluster_agrees_with_each_verdict(start_sandbox, seed):
-    plan = batch(seed)
+@pytest.mark.parametrize(("scheduler", "seed"), BATCHES)
+def test_the_cluster_agrees_with_each_verdict(start_sandbox, scheduler, seed):
+    plan = batch(scheduler, seed)
     cluster = Rehearsal(start_sandbox(nodes_of(plan), {plan.spec.scheduler.kind} - {"none"}, []))
     prerequisites = [each for job in plan.jobs.values() for each in (*job.run.claims, job.run.runtime)]
     cluster.apply(*plan.platform_manifests, *prerequisites)
