@@ -18,7 +18,7 @@ _JOB_SUMMARY = {
         "pods": {"type": "integer", "description": "The pods of its gang"},
         "gpus": {"type": "integer", "description": "The GPUs of its gang"},
         "queue": {**_TEXT, "description": "The queue that it waits in, if the scheduler has queues"},
-        "pool": {**_TEXT, "description": "The pool that it runs on"},
+        "pool": {**_TEXT, "description": "The pool that it runs on, or all that it may fall back to"},
     },
     "required": ["namespace", "pods", "gpus", "pool"],
 }
