@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import count
 from math import inf
+from operator import attrgetter
 
 from trainstack.analysis import victims
 from trainstack.kube.packing import Nodes, Placement
 from trainstack.kube.placement import Demand
-from trainstack.schedulers.queues import Answer, Granted, Queues, Running
+from trainstack.schedulers.evictable import Evictable, Running
+from trainstack.schedulers.queues import Answer, Granted, Queues
 from trainstack.trainer.build import Build, PodSet
 
 Answers = Sequence[tuple[Queues, Answer]]
@@ -80,11 +83,16 @@ class Simulation:
     def __init__(self) -> None:
         self.nodes = Nodes()
         self._waiting: dict[Gang, None] = {}
-        #: By scheduler, the jobs that it may evict, oldest first.
-        self._evictable: dict[Queues, dict[Admitted, Running]] = defaultdict(dict)
-        self._gangs: dict[Admitted, Gang] = {}
+        self._evictable: dict[Queues, Evictable] = defaultdict(Evictable)
+        #: For each job that may be evicted, what stands for it with each scheduler that may do so.
+        self._candidates: dict[Admitted, dict[Queues, Running]] = defaultdict(dict)
+        self._holders: dict[Running, tuple[Gang, Admitted]] = {}
+        self._starts = count()
         #: By shape, the smallest size that no eviction helps. That holds until a job starts or ends.
-        self._hopeless: dict[Hashable, int] = {}
+        self._hopeless: dict[int, int] = {}
+        # Every job that waits is looked up there after each eviction, and a number is quicker to hash.
+        numbers: dict[Hashable, int] = defaultdict(count().__next__)
+        self._shape_of = cache(lambda gang: numbers[gang.shape])
         #: The jobs that have quota, while their pods have no nodes and nobody is evicted to make room.
         self.stranded: set[Gang] = set()
         #: Some jobs are released for their successors alone, so those that wait get no turn.
@@ -110,9 +118,8 @@ class Simulation:
         """
         evicted = self._try_to_start(gang, answers)
         if evicted and not self.has_room_on_loan:
-            for other in sorted(self._waiting, key=lambda each: each.rank):
-                if self._has_hope(other):
-                    evicted += self._try_to_start(other, other.ask())
+            for other in filter(self._has_hope, sorted(self._waiting, key=attrgetter("rank"))):
+                evicted += self._try_to_start(other, other.ask())
         return [each for each in dict.fromkeys(evicted) if each is not gang]
 
     def found_running(self, gang: Gang, admitted: Admitted) -> None:
@@ -120,10 +127,10 @@ class Simulation:
         self._hopeless.clear()
         for queues, granted in admitted.grants:
             if queues.is_preemptible(gang.build):
-                self._gangs[admitted] = gang
-                self._evictable[queues][admitted] = Running(
-                    gang.name, gang.build, gang.queues[queues], granted, queues.priority(gang.build)
-                )
+                turn = queues.priority(gang.build), -next(self._starts)
+                running = Running(gang.name, gang.build, gang.queues[queues], granted.charges, turn)
+                self._evictable[queues].add(running)
+                self._candidates[admitted][queues], self._holders[running] = running, (gang, admitted)
 
     def found_waiting(self, gang: Gang) -> None:
         """Learn of a job that is in its queue already."""
@@ -151,7 +158,7 @@ class Simulation:
             answers = gang.ask() if evicted else answers
             admitted = self.admit(answers, gang.demands(answers)) if evicted else None
             if admitted is None:
-                self._hopeless[gang.shape] = gang.size
+                self._hopeless[self._shape_of(gang)] = gang.size
         if admitted:
             self.withdraw(gang)
             self.found_running(gang, admitted)
@@ -161,7 +168,7 @@ class Simulation:
         return evicted
 
     def _has_hope(self, gang: Gang) -> bool:
-        return gang.size < self._hopeless.get(gang.shape, inf)
+        return gang.size < self._hopeless.get(self._shape_of(gang), inf)
 
     def _strand(self, gang: Gang, answers: Answers) -> bool:
         """Leave a job with the quota that a scheduler has granted it without looking at the nodes."""
@@ -182,18 +189,16 @@ class Simulation:
         """Have the first of the job's schedulers that can make room for it do so."""
         for queues in filter(self._evictable.__contains__, gang.queues):
             if chosen := self._choose_victims(gang, queues):
-                evicted = [self._gangs[admitted] for admitted in chosen]
-                for admitted, victim in zip(chosen, evicted, strict=True):
+                for victim, admitted in chosen:
                     self._forget(admitted)
                     self.stranded.discard(victim)
                     self.found_waiting(victim)
                     victim.on_change(None)
-                return evicted
+                return [victim for victim, _ in chosen]
         return []
 
-    def _choose_victims(self, gang: Gang, queues: Queues) -> list[Admitted]:
+    def _choose_victims(self, gang: Gang, queues: Queues) -> list[tuple[Gang, Admitted]]:
         build, queue = gang.build, gang.queues[queues]
-        holdings = {running: admitted for admitted, running in reversed(self._evictable[queues].items())}
         sees_nodes = queues.sees_nodes(build)
 
         def fits() -> bool:
@@ -204,10 +209,12 @@ class Simulation:
                 self._vacate(trial)
             return trial is not None
 
-        candidates = map(holdings.__getitem__, queues.victims(build, queue, gang.training, list(holdings)))
-        return victims.choose(
-            candidates, self._vacate, self.restore, fits, spares=queues.spares_victims(build)
+        candidates = queues.victims(build, queue, gang.training, self._evictable[queues])
+        holdings = (self._holders[each][1] for each in candidates)
+        chosen = victims.choose(
+            holdings, self._vacate, self.restore, fits, spares=queues.spares_victims(build)
         )
+        return [self._holders[self._candidates[admitted][queues]] for admitted in chosen]
 
     def _vacate(self, admitted: Admitted) -> None:
         for queues, granted in admitted.grants:
@@ -222,6 +229,6 @@ class Simulation:
 
     def _forget(self, admitted: Admitted) -> None:
         self._hopeless.clear()
-        if self._gangs.pop(admitted, None):
-            for evictable in self._evictable.values():
-                evictable.pop(admitted, None)
+        for queues, running in self._candidates.pop(admitted, {}).items():
+            self._evictable[queues].remove(running)
+            del self._holders[running]

@@ -7,6 +7,7 @@ from typing import Any
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.placement import NodeGroup
+from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.trainer.build import Build, PodGroup, PodSet
 from trainstack.trainer.checks import Check
 from trainstack.trainer.releases import Release
@@ -78,20 +79,6 @@ class NotModelled:
 Answer = Granted | Waits | Refused | Undecided | NotModelled
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Running:
-    """A preemptible job that a queue has admitted, and so a possible victim."""
-
-    #: As NAMESPACE/NAME.
-    name: str
-    build: Build
-    #: As `Queues.queue_of` names it.
-    queue: str
-    granted: Granted
-    #: As `Queues.priority` gives it.
-    priority: int = 0
-
-
 def priority_values(classes: Sequence[Manifest]) -> dict[str | None, int]:
     """By name, the value of each of these priority classes that has a whole number for one."""
     return {each["metadata"]["name"]: each["value"] for each in classes if isinstance(each.get("value"), int)}
@@ -158,14 +145,13 @@ class Queues:
         return self._priority_classes.get(build.main.pod.get("priorityClassName"), 0) if build.main else 0
 
     def victims(
-        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:
         """Yield the jobs that may be evicted for one that waits, the scheduler's first choice first.
 
-        `running` has the preemptible jobs, the newest first. Each victim is released before the next is
-        asked for, so the choice may depend on what is in use by then. The caller stops once the job fits,
-        and evicts nobody if it never does. Where the scheduler's choice among teams is arbitrary, go by
-        the order of their objects.
+        Each victim is released before the next is asked for, so the choice may depend on what is in use by
+        then. The caller stops once the job fits, and evicts nobody if it never does. Where the scheduler's
+        choice among teams is arbitrary, go by the order of their objects.
         """
         yield from ()
 

@@ -12,6 +12,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources, total
 from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape, unmodelled
+from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kai import grouping, names, rules, tree
 from trainstack.schedulers.kai.reclaim import Claim
 from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, Queue, Tree
@@ -22,7 +23,6 @@ from trainstack.schedulers.queues import (
     NotModelled,
     Queues,
     Refused,
-    Running,
     Undecided,
     Waits,
 )
@@ -75,8 +75,6 @@ class KaiQueues(Queues):
         #: By queue and resource, what the jobs that wait ask for; and by each such job, its part of that.
         self._asked: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[tuple[str, str], dict[tuple[str, str], int]] = {}
-        #: Of the jobs that could be evicted at the last claim. Reading a job's labels is slow.
-        self._priority_of: dict[Running, int] = {}
 
     def _known_priority(self, build: Build) -> int | None:
         """The job's priority; None if its class was not given."""
@@ -185,7 +183,7 @@ class KaiQueues(Queues):
         self._asked.subtract(self._waiting.pop((build.namespace, build.name), {}))
 
     def victims(
-        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:
         if queue not in self.tree.queues or next(self.tree.defects(queue), None):
             return
@@ -199,12 +197,8 @@ class KaiQueues(Queues):
         claim = Claim(self.tree, queue, _needs(training), self._on_nodes, self.used, asked)
         if not claim.is_within_fair_share:
             return
-        known = self._priority_of
-        self._priority_of = {
-            each: known[each] if each in known else self.priority(each.build) for each in running
-        }
         # Of one Queue's jobs, KAI takes that of the lowest priority, and then the newest.
-        yield from claim.victims(sorted(running, key=self._priority_of.__getitem__))
+        yield from claim.victims(running.grouped(lambda each: each.queue))
 
     @cached_property
     def _on_nodes(self) -> Resources:

@@ -4,13 +4,13 @@ A job may claim only what keeps its Queue within its fair share. Victim and clai
 sibling Queues where their lineages part.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import floor, inf
 
 from trainstack.kube.quantity import Resources
+from trainstack.schedulers.evictable import Running
 from trainstack.schedulers.kai.tree import UNITS, Queue, Tree
-from trainstack.schedulers.queues import Running
 
 #: How much a Queue has of a resource, by their names.
 Amounts = Callable[[str, str], int]
@@ -97,11 +97,8 @@ class Claim:
             if all(self._with_job(ours, each) <= ours.rations[each].quota for each in UNITS)
         }
 
-    def victims(self, running: Sequence[Running]) -> Iterator[Running]:
+    def victims(self, by_queue: dict[str, list[Running]]) -> Iterator[Running]:
         """Yield the jobs that may go, KAI's first choice first. Those of one Queue come in the order given."""
-        by_queue: dict[str, list[Running]] = defaultdict(list)
-        for each in running:
-            by_queue[each.queue].append(each)
         while victim := self._first_under(None, by_queue, None):
             by_queue[victim.queue].remove(victim)
             yield victim
@@ -121,7 +118,7 @@ class Claim:
                 victim = self._first_under(child.name, by_queue, pair)
             elif pair:
                 victim = next(
-                    (each for each in by_queue[child.name] if not self._overtakes(*pair, each)), None
+                    (each for each in by_queue.get(child.name, ()) if not self._overtakes(*pair, each)), None
                 )
             else:
                 continue
@@ -151,9 +148,7 @@ class Claim:
         return self._held(ours.name, resource) + self._needs[resource]
 
     def _without(self, theirs: Queue, resource: str, victim: Running) -> int:
-        return self._held(theirs.name, resource) - victim.granted.charges.get(
-            (victim.queue, resource, False), 0
-        )
+        return self._held(theirs.name, resource) - victim.charges.get((victim.queue, resource, False), 0)
 
     def _allowance(self, queue: Queue, resource: str) -> float:
         """What a Queue may keep against one that has its quota: its own quota, or its fair share if more."""

@@ -1,25 +1,34 @@
 """Whom Kueue evicts to take quota back. Follows pkg/scheduler/preemption, for `reclaimWithinCohort: Any`."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+import heapq
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from operator import le, lt
+from itertools import chain
 from typing import NamedTuple
 
+from trainstack.schedulers.evictable import Running
 from trainstack.schedulers.kueue.accounts import Account
 from trainstack.schedulers.kueue.model import FlavorResource
-from trainstack.schedulers.queues import Running
 
 Charges = Mapping[FlavorResource, int]
+#: A queue's jobs mostly come in a few sizes, each of which needs to be tried only once.
+_SIZES_KEPT = 16
 
 
 class Candidate(NamedTuple):
     """A running job, its ClusterQueue, and what it holds of that."""
 
+    #: Candidates sort by this alone, the first choice first.
+    turn: tuple[int, int]
     job: Running
     account: Account
     charges: Charges
+
+
+#: By ClusterQueue, its jobs in their turns. They are read only as far as they are needed.
+Lines = Mapping[Account, Iterator[Candidate]]
 
 
 @dataclass(frozen=True)
@@ -31,22 +40,28 @@ class Claim:
     #: What it cannot have without an eviction.
     contested: frozenset[FlavorResource]
 
-    def candidates(self, running: Sequence[Candidate]) -> list[Candidate]:
+    def candidates(self, running: Lines) -> Lines:
         """The jobs that hold something contested, in another queue of the cohort that borrows of it."""
-        others = {each.account for each in running} - {self.account}
-        borrowers = {
-            each for each in others if each.root is self.account.root and each.borrows(self.contested)
+        return {
+            other: (each for each in jobs if not self.contested.isdisjoint(each.charges))
+            for other, jobs in running.items()
+            if other is not self.account and other.root is self.account.root and other.borrows(self.contested)
         }
-        return [
-            each
-            for each in running
-            if each.account in borrowers and not self.contested.isdisjoint(each.charges)
-        ]
 
     def branches(self, other: Account) -> tuple[list[Account], list[Account]]:
         """The accounts from its own queue, and from the other, up to the first cohort that the two share."""
         own, others = [self.account, *self.account.ancestors()], [other, *other.ancestors()]
         return [each for each in own if each not in others], [each for each in others if each not in own]
+
+    def share_beside(self, other: Account) -> float:
+        """The share that its own branch would have, where that meets the other queue's."""
+        with _charged(self.account, self.charges):
+            return self.branches(other)[0][-1].share
+
+    def share_of(self, other: Account, gone: Charges) -> float:
+        """The share of the other queue's branch there, once that queue has given some back."""
+        with _charged(other, gone, -1):
+            return self.branches(other)[1][-1].share
 
 
 @contextmanager
@@ -58,19 +73,23 @@ def _charged(account: Account, charges: Charges, sign: int = 1) -> Iterator[None
         account.charge(key, -sign * nanos)
 
 
-def by_ownership(claim: Claim, running: Sequence[Candidate]) -> Iterator[Running]:
+def by_ownership(claim: Claim, running: Lines) -> Iterator[Running]:
     """Yield the victims without fair sharing: those of a branch that borrows, for one that would not."""
     with _charged(claim.account, claim.charges):
         within_quota = {
             each for each in (claim.account, *claim.account.ancestors()) if not each.borrows(claim.charges)
         }
-    for candidate in claim.candidates(running):
-        own, others = claim.branches(candidate.account)
-        if within_quota.intersection(own) and all(each.borrows(claim.contested) for each in others):
+    lines = (
+        jobs
+        for other, jobs in claim.candidates(running).items()
+        if within_quota.intersection(claim.branches(other)[0])
+    )
+    for candidate in heapq.merge(*lines):
+        if all(each.borrows(claim.contested) for each in claim.branches(candidate.account)[1]):
             yield candidate.job
 
 
-def by_share(claim: Claim, running: Sequence[Candidate]) -> Iterator[Running]:
+def by_share(claim: Claim, running: Lines) -> Iterator[Running]:
     """Yield the victims under fair sharing, always from the branch that borrows most.
 
     A claim within its queue's own quota takes any. Another first takes those that leave their branch a
@@ -79,68 +98,77 @@ def by_share(claim: Claim, running: Sequence[Candidate]) -> Iterator[Running]:
     with _charged(claim.account, claim.charges):
         is_owner = not claim.account.borrows(claim.contested)
 
-    def shares(account: Account, gone: Charges) -> tuple[float, float]:
-        """The claim's share and the other queue's where their branches meet, once that has given some back."""
-        own, others = (branch[-1] for branch in claim.branches(account))
-        with _charged(claim.account, claim.charges), _charged(account, gone, -1):
-            return own.share, others.share
+    passed_over: dict[Account, Candidate] = {}
+    ordering = _Ordering(claim, claim.candidates(running).values())
+    for first, rest in ordering:
+        victim = first if is_owner else _first_spare(claim, first, rest)
+        if victim is not first:
+            passed_over.setdefault(first.account, first._replace(turn=(0, len(passed_over))))
+        if victim:
+            ordering.add(rest)
+            yield victim.job
+    for first, _ in _Ordering(claim, (iter([each]) for each in passed_over.values())):
+        if claim.share_beside(first.account) < claim.share_of(first.account, {}):
+            yield first.job
 
-    passed_over: list[Candidate] = []
-    ordering = _Ordering(claim, claim.candidates(running))
-    while jobs := ordering.next_queue():
-        if is_owner:
-            yield jobs.popleft().job
-            continue
-        # If its share is too large already, it is so whichever job goes.
-        while jobs and le(*shares(jobs[0].account, {})):
-            candidate = jobs.popleft()
-            if le(*shares(candidate.account, candidate.charges)):
-                yield candidate.job
-                break
-            passed_over.append(candidate)
-        else:
-            passed_over += jobs
-            jobs.clear()
-    ordering = _Ordering(claim, passed_over)
-    while jobs := ordering.next_queue():
-        candidate = jobs[0]
-        jobs.clear()
-        if lt(*shares(candidate.account, {})):
-            yield candidate.job
+
+def _first_spare(claim: Claim, first: Candidate, rest: Iterator[Candidate]) -> Candidate | None:
+    """The first of a queue's jobs without which its branch has a share no smaller than the claim's."""
+    own_share = claim.share_beside(first.account)
+    # If its share is too small already, it is so whichever job goes.
+    if claim.share_of(first.account, {}) < own_share:
+        return None
+    too_large: deque[Charges] = deque(maxlen=_SIZES_KEPT)
+    for candidate in chain([first], rest):
+        if candidate.charges not in too_large:
+            if claim.share_of(candidate.account, candidate.charges) >= own_share:
+                return candidate
+            too_large.append(candidate.charges)
+    return None
 
 
 class _Ordering:
     """Finds the queue to take from next, by descending from the root to the child with the largest share."""
 
-    def __init__(self, claim: Claim, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, claim: Claim, lines: Iterable[Iterator[Candidate]]) -> None:
         self._claim = claim
         self._own_cohorts = set(claim.account.ancestors())
-        self._jobs: dict[Account, deque[Candidate]] = defaultdict(deque)
-        self._places = {each.job: index for index, each in enumerate(candidates)}
-        for each in candidates:
-            self._jobs[each.account].append(each)
+        #: By queue, its first candidate and the rest.
+        self._jobs: dict[Account, tuple[Candidate, Iterator[Candidate]]] = {}
+        for line in lines:
+            self.add(line)
         self._cohorts = {cohort for account in self._jobs for cohort in account.ancestors()}
 
-    def next_queue(self) -> deque[Candidate] | None:
-        """The candidates that are left in that queue, for the caller to remove; None once there are none."""
-        with _charged(self._claim.account, self._claim.charges):
-            return self._descend(self._claim.account.root)
+    def add(self, line: Iterator[Candidate]) -> None:
+        """Give a queue's candidates a turn, if there are any."""
+        if first := next(line, None):
+            self._jobs[first.account] = first, line
 
-    def _descend(self, cohort: Account) -> deque[Candidate] | None:
+    def __iter__(self) -> Iterator[tuple[Candidate, Iterator[Candidate]]]:
+        """Take out one queue after another, and yield its first candidate and the rest."""
+        while self._jobs:
+            with _charged(self._claim.account, self._claim.charges):
+                queue = self._descend(self._claim.account.root)
+            if queue is None:
+                return
+            yield self._jobs.pop(queue)
+
+    def _descend(self, cohort: Account) -> Account | None:
         eligible = [
             child
             for child in cohort.children
-            if (child in self._cohorts or self._jobs.get(child))
-            and (child in self._own_cohorts or child.share)
+            if (child in self._cohorts or child in self._jobs) and (child in self._own_cohorts or child.share)
         ]
         # Between two cohorts with one share Kueue chooses at random. Here the one that was given last loses.
         eligible.sort(key=self._greed)
         for child in reversed(eligible):
-            if jobs := self._jobs.get(child) or self._descend(child):
-                return jobs
+            if queue := child if child in self._jobs else self._descend(child):
+                return queue
         return None
 
-    def _greed(self, child: Account) -> tuple[float, int]:
+    def _greed(self, child: Account) -> tuple[float, ...]:
         """On equal shares a cohort goes before a queue, and of two queues that with the earlier candidate."""
-        jobs = self._jobs.get(child)
-        return child.share, -self._places[jobs[0].job] if jobs else 1
+        if child not in self._jobs:
+            return child.share, 1
+        first, _ = self._jobs[child]
+        return child.share, 0, *(-part for part in first.turn)

@@ -7,6 +7,7 @@ from trainstack.findings import Finding, Manifest, suggest
 from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
+from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kueue import (
     admitted_pods,
     names,
@@ -37,7 +38,6 @@ from trainstack.schedulers.queues import (
     Granted,
     Queues,
     Refused,
-    Running,
     Undecided,
     Waits,
     priority_values,
@@ -192,16 +192,19 @@ class KueueQueues(Queues):
         return any(each.topology for flavors in (self.flavors_of(build) or {}).values() for each in flavors)
 
     def victims(
-        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:
         account = self._account_of(build)
         if account is None or not account.spec.reclaims:
             return
-        by_priority = sorted(running, key=lambda each: each.priority)
+        by_account = running.grouped(lambda each: self._candidate(each).account)
         in_order = preemption.by_share if self._shares_fairly else preemption.by_ownership
         taken: set[Running] = set()
         for claim in self._claims(build, account):
-            candidates = [self._candidate(each) for each in by_priority if each not in taken]
+            candidates = {
+                holder: (self._candidate(each) for each in jobs if each not in taken)
+                for holder, jobs in by_account.items()
+            }
             for victim in in_order(claim, candidates):
                 taken.add(victim)
                 yield victim
@@ -211,9 +214,10 @@ class KueueQueues(Queues):
             return self._candidates[running]
         account = self._account_of(running.build)
         assert account, "a job that was admitted has a queue"
-        charges = cast(dict[tuple[str, FlavorResource], int], running.granted.charges)
+        charges = cast(dict[tuple[str, FlavorResource], int], running.charges)
         held = {key: nanos for (_, key), nanos in charges.items()}
-        return self._candidates.setdefault(running, preemption.Candidate(running, account, held))
+        candidate = preemption.Candidate(running.turn, running, account, held)
+        return self._candidates.setdefault(running, candidate)
 
     def _claims(self, build: Build, account: Account) -> Iterator[preemption.Claim]:
         """What the job would ask of each flavor in which evictions could make room, in Kueue's order."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import Self
 
@@ -24,13 +25,13 @@ from trainstack.kube.schema import (
     kind_shape,
 )
 from trainstack.schedulers import gang_rules, gangs
+from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.queues import (
     Answer,
     ClusterView,
     Granted,
     NotModelled,
     Refused,
-    Running,
     Undecided,
     Waits,
 )
@@ -133,6 +134,8 @@ class VolcanoQueues(gangs.GangQueues):
                 self._children[self._parent(queue)].append(name)
         self._all_nodes = total((group.count, group.allocatable) for group in cluster_view.node_groups)
         self._caps: dict[str, Resources] = {}
+        #: By job that was a candidate for eviction, what its pods request.
+        self._held: dict[Running, Hashable] = {}
         self._places = {name: index for index, name in enumerate(self._queues)}
         # Without the configuration, only a queue that we marked is taken to mean that Volcano evicts.
         self._reclaims = (
@@ -206,7 +209,7 @@ class VolcanoQueues(gangs.GangQueues):
         return any(self.required_level(build, group) for group in self.cluster_view.node_groups)
 
     def victims(
-        self, build: Build, queue: str, training: Sequence[PodSet], running: Sequence[Running]
+        self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:
         needed = reclaim.requests(training)
         deserved = self._queues[queue].deserved if queue in self._queues else {}
@@ -215,12 +218,17 @@ class VolcanoQueues(gangs.GangQueues):
         ):
             return
 
-        def order(victim: Running) -> tuple[object, ...]:
-            held = reclaim.requests(stages.phases(victim.build)[0])
-            return by_queue[victim.queue], -reclaim.usefulness(held, needed), victim.name
+        usefulness = cache(lambda held: reclaim.usefulness(dict(held), needed))
+        by_order = running.grouped(
+            lambda each: () if each.queue == queue else self._eviction_order(each.queue, queue)
+        )
+        for order in sorted(filter(None, by_order)):
+            yield from sorted(by_order[order], key=lambda each: (-usefulness(self._held_by(each)), each.name))
 
-        by_queue = {name: self._eviction_order(name, queue) for name in {each.queue for each in running}}
-        yield from sorted((each for each in running if each.queue != queue), key=order)
+    def _held_by(self, job: Running) -> Hashable:
+        if job not in self._held:
+            self._held[job] = tuple(reclaim.requests(stages.phases(job.build)[0]).items())
+        return self._held[job]
 
     def _eviction_order(self, name: str, claimant: str) -> tuple[float, ...]:
         """Lowest first: the queues nearest to the claimant's, then by priority and share, then the newest."""
