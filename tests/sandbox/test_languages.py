@@ -76,15 +76,28 @@ def test_yaml(example):
     assert "llama-sft has not finished, and it was removed" in refusal(
         project, "Pulumi.yaml", "llama-sft", "new"
     )
-    assert "would stop a run [stops-unfinished-job]" in project.destroy(fails=True)
+    # A job that is held, as this one is in a destroy, must not fail the component's results.
+    keys = "team: research, runtime: torch-distributed, image: example.com/train:1"
+    jobs = (
+        f"first: {{{keys}}}",
+        f"next: {{{keys}, after: [first], waitFor: start, waitSeconds: 5}}",
+        "llama-sft:",
+    )
+    destroy = ("pulumi", "destroy", "--yes", "--skip-preview", "-s", project.stack)
+    assert "would stop a run" in refusal(
+        project, "Pulumi.yaml", "llama-sft:", "\n          ".join(jobs), destroy
+    )
     text = (project.folder / "Pulumi.yaml").read_text()
     component = text[text.index("resources:") :]
     assert "was not registered" in refusal(project, "Pulumi.yaml", component, "")
     assert project.identity("llama-sft") == before
 
     project.end("llama-sft")
-    project.pulumi("destroy", "--yes", "--skip-preview")
+    urn = f"urn:pulumi:{project.stack}::trainstack-yaml::trainstack:index:TrainingPlatform::platform"
+    project.pulumi("destroy", "--yes", "--skip-preview", "--target", urn, "--target-dependents")
     assert project.jobs() == {}
+    (project.folder / "Pulumi.yaml").write_text(text.replace(component, ""))
+    project.up()
 
 
 def test_typescript(example, monkeypatch):
