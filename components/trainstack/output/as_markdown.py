@@ -133,7 +133,7 @@ def _use(review: Review) -> _List:
     """The GPUs of each pool, and of each team's part of it, where they change."""
     old, new = (
         {(name, ""): use for name, use in usage.pools(plan).items() if use.size}
-        | {(pool, team): use for (team, pool), use in usage.teams(plan).items()}
+        | {(pool, review.renamed.get(team, team)): use for (team, pool), use in usage.teams(plan).items()}
         for plan in (review.base, review.plan)
     )
 

@@ -82,8 +82,12 @@ class Wording:
         for count, verb in tallies:
             if count:
                 parts.append(f"{count if parts else counted(count, 'job')} to {verb}")
-        others = {item.entry for item in self._review.items if item.entry[0] != "jobs" or item.kind == "same"}
-        others -= {item.entry for item in self._review.items if any(job.evicted_for for job in item.jobs)}
+        # A job whose verdict alone differs is an effect of a change, and not one itself.
+        others = {
+            item.entry
+            for item in self._review.items
+            if item.entry[0] != "jobs" or (item.kind == "same" and item.edits)
+        }
         if others:
             parts.append(counted(len(others), "other change" if parts else "change"))
         return ", ".join(parts) or "No changes"

@@ -22,8 +22,7 @@ def _tally(plan: Plan) -> Counter[tuple[str | None, str | None, str]]:
     for job in plan.jobs.values():
         if job.spec:
             # Under None for the whole pool, and again for the team.
-            for team in (None, job.spec.team):
-                reused = job.reused_gpus[team] if team else job.reused_gpus.total()
+            for team, reused in ((None, job.reused_gpus), (job.spec.team, job.reused_quota)):
                 tally[team, job.pool, job.report.verdict] += job.report.gpus - (
                     reused if job.report.admitted else 0
                 )

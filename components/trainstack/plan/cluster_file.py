@@ -36,8 +36,11 @@ def plan_source(source: Source, base: Plan | None = None, renames: Renames | Non
     planner.pipeline.link(plan.jobs.values())
     if base and _surroundings(base) == _surroundings(plan):
         planner.analysis.reuse(job.report for job in base.jobs.values())
-    for job, earlier in order.of_jobs(plan, base):
+    placed = order.of_jobs(plan, base)
+    for job, earlier in placed:
         planner.add_job(job, earlier)
+    if base:
+        order.drop_past_evictions(placed)
     return plan
 
 

@@ -19,6 +19,14 @@ SHARED_WORKSPACE = Rule(
     "All jobs of a sweep mount one existing claim as their workspace, and may overwrite each other's files.",
     "remove `claimName`, so that each job gets a claim; or write under a path with the sweep's variables, and ignore this",
 )
+KEY_AS_VARIABLE = Rule(
+    "sweep-of-job-key",
+    "warning",
+    "A sweep's variable has the name of a job's key. It sets an environment variable, and leaves the key as it is.",
+    "write an entry for each value of the key; if the variable is meant, rename it or ignore this",
+)
+
+_JOB_KEYS = {field.alias for field in JobSpec.model_fields.values()}
 
 
 def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[JobPlan], list[Finding]]:
@@ -50,9 +58,14 @@ def declare_malformed(plan: Plan, key: str, team: str) -> JobPlan:
     return job
 
 
-def shared_workspace(job: JobPlan, runtime: Runtime) -> Iterator[Finding]:
-    """Warn if the job is of a sweep whose jobs do not get a workspace each."""
+def sweep_warnings(job: JobPlan, runtime: Runtime) -> Iterator[Finding]:
+    """Warn of a sweep that seems meant to vary a key, and of one whose jobs do not get a workspace each."""
     assert job.spec
+    for variable in job.values:
+        # Such as resourcesPerNode.cpu, too.
+        if variable.partition(".")[0] in _JOB_KEYS:
+            message = f"this sets the environment variable {variable}, and not the job's key"
+            yield KEY_AS_VARIABLE.at((*job.path, "sweep", variable), message)
     workspace = workspace_of(runtime.declared, job.spec) if job.sweep else None
     if workspace and workspace.claim_name:
         key = ("workspace", "claimName") if job.spec.workspace else ("sweep",)

@@ -1,9 +1,11 @@
 """In which order a plan's jobs get their GPUs, and what those of an earlier plan hold already."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from trainstack.plan import changes, pipeline
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import JobPlan, Plan, Predecessor
 from trainstack.plan.run import Run
 from trainstack.spec import revision
 
@@ -18,22 +20,80 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
     """
     by_priority = sorted(plan.jobs.values(), key=lambda job: -plan.spec.priority_of(job.spec))
     if base is None:
-        return [(job, None) for job in pipeline.in_order(by_priority)]
+        return [(job, None) for job in _evictable_lent_last(pipeline.in_order(by_priority))]
     counterparts, _ = changes.counterparts(base, plan)
     same_runs = {
         key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key], plan)
     }
     # In the order in which they were placed, so that they are placed alike again.
     places = {job.key: place for place, (job, _) in enumerate(of_jobs(base))}
+    # Where no room comes free, no job that waited can get ahead of one that runs. Then all arrive just as they
+    # did, since a job that was evicted had a say in where the others went.
+    on_cluster = ("starts",) if _may_free_room(base, plan, same_runs) else ("starts", "waits", "unknown")
 
     def rank(job: JobPlan) -> tuple[int, int]:
         if earlier := same_runs.get(job.key):
-            return _RUNNING if earlier.report.verdict == "starts" else _QUEUED, places[earlier.key]
+            return _RUNNING if earlier.report.verdict in on_cluster else _QUEUED, places[earlier.key]
         return _RESTARTED if job.key in counterparts else _NEW, 0
 
-    return [
-        (job, same_runs.get(job.key)) for job in pipeline.in_order(sorted(by_priority, key=rank), same_runs)
-    ]
+    ordered = pipeline.in_order(sorted(by_priority, key=rank), same_runs)
+    return [(job, same_runs.get(job.key)) for job in _evictable_lent_last(ordered)]
+
+
+def _evictable_lent_last(ordered: list[JobPlan]) -> list[JobPlan]:
+    """Move the jobs that have a preemptible job before them, however far back, to the end.
+
+    A job whose GPUs are lent to its successor can no longer be chosen as a victim.
+    """
+    late: set[str] = set()
+
+    @cache
+    def makes_late(predecessor: Predecessor) -> bool:
+        return any(job.key in late or (job.spec and job.spec.preemptible) for job in predecessor.jobs)
+
+    for job in ordered:
+        if any(map(makes_late, job.after)):
+            late.add(job.key)
+    return sorted(ordered, key=lambda job: job.key in late)
+
+
+def _may_free_room(base: Plan, plan: Plan, same_runs: Mapping[str, JobPlan]) -> bool:
+    """Whether the edit changes the room that there is, or what the jobs of `base` hold of it."""
+
+    def room(each: Plan) -> object:
+        spec = each.spec
+        sizes = {
+            name: (pool.spec.nodes, pool.allocatable, pool.spec.topology) for name, pool in each.pools.items()
+        }
+        # By namespace, which a renamed team keeps.
+        shares = [(spec.namespace(name), team.quota, team.borrow) for name, team in spec.teams.items()]
+        return spec.scheduler, sizes, shares
+
+    def demand(job: JobPlan) -> object:
+        return job.spec and job.spec.suspend, [(each.jobs[0].namespace, each.name) for each in job.after]
+
+    return (
+        len(same_runs) < len(base.jobs)
+        or room(base) != room(plan)
+        or any(demand(earlier) != demand(plan.jobs[key]) for key, earlier in same_runs.items())
+    )
+
+
+def drop_past_evictions(placed: list[tuple[JobPlan, JobPlan | None]]) -> None:
+    """Leave in `preempts` only what the edit causes, given the judged jobs as `of_jobs` lists them.
+
+    An eviction that the earlier plan has too is over, and a job that waited there has nothing to lose.
+    """
+    waited = {
+        f"{earlier.namespace}/{earlier.name}"
+        for _, earlier in placed
+        if earlier and earlier.report.verdict == "waits"
+    }
+    for job, earlier in placed:
+        past = earlier.report.preempts if earlier else ()
+        job.report.preempts = [
+            each for each in job.report.preempts if each not in waited and each not in past
+        ]
 
 
 def _is_same_run(earlier: JobPlan, job: JobPlan, plan: Plan) -> bool:

@@ -71,8 +71,9 @@ def not_kept_by_kubectl(plan: Plan) -> Iterator[Finding]:
 class _Share(Share):
     team: str
     pool: str | None
-    #: The GPUs that are not yet counted as a successor's.
+    #: The GPUs that are not yet counted as a successor's: in the pool's total, and in the team's.
     gpus: int
+    quota: int
 
 
 class Pipeline:
@@ -170,11 +171,12 @@ class Pipeline:
 
     def _count_reuse(self, job: JobPlan) -> None:
         """Note how many of a job's GPUs are counted for an earlier job of its pool already."""
-        wanted = job.report.gpus
-        for share in self._open:
-            if share.pool == job.pool and (gpus := min(wanted, share.gpus)):
-                share.gpus, wanted = share.gpus - gpus, wanted - gpus
-                job.reused_gpus[share.team] += gpus
+        for share in (share for share in self._open if share.pool == job.pool):
+            gpus = min(job.report.gpus - job.reused_gpus, share.gpus)
+            share.gpus, job.reused_gpus = share.gpus - gpus, job.reused_gpus + gpus
+            if share.team == job.team:
+                quota = min(job.report.gpus - job.reused_quota, share.quota)
+                share.quota, job.reused_quota = share.quota - quota, job.reused_quota + quota
 
     def _shares_of(self, predecessor: Predecessor) -> list[_Share]:
         """The shares of a predecessor's jobs, and of all the jobs before those.
@@ -189,7 +191,8 @@ class Pipeline:
                     together[job.key if is_named_alone else None, job.pool].append(job)
             for (_, pool), jobs in together.items():
                 held = [job.report.admitted for job in jobs if job.report.admitted]
-                share = _Share(held, predecessor.team, pool, sum(job.report.gpus for job in jobs))
+                gpus = sum(job.report.gpus for job in jobs)
+                share = _Share(held, predecessor.team, pool, gpus, quota=gpus)
                 self._own |= dict.fromkeys((job.key for job in jobs), (share, len(jobs)))
             # A program may name one job after its whole sweep. That job cannot lend the share of them all.
             found = (self._own[job.key] for job in predecessor.jobs if job.key in self._own)

@@ -327,7 +327,7 @@ class Planner:
         plan.run, plan.report, plan.made_for, plan.runtime = run, report, pool, runtime
         self.plan.made.update(map(identity, run.manifests))
         findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool)))
-        findings += (*map(plan.blame_sweep, started.findings), *entries.shared_workspace(plan, runtime))
+        findings += (*map(plan.blame_sweep, started.findings), *entries.sweep_warnings(plan, runtime))
         findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
         findings += (
             *rules.unused_job_keys(path, job),

@@ -18,7 +18,10 @@ def between(earlier: Baseline, plan: Plan, source: Source) -> Iterator[Edit]:
     if base:
         renamed = renamed_teams(base.spec, new)
         yield from (Edit(("teams", now, "name"), was, now) for was, now in renamed.items())
-        teams = {renamed.get(name, name): team for name, team in base.spec.teams.items()}
+        teams = dict(base.spec.teams)
+        for was, now in renamed.items():
+            # It has the namespace that it had, although that may have to be written out now.
+            teams[now] = teams.pop(was).model_copy(update={"namespace": new.teams[now].namespace})
         old = base.spec.model_copy(update={"jobs": {}, "teams": teams})
     for edit in edits.between(old, new):
         if edit.path[0] == "operators" and edit.path[2:] == ("chart",):

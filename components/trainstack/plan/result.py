@@ -1,6 +1,5 @@
 """The result of planning."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -53,8 +52,10 @@ class JobPlan:
     after: tuple[Predecessor, ...] = ()
     #: The length of the longest chain of jobs before it.
     depth: int = 0
-    #: By team, the GPUs that it takes over from the jobs before it, and that a total must not count twice.
-    reused_gpus: Counter[str] = field(default_factory=Counter)
+    #: The GPUs that it takes over from the jobs before it, and that its pool's total must not count twice.
+    reused_gpus: int = 0
+    #: The same for its team's total, in which other teams' jobs play no part.
+    reused_quota: int = 0
     #: The pool that its pods were made for, which may stand for several.
     made_for: Pool | None = None
     #: None where the job could not be rendered.
@@ -206,10 +207,8 @@ class Plan:
     @property
     def manifests(self) -> list[Manifest]:
         """What this stack applies, in an order that kubectl can follow."""
-        jobs = list(self.jobs.values())
-        if self.spec.scheduler.reclaim:
-            # Who evicts whom depends on who comes first, so they come as they were planned.
-            jobs.sort(key=lambda job: -self.spec.priority_of(job.spec))
+        # Who starts and who is evicted depends on who comes first, so they come as they were planned.
+        jobs = sorted(self.jobs.values(), key=lambda job: (job.depth, -self.spec.priority_of(job.spec)))
         of_jobs = (each for job in jobs if job.run for each in job.run.manifests)
         runs = list({identity(each): each for each in of_jobs}.values())
         return runs if self.spec.manage == "jobs" else self.platform_manifests + runs

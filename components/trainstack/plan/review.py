@@ -55,6 +55,8 @@ class Review:
             else Plan(plan.spec.model_copy(update={"teams": {}, "jobs": {}}))
         )
         self.jobs = changes.compare(self.base, plan, source)
+        #: By earlier name, the new name of each team that keeps its namespace.
+        self.renamed = platform_edits.renamed_teams(self.base.spec, plan.spec)
 
     @cached_property
     def items(self) -> list[Item]:
@@ -69,9 +71,7 @@ class Review:
             by_path[edit.path[: 1 + has_entries]].append(edit)
         # A malformed entry fails the preview, and so changes nothing.
         malformed = baseline.malformed(self._source, self.plan)
-        renamed = {
-            ("teams", name) for name in platform_edits.renamed_teams(self.base.spec, self.plan.spec).values()
-        }
+        renamed = {("teams", name) for name in self.renamed.values()}
         for entry, found in by_path.items():
             if entry not in malformed:
                 kind = "update" if entry in renamed else self._kind_of(entry)
@@ -101,6 +101,9 @@ class Review:
             found: list[Edit] = []
             if after and after.spec:
                 old, new = before and self._written(self.base, before), self._written(self.plan, after)
+                if old and self.renamed.get(old.team) == after.team:
+                    # That is told once, for the team.
+                    old = old.model_copy(update={"team": after.team})
                 # Equal workspaces can differ in which keys they inherit.
                 if old != new or after.spec.workspace:
                     found += edits.between(old, new, entry)

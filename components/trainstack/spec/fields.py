@@ -19,6 +19,7 @@ CLOUD_EFFECTS: dict[str, Effect] = {
     "PREFER_NO_SCHEDULE": "PreferNoSchedule",
     "NO_EXECUTE": "NoExecute",
 }
+_DECIMAL = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 class Model(BaseModel):
@@ -65,10 +66,8 @@ def _whole_devices(amounts: dict[str, str]) -> dict[str, str]:
 
 def _price(value: Any) -> float:
     text = as_typed(value)
-    if not (
-        isinstance(text, str) and re.fullmatch(r"([0-9]{1,12}(\.[0-9]*)?|\.[0-9]+)(e-[0-9]{1,2})?", text)
-    ):
-        remedy = "write a number of zero or more, such as 55.04, without a currency or commas"
+    if not (isinstance(text, str) and _DECIMAL.fullmatch(text) and float(text) < 1e12):
+        remedy = "write a number from 0 to below 1e12, such as 55.04, without a currency or commas"
         raise BadValue(f"{str(text)[:80]!r} is not a price", remedy)
     return float(text)
 
@@ -105,6 +104,7 @@ RelativePath = Annotated[
     Text,
     _matching(re.compile(r"(?!/|(.*/)?\.\.(/|\Z))[^\0]+", re.DOTALL), "a relative path without .."),
 ]
+Host = Annotated[Text, _matching(re.compile(r"[^\s/]+"), "a host name or an address, without a path")]
 LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
 Quantities = dict[LabelKey, Quantity]
 Allocatable = Annotated[Quantities, AfterValidator(_whole_devices)]

@@ -13,6 +13,7 @@ from trainstack.spec.fields import (
     DottedName,
     EnvName,
     Flag,
+    Host,
     JobKey,
     LabelKey,
     Labels,
@@ -76,7 +77,7 @@ class Csi(Model):
 class Nfs(Model):
     """An export of an NFS server."""
 
-    server: Text = Field(description="The server's host name or address")
+    server: Host = Field(description="The server's host name or address")
     path: AbsolutePath = Field(description="The exported path")
     read_only: Flag = Field(False, description="Whether the export is mounted read-only")
 

@@ -9,7 +9,7 @@ from base64 import b32encode
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainstack import limits
 from trainstack.findings import Finding, KeyPath
@@ -22,6 +22,9 @@ from trainstack.spec.source import INVALID_VALUE
 _LONGEST_NAME = 63 - len("-dataset-initializer-0-0-xxxxx")
 #: The hash must tell a few jobs apart where the name shows the values, and a whole sweep's where it cannot.
 _SHORT_HASH, _LONG_HASH = 5, 10
+#: The keys in which Kubernetes can replace a $(NAME), and the sweep itself.
+_EXPANDED = {"command", "args", "env", "pod_spec", "sweep"}
+_REFERENCE = re.compile(r"\$\(([^()]+)\)")
 
 
 class Member(NamedTuple):
@@ -69,6 +72,25 @@ def faults(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
                 yield INVALID_VALUE.at((*place, index), f"{variable} lists {value[:80]!r} twice", remedy)
                 break
             seen.add(value)
+    if names.SWEEP in (job.labels or ()):
+        yield INVALID_VALUE.at((*path, "labels", names.SWEEP), f"{names.SWEEP} is set for you", "remove it")
+    yield from _unreplaced(path, job)
+
+
+def _unreplaced(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
+    """Refuse a $(VARIABLE) of the sweep where it would stay as it is, the same for every job."""
+    for place, text in _texts(job.model_dump(by_alias=True, exclude_defaults=True, exclude=_EXPANDED), path):
+        if variable := next((each for each in _REFERENCE.findall(text) if each in (job.sweep or ())), None):
+            message = f"$({variable}) is replaced only in command, args and env"
+            yield INVALID_VALUE.at(place, message, "use it in one of those, or write an entry for each value")
+
+
+def _texts(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(part, (*path, key))
 
 
 def members(name: str, job: JobSpec) -> list[Member]:
