@@ -1,5 +1,7 @@
 """`after` under the real engine: a job is submitted only once its predecessors are complete."""
 
+import re
+
 import pytest
 
 import builders
@@ -95,7 +97,7 @@ def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
     stack.quiet()
     assert uids(stack)["eval"] == first["eval"]
     assert claims.items() < stack.claims().items()
-    [urn] = [word for word in stack.pulumi("stack", "--show-urns").split() if word.endswith("/research/eval")]
+    [urn] = re.findall(r"urn:\S+/research/eval\b(?!-)", stack.pulumi("stack", "--show-urns"))
     assert "eval is not submitted again: train has failed" in stack.up("--replace", urn, fails=True)
     stack.destroy()
     assert not stack.claims()
