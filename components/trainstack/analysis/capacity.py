@@ -117,7 +117,7 @@ class Capacity:
         for demand in demands:
             if not _fits_by_itself(demand):
                 return self._too_large(build, demand, pods[demand.name]) or _too_many(build, demands)
-        if len(demands) > 1 and Nodes().place(demands) is None:
+        if len(demands) > 1 and not _has_node_for_each_pod(demands) and Nodes().place(demands) is None:
             return _too_many(build, demands)
         level = self._required_level(build, demands)
         return _too_wide(build, demands, _groups_of_most(demands), level) if level else None
@@ -202,6 +202,12 @@ def _fits_by_itself(demand: Demand) -> bool:
     """Whether the empty nodes hold the demand's pods. It counts no further, as there may be thousands."""
     held = accumulate((placement.capacity(demand, [group]) for group in demand.groups), initial=0)
     return any(pods >= demand.count for pods in held)
+
+
+def _has_node_for_each_pod(demands: list[Demand]) -> bool:
+    """Whether each pod would find an empty node, wherever the others went. Then no packing is needed."""
+    pods = sum(demand.count for demand in demands)
+    return all(_fits_by_itself(replace(demand, count=pods, one_per_node=True)) for demand in demands)
 
 
 def _by_size_alone(demand: Demand) -> Demand:

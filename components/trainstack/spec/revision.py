@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore", "after"}
 _NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": {"disposable"}}
 
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def digest(value: Any) -> str:

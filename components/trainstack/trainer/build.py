@@ -1,12 +1,16 @@
 """What Trainer builds from a runtime and a TrainJob."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.quantity import Resources
 from trainstack.kube.validation.faults import Fault
 from trainstack.trainer.patches import Patch
 from trainstack.trainer.releases import Release
+
+if TYPE_CHECKING:
+    from trainstack.trainer.commands import Command
 
 NODE, LAUNCHER, TRAINER = "node", "launcher", "trainer"
 INITIALIZERS = {"dataset": "dataset-initializer", "model": "model-initializer"}
@@ -41,6 +45,8 @@ class PodSet:
     env: dict[str, str]
     #: The replicatedJobs that it waits for, each with Ready or Complete.
     waits_for: dict[str, str]
+    #: Its main container's command, once a rule has asked `commands.read` for it.
+    command: "Command | None" = None
 
     @property
     def pods(self) -> int:
@@ -131,7 +137,10 @@ class Build:
 
     def pod_set(self, name: str) -> PodSet | None:
         """The pod set of that name, or None."""
-        return next((pod_set for pod_set in self.pod_sets if pod_set.name == name), None)
+        for pod_set in self.pod_sets:
+            if pod_set.name == name:
+                return pod_set
+        return None
 
     def asked(self, key: str) -> object:
         """The value that the TrainJob gives a field of spec.trainer, or None."""

@@ -127,6 +127,8 @@ def read(build: Build, pod_set: PodSet) -> Command:
 
     Jobs with the same words and the same relevant variables share the result.
     """
+    if pod_set.command:
+        return pod_set.command
     words = tuple(started(build, pod_set).command)
     mentioned = _names_in(words)
     relevant = tuple(
@@ -134,7 +136,8 @@ def read(build: Build, pod_set: PodSet) -> Command:
         for name, value in (variables(build, pod_set) if words else {}).items()
         if name in PER_JOB_VARIABLES or name.startswith(_LAUNCHER_PREFIXES) or name in mentioned
     )
-    return _parse(words, relevant, "envFrom" in _main_container(pod_set))
+    pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set))
+    return pod_set.command
 
 
 @lru_cache(maxsize=1024)

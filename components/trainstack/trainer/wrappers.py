@@ -5,6 +5,7 @@ They need only a POSIX shell. They hold no `$$` and no `$(NAME)`, which the kube
 
 import re
 from collections.abc import Iterable
+from sys import intern
 from typing import NamedTuple
 
 # A shell runs traps only while its command is in the background. There the command would lose its stdin
@@ -100,7 +101,8 @@ def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0) -> list[str
     if hold_seconds:
         script = f"_hold={hold_seconds}\n{_CLOCK}{script}{_HOLD}"
     names = [_WORKERS_NAME, str(copies)] if copies > 1 else [_GUARD_NAME]
-    return ["/bin/sh", "-c", script + _EXIT, *names, *command]
+    # Interned, so that thousands of jobs hold one copy.
+    return ["/bin/sh", "-c", intern(script + _EXIT), *names, *command]
 
 
 def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -109,7 +111,7 @@ def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
     The variable goes to the runtime. Each TrainJob then stays short, for readers and for Pulumi's state.
     """
     shell, option, script, *rest = wrapped
-    variable = {"name": SCRIPT_VARIABLE, "value": f"unset {SCRIPT_VARIABLE}\n{script}"}
+    variable = {"name": SCRIPT_VARIABLE, "value": intern(f"unset {SCRIPT_VARIABLE}\n{script}")}
     return [shell, option, f'eval "${{{SCRIPT_VARIABLE}:?}}"', *rest], variable
 
 

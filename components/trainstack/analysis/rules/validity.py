@@ -108,12 +108,19 @@ def _as_created(build: Build, pod_set: PodSet) -> Manifest:
     if added := [name for name in dict.fromkeys(added) if not pods.named(pod.get("volumes"), name)]:
         volumes = [{"name": name, "persistentVolumeClaim": {"claimName": "added"}} for name in added]
         pod["volumes"] = [*pod.get("volumes", ()), *volumes]
+    # Jobs that differ only in sound images, or in size, are validated once. Amounts have a rule of their own.
+    for kind in pod.keys() & ("containers", "initContainers"):
+        pod[kind] = [_with_any_sound_image(container) for container in pod[kind]]
     if "resources" not in pod:
-        # Amounts have a rule of their own. Without them, jobs that differ in size are validated once.
         pod["containers"] = [_without_amounts(container) for container in pod["containers"]]
     count = max(pod_set.count, 1)
     spec = {"completionMode": "Indexed", **pod_set.job["spec"], "parallelism": count, "completions": count}
     return {**pod_set.job, "spec": {**spec, "template": {**pod_set.template, "spec": pod}}}
+
+
+def _with_any_sound_image(container: Manifest) -> Manifest:
+    is_sound = container.get("image") and not kubelet.image_fault(container["image"])
+    return {**container, "image": "image"} if is_sound else container
 
 
 def _without_amounts(container: Manifest) -> Manifest:

@@ -39,7 +39,9 @@ def _at(subject: Manifest, path: KeyPath) -> Setting | None:
     value: object = subject
     for key in path:
         value = value[key] if isinstance(value, list) and isinstance(key, int) else dig(value, str(key))
-    return None if value is None else Setting(str(value), subject, path)
+        if value is None:
+            return None
+    return Setting(str(value), subject, path)
 
 
 def job_set_annotation(build: Build, key: str) -> Setting | None:

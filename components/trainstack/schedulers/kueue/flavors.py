@@ -1,6 +1,5 @@
 """Which flavor each pod set of a job gets. Follows Kueue's pkg/scheduler/flavorassigner."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -82,10 +81,11 @@ class Assigner:
         """
         assignment = Assignment()
         for members in _grouped(pod_sets):
-            unassigned: Counter[str] = Counter()
+            unassigned: dict[str, int] = {}
             for pod_set in members:
-                charged = self.configuration.charged(pod_set.requests)
-                unassigned.update({name: nanos * pod_set.pods for name, nanos in charged.items() if nanos})
+                for name, nanos in self.configuration.charged(pod_set.requests).items():
+                    if nanos:
+                        unassigned[name] = unassigned.get(name, 0) + nanos * pod_set.pods
                 assignment.flavors[pod_set.name] = []
             for group in queue.groups:
                 wanted = {
