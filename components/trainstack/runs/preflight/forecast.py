@@ -83,6 +83,8 @@ class Forecast:
         #: What each holder has of the pools' nodes.
         self._held: dict[Holder, list[Slot]] = defaultdict(list)
         self._gpus: dict[str, Counter[Holder]] = defaultdict(Counter)
+        #: By pool, who keeps it busy, in words. Every job that waits is told the same.
+        self._busy: dict[str, str | None] = {}
         on_node = defaultdict(list)
         for pod in read(PODS):
             # A pool's allocatable allows for the daemons already.
@@ -126,7 +128,7 @@ class Forecast:
 
     def _occupy(self, pool: RealPool, on_node: Mapping[str, list[Manifest]]) -> None:
         """Take from the pool's nodes what their pods request, and all of those that are out of service."""
-        closed, group = pool.out_of_service(), pool.group
+        closed, group = pool.out_of_service, pool.group
         # Where there are more nodes than the file says, the emptiest count.
         members = sorted(
             pool.members, key=lambda node: (node.name in closed, len(on_node.get(node.name, ())))
@@ -155,9 +157,7 @@ class Forecast:
         holder = (earlier.namespace, earlier.name)
         if waiting := self._waiting.pop(holder, None):
             self._analysis.simulation.withdraw(waiting)
-        slots = self._held.pop(holder, None)
-        for gpus in self._gpus.values():
-            del gpus[holder]
+        slots = self._forget(holder)
         if evictable := self._evictable.pop(holder, None):
             self._analysis.simulation.release(evictable)
         if evictable or not slots:
@@ -169,6 +169,13 @@ class Forecast:
         for queues, granted in admitted.grants:
             if type(queues) is type(self._queues):
                 self._queues.release(granted)
+
+    def _forget(self, holder: Holder) -> list[Slot] | None:
+        """Strike a job from the holders of nodes and GPUs, and return what it held."""
+        for gpus in self._gpus.values():
+            del gpus[holder]
+        self._busy.clear()
+        return self._held.pop(holder, None)
 
     def judge(self, job: JobPlan, *, hold: bool) -> tuple[Report, list[Finding]]:
         """Analyse the job, and return its report with the findings that the plan did not have."""
@@ -196,21 +203,21 @@ class Forecast:
             namespace, _, name = victim.partition("/")
             # It has given back what it held, should a later job replace it.
             self._evictable.pop((namespace, name), None)
-            self._held.pop((namespace, name), None)
-            for gpus in self._gpus.values():
-                del gpus[namespace, name]
+            self._forget((namespace, name))
         message = f"{job.name} will evict {', '.join(report.preempts)}"
         return [PREEMPTS.at(job.path, message)] if report.preempts else []
 
     def why_waiting(self, job: JobPlan) -> Finding | None:
         """Name who holds the GPUs of the job's pools, if anyone does."""
         assert job.runtime
-        reasons = [reason for pool in job.runtime.pools if (reason := self._why_busy(pool.name))]
+        pools = [pool.name for pool in job.runtime.pools]
+        self._busy |= {pool: self._why_busy(pool) for pool in pools if pool not in self._busy}
+        reasons = [reason for pool in pools if (reason := self._busy[pool])]
         message = f"{job.name} will wait for nodes or quota of {'; or of '.join(reasons)}"
         return WAITS.at(job.path, message) if reasons else None
 
     def _why_busy(self, pool: str) -> str | None:
-        holders, closed = +self._gpus[pool], self.pools[pool].out_of_service()
+        holders, closed = +self._gpus[pool], self.pools[pool].out_of_service
         listed = ", ".join(
             f"{space}/{name} ({gpus})" for (space, name), gpus in holders.most_common(_MOST_LISTED)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from trainstack.analysis.cluster import node_group
 from trainstack.clouds.pool import Pool
@@ -70,6 +71,7 @@ class RealPool:
         #: The pool for the analysis, with the labels that all its nodes have beside the declared ones.
         self.group = replace(pool.node_group, labels=dict(shared) | pool.labels)
 
+    @cached_property
     def out_of_service(self) -> set[str]:
         """The names of the nodes that take no pod now.
 
