@@ -73,11 +73,13 @@ class TrainingPlatform(pulumi.ComponentResource):
                 workloads.runtimes.shared(runtime, shared, self)
             # Pulumi's own protection reaches only what is in its state.
             is_protected = internals.is_protected(self) or (opts and opts.retain_on_delete)
-            archivable = (
-                [] if is_protected else [deployment.successors.as_registered(*each) for each in submissions]
+            runs = {job.key: deployment.successors.as_registered(job, each) for job, each in submissions}
+            workloads.use_archive(deployment.archive([] if is_protected else list(runs.values())))
+            # Submitted runs come first. Where `--target` leaves out a rerun, the engine keeps its earlier
+            # runtime, and would take another job's later mention of that for a duplicate.
+            in_turn = sorted(
+                submissions, key=lambda pair: (not runs[pair[0].key].is_submitted, pair[0].depth)
             )
-            workloads.use_archive(deployment.archive(archivable))
-            in_turn = sorted(submissions, key=lambda pair: pair[0].depth)
             self.job_names = {job.key: deployment.pipeline.register(job, each, self) for job, each in in_turn}
 
             def finish() -> None:

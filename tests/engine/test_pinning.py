@@ -62,6 +62,7 @@ def test_jobs_share_a_runtime_only_if_it_would_be_the_same(keys, is_shared):
     [
         {"annotations": {names.OWNER: "stack:other"}},
         {"annotations": {names.SPEC_HASH: "another"}},
+        {"annotations": {names.ARCHIVED: OWNER}},
         {"generation": 2},
         {"deletionTimestamp": "2027-01-01T00:00:00Z"},
     ],
@@ -95,6 +96,13 @@ def test_only_what_no_unfinished_job_uses_is_archived_and_in_batches():
         f"TrainJob/research/{n}" for n in every[1:]
     }
     assert len(archived(data, deployed(data, finished=every))) == len(every) + 1
+
+
+def test_nothing_is_archived_before_an_up_has_upgraded_it():
+    data = seeded(archive.BATCH)
+    live = deployed(data, finished=data["jobs"])
+    del live[0]["metadata"]["labels"]
+    assert not archived(data, live)
 
 
 def test_a_disposable_claim_stays_in_the_state():

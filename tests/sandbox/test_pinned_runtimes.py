@@ -136,3 +136,39 @@ def test_finished_jobs_leave_the_state_and_stay_on_the_cluster(stack, tmp_path):
         stack.end(name)
     stack.destroy()
     assert (stack.jobs(), runtimes(stack), set(stack.claims())) == ({}, set(), {"staged-workspace"})
+
+
+def test_an_archived_job_goes_before_its_runtime(stack):
+    def with_kueue(jobs):
+        return builders.cluster("kueue", team={"quota": {"h100": 16}}, jobs=jobs)
+
+    jobs = {**seeded(1, 2, 3, 4), "staged": job(**STAGED)}
+    stack.started(with_kueue(jobs))
+    for name in ("s1", "s2", "staged"):
+        stack.end(name)
+    stack.write(with_kueue(jobs), PROGRAM).up()
+
+    # The rerun leaves a runtime that is archived, and keeps a claim that is.
+    jobs["staged"] |= {"run": 2, "image": "example.com/train:2"}
+    claims = stack.claims()
+    assert "replace" not in "".join(
+        line for line in stack.write(with_kueue(jobs), PROGRAM).up().splitlines() if "Claim" in line
+    )
+    assert stack.claim_of(stack.running("staged", 1)[0]) == "staged-workspace"
+    assert runtimes(stack) == {runtime_of(stack, name) for name in jobs}
+    stack.quiet()
+
+    # The rerun of s3 is left out, and the jobs after it in the file use its earlier runtime.
+    stack.end("s3")
+    edited = {"s3": jobs.pop("s3") | {"run": 2, "numNodes": 2}, "new": job(numNodes=3, **SMALL), **jobs}
+    stack.write(with_kueue(edited), PROGRAM).up("--target", "**:TrainJob::platform/research/new")
+    stack.up()
+
+    # s1 and s2 have left the file, and their runtime is in the state.
+    for name in ("new", "staged", "s3", "s4"):
+        stack.end(name)
+    output = stack.write(with_kueue({}), PROGRAM).pulumi("destroy", "--preview-only")
+    assert "also deletes 2 archived jobs in research" in output
+    assert {"s1", "s2"} <= set(stack.jobs())
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    assert (stack.jobs(), runtimes(stack), stack.claims()) == ({}, set(), claims)

@@ -81,13 +81,15 @@ class Applier:
         """
         if self.is_archived(manifest):
             return self._archived(manifest, parent)
-        self.hooks.leftovers.take_back(manifest)
+        self.hooks.leftovers.note_registered(manifest)
         hooks = dict(hooks or {})
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
         if reference(manifest) in self.hooks.outdated:
             hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
             # The provider previews a replacement as a patch of the old object, which the server would refuse.
             skips_dry_run = True
+        elif reference(manifest) in self.hooks.leftovers.archive.with_any_mark:
+            hooks["before_create"] = [self.hooks.take_back, *hooks.get("before_create", ())]
         if skips_dry_run and pulumi.runtime.is_dry_run():
             # The provider sends nothing while an input is unknown.
             annotations[_FORCE] = pulumi.UNKNOWN
@@ -115,7 +117,7 @@ class Applier:
         Neither counts as a change.
         """
         leftovers, metadata = self.hooks.leftovers, manifest["metadata"]
-        if leftovers.is_archived(manifest):
+        if leftovers.is_marked(manifest):
             return self.provider
         options = pulumi.ResourceOptions(
             parent=parent,

@@ -90,8 +90,9 @@ class Hooks:
         self.record = hook("record", self._record_run)
         self.restore_record = hook("restore-record", self._restore_record)
         self.prepare = hook("prepare-claims", self._prepare)
+        self.take_back = hook("take-back", self.leftovers.take_back)
         self.forget = hook("forget", self.leftovers.remove)
-        self.clear_archive = hook("clear-archive", self.leftovers.destroy)
+        self.clear_archive = hook("clear-archive", self.leftovers.destroy, preview=True)
         self.suspend_or_resume = hook("switch", self._suspend_or_resume)
         self._waiting = pulumi.ResourceHook(
             f"{prefix}-wait", self._wait, pulumi.ResourceHookOptions(on_dry_run=False)
@@ -198,7 +199,7 @@ class Hooks:
             writes.record_runs(self._api, self._history, jobs)
 
     def _guard_deletion(self, args: pulumi.ResourceHookArgs) -> None:
-        self.leftovers.refuse_deletion(_old(args), args.urn)
+        self.leftovers.before_deletion(_old(args), args.urn)
         self._guards.deletion(args)
 
     def _restore_record(self, args: pulumi.ResourceHookArgs) -> None:

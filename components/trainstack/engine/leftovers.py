@@ -1,8 +1,9 @@
 """Look after what a stack has on the cluster and not in Pulumi's state: archived objects, and the record's entries."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from threading import Lock
 
 import pulumi
@@ -13,21 +14,25 @@ from trainstack.engine.guards import Guards
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import reference
+from trainstack.kube.quantity import counted
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import pinning, record
-from trainstack.runs.archive import Archive
+from trainstack.runs.archive import Archive, is_archived
 from trainstack.runs.history import History, Key
 from trainstack.spec import revision
 
 _PARALLEL_DELETIONS = 32
 _DELETION_SECONDS = 600
+#: A PodGroup goes with its TrainJob, a ConfigMap with its runtime, and a kept claim never.
+_IN_ORDER_OF_DELETION = ("TrainJob", "TrainingRuntime")
 
 
 class Leftovers:
     """Archives objects, takes them back, and deletes those that have left the program.
 
-    An object is marked only once Pulumi has let go of it, and unmarked before Pulumi gets it again. So
-    wherever an `up` is killed, nothing that Pulumi would delete looks archived.
+    An object is marked only once Pulumi has let go of it, and unmarked just before Pulumi creates it again.
+    So wherever an `up` is killed, nothing that Pulumi would delete looks archived. And what `refresh`,
+    `destroy` or `--target` registers and does not create stays archived.
     """
 
     def __init__(self, connection: Connection, history: History, guards: Guards) -> None:
@@ -36,43 +41,69 @@ class Leftovers:
         #: The references of the objects that Pulumi manages.
         self._registered: set[str] = set()
         self._removed_objects: list[Manifest] = []
+        #: By namespace, the keys of the record's entries.
         self._removed_runs: dict[str, list[str]] = {}
-        self._stays = False
+        #: Whether this run has created or updated the resource whose hooks `remove` and `destroy` are.
+        self._stack_stays = False
+        self._cleared: set[str] = set()
         self._lock = Lock()
 
-    def is_archived(self, manifest: Manifest) -> bool:
+    def is_marked(self, manifest: Manifest) -> bool:
         """Whether an earlier `up` has archived the object."""
         return reference(manifest) in self.archive.marked
 
     def mark_once_read(self, live: Manifest, resource: pulumi.CustomResource) -> None:
         """Mark an object once Pulumi has read it, and so no longer manages it."""
+        owner = self._history.permissions.owner
+        marked = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: owner}}
 
         def mark(found: str) -> None:
             # Without the mark, the next `up` only reads it again.
             with suppress(Unreachable):
                 if found:
-                    self._set_mark(live, self._history.permissions.owner)
+                    self._connection.require().patch(live, {"metadata": marked})
 
         if not pulumi.runtime.is_dry_run():
             resource.id.apply(mark)
 
-    def take_back(self, manifest: Manifest) -> None:
-        """Note an object that is about to be registered, and unmark it if it was archived."""
+    def note_registered(self, manifest: Manifest) -> None:
+        """Learn of an object that Pulumi is to manage."""
         self._registered.add(reference(manifest))
-        if (live := self.archive.marked.get(reference(manifest))) and not pulumi.runtime.is_dry_run():
-            self._set_mark(live, None)
 
-    def _set_mark(self, live: Manifest, owner: str | None) -> None:
-        metadata = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: owner}}
-        self._connection.require().patch(live, {"metadata": metadata})
+    def take_back(self, args: pulumi.ResourceHookArgs) -> None:
+        """Unmark an object that Pulumi is about to create."""
+        unmarked = {"metadata": {"annotations": {names.ARCHIVED: None}}}
+        self._connection.require().patch(dict(args.new_inputs or {}), unmarked)
 
-    def refuse_deletion(self, doomed: Manifest, urn: str) -> None:
-        """Raise RunError if Pulumi would delete an archived object, as it would with a state from a backup."""
+    def before_deletion(self, doomed: Manifest, urn: str) -> None:
+        """Delete the archived objects that have left the program and must go before this one.
+
+        Raises RunError if the object is archived itself, as it is with a state from a backup.
+        """
         if reference(doomed) in self.archive.kept:
             raise pulumi.RunError(
                 f"{reference(doomed)} belongs to a finished job that is still declared, and Pulumi's state is "
                 f"older than the cluster's\n  keep it with `pulumi state delete --target-dependents '{urn}'`"
             )
+        namespace = doomed["metadata"].get("namespace")
+        if self._guards.is_preview or not namespace:
+            return
+        if namespace not in self._history.entries:
+            self._clear_namespace(namespace, urn)
+        elif doomed["kind"] == "TrainingRuntime":
+            # Trainer's webhook would refuse the update that ends the deletion of a job without a runtime.
+            users = (job.manifest for job in self._history.jobs.values() if job.uses(doomed))
+            leaving = self.archive.marked.keys() - self.archive.kept.keys()
+            self._delete([each for each in users if reference(each) in leaving], urn)
+
+    def _clear_namespace(self, namespace: str, urn: str) -> None:
+        """Delete what is archived in a namespace that the program no longer has, and so may not have read."""
+        api, owner = self._connection.require(), self._history.permissions.owner
+        with self._lock:
+            if namespace not in self._cleared:
+                listings = (api.list(names.TRAINER_API, kind, namespace) for kind in _IN_ORDER_OF_DELETION)
+                self._delete([each for each in chain(*listings) if is_archived(each, owner)], urn)
+                self._cleared.add(namespace)
 
     def find_removed(self, declared: Collection[Key]) -> dict[str, object] | None:
         """Work out what has left the program, and describe it for a preview. None if nothing has."""
@@ -81,11 +112,10 @@ class Leftovers:
         # One that `--target` or a killed `up` has left may be in no state.
         unused = {reference(each): each for each in pinning.unused(self._history)}
         outside = self.archive.marked | unused
-        self._removed_objects = _deletable(each for name, each in outside.items() if name not in staying)
+        leaving = {name: each for name, each in outside.items() if name not in staying}
+        self._removed_objects = self._to_delete(leaving, declared)
         self._removed_runs = record.undeclared(self._history.entries, declared)
-        jobs = {
-            *(f"{ns}/{entry.partition('.')[0]}" for ns, keys in self._removed_runs.items() for entry in keys)
-        }
+        jobs = {f"{ns}/{key.partition('.')[0]}" for ns, keys in self._removed_runs.items() for key in keys}
         if not jobs and not self._removed_objects:
             return None
         return {
@@ -100,17 +130,38 @@ class Leftovers:
         api, owner = self._connection.require(), self._history.permissions.owner
         with self._lock:
             # A replacement is created first. Only then is the old resource deleted.
-            self._stays |= args.new_inputs is not None
+            self._stack_stays |= args.new_inputs is not None
             self._delete(self._removed_objects, args.urn)
             for namespace, entries in self._removed_runs.items():
                 writes.forget_runs(api, owner, namespace, entries)
             self._removed_objects, self._removed_runs = [], {}
 
     def destroy(self, args: pulumi.ResourceHookArgs) -> None:
-        """Delete every archived object."""
-        if not self._stays:
-            archived = self.archive.marked | self.archive.kept
-            self._delete(_deletable(v for k, v in archived.items() if k not in self._registered), args.urn)
+        """Delete every archived object. A preview says so, since Pulumi lists only what is in its state."""
+        if self._stack_stays:
+            return
+        doomed = self._to_delete(self.archive.marked | self.archive.kept, declared=())
+        if not self._guards.is_preview:
+            self._delete(doomed, args.urn)
+        elif jobs := [each for each in doomed if each["kind"] == "TrainJob"]:
+            namespaces = ", ".join(sorted({each["metadata"]["namespace"] for each in jobs}))
+            print(f"this also deletes {counted(len(jobs), 'archived job')} in {namespaces}", flush=True)
+
+    def _to_delete(self, leaving: Mapping[str, Manifest], declared: Collection[Key]) -> list[Manifest]:
+        """The objects that are ours to delete, with the stack's undeclared jobs on the runtimes among them.
+
+        After `--target` or a killed `up`, Pulumi may have such a job. It would delete that only later, and a
+        job must go before its runtime.
+        """
+        users = {
+            reference(job.manifest): job.manifest
+            for key, job in self._history.jobs.items()
+            if job.owner == self._history.permissions.owner
+            and key not in declared
+            and job.runtime
+            and reference(job.runtime) in leaving
+        }
+        return [each for each in {**leaving, **users}.values() if each["kind"] in _IN_ORDER_OF_DELETION]
 
     def _delete(self, objects: list[Manifest], urn: str) -> None:
         api = self._connection.require()
@@ -127,11 +178,3 @@ class Leftovers:
         with ThreadPoolExecutor(_PARALLEL_DELETIONS) as pool:
             for kind in _IN_ORDER_OF_DELETION:
                 list(pool.map(delete, [each for each in objects if each["kind"] == kind]))
-
-
-#: A PodGroup goes with its TrainJob, a ConfigMap with its runtime, and a kept claim never.
-_IN_ORDER_OF_DELETION = ("TrainJob", "TrainingRuntime")
-
-
-def _deletable(objects: Iterable[Manifest]) -> list[Manifest]:
-    return [each for each in objects if each["kind"] in _IN_ORDER_OF_DELETION]

@@ -1,7 +1,7 @@
 """Register pinned runtimes, each once however many jobs use it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,12 @@ class PinnedRuntimes:
                 resource = apply(runtime, parent, needs, replace_on_changes=["spec"])
             self._registered[reference(wanted)] = Pinned(resource, [*filter(None, [files]), runtime], live)
         return self._registered[reference(wanted)]
+
+    def of_jobs(self, jobs: Iterable[Manifest]) -> list[CustomResource]:
+        """Return those of the live TrainJobs' runtimes that are registered so far."""
+        live = (self._history.jobs[job["metadata"]["namespace"], job["metadata"]["name"]] for job in jobs)
+        used = (reference(job.runtime) for job in live if job.runtime)
+        return [self._registered[name].resource for name in used if name in self._registered]
 
     def _as_it_is(self, live: Manifest, wanted: Manifest) -> Manifest:
         """The live runtime as it was registered, whether or not Pulumi's state knows it."""

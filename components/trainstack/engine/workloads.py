@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pulumi
 from pulumi import Resource
 
+from trainstack.engine import prerequisites
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.claims import Claims
 from trainstack.engine.foundation import Foundation
@@ -49,6 +50,8 @@ class Workloads:
         self._pinned = PinnedRuntimes(applier, history)
         #: What stays in the state for archived jobs, and so cannot be deleted before they are.
         self._under_archive: set[Resource] = set()
+        #: The TrainJobs that replace an earlier run.
+        self._reruns: list[Resource] = []
         self.provider = applier.provider
 
     def use_archive(self, archive: Archive) -> None:
@@ -94,12 +97,19 @@ class Workloads:
             self.claims.note_staying(submission.job)
             job = self._train_jobs.keep(plan, submission, parent, [*parts, *needs])
             if applier.is_archived(run.job):
-                self._under_archive.update(parts, needs)
+                self._under_archive.update(parts, needs, [run_record])
         else:
-            lent = [
-                self.claims.register(each, parent, [run_record, *given]) for each in submission.lent_claims
+            of_earlier_run = [
+                *(
+                    self.claims.register(each, parent, [run_record, *given])
+                    for each in submission.lent_claims
+                ),
+                *self._pinned.of_jobs(submission.outdated),
             ]
-            job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs, lent)
+            # The provider stands for a part that is archived.
+            parts = [each for each in parts if each is not self.provider]
+            job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs, of_earlier_run)
+            self._reruns += [job] if submission.outdated else []
         return name_output(plan.name, [job])
 
     def _secret(self, plan: JobPlan, job_revision: str, parent: Resource) -> list[Resource]:
@@ -136,16 +146,27 @@ class Workloads:
         """
         applier, hooks = self._applier, self._hooks
         for runtime, files in still_used:
-            if not hooks.leftovers.is_archived(runtime):
+            if not hooks.leftovers.is_marked(runtime):
                 self._pinned.register(runtime, runtime, files, self.provider, applier.root)
         self._pinned.trace_runs()
-        removed = hooks.leftovers.find_removed(
-            {(job.namespace, job.name) for job in self._plan.jobs.values()}
-        )
-        # Its update is the step that removes them, so that a preview shows it and `--target` leaves it out.
+        self._register_removals()
+
+    def _register_removals(self) -> None:
+        """Register the resource that stands for all that the stack has outside Pulumi's state.
+
+        Its update removes what has left the program, so that a preview shows that and `--target` leaves it
+        out. Its deletion clears the archive.
+        """
+        applier, hooks, archive = self._applier, self._hooks, self._hooks.leftovers.archive
+        declared = {(job.namespace, job.name) for job in self._plan.jobs.values()}
+        removed = hooks.leftovers.find_removed(declared)
+        needs = set(self._under_archive)
+        for namespace in {each["metadata"]["namespace"] for each in (archive.marked | archive.kept).values()}:
+            needs.update(self._foundation.needs[None], self._foundation.needs[namespace])
         options = pulumi.ResourceOptions(
             parent=applier.root,
-            depends_on=[*self._records.values(), *self._under_archive] if self._under_archive else None,
+            # An earlier run must go before its runtime, and goes only when its rerun is created.
+            depends_on=prerequisites.unless_skipped([], list(needs), first=self._reruns),
             ignore_changes=None if removed else ["input"],
             hooks=pulumi.ResourceHookBinding(
                 before_create=[hooks.forget],

@@ -4,12 +4,13 @@ Pulumi spends time on every resource in every preview, and rewrites them all at 
 is mostly history, so its finished jobs are archived: marked on the cluster, and no longer registered.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
+from trainstack.kube.pods import dig
 from trainstack.runs import claims
 from trainstack.runs.submission import Submission
 
@@ -21,10 +22,12 @@ BATCH = 20
 class Archive:
     """The live objects that are out of Pulumi's state after this `up`, or were before it. Keys are references."""
 
-    #: Those that only finished jobs use, and that are not registered as Pulumi's to manage.
+    #: Those that declared jobs use, and that are not registered as Pulumi's to manage.
     kept: dict[str, Manifest] = field(default_factory=dict)
     #: Those that an earlier `up` has archived.
     marked: dict[str, Manifest] = field(default_factory=dict)
+    #: Those that have any stack's mark. One that came with an adoption would count again if the job moved back.
+    with_any_mark: Set[str] = frozenset()
 
     @property
     def arriving_jobs(self) -> int:
@@ -41,16 +44,31 @@ def is_archived(live: Manifest, owner: str) -> bool:
 def decide(submissions: Sequence[Submission], live: Mapping[str, Manifest], owner: str) -> Archive:
     """Choose what to archive, given all the stack's jobs and, by reference, the objects that were read."""
     marked = {name: each for name, each in live.items() if is_archived(each, owner)}
-    is_over = [each.cleaned_up or bool(each.job and each.job.finished) for each in submissions]
-    parts = [_parts(each) for each in submissions]
-    in_use = {name for over, of_job in zip(is_over, parts, strict=True) if not over for name in of_job}
-    idle = [
-        [name for name in of_job if name not in in_use and annotation(live.get(name), names.OWNER) == owner]
-        for over, of_job in zip(is_over, parts, strict=True)
-        if over
-    ]
-    is_due = sum(any(name not in marked for name in of_job) for of_job in idle) >= BATCH
-    return Archive({n: live[n] for of_job in idle for n in of_job if is_due or n in marked}, marked)
+    in_use = {name for each in submissions if not _can_leave(each) for name in _parts(each)}
+
+    def is_idle(name: str) -> bool:
+        return name not in in_use and annotation(live.get(name), names.OWNER) == owner
+
+    idle_by_job = [list(filter(is_idle, _parts(each))) for each in submissions if _can_leave(each)]
+    jobs_to_archive = sum(any(name not in marked for name in idle) for idle in idle_by_job)
+    is_due = jobs_to_archive >= BATCH
+    kept = [name for idle in idle_by_job for name in idle if is_due or name in marked]
+    # Pulumi never deletes a kept claim. A rerun that took one back might show as replacing the volume.
+    kept += (name for name in in_use & marked.keys() if marked[name]["kind"] == "PersistentVolumeClaim")
+    return Archive(
+        kept={name: live[name] for name in kept},
+        marked=marked,
+        with_any_mark={name for name, each in live.items() if annotation(each, names.ARCHIVED)},
+    )
+
+
+def _can_leave(submission: Submission) -> bool:
+    """Whether the run is over, and Pulumi has nothing more to write to its objects.
+
+    The first `up` after an upgrade labels runtimes and claims, and makes the resource that clears the archive.
+    """
+    is_over = submission.cleaned_up or bool(submission.job and submission.job.finished)
+    return is_over and bool(dig(submission.runtime, "metadata", "labels", names.FRAMEWORK))
 
 
 def _parts(submission: Submission) -> list[str]:

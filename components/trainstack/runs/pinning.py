@@ -31,11 +31,11 @@ def of_submitted_run(job: JobPlan, history: History, *, is_private: bool) -> Pin
     assert job.run
     runtime = history.runtimes_of_runs.get((job.namespace, record.key(job.name, job.run.revision)))
     live = history.jobs.get((job.namespace, job.name))
-    if live and (named := live.manifest["spec"]["runtimeRef"]).get("kind") == "TrainingRuntime":
-        # One that is missing is made again. An adopted job's is not ours to keep.
-        if live.runtime is None or is_pinned(live.runtime):
-            return job.run.on_runtime(named["name"]), live.runtime
-    elif runtime:
+    named = live.manifest["spec"]["runtimeRef"] if live else {}
+    # One that is missing is made again. An adopted job's is not ours to keep.
+    if live and named.get("kind") == "TrainingRuntime" and (not live.runtime or is_pinned(live.runtime)):
+        return job.run.on_runtime(named["name"]), live.runtime
+    if runtime:
         return job.run.on_runtime(runtime["metadata"]["name"]), runtime
     return for_new_run(job, job.run, history, is_private=is_private)
 
@@ -66,7 +66,12 @@ def candidates(job: JobPlan, history: History, *, is_private: bool) -> Iterator[
 
 
 def _can_be_shared(live: Manifest, wanted: Manifest, history: History) -> bool:
-    """Each stack has runtimes of its own, so that each can delete one after its last job."""
+    """Each stack has runtimes of its own, so that each can delete one after its last job.
+
+    An archived one would have to come back into the state, which Pulumi may show as a replacement.
+    """
+    if annotation(live, names.ARCHIVED):
+        return False
     is_ours = annotation(live, names.OWNER) == history.permissions.owner
     is_leaving = bool(live["metadata"].get("deletionTimestamp"))
     return is_ours and not (is_leaving or is_outdated(wanted, live) or earlier_runtime.was_edited(live))
