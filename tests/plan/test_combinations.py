@@ -97,6 +97,23 @@ def test_a_borrower_with_a_successor_is_evicted_like_any_other(kind):
     assert planned.jobs["eval"].report.verdict == "waits"
 
 
+def test_a_running_job_stays_on_its_pool_when_a_better_one_comes_free():
+    def data(*names):
+        jobs = {name: job(numNodes=2) for name in names}
+        made = builders.cluster(
+            "kueue", nodes=2, runtime={"recipe": "torch", "pool": ["h100", "spare"]}, jobs=jobs
+        )
+        made["pools"]["spare"] = made["pools"]["h100"] | {"labels": {"pool": "spare"}}
+        return made
+
+    changed = review(data("first", "second"), data("second", "third")).plan
+    assert not rules(changed)
+    assert [(each.report.verdict, each.pool) for each in changed.jobs.values()] == [
+        ("starts", "spare"),
+        ("starts", "h100"),
+    ]
+
+
 def test_a_renamed_team_is_one_line_of_the_comment():
     old = builders.cluster(jobs={"train": job()})
     new = builders.cluster(teams={"science": {"namespace": "research"}}, jobs={"train": job(team="science")})

@@ -295,6 +295,7 @@ def test_import_finds_the_list_in_an_affinity_and_the_queues_flavors(cli, tmp_pa
     [data] = documents.parse(cli("import", tmp_path / "given.yaml").out, "imported.yaml")
     assert data["teams"]["research"]["quota"] == {"reserved": 16, "spot": 24}
     assert [data["pools"][name]["nodes"] for name in BOTH] == [2, 3]
+    assert [data["pools"][name]["taints"] for name in BOTH] == [[f"{name}:NoSchedule"] for name in BOTH]
     assert outcomes(data) == [("starts", "reserved"), ("starts", "spot")]
 
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
+from trainstack.clouds.pool import Pool
 from trainstack.plan import changes, pipeline
 from trainstack.plan.result import JobPlan, Plan, Predecessor
 from trainstack.plan.run import Run
 from trainstack.spec import revision
+from trainstack.trainer import templates
 
 _RUNNING, _QUEUED, _RESTARTED, _NEW = range(4)
 
@@ -103,10 +105,28 @@ def _is_same_run(earlier: JobPlan, job: JobPlan, plan: Plan) -> bool:
     return job.spec == was or revision.revision(job.spec) == revision.revision(was)
 
 
-def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run) -> Run | None:
-    """Return the run that a job was submitted as, if that holds the GPUs and not the one rendered now."""
+def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run, pool: Pool) -> Run | None:
+    """Return the run as it is on the cluster, if that holds other GPUs than the one rendered now for `pool`."""
     # A job that could never start was not submitted.
-    if not (earlier and earlier.run and earlier.spec and job.spec) or earlier.report.verdict == "never":
+    if not earlier or earlier.report.verdict == "never":
+        return None
+    submitted = _as_submitted(earlier, job, rendered)
+    if not _keeps_later_pool(earlier, job, pool):
+        return submitted
+    run, where = submitted or rendered, {"spec": {"nodeSelector": earlier.report.selector}}
+    spec = templates.each(run.runtime["spec"], lambda each: templates.patched(each, where))
+    return replace(run, runtime={**run.runtime, "spec": spec})
+
+
+def _keeps_later_pool(earlier: JobPlan, job: JobPlan, pool: Pool) -> bool:
+    """Whether a job runs on another pool of its list than the first, and nothing can move it from there."""
+    is_running = earlier.report.verdict == "starts" and not earlier.after
+    may_move = not job.spec or job.spec.preemptible or job.spec.suspend
+    return is_running and not may_move and any(each.name == earlier.pool for each in pool.choices[1:])
+
+
+def _as_submitted(earlier: JobPlan, job: JobPlan, rendered: Run) -> Run | None:
+    if not (earlier.run and earlier.spec and job.spec):
         return None
     # After a team's rename, the plan has no queue of the name that the earlier run gives.
     if earlier.run.runtime["spec"] == rendered.runtime["spec"] or earlier.team != job.team:

@@ -310,7 +310,7 @@ class Planner:
             for each in not_installed.findings(run.runtime, self._scheduler_names)
             if each.rule not in vouched
         ]
-        outlasting = order.outlasting_run(earlier, plan, run)
+        outlasting = order.outlasting_run(earlier, plan, run, pool)
         is_due = self.pipeline.begin(plan)
         report = self.analysis.job(
             run.runtime, run.job, hold=is_due and not (refused or awaited or outlasting)

@@ -119,15 +119,22 @@ class Pools:
         taints = [
             pods.spell_taint(each) for each in pod_set.pod.get("tolerations", ()) if matches_one_taint(each)
         ]
+        # Where a queue chose, its label is what tells the pool from its like.
+        chosen = [
+            value for label, value in labels.items() if label not in pod_set.pod.get("nodeSelector", ())
+        ]
+        if chosen and (usable := _usable(pod_set, labels, nodes)):
+            # The pod also tolerates the taints of the queue's other choices.
+            present = {pods.spell_taint(taint) for node in usable for taint in node.taints}
+            taints = [taint for taint in taints if taint in present]
         key = (frozenset(labels.items()), frozenset(taints))
         if key not in self._names:
-            # Where a queue chose, its label is what tells the pool from its like.
-            chosen = [
-                value for label, value in labels.items() if label not in pod_set.pod.get("nodeSelector", ())
-            ]
             wanted = next(iter(chosen or labels.values()), "default").replace(".", "-")
             self._names[key] = name = unique(wanted, self.inferred)
-            pod = {**pod_set.pod, "nodeSelector": labels}
-            usable = [node for node in nodes if not placement.exclusion(pod, pod_set.requests, node)]
-            self.inferred[name] = InferredPool(labels, taints, usable)
+            self.inferred[name] = InferredPool(labels, taints, _usable(pod_set, labels, nodes))
         return self._names[key]
+
+
+def _usable(pod_set: PodSet, labels: dict[str, str], nodes: list[NodeGroup]) -> list[NodeGroup]:
+    pod = {**pod_set.pod, "nodeSelector": labels}
+    return [node for node in nodes if not placement.exclusion(pod, pod_set.requests, node)]
