@@ -134,6 +134,7 @@ def test_waitfor_waits_for_a_job_of_an_earlier_up_but_not_in_a_destroy(stack):
     stack.write(platform(train=job())).up()
     data = platform(train=job(), eval=job("train", waitFor="start"))
     assert "research/train has not finished" in stack.write(data).destroy(fails=True)
+    assert "has not finished" in stack.pulumi("destroy", "--yes", "--skip-preview", fails=True)
     up = stack.start_up()
     assert any("-waits" in line for line in up.stdout)
     end(stack, "train")

@@ -138,7 +138,7 @@ class Pipeline:
         """
         if self._may_wait is None:
             token = uuid4().hex
-            self._may_wait = asyncio.ensure_future(_equals(self._stash(token).input, token))
+            self._may_wait = asyncio.ensure_future(_has_taken(self._stash(token), token))
         return self._may_wait
 
     def _stash(self, token: str | None) -> pulumi.Stash:
@@ -222,5 +222,6 @@ def _keep_running_for(work: Awaitable[object]) -> None:
     pulumi.Output(set(), done(), asyncio.sleep(0, True))
 
 
-async def _equals(output: pulumi.Output[object], value: object) -> bool:
-    return await output.future() == value
+async def _has_taken(stash: pulumi.Stash, token: str) -> bool:
+    """Whether the engine has given the Stash this input. One that it skips has no id, and echoes any input."""
+    return bool(await stash.id.future()) and await stash.input.future() == token
