@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from timing import ROOT, report
 
@@ -74,6 +75,61 @@ def cluster_file(folder: Path, count: int, scheduler: str, *, distinct: bool = F
     return path
 
 
+def of_one_runtime(folder: Path, jobs: dict[str, Any], scheduler: dict[str, Any]) -> Path:
+    """A file of these jobs. Ten teams own a tenth each of a pool that has a node for every two jobs."""
+    nodes = sum(len(job.get("sweep", {}).get("SEED", [0])) for job in jobs.values()) // 2
+    team = {"quota": {"h100": nodes * 8 // 10}, "borrow": {"h100": nodes * 8 * 9 // 10}}
+    runtime = {"recipe": "torch", "pool": "h100", "command": ["torchrun", "train.py"]}
+    spec = {
+        "cluster": {"name": "sandbox", "cloud": "eks"},
+        "scheduler": scheduler,
+        "pools": {
+            "system": {"machine": "m7i.2xlarge", "nodes": 1},
+            "h100": {"machine": "p5.48xlarge", "nodes": nodes},
+        },
+        "teams": {f"team-{index}": team for index in range(10)},
+        "runtimes": {"torch": runtime | {"image": "registry.example.com/ml/train:1"}},
+        "jobs": jobs,
+    }
+    path = folder / f"{nodes}-nodes.yaml"
+    path.write_text(documents.dump([spec]))
+    return path
+
+
+def job(index: int, team: int = 0, **keys: object) -> dict[str, Any]:
+    gpus = {"nvidia.com/gpu": (2, 4, 8, 8)[index % 4]}
+    own = {"team": f"team-{team}", "runtime": "torch", "resourcesPerNode": gpus, "env": {"N": str(index)}}
+    return own | keys
+
+
+def sweeps(count: int) -> dict[str, Any]:
+    """Four sweeps, each after the one before."""
+    sweep = {"SEED": list(range(count // 4))}
+    return {f"s{n}": job(n, sweep=sweep, after=[f"s{n - 1}"] if n else []) for n in range(4)}
+
+
+def chain(count: int) -> dict[str, Any]:
+    return {f"j{n}": job(n, after=[f"j{n - 1}"] if n else []) for n in range(count)}
+
+
+def borrowers_then_owners(count: int) -> dict[str, Any]:
+    """Three teams fill the pool, and then seven others take their quota back."""
+    first_owner = count * 2 // 3
+    borrowers = {f"j{n}": job(n, n % 3, preemptible=True) for n in range(first_owner)}
+    return borrowers | {f"j{n}": job(n, 3 + n % 7) for n in range(first_owner, count)}
+
+
+def growth(folder: Path) -> None:
+    """Ten times the jobs may take twelve times as long."""
+    cases = [("in sweeps", sweeps, {"kind": "kueue"}), ("in a chain", chain, {"kind": "kueue"})]
+    for kind in ("kueue", "volcano", "kai"):
+        cases.append((f"under {kind}'s reclaim", borrowers_then_owners, {"kind": kind, "reclaim": True}))
+    for title, jobs, scheduler in cases:
+        files = [of_one_runtime(folder, jobs(count), scheduler) for count in (1_000, 100)]
+        ours, tenth = measure(1, *([TRAINSTACK, "plan", "--format", "json", path] for path in files))
+        report(f"1,000 jobs {title} / 100", ours[0], tenth[0], 12)
+
+
 def measure(rounds: int, *commands: list[str | Path]) -> list[tuple[float, float]]:
     """Each command's median seconds and peak megabytes, after one round to warm the caches."""
     samples: list[list[tuple[float, float]]] = [[] for _ in commands]
@@ -103,6 +159,7 @@ def offline(folder: Path) -> None:
     files = [cluster_file(folder, count, "kueue", distinct=True) for count in (3_000, 300)]
     ours, tenth = measure(3, *([TRAINSTACK, "plan", "--format", "json", path] for path in files))
     report("3,000 jobs of distinct sizes / 300", ours[0], tenth[0], 10)
+    growth(folder)
     corpus = ROOT.parent / "shared/corpus/trainer-2.3.jsonl.gz"
     if not corpus.exists():
         print("check: skipped, as ../shared/corpus is absent")

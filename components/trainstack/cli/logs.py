@@ -16,8 +16,8 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.status import status_of
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, plan_file
-from trainstack.spec import job_names
+from trainstack.plan import JobPlan, cluster_file
+from trainstack.spec import job_names, source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
     Exits 1 if there is no log to show, and 2 if the name is unknown or ambiguous, or a log cannot be read.
     """
-    plan = plan_file(args.file)
+    plan = cluster_file.declare(source.read(args.file)).plan
     try:
         jobs = plan.find(args.job)
     except BadValue as error:

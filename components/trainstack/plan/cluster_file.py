@@ -16,6 +16,21 @@ def plan_source(source: Source, base: Plan | None = None, renames: Renames | Non
 
     The jobs that `base` has too are taken to be on the cluster already.
     """
+    planner = declare(source, renames)
+    plan = planner.plan
+    planner.pipeline.link(plan.jobs.values())
+    if base and _surroundings(base) == _surroundings(plan):
+        planner.analysis.reuse(job.report for job in base.jobs.values())
+    placed = order.of_jobs(plan, base)
+    for job, earlier in placed:
+        planner.add_job(job, earlier)
+    if base:
+        order.drop_past_evictions(placed)
+    return plan
+
+
+def declare(source: Source, renames: Renames | None = None) -> Planner:
+    """Validate a cluster file, plan its platform and its runtimes, and list its jobs without rendering any."""
     spec, findings, broken = validation.validate(source)
     findings = [*source.findings, *findings]
     try:
@@ -33,15 +48,7 @@ def plan_source(source: Source, base: Plan | None = None, renames: Renames | Non
         else:
             entries.declare_malformed(plan, key, job_names.team_of(key, entry))
     plan.qualify_namesakes()
-    planner.pipeline.link(plan.jobs.values())
-    if base and _surroundings(base) == _surroundings(plan):
-        planner.analysis.reuse(job.report for job in base.jobs.values())
-    placed = order.of_jobs(plan, base)
-    for job, earlier in placed:
-        planner.add_job(job, earlier)
-    if base:
-        order.drop_past_evictions(placed)
-    return plan
+    return planner
 
 
 def _surroundings(plan: Plan) -> object:
