@@ -1,16 +1,14 @@
 """Plan a platform, then its runtimes and jobs one at a time."""
 
-import posixpath
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from trainstack import operators
 from trainstack.analysis.rules import validity
-from trainstack.analysis.verdicts import Analysis
-from trainstack.clouds import CLOUDS, nvlink, resolution
+from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.clouds import CLOUDS, resolution
 from trainstack.clouds import rules as cloud_rules
 from trainstack.findings import Finding, KeyPath, Manifest, has_errors
-from trainstack.kube import names
 from trainstack.kube.objects import identity, manifest
 from trainstack.plan import (
     attribution,
@@ -19,37 +17,30 @@ from trainstack.plan import (
     entries,
     fallback,
     hardware,
+    job_findings,
     not_installed,
     order,
     pod_metadata,
-    quota_findings,
     reclaim,
     refusals,
     resolve,
     rules,
     teams,
-    workspaces,
 )
 from trainstack.plan.pipeline import Pipeline
 from trainstack.plan.renames import Renames
+from trainstack.plan.renderer import Rendered, Renderer
 from trainstack.plan.result import JobPlan, Plan
-from trainstack.plan.run import render_run, shared_runtime
+from trainstack.plan.run import Run, shared_runtime
 from trainstack.plan.size_limits import SizeLimits
 from trainstack.runtimes import launch, sizing, storage
-from trainstack.runtimes.files import Bundle
-from trainstack.runtimes.local_files import Entry, LocalFiles
 from trainstack.runtimes.recipes import Base
-from trainstack.runtimes.sizing import Runtime, Sized
+from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.platform import Destination
 from trainstack.spec import catalog, revision
 from trainstack.spec.cluster import Spec
-from trainstack.spec.jobs import JobSpec, PodOptions, RuntimeSpec
+from trainstack.spec.jobs import JobSpec, RuntimeSpec
 from trainstack.spec.source import Source
-
-
-def _under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
-    return [replace(finding, path=(*path, *finding.path)) for finding in findings]
 
 
 class Planner:
@@ -69,13 +60,12 @@ class Planner:
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
-        self._local_files = LocalFiles()
         #: By runtime, what the API server would refuse in it that rendering passes over.
         self._mismatches: dict[str, list[Finding]] = {}
-        self._sized: dict[object, Sized] = {}
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
         )
+        self._renderer = Renderer(plan, self._queued, self._scheduler, source, self._renames)
         plan.teams = teams.of_platform(self._platform, self._scheduler, self._renames)
         findings += reclaim.of_platform(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
@@ -157,7 +147,7 @@ class Planner:
         )
         started = launch.of_shared_runtime(runtime, stored.spec)
         spec = started.spec
-        bundle, findings = self._bundle(spec, {path: declared})
+        bundle, findings = self._renderer.bundle(spec, {path: declared})
         if bundle:
             self._limits.add_runtime_files(path, bundle)
             config_map = revision.files_name(f"{name}-runtime")
@@ -172,7 +162,7 @@ class Planner:
         )
         self.plan.runtimes[name] = shared = published.shared
         findings += (attribution.to_runtime(finding, runtime) for finding in self.analysis.runtime(shared))
-        findings += (*started.findings, *_under(path, stored.findings))
+        findings += (*started.findings, *rules.under(path, stored.findings))
         findings += (
             *rules.ignored_rules(path, declared.ignore),
             *pod_metadata.refusals(path, declared, spec),
@@ -182,25 +172,6 @@ class Planner:
             *rules.volumes(path, declared, runtime),
         )
         return findings + published.findings
-
-    def _bundle(
-        self, spec: Manifest, owners: dict[KeyPath, PodOptions]
-    ) -> tuple[Bundle | None, list[Finding]]:
-        """Read the `files` of a runtime and then of its job, whose entries win."""
-        mounted = {
-            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
-                self._source.folder_of(path) / local, (*path, "files", mount_path)
-            )
-            for path, options in owners.items()
-            for mount_path, local in (options.files or {}).items()
-        }
-        if not mounted:
-            return None, []
-        bundle = self._local_files.bundle(mounted)
-        if isinstance(bundle, Finding):
-            return None, [bundle]
-        origins = [entry.origin for entry in mounted.values()]
-        return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
 
     def declare(self, key: str, job: JobSpec) -> list[JobPlan]:
         """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`."""
@@ -226,9 +197,9 @@ class Planner:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
         if runtime and job.team in spec.teams and not findings:
             mismatches += self._mismatches[runtime.name]
-            findings = self._render(
-                plan, job, runtime, inherited + patches, earlier, refused=bool(mismatches)
-            )
+            rendered = self._renderer.job(plan, runtime, inherited + patches)
+            self._limits.add_job_files(plan, rendered.run, rendered.bundle)
+            findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
             self.pipeline.end(plan)
         findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
@@ -238,113 +209,48 @@ class Planner:
         reported = [each.path for each in (*mismatches, *self._refusals)]
         return mismatches + [finding for finding in findings if not validity.follows_from(finding, reported)]
 
-    def _size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
-        key = sizing.sizing_key(runtime, job)
-        if key is None:
-            return sizing.size(runtime, job, patches)
-        if key not in self._sized:
-            self._sized[key] = sizing.size(runtime, job, patches)
-        return self._sized[key]
-
-    def _render(
-        self,
-        plan: JobPlan,
-        job: JobSpec,
-        runtime: Runtime,
-        patches: list[Manifest],
-        earlier: JobPlan | None,
-        *,
-        refused: bool,
+    def _judge(
+        self, plan: JobPlan, rendered: Rendered, earlier: JobPlan | None, *, refused: bool
     ) -> list[Finding]:
-        name, path, pool = plan.name, plan.path, runtime.pool
-        job_revision, nodes = (
-            self._renames.revision(plan.namespace, name, job),
-            job.num_nodes or runtime.num_nodes,
-        )
-        job, unmounted = workspaces.resolve(self.plan, plan, nodes)
-        sized = self._size(runtime, job, patches)
-        stored = storage.of_job(
-            sized.spec,
-            runtime.declared,
-            job,
-            {names.FOR_JOB: name, names.REVISION: job_revision},
-            namespace=plan.namespace,
-            nodes=nodes,
-            downloads=sizing.downloads(runtime, job),
-            default_size=runtime.base.workspace_size,
-        )
-        bundle, unshipped = self._bundle(
-            stored.spec, {("runtimes", runtime.name): runtime.declared, path: job}
-        )
-        destination = Destination(
-            pool,
-            nodes,
-            job.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes),
-            name,
-            self._renames.queue_name(job.team),
-            plan.namespace,
-            job.priority,
-            job.preemptible,
-        )
-        started = launch.of_job(runtime, path, job, stored.spec)
-        run = render_run(
-            self._queued,
-            self._scheduler,
-            runtime,
-            destination,
-            job,
-            job_revision,
-            started,
-            stored.claims,
-            bundle,
-        )
-        self._limits.add_job_files(plan, run, bundle)
+        """Give a job its run and its verdict, and return its findings.
+
+        `refused` says that the API server would refuse a value that was left out of the run.
+        """
+        run, spec = rendered.run, self.plan.spec
+        plan.run, plan.runtime, plan.made_for = run, rendered.runtime, rendered.runtime.pool
+        outlasting = order.outlasting_run(earlier, plan, run, rendered.runtime.pool)
+        is_due = self.pipeline.begin(plan)
+        plan.report = report = self._analyse(plan, run, hold=is_due and not (refused or outlasting))
+        # A claim's fault is reported with the workspace or the runtime that it comes from.
+        if refused or self._refusals or refusals.any_claim(run.claims):
+            report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
+        self.plan.made.update(map(identity, run.manifests))
+        findings = job_findings.of_keys(spec, plan, rendered)
+        unmet = job_findings.of_needs(spec, plan, rendered, findings)
+        if has_errors(unmet):
+            plan.report = replace(report, verdict="never")
+        if earlier and outlasting:
+            plan.report = self.analysis.job(outlasting.runtime, outlasting.job, hold=is_due)
+            plan.made_for = earlier.made_for
+        return findings + unmet
+
+    def _analyse(self, plan: JobPlan, run: Run, *, hold: bool) -> Report:
+        """Analyse a run. It never starts if it waits for something that the cluster file does not install."""
         if run.pod_group:
             self.analysis.cluster.add(run.pod_group)
         if run.compute_domain:
             self.analysis.cluster.devices.expect_channel(run.compute_domain)
         # `ignore` is the user's word that the cluster has what the file does not show.
-        vouched = (*self.plan.spec.ignore, *(job.ignore or ()), *(runtime.declared.ignore or ()))
         awaited = [
             each
             for each in not_installed.findings(run.runtime, self._scheduler_names)
-            if each.rule not in vouched
+            if each.rule not in self.plan.ignored_by(plan)
         ]
-        outlasting = order.outlasting_run(earlier, plan, run, pool)
-        is_due = self.pipeline.begin(plan)
-        report = self.analysis.job(
-            run.runtime, run.job, hold=is_due and not (refused or awaited or outlasting)
-        )
+        report = self.analysis.job(run.runtime, run.job, hold=hold and not awaited)
         if awaited:
             settled = {each.path for each in awaited}
             kept = (
                 each for each in report.findings if each.kind.effect != "unknown" or each.path not in settled
             )
             report.findings, report.verdict = [*kept, *awaited], "never"
-        # A claim's fault is reported with the workspace or the runtime that it comes from.
-        if refused or self._refusals or refusals.any_claim(stored.claims):
-            report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
-        plan.run, plan.report, plan.made_for, plan.runtime = run, report, pool, runtime
-        self.plan.made.update(map(identity, run.manifests))
-        findings = list(map(plan.blame, quota_findings.in_team_terms(report, self.plan.spec, job, pool)))
-        findings += (*map(plan.blame_sweep, started.findings), *entries.sweep_warnings(plan, runtime))
-        findings += (*unshipped, *_under(path, stored.findings), *rules.volumes(path, job, runtime))
-        findings += (
-            *rules.unused_job_keys(path, job),
-            *reclaim.job_warnings(path, job, report.gpus),
-            *pod_metadata.refusals(path, job, run.runtime["spec"]),
-        )
-        cloud = self.plan.spec.cluster.cloud
-        findings += rules.job_storage(path, cloud, pool, nodes, report.pod_sets, stored.claims)
-        findings += fallback.zones(path, pool, stored.claims)
-        unsuited = [*unmounted, *hardware.job_findings(path, cloud, runtime, job, sized, report)]
-        if not has_errors([*findings, *unsuited]):
-            unsuited += hardware.slow_network(path, runtime, job, sized, destination, run, self._scheduler)
-        if has_errors(unsuited):
-            plan.report = replace(report, verdict="never")
-        if earlier and outlasting:
-            plan.report, plan.made_for = (
-                self.analysis.job(outlasting.runtime, outlasting.job, hold=is_due),
-                earlier.made_for,
-            )
-        return findings + unsuited
+        return report

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from pydantic.alias_generators import to_camel
 
@@ -77,6 +78,11 @@ EARLIER_RUNTIME = Rule(
     "A job keeps the runtime that it was submitted with; edits reach its next run.",
     "raise the job's `run` to start it again on the new one",
 )
+
+
+def under(path: KeyPath, findings: Iterable[Finding]) -> list[Finding]:
+    """The findings, with the path put before each one's own."""
+    return [replace(finding, path=(*path, *finding.path)) for finding in findings]
 
 
 def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Finding:

@@ -17,7 +17,7 @@ from trainstack.spec.revision import IN_PLACE
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE, TRAINER
 
-#: The fields of a job that `sizing_key` covers, or that `size` never reads.
+#: The fields of a job that `Sizer` tells jobs apart by, or that `size` never reads.
 _COMMON_FIELDS = {
     *("runtime", "num_nodes", "image", "resources_per_node"),
     *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
@@ -122,12 +122,24 @@ def _with_options(spec: Manifest, given: PodOptions, image: str | None) -> Manif
     return result
 
 
-def sizing_key(runtime: Runtime, job: JobSpec) -> Hashable | None:
-    """A key under which the result of `size` can be reused for other jobs; None if it cannot."""
-    if not job.model_fields_set <= _COMMON_FIELDS:
-        return None
-    image = job.image if runtime.needs_the_jobs_image else None
-    return (runtime.name, job.num_nodes, image, *(job.resources_per_node or {}).items())
+class Sizer:
+    """Sizes runtimes for jobs, and does it once for those that are alike."""
+
+    def __init__(self) -> None:
+        self._sized: dict[Hashable, Sized] = {}
+
+    def size(self, runtime: Runtime, job: JobSpec, patches: list[Manifest]) -> Sized:
+        """Return what the function `size` does."""
+        if not job.model_fields_set <= _COMMON_FIELDS:
+            return size(runtime, job, patches)
+        nodes = job.num_nodes or runtime.num_nodes
+        image = job.image if runtime.needs_the_jobs_image else None
+        # A pod is the same whether it has one peer or many.
+        key = (runtime.name, nodes > 1, image, *(job.resources_per_node or {}).items())
+        if key not in self._sized:
+            self._sized[key] = size(runtime, job, patches)
+        alike = self._sized[key]
+        return Sized(_with_num_nodes(alike.spec, nodes), alike.slow_network)
 
 
 def _sources(runtime: Runtime, job: JobSpec | None) -> set[str]:
@@ -202,9 +214,13 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
         return replicated
 
     spec = templates.each(spec, finish)
+    return Sized(_with_num_nodes(spec, nodes), slow_network)
+
+
+def _with_num_nodes(spec: Manifest, nodes: int) -> Manifest:
     # Under MPI, mlPolicy.numNodes counts launchers.
-    policy = {**spec.get("mlPolicy", {}), "numNodes": nodes if mpi is None else 1}
-    return Sized({**spec, "mlPolicy": policy}, slow_network)
+    count = nodes if templates.mpi(spec) is None else 1
+    return {**spec, "mlPolicy": {**spec.get("mlPolicy", {}), "numNodes": count}}
 
 
 def _with_time_to_save(job: Manifest) -> Manifest:

@@ -1,0 +1,114 @@
+"""From a declared job to its run: size the runtime, then add the storage, the files and the command."""
+
+import posixpath
+from dataclasses import dataclass
+
+from trainstack.clouds import nvlink
+from trainstack.findings import Finding, KeyPath, Manifest
+from trainstack.kube import names
+from trainstack.plan import rules, workspaces
+from trainstack.plan.renames import Renames
+from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.run import Run, render_run
+from trainstack.runtimes import launch, sizing, storage
+from trainstack.runtimes.files import Bundle
+from trainstack.runtimes.local_files import Entry, LocalFiles
+from trainstack.runtimes.sizing import Runtime, Sized, Sizer
+from trainstack.schedulers.platform import Destination, Platform
+from trainstack.schedulers.protocol import Scheduler
+from trainstack.spec.jobs import JobSpec, PodOptions
+from trainstack.spec.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    """A job's run, with what the steps on the way to it have made and found."""
+
+    run: Run
+    #: The job's, with plain volumes in place of `workspaceOf`.
+    spec: JobSpec
+    runtime: Runtime
+    sized: Sized
+    destination: Destination
+    bundle: Bundle | None
+    launch_findings: list[Finding]
+    #: What is wrong with its files and its claims.
+    storage_findings: list[Finding]
+    #: What is wrong with its `workspaceOf` volumes, which are left out.
+    unmounted: list[Finding]
+
+
+class Renderer:
+    """Renders one plan's jobs. Those that are alike share their sizing and their files."""
+
+    def __init__(
+        self, plan: Plan, platform: Platform, scheduler: Scheduler, source: Source, renames: Renames
+    ) -> None:
+        """`platform` has the teams under the names that the scheduler knows them by."""
+        self._plan, self._platform, self._scheduler = plan, platform, scheduler
+        self._source, self._renames = source, renames
+        self._sizer, self._local_files = Sizer(), LocalFiles()
+
+    def job(self, job: JobPlan, runtime: Runtime, patches: list[Manifest]) -> Rendered:
+        """Render a job. `patches` are the conformed podSpecs of its runtime and itself."""
+        assert job.spec
+        revision = self._renames.revision(job.namespace, job.name, job.spec)
+        destination = self._destination(job, job.spec, runtime)
+        spec, unmounted = workspaces.resolve(self._plan, job, destination.nodes)
+        sized = self._sizer.size(runtime, spec, patches)
+        stored = storage.of_job(
+            sized.spec,
+            runtime.declared,
+            spec,
+            {names.FOR_JOB: job.name, names.REVISION: revision},
+            namespace=job.namespace,
+            nodes=destination.nodes,
+            downloads=sizing.downloads(runtime, spec),
+            default_size=runtime.base.workspace_size,
+        )
+        bundle, unshipped = self.bundle(
+            stored.spec, {("runtimes", runtime.name): runtime.declared, job.path: spec}
+        )
+        started = launch.of_job(runtime, job.path, spec, stored.spec)
+        run = render_run(
+            self._platform,
+            self._scheduler,
+            runtime,
+            destination,
+            spec,
+            revision,
+            started,
+            stored.claims,
+            bundle,
+        )
+        of_storage = [*unshipped, *rules.under(job.path, stored.findings)]
+        return Rendered(
+            run, spec, runtime, sized, destination, bundle, started.findings, of_storage, unmounted
+        )
+
+    def _destination(self, job: JobPlan, spec: JobSpec, runtime: Runtime) -> Destination:
+        pool, nodes = runtime.pool, spec.num_nodes or runtime.num_nodes
+        topology = spec.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes)
+        queue = self._renames.queue_name(spec.team)
+        return Destination(
+            pool, nodes, topology, job.name, queue, job.namespace, spec.priority, spec.preemptible
+        )
+
+    def bundle(
+        self, spec: Manifest, owners: dict[KeyPath, PodOptions]
+    ) -> tuple[Bundle | None, list[Finding]]:
+        """Read the `files` of a runtime and then of its job, whose entries win."""
+        mounted = {
+            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
+                self._source.folder_of(path) / local, (*path, "files", mount_path)
+            )
+            for path, options in owners.items()
+            for mount_path, local in (options.files or {}).items()
+        }
+        if not mounted:
+            return None, []
+        bundle = self._local_files.bundle(mounted)
+        if isinstance(bundle, Finding):
+            return None, [bundle]
+        origins = [entry.origin for entry in mounted.values()]
+        return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
