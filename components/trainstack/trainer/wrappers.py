@@ -5,7 +5,7 @@ They need only a POSIX shell. They hold no `$$` and no `$(NAME)`, which the kube
 
 import re
 from collections.abc import Iterable
-from sys import intern
+from functools import lru_cache
 from typing import NamedTuple
 
 # A shell runs traps only while its command is in the background. There the command would lose its stdin
@@ -97,12 +97,19 @@ def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0) -> list[str
 
     Several copies are XGBoost workers. A failure is held back for at most `hold_seconds`.
     """
-    script = _WORKERS if copies > 1 else _GUARD
-    if hold_seconds:
-        script = f"_hold={hold_seconds}\n{_CLOCK}{script}{_HOLD}"
     names = [_WORKERS_NAME, str(copies)] if copies > 1 else [_GUARD_NAME]
-    # Interned, so that thousands of jobs hold one copy.
-    return ["/bin/sh", "-c", intern(script + _EXIT), *names, *command]
+    return ["/bin/sh", "-c", _script(_WORKERS if copies > 1 else _GUARD, hold_seconds), *names, *command]
+
+
+# Cached, like the next, so that thousands of jobs hold one copy of the text.
+@lru_cache
+def _script(body: str, hold_seconds: int) -> str:
+    return f"_hold={hold_seconds}\n{_CLOCK}{body}{_HOLD}{_EXIT}" if hold_seconds else body + _EXIT
+
+
+@lru_cache
+def _unsetting_its_variable(script: str) -> str:
+    return f"unset {SCRIPT_VARIABLE}\n{script}"
 
 
 def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -111,7 +118,7 @@ def through_variable(wrapped: list[str]) -> tuple[list[str], dict[str, str]]:
     The variable goes to the runtime. Each TrainJob then stays short, for readers and for Pulumi's state.
     """
     shell, option, script, *rest = wrapped
-    variable = {"name": SCRIPT_VARIABLE, "value": intern(f"unset {SCRIPT_VARIABLE}\n{script}")}
+    variable = {"name": SCRIPT_VARIABLE, "value": _unsetting_its_variable(script)}
     return [shell, option, f'eval "${{{SCRIPT_VARIABLE}:?}}"', *rest], variable
 
 
