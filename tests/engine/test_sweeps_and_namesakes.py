@@ -59,6 +59,7 @@ def test_a_hand_composed_sweep_has_the_jobs_of_the_file_and_one_runtime(register
         ([("a", "research", {"sweep": {"A": []}})], r"namesakes\.py:\d+: error: jobs.a.sweep.A: A has no value"),
         ([("a", "research", {"sweep": {"A": "abc"}})], "jobs.a.sweep.A: expected a list"),
         ([("a", "research", {"sweep": {"A": range(20_000)}})], "jobs.a.sweep: .*input-limit"),
+        ([("a", "research", {"sweep": {"A": range(10**12)}})], "jobs.a.sweep.A: more than 100,000 values"),
         ([("a", "research", lambda: {"sweep": {"A": [pulumi.Output.secret("x")]}})], "plain text"),
         ([("a", "research", lambda: {"sweep": {"A": [pulumi.Output.from_input(pulumi.UNKNOWN)]}})], "not known yet"),
         ([("eval", "vision", {}), ("eval", "vision", {})], "jobs.eval is declared twice"),

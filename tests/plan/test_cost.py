@@ -1,5 +1,7 @@
 """A pool's `price`, and each job's share of it."""
 
+from decimal import Decimal
+
 import pytest
 
 from builders import GPU, cluster, job, mpi_spec, plan, replicated, resources, rules, runtime_spec
@@ -59,6 +61,11 @@ def test_a_bad_price_is_refused(price):
     planned = plan(priced(price))
     assert rules(planned) == {"invalid-value"}
     assert [finding.dotted_path for finding in planned.findings] == ["pools.h100.price"]
+
+
+@pytest.mark.parametrize("price", ["1.5e+2", "15E1", Decimal("150.00")])
+def test_a_price_may_be_any_decimal_number(price):
+    assert plan(priced(price)).pools["h100"].spec.price == 150
 
 
 def test_a_price_changes_no_manifest():

@@ -299,6 +299,14 @@ def test_import_finds_the_list_in_an_affinity_and_the_queues_flavors(cli, tmp_pa
     assert outcomes(data) == [("starts", "reserved"), ("starts", "spot")]
 
 
+def test_import_takes_the_quota_of_the_flavor_that_a_job_selects(cli, tmp_path):
+    runtime = {"recipe": "torch", "pool": "reserved"}
+    result = plan(two_pools(1, runtime=runtime, team={"quota": {"reserved": 8, "spot": 24}}))
+    (tmp_path / "given.yaml").write_text(documents.dump(result.manifests))
+    [data] = documents.parse(cli("import", tmp_path / "given.yaml").out, "imported.yaml")
+    assert data["teams"]["research"]["quota"] == {"reserved": 8}
+
+
 def test_components_composed_by_hand_take_a_list(register):
     def program(order):
         pools = {name: GpuPool(name, **pool(name, 2)) for name in BOTH}

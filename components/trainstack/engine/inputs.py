@@ -2,14 +2,16 @@
 
 from base64 import b64encode
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import isawaitable
+from itertools import islice
 from typing import Any
 
 import pulumi
 from pydantic.alias_generators import to_camel
 
+from trainstack import limits
 from trainstack.engine.internals import wait
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube.documents import as_typed
@@ -82,6 +84,8 @@ class Inputs:
             return self._output(pulumi.Output.from_input(value), path)
         if isinstance(value, Mapping):
             return self._mapping(value, path)
+        if isinstance(value, range | Iterator):
+            value = _listed(value, path)
         if isinstance(value, list | tuple):
             return [self.resolve(item, (*path, index)) for index, item in enumerate(value)]
         return value
@@ -181,6 +185,14 @@ class Inputs:
             return hidden[value.removeprefix("secret://")] if self._hides(value) else value
 
         return restored(whole)
+
+
+def _listed(values: Iterable[Any], path: KeyPath) -> list[Any]:
+    """The items of a range or a generator, which may have no end."""
+    items = list(islice(values, limits.JOBS + 1))
+    if len(items) > limits.JOBS:
+        raise pulumi.RunError(f"{dotted(path)}: more than {limits.JOBS:,} values\n  fix: list fewer")
+    return items
 
 
 def _prefixes(path: KeyPath) -> list[KeyPath]:

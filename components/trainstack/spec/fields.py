@@ -65,10 +65,10 @@ def _whole_devices(amounts: dict[str, str]) -> dict[str, str]:
 
 
 def _price(value: Any) -> float:
-    text = as_typed(value)
-    if not (isinstance(text, str) and _DECIMAL.fullmatch(text) and float(text) < 1e12):
+    text = str(as_typed(value))
+    if not (_DECIMAL.fullmatch(text) and float(text) < 1e12):
         remedy = "write a number from 0 to below 1e12, such as 55.04, without a currency or commas"
-        raise BadValue(f"{str(text)[:80]!r} is not a price", remedy)
+        raise BadValue(f"{text[:80]!r} is not a price", remedy)
     return float(text)
 
 

@@ -310,7 +310,14 @@ class KueueQueues(Queues):
         account = self._account_of(build)
         if account is None:
             return None
-        return max((int(account.most(key)) for key in account.quota if key[1] == resource), default=None)
+        pod = build.main.pod if build.main else {}
+        ruled_out = {
+            name
+            for name, flavor in self.flavors.items()
+            if pods.unselected(pod, flavor.node_labels, known_keys_only=True)
+        }
+        usable = (key for key in account.quota if key[1] == resource and key[0] not in ruled_out)
+        return max((int(account.most(key)) for key in usable), default=None)
 
     def choices(self, build: Build, resource: str) -> list[Choice]:
         account, main = self._account_of(build), build.main
