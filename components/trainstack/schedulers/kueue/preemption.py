@@ -53,15 +53,10 @@ class Claim:
         own, others = [self.account, *self.account.ancestors()], [other, *other.ancestors()]
         return [each for each in own if each not in others], [each for each in others if each not in own]
 
-    def share_beside(self, other: Account) -> float:
-        """The share that its own branch would have, where that meets the other queue's."""
-        with _charged(self.account, self.charges):
-            return self.branches(other)[0][-1].share
-
-    def share_of(self, other: Account, gone: Charges) -> float:
-        """The share of the other queue's branch there, once that queue has given some back."""
-        with _charged(other, gone, -1):
-            return self.branches(other)[1][-1].share
+    def rivals(self, other: Account) -> tuple[Account, Account]:
+        """The two accounts whose shares are compared: where its own branch and the other queue's meet."""
+        own, others = self.branches(other)
+        return own[-1], others[-1]
 
 
 @contextmanager
@@ -95,9 +90,18 @@ def by_share(claim: Claim, running: Lines) -> Iterator[Running]:
     A claim within its queue's own quota takes any. Another first takes those that leave their branch a
     share no smaller than its own would be, and then one from each branch whose share is larger.
     """
-    with _charged(claim.account, claim.charges):
-        is_owner = not claim.account.borrows(claim.contested)
+    victims = _by_share_once_charged(claim, running)
+    while True:
+        # Between two victims the caller tries the job, so the claim must be off the books by then.
+        with _charged(claim.account, claim.charges):
+            victim = next(victims, None)
+        if victim is None:
+            return
+        yield victim
 
+
+def _by_share_once_charged(claim: Claim, running: Lines) -> Iterator[Running]:
+    is_owner = not claim.account.borrows(claim.contested)
     passed_over: dict[Account, Candidate] = {}
     ordering = _Ordering(claim, claim.candidates(running).values())
     for first, rest in ordering:
@@ -108,20 +112,23 @@ def by_share(claim: Claim, running: Lines) -> Iterator[Running]:
             ordering.add(rest)
             yield victim.job
     for first, _ in _Ordering(claim, (iter([each]) for each in passed_over.values())):
-        if claim.share_beside(first.account) < claim.share_of(first.account, {}):
+        own, theirs = claim.rivals(first.account)
+        if own.share < theirs.share:
             yield first.job
 
 
 def _first_spare(claim: Claim, first: Candidate, rest: Iterator[Candidate]) -> Candidate | None:
     """The first of a queue's jobs without which its branch has a share no smaller than the claim's."""
-    own_share = claim.share_beside(first.account)
+    own, theirs = claim.rivals(first.account)
     # If its share is too small already, it is so whichever job goes.
-    if claim.share_of(first.account, {}) < own_share:
+    if theirs.share < own.share:
         return None
     too_large: deque[Charges] = deque(maxlen=_SIZES_KEPT)
     for candidate in chain([first], rest):
         if candidate.charges not in too_large:
-            if claim.share_of(candidate.account, candidate.charges) >= own_share:
+            with _charged(candidate.account, candidate.charges, -1):
+                is_spare = own.share <= theirs.share
+            if is_spare:
                 return candidate
             too_large.append(candidate.charges)
     return None
@@ -146,11 +153,7 @@ class _Ordering:
 
     def __iter__(self) -> Iterator[tuple[Candidate, Iterator[Candidate]]]:
         """Take out one queue after another, and yield its first candidate and the rest."""
-        while self._jobs:
-            with _charged(self._claim.account, self._claim.charges):
-                queue = self._descend(self._claim.account.root)
-            if queue is None:
-                return
+        while queue := self._descend(self._claim.account.root):
             yield self._jobs.pop(queue)
 
     def _descend(self, cohort: Account) -> Account | None:
