@@ -1065,7 +1065,7 @@ def a_spread_that_must_hold(fault):
 
 @fires("not-modelled", "note")
 def a_scheduler_that_we_do_not_know(fault):
-    return pair(replicated(pod={"schedulerName": "kai-scheduler" if fault else "default-scheduler"}))
+    return pair(replicated(pod={"schedulerName": "yunikorn" if fault else "default-scheduler"}))
 
 
 @fires("jax-replicas-unwired", "warning", version="2.4")
@@ -1126,6 +1126,13 @@ def test_every_rule_about_a_job_has_a_case():
     about_jobs -= COMMAND_RULES
     # These need a cluster file, and have their cases in tests/schedulers/test_reclaim.py.
     about_jobs -= {"reclaim-unsupported", "reclaim-blind-to-nodes", "no-fair-sharing"}
+    # tests/schedulers/test_kai.py has these.
+    about_jobs -= {
+        "kai-quota-uncounted",
+        "kai-preemptible-by-default",
+        "kai-annotation-invalid",
+        "kai-borrow-is-quota",
+    }
     assert about_jobs - {case.rule for case in CASES} == {"env-claimed-twice"}
 
 

@@ -8,8 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from io import StringIO
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import yaml
@@ -307,15 +306,17 @@ def _events(documents: Iterable[Any]) -> Iterator[yaml.Event]:
     yield yaml.StreamEndEvent()
 
 
+_emit = partial(yaml.emit, Dumper=yaml.CSafeDumper, allow_unicode=True, width=1000)
+
+
 def write(documents: Iterable[Any], stream: IO[str]) -> None:
     """Write YAML that kubectl reads back as the same data, one document at a time.
 
     The emitter is given events, as PyYAML's own way to those takes several times as long as the rest.
     """
-    yaml.emit(_events(documents), stream, yaml.CSafeDumper, allow_unicode=True, width=1000)
+    _emit(_events(documents), stream)
 
 
 def dump(documents: Iterable[Any]) -> str:
     """YAML that kubectl reads back as the same data."""
-    write(documents, text := StringIO())
-    return text.getvalue()
+    return str(_emit(_events(documents)))
