@@ -114,6 +114,12 @@ def test_a_running_job_stays_on_its_pool_when_a_better_one_comes_free():
     ]
 
 
+def test_the_comment_says_how_many_of_a_sweep_lose_their_room():
+    jobs = {"train": job(sweep={"SEED": [1, 2, 3]})}
+    shrunk = review(builders.cluster(nodes=3, jobs=jobs), builders.cluster(nodes=2, jobs=jobs))
+    assert "starts → 2 starts, 1 waits" in as_markdown.comment(shrunk)
+
+
 def test_a_renamed_team_is_one_line_of_the_comment():
     old = builders.cluster(jobs={"train": job()})
     new = builders.cluster(teams={"science": {"namespace": "research"}}, jobs={"train": job(team="science")})

@@ -114,7 +114,8 @@ class Wording:
         facts = [*(self._members(item.jobs) if item.is_sweep else ()), self._size(earlier, kept)]
         if kept:
             # Of a job that starts anew, the earlier run's verdict is no news.
-            was = _verdicts(earlier) if item.kind in ("same", "update") and not item.is_sweep else None
+            runs_on = item.kind == "same" or (item.kind == "update" and not item.is_sweep)
+            was = _verdicts(earlier) if runs_on else None
             facts.append(shift(was, _verdicts(kept)))
         # The cause of a restart may be under another consequence, or in another entry.
         told = {edit.path[2] for edit, _ in item.edits}
@@ -256,7 +257,7 @@ def _sums(plan: Plan, jobs: Sequence[JobPlan]) -> dict[str, str]:
 
 
 def _verdicts(jobs: Sequence[JobPlan]) -> str:
-    counts = Counter(job.report.verdict for job in jobs)
+    counts = Counter(sorted(job.report.verdict for job in jobs))
     return (
         jobs[0].report.verdict if len(counts) == 1 else ", ".join(f"{n} {word}" for word, n in counts.items())
     )
