@@ -1,11 +1,13 @@
 """Which runtime a run gets, what is archived, and what a preview says. tests/sandbox has the real engine."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 
 from builders import cluster, job, plan
 from made_up_cluster import COMPLETE, OWNER, compared
+from trainstack.engine.leftovers import Leftovers
 from trainstack.kube import names
 from trainstack.kube.objects import reference
 from trainstack.output import preview
@@ -96,6 +98,30 @@ def test_only_what_no_unfinished_job_uses_is_archived_and_in_batches():
         f"TrainJob/research/{n}" for n in every[1:]
     }
     assert len(archived(data, deployed(data, finished=every))) == len(every) + 1
+
+
+def test_what_a_killed_up_began_to_archive_is_archived():
+    data = seeded(2)
+    live = deployed(data, finished=data["jobs"])
+    live[1]["metadata"]["annotations"][names.ARCHIVED] = archive.BEGUN
+    assert list(archived(data, live)) == ["TrainJob/research/s0"]
+
+
+@pytest.mark.parametrize(("declared", "deleted"), [(["s0", "s1"], []), (["s0"], ["s1"])])
+def test_only_jobs_that_have_left_the_file_are_deleted_ahead_of_their_runtime(declared, deleted):
+    data = seeded(2)
+    runtime, *jobs, recorded = deployed(data, finished=data["jobs"])
+    api = Mock(get=Mock(side_effect=[jobs[1], None]))
+    history = compared(data, runtime, *jobs, recorded).history
+    leftovers = Leftovers(Mock(require=lambda: api), history, Mock(is_preview=False))
+    leftovers.begin(archive.Archive(marked={reference(each): each for each in jobs}))
+    for each in jobs:
+        each["metadata"]["uid"] = each["metadata"]["name"]
+        if each["metadata"]["name"] in declared:
+            leftovers.note_registered(each)
+    leftovers.find_removed({("research", name) for name in declared}, replaced=())
+    leftovers.before_deletion(runtime, "urn")
+    assert [call.args[0]["metadata"]["name"] for call in api.delete.call_args_list] == deleted
 
 
 def test_nothing_is_archived_before_an_up_has_upgraded_it():

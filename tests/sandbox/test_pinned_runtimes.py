@@ -150,10 +150,9 @@ def test_an_archived_job_goes_before_its_runtime(stack):
 
     # The rerun leaves a runtime that is archived, and keeps a claim that is.
     jobs["staged"] |= {"run": 2, "image": "example.com/train:2"}
-    claims = stack.claims()
-    assert "replace" not in "".join(
-        line for line in stack.write(with_kueue(jobs), PROGRAM).up().splitlines() if "Claim" in line
-    )
+    claims, elsewhere = stack.claims(), ("--target", "**:TrainJob::platform/research/s3")
+    assert "has just been archived" in stack.write(with_kueue(jobs), PROGRAM).up(*elsewhere, fails=True)
+    assert not [line for line in stack.up().splitlines() if "Claim" in line and "replace" in line]
     assert stack.claim_of(stack.running("staged", 1)[0]) == "staged-workspace"
     assert runtimes(stack) == {runtime_of(stack, name) for name in jobs}
     stack.quiet()

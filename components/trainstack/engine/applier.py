@@ -88,7 +88,7 @@ class Applier:
             hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
             # The provider previews a replacement as a patch of the old object, which the server would refuse.
             skips_dry_run = True
-        elif reference(manifest) in self.hooks.leftovers.archive.with_any_mark:
+        if reference(manifest) in self.hooks.leftovers.archive.with_any_mark:
             hooks["before_create"] = [self.hooks.take_back, *hooks.get("before_create", ())]
         if skips_dry_run and pulumi.runtime.is_dry_run():
             # The provider sends nothing while an input is unknown.

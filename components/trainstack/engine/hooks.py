@@ -90,7 +90,7 @@ class Hooks:
         self.record = hook("record", self._record_run)
         self.restore_record = hook("restore-record", self._restore_record)
         self.prepare = hook("prepare-claims", self._prepare)
-        self.take_back = hook("take-back", self.leftovers.take_back)
+        self.take_back = hook("take-back", self.leftovers.take_back, preview=True)
         self.forget = hook("forget", self.leftovers.remove)
         self.clear_archive = hook("clear-archive", self.leftovers.destroy, preview=True)
         self.suspend_or_resume = hook("switch", self._suspend_or_resume)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
 from threading import Lock
 
 import pulumi
@@ -13,15 +13,15 @@ from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import reference
+from trainstack.kube.objects import annotation, reference
 from trainstack.kube.quantity import counted
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import pinning, record
-from trainstack.runs.archive import Archive, is_archived
+from trainstack.runs.archive import BEGUN, Archive, is_archived
 from trainstack.runs.history import History, Key
 from trainstack.spec import revision
 
-_PARALLEL_DELETIONS = 32
+_PARALLEL_REQUESTS = 32
 _DELETION_SECONDS = 600
 #: A PodGroup goes with its TrainJob, a ConfigMap with its runtime, and a kept claim never.
 _IN_ORDER_OF_DELETION = ("TrainJob", "TrainingRuntime")
@@ -32,7 +32,8 @@ class Leftovers:
 
     An object is marked only once Pulumi has let go of it, and unmarked just before Pulumi creates it again.
     So wherever an `up` is killed, nothing that Pulumi would delete looks archived. And what `refresh`,
-    `destroy` or `--target` registers and does not create stays archived.
+    `destroy` or `--target` registers and does not create stays archived. Before all that it gets BEGUN, so
+    that the next `up` finishes what a killed one began.
     """
 
     def __init__(self, connection: Connection, history: History, guards: Guards) -> None:
@@ -40,6 +41,8 @@ class Leftovers:
         self.archive = Archive()
         #: The references of the objects that Pulumi manages.
         self._registered: set[str] = set()
+        #: The references of the archived objects that the program has removed or replaced.
+        self._no_longer_declared: set[str] = set()
         self._removed_objects: list[Manifest] = []
         #: By namespace, the keys of the record's entries.
         self._removed_runs: dict[str, list[str]] = {}
@@ -48,6 +51,13 @@ class Leftovers:
         self._cleared: set[str] = set()
         self._lock = Lock()
 
+    def begin(self, archive: Archive) -> None:
+        """Take the archive, and give BEGUN to the objects that arrive in it."""
+        self.archive = archive
+        if not self._guards.is_preview:
+            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+                list(pool.map(self._mark, archive.arriving, repeat(BEGUN)))
+
     def is_marked(self, manifest: Manifest) -> bool:
         """Whether an earlier `up` has archived the object."""
         return reference(manifest) in self.archive.marked
@@ -55,25 +65,32 @@ class Leftovers:
     def mark_once_read(self, live: Manifest, resource: pulumi.CustomResource) -> None:
         """Mark an object once Pulumi has read it, and so no longer manages it."""
         owner = self._history.permissions.owner
-        marked = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: owner}}
+        if not self._guards.is_preview:
+            resource.id.apply(lambda found: self._mark(live, owner) if found else None)
 
-        def mark(found: str) -> None:
-            # Without the mark, the next `up` only reads it again.
-            with suppress(Unreachable):
-                if found:
-                    self._connection.require().patch(live, {"metadata": marked})
-
-        if not pulumi.runtime.is_dry_run():
-            resource.id.apply(mark)
+    def _mark(self, live: Manifest, mark: str) -> None:
+        metadata = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: mark}}
+        # Without the mark, the next `up` only reads it again.
+        with suppress(Unreachable):
+            self._connection.require().patch(live, {"metadata": metadata})
 
     def note_registered(self, manifest: Manifest) -> None:
         """Learn of an object that Pulumi is to manage."""
         self._registered.add(reference(manifest))
 
     def take_back(self, args: pulumi.ResourceHookArgs) -> None:
-        """Unmark an object that Pulumi is about to create."""
-        unmarked = {"metadata": {"annotations": {names.ARCHIVED: None}}}
-        self._connection.require().patch(dict(args.new_inputs or {}), unmarked)
+        """Unmark an object that Pulumi is about to create. Raises RunError if `--target` has left it out.
+
+        The engine creates it even then if its state has it as read, and from the inputs of that reading.
+        """
+        wanted = dict(args.new_inputs or {})
+        if not annotation(wanted, names.OWNER):
+            raise pulumi.RunError(
+                f"{args.name} has just been archived, and Pulumi cannot leave its edit for later\n"
+                f"  run one `pulumi up` of the whole stack, or add `--target '{args.urn}'`"
+            )
+        if not self._guards.is_preview:
+            self._connection.require().patch(wanted, {"metadata": {"annotations": {names.ARCHIVED: None}}})
 
     def before_deletion(self, doomed: Manifest, urn: str) -> None:
         """Delete the archived objects that have left the program and must go before this one.
@@ -93,8 +110,7 @@ class Leftovers:
         elif doomed["kind"] == "TrainingRuntime":
             # Trainer's webhook would refuse the update that ends the deletion of a job without a runtime.
             users = (job.manifest for job in self._history.jobs.values() if job.uses(doomed))
-            leaving = self.archive.marked.keys() - self.archive.kept.keys()
-            self._delete([each for each in users if reference(each) in leaving], urn)
+            self._delete([each for each in users if reference(each) in self._no_longer_declared], urn)
 
     def _clear_namespace(self, namespace: str, urn: str) -> None:
         """Delete what is archived in a namespace that the program no longer has, and so may not have read."""
@@ -105,10 +121,14 @@ class Leftovers:
                 self._delete([each for each in chain(*listings) if is_archived(each, owner)], urn)
                 self._cleared.add(namespace)
 
-    def find_removed(self, declared: Collection[Key]) -> dict[str, object] | None:
-        """Work out what has left the program, and describe it for a preview. None if nothing has."""
+    def find_removed(self, declared: Collection[Key], replaced: Collection[str]) -> dict[str, object] | None:
+        """Work out what has left the program, and describe it for a preview. None if nothing has.
+
+        `replaced` are the references of the objects that must make way for others of their name.
+        """
         used = set(map(reference, pinning.still_used_by_others(self._history)))
         staying = {*self.archive.kept, *self._registered, *used}
+        self._no_longer_declared = self.archive.marked.keys() - staying.difference(replaced)
         # One that `--target` or a killed `up` has left may be in no state.
         unused = {reference(each): each for each in pinning.unused(self._history)}
         outside = self.archive.marked | unused
@@ -163,6 +183,10 @@ class Leftovers:
         }
         return [each for each in {**leaving, **users}.values() if each["kind"] in _IN_ORDER_OF_DELETION]
 
+    def _has_lost_its_runtime(self, live: Manifest) -> bool:
+        job = self._history.jobs.get((live["metadata"]["namespace"], live["metadata"]["name"]))
+        return bool(live["kind"] == "TrainJob" and job and job.runtime is None)
+
     def _delete(self, objects: list[Manifest], urn: str) -> None:
         api = self._connection.require()
 
@@ -170,11 +194,14 @@ class Leftovers:
             live = api.get(seen)
             if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
                 self._guards.removal(live, urn)
+                if self._has_lost_its_runtime(live):
+                    # Trainer's webhook would never let the usual deletion end.
+                    api.delete(live, "Background")
                 writes.delete_and_wait(api, live, _DELETION_SECONDS)
                 files = api.get(stub) if (stub := pinning.files_of(live)) else None
                 if files and self._history.permissions.made(files):
                     api.delete(files)
 
-        with ThreadPoolExecutor(_PARALLEL_DELETIONS) as pool:
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             for kind in _IN_ORDER_OF_DELETION:
                 list(pool.map(delete, [each for each in objects if each["kind"] == kind]))

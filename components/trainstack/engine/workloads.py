@@ -56,8 +56,8 @@ class Workloads:
 
     def use_archive(self, archive: Archive) -> None:
         """Leave the archive's objects out of Pulumi's state. This comes before the first job."""
-        self._hooks.leftovers.archive = archive
-        if count := archive.arriving_jobs:
+        self._hooks.leftovers.begin(archive)
+        if count := sum(each["kind"] == "TrainJob" for each in archive.arriving):
             pulumi.log.info(
                 f"{counted(count, 'finished job')} will be archived: Pulumi reads each once, and a later `up` "
                 "discards it from the state. The jobs stay on the cluster, with their logs and volumes."
@@ -159,7 +159,7 @@ class Workloads:
         """
         applier, hooks, archive = self._applier, self._hooks, self._hooks.leftovers.archive
         declared = {(job.namespace, job.name) for job in self._plan.jobs.values()}
-        removed = hooks.leftovers.find_removed(declared)
+        removed = hooks.leftovers.find_removed(declared, replaced=hooks.outdated.keys())
         needs = set(self._under_archive)
         for namespace in {each["metadata"]["namespace"] for each in (archive.marked | archive.kept).values()}:
             needs.update(self._foundation.needs[None], self._foundation.needs[namespace])

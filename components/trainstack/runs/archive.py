@@ -16,6 +16,8 @@ from trainstack.runs.submission import Submission
 
 #: Jobs are archived once there are so many to archive, so that most previews say nothing of it.
 BATCH = 20
+#: The mark of an object that Pulumi may or may not have let go of. Once it has, the mark is the stack's name.
+BEGUN = "begun"
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,13 @@ class Archive:
     kept: dict[str, Manifest] = field(default_factory=dict)
     #: Those that an earlier `up` has archived.
     marked: dict[str, Manifest] = field(default_factory=dict)
-    #: Those that have any stack's mark. One that came with an adoption would count again if the job moved back.
+    #: Those, and the ones with another stack's mark or with BEGUN. Pulumi's state may have them as read.
     with_any_mark: Set[str] = frozenset()
 
     @property
-    def arriving_jobs(self) -> int:
-        """How many TrainJobs this `up` archives."""
-        return sum(each["kind"] == "TrainJob" for name, each in self.kept.items() if name not in self.marked)
+    def arriving(self) -> list[Manifest]:
+        """The objects that this `up` archives."""
+        return [each for name, each in self.kept.items() if name not in self.marked]
 
 
 def is_archived(live: Manifest, owner: str) -> bool:
@@ -44,6 +46,7 @@ def is_archived(live: Manifest, owner: str) -> bool:
 def decide(submissions: Sequence[Submission], live: Mapping[str, Manifest], owner: str) -> Archive:
     """Choose what to archive, given all the stack's jobs and, by reference, the objects that were read."""
     marked = {name: each for name, each in live.items() if is_archived(each, owner)}
+    with_any_mark = {name for name, each in live.items() if annotation(each, names.ARCHIVED)}
     in_use = {name for each in submissions if not _can_leave(each) for name in _parts(each)}
 
     def is_idle(name: str) -> bool:
@@ -52,14 +55,10 @@ def decide(submissions: Sequence[Submission], live: Mapping[str, Manifest], owne
     idle_by_job = [list(filter(is_idle, _parts(each))) for each in submissions if _can_leave(each)]
     jobs_to_archive = sum(any(name not in marked for name in idle) for idle in idle_by_job)
     is_due = jobs_to_archive >= BATCH
-    kept = [name for idle in idle_by_job for name in idle if is_due or name in marked]
+    kept = [name for idle in idle_by_job for name in idle if is_due or name in with_any_mark]
     # Pulumi never deletes a kept claim. A rerun that took one back might show as replacing the volume.
     kept += (name for name in in_use & marked.keys() if marked[name]["kind"] == "PersistentVolumeClaim")
-    return Archive(
-        kept={name: live[name] for name in kept},
-        marked=marked,
-        with_any_mark={name for name, each in live.items() if annotation(each, names.ARCHIVED)},
-    )
+    return Archive({name: live[name] for name in kept}, marked, with_any_mark)
 
 
 def _can_leave(submission: Submission) -> bool:
@@ -68,7 +67,8 @@ def _can_leave(submission: Submission) -> bool:
     The first `up` after an upgrade labels runtimes and claims, and makes the resource that clears the archive.
     """
     is_over = submission.cleaned_up or bool(submission.job and submission.job.finished)
-    return is_over and bool(dig(submission.runtime, "metadata", "labels", names.FRAMEWORK))
+    runtime = submission.runtime
+    return is_over and (runtime is None or bool(dig(runtime, "metadata", "labels", names.FRAMEWORK)))
 
 
 def _parts(submission: Submission) -> list[str]:
