@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 
 from trainstack.findings import Finding, Invalid, has_errors
-from trainstack.output import as_json, as_markdown, as_text, change_list, job_table, plan_json, usage
+from trainstack.output import as_json, as_text, job_table, usage
 from trainstack.plan import Plan, baseline, plan_source
 from trainstack.plan.baseline import Baseline
-from trainstack.plan.review import Review
 from trainstack.spec import source
 
 
@@ -46,19 +45,39 @@ def run(args: argparse.Namespace) -> int:
 
         plan = renames.replanned(plan, read)
         live_plan.revise(plan, read)
-    review = None
     if earlier.is_comparable or args.format == "markdown":
-        review = Review(earlier, plan, read, expand=args.expand)
-    findings = [*filter(None, [earlier.note]), *plan.findings]
-    if review and args.format == "markdown":
+        return _review(earlier, plan, read, args)
+    findings = _findings(earlier, plan)
+    if args.format == "json":
+        from trainstack.output import plan_json
+
+        print(plan_json.of_plan(plan, findings))
+    else:
+        job_table.print_jobs(plan, {}, expand=args.expand)
+        _print_use(plan)
+        _print_findings(findings)
+    return int(has_errors(findings))
+
+
+def _findings(earlier: Baseline, plan: Plan) -> list[Finding]:
+    return [*filter(None, [earlier.note]), *plan.findings]
+
+
+def _review(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.Namespace) -> int:
+    """Print the plan with what it changes, and return the exit status."""
+    from trainstack.output import as_markdown, change_list, plan_json
+    from trainstack.plan.review import Review
+
+    review = Review(earlier, plan, read, expand=args.expand)
+    findings = _findings(earlier, plan)
+    if args.format == "markdown":
         print(as_markdown.comment(review))
     elif args.format == "json":
-        print(plan_json.of_review(review, findings) if review else plan_json.of_plan(plan, findings))
+        print(plan_json.of_review(review, findings))
     else:
-        job_table.print_jobs(plan, review.jobs if review else {}, expand=args.expand)
+        job_table.print_jobs(plan, review.jobs, expand=args.expand)
         _print_use(plan)
-        if review:
-            print("\n".join(change_list.text(review, as_text.visible)))
+        print("\n".join(change_list.text(review, as_text.visible)))
         _print_findings(findings)
     return int(has_errors(findings))
 
@@ -79,6 +98,8 @@ def _print_failure(findings: list[Finding], form: str) -> None:
     if form == "json":
         print(as_json.document([], findings))
     elif form == "markdown":
+        from trainstack.output import as_markdown
+
         print(as_markdown.failure(findings))
     else:
         _print_findings(findings)
