@@ -3,15 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from itertools import chain, product
 
 from trainstack.analysis.simulation import Admitted, Simulation
 from trainstack.kube.packing import Placement, Ranges, Slot
 from trainstack.kube.placement import NodeGroup
-from trainstack.kube.quantity import UNIT, Resources
+from trainstack.kube.quantity import UNIT, Resources, total
 from trainstack.schedulers.queues import Granted, Queues
-
-K = TypeVar("K")
 
 
 @dataclass
@@ -19,44 +17,40 @@ class _Amounts:
     """What a job holds, in a form that can be subtracted from."""
 
     charges: Counter[tuple[Queues, Hashable]] = field(default_factory=Counter)
-    #: By node group, node number and resource.
-    loads: Counter[tuple[NodeGroup, int, str]] = field(default_factory=Counter)
+    #: By node group and node number. Nodes with the same load may share it, so none is ever changed.
+    loads: dict[tuple[NodeGroup, int], Resources] = field(default_factory=dict)
 
     def add(self, admitted: Admitted) -> None:
         """Count what an admitted job holds."""
         for queues, granted in admitted.grants:
             self.charges.update({(queues, key): amount for key, amount in granted.charges.items()})
         for slot in admitted.placement.slots:
-            for resource, amount in ({"pods": UNIT} | slot.requests).items():
-                for node in (node for part in slot.nodes for node in part):
-                    self.loads[slot.group, node, resource] += amount * slot.pods_each
+            load = total([(slot.pods_each, {"pods": UNIT} | slot.requests)])
+            for node in product([slot.group], chain(*slot.nodes)):
+                self.loads[node] = total([(1, self.loads[node]), (1, load)]) if node in self.loads else load
 
     def cancel(self, other: "_Amounts") -> None:
         """Take what both have out of both."""
-        _cancel(self.charges, other.charges)
-        _cancel(self.loads, other.loads)
+        self.charges, other.charges = self.charges - other.charges, other.charges - self.charges
+        for node in self.loads.keys() & other.loads.keys():
+            ours, theirs = Counter(self.loads[node]), Counter(other.loads[node])
+            self.loads[node], other.loads[node] = ours - theirs, theirs - ours
 
     def as_admitted(self) -> list[Admitted]:
         """The amounts as the simulation takes them: in one piece, or in none if they are all zero."""
         charges: dict[Queues, dict[Hashable, int]] = defaultdict(dict)
         for (queues, key), amount in (+self.charges).items():
             charges[queues][key] = amount
-        loads: dict[tuple[NodeGroup, int], Resources] = defaultdict(lambda: {"pods": 0})
-        for (group, node, resource), amount in (+self.loads).items():
-            loads[group, node][resource] = amount
         alike = defaultdict(list)
-        for (group, node), load in loads.items():
-            alike[group, tuple(load.items())].append(node)
-        slots = [Slot(group, _ranges(nodes), 1, dict(load)) for (group, load), nodes in alike.items()]
+        for (group, node), load in self.loads.items():
+            if load:
+                alike[group, tuple(load.items())].append(node)
+        slots = [
+            Slot(group, _ranges(nodes), 1, {"pods": 0} | {name: nanos for name, nanos in load if nanos})
+            for (group, load), nodes in alike.items()
+        ]
         grants = [(queues, Granted(amounts)) for queues, amounts in charges.items()]
         return [Admitted(grants, Placement(slots))] if grants or slots else []
-
-
-def _cancel(ours: Counter[K], theirs: Counter[K]) -> None:
-    for key, amount in ours.items():
-        common = min(amount, theirs[key])
-        ours[key] -= common
-        theirs[key] -= common
 
 
 def _ranges(nodes: list[int]) -> Ranges:
