@@ -36,6 +36,26 @@ def test_the_end_of_a_program_comes_after_its_waits_and_before_its_applies_are_d
     assert not internals.at_end_of_program(listener(seen))
 
 
+def test_many_waits_lose_no_callback_and_make_few_of_their_own(register, monkeypatch):
+    made, called = [], []
+
+    class Counted(asyncio.Handle):
+        def __init__(self, *arguments):
+            made.append(None)
+            super().__init__(*arguments)
+
+    def program():
+        for turn in range(200):
+            for index in range(5):
+                asyncio.get_running_loop().call_soon(called.append, 5 * turn + index)
+            assert internals.wait(asyncio.sleep(0, turn)) == turn
+
+    monkeypatch.setattr(asyncio, "Handle", Counted)
+    run_as_a_program(program)
+    assert called == list(range(1000))
+    assert len(made) < 5000
+
+
 def test_the_end_of_a_program_is_told_of_its_failure(register):
     seen = []
 

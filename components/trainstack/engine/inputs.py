@@ -1,5 +1,6 @@
 """Pulumi Outputs in a spec: plain values for the planner, with secrets kept out of it."""
 
+import re
 from base64 import b64encode
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +22,8 @@ from trainstack.spec import job_names, revision
 from trainstack.spec.revision import secret_name
 
 _KUBECONFIG = ("cluster", "kubeconfig")
+#: The form of the keys of `Inputs.hidden`.
+_STAND_IN = re.compile("secret-[0-9a-f]{10}")
 
 
 @dataclass
@@ -91,8 +94,8 @@ class Inputs:
         return value
 
     def _output(self, output: pulumi.Output[Any], path: KeyPath) -> Any:
-        known, secret = wait(output.is_known()), wait(output.is_secret())
-        self.add_dependencies(path, wait(output.resources()))
+        known, secret, resources = wait(_facts_of(output))
+        self.add_dependencies(path, resources)
         if path == _KUBECONFIG:
             self.kubeconfig = output = output.apply(
                 lambda k: k if isinstance(k, str) else pulumi.Output.json_dumps(k)
@@ -159,7 +162,7 @@ class Inputs:
     def shows_secrets(self, manifests: Any) -> bool:
         """Tell whether the cluster will hold a secret of these as text."""
         text = str(manifests) if self.hidden else ""
-        return any(stand_in in text for stand_in in self.hidden)
+        return any(each in self.hidden for each in _STAND_IN.findall(text))
 
     def as_read_back(self, live: Any) -> Any:
         """Mark what was read from the cluster as secret, if it may hold a secret image."""
@@ -185,6 +188,11 @@ class Inputs:
             return hidden[value.removeprefix("secret://")] if self._hides(value) else value
 
         return restored(whole)
+
+
+async def _facts_of(output: pulumi.Output[Any]) -> tuple[bool, bool, set[pulumi.Resource]]:
+    """Whether an Output is known, whether it is secret, and the resources behind it."""
+    return await output.is_known(), await output.is_secret(), await output.resources()
 
 
 def _listed(values: Iterable[Any], path: KeyPath) -> list[Any]:

@@ -1,5 +1,6 @@
 """All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from pulumi.resource import DependencyResource
 from pulumi.runtime import resource, settings, stack
 from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.proto import source_pb2
-from pulumi.runtime.sync_await import _sync_await
+from pulumi.runtime.sync_await import _ensure_event_loop, _sync_await
 
 T = TypeVar("T")
 
@@ -21,7 +22,29 @@ def wait(awaitable: Awaitable[T]) -> T:
 
     Which resources exist depends on such values, and resources made inside `apply` vanish from previews.
     """
-    return _sync_await(awaitable)
+    with _without_padding(_ensure_event_loop()):  # type: ignore[no-untyped-call]
+        return _sync_await(awaitable)
+
+
+@contextmanager
+def _without_padding(loop: Any) -> Iterator[None]:
+    """Keep cancelled callbacks out of the event loop's queue, and leave that as long as it was.
+
+    The loop has counted the queue before it ran the program, so Pulumi pads it with new cancelled callbacks
+    after each wait. They add up with every resource: a program with an Output in each of 400 jobs spent
+    most of its time on making them.
+    """
+    queue = loop._ready
+    length = len(queue)
+    # Other threads append to the queue, so it can be neither iterated nor cleared.
+    callbacks = [each for _ in range(length) if not (each := queue.popleft())._cancelled]
+    queue.extendleft(reversed(callbacks))
+    try:
+        yield
+    finally:
+        padding = asyncio.Handle(lambda: None, (), loop)
+        padding.cancel()
+        queue.extend([padding] * (length - len(queue)))
 
 
 async def outstanding_work() -> None:
