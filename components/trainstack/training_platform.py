@@ -85,6 +85,7 @@ class TrainingPlatform(pulumi.ComponentResource):
             def finish() -> None:
                 workloads.claims.keep_left(deployment.platform, self)
                 workloads.finish(deployment.still_used())
+                workloads.register_archives()
 
             deployment.pipeline.finish(finish)
         self.jobs = {job.key: summary(job) for job in jobs}

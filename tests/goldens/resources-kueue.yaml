@@ -312,6 +312,12 @@
     - p-forget
     before_update:
     - p-forget
+- type: pulumi:index:Stash
+  name: p/research/archive
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_create:
+    - p-open-archive
     before_delete:
     - p-clear-archive
 - type: pulumi:providers:kubernetes

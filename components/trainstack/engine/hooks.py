@@ -92,6 +92,7 @@ class Hooks:
         self.prepare = hook("prepare-claims", self._prepare)
         self.take_back = hook("take-back", self.leftovers.take_back, preview=True)
         self.forget = hook("forget", self.leftovers.remove)
+        self.open_archive = hook("open-archive", self.leftovers.note_opened, preview=True)
         self.clear_archive = hook("clear-archive", self.leftovers.destroy, preview=True)
         self.suspend_or_resume = hook("switch", self._suspend_or_resume)
         self._waiting = pulumi.ResourceHook(

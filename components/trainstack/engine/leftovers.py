@@ -46,8 +46,8 @@ class Leftovers:
         self._removed_objects: list[Manifest] = []
         #: By namespace, the keys of the record's entries.
         self._removed_runs: dict[str, list[str]] = {}
-        #: Whether this run has created or updated the resource whose hooks `remove` and `destroy` are.
-        self._stack_stays = False
+        #: The namespaces for whose archive this run has created the resource.
+        self._opened: set[str] = set()
         self._cleared: set[str] = set()
         self._lock = Lock()
 
@@ -149,23 +149,31 @@ class Leftovers:
         """Delete the archived objects that have left the program, and take removed jobs off the record."""
         api, owner = self._connection.require(), self._history.permissions.owner
         with self._lock:
-            # A replacement is created first. Only then is the old resource deleted.
-            self._stack_stays |= args.new_inputs is not None
             self._delete(self._removed_objects, args.urn)
             for namespace, entries in self._removed_runs.items():
                 writes.forget_runs(api, owner, namespace, entries)
             self._removed_objects, self._removed_runs = [], {}
 
+    def note_opened(self, args: pulumi.ResourceHookArgs) -> None:
+        """Learn that a namespace's archive gets a resource. If that replaces one, the archive stays."""
+        self._opened.add(dict(args.new_inputs or {})["input"])
+
     def destroy(self, args: pulumi.ResourceHookArgs) -> None:
-        """Delete every archived object. A preview says so, since Pulumi lists only what is in its state."""
-        if self._stack_stays:
+        """Delete a namespace's archived objects. A preview says so, since Pulumi lists only what is in its state."""
+        namespace = dict(args.old_inputs or {})["input"]
+        if namespace in self._opened:
             return
-        doomed = self._to_delete(self.archive.marked | self.archive.kept, declared=())
+        used = set(map(reference, pinning.still_used_by_others(self._history)))
+        archived = {
+            name: each
+            for name, each in (self.archive.marked | self.archive.kept).items()
+            if each["metadata"]["namespace"] == namespace and name not in used
+        }
+        doomed = self._to_delete(archived, declared=())
         if not self._guards.is_preview:
             self._delete(doomed, args.urn)
-        elif jobs := [each for each in doomed if each["kind"] == "TrainJob"]:
-            namespaces = ", ".join(sorted({each["metadata"]["namespace"] for each in jobs}))
-            print(f"this also deletes {counted(len(jobs), 'archived job')} in {namespaces}", flush=True)
+        elif jobs := sum(each["kind"] == "TrainJob" for each in doomed):
+            print(f"this also deletes {counted(jobs, 'archived job')} in {namespace}", flush=True)
 
     def _to_delete(self, leaving: Mapping[str, Manifest], declared: Collection[Key]) -> list[Manifest]:
         """The objects that are ours to delete, with the stack's undeclared jobs on the runtimes among them.

@@ -1,5 +1,6 @@
 """Register jobs. Whatever a submitted job uses is registered as it is on the cluster."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import pulumi
@@ -48,8 +49,8 @@ class Workloads:
         self._secrets: dict[tuple[str, str], list[Resource]] = {}
         self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier, self._records)
         self._pinned = PinnedRuntimes(applier, history)
-        #: What stays in the state for archived jobs, and so cannot be deleted before they are.
-        self._under_archive: set[Resource] = set()
+        #: By namespace, what stays in the state for archived jobs, and so cannot be deleted before they are.
+        self._under_archive: dict[str, set[Resource]] = defaultdict(set)
         #: The TrainJobs that replace an earlier run.
         self._reruns: list[Resource] = []
         self.provider = applier.provider
@@ -97,7 +98,7 @@ class Workloads:
             self.claims.note_staying(submission.job)
             job = self._train_jobs.keep(plan, submission, parent, [*parts, *needs])
             if applier.is_archived(run.job):
-                self._under_archive.update(parts, needs, [run_record])
+                self._under_archive[plan.namespace].update(parts, needs)
         else:
             of_earlier_run = [
                 *(
@@ -152,29 +153,35 @@ class Workloads:
         self._register_removals()
 
     def _register_removals(self) -> None:
-        """Register the resource that stands for all that the stack has outside Pulumi's state.
+        """Register the resource whose update removes what has left the program and is not in Pulumi's state.
 
-        Its update removes what has left the program, so that a preview shows that and `--target` leaves it
-        out. Its deletion clears the archive.
+        As it is a step of the engine's, a preview shows it and `--target` leaves it out.
         """
-        applier, hooks, archive = self._applier, self._hooks, self._hooks.leftovers.archive
+        applier, hooks = self._applier, self._hooks
         declared = {(job.namespace, job.name) for job in self._plan.jobs.values()}
         removed = hooks.leftovers.find_removed(declared, replaced=hooks.outdated.keys())
-        needs = set(self._under_archive)
-        for namespace in {each["metadata"]["namespace"] for each in (archive.marked | archive.kept).values()}:
-            needs.update(self._foundation.needs[None], self._foundation.needs[namespace])
         options = pulumi.ResourceOptions(
             parent=applier.root,
             # An earlier run must go before its runtime, and goes only when its rerun is created.
-            depends_on=prerequisites.unless_skipped([], list(needs), first=self._reruns),
+            depends_on=prerequisites.unless_skipped([], [], first=self._reruns),
             ignore_changes=None if removed else ["input"],
-            hooks=pulumi.ResourceHookBinding(
-                before_create=[hooks.forget],
-                before_update=[hooks.forget],
-                before_delete=[hooks.clear_archive],
-            ),
+            hooks=pulumi.ResourceHookBinding(before_create=[hooks.forget], before_update=[hooks.forget]),
         )
         pulumi.Stash(f"{applier.prefix}-removed-jobs", input=removed or {}, opts=options)
+
+    def register_archives(self) -> None:
+        """Register for each namespace with jobs the resource whose deletion deletes its archived ones."""
+        applier, hooks, needs = self._applier, self._hooks, self._foundation.needs
+        for namespace, run_record in self._records.items():
+            outlasting = {run_record, *needs[None], *needs[namespace], *self._under_archive[namespace]}
+            options = pulumi.ResourceOptions(
+                parent=applier.root,
+                depends_on=list(outlasting),
+                hooks=pulumi.ResourceHookBinding(
+                    before_create=[hooks.open_archive], before_delete=[hooks.clear_archive]
+                ),
+            )
+            pulumi.Stash(f"{applier.prefix}/{namespace}/archive", input=namespace, opts=options)
 
     def _record(self, namespace: str) -> pulumi.CustomResource:
         """Return the namespace's record of runs, which is registered on first use.
