@@ -19,6 +19,7 @@ COMPONENTS = ("args", "gpu_pool", "team", "scheduler", "training_runtime", "trai
 #: Each part may import those before it.
 ORDER = (
     *(
+        "collector",
         "limits",
         "findings",
         "rulebook",

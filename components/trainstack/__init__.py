@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from trainstack import collector
+
 __all__ = ["GpuPool", "Scheduler", "Team", "TrainJob", "TrainingPlatform", "TrainingRuntime"]
 
 _MODULES = {
@@ -26,5 +28,6 @@ else:
     def __getattr__(name):
         """Load a component on first use, so that the command line never imports pulumi."""
         if name in _MODULES:
-            return getattr(import_module(f"trainstack.{_MODULES[name]}"), name)
+            with collector.paused():
+                return getattr(import_module(f"trainstack.{_MODULES[name]}"), name)
         raise AttributeError(f"module 'trainstack' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import pulumi
 
+from trainstack import collector
 from trainstack.args import PlatformArgs
 from trainstack.engine import internals, options
 from trainstack.engine.arguments import Call, as_run_errors
@@ -45,7 +46,7 @@ class TrainingPlatform(pulumi.ComponentResource):
         :param kubeconfig: Overrides the spec's, for a cluster that another resource makes.
         :param opts: Pulumi's options. A Kubernetes provider among them chooses the cluster.
         """
-        with as_run_errors():
+        with as_run_errors(), collector.paused():
             inputs = Inputs()
             read = _read(spec, kubeconfig, inputs, opts)
             deployment = Deployment(
