@@ -58,14 +58,15 @@ class Run:
         config_map = self.files
         if config_map:
             spec = files.remounted(spec, config_map["metadata"]["name"], revision.files_name(name))
-            config_map = config_map | _files_stub(name, metadata["namespace"])
+            config_map = config_map | files_stub(name, metadata["namespace"])
         marks = {**metadata["annotations"], names.FOR_RUNTIME: name}
         runtime = {**self.runtime, "metadata": {**metadata, "name": name, "annotations": marks}, "spec": spec}
         job = {**self.job, "spec": {**self.job["spec"], "runtimeRef": _reference_to(name)}}
         return replace(self, runtime=runtime, job=job, files=config_map)
 
 
-def _files_stub(runtime: str, namespace: str | None) -> Manifest:
+def files_stub(runtime: str, namespace: str | None) -> Manifest:
+    """The ConfigMap for a pinned runtime's `files`, without their contents."""
     marks = {names.FOR_RUNTIME: runtime}
     return manifest("v1", "ConfigMap", revision.files_name(runtime), namespace=namespace, annotations=marks)
 
@@ -131,7 +132,7 @@ def render_run(
     runtime_name = revision.runtime_name(runtime.name, [spec, labels, marks, bundle and bundle.identity])
     config_map = None
     if bundle:
-        config_map = _files_stub(runtime_name, namespace) | bundle.body
+        config_map = files_stub(runtime_name, namespace) | bundle.body
         spec = bundle.mounted(spec, config_map["metadata"]["name"])
     pinned = manifest(
         names.TRAINER_API,

@@ -12,7 +12,7 @@ from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
 from trainstack.kube.pods import dig
 from trainstack.plan import JobPlan
-from trainstack.plan.run import Run
+from trainstack.plan.run import Run, files_stub
 from trainstack.runs import earlier_runtime, record
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
@@ -112,11 +112,6 @@ def is_shared(runtime: Manifest) -> bool:
     return bool(annotation(runtime, names.FOR_RUNTIME))
 
 
-def files_stub(namespace: str, runtime: str) -> Manifest:
-    """A manifest that only names the ConfigMap with a pinned runtime's `files`."""
-    return manifest("v1", "ConfigMap", revision.files_name(runtime), namespace=namespace)
-
-
 def mounts_files(runtime: Manifest | None) -> bool:
     """Whether a runtime's pods have `files`."""
     stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
@@ -126,7 +121,7 @@ def mounts_files(runtime: Manifest | None) -> bool:
 def files_of(runtime: Manifest) -> Manifest | None:
     """The stub of the ConfigMap that a live pinned runtime mounts, if it has `files`."""
     metadata = runtime["metadata"]
-    return files_stub(metadata["namespace"], metadata["name"]) if mounts_files(runtime) else None
+    return files_stub(metadata["name"], metadata["namespace"]) if mounts_files(runtime) else None
 
 
 def files_as_they_are(live: Manifest, history: History) -> Manifest:

@@ -10,7 +10,7 @@ from trainstack.kube.objects import annotation, manifest
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
-from trainstack.plan.run import Run, compute_domain
+from trainstack.plan.run import Run, compute_domain, files_stub
 from trainstack.runs import claims, comparison, earlier_runtime, pinning, record, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
@@ -86,7 +86,7 @@ def queries(
     objects = [run.pod_group, run.compute_domain, secret, *run.claims, *_group_stubs(job, runtime)]
     objects += [pinning.files_of(runtime)] if runtime else []
     for name in pinning.candidates(job, history, is_private=is_private) if run.files else ():
-        objects.append(pinning.files_stub(job.namespace, name))
+        objects.append(files_stub(name, job.namespace))
     wanted = [Query.of(each) for each in objects if each] + comparison.prerequisites(plan, job.namespace)
     wanted += claims.queries(job.namespace) if run.claims else []
     for scheduler in SCHEDULERS.values():
