@@ -112,8 +112,6 @@ def start_controllers(layout: Layout, schedulers: Collection[str]) -> None:
     """
     controllers = [_CONTROLLERS, *filter(None, map(_CONTROLLERS_FOR.get, schedulers))]
     common = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
-    # The default of 20 requests a second makes a large gang's pods trickle in.
-    common += ["--kube-api-qps=200", "--kube-api-burst=400"]
     layout.daemon("kube-controller-manager").start(
         [
             program("kube-controller-manager"),
