@@ -455,6 +455,8 @@ class RuntimeArgs(PodOptionsArgs, total=False):
     """A TrainingRuntime spec of your own."""
     framework: Input[str] | None
     """What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy."""
+    teams: Sequence[Input[Scalar]] | None
+    """The teams that may use it, and so get its secrets and files. Default: all; if it has a secret Output, those that declare a job on it."""
 
 
 class SourceArgs(TypedDict, total=False):

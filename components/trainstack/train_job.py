@@ -80,6 +80,7 @@ class TrainJob(pulumi.ComponentResource):
             deployment.report(finding for _, each in submissions for finding in each.findings)
             deployment.announce(submissions)
 
+            composition.workloads.runtimes.serve(runtime.name)
             super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(jobs, opts))
             self.job_names = {
                 job.name: deployment.pipeline.register(job, each, self) for job, each in submissions

@@ -7,10 +7,12 @@ import pulumi
 
 from trainstack.args import TrainingRuntimeKeywords
 from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.composition import Composition
 from trainstack.findings import Invalid
 from trainstack.gpu_pool import GpuPool
 from trainstack.scheduler import Scheduler
 from trainstack.spec.jobs import RuntimeSpec
+from trainstack.team import Team
 
 
 class TrainingRuntime(pulumi.ComponentResource):
@@ -25,6 +27,7 @@ class TrainingRuntime(pulumi.ComponentResource):
         *,
         scheduler: Scheduler,
         pool: GpuPool | Sequence[GpuPool],
+        teams: Sequence[Team | str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[TrainingRuntimeKeywords],
     ) -> None:
@@ -33,6 +36,8 @@ class TrainingRuntime(pulumi.ComponentResource):
         :param name: The runtime's name.
         :param scheduler: The platform that it belongs to.
         :param pool: The pool that its pods run on, or several in order of preference. Each is the scheduler's.
+        :param teams: The teams that may use it, or their names. Default: all; if it has a secret Output,
+            those that declare a job on it.
         :param opts: Pulumi's options.
         :param settings: The keys of a runtime in the cluster file, with either `recipe` or `spec`.
         """
@@ -47,9 +52,12 @@ class TrainingRuntime(pulumi.ComponentResource):
             for each in pools:
                 composition.require_part(call, "pool", each._part.path, each)
             composition.declare(call, opts)
-            spec = call.parse(
-                RuntimeSpec, {**settings, "pool": [each.name for each in pools]}, deployment.inputs
-            )
+            keys = {
+                **settings,
+                "pool": [each.name for each in pools],
+                "teams": _names(call, teams, composition),
+            }
+            spec = call.parse(RuntimeSpec, keys, deployment.inputs)
             findings = composition.planner.add_runtime(name, spec)
             if name not in composition.planner.plan.runtimes:
                 raise Invalid(findings)
@@ -61,3 +69,14 @@ class TrainingRuntime(pulumi.ComponentResource):
             composition.workloads.runtimes.shared(name, shared, self)
         self.name, self._composition = name, composition
         self.register_outputs({})
+
+
+def _names(call: Call, teams: object, composition: Composition) -> object:
+    """Spell the components in `teams` as a cluster file would. The model refuses whatever else is wrong."""
+    listed = [teams] if isinstance(teams, Team) else teams
+    if not isinstance(listed, list | tuple):
+        return listed
+    for each in listed:
+        if isinstance(each, Team):
+            composition.require_part(call, "team", each._part.path, each)
+    return [each.name if isinstance(each, Team) else each for each in listed]

@@ -147,6 +147,49 @@ def test_replacing_loses_nothing_and_a_deleted_record_is_rebuilt(stack):
     assert stack.identity("long") == before
 
 
+COMPOSED_WITH_A_SECRET = """
+import pathlib, pulumi, yaml
+from trainstack import GpuPool, Scheduler, Team, TrainingRuntime, TrainJob
+
+spec = yaml.safe_load(pathlib.Path("cluster.yaml").read_text())
+pools = {name: GpuPool(name, **keys) for name, keys in spec["pools"].items()}
+teams = {name: Team(name) for name in ("research", "speech", "vision")}
+scheduler = Scheduler("p", kind="kueue", cluster=spec["cluster"], pools=[*pools.values()], teams=[*teams.values()])
+keys = spec["runtimes"]["torch"] | {"pool": pools["h100"], "files": {"/app": "__main__.py"}}
+runtime = TrainingRuntime("torch", scheduler=scheduler, env={"KEY": pulumi.Output.secret("swordfish")}, **keys)
+TrainJob("sft", team=teams["research"], runtime=runtime, resources_per_node={"nvidia.com/gpu": 1})
+"""
+
+
+def test_a_runtimes_secret_leaves_a_team_once_no_job_there_reads_it(stack):
+    def holders():
+        found = [each["metadata"] for kind in ("Secret", "ConfigMap") for each in stack.list("v1", kind)]
+        return [each["namespace"] for each in found if each["name"].startswith("torch-runtime-")]
+
+    def by_hand(namespace):
+        spec = {"runtimeRef": {"name": "torch"}}
+        return builders.train_job("own", {"namespace": namespace}, spec, numNodes=1)
+
+    for_all = platform(runtime={"recipe": "torch", "teams": ["research", "speech", "vision"]})
+    stack.write(for_all, COMPOSED_WITH_A_SECRET).up()
+    assert holders() == ["research", "speech", "vision"] * 2
+    stack.submit(by_hand("speech"))
+    stack.running("own", 1, "speech")
+    before = stack.identity("own", "speech")
+
+    assert "no longer serves namespace speech" in stack.write(platform(), COMPOSED_WITH_A_SECRET).up()
+    assert holders() == ["research", "speech"] * 2
+    assert stack.identity("own", "speech") == before
+    refused = {"flags": ["--dry-run=server"], "fails": None}
+    eventually(lambda: "does not serve this team" in stack.apply(by_hand("vision"), **refused))
+    stack.apply(by_hand("research"), flags=["--dry-run=server"])
+
+    stack.end("own", "speech")
+    stack.up()
+    assert holders() == ["research"] * 2
+    stack.run("kubectl", "delete", "namespace", "speech", "vision")
+
+
 def test_topology_for_a_busy_pool_is_refused_before_anything_changes(stack):
     data = platform(jobs={"long": job(**SMALL)})
     before = stack.started(data)["long"]

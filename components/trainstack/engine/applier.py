@@ -56,6 +56,7 @@ class Applier:
         marks: dict[str, str],
         parent: pulumi.Resource,
         needs: Sequence[pulumi.Resource],
+        **options: Any,
     ) -> list[pulumi.Resource]:
         """Register the Secret for a job's or a runtime's secret Outputs, if it has any."""
         values = self.inputs.secrets.get(owner)
@@ -63,7 +64,7 @@ class Applier:
             return []
         name, data = revision.secret_name(owner), secret_data(values)
         manifest = make_manifest("v1", "Secret", name, namespace=namespace, annotations=marks, data=data)
-        return [self.apply(manifest, parent, needs, additional_secret_outputs=["data"])]
+        return [self.apply(manifest, parent, needs, additional_secret_outputs=["data"], **options)]
 
     def apply(
         self,

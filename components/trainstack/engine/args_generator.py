@@ -41,7 +41,7 @@ _KEYWORDS: dict[str, dict[type[BaseModel], set[str]]] = {
         SchedulerSpec: set(),
         Spec: {"cluster", "scheduler", "pools", "teams", "runtimes", "jobs", "include"},
     },
-    "TrainingRuntime": {RuntimeSpec: {"pool"}},
+    "TrainingRuntime": {RuntimeSpec: {"pool", "teams"}},
     "TrainJob": {JobSpec: {"team", "runtime", "after"}},
 }
 

@@ -1,8 +1,10 @@
 """Register the runtimes that are published for kubectl and the Kubeflow SDK."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import pulumi
 from pulumi import Resource
 
 from trainstack.engine.applier import Applier, annotated
@@ -10,15 +12,29 @@ from trainstack.engine.connection import is_served
 from trainstack.engine.foundation import Foundation
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation
+from trainstack.kube.objects import annotation, reference
+from trainstack.kube.objects import manifest as make_manifest
 from trainstack.plan import Plan
-from trainstack.runs.shared_runtimes import FIXED_JOB_SET_FIELDS, SharedRuntime
+from trainstack.runs.shared_runtimes import FIXED_JOB_SET_FIELDS, SharedRuntime, contents
 from trainstack.spec import revision
 
 #: The parts of a runtime that the API server keeps from changing.
 _FIXED_RUNTIME_FIELDS = [
     f"spec.template.spec.{field}" for field in (*FIXED_JOB_SET_FIELDS, "replicatedJobs[*].dependsOn")
 ]
+
+
+@dataclass
+class _Registered:
+    """A shared runtime whose parts in the teams' namespaces may be yet to come."""
+
+    shared: SharedRuntime
+    parent: Resource
+    #: By namespace, the ConfigMap of its files and its copy.
+    files: dict[str, Manifest]
+    copies: dict[str, Manifest]
+    #: The namespaces that have their parts.
+    served: set[str] = field(default_factory=set)
 
 
 class Runtimes:
@@ -29,29 +45,73 @@ class Runtimes:
 
     def __init__(self, applier: Applier, plan: Plan, foundation: Foundation) -> None:
         self._applier, self._plan, self._foundation = applier, plan, foundation
+        self._registered: dict[str, _Registered] = {}
 
     def shared(self, name: str, shared: SharedRuntime, parent: Resource) -> None:
-        """Register a shared runtime, with its Secret and its files in each team's namespace."""
-        spec, foundation = self._plan.spec, self._foundation
-        if spec.manage == "jobs":
+        """Register a shared runtime, with its parts in the namespaces that it is known to serve."""
+        if self._plan.spec.manage == "jobs":
             return
         self._applier.replace_outdated(shared.outdated)
-        for namespace in sorted({spec.namespace(team) for team in spec.teams}):
-            self._applier.secret(("runtimes", name), namespace, {}, parent, foundation.needs[namespace])
-        files = [
-            self._applier.apply(each, parent, foundation.needs[each["metadata"]["namespace"]])
-            for each in shared.files
-        ]
-        needs = [*foundation.operators, *files, *self._applier.inputs.dependencies(("runtimes", name))]
         published = self._plan.published[name]
-        made = [self._runtime(published.shared, shared.held.get(None), parent, needs)]
-        for copy in published.copies:
-            namespace = copy["metadata"]["namespace"]
-            after = [*needs, *foundation.needs[namespace]]
-            made.append(self._runtime(copy, shared.held.get(namespace), parent, after))
+        self._registered[name] = _Registered(
+            shared, parent, _by_namespace(shared.files), _by_namespace(published.copies)
+        )
+        parts = self.serve(name)
+        needs = [*self._needs(name), *parts]
+        runtime = self._runtime(published.shared, shared.held.get(None), parent, needs)
         # A policy sends jobs to the copies, so it comes after them.
         for policy in filter(is_served, published.policies):
-            self._applier.apply(policy, parent, made)
+            self._applier.apply(policy, parent, [runtime, *parts])
+
+    def serve(self, name: str) -> list[Resource]:
+        """Register a runtime's Secret, files and copy in each namespace that it serves and that lacks them.
+
+        A program that is composed by hand tells of those one job at a time. Returns the files and the copies.
+        """
+        if not (runtime := self._registered.get(name)):
+            return []
+        made: list[Resource] = []
+        for namespace in sorted(self._plan.served[name] - runtime.served):
+            runtime.served.add(namespace)
+            parent, needs = runtime.parent, self._foundation.needs[namespace]
+            self._applier.secret(("runtimes", name), namespace, {}, parent, needs)
+            config_map = runtime.files.get(namespace)
+            files = [self._applier.apply(config_map, parent, needs)] if config_map else []
+            made += files
+            if copy := runtime.copies.get(namespace):
+                after = [*self._needs(name), *needs, *files]
+                made.append(self._runtime(copy, runtime.shared.held.get(namespace), parent, after))
+        return made
+
+    def finish(self) -> None:
+        """Refuse each runtime to the teams that it does not serve, and keep what their jobs still need."""
+        for name, runtime in self._registered.items():
+            for policy in self._plan.policies_for_unserved(name):
+                self._applier.apply(policy, runtime.parent, self._foundation.operators)
+            for namespace in sorted(runtime.shared.in_use.keys() - runtime.served):
+                self._keep(name, namespace)
+
+    def _keep(self, name: str, namespace: str) -> None:
+        """Register as they are the parts that jobs need in a namespace that the runtime no longer serves."""
+        runtime, needs = self._registered[name], self._foundation.needs[namespace]
+        in_use = runtime.shared.in_use[namespace]
+        for live in in_use:
+            if live["kind"] == "Secret":
+                # The team keeps the values that it had, and gets no new ones.
+                owner = ("runtimes", name)
+                self._applier.secret(owner, namespace, {}, runtime.parent, needs, ignore_changes=["data"])
+            elif live["kind"] == "ConfigMap":
+                stub = make_manifest("v1", "ConfigMap", live["metadata"]["name"], namespace=namespace)
+                self._applier.apply(stub | contents(live), runtime.parent, needs)
+            else:
+                self._runtime(runtime.copies[namespace], live, runtime.parent, [*self._needs(name), *needs])
+        pulumi.log.warn(
+            f"runtime {name} no longer serves namespace {namespace}, where jobs still need "
+            f"{', '.join(map(reference, in_use))}. A later `up` removes what none needs any more."
+        )
+
+    def _needs(self, name: str) -> list[Resource]:
+        return [*self._foundation.operators, *self._applier.inputs.dependencies(("runtimes", name))]
 
     def _runtime(
         self,
@@ -69,3 +129,7 @@ class Runtimes:
                 manifest = {**manifest, "spec": self._applier.inputs.as_read_back(live["spec"])}
                 marks = {key: annotation(live, key) or "" for key in (names.SPEC_HASH, names.FOR_POOL)}
         return self._applier.apply(annotated(manifest, marks), parent, needs, **options)
+
+
+def _by_namespace(manifests: list[Manifest]) -> dict[str, Manifest]:
+    return {each["metadata"]["namespace"]: each for each in manifests}

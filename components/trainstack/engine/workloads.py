@@ -149,6 +149,7 @@ class Workloads:
         for runtime, files in still_used:
             if not hooks.leftovers.is_marked(runtime):
                 self._pinned.register(runtime, runtime, files, self.provider, applier.root)
+        self.runtimes.finish()
         self._pinned.trace_runs()
         self._register_removals()
 

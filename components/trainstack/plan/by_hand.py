@@ -5,7 +5,7 @@ copy that does, which the Kubeflow SDK prefers by itself. Admission policies see
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from trainstack import schedulers
@@ -70,16 +70,28 @@ def publish(
     if scheduler.gang_policy and "podGroupPolicy" not in spec:
         message = f"jobs submitted by hand to {runtime.name} are not gang-scheduled"
         findings.append(NO_SHARED_GANG.at(("runtimes", runtime.name), message))
-    is_ours = f"object.spec.runtimeRef.name == {literal(runtime.name)}"
     policies = admission_policy.objects(
         f"trainstack-runtime-{runtime.name}",
         hosts,
         [*(fault.only_in(namespaces) for fault, namespaces in namespaces_with.items()), *lost_network],
         mutates=platform.mutates,
-        # Without copies, a TrainingRuntime of that name is someone else's.
-        only_if=is_ours if copies else f'{is_ours} && {_KIND} == "ClusterTrainingRuntime"',
+        only_if=_is_on(runtime.name, has_copies=bool(copies)),
     )
     return Published(shared, copies, policies, findings)
+
+
+def refusal_in(namespaces: Collection[str], published: Published) -> list[Manifest]:
+    """Make the policy that refuses new jobs on a runtime in namespaces that lack its Secret and its files."""
+    name = published.shared["metadata"]["name"]
+    message = f"runtime {name} does not serve this team: use another, or have the team added to its `teams`"
+    fault = Fault(_is_on(name, has_copies=bool(published.copies)), literal(message))
+    return admission_policy.objects(f"trainstack-teams-of-{name}", namespaces, [fault], mutates=False)
+
+
+def _is_on(runtime: str, *, has_copies: bool) -> str:
+    """The CEL for whether a job uses the runtime. Without copies, a TrainingRuntime of that name is another's."""
+    has_name = f"object.spec.runtimeRef.name == {literal(runtime)}"
+    return has_name if has_copies else f'{has_name} && {_KIND} == "ClusterTrainingRuntime"'
 
 
 def _queues_on(queues: list[Manifest], pool: str) -> dict[str | None, list[str]]:

@@ -1,7 +1,16 @@
 """What is wrong with a job that is rendered and judged, in the terms of the cluster file."""
 
 from trainstack.findings import Finding, has_errors
-from trainstack.plan import entries, fallback, hardware, pod_metadata, quota_findings, reclaim, rules
+from trainstack.plan import (
+    entries,
+    fallback,
+    hardware,
+    pod_metadata,
+    quota_findings,
+    reclaim,
+    rules,
+    runtime_teams,
+)
 from trainstack.plan.renderer import Rendered
 from trainstack.plan.result import JobPlan
 from trainstack.schedulers import SCHEDULERS
@@ -28,12 +37,13 @@ def of_keys(cluster: Spec, job: JobPlan, rendered: Rendered) -> list[Finding]:
 
 
 def of_needs(cluster: Spec, job: JobPlan, rendered: Rendered, others: list[Finding]) -> list[Finding]:
-    """Where the job lacks a workspace or the hardware that it needs. With an error here, it never starts.
+    """Where the job lacks its runtime, a workspace or the hardware it needs. With an error here, it never starts.
 
     A slow network is not worth a word while these or the `others` have an error.
     """
     path, spec, runtime, sized = job.path, rendered.spec, rendered.runtime, rendered.sized
     findings = [
+        *runtime_teams.refusals(path, spec, runtime.declared),
         *rendered.unmounted,
         *hardware.job_findings(path, cluster.cluster.cloud, runtime, spec, sized, job.report),
     ]

@@ -25,6 +25,7 @@ from trainstack.plan import (
     refusals,
     resolve,
     rules,
+    runtime_teams,
     teams,
 )
 from trainstack.plan.pipeline import Pipeline
@@ -112,6 +113,8 @@ class Planner:
             self._platform, path, declared
         )
         findings = list(fallback.unknown_pools(self._platform, path, declared, self._broken))
+        for index, team in enumerate(declared.teams or ()):
+            findings += self._missing((*path, "teams", index), "teams", team, self.plan.spec.teams)
         base = bases.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
         findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
@@ -123,6 +126,7 @@ class Planner:
             self._limits.add_runtime(path, declared, base, pool)
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
+            self.plan.served[name] = runtime_teams.served_without_jobs(self.plan.spec, name, declared)
             findings = self._publish(runtime, patches)
             findings += fallback.beyond_reach(self._platform, self._source, path, pool)
         kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
@@ -149,7 +153,7 @@ class Planner:
         spec = started.spec
         bundle, findings = self._renderer.bundle(spec, {path: declared})
         if bundle:
-            self._limits.add_runtime_files(path, bundle)
+            self._limits.add_runtime_files(path, declared, bundle)
             config_map = revision.files_name(f"{name}-runtime")
             spec = bundle.mounted(spec, config_map)
             self.plan.runtime_files[name] = [
@@ -178,6 +182,9 @@ class Planner:
         jobs, faults = entries.declare(self.plan, key, job)
         self._limits.add_jobs(self.plan, jobs)
         jobs[0].findings += self._kept(faults)
+        runtime, _ = self._runtimes.get(job.runtime, (None, []))
+        if runtime and runtime.declared.teams is None and job.team in self.plan.spec.teams:
+            self.plan.served[job.runtime].add(self.plan.spec.namespace(job.team))
         return jobs
 
     def add_job(self, plan: JobPlan, earlier: JobPlan | None = None) -> None:

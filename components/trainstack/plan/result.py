@@ -10,7 +10,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.objects import Identity, identity
 from trainstack.kube.placement import NodeGroup
 from trainstack.operators import HelmRelease
-from trainstack.plan import attribution, folding
+from trainstack.plan import attribution, by_hand, folding
 from trainstack.plan.by_hand import Published
 from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
@@ -107,7 +107,9 @@ class Plan:
     runtimes: dict[str, Manifest] = field(default_factory=dict)
     #: By shared runtime, the teams' copies of it and its admission policies.
     published: dict[str, Published] = field(default_factory=dict)
-    #: By shared runtime, the ConfigMap of its `files` in each team's namespace.
+    #: By shared runtime, the namespaces that it serves. Only those get their copy of it and of its files.
+    served: dict[str, set[str]] = field(default_factory=dict)
+    #: By shared runtime, the ConfigMap of its `files` for each team's namespace.
     runtime_files: dict[str, list[Manifest]] = field(default_factory=dict)
     #: By shared runtime, what is wrong with it.
     runtime_findings: dict[str, list[Finding]] = field(default_factory=dict)
@@ -199,10 +201,21 @@ class Plan:
             *self.node_objects.values(),
             *self.teams.values(),
             self.queues,
-            *self.runtime_files.values(),
-            *(each.manifests for each in self.published.values()),
+            *(self._in_served(name, files) for name, files in self.runtime_files.items()),
+            *(self._in_served(name, each.manifests) for name, each in self.published.items()),
+            *map(self.policies_for_unserved, self.published),
         )
         return [manifest for part in parts for manifest in part]
+
+    def _in_served(self, runtime: str, manifests: list[Manifest]) -> list[Manifest]:
+        """The manifests, less those for a namespace that the runtime does not serve."""
+        places = {None, *self.served[runtime]}
+        return [each for each in manifests if each["metadata"].get("namespace") in places]
+
+    def policies_for_unserved(self, runtime: str) -> list[Manifest]:
+        """The admission policy that refuses the runtime to the teams that it does not serve."""
+        others = set(map(self.spec.namespace, self.spec.teams)) - self.served[runtime]
+        return by_hand.refusal_in(others, self.published[runtime])
 
     @property
     def manifests(self) -> list[Manifest]:

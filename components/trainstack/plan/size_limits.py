@@ -55,10 +55,11 @@ class SizeLimits:
         size = json_bytes(base.spec) + of_pod * len(templates.jobs(base.spec))
         self._add(path, self._teams + 1, size, "a copy of this runtime for each team")
 
-    def add_runtime_files(self, path: KeyPath, bundle: Bundle) -> None:
-        """Count a runtime's `files`, which each team gets."""
+    def add_runtime_files(self, path: KeyPath, declared: RuntimeSpec, bundle: Bundle) -> None:
+        """Count a runtime's `files`, which each of its teams gets."""
+        teams = self._teams if declared.teams is None else len(declared.teams)
         size = _of_content(bundle) + _of_listing(bundle)
-        self._add((*path, "files"), self._teams, size, "a copy of these files for each team")
+        self._add((*path, "files"), teams, size, "a copy of these files for each team")
 
     def add_jobs(self, plan: Plan, jobs: Sequence[JobPlan]) -> None:
         """Count the jobs of one entry, each with its runtime."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trainstack.findings import Finding, Manifest
-from trainstack.kube import names
+from trainstack.kube import names, references
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs import record
 from trainstack.runs.live_job import LiveJob, mounted_by, with_runtimes
 from trainstack.runs.permissions import Permissions
+from trainstack.trainer.templates import pod_specs
 
 #: A namespace and a name.
 Key = tuple[str, str]
@@ -53,6 +54,18 @@ class History:
             for claim in mounted_by(job.runtime):
                 users[job.namespace, claim].add(job.name)
         return dict(users)
+
+    @cached_property
+    def needed(self) -> set[tuple[str, str, str]]:
+        """The namespace, kind and name of each job's runtime, and of what an unfinished job's runtime names."""
+        found = set()
+        for job in self.jobs.values():
+            # Trainer does not let a runtime go while even a finished job refers to it.
+            runtime = job.manifest["spec"]["runtimeRef"]
+            found.add((job.namespace, runtime.get("kind", ""), runtime["name"]))
+            for pod in () if job.finished else pod_specs(job.runtime):
+                found.update((job.namespace, each.kind, each.name) for each in references.of_pod(pod, ()))
+        return found
 
     def forbids_removing(self, job: LiveJob) -> bool:
         """Whether the job must not leave the stack."""

@@ -1,5 +1,6 @@
 """Compare a shared runtime with the cluster: whether it takes its edit now, or must stay as it is."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from trainstack.findings import Finding, Manifest, Rule, has_errors
@@ -35,6 +36,8 @@ class SharedRuntime:
     held: dict[str | None, Manifest] = field(default_factory=dict)
     outdated: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    #: By namespace, its live objects there that jobs need. They stay even where it no longer serves.
+    in_use: dict[str, list[Manifest]] = field(default_factory=dict)
 
 
 def contents(config_map: Manifest) -> Manifest:
@@ -74,6 +77,7 @@ def compare(
     if plan.spec.manage == "jobs":
         return SharedRuntime([], findings=findings)
     findings = findings + not_ours(path, [*published.manifests, *secrets, *files], past.permissions, snapshot)
+    in_use = _in_use([*secrets, *_file_stubs(plan, name), *published.copies], past, snapshot)
     outdated, holders, is_stuck = [], [], False
     for wanted in runtimes:
         if (live := snapshot.get(wanted)) and is_outdated(wanted, live):
@@ -83,7 +87,7 @@ def compare(
             holders += [job for job in users if job.uses(wanted) and (cannot_go or not job.finished)]
             is_stuck |= cannot_go
     if not outdated or not (holders or is_faulty):
-        return SharedRuntime(files, outdated=outdated, findings=findings)
+        return SharedRuntime(files, outdated=outdated, findings=findings, in_use=in_use)
     if holders:
         listed = ", ".join(f"{job.namespace}/{job.name}" for job in holders[:_MOST_LISTED])
         message = f"the shared runtime stays as it is while {listed} use it; new declared jobs get the edit"
@@ -95,7 +99,20 @@ def compare(
     kept = [stub | contents(each) for stub, each in found if each and past.permissions.made(each)]
     # They mount the same files, so they take an edit together.
     held = {live["metadata"].get("namespace"): live for live in outdated}
-    return SharedRuntime(kept, held=held, findings=findings)
+    return SharedRuntime(kept, held=held, findings=findings, in_use=in_use)
+
+
+def _in_use(parts: list[Manifest], past: History, snapshot: Snapshot) -> dict[str, list[Manifest]]:
+    """By namespace, those of a runtime's parts that the cluster has and that some job needs.
+
+    What is not there is not made, or anyone could get a Secret by submitting a job that names it.
+    """
+    found = defaultdict(list)
+    for live in filter(None, map(snapshot.get, parts)):
+        namespace, name = live["metadata"]["namespace"], live["metadata"]["name"]
+        if past.permissions.made(live) and (namespace, live["kind"], name) in past.needed:
+            found[namespace].append(live)
+    return dict(found)
 
 
 def _needs_replacing(wanted: Manifest, live: Manifest) -> bool:

@@ -220,6 +220,11 @@ class RuntimeSpec(PodOptions):
     framework: LabelValue | None = Field(
         None, description="What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy"
     )
+    teams: list[Text] | None = Field(
+        None,
+        description="The teams that may use it, and so get its secrets and files. "
+        "Default: all; if it has a secret Output, those that declare a job on it",
+    )
 
     @model_validator(mode="after")
     def _has_template(self) -> Self:
