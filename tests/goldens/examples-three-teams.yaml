@@ -740,6 +740,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -751,6 +752,8 @@ spec:
         nominalQuota: 25230m
       - name: ephemeral-storage
         nominalQuota: 1347Gi
+      - name: hugepages-1Gi
+        nominalQuota: 1Pi
       - name: hugepages-2Mi
         nominalQuota: "0"
       - name: memory
@@ -765,6 +768,8 @@ spec:
         nominalQuota: 1535600m
       - name: ephemeral-storage
         nominalQuota: 3592Gi
+      - name: hugepages-1Gi
+        nominalQuota: 1Pi
       - name: hugepages-2Mi
         nominalQuota: 337936Mi
       - name: memory
@@ -779,6 +784,8 @@ spec:
         nominalQuota: 767800m
       - name: ephemeral-storage
         nominalQuota: 1796Gi
+      - name: hugepages-1Gi
+        nominalQuota: 1Pi
       - name: hugepages-2Mi
         nominalQuota: 168968Mi
       - name: memory
@@ -811,6 +818,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -821,6 +829,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -836,6 +846,8 @@ spec:
         nominalQuota: "0"
       - name: ephemeral-storage
         nominalQuota: "0"
+      - name: hugepages-1Gi
+        nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
       - name: memory
@@ -850,6 +862,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -896,6 +910,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -906,6 +921,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -921,6 +938,8 @@ spec:
         nominalQuota: "0"
       - name: ephemeral-storage
         nominalQuota: "0"
+      - name: hugepages-1Gi
+        nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
       - name: memory
@@ -935,6 +954,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -981,6 +1002,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -991,6 +1013,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -1006,6 +1030,8 @@ spec:
         nominalQuota: "0"
       - name: ephemeral-storage
         nominalQuota: "0"
+      - name: hugepages-1Gi
+        nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
       - name: memory
@@ -1020,6 +1046,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"

@@ -105,6 +105,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -116,6 +117,8 @@ spec:
         nominalQuota: 8410m
       - name: ephemeral-storage
         nominalQuota: 449Gi
+      - name: hugepages-1Gi
+        nominalQuota: 1Pi
       - name: hugepages-2Mi
         nominalQuota: "0"
       - name: memory
@@ -130,6 +133,8 @@ spec:
         nominalQuota: 1535600m
       - name: ephemeral-storage
         nominalQuota: 3592Gi
+      - name: hugepages-1Gi
+        nominalQuota: 1Pi
       - name: hugepages-2Mi
         nominalQuota: 337936Mi
       - name: memory
@@ -154,6 +159,7 @@ spec:
   - coveredResources:
     - cpu
     - ephemeral-storage
+    - hugepages-1Gi
     - hugepages-2Mi
     - memory
     - nvidia.com/gpu
@@ -164,6 +170,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"
@@ -178,6 +186,8 @@ spec:
       - name: cpu
         nominalQuota: "0"
       - name: ephemeral-storage
+        nominalQuota: "0"
+      - name: hugepages-1Gi
         nominalQuota: "0"
       - name: hugepages-2Mi
         nominalQuota: "0"

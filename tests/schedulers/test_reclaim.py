@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+import builders
 from builders import check, cluster, job, plan, rules
 from rehearsal import nodes_of
 from scenarios import RECLAIMING, Scenario
@@ -241,3 +242,14 @@ def test_the_victims_show_in_text_and_json(tmp_path, capsys):
     assert "research/mine  vision/big" in capsys.readouterr().out
     main(["plan", str(file), "--format", "json"])
     assert [each["preempts"] for each in json.loads(capsys.readouterr().out)["jobs"]] == [[], ["vision/big"]]
+
+
+@pytest.mark.parametrize("reclaim", [False, True])
+@pytest.mark.parametrize("resource", ["ephemeral-storage", "hugepages-2Mi"])
+def test_kueue_admits_a_request_for_what_nodes_have_and_no_pool_states(reclaim, resource):
+    data = shared("kueue") | {"scheduler": {"kind": "kueue", "reclaim": reclaim}}
+    wants = {"resources": builders.resources(0, **{resource: "20Gi"})}
+    runtime = builders.runtime(builders.runtime_spec(builders.replicated(container=wants)))
+    tune = builders.train_job(metadata={"namespace": "research"})
+    result = check(*plan(data).queues, runtime, tune)
+    assert not rules(result, "error")

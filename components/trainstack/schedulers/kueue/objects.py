@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 COHORT = "trainstack"
 #: Kueue charges initializers together with the pods that follow them. This much per node is for those.
 _STAGE_ALLOWANCE = {"cpu": UNIT, "memory": 4 * GI}
+#: Kueue never admits a pod that requests what its queue does not cover, and nodes have these unasked.
+_DISK = "ephemeral-storage"
+_HUGE_PAGES = ("hugepages-1Gi", "hugepages-2Mi")
+#: The quota of one of those where its amount is not known. Thousands of these still add up within an int64.
+_AMPLE = 1024 * 1024 * GI
 #: The limits of Kueue's CRDs: a flavor's taints, a resource group's lists, a topology's levels.
 _FLAVOR_TAINTS = 8
 _MOST_IN_RESOURCE_GROUP = 64
@@ -89,13 +94,16 @@ def _resource_groups(
 def _covering_all(platform: Platform, quota: Callable[[Pool, str], _Quota]) -> list[Manifest]:
     """Resource groups that cover all that any node has, and so all that a pod can use."""
     pools = platform.pools.values()
-    return _resource_groups(
-        pools, sorted({name for pool in pools for name in _offered(pool)} - {"pods"}), quota
-    )
+    stated = {name for pool in pools for name in _offered(pool)} - {"pods"}
+    return _resource_groups(pools, sorted({*stated, _DISK, *_HUGE_PAGES}), quota) if pools else []
 
 
-def _whole(pool: Pool, resource: str) -> int:
-    """All that the pool has of a resource, in nano-units."""
+def _whole(platform: Platform, pool: Pool, resource: str) -> int:
+    """All that the pool has of a resource, in nano-units. What is not known is left to the nodes to limit."""
+    # Every node has a disk, but huge pages that some pools state are taken to be on those alone.
+    stating = [pool] if resource == _DISK else platform.pools.values()
+    if resource in (_DISK, *_HUGE_PAGES) and not any(resource in each.allocatable for each in stating):
+        return _AMPLE
     return (_offered(pool).get(resource, 0) + _STAGE_ALLOWANCE.get(resource, 0)) * pool.spec.nodes
 
 
@@ -103,7 +111,7 @@ def _root_cohort(platform: Platform) -> Manifest:
     """The cohort that holds all but the GPUs that the teams own."""
 
     def unowned(pool: Pool, resource: str) -> _Quota:
-        nanos = _whole(pool, resource)
+        nanos = _whole(platform, pool, resource)
         if resource == pool.gpu_resource:
             nanos -= sum(gpu_limits(team, pool.name)[0] for team in platform.spec.teams.values()) * UNIT
         return spell(max(nanos, 0)), None
@@ -133,7 +141,7 @@ def _reclaiming_queues(platform: Platform, team: str) -> list[Manifest]:
     def owned(pool: Pool, resource: str) -> _Quota:
         if resource == pool.gpu_resource:
             return str(gpu_limits(settings, pool.name)[0]), 0
-        return spell(_whole(pool, resource)), 0
+        return spell(_whole(platform, pool, resource)), 0
 
     def borrowed(pool: Pool, resource: str) -> _Quota:
         return "0", gpu_limits(settings, pool.name)[1] if resource == pool.gpu_resource else None
