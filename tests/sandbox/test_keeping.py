@@ -58,9 +58,9 @@ def test_a_claim_outlives_reruns_removal_and_destroy_unless_it_is_disposable(sta
 
     stack.destroy()
     assert kept.items() < stack.claims().items()
-    listed = json.loads(stack.run("trainstack", "status", "stacks/cluster.yaml", "--format", "json"))[
-        "keptClaims"
-    ]
+    stack.write(platform(jobs={}))
+    status = stack.run("trainstack", "status", "stacks/cluster.yaml", "--claims", "--format", "json")
+    listed = json.loads(status)["keptClaims"]
     assert [claim["name"] for claim in listed] == ["sft-workspace", "sft-workspace-2"]
     stack.run(*listed[1]["delete"].split())
     assert stack.claims() == kept
@@ -70,10 +70,11 @@ def test_a_kept_claim_that_was_deleted_is_made_again_for_the_next_run(stack):
     data = platform(jobs={"sft": job(workspace={}, **SMALL)})
     stack.started(data)
     stack.end("sft")
-    [claim] = json.loads(stack.run("trainstack", "status", "stacks/cluster.yaml", "--format", "json"))[
-        "keptClaims"
-    ]
-    stack.run(*claim["delete"].split())
+    status = stack.run("trainstack", "status", "stacks/cluster.yaml", "--claims", "--format", "json")
+    [claim] = json.loads(status)["keptClaims"]
+    assert (claim["neededBy"], claim["delete"]) == ("job sft", None)
+    # Kubernetes keeps a claim for as long as a pod names it, even one that has ended.
+    stack.run("kubectl", "delete", "-n", "research", "pods,pvc", "--all")
     data["jobs"]["sft"]["run"] = 2
     stack.write(data).pulumi("up", "--yes")
     assert stack.claim_of(stack.running("sft", 1)[0]) in stack.claims()

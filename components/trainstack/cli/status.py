@@ -28,16 +28,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--team", help="show only this team's jobs")
     parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
     parser.add_argument("--watch", action="store_true", help="keep the tables up to date, until Ctrl-C")
+    parser.add_argument(
+        "--claims",
+        action="store_true",
+        help="list the kept claims, and how to delete those that no job needs",
+    )
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
 def run(args: argparse.Namespace) -> int:
-    """Print each job's state and use, those of teams and pools, and the kept claims.
+    """Print each job's state and use, those of teams and pools, and on request the kept claims.
 
     Exits 1 if a job of the file has failed or is stuck.
     """
     if args.watch and (args.format != "text" or not sys.stdout.isatty()):
         return _refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
+    if args.watch and args.claims:
+        return _refuse("--watch does not show claims; run `status --claims` by itself")
     plan = renames.replanned(plan_source(read := source.read(args.file)), read)
     if args.team is not None and args.team not in plan.spec.teams:
         return _refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
@@ -45,15 +52,17 @@ def run(args: argparse.Namespace) -> int:
         api = Api(find_target(plan.spec.cluster))
         if args.watch:
             return _watch(plan, args)
-        found = overview.read(api, plan, args.team)
+        found = overview.read(api, plan, args.team, claims=args.claims or args.format == "json")
     except Unreachable as error:
         return _refuse(f"cannot read the cluster: {error}")
     if found.hidden_teams and not found.teams:
         return _refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
     if args.format == "json":
-        print(as_text.inert_json(json.dumps(status.as_json(found), indent=2)))
+        print(as_text.inert_json(json.dumps(status.as_json(found, offers=args.claims), indent=2)))
     else:
         status.print_text(found, expand=args.expand)
+        if args.claims and not found.kept_claims:
+            print("There are no kept claims.")
     return int(any(job.source == "file" and job.status.state in ("failed", "stuck") for job in found.jobs))
 
 

@@ -37,7 +37,6 @@ class Pod:
     phase: str
     #: Which restart of the gang it belongs to.
     attempt: str | None
-    claims: tuple[str, ...]
     #: Why it has no node, why a container cannot start, and why it was evicted; None where that is not so.
     unplaced: str | None
     blocked: str | None
@@ -117,8 +116,6 @@ class Observation:
     """A namespace at one moment."""
 
     jobs: dict[str, ObservedJob]
-    #: With those of jobs that have been deleted.
-    pods: list[Pod]
 
 
 class _Queries(NamedTuple):
@@ -197,7 +194,7 @@ def parse(snapshot: Snapshot, namespace: str) -> Observation:
             refusal=refusals.get(name),
             standing=standings[name],
         )
-    return Observation(jobs, pods)
+    return Observation(jobs)
 
 
 def _combined(first: Standing, second: Standing) -> Standing:
@@ -241,7 +238,6 @@ def _stage(replicated: Manifest) -> Stage:
 
 def _pod(pod: Manifest) -> Pod:
     labels, status = pod["metadata"]["labels"], pod.get("status", {})
-    sources = (volume.get("persistentVolumeClaim") for volume in pod.get("spec", {}).get("volumes", ()))
     return Pod(
         name=pod["metadata"]["name"],
         job=labels[JOB_SET_LABEL],
@@ -251,7 +247,6 @@ def _pod(pod: Manifest) -> Pod:
         ended_at=_end(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         phase=status.get("phase", "Pending"),
         attempt=labels.get(_ATTEMPT_LABEL),
-        claims=tuple(source["claimName"] for source in sources if source),
         unplaced=_message(condition(pod, "PodScheduled", "False")),
         blocked=_blocked_container(status),
         evicted=_message(condition(pod, "DisruptionTarget")),

@@ -63,8 +63,11 @@ class Overview:
     kept_claims: list[KeptClaim] = field(default_factory=list)
 
 
-def read(api: Api, plan: Plan, team: str | None = None) -> Overview:
-    """Read the cluster, in a few requests for each namespace. Raises Unreachable."""
+def read(api: Api, plan: Plan, team: str | None = None, *, claims: bool = False) -> Overview:
+    """Read the cluster, and on request its kept claims, in a few requests for each namespace.
+
+    Raises Unreachable.
+    """
     reader, spec = Reader(api), plan.spec
     observed = observation.read_allowed(reader, map(spec.namespace, spec.teams))
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
@@ -80,7 +83,8 @@ def read(api: Api, plan: Plan, team: str | None = None) -> Overview:
     overview = describe(
         plan, observed, in_queues, held_jobs.read(plan, train_jobs, reader), datetime.now(UTC)
     )
-    overview = replace(overview, kept_claims=kept_claims.read(reader, observed))
+    if claims:
+        overview = replace(overview, kept_claims=kept_claims.read(reader, plan, observed))
     return _of_team(overview, team) if team else overview
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from pydantic.alias_generators import to_camel
-
 from trainstack.findings import Manifest
 from trainstack.kube.quantity import counted
 from trainstack.live import consumption
 from trainstack.live.consumption import Consumption, Gap
+from trainstack.live.kept_claims import KeptClaim
 from trainstack.live.overview import Job, Overview
 from trainstack.live.status import State
 from trainstack.output import as_text, usage
@@ -37,8 +36,11 @@ class Table(NamedTuple):
     rows: list[dict[str, str]]
 
 
-def as_json(overview: Overview) -> Manifest:
-    """The whole overview as plain data. A sweep's jobs are listed one by one."""
+def as_json(overview: Overview, *, offers: bool = False) -> Manifest:
+    """The whole overview as plain data. A sweep's jobs are listed one by one.
+
+    With `offers`, a kept claim that nobody needs has the command that deletes it.
+    """
     return {
         "jobs": [_job_as_json(job) for job in overview.jobs],
         "teams": [
@@ -50,9 +52,19 @@ def as_json(overview: Overview) -> Manifest:
             {"name": name, "gpus": pool.gpus, "gpusInUse": overview.gpus_in_use[name]}
             for name, pool in overview.plan.pools.items()
         ],
-        "keptClaims": [
-            {to_camel(key): value for key, value in asdict(claim).items()} for claim in overview.kept_claims
-        ],
+        "keptClaims": [_claim_as_json(claim, offers=offers) for claim in overview.kept_claims],
+    }
+
+
+def _claim_as_json(claim: KeptClaim, *, offers: bool) -> Manifest:
+    return {
+        "name": claim.name,
+        "namespace": claim.namespace,
+        "job": claim.job,
+        "size": claim.size,
+        "inUse": claim.in_use,
+        "neededBy": claim.needed_by,
+        "delete": claim.delete if offers else None,
     }
 
 
@@ -193,9 +205,9 @@ def teams(overview: Overview) -> Table:
 
 def kept_claims(overview: Overview) -> Table:
     """A row for each claim that outlives its job."""
-    header = ("kept claim", "namespace", "job", "size", "in use", "to delete it")
+    header = ("kept claim", "namespace", "job", "size", "needed by", "to delete it")
     cells = (
-        (each.name, each.namespace, each.job, each.size, "yes" if each.in_use else "no", each.delete)
+        (each.name, each.namespace, each.job, each.size, each.needed_by or "-", each.delete or "")
         for each in overview.kept_claims
     )
     return Table(header, [dict(zip(header, row, strict=True)) for row in cells])
