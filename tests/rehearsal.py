@@ -95,13 +95,7 @@ class Rehearsal:
     def recover(self):
         """Pulumi's own steps after a killed update."""
         self.pulumi("cancel", "--yes", fails=None)
-        self.pulumi(
-            "refresh",
-            "--yes",
-            "--skip-preview",
-            "--clear-pending-creates",
-            env={"PULUMI_RUN_PROGRAM": "false"},
-        )
+        self.pulumi("refresh", "--yes", "--skip-preview", "--clear-pending-creates")
 
     def destroy(self, **options):
         return self.pulumi("destroy", "--yes", **options)
@@ -171,6 +165,34 @@ class Rehearsal:
             return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
 
         eventually(ended)
+
+    def delete_jobs(self, *selection):
+        """Delete the TrainJobs that these words of kubectl's select, and wait until all they owned is gone.
+
+        Not in the foreground: Trainer makes a new JobSet for as long as the TrainJob is there.
+        """
+        self.run("kubectl", "delete", "trainjobs", *selection)
+        self.wait_for_garbage_collector()
+
+    def wait_for_garbage_collector(self):
+        """Wait until no JobSet, Job, pod or Workload is left of a TrainJob that is gone."""
+
+        def leftovers():
+            owned = [
+                *self.list("jobset.x-k8s.io/v1alpha2", "JobSet"),
+                *self.list("batch/v1", "Job"),
+                *self.list("v1", "Pod", labelSelector=JOB_SET),
+                *self.list("kueue.x-k8s.io/v1beta2", "Workload"),
+            ]
+            uids = {each["metadata"]["uid"] for each in (*owned, *self.list(builders.API, "TrainJob"))}
+            return [
+                f"{each['kind']}/{each['metadata']['name']}"
+                for each in owned
+                for owner in each["metadata"].get("ownerReferences", ())
+                if owner["uid"] not in uids
+            ]
+
+        eventually(lambda: not leftovers(), describe=leftovers)
 
     def token(self, name, namespace=None):
         metadata = self.jobs(namespace)[name]["metadata"]

@@ -1,5 +1,6 @@
 """Tests in this folder run real programs. They install what is missing, and never skip."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -53,10 +54,10 @@ def start_sandbox(new_sandbox: Callable[[], Sandbox]) -> Callable[..., Sandbox]:
 @pytest.fixture
 def stack(box, tmp_path, request):
     """A new stack on the module's `box`, which is emptied afterwards."""
-    stack = Rehearsal(box, tmp_path, request.node.name.replace("_", "-")[:60])
+    stack = Rehearsal(box, tmp_path, re.sub(r"[\W_]+", "-", request.node.name)[:60])
     yield stack
     box.start_api_server()
-    stack.run("kubectl", "delete", "trainjobs", "--all", "-A", "--cascade=foreground")
+    stack.delete_jobs("--all", "-A")
     kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors,topologies"
     stack.run("kubectl", "delete", kinds, "--all", "-A")
     stack.run("kubectl", "delete", "validatingadmissionpolicies,validatingadmissionpolicybindings", "--all")

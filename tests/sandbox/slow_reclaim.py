@@ -80,7 +80,7 @@ def test_turning_reclaim_on_and_off(start_sandbox, tmp_path, kind):
     eventually(lambda: not any(pod["spec"].get("nodeName") for pod in stack.pods("guest")))
     mine = stack.identity("mine")
 
-    stack.run("kubectl", "delete", "trainjob", "-n", "vision", "guest", "--cascade=foreground")
+    stack.delete_jobs("-n", "vision", "guest")
     deploy(file(reclaim=False, mine=owner(2), later=owner(1)))
     stack.running("later", 1)
     assert (stack.identity("kept"), stack.identity("mine")) == (kept, mine)

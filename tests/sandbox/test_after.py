@@ -27,7 +27,7 @@ def end(stack, name, code=0):
 
 
 def delete(stack, name):
-    stack.run("kubectl", "delete", "trainjob", "-n", "research", name, "--cascade=foreground")
+    stack.delete_jobs("-n", "research", name)
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,8 @@ def test_under_volcano_the_sdk_gets_the_network_the_gang_and_the_quota(stack):
         stack.apply(job, flags=["--dry-run=server"])
 
     assert "research/second has not finished" in stack.destroy(fails=True)
-    member.kubectl("delete", "trainjobs", "--all", "--cascade=foreground")
+    member.kubectl("delete", "trainjobs", "--all")
+    stack.wait_for_garbage_collector()
     stack.destroy()
     assert stack.list(builders.API, "TrainingRuntime") == []
     assert stack.list("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy") == []

@@ -94,7 +94,7 @@ def test_a_bare_job_from_kubectl_lands_there_too_and_is_queued(stack):
     stack.apply(builders.train_job("by-hand", {"namespace": "research"}, spec, numNodes=1))
     assert_on_tainted_gpu_nodes(stack, stack.running("by-hand", 1))
     assert stack.jobs()["by-hand"]["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "default"
-    stack.run("kubectl", "delete", "trainjob", "-n", "research", "by-hand", "--cascade=foreground")
+    stack.delete_jobs("-n", "research", "by-hand")
 
 
 def test_a_bad_job_fails_the_preview_and_touches_nothing(stack, tmp_path):

@@ -72,7 +72,7 @@ def test_a_job_from_kubectl_keeps_its_queue_and_runtime(stack):
     assert "shared-runtime-held" in stack.write(data).up()
     time.sleep(2)
     assert stack.identity("theirs") == before
-    stack.run("kubectl", "delete", "trainjob", "-n", "research", "theirs", "--cascade=foreground")
+    stack.delete_jobs("-n", "research", "theirs")
     stack.pulumi("up", "--yes")
     [runtime] = stack.list(builders.API, "ClusterTrainingRuntime")
     assert runtime["spec"]["template"]["spec"]["failurePolicy"]["maxRestarts"] == 7
