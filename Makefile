@@ -37,7 +37,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 
 differential: .venv/dev  ## All generated jobs and scenarios of reclaim against the real schedulers; `test` runs a slice
-	TRAINSTACK_FULL=1 $(BIN)/pytest -s $(addprefix tests/sandbox/,test_differential.py test_reclaim_scenarios.py test_reclaim.py slow_reclaim.py)
+	TRAINSTACK_FULL=1 $(BIN)/pytest -s $(addprefix tests/sandbox/,test_differential.py test_reclaim_scenarios.py test_batch_jobs.py test_reclaim.py slow_reclaim.py)
 
 validation: .venv/dev  ## Thousands of mutated cluster files against the API server; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_validation.py -s

@@ -14,12 +14,15 @@ from trainstack.kube.objects import manifest
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import forecast
 from trainstack.runs.preflight.forecast import Forecast
+from trainstack.runs.preflight.tenants import TRAIN_JOBS
 from trainstack.schedulers import SCHEDULERS
 
 RECLAIMING = sorted(kind for kind, scheduler in SCHEDULERS.items() if scheduler.reclaims)
 STEPS = 10
 #: With more, there would be too many orders in which a scheduler may take them.
 MOST_WAITING = 3
+#: The GPUs of a pod where sizes are mixed. They leave gaps on nodes of 8.
+MIXED_SIZES = (2, 3, 4, 4, 6, 8)
 
 
 class Outcome(NamedTuple):
@@ -40,10 +43,11 @@ class Step(NamedTuple):
 
 
 class Scenario:
-    def __init__(self, kind, seed):
+    def __init__(self, kind, seed, *, mixed=False):
+        self.mixed = mixed
         self.kind, self.seed, self.pool = kind, seed, f"pool-{seed}"
         self._rng = rng = random.Random(seed)
-        self._pod_gpus = gpus = rng.choice([8, 8, 4, 2])
+        self._pod_gpus = gpus = 4 if mixed else rng.choice([8, 8, 4, 2])
         self._nodes = (
             rng.randint(4, 8) if gpus == 8 else rng.randint(2, 4) if gpus == 4 else rng.randint(1, 2)
         )
@@ -72,6 +76,10 @@ class Scenario:
         owned = {name: team.get("quota", {}).get(self.pool, 0) // gpus for name, team in self.teams.items()}
         [team] = rng.choices(list(owned), None if is_preemptible else [own + 0.1 for own in owned.values()])
         sizes = [1, 1, 2, 2, 4] if is_preemptible else [size for size in (1, 2, 4) if size <= owned[team]]
+        if self.mixed:
+            most = 12 if is_preemptible else max(owned[team] * gpus, 2)
+            gpus = rng.choice([size for size in MIXED_SIZES if size <= most])
+            sizes = [size for size in (1, 1, 2) if size * gpus <= most]
         return builders.job(
             team=team,
             numNodes=rng.choice(sizes or [1]),
@@ -130,28 +138,37 @@ class Scenario:
         arriving = [step.job] if step.event == "arrives" else []
         if arriving:
             yield self._expect(self.plan(), before, arriving, leaving=[])
-        leaving = [*self.waiting, *([] if arriving else [step.job])]
+        queued = self.waiting - self._stranded(before)
+        leaving = [*queued, *([] if arriving else [step.job])]
         tied = set()
         for teams in permutations(self.teams):
-            for order in permutations(sorted(self.waiting)):
+            for order in permutations(sorted(queued)):
                 outcome = self._expect(self.plan(teams), before, [*arriving, *order], leaving)
                 tied.add(outcome.evicted)
                 yield outcome
         # A scheduler that decides anew until the first victims have gone can settle a tie both ways.
         for both in {first | second for first, second in combinations(tied - {frozenset()}, 2)}:
-            for order in permutations(sorted(self.waiting | both)):
+            for order in permutations(sorted(queued | both)):
                 outcome = self._expect(self.plan(), before, [*arriving, *order], [*leaving, *both])
                 yield Outcome(outcome.running, outcome.evicted | both)
 
+    def _stranded(self, snapshot):
+        """The jobs that a queue has admitted, and whose pods do not all have nodes."""
+        resumed = (job for job in snapshot.list(TRAIN_JOBS) if job["spec"].get("suspend") is not True)
+        return self.waiting & {job["metadata"]["name"] for job in resumed} if self.may_strand else set()
+
+    @property
+    def may_strand(self):
+        """Whether the scheduler admits by count alone, and leaves each pod to find a node."""
+        return self.mixed and self.kind == "kueue"
+
     def _expect(self, plan, before, arriving, leaving):
-        view = Forecast(plan, list(self.teams), before)
-        for name in leaving:
-            run = plan.jobs[name].run
-            view.replace(LiveJob(run.job, run.runtime))
         # The forecast revises the verdict of every job of the plan that an arrival stops or starts.
         verdicts = {name: job.report.verdict for name, job in plan.jobs.items()}
         for name, job in plan.jobs.items():
             job.report.verdict = "starts" if name in self.running and name not in leaving else "waits"
+        view = Forecast(plan, list(self.teams), before)
+        view.replace(*(LiveJob(plan.jobs[name].run.job, plan.jobs[name].run.runtime) for name in leaving))
         evicted = set()
         for name in arriving:
             report, _ = view.judge(plan.jobs[name], hold=True)

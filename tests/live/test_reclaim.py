@@ -148,3 +148,95 @@ def test_without_the_right_to_see_the_victims_a_job_without_room_is_unknown():
         shared("kueue", mine=owner(1)), *kueue_with_a_borrower(), denied=["ClusterTrainingRuntime"]
     )
     assert result.jobs["mine"].report.verdict == "unknown"
+
+
+def holding(live, kind, team, gpus):
+    """Have the queue of a team's protected, or preemptible, jobs report so many GPUs in use."""
+    name = team if kind == "kueue" else team.replace("-", "-h100-") if "-" in team else f"{team}-h100"
+    [queue] = [each for each in live if reference(each) in (f"ClusterQueue/{name}", f"Queue/{name}")]
+    reserved = [{"name": "h100", "resources": [{"name": GPU, "total": str(gpus)}]}]
+    queue["status"] = {"flavorsReservation": reserved, "allocated": {GPU: str(gpus)}}
+    return live
+
+
+@each_scheduler
+def test_a_quota_cannot_fall_below_what_its_queue_counts(kind):
+    before = shared(kind, a=owner(1))
+    live = holding(deployed(before), kind, "research", 12)
+    assert not exposures(with_quota(before, 12), live)
+    [refusal] = exposures(with_quota(before, 8), live)
+    assert refusal.message.endswith("would be 8: research/a (8), other workloads in its queue (4)")
+    assert "error" in [each.severity for each in exposures(with_quota(before, 8), live, denied=["Pod"])]
+    allowed = {"allowStop": [f"research/a@{plan(before).jobs['a'].run.revision}"], "jobs": {}}
+    assert not exposures(with_quota(before, 4, **allowed), live)
+    assert exposures(with_quota(before, 3, **allowed), live)
+
+
+def pod_on(node, name, gpus, namespace="vision", scheduler=None, **metadata):
+    spec = {
+        "nodeName": f"h100-{node}",
+        "containers": [{"name": "node", "resources": {"limits": {GPU: gpus}}}],
+    }
+    spec |= {"tolerations": [{"operator": "Exists"}], "schedulerName": scheduler or "default-scheduler"}
+    metadata = {"namespace": namespace, "labels": {JOB_SET: name, STAGE: "node"}} | metadata
+    return manifest("v1", "Pod", f"{name}-{node}", metadata, spec=spec)
+
+
+def batch_job(kind, queue, nodes):
+    """What the scheduler has of a running batch Job of vision's, with a pod of 8 GPUs on each node."""
+    metadata = {"namespace": "vision", "labels": {}, "ownerReferences": [{"kind": "Job", "name": "plain"}]}
+    marks = {"scheduling.k8s.io/group-name": "group", "pod-group-name": "group"}
+    scheduler = {"volcano": "volcano", "kai": "kai-scheduler"}.get(kind)
+    pods = [pod_on(node, "plain", 8, scheduler=scheduler, annotations=marks, **metadata) for node in nodes]
+    if kind != "kueue":
+        api = "scheduling.volcano.sh/v1beta1" if kind == "volcano" else "scheduling.run.ai/v2alpha2"
+        spec = {"queue": queue.replace("vision", "vision-h100"), "minMember": len(pods)}
+        return [*pods, manifest(api, "PodGroup", "group", metadata, spec=spec)]
+    template = {"spec": {key: value for key, value in pods[0]["spec"].items() if key != "nodeName"}}
+    spec = {"queueName": queue, "podSets": [{"name": "main", "count": len(pods), "template": template}]}
+    conditions = [
+        {"type": each, "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        for each in ("QuotaReserved", "PodsReady")
+    ]
+    status = {"conditions": conditions}
+    return [
+        *pods,
+        manifest("kueue.x-k8s.io/v1beta2", "Workload", "job-plain", metadata, spec=spec, status=status),
+    ]
+
+
+@each_scheduler
+def test_a_batch_job_that_borrows_is_a_victim_like_any_other(kind):
+    live = holding(deployed(shared(kind)), kind, "vision-preemptible", 32)
+    result, _ = revised(shared(kind, mine=owner(1)), *live, *batch_job(kind, "vision-preemptible", range(4)))
+    assert (result.jobs["mine"].report.verdict, result.jobs["mine"].report.preempts) == (
+        "starts",
+        ["vision/plain"],
+    )
+
+
+def test_a_new_job_may_not_evict_from_a_protected_queue_that_is_over_its_quota_already():
+    live = holding(deployed(shared("kueue")), "kueue", "vision", 32)
+    plain = [each for index in range(4) for each in batch_job("kueue", "vision", [index])]
+    for index, each in enumerate(plain):
+        each["metadata"]["ownerReferences"] = [{"kind": "Job", "name": f"plain-{index // 2}"}]
+    [refusal] = exposures(shared("kueue", mine=owner(1)), [*live, *plain])
+    assert (refusal.severity, refusal.dotted_path) == ("error", "jobs.mine")
+    assert "would evict vision/plain-" in refusal.message
+
+
+def test_an_owner_that_has_quota_and_no_node_gets_the_room_that_an_eviction_frees():
+    """Four borrowers hold 6 GPUs of each node, and `early` has been admitted for the other 8."""
+    jobs = {f"b{index}": borrower(1, gpus=6) for index in range(4)} | {"early": owner(1)}
+    live = [each for each in deployed(shared("kueue", **jobs)) if each["kind"] != "Pod"]
+    for each in live:
+        if each["kind"] == "TrainJob":
+            each["spec"]["suspend"] = False
+    live += [pod_on(index, f"b{index}", 6) for index in range(4)]
+    holding(holding(live, "kueue", "vision-preemptible", 24), "kueue", "research", 8)
+    result, _ = revised(shared("kueue", **jobs, late=owner(1, gpus=4)), *live)
+    late = result.jobs["late"].report
+    assert (late.verdict, len(late.preempts), result.jobs["early"].report.verdict) == ("waits", 1, "starts")
+    assert "reclaim-blind-to-nodes" in [each.rule for each in result.jobs["late"].findings]
+    offline = plan(shared("kueue", **jobs, late=owner(1, gpus=4)))
+    assert [offline.jobs[name].report.verdict for name in ("early", "late")] == ["starts", "waits"]

@@ -22,6 +22,8 @@ from trainstack.live.snapshot import Unreachable
 FULL = "TRAINSTACK_FULL" in os.environ
 FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
 SEEDS = range(FIRST_SEED, FIRST_SEED + (100 if FULL else 12))
+#: Those that follow have pods of mixed sizes.
+MIXED_SEEDS = range(SEEDS.stop, SEEDS.stop + (51 if FULL else 0))
 AT_ONCE = 17
 #: How long no pod must change for a step to be over, and for an outcome that is not allowed to be final.
 REST_SECONDS, PATIENCE_SECONDS = 3, 30
@@ -30,9 +32,10 @@ EXIT_CODE = "sandbox.trainstack.dev/exit-code"
 
 def batches():
     for index, kind in enumerate(RECLAIMING):
-        seeds = SEEDS[index :: len(RECLAIMING)]
-        for start in range(0, len(seeds), AT_ONCE):
-            yield pytest.param(kind, seeds[start : start + AT_ONCE], id=f"{kind}-{seeds[start]}")
+        for sizes, every_seed in (("like", SEEDS), ("mixed", MIXED_SEEDS)):
+            seeds = every_seed[index :: len(RECLAIMING)]
+            for start in range(0, len(seeds), AT_ONCE):
+                yield pytest.param(kind, seeds[start : start + AT_ONCE], id=f"{kind}-{sizes}-{seeds[start]}")
 
 
 class Bench:
@@ -122,8 +125,8 @@ class Bench:
         running, evicted = set(), set()
         for name, entry in scenario.jobs.items():
             now, earlier = set(self.pods.get(name, ())), set(before.get(name, ()))
-            if now:
-                is_whole = len(now) == entry["numNodes"] and (now == earlier or now.isdisjoint(earlier))
+            if now and not (scenario.may_strand and len(now) < entry["numNodes"]):
+                is_whole = len(now) == entry["numNodes"] and (now >= earlier or now.isdisjoint(earlier))
                 running.add(name if is_whole else f"part of {name}")
             if name in scenario.running and name not in self.finished and not earlier <= now:
                 evicted.add(name)
@@ -132,7 +135,7 @@ class Bench:
 
 @pytest.mark.parametrize(("kind", "seeds"), list(batches()))
 def test_the_scheduler_starts_and_evicts_as_the_analysis_says(start_sandbox, kind, seeds):
-    batch = [Scenario(kind, seed) for seed in seeds]
+    batch = [Scenario(kind, seed, mixed=seed in MIXED_SEEDS) for seed in seeds]
     whole, objects = scenarios.platform(batch)
     cluster = Rehearsal(start_sandbox(nodes_of(whole), [kind], chart_values=scheduler_values(whole)))
     cluster.apply(*objects)

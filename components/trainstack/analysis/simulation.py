@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import count
 from math import inf
@@ -39,6 +39,8 @@ class Gang:
     demands: Callable[[Answers], Sequence[Demand] | None]
     #: Is told what the job holds each time that it starts, and None each time that it is evicted.
     on_change: Callable[[Admitted | None], None] = lambda admitted: None
+    #: It has quota, while some of its pods have no nodes and nobody is evicted to make room.
+    is_stranded: bool = False
 
     @property
     def name(self) -> str:
@@ -93,10 +95,15 @@ class Simulation:
         # Every job that waits is looked up there after each eviction, and a number is quicker to hash.
         numbers: dict[Hashable, int] = defaultdict(count().__next__)
         self._shape_of = cache(lambda gang: numbers[gang.shape])
-        #: The jobs that have quota, while their pods have no nodes and nobody is evicted to make room.
-        self.stranded: set[Gang] = set()
+        #: For each stranded job, the oldest first, its pods that have no nodes.
+        self._unplaced: dict[Admitted, tuple[Gang, Sequence[Demand]]] = {}
         #: Some jobs are released for their successors alone, so those that wait get no turn.
         self.has_room_on_loan = False
+
+    @property
+    def has_evictable(self) -> bool:
+        """Whether any job that may be evicted has been admitted."""
+        return bool(self._evictable)
 
     def admit(self, answers: Answers, training: Sequence[Demand] | None) -> Admitted | None:
         """Hold quota and nodes for a job, if its queues have just granted it and the nodes have room now."""
@@ -126,11 +133,41 @@ class Simulation:
         """Learn of a job whose quota and nodes are counted already. The oldest comes first."""
         self._hopeless.clear()
         for queues, granted in admitted.grants:
-            if queues.is_preemptible(gang.build):
+            if queues.may_evict(gang.build):
                 turn = queues.priority(gang.build), -next(self._starts)
                 running = Running(gang.name, gang.build, gang.queues[queues], granted.charges, turn)
                 self._evictable[queues].add(running)
                 self._candidates[admitted][queues], self._holders[running] = running, (gang, admitted)
+
+    def found_stranded(self, gang: Gang, admitted: Admitted, unplaced: Sequence[Demand]) -> None:
+        """Learn that some of an admitted job's pods have no nodes, and give them what room there is.
+
+        They are no gang any more, so each takes a node as soon as one has room for it.
+        """
+        left = [rest for demand in unplaced if (rest := self._place_some(demand, admitted)).count]
+        gang.is_stranded = bool(left)
+        if left:
+            self._unplaced[admitted] = gang, left
+        else:
+            self._unplaced.pop(admitted, None)
+            gang.on_change(admitted)
+
+    def place_stranded(self) -> None:
+        """Give room that has come free to the pods that wait for it, which get it before any new ones."""
+        for admitted, (gang, unplaced) in list(self._unplaced.items()):
+            self.found_stranded(gang, admitted, unplaced)
+
+    def _place_some(self, demand: Demand, admitted: Admitted) -> Demand:
+        """Add as many of the pods as fit to what the job holds, and return the rest."""
+        is_divisible = not (demand.one_per_node or demand.exclusive or demand.within)
+        left = at_once = demand.count
+        while at_once := min(at_once, left):
+            if placement := self.nodes.place([replace(demand, count=at_once)]):
+                admitted.placement.slots.extend(placement.slots)
+                left -= at_once
+            else:
+                at_once = at_once // 2 if is_divisible else 0
+        return replace(demand, count=left)
 
     def found_waiting(self, gang: Gang) -> None:
         """Learn of a job that is in its queue already."""
@@ -155,7 +192,9 @@ class Simulation:
         admitted, evicted = self.admit(answers, gang.demands(answers)), []
         if admitted is None and self._evictable and self._has_hope(gang):
             evicted = self._evict_for(gang)
-            answers = gang.ask() if evicted else answers
+            if evicted:
+                self.place_stranded()
+                answers = gang.ask()
             admitted = self.admit(answers, gang.demands(answers)) if evicted else None
             if admitted is None:
                 self._hopeless[self._shape_of(gang)] = gang.size
@@ -163,7 +202,7 @@ class Simulation:
             self.withdraw(gang)
             self.found_running(gang, admitted)
             gang.on_change(admitted)
-        elif not (self._evictable and self._strand(gang, answers)):
+        elif self.has_room_on_loan or not self._strand(gang, answers):
             self.found_waiting(gang)
         return evicted
 
@@ -175,14 +214,19 @@ class Simulation:
         grants = [
             (queues, answer)
             for queues, answer in answers
-            if isinstance(answer, Granted) and queues in self._evictable and not queues.sees_nodes(gang.build)
+            if isinstance(answer, Granted) and queues.strands(gang.build)
         ]
         for queues, granted in grants:
             queues.hold(granted)
         if grants:
             self.withdraw(gang)
-            self.found_running(gang, Admitted(grants, Placement([])))
-            self.stranded.add(gang)
+            self.found_running(gang, admitted := Admitted(grants, Placement([])))
+            gang.is_stranded = True
+            # Without the word of its other queues, such as a ResourceQuota, it has no pods.
+            if all(isinstance(answer, Granted) for _, answer in answers) and (
+                demands := gang.demands(answers)
+            ):
+                self.found_stranded(gang, admitted, demands)
         return bool(grants)
 
     def _evict_for(self, gang: Gang) -> list[Gang]:
@@ -191,7 +235,7 @@ class Simulation:
             if chosen := self._choose_victims(gang, queues):
                 for victim, admitted in chosen:
                     self._forget(admitted)
-                    self.stranded.discard(victim)
+                    victim.is_stranded = False
                     self.found_waiting(victim)
                     victim.on_change(None)
                 return [victim for victim, _ in chosen]
@@ -229,6 +273,7 @@ class Simulation:
 
     def _forget(self, admitted: Admitted) -> None:
         self._hopeless.clear()
+        self._unplaced.pop(admitted, None)
         for queues, running in self._candidates.pop(admitted, {}).items():
             self._evictable[queues].remove(running)
             del self._holders[running]

@@ -215,7 +215,7 @@ class Analysis:
         """Queue a job that fits. Its report follows what later jobs do to it."""
         report.verdict, gang.on_change = "waits", report.follow
         report.preempts = [victim.name for victim in self.simulation.arrive(gang, asked)]
-        if report.gpus and gang in self.simulation.stranded:
+        if report.gpus and gang.is_stranded and self.simulation.has_evictable:
             message = f"{gang.build.name} gets its quota, but its pods find no nodes, and nobody is evicted for those"
             report.findings.append(FRAGMENTED.on(gang.build.job, ("metadata", "name"), message))
 

@@ -4,7 +4,6 @@ from trainstack.findings import Finding
 from trainstack.live.reader import Reader
 from trainstack.plan import Plan
 from trainstack.runs import exposure
-from trainstack.runs.preflight import tenants
 
 
 def refusals(plan: Plan, reader: Reader) -> list[Finding]:
@@ -12,4 +11,6 @@ def refusals(plan: Plan, reader: Reader) -> list[Finding]:
     of_queues = exposure.queue_queries(plan)
     if not (changed := exposure.edited(plan, reader.snapshot(of_queues))):
         return []
-    return list(exposure.refusals(plan, changed, reader.snapshot([*of_queues, *tenants.queries(plan)])))
+    return list(
+        exposure.refusals(plan, changed, reader.snapshot([*of_queues, *exposure.usage_queries(plan)]))
+    )

@@ -116,8 +116,7 @@ class Preflight:
             wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
         self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
-        for earlier in filter(None, (run.earlier for run in runs if not run.is_held)):
-            view.replace(earlier)
+        view.replace(*(run.earlier for run in runs if run.earlier and not run.is_held))
         trials = {job.key: self._trials(job, needs[job.key], snapshot) for job in jobs}
         self._try([trial for of_job in trials.values() for trial in of_job])
 

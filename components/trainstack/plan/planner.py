@@ -66,6 +66,7 @@ class Planner:
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
         )
+        plan.queue_names = self._renames.queue_names
         self._renderer = Renderer(plan, self._queued, self._scheduler, source, self._renames)
         plan.teams = teams.of_platform(self._platform, self._scheduler, self._renames)
         findings += reclaim.of_platform(self._platform)

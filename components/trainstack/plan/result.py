@@ -1,6 +1,6 @@
 """The result of planning."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainstack.analysis.cluster import Cluster
@@ -103,6 +103,8 @@ class Plan:
     teams: dict[str, list[Manifest]] = field(default_factory=dict)
     #: The scheduler's objects.
     queues: list[Manifest] = field(default_factory=list)
+    #: By renamed team, the former name that its queues keep.
+    queue_names: Mapping[str, str] = field(default_factory=dict)
     #: The shared runtimes, by name.
     runtimes: dict[str, Manifest] = field(default_factory=dict)
     #: By shared runtime, the teams' copies of it and its admission policies.

@@ -5,10 +5,10 @@ Every scheduler's observer is asked about every job, since a job may be older th
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
@@ -63,6 +63,44 @@ class Stoppage:
     is_deliberate: bool = True
 
 
+#: The namespace and the name of a job of any kind, or of a pod that belongs to none.
+Holder = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class OtherJob:
+    """A workload in a scheduler's queue that is no TrainJob, such as a batch Job."""
+
+    holder: Holder
+    #: Pod templates, each with how many pods it has.
+    pod_sets: Sequence[tuple[int, Manifest]]
+    created: str
+    #: When it got its quota; None while it waits.
+    admitted_at: str | None
+    #: All its pods have had nodes.
+    has_started: bool
+    #: The labels that would give a TrainJob the same queue and priority.
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_pods(cls, holder: Holder, pods: Sequence[Manifest], labels: Mapping[str, str]) -> Self:
+        """Describe a workload by its pods that have nodes."""
+        alike: dict[str, list[Manifest]] = {}
+        for pod in pods:
+            resources = [container.get("resources") for container in pod["spec"]["containers"]]
+            alike.setdefault(repr(resources), []).append(pod)
+        pod_sets = [
+            (len(each), {"metadata": each[0]["metadata"], "spec": _unbound(each[0]["spec"])})
+            for each in alike.values()
+        ]
+        created = min(pod["metadata"].get("creationTimestamp", "unknown") for pod in pods)
+        return cls(holder, pod_sets, created, admitted_at=created, has_started=True, labels=labels)
+
+
+def _unbound(pod: Manifest) -> Manifest:
+    return {key: value for key, value in pod.items() if key != "nodeName"}
+
+
 class Patch(NamedTuple):
     """A merge patch for a live object."""
 
@@ -105,6 +143,29 @@ class Observer:
             if pool := annotation(queue, FOR_POOL):
                 held[pool] += quantity.gpus(quantity.parse_all(dig(queue, "status", "allocated")))
         return held
+
+    def gpus_of_team(self, team: str, pool: str, snapshot: Snapshot) -> int:
+        """The GPUs of a pool that workloads of any kind hold in the queue of a team's protected jobs.
+
+        The snapshot answers `usage_queries`. The default suits a queue TEAM-POOL with `status.allocated`.
+        """
+        queues = (
+            snapshot.named(query).get(f"{team}-{pool}") for query in snapshot.allowed(self.usage_queries())
+        )
+        return sum(quantity.gpus(quantity.parse_all(dig(each, "status", "allocated"))) for each in queues)
+
+    def other_job_queries(self) -> list[Query]:
+        """The queries whose answers `other_jobs` needs."""
+        return []
+
+    def other_jobs(
+        self, pods: Mapping[Holder, Sequence[Manifest]], queues: Sequence[Manifest], snapshot: Snapshot
+    ) -> Iterator[OtherJob]:
+        """The workloads in its queues that are no TrainJobs.
+
+        `pods` have nodes and belong to no TrainJob, and `queues` are the scheduler's objects in the plan.
+        """
+        yield from ()
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         """Why one of the scheduler's live objects admits no job."""

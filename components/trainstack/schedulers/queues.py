@@ -140,6 +140,10 @@ class Queues:
         """Whether the job runs on terms that let this scheduler evict it for another."""
         return False
 
+    def may_evict(self, build: Build) -> bool:
+        """Whether it could evict the running job for another, as things are now."""
+        return self.is_preemptible(build)
+
     def priority(self, build: Build) -> int:
         """The value of the job's priority; 0 if it has none, or that is not known."""
         return self._priority_classes.get(build.main.pod.get("priorityClassName"), 0) if build.main else 0
@@ -162,6 +166,10 @@ class Queues:
     def sees_nodes(self, build: Build) -> bool:
         """Whether it evicts until the job's pods have nodes, and not merely until the job has quota."""
         return True
+
+    def strands(self, build: Build) -> bool:
+        """Whether, under reclaim, the job gets and keeps its quota while its pods find no nodes."""
+        return False
 
     def add(self, manifest: Manifest) -> None:
         """Learn of an object that was made for one job."""

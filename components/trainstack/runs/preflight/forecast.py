@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from trainstack.analysis.rules.named_objects import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
@@ -9,17 +10,16 @@ from trainstack.analysis.simulation import Admitted, Gang
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity, references
-from trainstack.kube.names import JOB_SET_LABEL
 from trainstack.kube.packing import Placement, Slot
-from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import claims
+from trainstack.runs import claims, exposure
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import nodes, tenants, uncertain
 from trainstack.runs.preflight.nodes import RealPool
 from trainstack.runs.preflight.tenants import Tenant
 from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.observer import Holder
 from trainstack.schedulers.queues import Granted
 
 WAITS = Rule(
@@ -40,9 +40,6 @@ _RUNTIME_CLASSES = Query(references.API_VERSIONS["RuntimeClass"], "RuntimeClass"
 #: A class that the cluster lacks is an error of `named_objects`.
 SUPERSEDED = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
 _MOST_LISTED = 5
-
-#: The namespace and the name of a job, or of a pod that belongs to none.
-Holder = tuple[str, str]
 
 
 def of_namespace(namespace: str) -> list[Query]:
@@ -98,9 +95,11 @@ class Forecast:
         self._queues = self._analysis.cluster.queues[kind]
         for queue in read(*_queue_queries(plan, namespaces)):
             self._queues.hold(Granted(SCHEDULERS[kind].observer.charges(queue)))
-        #: Under reclaim, the cluster's jobs that wait, and what those hold that may be evicted.
+        #: Under reclaim, the cluster's jobs that wait, and what the others hold.
         self._waiting: dict[Holder, Gang] = {}
-        self._evictable: dict[Holder, Admitted] = {}
+        self._admitted: dict[Holder, Admitted] = {}
+        #: By NAMESPACE/NAME, the protected ones among those.
+        self._protected: dict[str, Tenant] = {}
         for tenant in tenants.read(plan, self._analysis, snapshot):
             self._add(tenant)
         #: Without these rights, nobody knows whom a job could evict.
@@ -119,12 +118,17 @@ class Forecast:
         if tenant.admitted_at is None:
             self._waiting[holder] = gang
             self._analysis.simulation.found_waiting(gang)
-        elif self._queues.is_preemptible(gang.build):
+        elif self._queues in gang.queues and (self._queues.may_evict(gang.build) or tenant.unplaced):
             empty = self._on_empty_cluster.cluster.queues[self._plan.spec.scheduler.kind]
-            granted = empty.admit(gang.build, gang.queues[self._queues], gang.training)
-            grants = [(self._queues, granted if isinstance(granted, Granted) else Granted())]
-            self._evictable[holder] = admitted = Admitted(grants, Placement(self._held[holder]))
+            answer = empty.admit(gang.build, gang.queues[self._queues], gang.training)
+            grants = [(self._queues, answer if isinstance(answer, Granted) else Granted())]
+            self._admitted[holder] = admitted = Admitted(grants, Placement(self._held[holder]))
             self._analysis.simulation.found_running(gang, admitted)
+            if not self._queues.is_preemptible(gang.build):
+                self._protected[gang.name] = tenant
+            if tenant.unplaced and (demands := gang.demands(grants)):
+                unplaced = [replace(each, count=tenant.unplaced.get(each.name, 0)) for each in demands]
+                self._analysis.simulation.found_stranded(gang, admitted, unplaced)
 
     def _occupy(self, pool: RealPool, on_node: Mapping[str, list[Manifest]]) -> None:
         """Take from the pool's nodes what their pods request, and all of those that are out of service."""
@@ -137,11 +141,7 @@ class Forecast:
         for index, node in enumerate(members[: group.count]):
             parts = [group.allocatable] if node.name in closed else []
             for pod in on_node.get(node.name, ()):
-                metadata, requests = pod["metadata"], pods.pod_requests(pod["spec"])
-                holder = (
-                    metadata["namespace"],
-                    dig(metadata, "labels", JOB_SET_LABEL) or metadata["name"],
-                )
+                holder, requests = tenants.holder_of(pod), pods.pod_requests(pod["spec"])
                 self._held[holder].append(Slot(group, (range(index, index + 1),), 1, requests))
                 self._gpus[group.name][holder] += quantity.gpus(requests)
                 parts.append(requests)
@@ -152,15 +152,21 @@ class Forecast:
     def _on_empty_cluster(self) -> Analysis:
         return Analysis(self._plan.cluster_with([], [pool.group for pool in self.pools.values()]))
 
-    def replace(self, earlier: LiveJob) -> None:
-        """Give back what a run holds that is about to make way for the next."""
+    def replace(self, *earlier: LiveJob) -> None:
+        """Give back what the runs hold that are about to make way for their next."""
+        for each in earlier:
+            self._release(each)
+        if earlier:
+            self._analysis.simulation.place_stranded()
+
+    def _release(self, earlier: LiveJob) -> None:
         holder = (earlier.namespace, earlier.name)
         if waiting := self._waiting.pop(holder, None):
             self._analysis.simulation.withdraw(waiting)
         slots = self._forget(holder)
-        if evictable := self._evictable.pop(holder, None):
-            self._analysis.simulation.release(evictable)
-        if evictable or not slots:
+        if known := self._admitted.pop(holder, None):
+            self._analysis.simulation.release(known)
+        if known or not slots:
             return
         self._analysis.simulation.nodes.release(Placement(slots))
         admitted = self._on_empty_cluster.job(earlier.runtime, earlier.manifest, hold=False).admitted
@@ -202,10 +208,12 @@ class Forecast:
         for victim in report.preempts:
             namespace, _, name = victim.partition("/")
             # It has given back what it held, should a later job replace it.
-            self._evictable.pop((namespace, name), None)
+            self._admitted.pop((namespace, name), None)
             self._forget((namespace, name))
         message = f"{job.name} will evict {', '.join(report.preempts)}"
-        return [PREEMPTS.at(job.path, message)] if report.preempts else []
+        protected = [self._protected[victim] for victim in report.preempts if victim in self._protected]
+        refusals = exposure.refuse_evictions(self._plan, job, protected)
+        return [PREEMPTS.at(job.path, message), *refusals] if report.preempts else []
 
     def why_waiting(self, job: JobPlan) -> Finding | None:
         """Name who holds the GPUs of the job's pools, if anyone does."""

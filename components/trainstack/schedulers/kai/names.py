@@ -18,6 +18,8 @@ PRIORITY_LABEL = "priorityClassName"
 PREEMPTIBILITY_LABEL = f"{GROUP}/preemptibility"
 PREEMPTIBLE, PROTECTED = "preemptible", "non-preemptible"
 
+#: On a pod, the PodGroup that KAI has put it in.
+POD_GROUP_ANNOTATION = "pod-group-name"
 #: On a JobSet, how many of its replicatedJobs must start together. On a Job, how many of its pods.
 MIN_MEMBER = f"{GROUP}/batch-min-member"
 #: How long a gang may lack pods before KAI evicts the rest. A negative time means for ever.

@@ -1,20 +1,28 @@
 """Why KAI leaves a job's pods unplaced, as its PodGroup tells."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
+from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kai import names, tree
-from trainstack.schedulers.observer import Observer, Standing, shortage
+from trainstack.schedulers.observer import Holder, Observer, OtherJob, Standing, shortage
 
 #: By KAI's reason for a job that its Queue has no room for, the fields with the bound and with what is in use.
 _BOUNDS = {
     "OverLimit": ("queueResourceLimits", "queueAllocatedResources"),
     "NonPreemptibleOverQuota": ("queueDeservedResources", "queueAllocatedNonPreemptibleResources"),
+}
+_POD_GROUPS = Query(names.POD_GROUP_API, "PodGroup")
+#: By field of a PodGroup's spec, the label that sets it.
+_LABELS = {
+    "queue": names.QUEUE_LABEL,
+    "priorityClassName": names.PRIORITY_LABEL,
+    "preemptibility": names.PREEMPTIBILITY_LABEL,
 }
 
 
@@ -32,6 +40,21 @@ class KaiObserver(Observer):
 
     def usage_queries(self) -> list[Query]:
         return [Query(names.QUEUE_API, "Queue")]
+
+    def other_job_queries(self) -> list[Query]:
+        return [_POD_GROUPS]
+
+    def other_jobs(
+        self, pods: Mapping[Holder, Sequence[Manifest]], queues: Sequence[Manifest], snapshot: Snapshot
+    ) -> Iterator[OtherJob]:
+        groups = {
+            (each["metadata"]["namespace"], each["metadata"]["name"]): each.get("spec", {})
+            for each in snapshot.list(_POD_GROUPS)
+        }
+        for holder, its_pods in pods.items():
+            if group := groups.get((holder[0], annotation(its_pods[0], names.POD_GROUP_ANNOTATION))):
+                labels = {label: group[key] for key, label in _LABELS.items() if group.get(key)}
+                yield OtherJob.of_pods(holder, its_pods, labels)
 
     def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
         # A parent's figures are its children's, and can lag behind those.

@@ -178,11 +178,23 @@ class KueueQueues(Queues):
             queue, key = cast(tuple[str, FlavorResource], charged)
             self._accounts[queue].charge(key, sign * nanos)
 
-    def is_preemptible(self, build: Build) -> bool:
+    def _under_reclaim(self, build: Build) -> Account | None:
+        """The job's ClusterQueue, if some queue of its cohort takes quota back."""
         account = self._account_of(build) if self._reclaiming else None
-        if account is None or account.root not in self._reclaiming:
+        return account if account and account.root in self._reclaiming else None
+
+    def is_preemptible(self, build: Build) -> bool:
+        if not (account := self._under_reclaim(build)):
             return False
         return any(account.spec.borrowing_limit.get(key) != 0 for key in account.spec.nominal)
+
+    def may_evict(self, build: Build) -> bool:
+        # A queue that may not borrow does so all the same once its quota is below what it holds.
+        account = self._under_reclaim(build)
+        return self.is_preemptible(build) or bool(account and account.borrows(account.used))
+
+    def strands(self, build: Build) -> bool:
+        return bool(self._under_reclaim(build)) and not self.sees_nodes(build)
 
     def priority(self, build: Build) -> int:
         named = build.labels.get(names.PRIORITY_LABEL)

@@ -1,10 +1,11 @@
 """Why Kueue holds a job back, as its Workload and the queues tell."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
 from trainstack.findings import Manifest, dotted
+from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import parse
@@ -12,7 +13,7 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kueue import by_hand, live_quota, names, zero_values
 from trainstack.schedulers.kueue.live_quota import LiveQuota
 from trainstack.schedulers.kueue.suspension import WorkloadSuspension, job_uid, local_queue
-from trainstack.schedulers.observer import Standing, Stoppage
+from trainstack.schedulers.observer import Holder, OtherJob, Standing, Stoppage
 
 #: The evictions after which a Workload queues as if it were new.
 _TO_THE_BACK = ("PodsReadyTimeout", "AdmissionCheck")
@@ -46,6 +47,29 @@ class KueueObserver(WorkloadSuspension):
     def gpus_in_use(self, snapshot: Snapshot) -> Mapping[str, int]:
         return LiveQuota(snapshot.list(*snapshot.allowed(live_quota.QUERIES))).gpus_by_pool()
 
+    def gpus_of_team(self, team: str, pool: str, snapshot: Snapshot) -> int:
+        if not all(map(snapshot.may_read, live_quota.QUERIES)):
+            return 0
+        queues, _, flavors = live_quota.QUERIES
+        own = filter(None, [snapshot.named(queues).get(team)])
+        return LiveQuota([*own, *snapshot.list(flavors)]).gpus_by_pool()[pool]
+
+    def other_job_queries(self) -> list[Query]:
+        return [_workloads(None)]
+
+    def other_jobs(
+        self, pods: Mapping[Holder, Sequence[Manifest]], queues: Sequence[Manifest], snapshot: Snapshot
+    ) -> Iterator[OtherJob]:
+        flavors = {each["metadata"]["name"]: each for each in queues if each["kind"] == "ResourceFlavor"}
+        for workload in snapshot.list(_workloads(None)):
+            [owner, *_] = workload["metadata"].get("ownerReferences") or [workload["metadata"]]
+            if (
+                owner.get("kind") != "TrainJob"
+                and _is_active(workload)
+                and not condition(workload, "Finished")
+            ):
+                yield _other_job(owner["name"], workload, flavors)
+
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         if (policy := dig(queue, "spec", "stopPolicy")) not in (None, "None"):
             return Stoppage(f"is on hold: its stopPolicy is {policy}", "set its stopPolicy to None")
@@ -66,7 +90,35 @@ class KueueObserver(WorkloadSuspension):
         }
 
 
-def _workloads(namespace: str) -> Query:
+def _other_job(name: str, workload: Manifest, flavors: Mapping[str, Manifest]) -> OtherJob:
+    """A Workload, with its pods bound to the nodes of the flavors that they were given."""
+    metadata, spec = workload["metadata"], workload["spec"]
+    assigned = {
+        each["name"]: each for each in dig(workload, "status", "admission", "podSetAssignments") or ()
+    }
+    returned = {each["name"]: each["count"] for each in dig(workload, "status", "reclaimablePods") or ()}
+    pod_sets = []
+    for pod_set in spec["podSets"]:
+        given, template = assigned.get(pod_set["name"], {}), pod_set["template"]
+        for flavor in given.get("flavors", {}).values():
+            node_labels = dig(flavors.get(flavor), "spec", "nodeLabels") or {}
+            template = merge(template, nest(node_labels, "spec", "nodeSelector"))
+        if count := given.get("count", pod_set.get("count", 1)) - returned.get(pod_set["name"], 0):
+            pod_sets.append((count, template))
+    labels = {names.QUEUE_LABEL: spec.get("queueName", "")}
+    if dig(spec, "priorityClassRef", "kind") == "WorkloadPriorityClass":
+        labels[names.PRIORITY_LABEL] = spec["priorityClassRef"]["name"]
+    return OtherJob(
+        (metadata["namespace"], name),
+        pod_sets,
+        created=metadata.get("creationTimestamp", "unknown"),
+        admitted_at=dig(condition(workload, "QuotaReserved"), "lastTransitionTime"),
+        has_started=bool(condition(workload, "PodsReady")),
+        labels=labels,
+    )
+
+
+def _workloads(namespace: str | None) -> Query:
     return Query(names.API, "Workload", namespace)
 
 

@@ -1,6 +1,6 @@
 """Why Volcano leaves a job's pods unplaced, as its PodGroup and Queue tell."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
@@ -10,7 +10,7 @@ from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers.observer import Observer, Standing, Stoppage, shortage
+from trainstack.schedulers.observer import Holder, Observer, OtherJob, Standing, Stoppage, shortage
 from trainstack.schedulers.volcano import names
 
 
@@ -54,6 +54,14 @@ class VolcanoObserver(Observer):
 
     def usage_queries(self) -> list[Query]:
         return [Query(names.API, "Queue")]
+
+    def other_jobs(
+        self, pods: Mapping[Holder, Sequence[Manifest]], queues: Sequence[Manifest], snapshot: Snapshot
+    ) -> Iterator[OtherJob]:
+        # Each pod names its PodGroup, and that one the queue.
+        for holder, its_pods in pods.items():
+            if ours := [pod for pod in its_pods if pod["spec"].get("schedulerName") == names.NAME]:
+                yield OtherJob.of_pods(holder, ours, {})
 
     def stoppage(self, queue: Manifest) -> Stoppage | None:
         if (state := dig(queue, "status", "state")) in (None, "", "Open"):
