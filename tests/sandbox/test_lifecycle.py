@@ -265,7 +265,8 @@ def test_pulumi_runs_a_real_stack_without_touching_its_files(box, tmp_path):
         return output(box, "pulumi", *args, cwd=tmp_path)
 
     def data():
-        return [each["data"] for each in get(box, "default", "configmaps")]
+        found = get(box, "default", "configmaps")
+        return [each["data"] for each in found if each["metadata"]["name"] != "kube-root-ca.crt"]
 
     pulumi("up", "-s", "prod", "--yes", "--skip-preview")
     assert data() == [{"version": "2.10", "token": "sandbox-placeholder"}]

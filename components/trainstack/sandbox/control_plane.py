@@ -1,9 +1,12 @@
-"""Starts Kubernetes' own programs, and our kubelet."""
+"""Starts Kubernetes' own programs, and our kubelet.
+
+A flag that could change what the cluster does, or how fast, keeps its default unless a comment says why not:
+a faster controller wins races that it loses on a real cluster. docs/sandbox.md lists the exceptions.
+"""
 
 import os
 import secrets
 import sys
-from collections.abc import Collection
 
 from . import api, credentials
 from .install import program
@@ -11,15 +14,6 @@ from .layout import Layout
 from .processes import LOOPBACK, free_port
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
-
-# Not node-lifecycle: it would mark every node unreachable, as none sends a heartbeat.
-_CONTROLLERS = (
-    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,"
-    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
-    "resource-claim-controller,serviceaccount,statefulset,ttl-after-finished"
-)
-#: By scheduler, the controllers that only it needs. KAI places no pod before its ConfigMaps exist.
-_CONTROLLERS_FOR = {"kai": "root-ca-cert-publisher"}
 
 
 def start_api_server(layout: Layout, *flags: str) -> None:
@@ -31,7 +25,6 @@ def start_api_server(layout: Layout, *flags: str) -> None:
         [
             program("etcd"),
             "--data-dir=data",
-            "--unsafe-no-fsync",
             # Without it, a watch on a quiet kind fails after 3 s with "Too large resource version".
             "--experimental-watch-progress-notify-interval=2s",
             f"--listen-client-urls={etcd}",
@@ -71,7 +64,9 @@ def start_api_server(layout: Layout, *flags: str) -> None:
             f"--tls-cert-file={certificate}",
             f"--tls-private-key-file={key}",
             f"--token-auth-file={tokens}",
+            # As on every real cluster. The default allows everything.
             "--authorization-mode=RBAC",
+            # Endpoints may not hold a loopback address.
             "--endpoint-reconciler-type=none",
             # A webhook that names a Service is then dialled on loopback too.
             "--service-cluster-ip-range=127.96.0.0/16",
@@ -81,7 +76,9 @@ def start_api_server(layout: Layout, *flags: str) -> None:
             f"--kubelet-certificate-authority={certificate}",
             f"--kubelet-client-certificate={certificate}",
             f"--kubelet-client-key={key}",
+            # The nodes' names do not resolve.
             "--kubelet-preferred-address-types=InternalIP",
+            # These two are as on EKS and GKE.
             "--allow-privileged",
             "--enable-admission-plugins=ExtendedResourceToleration",
             # It taints new nodes as not ready, for node-lifecycle to undo.
@@ -105,18 +102,20 @@ def wait_for_api_server(layout: Layout) -> None:
     )
 
 
-def start_controllers(layout: Layout, schedulers: Collection[str]) -> None:
+def start_controllers(layout: Layout) -> None:
     """Start the controller manager, kube-scheduler and our kubelet.
 
     Call after the CRDs exist: the garbage collector looks for new kinds only twice a minute.
     """
-    controllers = [_CONTROLLERS, *filter(None, map(_CONTROLLERS_FOR.get, schedulers))]
+    # There is one of each, and one that is restarted would wait for its own lease to end.
     common = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
     layout.daemon("kube-controller-manager").start(
         [
             program("kube-controller-manager"),
             *common,
-            f"--controllers={','.join(controllers)}",
+            # It would mark every node unreachable, as none sends a heartbeat.
+            "--controllers=*,-node-lifecycle-controller",
+            f"--service-account-private-key-file={layout.key}",
             # The default is a system folder, which it would create.
             "--flex-volume-plugin-dir=volume-plugins",
         ]

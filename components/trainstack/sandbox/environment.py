@@ -61,8 +61,6 @@ def variables(layout: Layout, inherited: Mapping[str, str]) -> dict[str, str]:
         # The provider is older than the Python SDK by design. This ends the warning about it on every run,
         # and otherwise affects only commands for authors of packages.
         "PULUMI_DEV": "true",
-        # Delete hooks exist only while the program runs, so `destroy` and `refresh` must run it too.
-        "PULUMI_RUN_PROGRAM": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ACCESS_KEY_ID": "sandbox",
         "AWS_SECRET_ACCESS_KEY": "sandbox",

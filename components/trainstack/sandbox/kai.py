@@ -7,12 +7,14 @@ from .errors import SandboxError
 from .processes import LOOPBACK
 
 _NO_SERVERS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
+# The operator gives this to all but the scheduler and the pod-grouper. The programs' own default is higher.
+_REQUEST_RATE = ("--qps=20", "--burst=100")
 #: The programs beside the scheduler. Their webhooks stay off, as those can listen only on every address.
 CONTROLLERS = {
-    "kai-binder": _NO_SERVERS,
+    "kai-binder": (*_NO_SERVERS, *_REQUEST_RATE),
     "kai-pod-grouper": (*_NO_SERVERS, "--zap-log-level=info"),
-    "kai-pod-group-controller": (*_NO_SERVERS, "--enable-podgroup-webhook=false"),
-    "kai-queue-controller": ("--metrics-listen-address=0", "--enable-webhook=false"),
+    "kai-pod-group-controller": (*_NO_SERVERS, *_REQUEST_RATE, "--enable-podgroup-webhook=false"),
+    "kai-queue-controller": ("--metrics-listen-address=0", *_REQUEST_RATE, "--enable-webhook=false"),
 }
 
 # The operator's defaults. Those of a higher priority come first.

@@ -117,7 +117,7 @@ class Sandbox:
                 execution.write(layout)
                 control_plane.start_api_server(layout)
                 operators.start(layout, values, trainer, first_time=True)
-                control_plane.start_controllers(layout, wanted)
+                control_plane.start_controllers(layout)
                 settle()
 
     def why_stand_in(self, pod_spec: dict[str, Any], container: dict[str, Any] | None = None) -> str | None:

@@ -47,5 +47,10 @@ def webhook_configurations(name: str, url: str, ca_bundle: str) -> Iterator[Mani
                 # As JobSet's release does; the generated file would send it every pod.
                 own = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
                 hook["objectSelector"] = {"matchExpressions": [own]}
+            if name.startswith("trainer") and hook["rules"][0]["resources"] != ["trainjobs"]:
+                # As Trainer's chart does: a runtime can opt out of validation.
+                label = "trainer.kubeflow.org/webhook-validation"
+                checked = {"key": label, "operator": "NotIn", "values": ["disabled"]}
+                hook["objectSelector"] = {"matchExpressions": [checked]}
         metadata = {"name": f"{name}-{configuration['metadata']['name']}"}
         yield {**configuration, "metadata": metadata, "webhooks": hooks}

@@ -1,4 +1,7 @@
-"""Starts Trainer, JobSet and the batch schedulers, outside the cluster that they serve."""
+"""Starts Trainer, JobSet and the batch schedulers, outside the cluster that they serve.
+
+Each gets the settings of its Helm chart, but for addresses, certificates, logs and leader election.
+"""
 
 import json
 import shutil
@@ -109,7 +112,12 @@ class Operator:
 
 
 def _trainer(operator: Operator) -> None:
-    operator.run_manager("config.trainer.kubeflow.org/v1alpha1", {"certManagement": {"enable": False}})
+    settings = {
+        "certManagement": {"enable": False},
+        # The chart's. The program's own default is one job at a time.
+        "controller": {"groupKindConcurrency": {"TrainJob.trainer.kubeflow.org": 5}},
+    }
+    operator.run_manager("config.trainer.kubeflow.org/v1alpha1", settings)
 
 
 def _jobset(operator: Operator) -> None:
@@ -164,7 +172,12 @@ def _volcano_controllers(operator: Operator) -> None:
         "data": {"volcano-controller.conf": chart_values.volcano_controllers(operator.values)},
     }
     _put(operator.layout, config)
-    operator.run([f"--kubeconfig={operator.layout.kubeconfig}", "--leader-elect=false"], {})
+    args = [
+        f"--kubeconfig={operator.layout.kubeconfig}",
+        "--leader-elect=false",
+        "--worker-threads-for-gc=5",  # the chart's only figure that is not the program's default
+    ]
+    operator.run(args, {})
 
 
 def _coscheduling(operator: Operator) -> None:

@@ -134,6 +134,9 @@ def _redirect(layout: Layout, pulumi: Path, project_file: Path, call: Invocation
         raise SandboxError(
             "--remove would delete your stack's file. Use `pulumi stack rm` after the destroy."
         )
+    if command in _DESTROY:
+        # Without the program there are no delete hooks, and Pulumi refuses. A refresh keeps Pulumi's default.
+        os.environ.setdefault("PULUMI_RUN_PROGRAM", "true")
     if (command, subcommand) == ("config", "cp"):
         raise SandboxError("`config cp` edits your stacks' files. Run it outside the sandbox.")
     _link_language_host(layout, pulumi, project.get("runtime"))
