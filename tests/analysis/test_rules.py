@@ -1124,6 +1124,8 @@ def test_every_rule_about_a_job_has_a_case():
     }
     about_jobs -= {rule for _, rule, _ in SURROUNDINGS.values()}
     about_jobs -= COMMAND_RULES
+    # Real shells judge this one, in test_lost_status.py.
+    about_jobs -= {"exit-status-lost"}
     # These need a cluster file, and have their cases in tests/schedulers/test_reclaim.py.
     about_jobs -= {"reclaim-unsupported", "reclaim-blind-to-nodes", "no-fair-sharing"}
     # tests/schedulers/test_kai.py has these.

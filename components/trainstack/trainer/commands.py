@@ -134,7 +134,9 @@ def read(build: Build, pod_set: PodSet) -> Command:
     relevant = tuple(
         (name, value)
         for name, value in (variables(build, pod_set) if words else {}).items()
-        if name in PER_JOB_VARIABLES or name.startswith(_LAUNCHER_PREFIXES) or name in mentioned
+        if name in PER_JOB_VARIABLES
+        or name.startswith((*_LAUNCHER_PREFIXES, *shell.OPTION_VARIABLES))
+        or name in mentioned
     )
     pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set))
     return pod_set.command

@@ -18,6 +18,8 @@ _UNSET = "\1"
 _UNSET_NAME = re.compile("\1(\\w+)\1")
 
 SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
+#: Through these, bash may get options that the command does not show.
+OPTION_VARIABLES = ("SHELLOPTS", "BASH_ENV")
 PYTHON = re.compile(r"python[0-9.]*")
 LAUNCHERS = {"torchrun", "accelerate", "deepspeed", "mpirun", "mpiexec", "orterun"}
 #: Programs that take options of their own, and then a command to run.
@@ -33,6 +35,9 @@ _BRACED_REFERENCE = re.compile(r"\$\{(\w+|[@*])(?:(:?)([-=?])(.*))?\}", re.DOTAL
 #: Longer scripts and values, and shells within more shells, are taken for unknown.
 _LONGEST, _DEEPEST = 65536, 4
 
+#: Where a command stands: the index of its statement in each shell around it, from the outermost.
+Place = tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Call:
@@ -46,11 +51,21 @@ class Call:
     #: It may have any other variable, as from envFrom or a script that was sourced.
     open_env: bool
     stdin: str = ""
+    place: Place = ()
 
     @property
     def program(self) -> str:
         """The program's name, without its folder."""
         return program(self.words[0])
+
+
+@dataclass(frozen=True)
+class StartedShell:
+    """A shell that is given its script with -c."""
+
+    #: The shell and its options.
+    invocation: tuple[str, ...]
+    statements: list[shell_syntax.Statement]
 
 
 @dataclass
@@ -60,6 +75,7 @@ class Script:
     calls: list[Call] = field(default_factory=list)
     #: Unset variables at which the shell is sure to stop, as with `${NAME:?}` or `set -u`.
     stops_at: list[str] = field(default_factory=list)
+    shells: dict[Place, StartedShell] = field(default_factory=dict)
 
 
 def program(word: str) -> str:
@@ -94,7 +110,8 @@ class _Shell:
     absent: frozenset[str]
     open_env: bool
     certain: bool = True
-    depth: int = 0
+    #: Of the statement that is being followed.
+    place: Place = ()
     arguments: Sequence[str] = ()
     unexported: dict[str, str] = field(default_factory=dict)
     options: set[str] = field(default_factory=set)
@@ -106,21 +123,24 @@ class _Shell:
             return
         env = self.exported | assigned
         options, rest = _shell_options(words[1:]) if program(words[0]) in SHELLS else (set(), [])
-        if "c" in options and rest and len(rest[0]) <= _LONGEST and self.depth < _DEEPEST:
+        if "c" in options and rest and len(rest[0]) <= _LONGEST and len(self.place) < _DEEPEST:
             inner = replace(self, exported=env, unexported={}, options=options, arguments=rest[1:])
-            inner.depth += 1
             try:
-                inner.run(list(shell_syntax.statements(rest[0])))
+                statements = list(shell_syntax.statements(rest[0]))
+                inner.run(statements)
+                self.script.shells[self.place] = StartedShell(tuple(words[: -len(rest)]), statements)
                 return
             except shell_syntax.Unreadable:
                 pass
-        self.script.calls.append(Call(tuple(words), env, self.certain, self.open_env, stdin))
+        self.script.calls.append(Call(tuple(words), env, self.certain, self.open_env, stdin, self.place))
 
     def run(self, statements: list[shell_syntax.Statement]) -> None:
         reached, blocks, is_guarded = self.certain, 0, False
         #: For each open parenthesis, whether a condition stands before it.
         subshells: list[bool] = []
-        for words, end, stdin in statements:
+        around = self.place
+        for index, (words, end, stdin) in enumerate(statements):
+            self.place = (*around, index)
             is_conditional = is_guarded or any(subshells)
             if end == "(":
                 subshells.append(is_guarded)
@@ -163,7 +183,8 @@ class _Shell:
                 self.arguments = ()
             case ["." | "source" | "eval", *_]:
                 self.open_env = True
-                self.script.calls.append(Call(tuple(words), dict(self.exported), self.certain, True))
+                call = Call(tuple(words), dict(self.exported), self.certain, True, place=self.place)
+                self.script.calls.append(call)
             case ["unset" | "read", *names]:
                 for name in names:
                     self.unexported.pop(name, None)

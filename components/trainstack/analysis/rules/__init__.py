@@ -7,6 +7,7 @@ from trainstack.analysis.rules import (
     downloads,
     job_set,
     lifecycle,
+    lost_status,
     mpi,
     mpirun,
     named_objects,
@@ -27,7 +28,7 @@ CHECKS = checks.checks_in(
     job_set, validity, pod_specs, named_objects, resources, wiring, mpi, lifecycle, understood
 )
 CHECKS += checks.checks_in(namespaces, placement, devices)
-CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads)
+CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads, lost_status)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:
