@@ -113,8 +113,10 @@ def _initializer(
         "command": initializers.command(kind),
         **untyped(defaults["initializerContainer"]),
     }
-    if source:
-        container["env"] = [{"name": "STORAGE_URI", "value": source}]
+    container["env"] = [
+        *([{"name": "STORAGE_URI", "value": source}] if source else ()),
+        initializers.RUN_VARIABLE,
+    ]
     template = {"metadata": untyped(defaults["podMetadata"]), "spec": {"containers": [container]}}
     return {
         "name": step,

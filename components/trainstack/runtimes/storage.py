@@ -9,7 +9,7 @@ from trainstack.kube import names, pods, quantity
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import manifest
 from trainstack.spec.jobs import JobSpec, RuntimeSpec, Workspace
-from trainstack.trainer import templates
+from trainstack.trainer import initializers, templates
 from trainstack.trainer.build import NODE
 
 STORAGE_CONFLICT = Rule(
@@ -191,7 +191,9 @@ def _with_workspace(
         if _workspace_mount(container):
             return job
         mounts = [{"name": VOLUME, "mountPath": MOUNT_PATH, **({"subPath": sub_path} if sub_path else {})}]
-        patch: Manifest = {"containers": [{"name": container["name"], "volumeMounts": mounts}]}
+        # A volume that is not made for the job may serve others too.
+        shared = {"env": [initializers.SHARED_VARIABLE]} if source and initializers.is_ours(container) else {}
+        patch: Manifest = {"containers": [{"name": container["name"], "volumeMounts": mounts, **shared}]}
         patch |= {"volumes": [{"name": VOLUME, **source}]} if source else {}
         return templates.patched(job, {"spec": patch})
 
