@@ -160,7 +160,9 @@ def test_a_spot_pools_pods_get_their_clouds_notice(cloud, provisioner, spot, gra
     result = on_spot(cloud, provisioner, spot)
     for spec in (pinned(result), result.runtimes["torch"]["spec"]):
         template = templates.jobs(spec)[0]["template"]["spec"]["template"]
-        assert template["spec"].get("terminationGracePeriodSeconds") == grace
+        # The shared runtime's pods pause before SIGTERM, and get 5 s more for that unless a notice binds them.
+        usual = 30 if spec is pinned(result) else 35
+        assert pods.grace_seconds(template["spec"]) == (grace or usual)
         timeout = pods.named(templates.trainer(spec).get("env"), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")
         assert pods.dig(timeout, "value") == ("120" if grace == 120 else None)
         assert ("karpenter.sh/do-not-disrupt" in template["metadata"]["annotations"]) == undisrupted

@@ -23,6 +23,14 @@ if not (folder / "seen").exists():
     time.sleep(600)
 print("RESULT", json.dumps([(folder / name).read_text().split() for name in ("downloads", "model/weights")]))"""
 
+SAVE = """
+import os, signal, sys, time
+if os.path.exists("/workspace/saved"):
+    sys.exit(print("RESULT true"))
+def save(*_):
+    time.sleep(1); print("saving"); open("/workspace/saved", "w"); sys.exit()
+signal.signal(signal.SIGTERM, save); print("RESULT false"); time.sleep(600)"""
+
 
 def fitting(drains):
     env = {"DRAINS": " ".join(map(str, drains)) or "none", "LEAVING_SECONDS": 3}
@@ -44,17 +52,31 @@ JOBS = {
         "plain", "sh", "-c", 'test "$JOB_COMPLETION_INDEX" = 1 && exit 3; sleep 600', maxRestarts=1
     ),
     "download": downloading("s3://models/one"),
+    "entrypoint": job("plain", image="example.com/polite:1", numNodes=1, workspace=SHARED, maxRestarts=1),
+    "piped": job(
+        "plain",
+        "bash",
+        "-eo",
+        "pipefail",
+        "-c",
+        f"cd /; python -uc '{SAVE}' | cat",
+        numNodes=1,
+        workspace=SHARED,
+    ),
 }
 
 
 @pytest.fixture(scope="module")
 def training(start_sandbox, tmp_path_factory):
-    image = tmp_path_factory.mktemp("initializer")
-    (image / "bin").mkdir()
-    (image / "bin/entrypoint").write_text(DOWNLOAD)
-    (image / "bin/entrypoint").chmod(0o755)
-    folder = tmp_path_factory.mktemp("project")
-    return Training.start(start_sandbox, folder, JOBS, images={"*-initializer": image})
+    def image(entrypoint):
+        prefix = tmp_path_factory.mktemp("image")
+        (prefix / "bin").mkdir()
+        (prefix / "bin/entrypoint").write_text(entrypoint)
+        (prefix / "bin/entrypoint").chmod(0o755)
+        return prefix
+
+    images = {"*-initializer": image(DOWNLOAD), "example.com/polite": image("#!/bin/sh" + UNTIL_RESTARTED)}
+    return Training.start(start_sandbox, tmp_path_factory.mktemp("project"), JOBS, images=images)
 
 
 def counted(training, name):
@@ -76,6 +98,19 @@ def test_pods_that_are_all_evicted_and_exit_0_do_not_complete_the_job(training):
             training.evict(pod, fails=None)
     assert training.results("polite") == ["resumed"] * 2
     assert (training.restarts("polite"), counted(training, "polite")) == (1, 0)
+
+
+def test_a_drained_entrypoint_that_exits_0_at_once_does_not_complete_the_job(training):
+    training.evict(training.stalled("entrypoint", 1)[0])
+    assert training.results("entrypoint") == ["resumed"]
+    assert training.restarts("entrypoint") == 1
+
+
+def test_a_trainer_behind_a_shell_and_a_pipe_saves_and_restarts_for_free(training):
+    training.evict(training.stalled("piped", 1)[0])
+    training.wait("piped", lambda: training.restarts("piped") or training.ending("piped"))
+    eventually(lambda: training.ending("piped"), 120)
+    assert (training.results("piped"), counted(training, "piped")) == ([True], 0)
 
 
 def test_a_job_with_one_restart_survives_five_drains_whose_peers_crash_first(training):

@@ -33,6 +33,7 @@ from trainstack.plan.renames import Renames
 from trainstack.plan.renderer import Rendered, Renderer
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import Run, shared_runtime
+from trainstack.plan.shared_downloads import SharedDownloads
 from trainstack.plan.size_limits import SizeLimits
 from trainstack.runtimes import launch, sizing, storage
 from trainstack.runtimes.recipes import Base
@@ -63,6 +64,7 @@ class Planner:
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
         #: By runtime, what the API server would refuse in it that rendering passes over.
         self._mismatches: dict[str, list[Finding]] = {}
+        self._downloads = SharedDownloads()
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
         )
@@ -93,12 +95,12 @@ class Planner:
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
         """Locate the findings, less those that are silenced.
 
-        Errors cannot be silenced here: a green preview must mean that the job can start.
+        Only a waivable error can be: a green preview must mean that the job can start.
         """
         return [
             self._source.locate(finding)
             for finding in findings
-            if finding.severity == "error"
+            if (finding.severity == "error" and not finding.kind.waivable)
             or not any(finding.rule in (listed or ()) for listed in (self.plan.spec.ignore, *ignored))
         ]
 
@@ -150,7 +152,7 @@ class Planner:
             default_size=runtime.base.workspace_size,
             templates_work=self._platform.release.claim_templates,
         )
-        started = launch.of_shared_runtime(runtime, stored.spec)
+        started = launch.of_shared_runtime(runtime, stored.spec, self.plan.spec.cluster)
         spec = started.spec
         bundle, findings = self._renderer.bundle(spec, {path: declared})
         if bundle:
@@ -208,6 +210,7 @@ class Planner:
             rendered = self._renderer.job(plan, runtime, inherited + patches)
             self._limits.add_job_files(plan, rendered.run, rendered.bundle)
             findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
+            findings += self._downloads.add(plan)
             self.pipeline.end(plan)
         findings = self._with_mismatches(findings, mismatches)
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)

@@ -69,7 +69,7 @@ class Renderer:
         bundle, unshipped = self.bundle(
             stored.spec, {("runtimes", runtime.name): runtime.declared, job.path: spec}
         )
-        started = launch.of_job(runtime, job.path, spec, stored.spec)
+        started = launch.of_job(runtime, job.path, spec, stored.spec, self._platform.spec.cluster)
         run = render_run(
             self._platform,
             self._scheduler,

@@ -4,7 +4,7 @@ Kubernetes marks such a pod with the condition DisruptionTarget. A rule of the J
 reason of its own, and a rule of the JobSet restarts the gang for that reason without counting.
 
 With a podFailurePolicy the Job waits for an evicted pod's exit status, and takes 0 for success. So the rules
-are a default only where the command cannot exit 0 after SIGTERM.
+are a default only where the command cannot exit 0 after SIGTERM. `stopped_pods` covers the rest.
 """
 
 from collections.abc import Iterator
@@ -76,7 +76,10 @@ def can_have_rules(spec: Manifest) -> bool:
 def stops_by_sigterm(spec: Manifest) -> bool:
     """Whether SIGTERM is the first that a container hears of an eviction. A hook could end it with status 0."""
     hooks = (c.get("lifecycle", {}) for pod in _training_pods(spec) for c in pod["containers"])
-    return not any(each.get("preStop") or each.get("stopSignal", "SIGTERM") != "SIGTERM" for each in hooks)
+    return all(
+        each.get("preStop", {}).keys() <= {"sleep"} and each.get("stopSignal", "SIGTERM") == "SIGTERM"
+        for each in hooks
+    )
 
 
 def hold_seconds(spec: Manifest) -> int:

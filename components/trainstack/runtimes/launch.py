@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import expansion, pods, quantity
-from trainstack.runtimes import interruptions, launch_rules, options
+from trainstack.runtimes import interruptions, launch_rules, options, stopped_pods
 from trainstack.runtimes.sizing import Runtime
+from trainstack.spec.cluster import ClusterSpec
 from trainstack.spec.jobs import JobSpec, PodOptions
 from trainstack.trainer import commands, policies, templates, torchtune, wrappers
 from trainstack.trainer.build import NODE, TRAINER
@@ -27,22 +28,26 @@ class Launch:
     findings: list[Finding] = field(default_factory=list)
 
 
-def of_shared_runtime(runtime: Runtime, spec: Manifest) -> Launch:
+def of_shared_runtime(runtime: Runtime, spec: Manifest, cluster: ClusterSpec) -> Launch:
     """Decide how jobs that are submitted by hand start. `spec` is the runtime, sized."""
     if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
         spec = _with_one_gpu(runtime, spec)
-    spec, _ = _start(runtime, None, spec)
+    spec, _, _ = _start(runtime, None, spec)
+    # A job may bring any command.
+    spec = stopped_pods.with_pause(spec, cluster, guarded=())
     return Launch(
         spec, {}, [*launch_rules.of_runtime(runtime, spec), *interruptions.of_runtime(runtime, spec)]
     )
 
 
-def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Launch:
+def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest, cluster: ClusterSpec) -> Launch:
     """Decide how a declared job starts.
 
     `path` is its entry's, and `spec` is the runtime, sized for it.
     """
-    spec, words = _start(runtime, job, spec)
+    spec, words, is_guarded = _start(runtime, job, spec)
+    guarded = _guarded_stages(runtime, job, spec, is_guarded=is_guarded)
+    spec = stopped_pods.with_pause(spec, cluster, guarded)
     fields = {
         # Always present: without numNodes Trainer injects nothing, or panics.
         "numNodes": job.num_nodes or runtime.num_nodes,
@@ -55,8 +60,21 @@ def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Lau
     findings = [
         *launch_rules.of_job(runtime, path, job, spec),
         *interruptions.of_job(runtime, path, job, spec),
+        *stopped_pods.findings(path, spec, cluster, guarded),
     ]
     return Launch(spec, trainer, findings)
+
+
+def _guarded_stages(runtime: Runtime, job: JobSpec, spec: Manifest, *, is_guarded: bool) -> list[str]:
+    """The names of the replicatedJobs whose pods cannot exit 0 when they are stopped."""
+    training = [stage for stage in templates.jobs(spec) if templates.runs_code(spec, stage)]
+    if interruptions.wanted(runtime, job):
+        # `interruptions: free` vouches for it.
+        return [stage["name"] for stage in training]
+    if not (is_guarded and interruptions.stops_by_sigterm(spec)):
+        return []
+    # A recipe's MPI workers have a script of their own.
+    return [stage["name"] for stage in training if runtime.base.recipe or templates.step(stage) == TRAINER]
 
 
 def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
@@ -71,12 +89,12 @@ def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
     return quantity.gpus(requests) if any(map(requests.get, uncounted)) else None
 
 
-def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest]:
-    """The final spec, and the TrainJob's command and args."""
+def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
+    """The spec, the TrainJob's command and args, and whether that command cannot exit 0 after SIGTERM."""
     words = {key: _escaped(typed) for key in _WORDS if job and (typed := getattr(job, key))}
     sized = templates.trainer(spec)
     if sized is None:
-        return spec, words
+        return spec, words, False
     container = _with_runtime_words(sized, runtime.declared, job)
     patched_command = any("command" in options.patched(given) for given in (runtime.declared, job) if given)
     args = words.get("args") or container.get("args", [])
@@ -87,16 +105,20 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
 
     command = words.get("command") or container.get("command", [])
     protected = commands.fails_on_sigterm([*command, *args]) if command else False
-    # A podSpec is Kubernetes' own text, and so the way to have a command run exactly as written.
+    # A command in a podSpec is the way to run an image that has no shell.
     stated = "command" in words or (command and not patched_command)
-    can_wrap = bool(stated) and _shell_is_safe(runtime, job, container)
+    has_shell = bool(stated) and _shell_is_safe(runtime, job, container)
+    # A command that is a shell shows that the image has one. Flux joins the words into a script of its own.
+    own_shell = None if "flux" in spec["mlPolicy"] else wrappers.shell_of(command)
+    shell = "/bin/sh" if has_shell else own_shell
     # An MPI worker's own command cannot exit 0 either, unless a podSpec has replaced it.
-    is_guarded = (protected or can_wrap) and not (patched_command and templates.mpi(spec) is not None)
+    is_guarded = (protected or bool(shell)) and not (patched_command and templates.mpi(spec) is not None)
     restarts_free = _restarts_free(runtime, job, spec, is_guarded=is_guarded)
     has_peers = job is None or (job.num_nodes or runtime.num_nodes) > 1
     hold = interruptions.hold_seconds(spec) if restarts_free and has_peers else 0
-    if can_wrap and (not protected or (hold and _takes_script(command))):
-        wrapped = wrappers.wrap(command, _copies(spec, container, [*command, *args]), hold)
+    if shell and (not protected or (hold and _takes_script(command))):
+        copies = _copies(spec, container, [*command, *args]) if has_shell else 1
+        wrapped = wrappers.wrap(command, copies, hold, shell)
         if "command" in words and not len(command) <= _LONGEST_COMMAND < len(wrapped):
             words["command"], script = wrappers.through_variable(wrapped)
             container["env"] = [*container.get("env", ()), script]
@@ -104,7 +126,7 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
             words.pop("command", None)
             container["command"] = wrapped
     spec = spec if container == sized else _with_container(spec, sized, container)
-    return (interruptions.with_rules(spec) if restarts_free else spec), words
+    return (interruptions.with_rules(spec) if restarts_free else spec), words, is_guarded
 
 
 def _takes_script(command: list[str]) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from trainstack.trainer import termination
+
 # A shell runs traps only while its command is in the background. There the command would lose its stdin
 # and ignore SIGINT and SIGQUIT. bash can give those signals back with `trap`; dash needs GNU env to.
 _BACKGROUND = """\
@@ -20,12 +22,13 @@ case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
 # A signal ends `wait` early, hence the loop.
 _GUARD = (
     _BACKGROUND
+    + termination.FUNCTIONS
     + """\
-_stop=0
-trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \\$! 2>/dev/null" $_sig; done
-(trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+_pids=
+trap _on_term TERM
+for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \\$_pids 2>/dev/null" $_sig; done
+(trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
+until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
 """
 )
 
@@ -35,9 +38,10 @@ until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
 _WORKERS = (
     "_count=$1; shift\n"
     + _BACKGROUND
+    + termination.FUNCTIONS
     + """\
-_rank=0 _stop=0 _code=0 _pids= _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
-trap '_stop=143; kill -TERM $_pids 2>/dev/null' TERM
+_rank=0 _code=0 _pids= _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
+trap _on_term TERM
 for _sig in HUP INT QUIT USR1 USR2; do trap "kill -$_sig \\$_pids 2>/dev/null" $_sig; done
 while [ $_rank -lt $_count ]; do
   _device=${_devices%%,*} _devices=${_devices#*,}
@@ -49,7 +53,7 @@ while [ $_rank -lt $_count ]; do
   _pids="$_pids $!" _rank=$((_rank + 1))
 done
 while [ -n "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
-  command -p sleep 1 & wait $!
+  command -p sleep 1 & wait $! 2>/dev/null
   _alive=
   for _pid in $_pids; do
     if kill -0 $_pid 2>/dev/null; then _alive="$_alive $_pid"; else wait $_pid || _code=$?; fi
@@ -59,7 +63,11 @@ done
 kill -TERM $_pids 2>/dev/null
 """
 )
-_EXIT = "exit $((_code ? _code : _stop))\n"
+# The container ends with the script, which therefore outlasts a trainer whose shell has gone.
+_EXIT = """\
+while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
+exit $((_code ? _code : _stop))
+"""
 
 # A rank that loses an evicted peer crashes, often before that peer's pod has ended, and a Job fails for the
 # first failure that it sees. So a pod whose command fails unasked stays for a while: if a peer was evicted,
@@ -71,9 +79,9 @@ if [ $_code != 0 -a $_stop = 0 ]; then
   _limit=$((${_now%.*} - ${_began%.*} + 10))
   [ $_hold -le $_limit ] || _hold=$_limit
   echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-  (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-  [ $_stop != 0 ] || wait $!
-  kill $! 2>/dev/null
+  (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
+  [ $_stop != 0 ] || wait $_pids
+  kill $_pids 2>/dev/null
 fi
 """
 
@@ -92,13 +100,13 @@ class Unwrapped(NamedTuple):
     copies: int | None = None
 
 
-def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0) -> list[str]:
-    """The command behind a script that never exits 0 after SIGTERM.
+def wrap(command: list[str], copies: int = 1, hold_seconds: int = 0, shell: str = "/bin/sh") -> list[str]:
+    """The command behind a script that passes SIGTERM on, and never exits 0 after it.
 
     Several copies are XGBoost workers. A failure is held back for at most `hold_seconds`.
     """
     names = [_WORKERS_NAME, str(copies)] if copies > 1 else [_GUARD_NAME]
-    return ["/bin/sh", "-c", _script(_WORKERS if copies > 1 else _GUARD, hold_seconds), *names, *command]
+    return [shell, "-c", _script(_WORKERS if copies > 1 else _GUARD, hold_seconds), *names, *command]
 
 
 # Cached, like the next, so that thousands of jobs hold one copy of the text.
@@ -133,6 +141,11 @@ def unwrap(words: list[str]) -> Unwrapped:
         case [_, "-c", _, name, copies, *command] if name == _WORKERS_NAME and _COUNT.fullmatch(copies):
             return Unwrapped(command, int(copies))
     return Unwrapped(words)
+
+
+def shell_of(command: list[str]) -> str | None:
+    """The command's program, if that is a shell which could run the script too."""
+    return command[0] if command and command[0].rpartition("/")[2] in ("sh", "bash", "dash", "ash") else None
 
 
 def pass_on(variables: Iterable[str]) -> bool:

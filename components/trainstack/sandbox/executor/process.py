@@ -92,7 +92,8 @@ class Process:
     def perform(self, handler: Manifest, container: Manifest, timeout: float | None) -> bool:
         """Carry out the action of a probe or a lifecycle hook, and tell whether it succeeded."""
         if "sleep" in handler:
-            self.ended.wait(handler["sleep"]["seconds"])
+            seconds = handler["sleep"]["seconds"]
+            self.ended.wait(min(seconds, timeout or seconds))
             return True
         if "exec" in handler:
             return self._execute(handler["exec"].get("command", ()), timeout)
