@@ -1131,6 +1131,10 @@ spec:
                     capabilities:
                       add:
                       - IPC_LOCK
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1144,6 +1148,7 @@ spec:
                   value: training
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
               metadata:
                 labels:
                   sidecar.istio.io/inject: "false"
@@ -1287,6 +1292,10 @@ spec:
                     capabilities:
                       add:
                       - IPC_LOCK
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1300,6 +1309,7 @@ spec:
                   value: training
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
               metadata:
                 labels:
                   sidecar.istio.io/inject: "false"
@@ -1358,6 +1368,10 @@ spec:
                     capabilities:
                       add:
                       - IPC_LOCK
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1371,6 +1385,7 @@ spec:
                   value: training
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
               metadata:
                 labels:
                   sidecar.istio.io/inject: "false"
@@ -1480,6 +1495,10 @@ spec:
                     capabilities:
                       add:
                       - IPC_LOCK
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1493,6 +1512,7 @@ spec:
                   value: training
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
               metadata:
                 labels:
                   sidecar.istio.io/inject: "false"
@@ -1551,13 +1571,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-h100-10052c72fb
+  name: torch-h100-02a9a0600a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-h100-10052c72fb
+    trainstack.dev/runtime: torch-h100-02a9a0600a
 spec:
   template:
     spec:
@@ -1611,20 +1631,91 @@ spec:
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
                       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-                      _stop=0
-                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      _stat() {
+                        read -r _line <"/proc/$1/stat" || return 1
+                        _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
+                        _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
+                      }
+                      _any() { for _p; do _stat $_p && return 0; done; return 1; }
+                      _nap() { PATH=$PATH:/usr/bin:/bin sleep $1; }
+                      _await() { while _any "$@"; do _nap 0.1 || _nap 1; done; }
+                      _scan() { _tree=; for _p in /proc/[0-9]*; do _stat ${_p#/proc/} && _tree="$_tree $_parent:${_p#/proc/}"; done; }
+                      _sent() {
+                        for _p; do while read -r _key _mask; do
+                          [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
+                        done <"/proc/$_p/status"; done; return 1
+                      }
+                      _reads() {
+                        [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
+                          [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
+                        done; done; return 1
+                      }
+                      _sort() {
+                        for _edge in $_tree; do
+                          _pid=${_edge#*:}
+                          [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
+                          _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
+                          case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
+                          if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
+                          case $_kind:$((_caught & 0x4020)) in
+                            reader:*) _readers="$_readers $_pid";;
+                            shell:16384) _traps="$_traps $_pid";;
+                            shell:16416) _exits="$_exits $_pid";;
+                            shell:*) _shells="$_shells $_pid";;
+                            program:16384|program:16416) _savers="$_savers $_pid"; continue;;
+                            program:*) _others="$_others $_pid";;
+                          esac
+                          _sort $_pid
+                        done
+                      }
+                      _work() {
+                        _scan; _done=
+                        for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
+                          for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
+                        done
+                      }
+                      _terminate() {
+                        trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
+                        read -r _own _ </proc/self/stat && _stat $_own || { kill -TERM $_pids; return; }
+                        _root=$_parent; _scan; _sort $_root
+                        if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
+                        kill -STOP $_shells
+                        _due="$_others $_savers"
+                        if [ "$_traps" ]; then
+                          kill -STOP $_due; _nap 0.1; _work; _before=$_done
+                          kill -TERM $_traps; _nap 1; _work
+                          _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
+                          _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
+                          if _any $_traps && ! _sent $_shells; then
+                            _spared=$_due _due=
+                            [ "$_done" = "$_before" ] || _unsent=
+                          fi
+                          kill -TERM $_due $_unsent; kill -CONT $_others $_savers
+                        else kill -TERM $_due; fi
+                        while _any $_spared && _any $_traps; do _nap 1; done; kill -TERM $_spared
+                        _await $_savers $_others
+                        kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
+                        for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && _nap $_i; done
+                      }
+                      _stop=0 _stopper=
+                      _on_term() { _woken=1; [ $_stop = 0 ] || return 0; _stop=143; _terminate >/dev/null 2>&1 & _stopper=$!; }
+                      _pids=
+                      trap _on_term TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
+                      until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
                       if [ $_code != 0 -a $_stop = 0 ]; then
                         _now=$_hold; read _now _ 2>/dev/null </proc/uptime
                         _limit=$((${_now%.*} - ${_began%.*} + 10))
                         [ $_hold -le $_limit ] || _hold=$_limit
                         echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-                        [ $_stop != 0 ] || wait $!
-                        kill $! 2>/dev/null
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
+                        [ $_stop != 0 ] || wait $_pids
+                        kill $_pids 2>/dev/null
                       fi
+                      while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
                   securityContext:
                     capabilities:
@@ -1675,7 +1766,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-h100-10052c72fb
+    name: torch-h100-02a9a0600a
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1693,13 +1784,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-4e310451b9
+  name: deepspeed-h100-56d1dc0e59
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-4e310451b9
+    trainstack.dev/runtime: deepspeed-h100-56d1dc0e59
 spec:
   template:
     spec:
@@ -1773,20 +1864,91 @@ spec:
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
                       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-                      _stop=0
-                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      _stat() {
+                        read -r _line <"/proc/$1/stat" || return 1
+                        _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
+                        _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
+                      }
+                      _any() { for _p; do _stat $_p && return 0; done; return 1; }
+                      _nap() { PATH=$PATH:/usr/bin:/bin sleep $1; }
+                      _await() { while _any "$@"; do _nap 0.1 || _nap 1; done; }
+                      _scan() { _tree=; for _p in /proc/[0-9]*; do _stat ${_p#/proc/} && _tree="$_tree $_parent:${_p#/proc/}"; done; }
+                      _sent() {
+                        for _p; do while read -r _key _mask; do
+                          [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
+                        done <"/proc/$_p/status"; done; return 1
+                      }
+                      _reads() {
+                        [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
+                          [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
+                        done; done; return 1
+                      }
+                      _sort() {
+                        for _edge in $_tree; do
+                          _pid=${_edge#*:}
+                          [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
+                          _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
+                          case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
+                          if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
+                          case $_kind:$((_caught & 0x4020)) in
+                            reader:*) _readers="$_readers $_pid";;
+                            shell:16384) _traps="$_traps $_pid";;
+                            shell:16416) _exits="$_exits $_pid";;
+                            shell:*) _shells="$_shells $_pid";;
+                            program:16384|program:16416) _savers="$_savers $_pid"; continue;;
+                            program:*) _others="$_others $_pid";;
+                          esac
+                          _sort $_pid
+                        done
+                      }
+                      _work() {
+                        _scan; _done=
+                        for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
+                          for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
+                        done
+                      }
+                      _terminate() {
+                        trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
+                        read -r _own _ </proc/self/stat && _stat $_own || { kill -TERM $_pids; return; }
+                        _root=$_parent; _scan; _sort $_root
+                        if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
+                        kill -STOP $_shells
+                        _due="$_others $_savers"
+                        if [ "$_traps" ]; then
+                          kill -STOP $_due; _nap 0.1; _work; _before=$_done
+                          kill -TERM $_traps; _nap 1; _work
+                          _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
+                          _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
+                          if _any $_traps && ! _sent $_shells; then
+                            _spared=$_due _due=
+                            [ "$_done" = "$_before" ] || _unsent=
+                          fi
+                          kill -TERM $_due $_unsent; kill -CONT $_others $_savers
+                        else kill -TERM $_due; fi
+                        while _any $_spared && _any $_traps; do _nap 1; done; kill -TERM $_spared
+                        _await $_savers $_others
+                        kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
+                        for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && _nap $_i; done
+                      }
+                      _stop=0 _stopper=
+                      _on_term() { _woken=1; [ $_stop = 0 ] || return 0; _stop=143; _terminate >/dev/null 2>&1 & _stopper=$!; }
+                      _pids=
+                      trap _on_term TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
+                      until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
                       if [ $_code != 0 -a $_stop = 0 ]; then
                         _now=$_hold; read _now _ 2>/dev/null </proc/uptime
                         _limit=$((${_now%.*} - ${_began%.*} + 10))
                         [ $_hold -le $_limit ] || _hold=$_limit
                         echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-                        [ $_stop != 0 ] || wait $!
-                        kill $! 2>/dev/null
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
+                        [ $_stop != 0 ] || wait $_pids
+                        kill $_pids 2>/dev/null
                       fi
+                      while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
                   volumeMounts:
                   - name: shm
@@ -1931,7 +2093,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-4e310451b9
+    name: deepspeed-h100-56d1dc0e59
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -183,7 +183,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-39317193dc
+  name: main/research/torch-distributed-71375cdab5
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

@@ -273,7 +273,7 @@
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-925165f192
+  name: p/research/torch-ab3a746f06
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

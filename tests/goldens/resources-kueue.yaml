@@ -291,7 +291,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-b24d61db02
+  name: p/research/torch-dbbb6b97c4
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -195,7 +195,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-febbe7a085
+  name: p/research/torch-1b3e6db69a
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -254,7 +254,7 @@
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-1b4b7458ef
+  name: p/research/torch-55d1f37abe
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -478,6 +478,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -540,6 +544,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -664,6 +669,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -726,6 +735,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -853,6 +863,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -915,6 +929,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -1155,6 +1170,10 @@ spec:
                       cpu: "205"
                       memory: 1684Gi
                       nvidia.com/gpu: "8"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1184,6 +1203,7 @@ spec:
                   value: gpu-workload
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -1299,6 +1319,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1361,6 +1385,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -1557,6 +1582,10 @@ spec:
                       cpu: "205"
                       memory: 1684Gi
                       nvidia.com/gpu: "8"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1586,6 +1615,7 @@ spec:
                   value: gpu-workload
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -1701,6 +1731,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1763,6 +1797,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -1962,6 +1997,10 @@ spec:
                       cpu: "205"
                       memory: 1684Gi
                       nvidia.com/gpu: "8"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1991,6 +2030,7 @@ spec:
                   value: gpu-workload
                   effect: NoSchedule
                   operator: Equal
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -2106,6 +2146,10 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  lifecycle:
+                    preStop:
+                      sleep:
+                        seconds: 5
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -2168,6 +2212,7 @@ spec:
                     mountPath: /hostsysfs
                   - name: host-proc-sys
                     mountPath: /hostprocsysfs
+                terminationGracePeriodSeconds: 35
                 schedulerName: volcano
               metadata:
                 labels:
@@ -2253,13 +2298,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-1b842a856d
+  name: torch-distributed-46de1d533b
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-1b842a856d
+    trainstack.dev/runtime: torch-distributed-46de1d533b
 spec:
   template:
     spec:
@@ -2359,20 +2404,91 @@ spec:
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
                       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-                      _stop=0
-                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      _stat() {
+                        read -r _line <"/proc/$1/stat" || return 1
+                        _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
+                        _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
+                      }
+                      _any() { for _p; do _stat $_p && return 0; done; return 1; }
+                      _nap() { PATH=$PATH:/usr/bin:/bin sleep $1; }
+                      _await() { while _any "$@"; do _nap 0.1 || _nap 1; done; }
+                      _scan() { _tree=; for _p in /proc/[0-9]*; do _stat ${_p#/proc/} && _tree="$_tree $_parent:${_p#/proc/}"; done; }
+                      _sent() {
+                        for _p; do while read -r _key _mask; do
+                          [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
+                        done <"/proc/$_p/status"; done; return 1
+                      }
+                      _reads() {
+                        [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
+                          [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
+                        done; done; return 1
+                      }
+                      _sort() {
+                        for _edge in $_tree; do
+                          _pid=${_edge#*:}
+                          [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
+                          _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
+                          case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
+                          if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
+                          case $_kind:$((_caught & 0x4020)) in
+                            reader:*) _readers="$_readers $_pid";;
+                            shell:16384) _traps="$_traps $_pid";;
+                            shell:16416) _exits="$_exits $_pid";;
+                            shell:*) _shells="$_shells $_pid";;
+                            program:16384|program:16416) _savers="$_savers $_pid"; continue;;
+                            program:*) _others="$_others $_pid";;
+                          esac
+                          _sort $_pid
+                        done
+                      }
+                      _work() {
+                        _scan; _done=
+                        for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
+                          for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
+                        done
+                      }
+                      _terminate() {
+                        trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
+                        read -r _own _ </proc/self/stat && _stat $_own || { kill -TERM $_pids; return; }
+                        _root=$_parent; _scan; _sort $_root
+                        if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
+                        kill -STOP $_shells
+                        _due="$_others $_savers"
+                        if [ "$_traps" ]; then
+                          kill -STOP $_due; _nap 0.1; _work; _before=$_done
+                          kill -TERM $_traps; _nap 1; _work
+                          _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
+                          _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
+                          if _any $_traps && ! _sent $_shells; then
+                            _spared=$_due _due=
+                            [ "$_done" = "$_before" ] || _unsent=
+                          fi
+                          kill -TERM $_due $_unsent; kill -CONT $_others $_savers
+                        else kill -TERM $_due; fi
+                        while _any $_spared && _any $_traps; do _nap 1; done; kill -TERM $_spared
+                        _await $_savers $_others
+                        kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
+                        for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && _nap $_i; done
+                      }
+                      _stop=0 _stopper=
+                      _on_term() { _woken=1; [ $_stop = 0 ] || return 0; _stop=143; _terminate >/dev/null 2>&1 & _stopper=$!; }
+                      _pids=
+                      trap _on_term TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
+                      until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
                       if [ $_code != 0 -a $_stop = 0 ]; then
                         _now=$_hold; read _now _ 2>/dev/null </proc/uptime
                         _limit=$((${_now%.*} - ${_began%.*} + 10))
                         [ $_hold -le $_limit ] || _hold=$_limit
                         echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-                        [ $_stop != 0 ] || wait $!
-                        kill $! 2>/dev/null
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
+                        [ $_stop != 0 ] || wait $_pids
+                        kill $_pids 2>/dev/null
                       fi
+                      while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
                 restartPolicy: Never
                 volumes:
@@ -2484,7 +2600,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-1b842a856d
+    name: torch-distributed-46de1d533b
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2502,13 +2618,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-9866989149
+  name: deepspeed-distributed-1b5fc37281
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-9866989149
+    trainstack.dev/runtime: deepspeed-distributed-1b5fc37281
 spec:
   template:
     spec:
@@ -2660,20 +2776,91 @@ spec:
                       exec 3<&0
                       _env="/usr/bin/env --default-signal=INT,QUIT"
                       case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
-                      _stop=0
-                      trap '_stop=143 _woken=1; kill -TERM $! 2>/dev/null' TERM
-                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$! 2>/dev/null" $_sig; done
-                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- &
-                      until _woken=; wait $!; _code=$?; [ -z "$_woken" ]; do :; done
+                      _stat() {
+                        read -r _line <"/proc/$1/stat" || return 1
+                        _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
+                        _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
+                      }
+                      _any() { for _p; do _stat $_p && return 0; done; return 1; }
+                      _nap() { PATH=$PATH:/usr/bin:/bin sleep $1; }
+                      _await() { while _any "$@"; do _nap 0.1 || _nap 1; done; }
+                      _scan() { _tree=; for _p in /proc/[0-9]*; do _stat ${_p#/proc/} && _tree="$_tree $_parent:${_p#/proc/}"; done; }
+                      _sent() {
+                        for _p; do while read -r _key _mask; do
+                          [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
+                        done <"/proc/$_p/status"; done; return 1
+                      }
+                      _reads() {
+                        [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
+                          [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
+                        done; done; return 1
+                      }
+                      _sort() {
+                        for _edge in $_tree; do
+                          _pid=${_edge#*:}
+                          [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
+                          _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
+                          case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
+                          if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
+                          case $_kind:$((_caught & 0x4020)) in
+                            reader:*) _readers="$_readers $_pid";;
+                            shell:16384) _traps="$_traps $_pid";;
+                            shell:16416) _exits="$_exits $_pid";;
+                            shell:*) _shells="$_shells $_pid";;
+                            program:16384|program:16416) _savers="$_savers $_pid"; continue;;
+                            program:*) _others="$_others $_pid";;
+                          esac
+                          _sort $_pid
+                        done
+                      }
+                      _work() {
+                        _scan; _done=
+                        for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
+                          for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
+                        done
+                      }
+                      _terminate() {
+                        trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
+                        read -r _own _ </proc/self/stat && _stat $_own || { kill -TERM $_pids; return; }
+                        _root=$_parent; _scan; _sort $_root
+                        if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
+                        kill -STOP $_shells
+                        _due="$_others $_savers"
+                        if [ "$_traps" ]; then
+                          kill -STOP $_due; _nap 0.1; _work; _before=$_done
+                          kill -TERM $_traps; _nap 1; _work
+                          _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
+                          _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
+                          if _any $_traps && ! _sent $_shells; then
+                            _spared=$_due _due=
+                            [ "$_done" = "$_before" ] || _unsent=
+                          fi
+                          kill -TERM $_due $_unsent; kill -CONT $_others $_savers
+                        else kill -TERM $_due; fi
+                        while _any $_spared && _any $_traps; do _nap 1; done; kill -TERM $_spared
+                        _await $_savers $_others
+                        kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
+                        for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && _nap $_i; done
+                      }
+                      _stop=0 _stopper=
+                      _on_term() { _woken=1; [ $_stop = 0 ] || return 0; _stop=143; _terminate >/dev/null 2>&1 & _stopper=$!; }
+                      _pids=
+                      trap _on_term TERM
+                      for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
+                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
+                      until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
                       if [ $_code != 0 -a $_stop = 0 ]; then
                         _now=$_hold; read _now _ 2>/dev/null </proc/uptime
                         _limit=$((${_now%.*} - ${_began%.*} + 10))
                         [ $_hold -le $_limit ] || _hold=$_limit
                         echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- &
-                        [ $_stop != 0 ] || wait $!
-                        kill $! 2>/dev/null
+                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
+                        [ $_stop != 0 ] || wait $_pids
+                        kill $_pids 2>/dev/null
                       fi
+                      while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
                   volumeMounts:
                   - name: shm
@@ -2954,7 +3141,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-9866989149
+    name: deepspeed-distributed-1b5fc37281
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
