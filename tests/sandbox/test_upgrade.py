@@ -9,6 +9,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import yaml
@@ -237,6 +238,16 @@ def destroy_keeps_the_claims(stack, *namespaces):
         assert stack.list(builders.API, "TrainingRuntime", namespace) == []
 
 
+def started_again(stack, *namespaces):
+    """The jobs that have had more than one pod, with the number. Events tell of those that came and went."""
+    pods = {
+        each["involvedObject"]["uid"]: each["involvedObject"]["name"].partition("-node-")[0]
+        for namespace in namespaces
+        for each in stack.list("v1", "Event", namespace, fieldSelector="reason=Scheduled")
+    }
+    return {name: count for name, count in Counter(pods.values()).items() if count > 1}
+
+
 def test_a_busy_stack_of_the_second_release_goes_on(stack, second_release):
     namespaces, workspace = ("research", "other"), {"size": "1Gi"}
     predecessors = ("train", "archived-input", "grid")
@@ -304,6 +315,7 @@ def test_a_busy_stack_of_the_second_release_goes_on(stack, second_release):
     finish(stack, "held")
     rerun_and_remove(stack, data, WITH_A_SECRET, namespaces)
     destroy_keeps_the_claims(stack, *namespaces)
+    assert started_again(stack, *namespaces) == {"train": 2, "failed": 2, "archived": 2}
 
 
 @pytest.mark.parametrize("first_step", ["up", "edit", "destroy"])
@@ -325,6 +337,7 @@ def test_a_stack_between_the_archiving_ups(stack, second_release, first_step):
     elif first_step == "edit":
         rerun_and_remove(stack, data, PROGRAM, ["research"])
     destroy_keeps_the_claims(stack, "research")
+    assert started_again(stack, "research") == ({"failed": 2, "archived": 2} if first_step == "edit" else {})
 
 
 def check_out_examples(release, folder):
