@@ -8,7 +8,7 @@ from kubeflow.trainer import CustomTrainer, TrainerClient
 
 import builders
 from builders import GPU, job
-from rehearsal import eventually, nodes_of
+from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.trainer import templates
 
@@ -188,6 +188,11 @@ def test_a_runtimes_secret_leaves_a_team_once_no_job_there_reads_it(stack):
     stack.end("own", "speech")
     stack.up()
     assert holders() == ["research"] * 2
+
+    of_team = platform(manage="jobs", teams={"speech": {}}, jobs={"new": job(team="speech", **SMALL)})
+    team_stack = Rehearsal(stack.box, stack.folder / "team", "speech")
+    team_stack.write(of_team, WITH_A_SECRET, with_placeholders=False)
+    assert "torch-runtime-secrets" in team_stack.pulumi("preview", fails=True)
     stack.run("kubectl", "delete", "namespace", "speech", "vision")
 
 

@@ -22,9 +22,10 @@ from trainstack.spec import revision
 
 
 class _Program(Program):
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        self._secret_names: set[str] = set()
+    def __init__(self, inputs: Inputs, *, has_runtimes: bool) -> None:
+        """Without `has_runtimes`, a runtime's Secret is the platform's to make, if it serves the team."""
+        self._inputs, self._has_runtimes = inputs, has_runtimes
+        self._owners: dict[str, KeyPath] = {}
 
     def feeds(self, path: KeyPath) -> bool:
         return bool(self._inputs.dependencies(path))
@@ -34,10 +35,10 @@ class _Program(Program):
 
     def makes(self, identity: Identity) -> bool:
         # Owners are only ever added.
-        self._secret_names.update(
-            map(revision.secret_name, list(self._inputs.secrets)[len(self._secret_names) :])
-        )
-        return identity[0] == "Secret" and identity[2] in self._secret_names
+        added = list(self._inputs.secrets)[len(self._owners) :]
+        self._owners.update((revision.secret_name(owner), owner) for owner in added)
+        owner = self._owners.get(identity[2]) if identity[0] == "Secret" else None
+        return owner is not None and (self._has_runtimes or owner[0] == "jobs")
 
     def stand_ins(self) -> Collection[str]:
         return self._inputs.hidden
@@ -63,7 +64,7 @@ class NewRuns:
             connection.api,
             reader,
             history.namespaces(plan),
-            _Program(inputs),
+            _Program(inputs, has_runtimes=plan.spec.manage == "all"),
             provisions=not in_sandbox(),
         )
         #: By reference, the scheduler's objects that the cluster lacks, each with a job that relies on it.
