@@ -21,6 +21,7 @@ ORDER = (
     *(
         "collector",
         "limits",
+        "secrets",
         "findings",
         "rulebook",
         "kube",

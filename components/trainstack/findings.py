@@ -1,9 +1,11 @@
 """Findings and the rules that raise them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, Literal
+
+from trainstack import secrets
 
 Manifest = dict[str, Any]
 KeyPath = tuple[str | int, ...]
@@ -57,9 +59,10 @@ class Rule:
     ) -> "Finding":
         """A finding at a key of a manifest.
 
-        The remedy and the severity default to the rule's own.
+        The remedy and the severity default to the rule's own. A credential that the texts quote is hidden.
         """
-        severity, remedy = severity or self.severity, remedy or self.remedy
+        severity, message = severity or self.severity, secrets.concealed(message)
+        remedy = secrets.concealed(remedy) if remedy else self.remedy
         return Finding(self, severity, message, remedy, path, subject=subject, job_may_supply=job_may_supply)
 
 
@@ -100,6 +103,15 @@ class Finding:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
         start = ": ".join(part for part in (place, self.severity, self.dotted_path) if part)
         return one_line(f"{start}: {self.message} [{self.rule}]")
+
+    def concealed(self, known: secrets.Known) -> "Finding":
+        """The same finding, without the input's credentials."""
+        message, remedy = known.concealed(self.message), known.concealed(self.remedy)
+        return (
+            self
+            if (message, remedy) == (self.message, self.remedy)
+            else replace(self, message=message, remedy=remedy)
+        )
 
     def __str__(self) -> str:
         return f"{self.heading}\n  fix: {one_line(self.remedy)}"
@@ -148,12 +160,13 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return folded[matches[0]] if matches else None
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, else the choices."""
+def suggest(word: str, known: Iterable[str], most: int = 30) -> str:
+    """The remedy for an unknown name: the nearest known one, else at most so many choices."""
     choices = list(dict.fromkeys(known))
     meant = nearest(word, choices)
     if meant is None:
-        return f"use one of: {', '.join(choices[:30])}" if choices else "declare it first"
+        more = f", and {len(choices) - most:,} more" if len(choices) > most else ""
+        return f"use one of: {', '.join(choices[:most])}{more}" if choices else "declare it first"
     if meant.lower() == word.lower():
         return f"write {meant!r}: names are case-sensitive"
     return f"did you mean {meant!r}?"

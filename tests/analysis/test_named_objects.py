@@ -72,7 +72,7 @@ def test_access_modes(modes, namespace, pods, expected):
             ("never", {"gang-exceeds-pool"}),
         ),
         ({"tolerations": [TAINT], "overhead": {"cpu": "1"}}, {}, ("never", {"runtime-class-conflict"})),
-        ({"tolerations": [TAINT], "runtimeClassName": "kat"}, {}, ("starts", {"runtime-class-missing"})),
+        ({"tolerations": [TAINT], "runtimeClassName": "kat"}, {}, ("unknown", {"runtime-class-missing"})),
     ],
 )
 def test_a_runtime_class_joins_the_pod(pod, fields, expected):
@@ -81,8 +81,23 @@ def test_a_runtime_class_joins_the_pod(pod, fields, expected):
 
 
 def test_what_was_not_given_is_no_fault():
-    pod = {**MOUNTS, "serviceAccountName": "s", "priorityClassName": "p", "runtimeClassName": "r"}
+    pod = {**MOUNTS, "serviceAccountName": "s"}
     assert judged({**pod, "imagePullSecrets": [{"name": "pull"}]}, node("a")) == ("starts", set())
+
+
+@pytest.mark.parametrize(
+    ("field", "api", "kind"),
+    [
+        ("priorityClassName", "scheduling.k8s.io/v1", "PriorityClass"),
+        ("runtimeClassName", "node.k8s.io/v1", "RuntimeClass"),
+    ],
+)
+def test_a_job_whose_class_is_missing_may_not_start(field, api, kind):
+    pod = {field: "mine"}
+    assert judged(pod, node("a")) == ("unknown", set())
+    assert judged(pod, node("a"), manifest(api, kind, "other"))[0] == "unknown"
+    assert judged(pod, node("a"), manifest(api, kind, "mine")) == ("starts", set())
+    assert judged(pod, node("a"), nodes=99)[0] == "never"
 
 
 def test_a_cluster_file_warns_of_a_priority_class_that_it_does_not_make():

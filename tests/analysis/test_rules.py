@@ -312,6 +312,18 @@ def a_misspelt_priority_class(fault):
     return pair(replicated(pod={"priorityClassName": "high"}), more=[priority])
 
 
+@fires("object-too-large", "error")
+def a_variable_that_etcd_cannot_store(fault):
+    return pair(replicated(container={"env": [{"name": "A", "value": "x" * (2_000_000 if fault else 9)}]}))
+
+
+@fires("value-too-long", "warning")
+def a_variable_that_linux_cannot_pass(fault):
+    return pair(
+        replicated(container={"env": [{"name": "A", "value": "x" * (140_000 if fault else 130_000)}]})
+    )
+
+
 @fires("negative-priority", "error")
 def a_priority_that_is_no_label(fault):
     priority = manifest("scheduling.k8s.io/v1", "PriorityClass", "idle", value=-10 if fault else 0)

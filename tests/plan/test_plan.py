@@ -373,3 +373,19 @@ def test_ignore_applies_under_base(cli, tmp_path, ignore):
     new.write_text(documents.dump([cluster(runtime=edited, jobs={"a": job(ignore=ignore)})]))
     found = cli("plan", new, "--base", old, "--format", "json").json()["findings"]
     assert len(found) == 1 - len(ignore)
+
+
+def test_an_unknown_key_leads_to_the_right_one():
+    def remedy(**keys):
+        [finding] = plan(cluster(jobs={"j": job(**keys)})).findings
+        return finding.remedy
+
+    assert remedy(timeout="4h") == "write `activeDeadlineSeconds: 14400`"
+    assert remedy(time_limit="soon") == "did you mean 'activeDeadlineSeconds'?"
+    assert {"image", "activeDeadlineSeconds", "waitSeconds"} <= set(remedy(zzz=1).replace(",", "").split())
+
+
+def test_a_list_of_choices_says_that_it_is_cut_short():
+    data = cluster(teams={f"team-{n}": {} for n in range(40)}, jobs={"j": job(team="zzz")})
+    [finding] = plan(data).findings
+    assert finding.remedy.endswith("team-29, and 10 more")

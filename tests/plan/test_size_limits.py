@@ -137,3 +137,41 @@ def test_a_jobs_words_leave_nothing_for_the_collector():
 
     garbage(1)
     assert garbage(60)[0] < garbage(1)[0] + 60
+
+
+@pytest.mark.parametrize(
+    ("of_runtime", "of_job", "place"),
+    [
+        ({}, {"env": {"A": "x" * 2_000_000}}, "jobs.j.env.A"),
+        ({"env": {"A": "x" * 2_000_000}}, {}, "runtimes.torch.env.A"),
+        ({"env": {"A": "x" * 800_000}}, {"env": {"B": "x" * 900_000}}, "jobs.j.env.B"),
+        ({}, {"args": ["x" * 100_000] * 20}, "jobs.j.args"),
+        ({}, {"env": {f"VARIABLE_{n}": "x" for n in range(20_000)}}, "jobs.j.env"),
+    ],
+)
+def test_an_object_that_etcd_would_refuse_is_an_error(of_runtime, of_job, place):
+    result = plan(cluster(runtime={"recipe": "torch", **of_runtime}, jobs={"j": job(**of_job)}))
+    assert {f.dotted_path for f in result.findings if f.rule == "object-too-large"} == {place}
+    assert result.jobs["j"].report.verdict == "never"
+
+
+def test_a_teams_object_that_etcd_would_refuse_is_an_error():
+    result = plan(cluster(team={"groups": [f"group-{n}" for n in range(30_000)]}))
+    assert {(f.rule, f.dotted_path) for f in result.findings} == {("object-too-large", "teams.research")}
+
+
+@pytest.mark.parametrize("origin", ["job", "runtime", "podSpec", "files"])
+def test_volumes_count_wherever_they_come_from(origin):
+    def planned(count):
+        own = {f"v{n}": {"mountPath": f"/v{n}", "emptyDir": {}} for n in range(count - 1)}
+        last = {"last": {"mountPath": "/last", "emptyDir": {}}}
+        keys = {
+            "job": {"volumes": own | last},
+            "podSpec": {"podSpec": {"volumes": [{"name": "last", "emptyDir": {}}]}},
+            "files": {"files": {"/last": __file__}},
+        }
+        runtime = {"recipe": "torch", **({"volumes": last} if origin == "runtime" else {})}
+        return plan(cluster(runtime=runtime, jobs={"j": job(**{"volumes": own, **keys.get(origin, {})})}))
+
+    assert planned(256).findings == []
+    assert [(f.rule, f.dotted_path) for f in planned(257).findings] == [("input-limit", "jobs.j.volumes")]

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from trainstack import limits, schedulers
 from trainstack.analysis.cluster import Versions
+from trainstack.analysis.rules.named_objects import CLASSES_MISSING
 from trainstack.analysis.verdicts import UNDECIDED, Report
 from trainstack.findings import Finding, Invalid, Manifest, Rule
 from trainstack.kube.documents import INPUT_LIMIT, json_bytes
@@ -88,7 +89,7 @@ def check(
             keep(
                 incomplete.certain_findings([runtime], result.analyses.of(runtime).runtime(runtime.manifest))
             )
-    unique = dict.fromkeys(finding for finding in findings if finding.rule not in ignore)
+    unique = dict.fromkeys(each.concealed(given.credentials) for each in findings if each.rule not in ignore)
     result.findings = sorted(unique, key=lambda finding: (finding.file or "", finding.line or 0))
     return result
 
@@ -165,7 +166,9 @@ def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
         report = incomplete.without_runtime(analysis, manifest)
     if unfilled:
         incomplete.drop_uncertain(report, [job, runtime] if runtime else [job])
-    if report.verdict != "never" and analyses.hides_policy(report.namespace):
+    # Unlike a cluster file's job, this one gets no preflight that would look for the class.
+    lacks_class = any(finding.kind in CLASSES_MISSING for finding in report.findings)
+    if report.verdict != "never" and (lacks_class or analyses.hides_policy(report.namespace)):
         report.verdict = "unknown"
     if report.verdict == "never":
         # Nodes and queues could not change that.

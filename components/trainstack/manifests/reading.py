@@ -7,10 +7,11 @@ import sys
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from trainstack import limits
+from trainstack import limits, secrets
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath
 from trainstack.kube import documents
@@ -65,11 +66,21 @@ class Input:
     _lines: dict[str, list[str]] = field(default_factory=dict)
 
     def line(self, file: str, number: int) -> str:
-        """The text of a line, to show beside a finding."""
+        """The text of a line, to show beside a finding, with its credentials hidden."""
         if file not in self._lines:
             self._lines[file] = _LINE_END.split(self.texts.get(file, ""))
         lines = self._lines[file]
-        return lines[number - 1].rstrip()[:_LONGEST_LINE_SHOWN] if number <= len(lines) else ""
+        if number > len(lines):
+            return ""
+        # The line before may name a variable whose value this one has. What is cut off is read first.
+        nearby = "\n".join(line[: 10 * _LONGEST_LINE_SHOWN] for line in lines[max(number - 2, 0) : number])
+        shown = secrets.concealed_settings(self.credentials.concealed(nearby)).rpartition("\n")[2]
+        return shown.rstrip()[:_LONGEST_LINE_SHOWN]
+
+    @cached_property
+    def credentials(self) -> secrets.Known:
+        """The credentials in the documents, which no output may quote."""
+        return secrets.Known([each.data for each in self.documents])
 
 
 def read(paths: Iterable[str]) -> Input:

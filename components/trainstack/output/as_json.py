@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from trainstack import secrets
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import Finding
 from trainstack.kube.quantity import spell_all
@@ -29,12 +30,17 @@ def job(report: Report, **more: Any) -> dict[str, Any]:
                 "requests": spell_all(pod_set.requests),
                 "nodeSelector": pod_set.pod.get("nodeSelector", {}),
                 "tolerations": pod_set.pod.get("tolerations", []),
-                "env": pod_set.env,
+                "env": variables(pod_set.env),
             }
             for pod_set in report.pod_sets
         ],
         "podGroup": group and {"minMember": group.min_member, "minResources": spell_all(group.min_resources)},
     }
+
+
+def variables(env: dict[str, str]) -> dict[str, str]:
+    """Variables with their credentials hidden."""
+    return {name: secrets.concealed_value(name, value) for name, value in env.items()}
 
 
 def finding(found: Finding) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from trainstack.findings import Finding
 from trainstack.output import as_text, usage
 from trainstack.output.change_list import TITLES, Wording, shift
 from trainstack.output.usage import Use
-from trainstack.plan import secrets
 from trainstack.plan.review import Item, Review
 from trainstack.plan.rules import EARLIER_RUNTIME
 
@@ -148,9 +147,9 @@ def _use(review: Review) -> _List:
 
 def _finding(finding: Finding) -> str:
     place = ":".join(str(part) for part in (finding.file, finding.line) if part)
-    problem = ": ".join(filter(None, (finding.dotted_path, secrets.concealed(finding.message))))
+    problem = ": ".join(filter(None, (finding.dotted_path, finding.message)))
     start = f"- {finding.severity.capitalize()} {_code(finding.rule)}{f' at {_code(place)}' if place else ''}"
-    return f"{start}: {_code(problem)}\n  - Fix: {_code(secrets.concealed(finding.remedy))}"
+    return f"{start}: {_code(problem)}\n  - Fix: {_code(finding.remedy)}"
 
 
 def _findings(title: str, found: Iterable[Finding]) -> _List:

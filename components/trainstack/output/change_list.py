@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from trainstack import secrets
 from trainstack.findings import dotted
 from trainstack.kube.quantity import counted
-from trainstack.plan import JobPlan, Plan, cost, secrets
+from trainstack.plan import JobPlan, Plan, cost
 from trainstack.plan.changes import GRAVEST_FIRST, Change
 from trainstack.plan.consequences import Consequence
 from trainstack.plan.edits import Edit

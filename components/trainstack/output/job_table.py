@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from trainstack import secrets
 from trainstack.kube.quantity import counted
 from trainstack.output import as_text, evictions
 from trainstack.plan import JobPlan, Plan, cost
@@ -56,9 +57,10 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
 
 
 def _values(job: JobPlan) -> str:
+    values = {variable: secrets.concealed_value(variable, value) for variable, value in job.values.items()}
     shown = {
         variable: value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}..."
-        for variable, value in job.values.items()
+        for variable, value in values.items()
     }
     return " ".join(f"{variable}={value}" for variable, value in shown.items()) or "-"
 

@@ -36,7 +36,7 @@ def of_review(review: Review, findings: list[Finding]) -> str:
 
 
 def _job(plan: Plan, job: JobPlan, **more: Any) -> dict[str, Any]:
-    more |= {"sweep": job.sweep, "values": job.values} if job.sweep else {}
+    more |= {"sweep": job.sweep, "values": as_json.variables(job.values)} if job.sweep else {}
     return as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job), **more)
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
-from trainstack import schedulers
+from trainstack import schedulers, secrets
 from trainstack.findings import one_line
 from trainstack.kube.quantity import counted
 from trainstack.output.as_text import printable
@@ -61,8 +61,11 @@ def _submitted(plan: Plan, history: History, jobs: list[JobPlan]) -> str:
     image = (templates.trainer(first.run.runtime["spec"]) or {}).get("image")
     declared = first.runtime.declared
     words = [*(first.spec.command or declared.command or ()), *(first.spec.args or declared.args or ())]
+    words = secrets.concealed_words(words)
     command = shorten(shlex.join(words), _LONGEST_COMMAND) if first.spec.command or declared.command else None
-    lines.append(f"runs {f'`{command}`' if command else 'the default command'} in image {image}")
+    lines.append(
+        f"runs {f'`{command}`' if command else 'the default command'} in image {secrets.concealed(str(image))}"
+    )
     lines.append(_outlook(jobs))
     if victims := [victim for job in jobs for victim in job.report.preempts]:
         lines.append(f"evicts {', '.join(_few(victims))}")

@@ -5,12 +5,12 @@ It walks the models with no list of their keys, so a new key shows up by itself.
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from pydantic import BaseModel
 
+from trainstack import secrets
 from trainstack.findings import KeyPath, Manifest
-from trainstack.plan import secrets
 from trainstack.spec import revision
 from trainstack.spec.fields import Taint
 from trainstack.spec.jobs import Workspace
@@ -66,7 +66,7 @@ def of_files(entry: KeyPath, *config_maps: Manifest | None) -> Iterator[Edit]:
         yield Edit((*entry, "files", "contents"), revision.digest(old), revision.digest(new))
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: Any) -> TypeGuard[list[Any]]:
     return isinstance(value, list)
 
 
@@ -117,11 +117,20 @@ def _reordering(old: Mapping[Any, Any], new: Mapping[Any, Any], path: KeyPath) -
 def _hides(key: str | int, *values: Any, within_secret: bool) -> bool:
     """Whether what stands under a key that the user chose is a credential, and not the name of one."""
     if isinstance(key, int):
-        names = (str(value.get("name")) for value in values if isinstance(value, dict))
-        return within_secret or any(map(secrets.is_secret_name, names))
+        items = (value for value in values if isinstance(value, dict))
+        return (
+            any(_hides(str(each.get("name")), each, within_secret=False) for each in items) or within_secret
+        )
     if key == "valueFrom" or key.endswith(("Name", "Ref", "Path")):
         return False
-    return within_secret or secrets.is_secret_name(key)
+    # A variable has its value directly, under `value`, or as one of a sweep's.
+    plain = (value.get("value") if isinstance(value, dict) else value for value in values)
+    scalars = (each for value in plain for each in (value if _is_list(value) else [value]))
+    return (
+        within_secret
+        or secrets.is_secret_name(key)
+        or any(secrets.is_credential(key, each) for each in scalars)
+    )
 
 
 def _shown(value: Any, is_secret: bool) -> Any:

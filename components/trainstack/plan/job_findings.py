@@ -10,6 +10,7 @@ from trainstack.plan import (
     reclaim,
     rules,
     runtime_teams,
+    size_limits,
 )
 from trainstack.plan.renderer import Rendered
 from trainstack.plan.result import JobPlan
@@ -45,6 +46,7 @@ def of_needs(cluster: Spec, job: JobPlan, rendered: Rendered, others: list[Findi
     findings = [
         *runtime_teams.refusals(path, spec, runtime.declared),
         *rendered.unmounted,
+        *size_limits.too_many_volumes(runtime, path, spec),
         *hardware.job_findings(path, cluster.cluster.cloud, runtime, spec, sized, job.report),
     ]
     if not has_errors([*others, *findings]):

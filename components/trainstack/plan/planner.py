@@ -18,6 +18,7 @@ from trainstack.plan import (
     fallback,
     hardware,
     job_findings,
+    literal_credentials,
     not_installed,
     order,
     pod_metadata,
@@ -26,6 +27,7 @@ from trainstack.plan import (
     resolve,
     rules,
     runtime_teams,
+    size_limits,
     teams,
 )
 from trainstack.plan.pipeline import Pipeline
@@ -65,6 +67,8 @@ class Planner:
         #: By runtime, what the API server would refuse in it that rendering passes over.
         self._mismatches: dict[str, list[Finding]] = {}
         self._downloads = SharedDownloads()
+        #: By entry under `jobs`, the warnings of its credentials.
+        self._credentials: dict[KeyPath, list[Finding]] = {}
         self.plan = plan = Plan(
             spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
         )
@@ -75,6 +79,7 @@ class Planner:
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += teams.collisions(plan.platform_manifests)
+        findings += size_limits.oversized_platform(plan)
         findings += hardware.pools_on_request(self._platform, self._scheduler)
         self._refusals = refusals.of_platform(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
@@ -132,6 +137,7 @@ class Planner:
             self.plan.served[name] = runtime_teams.served_without_jobs(self.plan.spec, name, declared)
             findings = self._publish(runtime, patches)
             findings += fallback.beyond_reach(self._platform, self._source, path, pool)
+        findings += literal_credentials.findings(path, declared)
         kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
@@ -178,6 +184,7 @@ class Planner:
             *fallback.overlaps(self._platform, runtime.pool),
             *rules.volumes(path, declared, runtime),
         )
+        findings += size_limits.too_many_volumes(runtime, path)
         return findings + published.findings
 
     def declare(self, key: str, job: JobSpec) -> list[JobPlan]:
@@ -185,6 +192,7 @@ class Planner:
         jobs, faults = entries.declare(self.plan, key, job)
         self._limits.add_jobs(self.plan, jobs)
         jobs[0].findings += self._kept(faults)
+        self._credentials[jobs[0].path] = literal_credentials.findings(jobs[0].path, job)
         runtime, _ = self._runtimes.get(job.runtime, (None, []))
         if runtime and runtime.declared.teams is None and job.team in self.plan.spec.teams:
             self.plan.served[job.runtime].add(self.plan.spec.namespace(job.team))
@@ -212,7 +220,7 @@ class Planner:
             findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
             findings += self._downloads.add(plan)
             self.pipeline.end(plan)
-        findings = self._with_mismatches(findings, mismatches)
+        findings = self._with_mismatches(findings, mismatches) + self._credentials[path]
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
 
     def _with_mismatches(self, findings: list[Finding], mismatches: list[Finding]) -> list[Finding]:

@@ -1,17 +1,21 @@
-"""Refuse a cluster whose parts, each within its own limit, multiply to more than fits in memory."""
+"""Refuse what is too large: parts that multiply to more than fits in memory, volumes, and single objects."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from math import prod
 
 from trainstack import limits
+from trainstack.analysis.rules.sizes import OBJECT_TOO_LARGE
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Invalid, KeyPath
+from trainstack.findings import Finding, Invalid, KeyPath
+from trainstack.kube import object_size
 from trainstack.kube.documents import INPUT_LIMIT, json_bytes
 from trainstack.kube.objects import Identity, identity
+from trainstack.kube.pods import dig
 from trainstack.plan.result import JobPlan, Plan
 from trainstack.plan.run import Run
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.recipes import Base
+from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers.platform import Platform
 from trainstack.spec.jobs import PodOptions, RuntimeSpec
 from trainstack.spec.source import Source
@@ -100,6 +104,41 @@ class SizeLimits:
 
     def _refusal(self, path: KeyPath, message: str, remedy: str) -> Invalid:
         return Invalid([self._source.locate(INPUT_LIMIT.at(path, message, remedy))])
+
+
+def too_many_volumes(runtime: Runtime, path: KeyPath, job: PodOptions | None = None) -> Iterator[Finding]:
+    """Refuse more volumes than the limit, from whichever keys of a runtime and its job. Ours are not counted."""
+    own_pods = templates.pod_specs({"spec": runtime.base.spec}) if runtime.declared.spec else ()
+    # Entries of one name, or of one mount path, are merged.
+    volumes = set(max(map(_volume_names, own_pods), key=len, default=()))
+    place = path
+    for options in filter(None, (runtime.declared, job)):
+        given = {
+            "volumes": options.volumes or (),
+            "files": options.files or (),
+            "podSpec": _volume_names(options.pod_spec),
+        }
+        volumes.update(*given.values())
+        key = max(given, key=lambda key: len(given[key]))
+        place = (*path, key) if given[key] else path
+    if len(volumes) > limits.VOLUMES:
+        message = f"the pods have {len(volumes):,} volumes, `files` included; they may have {limits.VOLUMES}"
+        yield INPUT_LIMIT.at(place, message, "mount fewer, or one that holds the others as folders")
+
+
+def _volume_names(pod: object) -> list[str]:
+    listed = dig(pod, "volumes")
+    return [str(dig(each, "name")) for each in listed] if isinstance(listed, list) else []
+
+
+def oversized_platform(plan: Plan) -> Iterator[Finding]:
+    """Refuse a team's object or a queue that the cluster could not store."""
+    places = [(("teams", team), objects) for team, objects in plan.teams.items()]
+    for path, objects in (*places, (("scheduler",), plan.queues)):
+        for each in objects:
+            if (size := object_size.stored_bytes(each)) > object_size.MOST_BYTES:
+                message = object_size.excess(f"{each['kind']} {each['metadata']['name']}", size)
+                yield OBJECT_TOO_LARGE.at(path, message, "list fewer groups, pools or labels")
 
 
 def _of_keys(options: PodOptions, keys: Set[str]) -> int:

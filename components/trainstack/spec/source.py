@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from trainstack import limits
+from trainstack import limits, secrets
 from trainstack.findings import Finding, Invalid, KeyPath, Rule
 from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
@@ -37,6 +37,8 @@ class Source:
     #: The jobs that `data` has as TEAM/NAME, and their files as NAME, since another team has that name too.
     qualified: set[KeyPath] = field(default_factory=set)
     tally: documents.Tally = field(default_factory=documents.Tally)
+    #: By the entry that has them, the credentials that its findings must not quote.
+    _credentials: dict[KeyPath, secrets.Known] = field(default_factory=dict)
 
     def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
         return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
@@ -53,7 +55,16 @@ class Source:
             return finding
         path = self._as_written(finding.path)
         line = documents.line_of(origin[1], path) or 1
+        finding = finding.concealed(self._credentials_of(finding.path[:2]))
         return replace(finding, path=path, file=origin[0], line=line, subject=None)
+
+    def _credentials_of(self, entry: KeyPath) -> secrets.Known:
+        if entry not in self._credentials:
+            section = self.data.get(str(entry[0])) if entry[1:] else None
+            self._credentials[entry] = secrets.Known(
+                section.get(entry[1]) if isinstance(section, dict) else None
+            )
+        return self._credentials[entry]
 
     def _as_written(self, path: KeyPath) -> KeyPath:
         return (path[0], job_names.name_of(path[1]), *path[2:]) if path[:2] in self.qualified else path

@@ -1,5 +1,6 @@
 """Raw data to a spec, with pydantic's errors as findings."""
 
+import re
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -32,6 +33,18 @@ _EXPECTED = {
     "int_type": ("a whole number", "write it in plain digits, such as 8"),
     "bool_type": ("true or false", "write one of those"),
 }
+
+#: For some keys, what other tools call them, in lower case and without separators.
+_ALSO_CALLED = {
+    "activeDeadlineSeconds": "timeout timeoutseconds timelimit time deadline walltime maxruntime maxduration",
+    "maxRestarts": "retries retry maxretries backofflimit",
+    "numNodes": "nodes replicas workers",
+    "resourcesPerNode": "gpu gpus cpu cpus memory accelerators",
+    "env": "environment envs",
+    "after": "dependson needs dependencies",
+    "command": "cmd entrypoint script",
+}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
@@ -104,7 +117,7 @@ def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath, *, by
         key, known = str(path[-1]), _keys(model, inner[:-1])
         if by_name and to_camel(key) in known:
             return INVALID_VALUE.at(path, f"{to_camel(key)} is given twice, also as {key}", "keep one")
-        return UNKNOWN_KEY.at(path, f"unknown key {path[-1]!r}", suggest(key, known))
+        return UNKNOWN_KEY.at(path, f"unknown key {path[-1]!r}", _other_key(key, value, known))
     if kind == "missing":
         return INVALID_VALUE.at(path, f"{path[-1]} is required", f"add {path[-1]}")
     if kind == "value_error":
@@ -118,6 +131,16 @@ def _finding(error: ErrorDetails, model: type[BaseModel], prefix: KeyPath, *, by
     return INVALID_VALUE.at(
         path, f"{found} is not allowed here", error["msg"].replace("Input should be", "make it")
     )
+
+
+def _other_key(key: str, value: Any, known: list[str]) -> str:
+    """The remedy for an unknown key: the one that does its work here, else the nearest, else all."""
+    bare = re.sub("[-_]", "", key).lower()
+    meant = next((each for each in known if bare in _ALSO_CALLED.get(each, "").split()), None)
+    if meant == "activeDeadlineSeconds" and re.fullmatch(r"(\d{1,9}[smhd]){1,4}", str(value)):
+        seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)(.)", value))
+        return f"write `{meant}: {seconds}`"
+    return f"did you mean {meant!r}?" if meant else suggest(key, known, most=len(known))
 
 
 def _describe(value: Any) -> str:

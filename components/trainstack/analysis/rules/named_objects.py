@@ -25,6 +25,7 @@ RUNTIME_CLASS_MISSING = Rule(
     "The pods name a RuntimeClass that is not among those given. Pods are refused without it.",
     "create the RuntimeClass",
 )
+CLASSES_MISSING = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
 
 
 @job_check
@@ -47,6 +48,9 @@ def class_missing(build: Build, cluster: Cluster) -> Findings:
                 yield PRIORITY_CLASS_MISSING.on(build.runtime, path, message, remedy)
             elif known[kind]:
                 yield rules[kind].on(build.runtime, path, f"no {kind} {name!r}", suggest(name, known[kind]))
+            elif not cluster.is_declared:
+                message = f"{kind} {name!r} was not given, and the pods are refused unless the cluster has it"
+                yield rules[kind].on(build.runtime, path, message, f"pass the {kind} too", "note")
 
 
 NEGATIVE_PRIORITY = Rule(
