@@ -3,14 +3,16 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 from trainstack import limits
 from trainstack.findings import Finding, KeyPath, Rule
+from trainstack.runtimes.credential_files import what_it_holds
 from trainstack.runtimes.files import Bundle, File, Mount
+from trainstack.runtimes.git_ignores import GitIgnores
 
 BAD_FILES = Rule(
     "files-unreadable",
@@ -24,12 +26,20 @@ TOO_LARGE = Rule(
     "The files do not fit in a ConfigMap.",
     "put large files in the image, on a volume or behind an initializer",
 )
+_LEAVE_OUT = "move it out of the folder, or list it in .gitignore and do not track it; to ship it, give it an entry of its own"
+CREDENTIAL = Rule(
+    "files-hold-credential",
+    "error",
+    "A folder in `files` has a credential, which the preview, Pulumi's state and a ConfigMap would show.",
+    f"{_LEAVE_OUT}. A pod gets a credential safely from `secretEnv` or a `secret` volume",
+)
+_MOST_LISTED = 10
 
-#: Left out of a folder: version control, caches, and files of secrets, which a ConfigMap would show.
+#: Left out of a folder, whatever git says: version control, caches, editors' locks and drafts, and secrets.
 _LEFT_OUT = (
     *(".git", ".hg", ".svn", ".DS_Store", "Thumbs.db", "node_modules"),
     *("__pycache__", "*.pyc", ".*cache", ".ipynb_checkpoints", ".tox", ".nox"),
-    *(".env", ".env.*"),
+    *(".#*", "#*#", ".*.sw[op]", ".env", ".env.*"),
 )
 #: A folder that holds one of these is a cache or a virtual environment.
 _MARKERS = {"CACHEDIR.TAG", "pyvenv.cfg"}
@@ -43,7 +53,7 @@ class Entry(NamedTuple):
 
 
 class _Refused(Exception):
-    """Why a file or folder cannot be shipped."""
+    """Why a file or folder cannot be shipped, and perhaps the remedy."""
 
 
 class _Found(NamedTuple):
@@ -57,13 +67,17 @@ class LocalFiles:
 
     def __init__(self) -> None:
         self._bundles: dict[tuple[tuple[str, Path], ...], Bundle] = {}
+        #: By the entries with their origins, which the jobs of a sweep share.
+        self._refusals: dict[object, Finding] = {}
 
     def bundle(self, entries: Mapping[str, Entry]) -> Bundle | Finding:
         """The files by mount path, or why they cannot be shipped."""
         key = tuple((mount_path, entry.local) for mount_path, entry in entries.items())
         if key not in self._bundles:
-            result = _bundle(entries)
+            refusal_key = (key, tuple(entry.origin for entry in entries.values()))
+            result = self._refusals.get(refusal_key) or _bundle(entries)
             if isinstance(result, Finding):
+                self._refusals[refusal_key] = result
                 return result
             self._bundles[key] = result
         return self._bundles[key]
@@ -76,11 +90,13 @@ def _bundle(entries: Mapping[str, Entry]) -> Bundle | Finding:
             found[mount_path] = _listing(entry.local)
             if excess := _excess([each for listed in found.values() for each in listed]):
                 return TOO_LARGE.at(entry.origin, excess)
-        mounts = []
+        mounts, named = [], {Path(os.path.realpath(entry.local)) for entry in entries.values()}
         for mount_path, entry in entries.items():
             mounts.append(_mount(mount_path, entry.local, found[mount_path]))
+            if refusal := _credentials(entry, mounts[-1], named):
+                return refusal
     except _Refused as error:
-        return BAD_FILES.at(entry.origin, str(error))
+        return BAD_FILES.at(entry.origin, *error.args)
     except OSError as error:
         return BAD_FILES.at(entry.origin, f"cannot read {error.filename}: {error.strerror}")
     return Bundle(mounts)
@@ -96,7 +112,7 @@ def _mount(mount_path: str, local: Path, found: list[_Found]) -> Mount:
 def _listing(local: Path) -> list[_Found]:
     """The files to ship, of which at most one is past the limit."""
     found = []
-    paths = _walk(local) if local.is_dir() else [local]
+    paths = _Folder(local).files() if local.is_dir() else [local]
     for path in paths:
         inner = path.name if path == local else path.relative_to(local).as_posix()
         status = path.stat()
@@ -108,32 +124,65 @@ def _listing(local: Path) -> list[_Found]:
         if len(found) > limits.SHIPPED_FILES:
             break
     if not found:
-        raise _Refused(f"{local} holds no file to ship")
+        raise _Refused(f"{local} holds no file to ship, once caches and what git ignores are left out")
     return found
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
+class _Folder:
+    """The folder of one entry, less what is left out of it."""
 
-    def kept(folder: Path, children: list[str]) -> list[str]:
-        wanted = sorted(name for name in children if not any(fnmatch(name, each) for each in _LEFT_OUT))
-        for path in (folder / name for name in wanted):
-            target = Path(os.path.realpath(path)) if path.is_symlink() else None
-            # A link could publish any file of the machine that runs Pulumi.
-            if target and not target.is_relative_to(root.resolve()):
-                raise _Refused(f"{path} links out of {root}; give its target an entry of its own")
-            if target and any(parent.resolve() == target for parent in path.parents):
-                raise _Refused(f"{path} links to a folder that holds it")
-        return wanted
+    def __init__(self, root: Path) -> None:
+        self._root, self._real_root = root, root.resolve()
+        self._ignores = GitIgnores(self._real_root)
+        self._children: dict[Path, list[str]] = {}
 
-    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
-        folder = Path(name)
-        if folder != root and _MARKERS.intersection(files):
-            folders.clear()
-            continue
-        folders[:] = kept(folder, folders)
-        yield from (folder / file for file in kept(folder, files))
+    def files(self) -> Iterator[Path]:
+        """Yield the files to ship: a folder's own by name, and then those of its folders."""
+        pending = [self._root]
+        while pending:
+            folder = pending.pop()
+            paths = [folder / name for name in self._kept(folder.resolve())]
+            for link in filter(Path.is_symlink, paths):
+                self._check_link(link)
+            yield from (path for path in paths if not path.is_dir())
+            pending += filter(Path.is_dir, reversed(paths))
+
+    def _kept(self, real_folder: Path) -> list[str]:
+        if real_folder not in self._children:
+            names = os.listdir(real_folder)
+            if real_folder != self._real_root and _MARKERS.intersection(names):
+                names = []
+            wanted = {name for name in names if not any(fnmatch(name, each) for each in _LEFT_OUT)}
+            self._children[real_folder] = sorted(wanted and wanted - self._ignores.among(real_folder, wanted))
+        return self._children[real_folder]
+
+    def _check_link(self, link: Path) -> None:
+        """Refuse a link to anything that would not ship by itself, which could be any file of this machine."""
+        target = Path(os.path.realpath(link))
+        if not target.is_relative_to(self._real_root):
+            raise _Refused(f"{link} links out of {self._root}; give its target an entry of its own")
+        if any(parent.resolve() == target for parent in link.parents):
+            raise _Refused(f"{link} links to a folder that holds it")
+        if not target.exists():
+            raise _Refused(f"{link} links to nothing")
+        inner = target.relative_to(self._real_root)
+        for step in (*reversed(inner.parents[:-1]), inner):
+            if step.name not in self._kept(self._real_root / step.parent):
+                raise _Refused(f"{link} links to {inner}, which is left out", _LEAVE_OUT)
+
+
+def _credentials(entry: Entry, mount: Mount, named: Collection[Path]) -> Finding | None:
+    """Refuse the credentials in a folder. `named` are the files that have an entry of their own."""
+    found = []
+    for file in mount.files if mount.is_folder else ():
+        local = entry.local / file.path
+        real = local.resolve()
+        # A link has two names, and either may give it away.
+        reasons = (what_it_holds(each, file.content) for each in dict.fromkeys([local.absolute(), real]))
+        if real not in named and (reason := next(filter(None, reasons), None)):
+            found.append(f"{os.path.normpath(local)} {reason}")
+    more = [f"and {len(found) - _MOST_LISTED} more"] if len(found) > _MOST_LISTED else []
+    return CREDENTIAL.at(entry.origin, "; ".join([*found[:_MOST_LISTED], *more])) if found else None
 
 
 def _excess(found: list[_Found]) -> str | None:

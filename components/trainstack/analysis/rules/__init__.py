@@ -28,8 +28,8 @@ from trainstack.trainer.build import Build
 CHECKS = checks.checks_in(
     job_set, validity, pod_specs, named_objects, resources, wiring, mpi, lifecycle, understood
 )
-CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads, lost_status)
 CHECKS += checks.checks_in(namespaces, placement, devices, sizes)
+CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads, lost_status)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:
