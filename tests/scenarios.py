@@ -5,7 +5,7 @@ Nothing here knows a scheduler. A scenario has a pool and three teams of its own
 
 import random
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations_with_replacement, permutations
 from typing import NamedTuple
 
 import builders
@@ -147,7 +147,10 @@ class Scenario:
                 tied.add(outcome.evicted)
                 yield outcome
         # A scheduler that decides anew until the first victims have gone can settle a tie both ways.
-        for both in {first | second for first, second in combinations(tied - {frozenset()}, 2)}:
+        # And victims queue again as their pods go, so any of them may get what is left over.
+        for both in {
+            first | second for first, second in combinations_with_replacement(tied - {frozenset()}, 2)
+        }:
             for order in permutations(sorted(queued | both)):
                 outcome = self._expect(self.plan(), before, [*arriving, *order], [*leaving, *both])
                 yield Outcome(outcome.running, outcome.evicted | both)
