@@ -233,6 +233,8 @@ class TeamArgs(TypedDict, total=False):
     """False uses an existing namespace without owning it. Default: True."""
     createNamespace: Input[bool]
     """False uses an existing namespace without owning it. Default: True."""
+    formerly: Input[str] | None
+    """Its earlier name, where nothing on the cluster gives that."""
 
 
 class SecretKeyArgs(TypedDict, total=False):
@@ -362,6 +364,8 @@ class WorkspaceArgs(TypedDict, total=False):
     """The class of the claim that is made. Default: the cluster's."""
     disposable: Input[bool]
     """Delete the claim with the job. By default it is kept."""
+    resume: Input[bool] | None
+    """Whether a new run mounts the claim of the run before. Default: if that one failed or was stopped."""
     generation: Input[int]
     """Raise it for a fresh claim; the earlier one stays. Default: 1."""
 

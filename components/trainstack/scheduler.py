@@ -70,16 +70,17 @@ class Scheduler(pulumi.ComponentResource):
                 planners.append(_plan(source, renames))
                 return planners[-1].plan
 
-            deployment = Deployment(name, make_plan, source, inputs, opts)
-            planner = planners[-1]
+            deployment = Deployment(name, make_plan, source, inputs, opts, is_composed=True)
             for part in (each._part for each in parts):
                 deployment.refuse_other_provider(part.call, part.opts)
-            deployment.report(planner.plan.platform_findings + deployment.platform.findings)
 
             super().__init__("trainstack:index:Scheduler", name, None, opts)
             parents = {each._part.path: each for each in parts}
-            workloads = deployment.register_platform(self, parents)
-        self._composition = Composition(planner, deployment, workloads, self, parents)
+            deployment.register_platform(self, parents)
+        self._composition, workloads = (
+            Composition(planners[-1], deployment, self, parents),
+            deployment.workloads,
+        )
         self.provider = workloads.provider
         for team in teams:
             team._namespace_name = workloads.namespace_name(team.name)

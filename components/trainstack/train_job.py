@@ -76,15 +76,12 @@ class TrainJob(pulumi.ComponentResource):
             composition.planner.pipeline.link(jobs)
             for job in jobs:
                 composition.planner.add_job(job)
-            submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
-            deployment.report(finding for _, each in submissions for finding in each.findings)
-            deployment.announce(submissions)
+            compared = deployment.add_jobs(jobs)
 
             composition.workloads.runtimes.serve(runtime.name)
-            super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(jobs, opts))
-            self.job_names = {
-                job.name: deployment.pipeline.register(job, each, self) for job, each in submissions
-            }
+            super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(compared, opts))
+            registered = deployment.pipeline.register(compared, self)
+            self.job_names = {job.name: registered[job.key] for job in jobs}
         self.name = job_names.name_of(name)
         self._composition, self._reference = composition, job_names.qualified(team.name, self.name)
         self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: self.name)

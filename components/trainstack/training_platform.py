@@ -15,7 +15,6 @@ from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.results import JobSummary, summary
 from trainstack.plan import plan_source
-from trainstack.runs import reruns
 from trainstack.spec import source
 
 
@@ -52,44 +51,17 @@ class TrainingPlatform(pulumi.ComponentResource):
             deployment = Deployment(
                 name, lambda renames: plan_source(read, renames=renames), read, inputs, opts
             )
-            plan = deployment.plan
-            jobs = list(plan.jobs.values())
-            submissions = list(zip(jobs, deployment.submissions(jobs), strict=True))
-            in_use = {job.spec.runtime for job, each in submissions if job.spec and each.is_submitted}
-            runtimes = {
-                each: deployment.shared_runtime(each, has_submitted_job=each in in_use)
-                for each in plan.runtimes
-            }
-            findings = plan.platform_findings + deployment.platform.findings
-            findings += reruns.refuse_removals(plan, deployment.history)
-            findings += (finding for shared in runtimes.values() for finding in shared.findings)
-            findings += (finding for _, each in submissions for finding in each.findings)
-            deployment.report(findings)
-            deployment.announce(submissions)
-            deployment.announce_removals()
 
             super().__init__("trainstack:index:TrainingPlatform", name, None, opts)
-            workloads = deployment.register_platform(self, {})
-            for runtime, shared in runtimes.items():
+            deployment.register_platform(self, {})
+            plan, comparison, workloads = deployment.plan, deployment.comparison, deployment.workloads
+            for runtime, shared in comparison.runtimes.items():
                 workloads.runtimes.shared(runtime, shared, self)
-            # Pulumi's own protection reaches only what is in its state.
-            is_protected = internals.is_protected(self) or (opts and opts.retain_on_delete)
-            runs = {job.key: deployment.successors.as_registered(job, each) for job, each in submissions}
-            workloads.use_archive(deployment.archive([] if is_protected else list(runs.values())))
-            # Submitted runs come first. Where `--target` leaves out a rerun, the engine keeps its earlier
-            # runtime, and would take another job's later mention of that for a duplicate.
-            in_turn = sorted(
-                submissions, key=lambda pair: (not runs[pair[0].key].is_submitted, pair[0].depth)
-            )
-            self.job_names = {job.key: deployment.pipeline.register(job, each, self) for job, each in in_turn}
-
-            def finish() -> None:
-                workloads.claims.keep_left(deployment.platform, self)
-                workloads.finish(deployment.still_used())
-                workloads.register_archives()
-
-            deployment.pipeline.finish(finish)
-        self.jobs = {job.key: summary(job) for job in jobs}
+            is_protected = internals.is_protected(self) or bool(opts and opts.retain_on_delete)
+            workloads.use_archive(deployment.archive(is_protected=is_protected))
+            self.job_names = deployment.pipeline.register(list(comparison.jobs.values()), self)
+            deployment.finish(self)
+        self.jobs = {job.key: summary(job) for job in plan.jobs.values()}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider
         self.register_outputs({})

@@ -61,9 +61,7 @@ class TrainingRuntime(pulumi.ComponentResource):
             findings = composition.planner.add_runtime(name, spec)
             if name not in composition.planner.plan.runtimes:
                 raise Invalid(findings)
-            # Its jobs are yet to be declared, so any run of the stack's may be one of them.
-            shared = deployment.shared_runtime(name, has_submitted_job=any(deployment.history.runs.values()))
-            deployment.report(shared.findings)
+            shared = deployment.add_runtime(name)
 
             super().__init__("trainstack:index:TrainingRuntime", name, None, opts)
             composition.workloads.runtimes.shared(name, shared, self)

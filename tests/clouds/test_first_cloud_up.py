@@ -20,7 +20,7 @@ from trainstack.clouds import CLOUDS, resolution
 from trainstack.clouds import rules as cloud_rules
 from trainstack.engine import retries
 from trainstack.kube import names, quantity
-from trainstack.runs.node_changes import disturbs_nodes
+from trainstack.runs.dependents import disturbs_nodes
 from trainstack.spec import revision
 from trainstack.trainer import templates
 

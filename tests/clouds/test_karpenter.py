@@ -8,7 +8,7 @@ from builders import GPU, manifest, plan, rules
 from clouds.test_first_cloud_up import on, registered, waits_for
 from clouds.test_node_pools import ON_EKS
 from engine.test_guards import compared
-from trainstack.runs.node_changes import disturbs_nodes
+from trainstack.runs.dependents import disturbs_nodes
 
 CRDS = [
     manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name)

@@ -95,7 +95,7 @@ def test_dependencies_are_found_by_path_in_either_spelling(register):
         inputs.note_options(path, ResourceOptions(depends_on=inputs.dependencies(path)))
         paths = [(*path, "serviceAccount"), (*path, "env", "A"), (*path, "image"), path, ("jobs", "k")]
         assert [len(inputs.dependencies(each)) for each in paths] == [1, 1, 0, 2, 0]
-        assert [inputs.has_depends_on(each) for each in paths] == [True, True, True, True, False]
+        assert [inputs.precedes(each) for each in paths] == [True, True, True, True, False]
 
     register(program)
 

@@ -13,25 +13,28 @@ from builders import API, GPU, cluster, job, manifest, plan
 from made_up_cluster import COMPLETE, OWNER, Objects, compared
 from trainstack.engine import hooks, waiting
 from trainstack.engine.guards import Guards
+from trainstack.engine.waiting import Goal
 from trainstack.kube import names
 from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, record, upgrade
+from trainstack.runs import claims, earlier_releases, upgrade
 from trainstack.runs.dependents import dependents
+from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.permissions import Permissions
+from trainstack.runs.program import Program
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
 
 
 def submitted(owner=OWNER, data=None, **status):
-    """The record, the pinned runtime and the TrainJob of job sft."""
+    """The record as the second release kept it, the pinned runtime and the TrainJob of job sft."""
     run = plan(data or cluster(jobs={"sft": job()})).jobs["sft"].run
     for each in (run.runtime, run.job):
         each["metadata"]["annotations"][names.OWNER] = owner
-    recorded = record.config_map(owner, "research") | {"data": {f"sft.{run.revision}": "1"}}
+    recorded = earlier_releases.anchor(owner, "research") | {"data": {f"sft.{run.revision}": "1"}}
     run.runtime["metadata"]["annotations"][names.SPEC_HASH] = revision.digest(run.runtime["spec"])
     return recorded, run.runtime, run.job | {"status": status}
 
@@ -63,12 +66,11 @@ TOKEN = LiveJob(submitted()[2]).token
 )
 def test_what_is_refused(live, jobs, allowed, expected):
     found = compared(cluster(jobs=jobs, allowStop=list(allowed.allow_stop), adopt=list(allowed.adopt)), *live)
-    findings = [*found.removals, *(f for each in found.submissions.values() for f in each.findings)]
-    assert {f.rule for f in findings} == expected
+    assert {f.rule for f in found.findings} == expected
 
 
 def submission(data, *live, **options):
-    return compared(data, *live, **options).submissions["sft"]
+    return compared(data, *live, **options).jobs["sft"]
 
 
 SECRET = {"KEY": {"name": revision.secret_name(("runtimes", "torch")), "key": "k"}}
@@ -102,24 +104,29 @@ def test_a_job_must_still_be_able_to_start_on_its_earlier_runtime(section, edit,
     assert not submission(edited, *submitted(data=data(), **COMPLETE)).findings
 
 
+class Preceded(Program):
+    def precedes(self, path):
+        return True
+
+
 def test_a_namespace_that_the_stack_does_not_make_must_exist():
     data = cluster(team={"createNamespace": False})
-    assert [f.rule for f in compared(data).platform] == ["platform-missing"]
-    assert not compared(data, manifest("v1", "Namespace", "research")).platform
-    assert not compared(data, awaits_others=True).platform
+    assert [f.rule for f in compared(data).findings] == ["platform-missing"]
+    assert not compared(data, manifest("v1", "Namespace", "research")).findings
+    assert not compared(data, program=Preceded()).findings
 
 
 def test_a_teams_stack_needs_the_platform_only_to_submit():
     data = cluster("none", manage="jobs", jobs={"sft": job()})
     assert [f.message for f in submission(data).findings] == ["Namespace/research does not exist"]
     data["scheduler"]["kind"] = "kueue"
-    assert not compared(data).platform
+    assert not compared(data | {"jobs": {}}).findings
     assert not submission(data, *submitted(**COMPLETE)).findings
 
 
 def test_a_cleaned_up_run_of_an_adopted_stack_is_yet_to_be_recorded():
     found = submission(cluster(jobs={"sft": job()}, adopt=["stack:other"]), submitted("stack:other")[0])
-    assert (found.cleaned_up, found.recorded) == (True, False)
+    assert (found.new, found.entry.name) == (None, "sft")
 
 
 @pytest.mark.parametrize("live", [submitted(**COMPLETE), submitted()[:1]])
@@ -132,7 +139,9 @@ def test_a_finished_job_does_not_run_again_in_its_teams_new_namespace(live):
 
 def test_a_secret_of_someone_elses_is_not_overwritten():
     theirs = manifest("v1", "Secret", "sft-job-secrets", {"namespace": "research"})
-    found = submission(cluster(jobs={"sft": job()}), theirs, secret=theirs)
+    program = Program()
+    program.has_secret = lambda owner: owner == ("jobs", "sft")
+    found = submission(cluster(jobs={"sft": job()}), theirs, program=program)
     assert [f.rule for f in found.findings] == ["owned-by-another"]
 
 
@@ -142,7 +151,7 @@ def test_an_adopted_job_gets_no_pod_group():
         API, "TrainJob", "sft", {"namespace": "research"}, spec={"runtimeRef": {"name": "stock"}}
     )
     found = submission(data | {"adopt": ["TrainJob/research/sft"]}, theirs)
-    assert (found.job.manifest, found.run.pod_group) == (theirs, None)
+    assert (found.kept.job.manifest, found.kept.run.pod_group) == (theirs, None)
 
 
 @pytest.fixture
@@ -152,28 +161,19 @@ def bound(monkeypatch):
     monkeypatch.setattr(pulumi, "ErrorHook", lambda name, action: action)
 
     def bind(api, allowed=None):
-        return hooks.Hooks(
-            "p",
-            SimpleNamespace(require=lambda: api),
-            SimpleNamespace(permissions=allowed or permissions(), recorded={}),
-        )
+        history = History(allowed or permissions(), {}, {})
+        return hooks.Hooks("p", SimpleNamespace(require=lambda: api), history, None, parts=[], scopes=[None])
 
     async def call(hook, inputs):
         loop, answered = asyncio.get_running_loop(), Event()
         loop.set_default_executor(ThreadPoolExecutor(1))
         loop.run_in_executor(None, answered.wait)
         try:
-            await asyncio.wait_for(hook(SimpleNamespace(old_inputs=inputs, new_inputs=inputs, urn="urn")), 5)
+            await asyncio.wait_for(hook(SimpleNamespace(old_inputs=inputs, new_inputs=None, urn="urn")), 5)
         finally:
             answered.set()
 
     return bind, lambda hook, inputs: asyncio.run(call(hook, inputs))
-
-
-def test_a_run_is_forgotten_only_once_it_is_no_longer_declared():
-    entries = compared(cluster(), *submitted()).history.entries
-    assert record.undeclared(entries, {("research", "sft")}) == {}
-    assert record.undeclared(entries, {("other", "sft")}) == {"research": list(entries["research"])}
 
 
 def test_a_namespace_that_a_team_still_uses_is_let_go(bound):
@@ -200,7 +200,15 @@ def test_a_namespace_is_kept_if_an_api_group_does_not_answer(bound, capsys):
     assert "kept: cannot tell whether it is empty: GET /apis/metrics" in capsys.readouterr().out
 
 
-def test_requests_do_not_grow_with_the_waiting_jobs(bound, monkeypatch):
+def waiter_of(api):
+    return waiting.Waiter(SimpleNamespace(require=lambda: api))
+
+
+def wait_for_start(**options):
+    asyncio.run(waiter_of(Objects()).wait("research", "sft", Goal("start", 60, **options)))
+
+
+def test_requests_do_not_grow_with_the_waiting_jobs(monkeypatch):
     class Finishing(Objects):
         """Is out of reach at the first reading, and has every job complete at the third."""
 
@@ -217,10 +225,9 @@ def test_requests_do_not_grow_with_the_waiting_jobs(bound, monkeypatch):
     async def wait_for_all(count):
         named = {"namespace": "research", "uid": "1"}
         jobs = [manifest(API, "TrainJob", f"j{index}", named, spec={}) for index in range(count)]
-        made = bound[0](Finishing(*jobs))
-        waits = [made.wait_for("research", each["metadata"]["name"], "finish", 60) for each in jobs]
+        waiter = waiter_of(Finishing(*jobs))
         await asyncio.gather(
-            *(wait(SimpleNamespace(new_inputs=each)) for wait, each in zip(waits, jobs, strict=True))
+            *(waiter.wait("research", each["metadata"]["name"], Goal("finish", 60)) for each in jobs)
         )
 
     monkeypatch.setattr(waiting, "_POLL_SECONDS", 0.01)
@@ -231,23 +238,21 @@ def test_requests_do_not_grow_with_the_waiting_jobs(bound, monkeypatch):
         assert len(requests) <= 3 * 8
 
 
-def test_waiting_outlasts_a_passing_refusal(bound, monkeypatch):
-    (bind, call), refused = bound, status.Status("stuck", "refused", "no")
+def test_waiting_outlasts_a_passing_refusal(monkeypatch):
+    refused = status.Status("stuck", "refused", "no")
     states = iter([refused, status.Status("running"), refused])
     monkeypatch.setattr(waiting, "_POLL_SECONDS", 0)
     monkeypatch.setattr(waiting, "status_of", lambda seen, name: next(states))
-    wait = bind(Objects()).wait_for("research", "sft", "start", 60)
-    call(wait, submitted()[2])
+    wait_for_start()
     monkeypatch.setattr(waiting, "_REFUSAL_SECONDS", -1)
     with pytest.raises(pulumi.RunError, match="did not start: it is stuck"):
-        call(wait, submitted()[2])
+        wait_for_start()
 
 
-def test_waiting_does_not_quote_a_secret_image(bound, monkeypatch):
-    bind, call = bound
+def test_waiting_does_not_quote_a_secret_image(monkeypatch):
     monkeypatch.setattr(waiting, "status_of", lambda seen, name: status.Status("failed", "", "swordfish"))
     with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):
-        call(bind(Objects()).wait_for("research", "sft", "start", 60, hides_details=True), submitted()[2])
+        wait_for_start(hides_details=True)
 
 
 def state_of(*live, suspend=False, **pod_status):
@@ -392,14 +397,14 @@ def test_a_preview_warns_of_the_pods_that_suspend_deletes():
 )
 def test_a_kept_claim_grows_where_its_class_allows(expandable, rule):
     def data(size):
-        return cluster(jobs={"sft": job(workspace={"size": size, "storageClass": "gp3"})})
+        return cluster(jobs={"sft": job(workspace={"size": size, "storageClass": "gp3", "resume": True})})
 
     [claim] = plan(data("1Gi")).jobs["sft"].run.claims
     claim["metadata"]["annotations"][names.OWNER] = OWNER
     gp3 = manifest("storage.k8s.io/v1", "StorageClass", "gp3", allowVolumeExpansion=expandable)
     found = submission(data("2Gi"), claim | {"status": {"phase": "Bound"}}, gp3)
     assert [f.rule for f in found.findings] == [rule]
-    assert found.run.claims[0]["spec"]["resources"] == {"requests": {"storage": "2Gi"}}
+    assert found.new.run.claims[0]["spec"]["resources"] == {"requests": {"storage": "2Gi"}}
 
 
 def test_a_hand_edit_that_cannot_be_undone_holds_back_only_updates_of_the_job():
@@ -409,7 +414,7 @@ def test_a_hand_edit_that_cannot_be_undone_holds_back_only_updates_of_the_job():
         data = cluster(runtime={"recipe": "torch", "maxRestarts": 9}, jobs={"sft": job(labels=labels)})
         found = submission(data, recorded, runtime, live)
         assert ("runtime-edited-by-hand", severity) in [(f.rule, f.severity) for f in found.findings]
-        assert not found.restores_runtime
+        assert not found.kept.restores_runtime
 
 
 def with_mpi(version="2.3", **sections):
@@ -448,7 +453,7 @@ SWEEPS = manifest(
     ],
 )
 def test_an_upgrade_that_would_strand_a_job_is_refused(data, live, is_refused):
-    found = [(f.rule, f.path) for f in compared(data, *live).platform]
+    found = [(f.rule, f.path) for f in compared(data, *live).findings if f.path[0] == "trainer"]
     assert found == [("upgrade-strands-job", ("trainer", "version"))] * is_refused
 
 
@@ -474,28 +479,38 @@ def claim_of(data):
 )
 def test_disposable_reruns_nothing_and_reaches_only_its_own_generation(edited, found, is_kept):
     before = with_workspace()
-    submission = compared(edited, *submitted(data=before, **COMPLETE), claim_of(before)).submissions["sft"]
+    submission = compared(edited, *submitted(data=before, **COMPLETE), claim_of(before)).jobs["sft"]
     assert [finding.rule for finding in submission.findings] == found
-    assert [claims.is_kept(claim) for claim in submission.run.claims] == [is_kept]
+    assert [claims.is_kept(claim) for claim in submission.kept.run.claims] == [is_kept]
 
 
 def test_a_disposable_claim_is_not_deleted_from_under_another_run():
     first = with_workspace(workspace={"disposable": True})
     claim = claim_of(first)
     second = with_workspace(run=2, workspace={"claimName": claim["metadata"]["name"]})
-    submission = compared(second, *submitted(data=first, **COMPLETE), claim).submissions["sft"]
+    submission = compared(second, *submitted(data=first, **COMPLETE), claim).jobs["sft"]
     assert [finding.rule for finding in submission.findings] == ["kept-claim-unusable"]
     api = Objects(*submitted(data=second), claim)
     with pytest.raises(pulumi.RunError, match="would stop a run"):
         Guards("p", SimpleNamespace(require=lambda: api), permissions()).removal(claim, "urn")
 
 
-def test_deleting_a_job_without_claim_templates_takes_no_right_to_claims():
-    live = submitted(**COMPLETE)
+@pytest.mark.parametrize("live", [submitted(**COMPLETE), submitted()])
+def test_a_guard_changes_nothing(live):
+    # Whether it has finished or has never started, it may go. The made-up cluster can delete nothing.
+    live[2]["metadata"]["generation"], live[2]["spec"]["suspend"] = 1, True
     api = Objects(*live)
-    api.list = lambda *kind, **selectors: pytest.fail(f"listed {kind}")
-    Guards("p", SimpleNamespace(require=lambda: api), permissions()).removal(live[2], "urn")
+    assert Guards("p", SimpleNamespace(require=lambda: api), permissions()).removal(live[2], "urn")
     assert api.written == []
+
+
+def test_a_job_is_replaced_only_as_it_was_compared():
+    running, complete = submitted()[2], submitted(**COMPLETE)[2]
+    guards().replacement(complete, complete)
+    with pytest.raises(pulumi.RunError, match="would submit the same run again"):
+        guards().replacement(complete, None)
+    with pytest.raises(pulumi.RunError, match="has ended since this `up` began"):
+        guards().replacement(complete, running)
 
 
 def test_another_checkout_of_the_same_files_is_the_same_run():

@@ -7,11 +7,9 @@ import pytest
 
 import trainstack
 from builders import GPU, cluster, job, manifest, plan
-from engine.test_guards import COMPLETE, OWNER, compared
+from made_up_cluster import COMPLETE, compared, deployed, errors
 from trainstack import limits
 from trainstack.kube import names
-from trainstack.plan import folding
-from trainstack.runs import record
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 
@@ -127,22 +125,12 @@ def test_each_teams_job_is_what_it_would_be_alone_and_has_its_own_secrets(regist
 
 
 def on_cluster(jobs, **status):
-    """The records, runtimes and TrainJobs of jobs that this stack has submitted."""
-    live, records = [], {team: record.config_map(OWNER, team) | {"data": {}} for team in TEAMS}
-    for each in plan(cluster(teams=TEAMS, jobs=jobs)).jobs.values():
-        for made in (each.run.runtime, each.run.job):
-            made["metadata"]["annotations"][names.OWNER] = OWNER
-        records[each.namespace]["data"][record.key(each.name, each.run.revision)] = "1"
-        live += [each.run.runtime, each.run.job | {"status": status}]
-    return [*live, *records.values()]
+    return deployed(cluster(teams=TEAMS, jobs=jobs), status=status)
 
 
 def refusals(jobs, live, **sections):
-    data = cluster(teams=TEAMS, jobs=jobs, **sections)
-    found, planned = compared(data, *live), plan(data).jobs
-    pairs = [(planned[key], each.findings) for key, each in found.submissions.items()]
-    folded = folding.once_per_sweep(pairs, lambda each: found.history.jobs[each.namespace, each.name].token)
-    return [f for f in (*found.removals, *(f for each in folded for f in each)) if f.severity == "error"]
+    found = errors(compared(cluster(teams=TEAMS, jobs=jobs, **sections), *live))
+    return [each for each in found if each.dotted_path != "jobs.eval.numNodes"]
 
 
 def seeds(*values, rates=None, **keys):
@@ -175,7 +163,10 @@ EVALS = {"eval": job(), "vision/eval": job(team="vision")}
         (seeds(1, 2), COMPLETE, seeds(1, 2, numNodes=2), [("reruns-finished-job", "jobs.train")]),
         (seeds(1, 2), COMPLETE, seeds(1, 2, numNodes=2, run=2), []),
         (seeds(1, 2), COMPLETE, {"tune": seeds(1, 2)["train"]}, [("reruns-finished-job", "jobs.tune")]),
-        (seeds(1, 2), COMPLETE, seeds(1, 2, rates=[1]), []),
+        (seeds(1, 2), COMPLETE, seeds(1, 2, rates=[1]), [("reruns-finished-job", "jobs.train")]),
+        (seeds(1, 2), COMPLETE, seeds(1, 2, rates=[1], run=2), []),
+        (seeds("1e-4"), COMPLETE, seeds("0.0001"), [("reruns-finished-job", "jobs.train")]),
+        ({"train": job()}, COMPLETE, seeds(1, 2), [("reruns-finished-job", "jobs.train")]),
         (seeds(1, env={"LR": 1}), COMPLETE, seeds(1, rates=[1, 2]), [("reruns-finished-job", "jobs.train")]),
         ({"eval": job()}, {}, EVALS, []),
         ({"eval": job()}, COMPLETE, EVALS, []),

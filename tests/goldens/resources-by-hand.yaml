@@ -38,8 +38,6 @@
   name: main/research/trainstack-runs-603cd7e782
   parent: trainstack:index:Scheduler::main
   hooks:
-    before_create:
-    - main-restore-record
     before_delete:
     - main-guard
     on_error:
@@ -196,6 +194,12 @@
 - type: pulumi:index:Stash
   name: main-cluster
   parent: trainstack:index:Scheduler::main
+- type: pulumi:index:Stash
+  name: main-record
+  parent: trainstack:index:Scheduler::main
+  hooks:
+    before_create:
+    - main-begin-record
 - type: pulumi:providers:kubernetes
   name: main
   parent: trainstack:index:Scheduler::main

@@ -17,8 +17,6 @@
   name: p/research/trainstack-runs-885e5015e6
   parent: trainstack:index:TrainingPlatform::p
   hooks:
-    before_create:
-    - p-restore-record
     before_delete:
     - p-guard
     on_error:
@@ -182,9 +180,6 @@
   hooks:
     before_create:
     - p-prepare-claims
-    after_create:
-    - p-record
-    - p-wait
     before_update:
     - p-switch
     before_delete:
@@ -209,21 +204,22 @@
   name: p-cluster
   parent: trainstack:index:TrainingPlatform::p
 - type: pulumi:index:Stash
+  name: p-record
+  parent: trainstack:index:TrainingPlatform::p
+  hooks:
+    before_create:
+    - p-begin-record
+- type: pulumi:index:Stash
   name: p-removed-jobs
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_create:
-    - p-forget
+    - p-remove-leftovers
     before_update:
-    - p-forget
+    - p-remove-leftovers
 - type: pulumi:index:Stash
-  name: p/research/archive
+  name: p/research/sft/wait
   parent: trainstack:index:TrainingPlatform::p
-  hooks:
-    before_create:
-    - p-open-archive
-    before_delete:
-    - p-clear-archive
 - type: pulumi:providers:kubernetes
   name: p
   parent: trainstack:index:TrainingPlatform::p

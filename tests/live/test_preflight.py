@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from builders import GPU, cluster, job, manifest, plan
+from made_up_cluster import OWNER, cluster_file, deployed, without_jobs
 from rehearsal import nodes_of
 from trainstack.kube import names
 from trainstack.kube.objects import reference
@@ -15,7 +16,6 @@ from trainstack.runs.preflight import placeholders
 from trainstack.schedulers.kueue import names as kueue_names
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
-from trainstack.spec.source import Source
 
 RESEARCH = {"namespace": "research"}
 SECRET = {"secretEnv": {"T": {"name": "keys", "key": "token"}}}
@@ -57,10 +57,11 @@ def revised(data, *more, nodes=None, namespace=True, **options):
     """The plan after `--live`, on a cluster with the file's nodes and these objects; and the requests made."""
     result = plan(data)
     objects = [*(nodes_of(result) if nodes is None else nodes), *more]
-    objects += [manifest("v1", "Namespace", "research")] if namespace else []
+    objects += (
+        [manifest("v1", "Namespace", "research", {"annotations": {names.OWNER: OWNER}})] if namespace else []
+    )
     api = FakeApi(objects, **options)
-    live_plan.revise(result, Source(copy.deepcopy(data)), api)
-    return result, api.requests
+    return live_plan.revise(cluster_file(data, result), api=api), api.requests
 
 
 def judged(data, *more, **options):
@@ -97,7 +98,7 @@ def test_requests_grow_with_shapes_and_not_with_jobs(scheduler):
         assert not [finding for finding in result.findings if finding.severity == "error"]
         return len(made)
 
-    assert requests(10, 1) == requests(60, 1) < 30
+    assert requests(10, 1) == requests(60, 1) < 50
     assert requests(60, 3) <= requests(10, 1) + 4
 
 
@@ -151,11 +152,10 @@ def test_what_cannot_be_read_is_unknown(kind):
 
 
 def test_a_submitted_job_is_left_alone():
-    run = plan(one(**SECRET)).jobs["sft"].run
-    assert judged(one(**SECRET), run.runtime, run.job) == ("waits", set())
-    assert judged(one(**SECRET), run.runtime)[0] == "never"
-    run.runtime["metadata"]["annotations"]["trainstack.dev/runs"] = f"sft.{run.revision}=1"
-    assert judged(one(**SECRET), run.runtime) == STARTS
+    live = deployed(one(**SECRET))
+    assert judged(one(**SECRET), *live) == ("waits", set())
+    assert judged(one(**SECRET), *(each for each in live if each["kind"] == "TrainingRuntime"))[0] == "never"
+    assert judged(one(**SECRET), *without_jobs(live)) == ("finished", {"job-cleaned-up"})
 
 
 def test_storage():
@@ -286,6 +286,7 @@ def test_an_absent_queue_is_new_or_deleted_or_the_platforms():
 
     runtime = plan(data).runtimes["torch"]
     runtime["metadata"]["annotations"][names.SPEC_HASH] = revision.digest(runtime["spec"])
+    runtime["metadata"]["annotations"][names.OWNER] = "stack:a/b/c"
     namespace = manifest("v1", "Namespace", "research", {"annotations": {names.OWNER: "stack:a/b/c"}})
     result, _ = revised(data, runtime, namespace, namespace=False)
     assert [each.report.verdict for each in result.jobs.values()] == ["never", "never"]

@@ -237,6 +237,6 @@ def test_an_owner_that_has_quota_and_no_node_gets_the_room_that_an_eviction_free
     result, _ = revised(shared("kueue", **jobs, late=owner(1, gpus=4)), *live)
     late = result.jobs["late"].report
     assert (late.verdict, len(late.preempts), result.jobs["early"].report.verdict) == ("waits", 1, "starts")
-    assert "reclaim-blind-to-nodes" in [each.rule for each in result.jobs["late"].findings]
+    assert "reclaim-blind-to-nodes" in [each.rule for each in result.findings]
     offline = plan(shared("kueue", **jobs, late=owner(1, gpus=4)))
     assert [offline.jobs[name].report.verdict for name in ("early", "late")] == ["starts", "waits"]

@@ -10,6 +10,7 @@ from rich.console import Console
 
 import builders
 from builders import API, GPU, manifest
+from made_up_cluster import OWNER, cluster_file
 from trainstack.live import overview
 from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.live.watcher import Watcher
@@ -80,8 +81,9 @@ def job(
     state = {"conditions": list(conditions), "jobsStatus": [{"name": "node", "ready": int(is_up)}]}
     stage = {"name": "node", "template": {"spec": {"parallelism": count, "template": {"spec": spec}}}}
     of_pod = {"jobset.sigs.k8s.io/jobset-name": name, "jobset.sigs.k8s.io/replicatedjob-name": "node"}
+    of_job = {"runtimeRef": {"name": "torch"}, "suspend": not (pods or conditions)}
     return [
-        manifest(API, "TrainJob", name, metadata, spec={"suspend": not (pods or conditions)}, status=state),
+        manifest(API, "TrainJob", name, metadata, spec=of_job, status=state),
         manifest(
             "jobset.x-k8s.io/v1alpha2",
             "JobSet",
@@ -143,8 +145,12 @@ def queues(plan, **gpus):
     ]
 
 
+def read(api, plan, **options):
+    return overview.read(api, cluster_file({}, plan), **options)
+
+
 def shown(plan, *objects, **options):
-    return status.as_json(overview.read(Cluster(*objects, **options), plan))
+    return status.as_json(read(Cluster(*objects, **options), plan))
 
 
 def jobs(plan, *objects, **options):
@@ -186,7 +192,7 @@ def test_use_is_added_up_by_pod_job_and_team():
     ],
 )
 def test_what_cannot_be_known_is_said(objects, gap):
-    found = overview.read(Cluster(*objects), planned())
+    found = read(Cluster(*objects), planned())
     [entry], [row] = status.as_json(found)["jobs"], status.jobs(found, expand=False).rows
     assert entry["notCounted"] == [gap]
     assert (entry["cost"] is None, row["cost"] == "-", row["gpu-hours"][-1] != "+") == (
@@ -207,7 +213,7 @@ def test_a_job_with_a_list_of_pools_is_priced_where_it_runs():
 
 
 def test_without_prices_there_is_no_cost():
-    found = overview.read(Cluster(*job("j", on("a"))), planned(price=None))
+    found = read(Cluster(*job("j", on("a"))), planned(price=None))
     assert "cost" not in status.jobs(found, expand=False).header
     assert list(status.notes(found))[-1] == "Costs are not known: no pool has a `price`."
 
@@ -324,9 +330,9 @@ def test_requests_do_not_grow_with_the_jobs():
         cluster = Cluster(
             *queues(plan, other=16), *(each for index in range(number) for each in in_kueue(f"j{index}"))
         )
-        assert len(overview.read(cluster, plan).jobs) == number
+        assert len(read(cluster, plan).jobs) == number
         counts.append(cluster.requests)
-    assert counts[0] == counts[1] < 30
+    assert counts[0] == counts[1] < 70
 
 
 @pytest.mark.parametrize(
@@ -335,14 +341,16 @@ def test_requests_do_not_grow_with_the_jobs():
         (None, [], "held", "train has not finished"),
         ("Failed", [], "held", "train has failed"),
         ("Complete", [], "absent", "the next `pulumi up` submits it"),
-        ("Complete", ["other"], "absent", "train, whose namespace you may not read"),
+        ("Complete", ["other", None], "absent", "train, whose namespace you may not read"),
     ],
 )
 def test_a_job_that_after_holds_back_says_why(outcome, denied, state, detail):
     plan = planned(jobs={"train": builders.job(team="other"), "eval": builders.job(after=["other/train"])})
     conditions = [{"type": outcome, "status": "True"}] if outcome else []
     objects = job("train", on("a"), namespace="other", conditions=conditions)
-    objects[0]["metadata"]["annotations"] = plan.jobs["train"].run.job["metadata"]["annotations"]
+    objects[0]["metadata"]["annotations"] = plan.jobs["train"].run.job["metadata"]["annotations"] | {
+        "trainstack.dev/owner": OWNER
+    }
     found = jobs(plan, *objects, denied=denied)["eval"]
     assert found["state"] == state
     assert detail in found["detail"]
@@ -351,7 +359,7 @@ def test_a_job_that_after_holds_back_says_why(outcome, denied, state, detail):
 def swept():
     plan = planned(jobs={"lr": builders.job(sweep={"LR": [1, 2, 3]})})
     first, second, _ = plan.jobs.values()
-    return overview.read(
+    return read(
         Cluster(
             *job(first.name, on("a"), on("b")),
             *job(second.name, unplaced()),

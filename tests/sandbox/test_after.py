@@ -1,7 +1,5 @@
 """`after` under the real engine: a job is submitted only once its predecessors are complete."""
 
-import re
-
 import pytest
 
 import builders
@@ -92,13 +90,12 @@ def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
     eventually(lambda: uids(stack).get("train", first["train"]) != first["train"])
     end(stack, "train", code=1)
     output = up.communicate(timeout=120)[0]
-    assert up.returncode == 0, output
-    assert "eval is held: train has failed" in output
+    assert up.returncode, output
+    assert "research/eval did not start: train has failed" in output
+    assert "eval is held: train has failed" in stack.up()
     stack.quiet()
     assert uids(stack)["eval"] == first["eval"]
     assert claims.items() < stack.claims().items()
-    [urn] = re.findall(r"urn:\S+/research/eval\b(?!-)", stack.pulumi("stack", "--show-urns"))
-    assert "eval is not submitted again: train has failed" in stack.up("--replace", urn, fails=True)
     stack.destroy()
     assert not stack.claims()
 

@@ -1,18 +1,17 @@
 """Plain batch Jobs in the teams' queues, under reclaim on each real scheduler."""
 
-import copy
 import os
 
 import pytest
 
 import builders
 from builders import GPU, manifest
+from made_up_cluster import cluster_file
 from rehearsal import Rehearsal, eventually, nodes_of
 from scenarios import RECLAIMING
 from sharing import owner, shared
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.live import live_plan
-from trainstack.spec.source import Source
 
 KINDS = RECLAIMING if "TRAINSTACK_FULL" in os.environ else ["kueue"]
 
@@ -46,8 +45,7 @@ def test_batch_jobs_count_against_a_quota_and_are_evicted_as_foretold(start_sand
 
     def live(edited):
         result = builders.plan(edited)
-        live_plan.revise(result, Source(copy.deepcopy(edited)), cluster.api)
-        return result
+        return live_plan.revise(cluster_file(edited, result), api=cluster.api)
 
     def placed():
         pods = (pod["metadata"] for pod in cluster.list("v1", "Pod", fieldSelector="status.phase=Running"))

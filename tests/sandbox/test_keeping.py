@@ -34,7 +34,7 @@ def box(start_sandbox):
 
 def test_a_claim_outlives_reruns_removal_and_destroy_unless_it_is_disposable(stack):
     def rerun(**keys):
-        return platform(jobs={"sft": job(workspace={"size": "10Gi"}, run=2, **SMALL) | keys})
+        return platform(jobs={"sft": job(workspace={"size": "10Gi", "resume": True}, run=2, **SMALL) | keys})
 
     scratch = job(workspace={"disposable": True}, **SMALL)
     stack.write(platform(jobs={"sft": job(workspace={"size": "10Gi"}, **SMALL), "scratch": scratch})).up()
@@ -42,7 +42,7 @@ def test_a_claim_outlives_reruns_removal_and_destroy_unless_it_is_disposable(sta
         stack.running(name, 1)
         stack.end(name)
     kept = {"sft-workspace": stack.claims()["sft-workspace"]}
-    for unusable in ({"workspace": {"size": "1Gi"}}, {"workspace": {"storageClass": "fsx"}}, {"numNodes": 2}):
+    for unusable in ({"workspace": {"size": "1Gi", "resume": True}}, {"numNodes": 2}):
         output = stack.write(rerun(**unusable)).pulumi("preview", fails=True)
         assert "kept-claim-unusable" in output
         assert "`workspace.generation: 2`" in output
@@ -51,8 +51,8 @@ def test_a_claim_outlives_reruns_removal_and_destroy_unless_it_is_disposable(sta
     assert stack.claim_of(stack.running("sft", 1)[0]) == "sft-workspace"
     assert stack.claims() == kept
     stack.end("sft")
-    stack.write(rerun(run=3, workspace={"generation": 2})).up()
-    assert stack.claim_of(stack.running("sft", 1)[0]) == "sft-workspace-2"
+    stack.write(rerun(run=3, workspace={"size": "1Gi"})).up()
+    assert stack.claim_of(stack.running("sft", 1)[0]) == "sft-workspace-run-3"
     stack.end("sft")
     stack.quiet()
 
@@ -61,7 +61,7 @@ def test_a_claim_outlives_reruns_removal_and_destroy_unless_it_is_disposable(sta
     stack.write(platform(jobs={}))
     status = stack.run("trainstack", "status", "stacks/cluster.yaml", "--claims", "--format", "json")
     listed = json.loads(status)["keptClaims"]
-    assert [claim["name"] for claim in listed] == ["sft-workspace", "sft-workspace-2"]
+    assert [claim["name"] for claim in listed] == ["sft-workspace", "sft-workspace-run-3"]
     stack.run(*listed[1]["delete"].split())
     assert stack.claims() == kept
 
@@ -75,7 +75,7 @@ def test_a_kept_claim_that_was_deleted_is_made_again_for_the_next_run(stack):
     assert (claim["neededBy"], claim["delete"]) == ("job sft", None)
     # Kubernetes keeps a claim for as long as a pod names it, even one that has ended.
     stack.run("kubectl", "delete", "-n", "research", "pods,pvc", "--all")
-    data["jobs"]["sft"]["run"] = 2
+    data["jobs"]["sft"] |= {"run": 2, "workspace": {"resume": True}}
     stack.write(data).pulumi("up", "--yes")
     assert stack.claim_of(stack.running("sft", 1)[0]) in stack.claims()
 
@@ -140,7 +140,7 @@ def test_replacing_loses_nothing_and_a_deleted_record_is_rebuilt(stack):
     stack.quiet()
 
     for flags in ([], ["--refresh"]):
-        [record] = [c for c in stack.list("v1", "ConfigMap", "research") if "runs" in c["metadata"]["name"]]
+        [record] = stack.list("v1", "ConfigMap", "research", labelSelector="trainstack.dev/record")
         stack.run("kubectl", "delete", "configmap", "-n", "research", record["metadata"]["name"])
         assert "record-rebuilt" in stack.up(*flags)
         assert stack.api.get(record)["data"] == record["data"]

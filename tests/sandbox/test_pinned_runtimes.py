@@ -69,15 +69,10 @@ def test_a_runtime_is_shared_kept_for_its_jobs_and_deleted_after_the_last(stack,
         stack.end(name)
     stack.run("kubectl", "delete", "trainjob", "s2", "-n", "research")
     stack.write(with_jobs(seeded(2, 3, **shipped))).up()
-    assert (set(stack.jobs()), first in runtimes(stack)) == ({"s3"}, True)
-    stack.write(with_jobs(seeded(3, **shipped))).pulumi("up", "--yes")
+    assert set(stack.jobs()) == {"s3"}
     assert runtimes(stack) == {runtime_of(stack, "s3")}
     assert f"{first}-files" not in stack.run("kubectl", "get", "configmaps", "-n", "research")
     stack.quiet()
-
-    # Removing the job that was cleaned up has taken it off the record.
-    stack.write(with_jobs(seeded(2, 3, **shipped))).up()
-    assert runtime_of(stack, "s2") == runtime_of(stack, "s3")
 
 
 def test_one_job_can_be_targeted(stack):
@@ -128,14 +123,18 @@ def test_finished_jobs_leave_the_state_and_stay_on_the_cluster(stack, tmp_path):
     assert "TrainJob/research/s1" in stack.write(with_jobs(again), PROGRAM).pulumi("preview", "--diff")
     stack.up()
     assert set(stack.jobs()) == set(again)
-    assert stack.claim_of(stack.running("staged", 1)[0]) == "staged-workspace"
+    assert stack.claim_of(stack.running("staged", 1)[0]) == "staged-workspace-run-2"
     assert stack.identity("s2") == before["s2"]
     stack.quiet()
 
     for name in ("s3", "staged"):
         stack.end(name)
     stack.destroy()
-    assert (stack.jobs(), runtimes(stack), set(stack.claims())) == ({}, set(), {"staged-workspace"})
+    assert (stack.jobs(), runtimes(stack), set(stack.claims())) == (
+        {},
+        set(),
+        {"staged-workspace", "staged-workspace-run-2"},
+    )
 
 
 def test_an_archived_job_goes_before_its_runtime(stack):
@@ -149,7 +148,7 @@ def test_an_archived_job_goes_before_its_runtime(stack):
     stack.write(with_kueue(jobs), PROGRAM).up()
 
     # The rerun leaves a runtime that is archived, and keeps a claim that is.
-    jobs["staged"] |= {"run": 2, "image": "example.com/train:2"}
+    jobs["staged"] |= {"run": 2, "image": "example.com/train:2", "workspace": {"resume": True}}
     claims, elsewhere = stack.claims(), ("--target", "**:TrainJob::platform/research/s3")
     assert "has just been archived" in stack.write(with_kueue(jobs), PROGRAM).up(*elsewhere, fails=True)
     assert not [line for line in stack.up().splitlines() if "Claim" in line and "replace" in line]

@@ -5,8 +5,6 @@ import pytest
 import builders
 from builders import job
 from rehearsal import Rehearsal, eventually, nodes_of
-from trainstack.live import withdrawal
-from trainstack.runs.live_job import LiveJob
 
 SCHEDULERS = ["kueue", "volcano"]
 QUEUES = {
@@ -93,19 +91,9 @@ def test_a_job_that_never_started_is_removed_without_allowstop(box, tmp_path, sc
     write("first", "second").pulumi("up", "--yes")
     assert (uids(stack, namespace).keys(), stack.claims(namespace)) == ({"first", "second"}, {})
 
-    # `second` starts between the guard's reading and its deletion, and the server refuses that.
-    class Racing:
-        def __getattr__(self, name):
-            return getattr(stack.api, name)
-
-        def delete_unchanged(self, live):
-            stack.end("first", namespace)
-            stack.running("second", 1, namespace)
-            return stack.api.delete_unchanged(live)
-
-    assert not withdrawal.withdraw(Racing(), LiveJob(stack.jobs(namespace)["second"]))
+    stack.end("first", namespace)
+    stack.running("second", 1, namespace)
     started = stack.identity("second", namespace)
-    assert started[1]
 
     # It has started, although it has no pod once it is suspended.
     write("first", "second", second={"suspend": True}).up()

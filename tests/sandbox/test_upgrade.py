@@ -149,7 +149,8 @@ def test_the_releases_claims_outlive_the_first_thing_that_is_done(
         stack.write(data).destroy()
         assert not stack.jobs(team)
         assert stack.claims(team) == before
-    assert "mounts-kept-claim" in stack.write(data | {"jobs": {"rerun": entry | {"run": 2}}}).up()
+    resumed = entry | {"run": 2, "workspace": {"size": "1Gi", "resume": True}}
+    assert "mounts-kept-claim" in stack.write(data | {"jobs": {"rerun": resumed}}).up()
     assert stack.claim_of(stack.running("rerun", 1, team)[0]) == mounted
     assert stack.claims(team) == before
 

@@ -16,7 +16,8 @@ from trainstack.schedulers.queues import Granted, Queues, Undecided, Waits
 from trainstack.trainer import admission, model, stages
 from trainstack.trainer.build import TRAINER, Build, PodGroup, PodSet
 
-Verdict = Literal["starts", "waits", "never", "unknown"]
+#: Only the cluster can tell that a job has `finished`.
+Verdict = Literal["starts", "waits", "never", "unknown", "finished"]
 
 UNDECIDED = Rule(
     "undecided",

@@ -5,7 +5,7 @@ import io
 import sys
 from pathlib import Path
 
-from trainstack.findings import Finding, Invalid, has_errors
+from trainstack.findings import BadValue, Finding, Invalid, has_errors
 from trainstack.output import as_json, as_text, job_table, usage
 from trainstack.plan import Plan, baseline, plan_source
 from trainstack.plan.baseline import Baseline
@@ -21,8 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--base-ref", metavar="BRANCH", help="show what a pull request into this git branch would change"
     )
     parser.add_argument(
-        "--live", action="store_true", help="judge new jobs against the file's cluster as it is now"
+        "--live",
+        action="store_true",
+        help="judge the file against its cluster as it is now, as a preview does",
     )
+    parser.add_argument("--stack", help="with --live: the stack that deploys the file, if that is not clear")
     parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
     parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
 
@@ -32,6 +35,8 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "markdown" and isinstance(sys.stdout, io.TextIOWrapper):
         # It is for GitHub, whatever the encoding of this terminal.
         sys.stdout.reconfigure(encoding="utf-8")
+    if args.stack and not args.live:
+        return _refuse("--stack has no effect without --live")
     try:
         read = source.read(args.file)
         earlier = _baseline(args)
@@ -41,10 +46,13 @@ def run(args: argparse.Namespace) -> int:
         _print_failure(error.findings, args.format)
         return 1
     if args.live and not has_errors(plan.platform_findings):
-        from trainstack.live import live_plan, renames
+        from trainstack.live import live_plan
+        from trainstack.live.stack import ClusterFile
 
-        plan = renames.replanned(plan, read)
-        live_plan.revise(plan, read)
+        try:
+            plan = live_plan.revise(ClusterFile(args.file, read, plan, args.stack), earlier.plan)
+        except BadValue as error:
+            return _refuse(str(error))
     if earlier.is_comparable or args.format == "markdown":
         return _review(earlier, plan, read, args)
     findings = _findings(earlier, plan)
@@ -59,6 +67,11 @@ def run(args: argparse.Namespace) -> int:
     return int(has_errors(findings))
 
 
+def _refuse(message: str) -> int:
+    print(as_text.printable(f"trainstack: {message}"), file=sys.stderr)
+    return 2
+
+
 def _findings(earlier: Baseline, plan: Plan) -> list[Finding]:
     return [*filter(None, [earlier.note]), *plan.findings]
 
@@ -69,6 +82,12 @@ def _review(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.N
     from trainstack.plan.review import Review
 
     review = Review(earlier, plan, read, expand=args.expand)
+    if not args.live and any(
+        change.kind != "same" or change.earlier_runtime for change in review.jobs.values()
+    ):
+        from trainstack.runs import foreseen
+
+        plan.platform_findings += map(read.locate, foreseen.findings(review.base, plan, review.jobs.values()))
     findings = _findings(earlier, plan)
     if args.format == "markdown":
         print(as_markdown.comment(review))
@@ -90,8 +109,7 @@ def _baseline(args: argparse.Namespace) -> Baseline:
     try:
         return baseline.read_commit(args.file, committed.fork_point(args.file.parent, args.base_ref))
     except committed.GitError as error:
-        print(as_text.printable(f"trainstack: --base-ref {args.base_ref}: {error}"), file=sys.stderr)
-        raise SystemExit(2) from None
+        raise SystemExit(_refuse(f"--base-ref {args.base_ref}: {error}")) from None
 
 
 def _print_failure(findings: list[Finding], form: str) -> None:

@@ -9,13 +9,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainstack.findings import suggest
-from trainstack.live import overview, renames
+from trainstack.findings import BadValue, suggest
+from trainstack.live import overview
 from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
+from trainstack.live.stack import ClusterFile
 from trainstack.live.watcher import Watcher
 from trainstack.output import as_text, status
-from trainstack.plan import Plan, plan_source
+from trainstack.plan import plan_source
 from trainstack.spec import source
 
 _WATCH_SECONDS = 2
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `status`."""
     parser.add_argument("file", type=Path, help="the cluster file")
     parser.add_argument("--team", help="show only this team's jobs")
+    parser.add_argument("--stack", help="the stack that deploys the file, if that is not clear")
     parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
     parser.add_argument("--watch", action="store_true", help="keep the tables up to date, until Ctrl-C")
     parser.add_argument(
@@ -45,16 +47,19 @@ def run(args: argparse.Namespace) -> int:
         return _refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
     if args.watch and args.claims:
         return _refuse("--watch does not show claims; run `status --claims` by itself")
-    plan = renames.replanned(plan_source(read := source.read(args.file)), read)
+    plan = plan_source(read := source.read(args.file))
+    file = ClusterFile(args.file, read, plan, args.stack)
     if args.team is not None and args.team not in plan.spec.teams:
         return _refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
     try:
         api = Api(find_target(plan.spec.cluster))
         if args.watch:
-            return _watch(plan, args)
-        found = overview.read(api, plan, args.team, claims=args.claims or args.format == "json")
+            return _watch(file, args)
+        found = overview.read(api, file, args.team, claims=args.claims or args.format == "json")
     except Unreachable as error:
         return _refuse(f"cannot read the cluster: {error}")
+    except BadValue as error:
+        return _refuse(str(error))
     if found.hidden_teams and not found.teams:
         return _refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
     if args.format == "json":
@@ -71,14 +76,14 @@ def _refuse(message: str) -> int:
     return 2
 
 
-def _watch(plan: Plan, args: argparse.Namespace) -> int:
+def _watch(file: ClusterFile, args: argparse.Namespace) -> int:
     from rich.live import Live
 
     from trainstack.output import dashboard
 
     watcher = Watcher(
-        connect=lambda: Api(find_target(plan.spec.cluster)),
-        read=lambda api: overview.read(api, plan, args.team),
+        connect=lambda: Api(find_target(file.plan.spec.cluster)),
+        read=lambda api: overview.read(api, file, args.team),
         seconds=_WATCH_SECONDS,
     )
     watcher.start()

@@ -82,11 +82,10 @@ class Applier:
         """
         if self.is_archived(manifest):
             return self._archived(manifest, parent)
-        self.hooks.leftovers.note_registered(manifest)
         hooks = dict(hooks or {})
         annotations: dict[str, Any] = {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
         if reference(manifest) in self.hooks.outdated:
-            hooks["before_create"] = [self.hooks.delete_outdated, *hooks.get("before_create", ())]
+            hooks["before_create"] = [self.hooks.clear_way, *hooks.get("before_create", ())]
             # The provider previews a replacement as a patch of the old object, which the server would refuse.
             skips_dry_run = True
         if reference(manifest) in self.hooks.leftovers.archive.with_any_mark:
@@ -101,11 +100,13 @@ class Applier:
         options["delete_before_replace"] = True
         options["depends_on"] = list(depends_on) if isinstance(depends_on, Sequence) else depends_on
         with internals.without_stack_traces():
-            return pulumi.CustomResource(
+            resource = pulumi.CustomResource(
                 *self._type_and_name(manifest),
                 self.inputs.restore(annotated(manifest, annotations)),
                 pulumi.ResourceOptions(parent=parent, provider=self.provider, hooks=binding, **options),
             )
+        self.hooks.registered[reference(manifest)] = manifest, resource
+        return resource
 
     def is_archived(self, manifest: Manifest) -> bool:
         """Whether the object is one of finished jobs that Pulumi no longer manages."""

@@ -9,7 +9,7 @@ from trainstack.engine.applier import Applier, annotated
 from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
 from trainstack.runs import claims
-from trainstack.runs.comparison import Comparison
+from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, mounted_by
 
 
@@ -19,10 +19,10 @@ class Claims:
     Pulumi forgets a kept one, and never deletes it.
     """
 
-    def __init__(self, applier: Applier, records: Mapping[str, Resource]) -> None:
-        """`records` has, by namespace, the records of runs as they come to be registered."""
-        self._applier, self._records = applier, records
-        self._registered: set[str] = set()
+    def __init__(self, applier: Applier, anchors: Mapping[str, Resource]) -> None:
+        """`anchors` has the namespaces' anchors as they come to be registered."""
+        self._applier, self._anchors = applier, anchors
+        self._registered: dict[str, pulumi.CustomResource] = {}
         #: The namespaces and names of the claims that the pods of finished jobs still refer to.
         self._referred_to: set[tuple[str, str]] = set()
 
@@ -38,10 +38,11 @@ class Claims:
         needs: Sequence[Resource],
         aliases: Sequence[pulumi.Alias] = (),
     ) -> pulumi.CustomResource:
-        """Register one claim."""
-        self._registered.add(reference(claim))
+        """Register a claim, unless that is done: two runs of a job may have mounted the same."""
+        if reference(claim) in self._registered:
+            return self._registered[reference(claim)]
         is_kept = claims.is_kept(claim)
-        return self._applier.apply(
+        self._registered[reference(claim)] = resource = self._applier.apply(
             # A claim may be bound only once a pod uses it.
             annotated(claim, {"pulumi.com/skipAwait": "true"}),
             parent,
@@ -51,22 +52,21 @@ class Claims:
             retain_on_delete=is_kept,
             aliases=list(aliases),
         )
+        return resource
 
-    def keep_left(self, stack: Comparison, parent: Resource, aliases: Sequence[pulumi.Alias] = ()) -> None:
+    def keep_left(self, history: History, parent: Resource, aliases: Sequence[pulumi.Alias] = ()) -> None:
         """Register once more the claims of earlier runs that Pulumi must not delete now.
 
-        Release 0.1's state would delete kept ones with their jobs. And Kubernetes holds a disposable one for as
-        long as another job's finished pods name it, so the `up` would hang.
+        An earlier release's state would delete kept ones with their jobs. And Kubernetes holds a disposable one for
+        as long as another job's finished pods name it, so the `up` would hang.
         """
-        for namespace, by_job in stack.claims.items():
+        for (namespace, _), left in history.claims.items():
             # Under `--target`, the engine refuses what is registered before its earlier dependencies.
-            needs = [self._records[namespace]] if namespace in self._records else []
-            for claim in (claim for left in by_job.values() for claim in left):
-                name, is_leaving = claim["metadata"]["name"], "deletionTimestamp" in claim["metadata"]
+            needs = [self._anchors[namespace]] if namespace in self._anchors else []
+            for claim in left:
+                is_named = (namespace, claim["metadata"]["name"]) in self._referred_to
                 is_held = (
-                    (namespace, name) in self._referred_to and claims.is_disposable(claim) and not is_leaving
+                    is_named and claims.is_disposable(claim) and "deletionTimestamp" not in claim["metadata"]
                 )
-                if (is_held or name in stack.unretained[namespace]) and reference(
-                    claim
-                ) not in self._registered:
+                if is_held or reference(claim) in history.unretained:
                     self.register(claims.kept_as_it_is(claim), parent, needs, aliases)

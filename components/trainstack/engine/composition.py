@@ -5,7 +5,7 @@ runs at the program's end, and a job that may be another under a new name is hel
 """
 
 import asyncio
-from collections import defaultdict
+from dataclasses import replace
 
 import pulumi
 
@@ -13,10 +13,8 @@ from trainstack.engine import internals, options
 from trainstack.engine.arguments import Call, as_run_errors
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.foundation import Parents
-from trainstack.engine.workloads import Workloads
-from trainstack.findings import Finding
-from trainstack.plan import JobPlan, Planner, pipeline
-from trainstack.runs import reruns
+from trainstack.plan import Planner, pipeline
+from trainstack.runs.comparison import ComparedJob
 from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
 
@@ -29,22 +27,16 @@ class Composition:
     """What the components of one Scheduler share."""
 
     def __init__(
-        self,
-        planner: Planner,
-        deployment: Deployment,
-        workloads: Workloads,
-        root: pulumi.Resource,
-        parts: Parents,
+        self, planner: Planner, deployment: Deployment, root: pulumi.Resource, parts: Parents
     ) -> None:
-        self.planner, self.deployment, self.workloads = planner, deployment, workloads
+        self.planner, self.deployment, self.workloads = planner, deployment, deployment.workloads
         self._root, self._parts = root, parts
         #: Where a job that has left the program may have had its parent.
         self._job_parents = {None, deployment.opts.parent}
-        #: By namespace and revision, the names under which it was submitted.
-        self._earlier_names = _names_by_revision(deployment)
         #: By name of a job, the team whose call came first.
         self._first_team: dict[str, str] = {}
         self._held: list[asyncio.Future[list[pulumi.Resource]]] = []
+        self._maybe_renamed: list[ComparedJob] = []
         self._is_declaring = internals.at_end_of_program(self)
 
     def declare(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
@@ -82,26 +74,26 @@ class Composition:
             *(listed if isinstance(listed, list) else [listed]),
             *self.deployment.inputs.dependencies(call.path),
         ]
-        found = [awaited[each] for each in internals.with_descendants(given) if each in awaited]
+        found = [earlier for each in internals.with_descendants(given) for earlier in awaited.get(each, ())]
         implied = pipeline.references(self.planner.plan, found)
         return job.model_copy(update={"after": [*(job.after or ()), *implied]}) if implied else job
 
     def options_of_jobs(
-        self, jobs: list[JobPlan], opts: pulumi.ResourceOptions | None
+        self, jobs: list[ComparedJob], opts: pulumi.ResourceOptions | None
     ) -> pulumi.ResourceOptions | None:
         """Return the options of the component of a job or a sweep, which hold it back if it may be renamed."""
         self._job_parents.add(opts.parent if opts else None)
-        job = next(filter(self._may_be_renamed, jobs), None)
-        if not job:
+        suspects = list(filter(self.deployment.comparison.renamed, jobs))
+        if not suspects:
             return opts
+        self._maybe_renamed += suspects
         if not self._is_declaring:
-            self.deployment.report(each for each in self._removals() if each.path == job.path)
-            return opts
+            self._refuse_renamed()
         loop = asyncio.get_event_loop()
         released: asyncio.Future[list[pulumi.Resource]] = loop.create_future()
         self._held.append(released)
         stuck = pulumi.RunError(
-            f"cannot tell whether {job.name} is an earlier job under a new name: the program has not ended\n"
+            f"cannot tell whether {suspects[0].job.name} is an earlier job under a new name: the program has not ended\n"
             "  fix: declare it after the job that has the same definition, or raise its `run`"
         )
         loop.call_later(_HOLD_SECONDS, self._release, stuck)
@@ -109,15 +101,13 @@ class Composition:
         hold = pulumi.ResourceOptions(depends_on=pulumi.Output.from_input(released))
         return pulumi.ResourceOptions.merge(opts, hold)
 
-    def _may_be_renamed(self, job: JobPlan) -> bool:
-        """Tell whether the job is new, and has the definition of one that is not declared so far."""
-        if not job.run or self.deployment.history.runs_of(job.namespace, job.name):
-            return False
-        earlier = self._earlier_names.get((job.namespace, job.run.revision), ())
-        return any(self.planner.plan.job_named(job.namespace, name) is None for name in earlier)
-
-    def _removals(self) -> list[Finding]:
-        return list(reruns.refuse_removals(self.planner.plan, self.deployment.history))
+    def _refuse_renamed(self) -> None:
+        """Raise Invalid if a held job still does the work of an ended one that the program has not declared."""
+        comparison = self.deployment.comparison
+        refused = ((each, comparison.renamed(each)) for each in self._maybe_renamed)
+        self.deployment.report(
+            comparison.findings_of(replace(each, findings=[found]) for each, found in refused if found)
+        )
 
     def _release(self, error: BaseException | None) -> None:
         """Let the held jobs be registered, or fail them with the error."""
@@ -132,10 +122,11 @@ class Composition:
         self._is_declaring = False
         if failure:
             self._release(failure)
+            self.deployment.pipeline.give_up()
             return
         try:
             with as_run_errors():
-                self.deployment.report(self._removals() if self._held else ())
+                self._refuse_renamed()
         except Exception as refusal:
             self._release(refusal)
             raise
@@ -146,21 +137,13 @@ class Composition:
 
         Until now, an `apply` could still declare them.
         """
+        comparison = self.deployment.comparison
+        comparison.close()
         with as_run_errors():
-            self.deployment.report(self._removals())
+            self.deployment.report(comparison.removal_findings)
         self.deployment.announce_removals()
         # Such a claim was the child of its job's component, of whose URN only the types count.
         aliases = [
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]
-        self.workloads.claims.keep_left(self.deployment.platform, self._root, aliases)
-        self.deployment.pipeline.finish(lambda: self.workloads.finish(self.deployment.still_used()))
-
-
-def _names_by_revision(deployment: Deployment) -> dict[tuple[str, str], list[str]]:
-    names = defaultdict(list)
-    for namespace, runs in deployment.history.runs.items():
-        for name, revisions in runs.items():
-            for revision in revisions:
-                names[namespace, revision].append(name)
-    return names
+        self.deployment.finish(self._root, aliases)

@@ -1,43 +1,33 @@
-"""Check a plan against the cluster, and register it only if nothing is wrong."""
+"""Compare a plan with the cluster, and register it only if nothing is wrong."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import pulumi
 
 from trainstack.clouds import CLOUDS
-from trainstack.engine import foundation, node_pools, options
+from trainstack.engine import foundation, internals, node_pools, options, writes
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import Call
 from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
-from trainstack.engine.new_runs import NewRuns
 from trainstack.engine.pipeline import Pipeline
-from trainstack.engine.successors import Successors
+from trainstack.engine.recording import Batches, Binding
 from trainstack.engine.workloads import Workloads
-from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
-from trainstack.kube.objects import manifest
-from trainstack.live import exposure
+from trainstack.findings import Finding, Invalid, Manifest, has_errors
+from trainstack.kube.objects import reference
+from trainstack.live.preflight import Preflight
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Query, Snapshot
+from trainstack.live.snapshot import Query
 from trainstack.output import preview
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, Plan, folding
+from trainstack.plan import JobPlan, Plan
 from trainstack.plan.renames import Renames
-from trainstack.runs import (
-    archive,
-    comparison,
-    history,
-    pinning,
-    renamed_teams,
-    shared_runtimes,
-    submission,
-    unstarted,
-)
-from trainstack.runs.permissions import Permissions
-from trainstack.runs.submission import Submission
-from trainstack.spec import revision
+from trainstack.runs import archive, comparison, earlier_releases, pinning, removals
+from trainstack.runs.comparison import ComparedJob, Comparison
+from trainstack.runs.preflight import queues, uncertain
+from trainstack.runs.recorder import Recorder
+from trainstack.runs.shared_runtimes import SharedRuntime
 from trainstack.spec.cluster import Spec
 from trainstack.spec.source import Source
 
@@ -48,6 +38,11 @@ _MOST_LOGGED = 30
 class Deployment:
     """One root component's plan, with the cluster that it is compared with and registered on."""
 
+    comparison: Comparison
+    #: These two are there once the platform is registered.
+    workloads: Workloads
+    pipeline: Pipeline
+
     def __init__(
         self,
         name: str,
@@ -55,53 +50,93 @@ class Deployment:
         source: Source,
         inputs: Inputs,
         opts: pulumi.ResourceOptions | None,
+        *,
+        is_composed: bool = False,
     ) -> None:
-        """Plan, read the cluster, and register nothing. Raises Invalid if the platform has an error of its own.
+        """Plan and compare, and register nothing. Raises Invalid on any error.
 
-        `make_plan` is called a second time if the cluster shows that a team was renamed.
+        `make_plan` is called again if a team had another name. A program that `is_composed` by hand adds its
+        runtimes and jobs later.
         """
-        plan = make_plan(Renames())
-        if has_errors(plan.platform_findings):
-            raise Invalid(finding for finding in plan.findings if finding.severity == "error")
-        self._name = name = options.first_name(name, opts)
-        self.source, self.inputs = source, inputs
-        self._logged: set[Finding] = set()
-        self.opts = opts or pulumi.ResourceOptions()
+        self.plan = make_plan(Renames())
+        if has_errors(self.plan.platform_findings):
+            raise Invalid(finding for finding in self.plan.findings if finding.severity == "error")
+        self._name = options.first_name(name, opts)
+        self._owner = f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{self._name}"
+        self._make_plan, self._is_composed = make_plan, is_composed
+        self.source, self.inputs, self.opts = source, inputs, opts or pulumi.ResourceOptions()
         inputs.note_options((), opts)
-        permissions = Permissions.of(f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{name}", plan.spec)
-        if plan.cloud_pools and not in_sandbox():
+        if self.plan.cloud_pools and not in_sandbox():
             # A missing extra must fail before anything is registered.
-            node_pools.sdk(plan.spec.cluster)
-        self._connection = Connection(plan.spec.cluster)
+            node_pools.sdk(self.plan.spec.cluster)
+        self._connection = Connection(self.plan.spec.cluster)
         self._reader = Reader(self._connection.api)
-        snapshot = self._read(plan, permissions)
-        past = history.read(plan, permissions, snapshot)
-        self._renames = renamed_teams.find(plan, past.jobs.values(), past.records, snapshot)
-        if renamed_teams.changes(self._renames, plan):
-            plan = make_plan(self._renames)
-            plan.platform_findings += renamed_teams.notes(self._renames)
-            snapshot = self._read(plan, permissions)
-        self.plan, leaving = plan, history.undeclared(plan, past)
-        never_started = unstarted.among(leaving, self._reader.snapshot(unstarted.queries(leaving)))
-        self.history = replace(past, unstarted=never_started.keys())
-        namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
-        awaits_others = any(map(self.may_be_made_here, [(), *namespaces]))
-        self.platform = comparison.compare(plan, self.history, snapshot, awaits_others=awaits_others)
-        self.platform.findings.extend(exposure.refusals(plan, self._reader))
-        self._was_up = was_up = any(map(permissions.made, snapshot.list(*snapshot.allowed(snapshot.answers))))
-        self._new_runs = NewRuns(plan, self.history, self._connection, self._reader, inputs, was_up=was_up)
-        self.successors = Successors(plan, self.history, self._reader, self._compare)
+        self._logged: set[Finding] = set()
+        self._words: dict[str, str] = {}
+        self._foundation: foundation.Foundation | None = None
+        self._compare()
+        self.announce(list(self.comparison.jobs.values()))
+        self.announce_removals()
 
-    def _read(self, plan: Plan, permissions: Permissions) -> Snapshot:
-        of_stack = [*history.queries(plan, permissions), *comparison.queries(plan, permissions)]
-        return self._reader.snapshot([*of_stack, *renamed_teams.queries(plan)])
+    def _compare(self, home: str | None = None) -> None:
+        read, api = self._reader.snapshot, self._connection.api
+        # A job that is targeted alone cannot have a queue that is yet to be made.
+        plan, past = comparison.read(
+            self.plan,
+            self._make_plan,
+            self._owner,
+            read,
+            home=home,
+            may_rename_queues=lambda: not options.is_partial_operation(),
+        )
+        snapshot = comparison.snapshot_for(plan, past, read, self.inputs)
+        compare = Comparison if self._is_composed else comparison.compare
+        self.plan, self.history, self.comparison = plan, past, compare(plan, past, snapshot, self.inputs)
+        self._was_up = any(map(past.permissions.made, self._reader.everything().values()))
+        self._preflight = api and Preflight(plan, api, self._reader, self.inputs, provisions=not in_sandbox())
+        self._check_new_runs(list(self.comparison.jobs.values()))
+        self.report(self.comparison.findings)
 
-    def may_be_made_here(self, path: KeyPath) -> bool:
-        """Tell whether the same program may create what the value at the path names.
+    def add_runtime(self, name: str) -> SharedRuntime:
+        """Compare a runtime that a program has added to the plan. Raises Invalid."""
+        snapshot = self._reader.snapshot(comparison.runtime_queries(self.plan, name, self.inputs))
+        # Its jobs are yet to be declared, so any run of the stack's may be one of them.
+        shared = self.comparison.add_runtime(name, snapshot, has_submitted_job=bool(self.history.own_jobs))
+        self.report(shared.findings)
+        return shared
 
-        So it is if the value came from a resource's Output, or if its component has `depends_on`.
+    def add_jobs(self, jobs: Sequence[JobPlan]) -> list[ComparedJob]:
+        """Compare jobs that a program has added to the plan. Raises Invalid."""
+        snapshot = self._reader.snapshot(comparison.job_queries(self.plan, jobs, self.history, self.inputs))
+        compared = self.comparison.add_jobs(jobs, snapshot)
+        self._check_new_runs(compared)
+        self.report([*self.comparison.findings_of(compared), *self._deleted_queues()])
+        self.announce(compared)
+        return compared
+
+    def _check_new_runs(self, jobs: Sequence[ComparedJob]) -> None:
+        """Add to the findings of the new runs whether the cluster would start them."""
+        for each in jobs:
+            self.inputs.note_namespace(each.job.path, each.job.namespace)
+            if each.new and not (self._preflight or internals.is_mocked()):
+                each.findings.append(uncertain.unreachable(self._connection.blind_because))
+        if self._preflight:
+            self._preflight.check(jobs)
+
+    def _deleted_queues(self) -> Iterator[Finding]:
+        """Refuse each absent queue that this `up` does not make, as Pulumi's state has it still.
+
+        A program cannot read the state. It sees what the engine did with a resource, once that is registered.
         """
-        return self.inputs.has_depends_on(path) or bool(path and self.inputs.dependencies(path))
+        while self._was_up and self._foundation and self._preflight and self._preflight.absent_queues:
+            name, (job, manifest) = self._preflight.absent_queues.popitem()
+            resource = self._foundation.of_scheduler.get(name)
+            # A preview knows the id only of what the state has.
+            has_id = (
+                resource and internals.wait(resource.id.is_known()) and internals.wait(resource.id.future())
+            )
+            if has_id and (pulumi.runtime.is_dry_run() or not self._connection.require().get(manifest)):
+                yield queues.deleted(job, manifest)
 
     def refuse_other_provider(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
         """Refuse a part's Kubernetes provider unless it is the root's, whose cluster the guards read."""
@@ -121,91 +156,96 @@ class Deployment:
         for finding in sorted(shown, key=lambda finding: finding.severity != "warning")[:_MOST_LOGGED]:
             (pulumi.log.warn if finding.severity == "warning" else pulumi.log.info)(printable(str(finding)))
 
-    def announce(self, submissions: Sequence[tuple[JobPlan, Submission]]) -> None:
-        """In a preview, say in words what becomes of these jobs, ahead of Pulumi's diff."""
-        due = [(job, each) for job, each in submissions if not self.successors.stays_held(job)]
-        if pulumi.runtime.is_dry_run() and (text := preview.changed_jobs(self.plan, self.history, due)):
+    def announce(self, jobs: Sequence[ComparedJob]) -> None:
+        """In a preview, say in words what becomes of the jobs.
+
+        The words come ahead of Pulumi's diff. If Pulumi may leave jobs out, each job's come with its own step.
+        """
+        text = preview.changed_jobs(self.plan, jobs) if pulumi.runtime.is_dry_run() else ""
+        if text and options.is_partial_operation():
+            for each in jobs:
+                if each.job.run and (words := preview.changed_jobs(self.plan, [each])):
+                    self._words[reference(each.job.run.job)] = words
+        elif text:
             pulumi.log.info(text)
 
     def announce_removals(self) -> None:
         """The same for the jobs that have left the program, once it has declared them all."""
-        if pulumi.runtime.is_dry_run() and (text := preview.removed_jobs(self.plan, self.history)):
-            pulumi.log.info(text)
+        leaving = self.comparison.leaving if pulumi.runtime.is_dry_run() else []
+        if leaving and options.is_partial_operation():
+            self._words |= {
+                reference(job.manifest): preview.removed_jobs(self.history, [job]) for job in leaving
+            }
+        elif leaving:
+            pulumi.log.info(preview.removed_jobs(self.history, leaving))
 
-    def _secrets(self, owner: tuple[str, str], namespaces: Iterable[str]) -> list[Manifest]:
-        """The Secrets for a job's or a runtime's secret Outputs, without their data."""
-        wanted = namespaces if owner in self.inputs.secrets else ()
-        return [manifest("v1", "Secret", revision.secret_name(owner), namespace=each) for each in wanted]
-
-    def submissions(self, jobs: Sequence[JobPlan]) -> list[Submission]:
-        """Compare the jobs with the cluster."""
-        found = list(zip(jobs, self.successors.compare(jobs), strict=True))
-        checked = self._new_runs.check(found, self.successors.is_held)
-        self.report(self._new_runs.deleted_queues())
-        folded = folding.once_per_sweep(
-            zip(jobs, (each.findings for each in checked), strict=True), self._stop_token
-        )
-        return [replace(each, findings=findings) for each, findings in zip(checked, folded, strict=True)]
-
-    def _compare(self, jobs: Sequence[JobPlan]) -> list[Submission]:
+    def register_platform(self, root: pulumi.Resource, parents: foundation.Parents) -> None:
+        """Register the platform, and make what registers runtimes and jobs on it."""
+        name, connection = self._name, self._connection
+        connection.bind(name, root)
+        parts = removals.unlisted_parts(self.plan, provisions=not in_sandbox())
+        recorder = self._open_record(root, parts)
         plan, past = self.plan, self.history
-        secrets = [next(iter(self._secrets(job.path, [job.namespace])), None) for job in jobs]
-        pairs = list(zip(jobs, secrets, strict=True))
-        for job in jobs:
-            self.inputs.note_namespace(job.path, job.namespace)
-        private = {job.key: self.inputs.shows_secrets(job.run and job.run.runtime) for job in jobs}
-        snapshot = self._reader.snapshot(
-            query
-            for job, secret in pairs
-            for query in submission.queries(plan, job, past, secret, is_private=private[job.key])
+        # Every object depends on the provider, and so on whatever the platform as a whole was made from.
+        shared = [(key,) for key in Spec.model_fields if key not in ("teams", "runtimes", "jobs")]
+        provider = connection.provider(name, root, self.inputs.kubeconfig, self.inputs.dependencies(*shared))
+        hooks = Hooks(
+            name,
+            connection,
+            past,
+            recorder,
+            parts=parts,
+            scopes=[None] if plan.spec.manage == "all" else [*past.namespaces],
+            webhook_advice=CLOUDS[plan.spec.cluster.cloud].webhook_advice,
         )
-        return [
-            submission.compare(plan, job, past, self.platform, snapshot, secret, is_private=private[job.key])
-            for job, secret in pairs
-        ]
+        hooks.words = self._words
+        applier = Applier(name, root, self._owner, provider, hooks, self.inputs)
+        applier.replace_outdated(self.comparison.outdated)
+        self._foundation = registered = foundation.register(applier, plan, parents)
+        self.report(self._deleted_queues())
+        batches = Batches(recorder) if recorder else None
+        self.workloads = Workloads(applier, plan, registered, past, connection, batches, was_up=self._was_up)
+        self.pipeline = Pipeline(plan, applier, self.workloads, connection, recorder, self.report)
 
-    def _stop_token(self, job: JobPlan) -> str | None:
-        live = self.history.jobs.get((job.namespace, job.name))
-        return live.token if live else None
+    def _open_record(self, root: pulumi.Resource, parts: list[str]) -> Recorder | None:
+        """Make sure of the record of runs and bring it up to date, before any change. None in a preview."""
+        api = None if pulumi.runtime.is_dry_run() else self._connection.api
+        begun: list[Recorder] = []
 
-    def shared_runtime(self, name: str, *, has_submitted_job: bool) -> shared_runtimes.SharedRuntime:
-        """Compare a runtime with the cluster."""
-        plan = self.plan
-        secrets = self._secrets(("runtimes", name), history.namespaces(plan))
-        snapshot = self._reader.snapshot(shared_runtimes.queries(plan, name, secrets))
-        return shared_runtimes.compare(
-            plan, name, self.history, snapshot, secrets, has_submitted_job=has_submitted_job
-        )
+        def begin() -> None:
+            if api and not begun:
+                begun.append(Recorder(api, self.history))
+                with writes.explained("write the record of runs"):
+                    begun[0].begin(parts)
 
-    def archive(self, submissions: Sequence[Submission]) -> archive.Archive:
-        """Choose what leaves Pulumi's state, given the submissions of all the stack's jobs."""
-        return archive.decide(submissions, self._reader.everything(), self.history.permissions.owner)
+        binding = Binding(self._name, root, self.history.home, begin)
+        if binding.home and self._connection.api:
+            if binding.home != self.history.home:
+                self._compare(binding.home)
+            binding.refuse_if_lost(self.history)
+        begin()
+        left = (claim for claims in self.history.claims.values() for claim in claims)
+        for claim, patch in earlier_releases.claims_to_free(left, self._owner) if api else ():
+            self._connection.require().patch(claim, patch)
+        return next(iter(begun), None)
 
-    def still_used(self) -> Iterator[tuple[Manifest, Manifest | None]]:
+    def archive(self, *, is_protected: bool) -> archive.Archive:
+        """Choose what leaves Pulumi's state. Pulumi's own protection reaches only what is in there."""
+        jobs = [] if is_protected else list(self.comparison.jobs.values())
+        return archive.decide(jobs, self._reader.everything(), self._owner)
+
+    def finish(self, root: pulumi.Resource, claim_aliases: Sequence[pulumi.Alias] = ()) -> None:
+        """Register what follows from all the jobs together, once each is registered or held."""
+
+        def last() -> None:
+            self.workloads.claims.keep_left(self.history, root, claim_aliases)
+            self.workloads.finish(self.comparison.leaving, self._still_used())
+
+        self.pipeline.finish(last)
+
+    def _still_used(self) -> Iterator[tuple[Manifest, Manifest | None]]:
         """The stack's pinned runtimes that others' jobs use, each with the ConfigMap of its files."""
         for runtime in pinning.still_used_by_others(self.history):
             stub = pinning.files_of(runtime)
             files = stub and self._reader.snapshot([Query.of(stub)]).get(stub)
             yield runtime, files and pinning.files_as_they_are(files, self.history)
-
-    def register_platform(self, root: pulumi.Resource, parents: foundation.Parents) -> Workloads:
-        """Register the platform, and return what registers runtimes and jobs on it."""
-        name, connection = self._name, self._connection
-        connection.bind(name, root)
-        # Every object depends on the provider, and so on whatever the platform as a whole was made from.
-        shared = [(key,) for key in Spec.model_fields if key not in ("teams", "runtimes", "jobs")]
-        needs = self.inputs.dependencies(*shared)
-        provider = connection.provider(name, root, self.inputs.kubeconfig, needs)
-        hooks = Hooks(name, connection, self.history, CLOUDS[self.plan.spec.cluster.cloud].webhook_advice)
-        for namespace in self.history.rebuilt:
-            hooks.rebuild_record(namespace)
-        hooks.record_outcomes()
-        applier = Applier(name, root, self.history.permissions.owner, provider, hooks, self.inputs)
-        applier.replace_outdated(self.platform.outdated)
-        self._new_runs.foundation = registered = foundation.register(applier, self.plan, parents)
-        self.report(self._new_runs.deleted_queues())
-        workloads = Workloads(
-            applier, self.plan, registered, self.history, self._renames, was_up=self._was_up
-        )
-        self.pipeline = Pipeline(self.plan, applier, workloads, self.successors, self.report)
-        return workloads

@@ -1,6 +1,10 @@
-"""Refuse an operation that would stop a run, going by the cluster as it is at that moment."""
+"""Refuse an operation that would stop or repeat a run, going by the cluster as it is at that moment.
 
-from collections.abc import Iterable
+The comparison has refused what it could foresee before anything changed. These are the last line of defence,
+for what has happened since and for what only Pulumi knows. A guard changes nothing.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import pulumi
@@ -9,16 +13,16 @@ from trainstack import schedulers
 from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.names import JOB_SET_LABEL, RUNTIME_KINDS
-from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.kube.pods import dig
-from trainstack.live import jobs, withdrawal
+from trainstack.kube.names import RUNTIME_KINDS
+from trainstack.kube.objects import annotation, reference
+from trainstack.live import jobs
+from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, pinning, record
-from trainstack.runs.dependents import dependents
-from trainstack.runs.live_job import LiveJob
-from trainstack.runs.node_changes import disturbs_nodes
+from trainstack.runs import claims, earlier_releases, pinning, removals, unstarted
+from trainstack.runs.dependents import dependents, disturbs_nodes
+from trainstack.runs.live_job import LiveJob, owner_of
 from trainstack.runs.permissions import NOT_OURS, STOPS_RUN, Permissions
+from trainstack.runs.reruns import RERUNS
 from trainstack.spec import revision
 
 _MOST_LISTED = 10
@@ -26,101 +30,104 @@ _MOST_LISTED = 10
 
 @dataclass(frozen=True)
 class Guards:
-    """The checks that run just before the engine deletes or replaces something."""
+    """The checks that run just before the engine deletes or replaces something. Each raises RunError."""
 
     prefix: str
     connection: Connection
     permissions: Permissions
     is_preview: bool = False
-    #: In a preview, the tokens of the jobs that never started and that the `up` would have deleted by now.
-    _withdrawn: set[str] = field(default_factory=set)
+    #: The jobs that may go because they have never started. A preview still sees them after their deletion.
+    _never_started: set[tuple[str, str]] = field(default_factory=set)
 
     def refuse(self, action: str, affected: Iterable[LiveJob]) -> None:
-        """Raise RunError if the action would stop one of the jobs that may not be stopped."""
+        """Refuse the action if it would stop one of the jobs that may not be stopped."""
         reasons = [
             f"{job.namespace}/{job.name} has not finished: {self.permissions.stop_remedy(job)}"
             for job in affected
-            if self.permissions.forbids_stopping(job) and job.token not in self._withdrawn
+            if self.permissions.forbids_stopping(job)
+            and not (self.is_preview and job.key in self._never_started)
         ]
         if len(reasons) > _MOST_LISTED:
             reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
         if reasons:
             raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
 
-    def deletion(self, args: pulumi.ResourceHookArgs, *, withdraws: bool = True) -> None:
-        """Guard the engine's deletion of a Kubernetes object."""
-        self.removal(dict(args.old_inputs or {}), args.urn, withdraws=withdraws)
+    def removal(self, doomed: Manifest, urn: str) -> Manifest | None:
+        """Refuse to delete an object if that would stop a run, lose its data or take what is another's.
 
-    def removal(self, doomed: Manifest, urn: str, *, withdraws: bool = True) -> None:
-        """Raise RunError if deleting the object would stop a run, lose its data or take what is another's.
-
-        With `withdraws`, a job that has never started is no run.
+        Returns the live object, if there is one.
         """
         metadata, name = doomed["metadata"], reference(doomed)
         if doomed["kind"] == "Namespace" and metadata["name"] in self.permissions.unowned_namespaces:
             # Pulumi only forgets it.
-            return
+            return None
         served = metadata["name"] if doomed["kind"] == "TrainJob" else annotation(doomed, names.FOR_JOB)
         try:
             live = self.connection.require().get(doomed)
             if live is None:
-                return
+                return None
             if not self.permissions.may_manage(live):
                 raise pulumi.RunError(self._not_ours(live, urn, bool(served) or pinning.is_pinned(live)))
             affected = dependents(doomed, self._candidates(doomed, live, served), self._siblings(doomed))
-            affected = [job for job in affected if not (withdraws and self._goes_unstarted(doomed, job))]
+            if doomed["kind"] in ("TrainJob", "PodGroup"):
+                affected = self._less_never_started(affected)
         except Unreachable as error:
             self._blind_deletion(doomed, served, error)
-            return
+            return None
         self.refuse(f"deleting {name}", affected)
-        if self.is_preview and pinning.is_pinned(doomed):
-            # A preview still sees the stack's jobs, which are deleted before their pinned runtime.
-            affected = [job for job in affected if not self.permissions.made(job.manifest)]
-        if affected and doomed["kind"] in RUNTIME_KINDS and live["metadata"].get("finalizers"):
-            listed = ", ".join(f"{job.namespace}/{job.name}" for job in affected[:_MOST_LISTED])
-            raise pulumi.RunError(f"Trainer keeps {name} while jobs refer to it; delete {listed} first")
+        if doomed["kind"] in RUNTIME_KINDS:
+            self._refuse_held_runtime(live, affected)
         if doomed["kind"] == "PersistentVolumeClaim" and not claims.is_disposable(doomed):
             raise pulumi.RunError(
                 f"deleting {name} would lose what its job wrote, and it is not marked disposable\n"
                 f"  keep it with `pulumi state delete --target-dependents '{urn}'`, "
                 "or run `pulumi up` once with its job still declared"
             )
-        if doomed["kind"] == "TrainJob" and not self.is_preview:
-            self.keep_claims(LiveJob(live))
+        return live
 
-    def _goes_unstarted(self, doomed: Manifest, job: LiveJob) -> bool:
-        """Whether the object is the TrainJob or the PodGroup of a job of ours that has never started.
+    def replacement(self, live: Manifest, as_compared: Manifest | None) -> None:
+        """Refuse to replace a TrainJob unless the comparison has allowed that, for the job as it still is."""
+        job = LiveJob(live)
+        if as_compared is None:
+            raise pulumi.RunError(
+                f"replacing {reference(live)} would submit the same run again [{RERUNS.name}]\n"
+                f"  to run it again, set `run: {job.run + 1}`"
+            )
+        if job.finished and not LiveJob(as_compared).finished:
+            raise pulumi.RunError(
+                f"{job.namespace}/{job.name} has ended since this `up` began [{RERUNS.name}]\n  run `pulumi up` again"
+            )
 
-        Such a TrainJob is deleted right here, since Pulumi's own deletion cannot be made conditional.
-        """
-        is_part = doomed["kind"] in ("TrainJob", "PodGroup")
-        if not (is_part and self.permissions.made(job.manifest) and self.permissions.forbids_stopping(job)):
-            return False
-        api = self.connection.require()
-        if withdrawal.waiting_pods(api, job) is None:
-            return False
-        if self.is_preview:
-            self._withdrawn.add(job.token)
-        elif doomed["kind"] == "TrainJob":
-            self.keep_claims(job)
-            return withdrawal.withdraw(api, job)
-        return True
+    def destruction(
+        self, objects: Sequence[Manifest], parts: list[str], scopes: Sequence[str | None]
+    ) -> None:
+        """Refuse a whole `destroy` if the deletion of any of the stack's objects or parts would be refused."""
+        owner, every = self.permissions.owner, jobs.read(self.connection.require(), scopes, runtimes=True)
+        in_way = removals.in_way_of_destroy(owner, objects, parts, every)
+        self.refuse("destroying the stack", self._less_never_started(in_way))
+        for job in every:
+            if job.owner != owner and job.runtime and owner_of(job.runtime) == owner:
+                self._refuse_held_runtime(job.runtime, [job])
 
-    def keep_claims(self, job: LiveJob) -> None:
-        """Free the claims that release 0.1 had the job's JobSet make, and which would go with that."""
-        api = self.connection.require()
-        if not self.permissions.made(job.manifest):
-            return
-        # Only a runtime with claim templates has any, and a team's stack may have no right to claims.
-        name = job.manifest["spec"]["runtimeRef"]["name"]
-        runtime = api.get(manifest(names.TRAINER_API, "TrainingRuntime", name, namespace=job.namespace))
-        if runtime and not dig(runtime, "spec", "template", "spec", "volumeClaimPolicies"):
-            return
-        selector = f"{JOB_SET_LABEL}={job.name}"
-        for claim in api.list("v1", "PersistentVolumeClaim", job.namespace, labelSelector=selector):
-            marks = claims.as_kept(claim, job.name) if claims.is_unmarked(claim) else {"annotations": {}}
-            marks["annotations"][names.OWNER] = self.permissions.owner
-            api.patch(claim, {"metadata": {**marks, "ownerReferences": None}})
+    def _less_never_started(self, affected: list[LiveJob]) -> list[LiveJob]:
+        """The jobs, less those of ours that have nothing to lose."""
+        ours = [
+            job
+            for job in affected
+            if self.permissions.made(job.manifest) and self.permissions.forbids_stopping(job)
+        ]
+        snapshot = Reader(self.connection.require()).snapshot(unstarted.queries(ours))
+        self._never_started.update(found := unstarted.among(ours, snapshot))
+        return [job for job in affected if job.key not in found]
+
+    def _refuse_held_runtime(self, runtime: Manifest, users: list[LiveJob]) -> None:
+        # A preview still sees the stack's jobs, which are deleted before their runtime.
+        users = [job for job in users if not (self.is_preview and self.permissions.made(job.manifest))]
+        if users and runtime["metadata"].get("finalizers"):
+            listed = ", ".join(f"{job.namespace}/{job.name}" for job in users[:_MOST_LISTED])
+            raise pulumi.RunError(
+                f"Trainer keeps {reference(runtime)} while jobs refer to it; delete {listed} first"
+            )
 
     def _siblings(self, doomed: Manifest) -> list[Manifest]:
         """The other objects of its kind, for one that serves a whole pool."""
@@ -135,12 +142,14 @@ class Guards:
             f"{name} is no longer the one that this stack made [{NOT_OURS.name}]\n"
             f"  forget it with `pulumi state delete '{urn}'`, or allow its deletion with `adopt: [{name}]`"
         )
-        if of_job and annotation(live, names.OWNER):
-            # Every job of a namespace depends on its record of runs.
-            gate = record.config_map(self.permissions.owner, live["metadata"]["namespace"])["metadata"]
+        if of_job and owner_of(live):
+            # Every job of a namespace depends on its anchor.
+            anchor = earlier_releases.anchor(self.permissions.owner, live["metadata"]["namespace"])[
+                "metadata"
+            ]
             message += (
                 "\n  if all of the namespace's jobs have moved, `pulumi state delete --target-dependents` "
-                f"of {self.prefix}/{gate['namespace']}/{gate['name']} forgets them at once "
+                f"of {self.prefix}/{anchor['namespace']}/{anchor['name']} forgets them at once "
                 "(`pulumi stack --show-urns` has its URN); then delete that ConfigMap"
             )
         return message

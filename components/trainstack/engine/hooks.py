@@ -1,12 +1,12 @@
 """Register what the engine runs around each operation, and hand each call to the code that does the work.
 
-Hook names are stored in users' state, and a delete fails if its hook is no longer registered.
+Hook names are stored in users' state, and a deletion fails if its hook is no longer registered.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from threading import Lock
 
 import pulumi
 
@@ -15,199 +15,164 @@ from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
-from trainstack.engine.outcomes import Outcomes
 from trainstack.engine.prerequisites import Prerequisites
-from trainstack.engine.recorder import Recorder
-from trainstack.engine.waiting import Goal, Waiter, in_thread
+from trainstack.engine.waiting import in_thread
 from trainstack.findings import Manifest
-from trainstack.kube.objects import reference
-from trainstack.live import suspension
+from trainstack.kube import names
+from trainstack.kube.objects import annotation, reference
+from trainstack.live import jobs, suspension
 from trainstack.live.api import Api
-from trainstack.live.snapshot import Unreachable
-from trainstack.plan.result import Predecessor
+from trainstack.runs import earlier_releases
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.recorder import Recorder
 from trainstack.schedulers import SCHEDULERS
 
-
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Unreachable as error:
-        raise pulumi.RunError(f"cannot {what}: {error}") from None
-
-
-def _write_after(made: pulumi.Output[Any], what: str, write: Callable[[], object]) -> None:
-    """Make a write once the Output is there. It belongs to no operation, so no hook would make it."""
-
-    def run(_: object) -> None:
-        with _explained(what):
-            write()
-
-    if not pulumi.runtime.is_dry_run():
-        made.apply(run)
+_Args = pulumi.ResourceHookArgs
+_DELETION_SECONDS = 600
 
 
 class Hooks:
     """The hooks of one deployment, and what they need to know of its program."""
 
     def __init__(
-        self, prefix: str, connection: Connection, history: History, webhook_advice: str | None = None
+        self,
+        prefix: str,
+        connection: Connection,
+        history: History,
+        recorder: Recorder | None,
+        *,
+        parts: list[str],
+        scopes: list[str | None],
+        webhook_advice: str | None = None,
     ) -> None:
+        """`recorder` is None in a preview. `parts` and `scopes` are those of `Guards.destruction`."""
         self.webhook_advice = webhook_advice
-        self._connection, self._permissions, self._history = connection, history.permissions, history
-        self._owner = history.permissions.owner
+        self._connection, self._permissions, self._recorder = connection, history.permissions, recorder
+        self._parts, self._scopes = parts, scopes
         self._guards = guards = Guards(prefix, connection, history.permissions, pulumi.runtime.is_dry_run())
-        self.waiter, self.outcomes = Waiter(connection), Outcomes(connection, history)
-        #: The jobs whose `waitFor` fails the `up` only in its end, each with its error once it has one.
-        self.wait_failures: dict[tuple[str, str], pulumi.RunError | None] = {}
-        #: For each submitted job with `after`, whom that names.
-        self.predecessors: dict[tuple[str, str], tuple[Predecessor, ...]] = {}
+        #: By reference, the objects that the program has given Pulumi to manage.
+        self.registered: dict[str, tuple[Manifest, pulumi.Resource]] = {}
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
-        self.prerequisites = Prerequisites(connection, self._owner)
-        self.recorder = Recorder(self._record)
-        self.leftovers = Leftovers(connection, history, guards)
-        self._goals: dict[tuple[str, str], Goal] = {}
+        #: By the reference of a TrainJob, what a preview says of it if the engine takes its step.
+        self.words: dict[str, str] = {}
+        self.prerequisites = Prerequisites(connection, history.permissions.owner)
+        self.leftovers = Leftovers(connection, history, self._before_own_deletion)
+        self._may_destroy, self._lock = False, Lock()
 
         def hook(
-            name: str, action: Callable[[pulumi.ResourceHookArgs], None], preview: bool = False
+            name: str, action: Callable[[_Args], Awaitable[None]], *, preview: bool = False
         ) -> pulumi.ResourceHook:
-            async def run(args: pulumi.ResourceHookArgs) -> None:
-                await in_thread(action, args)
-
             return pulumi.ResourceHook(
-                f"{prefix}-{name}", run, pulumi.ResourceHookOptions(on_dry_run=preview)
+                f"{prefix}-{name}", action, pulumi.ResourceHookOptions(on_dry_run=preview)
             )
 
-        self.guard = hook("guard", self._guard_deletion, preview=True)
-        # The engine calls a hook before it looks at `protect` and `retain_on_delete`, so this one deletes nothing.
-        self.guard_kept = hook("guard-kept", partial(guards.deletion, withdraws=False), preview=True)
-        self.guard_operator = hook("guard-operator", guards.operator, preview=True)
-        self.guard_nodes = hook("guard-nodes", guards.nodes, preview=True)
-        self.delete_outdated = hook("clear-way", self._delete_outdated)
-        self.record = hook("record", self._record_run)
-        self.restore_record = hook("restore-record", self._restore_record)
-        self.prepare = hook("prepare-claims", self._prepare)
-        self.take_back = hook("take-back", self.leftovers.take_back, preview=True)
-        self.forget = hook("forget", self.leftovers.remove)
-        self.open_archive = hook("open-archive", self.leftovers.note_opened, preview=True)
-        self.clear_archive = hook("clear-archive", self.leftovers.destroy, preview=True)
-        self.suspend_or_resume = hook("switch", self._suspend_or_resume)
-        self._waiting = pulumi.ResourceHook(
-            f"{prefix}-wait", self._wait, pulumi.ResourceHookOptions(on_dry_run=False)
+        self.guard = hook("guard", self._before_deletion, preview=True)
+        self.guard_operator = hook("guard-operator", _in_thread(guards.operator), preview=True)
+        self.guard_nodes = hook("guard-nodes", _in_thread(guards.nodes), preview=True)
+        self.announce = hook("announce", self._announce, preview=True)
+        self.clear_way = hook("clear-way", _in_thread(self._clear_way))
+        self.prepare = hook(
+            "prepare-claims", _in_thread(lambda args: self.prerequisites.before(_new_job(args)))
         )
-        self.delete_namespace = hook("sweep", self._delete_namespace)
+        self.add_pod_group = hook("record", _in_thread(lambda args: self.prerequisites.after(_new_job(args))))
+        self.take_back = hook("take-back", _in_thread(self.leftovers.take_back), preview=True)
+        self.remove_leftovers = hook("remove-leftovers", _in_thread(self.leftovers.remove))
+        self.suspend_or_resume = hook("switch", _in_thread(self._suspend_or_resume))
+        self.delete_namespace = hook("sweep", _in_thread(self._delete_namespace))
         self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.while_transient(webhook_advice))
         self.helm = HelmRecovery(connection, history.permissions.owner)
-        self.recover_install = hook("recover-install", self.helm.before_install)
-        self.recover_upgrade = hook("recover-upgrade", self.helm.before_upgrade)
-
-    def wait_for(
-        self, namespace: str, name: str, goal: str, seconds: int, *, hides_details: bool = False
-    ) -> pulumi.ResourceHook:
-        """The hook that waits for this job.
-
-        Jobs share one, so that its name in the state is always registered.
-        """
-        self._goals[namespace, name] = Goal(goal, seconds, hides_details)
-        return self._waiting
-
-    def record_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
-        """Record a run that another stack or a killed `up` submitted, once the record exists."""
-
-        def record() -> None:
-            self._record([job])
-            self.outcomes.carry_over(job)
-
-        _write_after(config_map.id, f"record {job.token}", record)
-
-    def trace_runs(
-        self, namespace: str, users: dict[str, dict[str, str]], pending: list[pulumi.Output[Any]]
-    ) -> None:
-        """Note on pinned runtimes the entries of their runs, once the pending Outputs are there."""
-        _write_after(
-            pulumi.Output.all(*pending),
-            f"note the runs of namespace {namespace}",
-            lambda: writes.trace_runs(self._api, self._owner, namespace, users),
-        )
-
-    def release_late(self, job: LiveJob, config_map: pulumi.CustomResource) -> None:
-        """Undo the half of a suspension that a killed `up` left, and that Pulumi's state does not show."""
-
-        def release() -> None:
-            for scheduler in SCHEDULERS.values():
-                suspension.release(self._api, scheduler.observer, job.manifest)
-
-        _write_after(config_map.id, f"resume {job.token}", release)
-
-    def rebuild_record(self, namespace: str) -> None:
-        """Make a deleted record again with its entries.
-
-        Pulumi's state may not know that it has gone.
-        """
-        if self._may_write:
-            writes.rebuild_record(self._api, self._owner, namespace, self._history.entries[namespace])
-
-    def record_outcomes(self) -> None:
-        """Record how the runs have ended that have done so since the last `up`."""
-        if self._may_write:
-            self.outcomes.record_known()
-
-    def restore_runtime(self, live: Manifest, spec: Manifest) -> None:
-        """Undo a hand edit of a pinned runtime."""
-        if self._may_write:
-            writes.restore_runtime(self._api, live, spec)
-
-    def keep_claims(self, job: LiveJob) -> None:
-        """Free the claims that would otherwise be deleted with the job's JobSet."""
-        if self._may_write:
-            self._guards.keep_claims(job)
-
-    @property
-    def _may_write(self) -> bool:
-        return self._connection.api is not None and not self._guards.is_preview
+        self.recover_install = hook("recover-install", _in_thread(self.helm.before_install))
+        self.recover_upgrade = hook("recover-upgrade", _in_thread(self.helm.before_upgrade))
+        hook(earlier_releases.RETIRED_GUARD, self._before_deletion, preview=True)
+        for name in earlier_releases.RETIRED_HOOKS:
+            hook(name, lambda _: asyncio.sleep(0))
 
     @property
     def _api(self) -> Api:
         return self._connection.require()
 
-    def _delete_outdated(self, args: pulumi.ResourceHookArgs) -> None:
-        """Delete an outdated object that Pulumi does not know: a killed `up` made it, or it was adopted."""
+    async def _announce(self, args: _Args) -> None:
+        if words := self.words.pop(reference(dict(args.new_inputs or args.old_inputs or {})), None):
+            pulumi.log.info(words)
+
+    async def _before_deletion(self, args: _Args) -> None:
+        """Guard the engine's deletion of a Kubernetes object."""
+        doomed = _old(args)
+        is_destroyed = await self._is_destroyed(doomed)
+        await in_thread(self._let_engine_delete, doomed, args.urn, is_destroyed)
+        if not is_destroyed:
+            await self._announce(args)
+
+    async def _is_destroyed(self, doomed: Manifest) -> bool:
+        """Tell whether the object is deleted by a `destroy`, which Pulumi does not tell a program.
+
+        Only `destroy` and `--replace` delete what the program has declared as it is. A `destroy` does so once
+        the object's registration is over, and a replacement is a part of that registration.
+        """
+        declared, resource = self.registered.get(reference(doomed), (None, None))
+        is_same_run = annotation(declared, names.REVISION) == annotation(doomed, names.REVISION)
+        if resource is None or not is_same_run or reference(doomed) in self.outdated:
+            return False
+        registration = asyncio.ensure_future(resource.urn.future())
+        await asyncio.wait([registration], timeout=1)
+        return registration.done()
+
+    def _let_engine_delete(self, doomed: Manifest, urn: str, is_destroyed: bool) -> None:
+        if is_destroyed and self._connection.api:
+            # The engine deletes many objects at once, so each must know whether any other will be refused.
+            with self._lock:
+                if not self._may_destroy:
+                    self._guards.destruction(
+                        [each for each, _ in self.registered.values()], self._parts, self._scopes
+                    )
+                    self._may_destroy = True
+        self.leftovers.before_deletion(doomed, urn, is_destroyed=is_destroyed)
+        live = self._guards.removal(doomed, urn)
+        if live and doomed["kind"] == "TrainJob":
+            if reference(doomed) in self.registered and not is_destroyed:
+                self._guards.replacement(live, self.outdated.get(reference(doomed)))
+            self._record_deletion(live)
+            if self._recorder and earlier_releases.is_deleted_in_foreground(doomed):
+                jobs.finish_deletion_in_background(self._api, live)
+
+    def _before_own_deletion(self, live: Manifest, urn: str) -> None:
+        """Guard our deletion of an object that Pulumi's state does not have."""
+        if (now := self._guards.removal(live, urn)) and live["kind"] == "TrainJob":
+            if reference(live) in self.outdated:
+                self._guards.replacement(now, self.outdated[reference(live)])
+            self._record_deletion(now)
+
+    def _record_deletion(self, live: Manifest) -> None:
+        if self._recorder:
+            with writes.explained("write the record of runs"):
+                self._recorder.deleting(LiveJob(live), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+
+    def _clear_way(self, args: _Args) -> None:
+        """Before an object is created, see that its namesake has gone, and a job's earlier pods too.
+
+        Pulumi has deleted the namesake unless that was archived or adopted, or a killed `up` made it.
+        """
         wanted = _new(args)
-        live, seen = self._api.get(wanted), self.outdated[reference(wanted)]
-        if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
-            self._guards.removal(live, args.urn)
-            writes.delete_and_wait(self._api, live, 600)
+        with writes.explained(f"make way for {reference(wanted)}"):
+            seen = self.outdated.get(reference(wanted))
+            if (
+                seen
+                and (live := self._api.get(wanted))
+                and live["metadata"]["uid"] == seen["metadata"]["uid"]
+            ):
+                self._before_own_deletion(live, args.urn)
+                writes.delete_and_wait(self._api, live, _DELETION_SECONDS)
+            if wanted["kind"] == "TrainJob" and not jobs.wait_until_gone(
+                self._api, _new_job(args), _DELETION_SECONDS
+            ):
+                raise pulumi.RunError(
+                    f"the earlier run of {args.name} still has pods after {_DELETION_SECONDS} s, as on a lost node\n"
+                    "  run `pulumi up` again once they have gone"
+                )
 
-    def _prepare(self, args: pulumi.ResourceHookArgs) -> None:
-        job = LiveJob(_new(args))
-        # Only `--replace` creates a submitted job again.
-        after = self.predecessors.get((job.namespace, job.name), ())
-        is_replaced = after and not self._api.get(job.manifest)
-        if is_replaced and (hold := next(filter(None, map(self.outcomes.behind, after)), None)):
-            raise pulumi.RunError(f"{job.name} is not submitted again: {hold.reason}; raise its `run`")
-        self.prerequisites.before(job)
-
-    def _record_run(self, args: pulumi.ResourceHookArgs) -> None:
-        job = LiveJob(_new(args))
-        self._record([job])
-        self.prerequisites.after(job)
-
-    def _record(self, jobs: Sequence[LiveJob]) -> None:
-        with _explained(f"record {jobs[0].token}"):
-            writes.record_runs(self._api, self._history, jobs)
-
-    def _guard_deletion(self, args: pulumi.ResourceHookArgs) -> None:
-        self.leftovers.before_deletion(_old(args), args.urn)
-        self._guards.deletion(args)
-
-    def _restore_record(self, args: pulumi.ResourceHookArgs) -> None:
-        """Give a record that is being replaced its entries back."""
-        self.rebuild_record(_new(args)["metadata"]["namespace"])
-
-    def _suspend_or_resume(self, args: pulumi.ResourceHookArgs) -> None:
+    def _suspend_or_resume(self, args: _Args) -> None:
         job = _new(args)
         for name, scheduler in SCHEDULERS.items():
             observer = scheduler.observer
@@ -217,28 +182,24 @@ class Hooks:
             elif is_parked and not was_parked and not suspension.suspend(self._api, observer, job):
                 raise pulumi.RunError(f"{name} has not suspended the job yet; run `pulumi up` again")
 
-    async def _wait(self, args: pulumi.ResourceHookArgs) -> None:
-        job = LiveJob(_new(args))
-        key = (job.namespace, job.name)
-        try:
-            await self.waiter.wait(*key, self._goals[key])
-        except pulumi.RunError as error:
-            if key not in self.wait_failures:
-                raise
-            self.wait_failures[key] = error
-        finally:
-            # The next `up` records it otherwise.
-            with suppress(Unreachable):
-                if live := await in_thread(self._api.get, job.manifest):
-                    await in_thread(self.outcomes.record, [LiveJob(live)])
-
-    def _delete_namespace(self, args: pulumi.ResourceHookArgs) -> None:
+    def _delete_namespace(self, args: _Args) -> None:
         writes.delete_empty_namespace(self._api, self._permissions, _old(args))
 
 
-def _old(args: pulumi.ResourceHookArgs) -> Manifest:
+def _in_thread(action: Callable[[_Args], None]) -> Callable[[_Args], Awaitable[None]]:
+    async def run(args: _Args) -> None:
+        await in_thread(action, args)
+
+    return run
+
+
+def _old(args: _Args) -> Manifest:
     return dict(args.old_inputs or {})
 
 
-def _new(args: pulumi.ResourceHookArgs) -> Manifest:
+def _new(args: _Args) -> Manifest:
     return dict(args.new_inputs or {})
+
+
+def _new_job(args: _Args) -> LiveJob:
+    return LiveJob(_new(args))

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import isawaitable
 from itertools import islice
@@ -13,12 +13,13 @@ import pulumi
 from pydantic.alias_generators import to_camel
 
 from trainstack import limits
-from trainstack.engine.internals import wait
+from trainstack.engine.internals import is_mocked, wait
 from trainstack.findings import KeyPath, dotted
 from trainstack.kube.documents import as_typed
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.pods import dig
-from trainstack.spec import job_names, revision
+from trainstack.runs.program import Program
+from trainstack.spec import revision
 from trainstack.spec.revision import secret_name
 
 _KUBECONFIG = ("cluster", "kubeconfig")
@@ -27,7 +28,7 @@ _STAND_IN = re.compile("secret-[0-9a-f]{10}")
 
 
 @dataclass
-class Inputs:
+class Inputs(Program):
     """The Outputs that a component was given, and the resources that they came from."""
 
     #: By the text that stands in for it, each secret or unknown Output.
@@ -45,8 +46,8 @@ class Inputs:
     _at: dict[KeyPath, set[pulumi.Resource]] = field(default_factory=dict)
     #: The paths of the components that have `depends_on`; the root's is empty.
     _ordered: set[KeyPath] = field(default_factory=set)
-    #: The paths of the components that have `retain_on_delete`.
-    retained: set[KeyPath] = field(default_factory=set)
+    _secret_owners: dict[str, KeyPath] = field(default_factory=dict)
+    is_mocked: bool = field(default_factory=is_mocked)
 
     def add_dependencies(self, path: KeyPath, resources: Iterable[pulumi.Resource]) -> None:
         """Record that the value at the path came from these resources."""
@@ -63,15 +64,28 @@ class Inputs:
         return list(found)
 
     def note_options(self, path: KeyPath, opts: pulumi.ResourceOptions | None) -> None:
-        """Record whether the component that declares the path has `depends_on` or `retain_on_delete`."""
+        """Record whether the component that declares the path has `depends_on`."""
         if opts and opts.depends_on:
             self._ordered.add(path)
-        if opts and opts.retain_on_delete:
-            self.retained.add(path)
 
-    def has_depends_on(self, path: KeyPath) -> bool:
-        """Tell whether the component that declares the path, or the root component, has `depends_on`."""
+    def has_own_dependencies(self, path: KeyPath) -> bool:
+        """Tell whether the component that declares the path has `depends_on`, or takes a resource's Output."""
+        return path in self._ordered or self.feeds(path)
+
+    def feeds(self, path: KeyPath) -> bool:
+        return bool(self.dependencies(path))
+
+    def precedes(self, path: KeyPath) -> bool:
         return any(above in self._ordered for above in _prefixes(path))
+
+    def has_secret(self, owner: KeyPath) -> bool:
+        return owner in self.secrets
+
+    def secret_owner(self, name: str) -> KeyPath | None:
+        return self._secret_owners.get(name)
+
+    def stand_ins(self) -> Collection[str]:
+        return self.hidden
 
     def include(self, part: "Inputs") -> None:
         """Take over what a pool's or a team's arguments depend on. They hold no secrets."""
@@ -115,11 +129,9 @@ class Inputs:
                 f"{dotted(path)}: a secret here would be stored in the cluster as plain text\n"
                 "  fix: put it in env, command or args, which reach the pod through a Secret"
             )
-        is_of_job = path[0] == "jobs"
-        # The text is part of the job's revision, which must not depend on whether its key names its team.
-        text = f"secret-{revision.digest((path[0], job_names.name_of(path[1]), *path[2:]) if is_of_job else path)}"
+        text = f"secret-{revision.secret_key(path)}"
         self.hidden[text] = output
-        if is_of_job:
+        if path[0] == "jobs":
             self._hidden_of_job.setdefault(path[:2], {})[text] = output
         return f"secret://{text}" if path[-1] in ("storageUri", "storage_uri") else text
 
@@ -133,6 +145,7 @@ class Inputs:
             # Not the stand-in itself, which `restore` would replace by the secret.
             key = text.removeprefix("secret-")
             self.secrets.setdefault(path[:2], {})[key] = self.hidden[text]
+            self._secret_owners[secret_name(path[:2])] = path[:2]
             references[variable] = {"name": secret_name(path[:2]), "key": key}
 
         if isinstance(env := plain.get("env"), dict):
@@ -159,8 +172,7 @@ class Inputs:
     def _hides(self, text: Any) -> bool:
         return isinstance(text, str) and text.removeprefix("secret://") in self.hidden
 
-    def shows_secrets(self, manifests: Any) -> bool:
-        """Tell whether the cluster will hold a secret of these as text."""
+    def shows_secrets(self, manifests: object) -> bool:
         text = str(manifests) if self.hidden else ""
         return any(each in self.hidden for each in _STAND_IN.findall(text))
 

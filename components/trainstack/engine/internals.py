@@ -1,14 +1,16 @@
-"""All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves."""
+"""All that we use of Pulumi's private names. tests/engine/test_internals.py notices when one of them moves.
+
+pyproject.toml allows no SDK that is newer than the tests have seen. docs/performance.md has the measurements
+that earn `_without_padding` and `without_stack_traces` their place.
+"""
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
 from pulumi import ComponentResource, Resource
-from pulumi.resource import DependencyResource
 from pulumi.runtime import resource, settings, stack
 from pulumi.runtime.mocks import MockMonitor
 from pulumi.runtime.proto import source_pb2
@@ -74,23 +76,6 @@ def without_stack_traces() -> Iterator[None]:
         yield
     finally:
         resource._get_stack_trace = original
-
-
-class _LateDependency(DependencyResource):
-    def __init__(self, urn: Callable[[], Awaitable[str | None]]) -> None:
-        super().__init__("")
-        # An Output would be awaited even if nothing depended on it.
-        vars(self)["urn"] = SimpleNamespace(future=urn)
-
-
-def late_dependency(component: Resource, urn: Callable[[], Awaitable[str | None]]) -> Resource:
-    """Make a child of the component that stands for a resource which is registered later, or not at all.
-
-    `urn` is called only for a resource that depends on it. That waits for the result, and fails with an error.
-    """
-    child = _LateDependency(urn)
-    component._childResources.add(child)
-    return child
 
 
 def with_descendants(resources: Iterable[Resource]) -> set[Resource]:

@@ -1,6 +1,8 @@
-"""Read what a component's ResourceOptions mean for the guards: its first name, and its cluster."""
+"""Read what a component's ResourceOptions, and the options of `pulumi` itself, mean for a deployment."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import pulumi
@@ -8,9 +10,31 @@ import yaml
 
 from trainstack.engine.arguments import Call
 from trainstack.engine.inputs import Inputs
-from trainstack.engine.internals import wait
+from trainstack.engine.internals import is_mocked, wait
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.live.kubeconfig import is_text
+
+#: The words of a `pulumi` command that leaves out steps which the program asks for.
+_PARTIAL = {"--target", "-t", "--target-replace", "--exclude", "destroy", "refresh"}
+
+
+@cache
+def is_partial_operation() -> bool:
+    """Tell whether the `pulumi` that runs the program has been told to leave out steps, as by `--target`.
+
+    The engine tells a program nothing of that, so this reads its command line. No guard depends on the answer.
+    """
+    if is_mocked():
+        return False
+    import psutil
+
+    with suppress(psutil.Error):
+        engine = next(
+            (each for each in psutil.Process().parents() if each.name().removesuffix(".exe") == "pulumi"),
+            None,
+        )
+        return bool(engine and _PARTIAL.intersection(word.partition("=")[0] for word in engine.cmdline()))
+    return False
 
 
 def first_name(name: str, opts: pulumi.ResourceOptions | None) -> str:

@@ -1,145 +1,248 @@
-"""Register each job with `after` only once its predecessors are complete.
+"""Register each job when its turn has come, and wait for those with `waitFor`.
 
-A held job is not registered at all, so nothing that the engine does can create it. In an `up`, any other
-is registered after its predecessors' own steps, and on a fresh reading of them: the engine may have left one
-out under `--target`, or started it again under `--replace`.
+A held job is not registered at all, so nothing that the engine does can create it. If the `up` waits for its
+predecessors, it is registered once they are complete. Waiting happens in the program: in a hook, it would hold
+up every write of Pulumi's state, and so every other job.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 from uuid import uuid4
 
 import pulumi
 
-from trainstack.engine import internals
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import as_run_errors
+from trainstack.engine.connection import Connection
 from trainstack.engine.results import name_output
-from trainstack.engine.successors import Successors
-from trainstack.engine.waiting import Goal, in_thread
-from trainstack.engine.workloads import Workloads
+from trainstack.engine.turns import Turns
+from trainstack.engine.waiting import Goal, Waiter, in_thread
+from trainstack.engine.workloads import Registered, Workloads
 from trainstack.findings import Finding
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Query, Unreachable
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.result import Predecessor
-from trainstack.runs.held_runs import Gate
-from trainstack.runs.holds import Hold
-from trainstack.runs.submission import Submission
+from trainstack.runs import states
+from trainstack.runs.after import Gate, Holds, why_held
+from trainstack.runs.comparison import ComparedJob
+from trainstack.runs.live_job import LiveJob
+from trainstack.runs.record import Entry
+from trainstack.runs.recorder import Recorder
+from trainstack.runs.states import Held
+
+T = TypeVar("T")
 
 
 class Pipeline:
-    """Registers a stack's jobs through `Workloads`, each when its turn has come."""
+    """Registers a stack's jobs through `Workloads`."""
 
     def __init__(
         self,
         plan: Plan,
         applier: Applier,
         workloads: Workloads,
-        successors: Successors,
+        connection: Connection,
+        recorder: Recorder | None,
         report: Callable[[Iterable[Finding]], None],
     ) -> None:
-        self._plan, self._applier, self._hooks = plan, applier, applier.hooks
-        self._workloads, self._successors, self._report = workloads, successors, report
-        #: By key, the name of each job that is registered. Its resources are the job's.
-        self._names: dict[str, pulumi.Output[str]] = {}
+        """`recorder` is None where nothing is submitted, as in a preview. Then nothing is waited for."""
+        self._plan, self._applier, self._workloads = plan, applier, workloads
+        self._connection, self._recorder, self._report = connection, recorder, report
+        self._waiter = Waiter(connection)
+        self._turns = Turns(self._waiter)
+        self._registered: dict[str, Registered] = {}
         #: By key, for each job that is registered late or never, what has held it in the end.
-        self._gates: dict[str, asyncio.Future[Hold | None]] = {}
-        self._behind: dict[tuple[Predecessor, int, bool], asyncio.Future[Hold | None]] = {}
+        self._late: dict[str, asyncio.Future[Held | None]] = {}
+        #: By key, for each job that is waited for, why it has not reached its goal.
+        self._failures: dict[str, asyncio.Future[str | None]] = {}
+        #: The keys of the jobs that may depend on a resource which depends on a wait.
+        self._dependent: set[str] = set()
+        self._behind: dict[tuple[Predecessor, int, bool], asyncio.Future[Held | None]] = {}
         self._one_at_a_time = asyncio.Lock()
-        self._put_off: set[Predecessor] = set()
-        self._may_wait: asyncio.Future[bool] | None = None
-        self._hears_of_end: bool | None = None
-        #: What stands for each job with `waitFor: finish` among a resource's dependencies.
-        self.awaited_jobs: dict[pulumi.Resource, JobPlan] = {}
+        self._is_whole_up: asyncio.Future[bool] | None = None
+        #: For the resource that stands for each `waitFor: finish`, its jobs.
+        self.awaited_jobs: dict[pulumi.Resource, list[JobPlan]] = {}
 
-    def register(self, job: JobPlan, submission: Submission, parent: pulumi.Resource) -> pulumi.Output[str]:
-        """Register a job now, later or not at all, and return its name. Predecessors come first."""
+    def register(self, jobs: Sequence[ComparedJob], parent: pulumi.Resource) -> dict[str, pulumi.Output[str]]:
+        """Register jobs now, later or not at all, and return their names by key."""
+        awaited = defaultdict(list)
+        for compared in sorted(jobs, key=self._place_in_line):
+            job = compared.job
+            assert job.spec
+            self._note_dependencies(job)
+            if self._recorder and compared.gate and compared.gate.seconds:
+                self._late[job.key] = _keep_running_for(self._register_late(compared, compared.gate, parent))
+            else:
+                self._register(compared, parent, is_due=bool(compared.due))
+            if job.spec.wait_for:
+                awaited[job.path].append(job)
+                if self._recorder and compared.due and not job.spec.suspend:
+                    self._failures[job.key] = asyncio.ensure_future(self._wait_for(job))
+        waits = {path: [self._register_wait(of_entry, parent)] for path, of_entry in awaited.items()}
+        return {
+            job.key: name_output(
+                job.name, [*self._registered.get(job.key, Registered()).resources, *waits.get(job.path, ())]
+            )
+            for job in (each.job for each in jobs)
+        }
+
+    def _place_in_line(self, compared: ComparedJob) -> tuple[bool, int, bool, int]:
+        # Submitted runs come first. Where `--target` leaves out a rerun, the engine keeps its earlier
+        # runtime, and would take another job's later mention of that for a duplicate.
+        job, is_late = compared.job, bool(compared.gate and compared.gate.seconds)
+        priority = self._plan.spec.priority_of(job.spec)
+        return bool(compared.due), job.depth * is_late, job.report.verdict != "starts", -priority
+
+    def _note_dependencies(self, job: JobPlan) -> None:
         assert job.spec
-        gate = self._successors.gate(job)
-        if gate and gate.may_open and not pulumi.runtime.is_dry_run():
-            self._put_off_failures(job)
-            self._gates[job.key] = passed = asyncio.ensure_future(self._pass(job, gate, submission, parent))
-            _keep_running_for(passed)
-        else:
-            self._register(job, None if self._successors.stays_held(job) else submission, parent)
-            if job.spec.wait_for != "finish":
-                return self._names[job.key]
-        stand_in = internals.late_dependency(parent, lambda: self._urn(job))
-        if job.spec.wait_for == "finish":
-            self.awaited_jobs[stand_in] = job
-        return name_output(job.name, [stand_in])
+        paths = (job.path, ("runtimes", job.spec.runtime))
+        before = (other for each in job.after for other in each.jobs) if self._dependent else ()
+        if any(map(self._applier.inputs.has_own_dependencies, paths)) or any(
+            each.key in self._dependent for each in before
+        ):
+            self._dependent.add(job.key)
 
-    def _register(self, job: JobPlan, submission: Submission | None, parent: pulumi.Resource) -> None:
-        """Register the job's run; without a submission, keep its earlier run as it is."""
-        kept = (job, submission) if submission else self._successors.earlier.get(job.key)
-        if job.after and kept and kept[1].is_submitted:
-            self._hooks.predecessors[job.namespace, job.name] = job.after
-        self._names[job.key] = self._workloads.job(*kept, parent) if kept else name_output(job.name, [])
+    def _register(self, compared: ComparedJob, parent: pulumi.Resource, *, is_due: bool) -> None:
+        """Register the job's new run if that is due, and otherwise what stays of the job."""
+        job = compared.job
+        assert job.spec
+        if not (is_due and compared.new):
+            self._registered[job.key] = self._workloads.keep(compared, parent)
+            return
+        takes_turn = self._recorder and not job.spec.suspend and job.key not in self._late
+        turn = self._turns.of(job, self._plan.spec.priority_of(job.spec)) if takes_turn else []
+        self._registered[job.key] = made = self._workloads.submit(job, compared.new, parent, turn)
+        # Nobody waits for the turn of a job that may be waiting for another's end.
+        if takes_turn and made.submitted and job.key not in self._dependent:
+            self._turns.note(job, made.submitted)
 
-    async def _pass(
-        self, job: JobPlan, gate: Gate, submission: Submission, parent: pulumi.Resource
-    ) -> Hold | None:
+    async def _register_late(self, compared: ComparedJob, gate: Gate, parent: pulumi.Resource) -> Held | None:
         """Register the job once its predecessors are complete, or return why they will not be in this `up`."""
-        hold = None
+        hold, job = None, compared.job
+        if gate.is_asked_for:
+            self._ask_if_whole_up()
         for behind in asyncio.as_completed([self._hold_behind(each, gate) for each in job.after]):
             if hold := await behind:
                 break
         # Registering may block and run the event loop, so other jobs would nest inside this call.
         async with self._one_at_a_time:
             with as_run_errors():
-                self._register(job, None if hold else submission, parent)
-                self._report([hold.finding(job)] if hold else [])
+                self._register(compared, parent, is_due=not hold)
+                self._report([why_held(job, hold)] if hold else [])
         return hold
 
-    def _hold_behind(self, predecessor: Predecessor, gate: Gate) -> asyncio.Future[Hold | None]:
+    def _hold_behind(self, predecessor: Predecessor, gate: Gate) -> asyncio.Future[Held | None]:
         """Wait for a job or a sweep, once for all its successors."""
         key = (predecessor, gate.seconds, gate.is_asked_for)
         if key not in self._behind:
             self._behind[key] = asyncio.ensure_future(self._await(predecessor, gate))
         return self._behind[key]
 
-    async def _await(self, predecessor: Predecessor, gate: Gate) -> Hold | None:
+    async def _await(self, predecessor: Predecessor, gate: Gate) -> Held | None:
         for job in predecessor.jobs:
-            if job.key in self._gates and (hold := await self._gates[job.key]):
-                return hold if hold.is_lasting else Hold(job, "unsubmitted")
-            await self._urns(job)
+            if job.key in self._late and (hold := await self._late[job.key]):
+                return hold if hold.is_lasting else Held(job, "unsubmitted")
+            await self._is_submitted(job)
+            if job.key in self._failures and not gate.is_asked_for:
+                await self._failures[job.key]
         with as_run_errors():
-            holds = await in_thread(self._hooks.outcomes.read, predecessor)
+            holds = await in_thread(self._read, predecessor.jobs)
             hold = holds.behind(predecessor)
-            if not hold or hold.outcome != "unfinished" or not (gate.is_asked_for and gate.seconds):
+            if not (
+                hold and hold.progress == "unfinished" and gate.is_asked_for and await self._ask_if_whole_up()
+            ):
                 return hold
-            if not await self._is_a_whole_up():
-                return hold
-            running = [job for job in predecessor.jobs if holds.outcome(job) == "unfinished"]
-            failure = await self._wait_until_complete(running, gate.seconds)
-            hold = await in_thread(self._hooks.outcomes.behind, predecessor)
-        if failure and hold and not hold.is_lasting:
-            self._fail_in_the_end(hold.blocker, failure)
-        return hold
-
-    async def _wait_until_complete(self, jobs: list[JobPlan], seconds: int) -> pulumi.RunError | None:
-        """Return once all are complete, or with the error of the first that will not be."""
-        goal = Goal("finish", seconds, hides_details=bool(self._applier.inputs.hidden))
-        waits = [
-            asyncio.ensure_future(self._hooks.waiter.wait(job.namespace, job.name, goal)) for job in jobs
-        ]
-        try:
-            await asyncio.gather(*waits)
-        except pulumi.RunError as error:
+            goal = Goal("finish", gate.seconds)
+            running = (job for job in predecessor.jobs if holds.progress(job) == "unfinished")
+            waits = [
+                asyncio.ensure_future(self._waiter.wait(job.namespace, job.name, goal)) for job in running
+            ]
+            # The first that fails or takes too long ends the wait. The next reading tells which it was.
+            with suppress(pulumi.RunError):
+                await asyncio.gather(*waits)
             for each in waits:
                 each.cancel()
-            return error
+            return (await in_thread(self._read, predecessor.jobs)).behind(predecessor)
+
+    def _read(self, jobs: Sequence[JobPlan]) -> Holds:
+        """Read how the jobs are doing now, and record that."""
+        assert self._recorder
+        queries = [Query.of(job.run.job) for job in jobs if job.run]
+        found = Reader(self._connection.require()).snapshot(queries).list(*queries)
+        live, entries = {job.key: job for job in map(LiveJob, found)}, self._recorder.entries
+        self._recorder.seen(live.values())
+
+        def progress(job: JobPlan) -> states.Progress:
+            entry = entries.get(Entry(job.namespace, job.name, job.run.revision).key) if job.run else None
+            return states.progress(states.if_submitted(job, live.get((job.namespace, job.name)), entry))
+
+        return Holds(progress)
+
+    async def _is_submitted(self, job: JobPlan) -> bool:
+        """Whether this `up` has submitted a registered job, once the engine has taken its step."""
+        submitted = self._registered[job.key].submitted
+        return bool(submitted and await submitted.future())
+
+    async def _wait_for(self, job: JobPlan) -> str | None:
+        """Wait for what a job's `waitFor` asks, if this `up` submits it. Returns why that has not come about."""
+        assert job.spec
+        assert job.spec.wait_for
+        if job.key in self._late and (hold := await self._late[job.key]):
+            failure = f"{job.namespace}/{job.name} did not {job.spec.wait_for}: {hold.reason}"
+            return failure if await self._ask_if_whole_up() else None
+        if not await self._is_submitted(job):
+            return None
+        goal = Goal(job.spec.wait_for, job.spec.wait_seconds, self._applier.inputs.shows_secrets(job.run))
+        try:
+            await self._waiter.wait(job.namespace, job.name, goal)
+        except pulumi.RunError as error:
+            return str(error)
+        finally:
+            # The next `up` records it otherwise.
+            with suppress(Unreachable):
+                await in_thread(self._read, [job])
         return None
 
-    def _is_a_whole_up(self) -> asyncio.Future[bool]:
+    def _register_wait(self, jobs: list[JobPlan], parent: pulumi.Resource) -> pulumi.Resource:
+        """Register what stands for the `waitFor` of a job or a sweep: whatever depends on it, waits."""
+        first = jobs[0]
+        assert first.spec
+
+        async def once_reached() -> list[pulumi.Resource]:
+            if any([await self._failures[job.key] for job in jobs if job.key in self._failures]):
+                raise pulumi.RunError(await self._all_failures())
+            return []
+
+        name = f"{self._applier.prefix}/{first.namespace}/{first.sweep or first.name}/wait"
+        options = pulumi.ResourceOptions(parent=parent, depends_on=pulumi.Output.from_input(once_reached()))
+        stash = pulumi.Stash(name, input="", opts=options)
+        if first.spec.wait_for == "finish":
+            self.awaited_jobs[stash] = jobs
+        return stash
+
+    async def _all_failures(self) -> str:
+        """Let every job that can go on do so, since an error ends the program. Then tell each wait that has failed."""
+        for key in [key for key in (*self._late, *self._registered) if key not in self._dependent]:
+            if key in self._late:
+                await self._late[key]
+            await self._is_submitted(self._plan.jobs[key])
+            if key in self._failures:
+                await self._failures[key]
+        return "\n".join(filter(None, (each.result() for each in self._failures.values() if each.done())))
+
+    def _ask_if_whole_up(self) -> asyncio.Future[bool]:
         """Tell an `up` from `destroy`, `refresh` and `--target`, which run the program too and must not wait.
 
-        Only that gives a Stash a new input.
+        Of these, only an `up` of the whole stack gives a Stash a new input.
         """
-        if self._may_wait is None:
+        if self._is_whole_up is None:
             token = uuid4().hex
-            self._may_wait = asyncio.ensure_future(_has_taken(self._stash(token), token))
-        return self._may_wait
+            self._is_whole_up = asyncio.ensure_future(_has_taken(self._stash(token), token))
+        return self._is_whole_up
 
     def _stash(self, token: str | None) -> pulumi.Stash:
         options = pulumi.ResourceOptions(
@@ -147,79 +250,35 @@ class Pipeline:
         )
         return pulumi.Stash(f"{self._applier.prefix}-waits", input=token or "", opts=options)
 
-    async def _urns(self, job: JobPlan) -> list[str | None]:
-        """The URNs of a registered job's resources, once the engine has taken their steps and run their hooks."""
-        return [await each.urn.future() for each in await self._names[job.key].resources()]
-
-    async def _urn(self, job: JobPlan) -> str | None:
-        """What a resource that depends on the job waits for. Raises RunError if `waitFor` has failed."""
-        assert job.spec
-        hold = await self._gates[job.key] if job.key in self._gates else None
-        urns = await self._urns(job)
-        if failure := self._hooks.wait_failures.get((job.namespace, job.name)):
-            raise failure
-        if hold and job.spec.wait_for:
-            raise pulumi.RunError(
-                f"a resource depends on {job.key}, which did not {job.spec.wait_for}: {hold.reason}"
-            )
-        return urns[0] if urns else await self._applier.provider.urn.future()
-
-    def _put_off_failures(self, job: JobPlan) -> None:
-        """Have a predecessor's own `waitFor` fail the `up` only in the end, so that the rest of it goes on."""
-        for each in set(job.after) - self._put_off if self._listens() else ():
-            self._put_off.add(each)
-            for earlier in each.jobs:
-                self._hooks.wait_failures.setdefault((earlier.namespace, earlier.name), None)
-
-    def _fail_in_the_end(self, job: JobPlan, failure: pulumi.RunError) -> None:
-        if not self._listens():
-            raise failure
-        self._hooks.wait_failures[job.namespace, job.name] = failure
-
-    def _listens(self) -> bool:
-        if self._hears_of_end is None:
-            self._hears_of_end = internals.at_end_of_program(self)
-        return self._hears_of_end
-
     def finish(self, last: Callable[[], None]) -> None:
         """Call `last` once every job is registered or held. The program must have declared them all."""
 
         def finish() -> None:
             waits = any(job.after and job.spec and job.spec.wait_for for job in self._plan.jobs.values())
-            if waits and self._may_wait is None:
+            if waits and self._is_whole_up is None:
                 self._stash(None)
             with as_run_errors():
                 last()
 
         async def later() -> None:
-            await asyncio.gather(*self._gates.values())
+            await asyncio.gather(*self._late.values())
             finish()
 
-        if all(each.done() for each in self._gates.values()):
+        if all(each.done() for each in self._late.values()):
             finish()
         else:
             _keep_running_for(later())
 
-    def after_last_statement(self, failure: BaseException | None) -> None:
-        """Stop waiting if the program has failed."""
-        for gate in self._gates.values() if failure else ():
-            gate.cancel()
-
-    def after_last_resource(self) -> None:
-        """Fail the `up` for the waits that have failed."""
-        if failures := [str(each) for each in self._hooks.wait_failures.values() if each]:
-            raise pulumi.RunError("\n".join(dict.fromkeys(failures)))
+    def give_up(self) -> None:
+        """Stop waiting, as the program has failed."""
+        self._waiter.give_up()
 
 
-def _keep_running_for(work: Awaitable[object]) -> None:
-    """Keep the program from ending before the work has, and fail it with the work's error."""
-
-    async def done() -> bool:
-        with suppress(asyncio.CancelledError):
-            await work
-        return True
-
-    pulumi.Output(set(), done(), asyncio.sleep(0, True))
+def _keep_running_for(work: Awaitable[T]) -> asyncio.Future[T]:
+    """Start the work. The program does not end before it has, and fails with its error."""
+    future = asyncio.ensure_future(work)
+    pulumi.Output(set(), future, asyncio.sleep(0, True))
+    return future
 
 
 async def _has_taken(stash: pulumi.Stash, token: str) -> bool:

@@ -15,8 +15,8 @@ from trainstack.engine import writes
 from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube.objects import reference
-from trainstack.runs.history import Key
 from trainstack.runs.live_job import LiveJob
+from trainstack.runs.record import Key
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,25 @@ class Prerequisites:
 def unless_skipped(
     resources: Sequence[pulumi.CustomResource],
     others: Sequence[pulumi.Resource],
-    first: Sequence[pulumi.Resource],
+    first: Sequence[Awaitable[object]],
 ) -> Awaitable[list[pulumi.Resource]]:
-    """Return a TrainJob's dependencies, less those of `resources` whose creation `--target` has left out.
+    """Return a TrainJob's dependencies once `first` is over, less those of `resources` that `--target` has left out.
 
-    The engine would refuse to create the job on such a dependency. `first` are awaited and not returned: if
-    `--target` leaves the job out, the engine takes any later mention of its old dependencies for a duplicate.
+    The engine would refuse to create the job on a resource that it has not created.
     """
     # A skipped resource has no id, and in a preview no outputs either.
     sign = "kind" if pulumi.runtime.is_dry_run() else "id"
 
     async def collect() -> list[pulumi.Resource]:
         for each in first:
-            await each.urn.future()
+            await each
         return [*[each for each in resources if await vars(each)[sign].future()], *others]
 
     return asyncio.ensure_future(collect())
+
+
+async def once_registered(resources: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
+    """Wait until the engine has taken the resources' steps. As a `depends_on`, this orders and adds no dependency."""
+    for each in resources:
+        await each.urn.future()
+    return []

@@ -1,101 +1,128 @@
-"""Register TrainJobs, with the PodGroups that they own."""
+"""Register TrainJobs, with the PodGroups that they own, and have the record of runs follow them."""
 
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pulumi
-from pulumi import Resource
+from pulumi import CustomResource, Resource
 
 from trainstack.engine import internals, prerequisites, writes
 from trainstack.engine.applier import Applier, annotated
 from trainstack.engine.pinned_runtimes import Pinned
+from trainstack.engine.recording import Batches
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import NOT_KNOWN
-from trainstack.kube.objects import annotation
-from trainstack.plan import JobPlan, Plan
+from trainstack.kube.objects import annotation, reference
+from trainstack.plan import Plan
 from trainstack.plan.run import Run
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.submission import Submission
+from trainstack.runs.record import Entry
+from trainstack.runs.submission import KeptRun, NewRun
 from trainstack.schedulers import SCHEDULERS
 
 _ON_NEW_REVISION: dict[str, Any] = {"replace_on_changes": [f'metadata.annotations["{names.REVISION}"]']}
 #: The parts of a TrainJob that the API server keeps from changing.
 _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds")
+#: The annotations that a TrainJob gets when it is submitted, and not from the plan.
+_GIVEN_AT_SUBMISSION = (names.RUN, names.STOP_SERIAL, names.IDENTITY, names.DELETION_POLICY)
+
+_Bound = dict[str, list[pulumi.ResourceHook]]
 
 
 class TrainJobs:
     """Registers the TrainJobs of runs whose other objects are registered."""
 
-    def __init__(self, applier: Applier, plan: Plan, *, was_up: bool) -> None:
-        """`was_up` says that the cluster has objects of this stack's."""
-        self._applier, self._plan, self._was_up = applier, plan, was_up
-        self._apply, self._hooks = applier.apply, applier.hooks
+    def __init__(self, applier: Applier, plan: Plan, batches: Batches | None, *, was_up: bool) -> None:
+        """`batches` is None where nothing is recorded. `was_up` says that the cluster has objects of this stack's."""
+        self._applier, self._plan, self._batches, self._was_up = applier, plan, batches, was_up
+        self._hooks = applier.hooks
 
-    def keep(
-        self, plan: JobPlan, submission: Submission, parent: Resource, needs: Sequence[Resource]
-    ) -> pulumi.CustomResource:
+    def keep(self, kept: KeptRun, parent: Resource, needs: Sequence[Resource]) -> CustomResource:
         """Register a TrainJob that exists, as it is but for what may change in place."""
-        assert submission.run
-        job = self._train_job(
-            submission.run.job, submission, parent, needs, self._hooks_of(plan, submission.run, parent)
+        live, run = kept.job, kept.run
+        manifest = SCHEDULERS[self._plan.spec.scheduler.kind].as_updated(run.job, live.manifest)
+        free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
+        read_back, current = self._applier.inputs.as_read_back, live.manifest["spec"]
+        fixed = {key: read_back(current[key]) for key in _FIXED_JOB_FIELDS if key in current}
+        marks = {key: value for key in _GIVEN_AT_SUBMISSION if (value := annotation(live.manifest, key))}
+        manifest = annotated({**manifest, "spec": free | fixed}, marks if live.owner else _marks(live))
+        ignored = (
+            ["spec", "metadata.labels"] if live.finished else [f"spec.{key}" for key in _FIXED_JOB_FIELDS]
         )
-        self._pod_group(plan, submission, parent, job, [])
+        job = self._train_job(manifest, parent, needs, self._hooks_of(run), ignore_changes=ignored)
+        self._pod_group(run, parent, job, live.manifest["metadata"]["uid"], ignore_changes=["spec"])
+        if kept.entry:
+            # A job that `--target` has left out is not in the state yet.
+            job.id.apply(lambda found: self.enter(kept.entry) if found else None)
         return job
+
+    def enter(self, entry: Entry | None) -> pulumi.Output[None] | None:
+        """Have an entry written before the program ends."""
+        return pulumi.Output.from_input(self._batches.enter(entry)) if entry and self._batches else None
 
     def submit(
         self,
-        plan: JobPlan,
-        submission: Submission,
+        new: NewRun,
         pinned: Pinned,
         parent: Resource,
-        parts: Sequence[pulumi.CustomResource],
+        parts: Sequence[CustomResource],
         needs: Sequence[Resource],
-        of_earlier_run: Sequence[Resource],
-    ) -> pulumi.CustomResource:
-        """Register a TrainJob that is yet to be created. `parts` are the resources of the run's other objects.
+        first: Sequence[Awaitable[object]],
+    ) -> tuple[CustomResource, pulumi.Output[bool] | None]:
+        """Register a TrainJob that is yet to be created, once `first` is over. `parts` are the run's other objects.
 
-        `of_earlier_run` are those that stay of the run that it replaces.
+        Also returns, except in a preview, whether Pulumi has created it. That is known once it is recorded.
         """
-        assert submission.run
-        assert plan.spec
-        run, hooks, inputs, wait = submission.run, self._hooks, self._applier.inputs, []
-        if plan.spec.wait_for and not plan.spec.suspend:
-            goal, seconds = plan.spec.wait_for, plan.spec.wait_seconds
-            hides_details = inputs.shows_secrets([run.job, run.runtime])
-            wait = [hooks.wait_for(plan.namespace, plan.name, goal, seconds, hides_details=hides_details)]
+        run, hooks, inputs = new.run, self._hooks, self._applier.inputs
+        wanted = LiveJob(run.job)
         before = [*filter(None, [run.compute_domain]), *pinned.manifests]
-        if inputs.shows_secrets(run.runtime) or (submission.runtime and inputs.hidden):
+        if inputs.shows_secrets(run.runtime) or (new.runtime and inputs.hidden):
             # Only Pulumi can make a runtime that holds a secret.
             before, needs = before[:-1], [*needs, pinned.resource]
-        hooks.prerequisites.of_run[plan.namespace, plan.name] = prerequisites.Needs(
-            run.claims, before, run.pod_group
-        )
-        after = prerequisites.unless_skipped(parts, needs, of_earlier_run)
-        bound = self._hooks_of(plan, run, parent)
+        hooks.prerequisites.of_run[wanted.key] = prerequisites.Needs(run.claims, before, run.pod_group)
+        bound = self._hooks_of(run)
         if "before_create" not in bound and self._is_left_out(pinned, before):
             bound["before_create"] = [hooks.prepare]
-        if wait and not run.pod_group:
-            bound["after_create"] = [hooks.record, *wait]
-        job = self._train_job(run.job, submission, parent, after, bound)
-        group = self._pod_group(plan, submission, parent, job, wait)
-        if "after_create" in bound or pulumi.runtime.is_dry_run() or internals.is_mocked():
-            pinned.recorded.append(job.urn)
-        else:
-            pinned.recorded.append(hooks.recorder.once_created(LiveJob(run.job), job))
-        # Whatever depends on the job must also wait for `waitFor`.
-        return group if group and wait else job
+        if new.has_namesake and not new.replaces:
+            bound["before_create"] = [hooks.clear_way, *bound.get("before_create", ())]
+        marks = _marks(wanted) | ({names.STOP_SERIAL: new.stop_serial} if new.stop_serial else {})
+        # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet to be
+        # made, and print that as a failure.
+        after = prerequisites.unless_skipped(parts, needs, first)
+        job = self._train_job(
+            annotated(run.job, marks), parent, after, bound, skips_dry_run=not internals.is_mocked()
+        )
+        if run.pod_group:
+            self._pod_group(
+                run, parent, job, vars(job)["metadata"].apply(lambda made: (made or {}).get("uid", NOT_KNOWN))
+            )
+        return job, self._record_if_created(new.entry, job, self._batches) if self._batches else None
 
-    def _hooks_of(self, plan: JobPlan, run: Run, parent: Resource) -> dict[str, list[pulumi.ResourceHook]]:
+    def _record_if_created(self, entry: Entry, job: CustomResource, batches: Batches) -> pulumi.Output[bool]:
+        earlier = batches.recorder.entries.get(entry.key)
+
+        async def record() -> bool:
+            # Where the engine has left the job out, the resource has no id, or is still an earlier run.
+            metadata = await vars(job)["metadata"].future() if await job.id.future() else None
+            created = (metadata or {}).get("creationTimestamp")
+            is_this_run = annotation({"metadata": metadata}, names.REVISION) == entry.revision
+            if not (is_this_run and created) or (earlier and earlier.submitted == created):
+                return False
+            await batches.enter(replace(entry, submitted=created))
+            return True
+
+        return pulumi.Output.from_input(record())
+
+    def _hooks_of(self, run: Run) -> _Bound:
         """The hooks that see to a run's other objects. Each costs a call, so a plain run has none.
 
         They stay bound, since Pulumi rewrites its state for every resource whose hooks change.
         """
-        bound = {"after_create": [self._hooks.record]} if run.pod_group else {}
-        if run.claims or run.files or run.compute_domain or run.pod_group or plan.after:
+        bound = {"after_create": [self._hooks.add_pod_group]} if run.pod_group else {}
+        if run.claims or run.files or run.compute_domain or run.pod_group:
             bound["before_create"] = [self._hooks.prepare]
-        if internals.is_protected(parent) or self._applier.inputs.retained & {(), plan.path}:
-            bound["before_delete"] = [self._hooks.guard_kept]
         return bound
 
     def _is_left_out(self, pinned: Pinned, manifests: Sequence[Manifest]) -> bool:
@@ -108,64 +135,30 @@ class TrainJobs:
             self._hooks.prerequisites.make_if_missing(each)
         return False
 
-    def _pod_group(
-        self,
-        plan: JobPlan,
-        submission: Submission,
-        parent: Resource,
-        job: Resource,
-        wait: list[pulumi.ResourceHook],
-    ) -> pulumi.CustomResource | None:
+    def _pod_group(self, run: Run, parent: Resource, job: Resource, uid: object, **options: Any) -> None:
         """Register the run's own PodGroup, if it has one. Its TrainJob owns it, so it holds no quota after that."""
-        if not (submission.run and submission.run.pod_group):
-            return None
-        if submission.job:
-            uid = submission.job.manifest["metadata"]["uid"]
-        else:
-            uid = vars(job)["metadata"].apply(lambda metadata: (metadata or {}).get("uid", NOT_KNOWN))
-        return self._apply(
-            writes.owned_by_job(submission.run.pod_group, plan.name, uid),
-            parent,
-            [job],
-            {"after_create": wait},
-            ignore_changes=["spec"] if submission.job else None,
-            **_ON_NEW_REVISION,
-        )
+        if run.pod_group:
+            owned = writes.owned_by_job(run.pod_group, run.job["metadata"]["name"], uid)
+            self._applier.apply(owned, parent, [job], **options, **_ON_NEW_REVISION)
 
     def _train_job(
         self,
         manifest: Manifest,
-        submission: Submission,
         parent: Resource,
         needs: Sequence[Resource] | Awaitable[Sequence[Resource]],
-        bound: dict[str, list[pulumi.ResourceHook]],
-    ) -> pulumi.CustomResource:
-        hooks, live, ignored = self._hooks, submission.job, []
-        if live:
-            scheduler = SCHEDULERS[self._plan.spec.scheduler.kind]
-            manifest, current = scheduler.as_updated(manifest, live.manifest), live.manifest["spec"]
-            free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
-            kept = {
-                key: self._applier.inputs.as_read_back(current[key])
-                for key in _FIXED_JOB_FIELDS
-                if key in current
-            }
-            manifest = {**manifest, "spec": free | kept}
-            ignored = (
-                ["spec", "metadata.labels"] if live.finished else [f"spec.{k}" for k in _FIXED_JOB_FIELDS]
-            )
-        if submission.stop_serial:
-            manifest = annotated(manifest, {names.STOP_SERIAL: submission.stop_serial})
-        if live and (run := annotation(live.manifest, names.RUN)):
-            manifest = annotated(manifest, {names.RUN: run})
-        return self._apply(
-            manifest,
-            parent,
-            needs,
-            {**bound, "before_update": [hooks.suspend_or_resume]},
-            # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet
-            # to be made, and print that as a failure.
-            skips_dry_run=submission.is_new,
-            ignore_changes=ignored,
-            **_ON_NEW_REVISION,
-        )
+        bound: _Bound,
+        **options: Any,
+    ) -> CustomResource:
+        bound = {**bound, "before_update": [self._hooks.suspend_or_resume]}
+        if reference(manifest) in self._hooks.words:
+            for moment in ("before_create", "before_update"):
+                bound[moment] = [*bound.get(moment, ()), self._hooks.announce]
+        return self._applier.apply(manifest, parent, needs, bound, **options, **_ON_NEW_REVISION)
+
+
+def _marks(job: LiveJob) -> dict[str, str]:
+    """The annotations that make a TrainJob the stack's.
+
+    While a failed job is deleted in the foreground, Trainer starts it again and again.
+    """
+    return {names.IDENTITY: f"{job.namespace}/{job.name}", names.DELETION_POLICY: "background"}

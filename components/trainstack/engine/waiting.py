@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pulumi
 
 from trainstack.engine.connection import Connection
 from trainstack.live import observation
-from trainstack.live.observation import Observation
+from trainstack.live.observation import Observation, ObservedJob
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.status import Status, status_of
@@ -34,7 +35,7 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
 class Goal:
     """What a job's `waitFor` asks."""
 
-    #: start or finish.
+    #: start, finish, or room: its pods have nodes, so that no later job can take those.
     event: str
     seconds: int
     #: Whether to leave out the cluster's words, which may quote a secret image.
@@ -48,18 +49,23 @@ class Waiter:
         self._connection = connection
         #: By namespace, the reading that has yet to begin.
         self._upcoming: dict[str, asyncio.Task[Observation]] = {}
+        self._has_given_up = False
+
+    def give_up(self) -> None:
+        """Have every wait end at its next reading, as if its time were over."""
+        self._has_given_up = True
 
     async def wait(self, namespace: str, name: str, goal: Goal) -> None:
         """Return once the job has reached its goal.
 
         Raises RunError if it will not, or not in time.
         """
-        reached = ("running", "complete") if goal.event == "start" else ("complete",)
+        reached = ("complete",) if goal.event == "finish" else ("running", "complete")
         last_unrefused = time.monotonic()
         deadline = last_unrefused + goal.seconds
         while True:
             try:
-                seen = status_of(await self._next_reading(namespace), name)
+                reading = await self._next_reading(namespace)
             except Unreachable as error:
                 # An API server that drops out for a moment does not end the wait.
                 if time.monotonic() > deadline:
@@ -67,13 +73,14 @@ class Waiter:
                         f"cannot tell whether {namespace}/{name} did {goal.event}: {error}"
                     ) from None
                 continue
-            if seen.state in reached:
+            seen = status_of(reading, name)
+            if seen.state in reached or (goal.event == "room" and _has_nodes(reading.jobs.get(name))):
                 return
             now = time.monotonic()
             if seen.cause != "refused":
                 last_unrefused = now
             is_hopeless = seen.state in ("failed", "absent") or now - last_unrefused > _REFUSAL_SECONDS
-            if is_hopeless or now > deadline:
+            if is_hopeless or now > deadline or self._has_given_up:
                 raise pulumi.RunError(_failure(namespace, name, goal, seen, is_late=not is_hopeless))
 
     async def _next_reading(self, namespace: str) -> Observation:
@@ -87,6 +94,14 @@ class Waiter:
         del self._upcoming[namespace]
         reader = Reader(self._connection.require())
         return await in_thread(observation.read, reader, namespace)
+
+
+def _has_nodes(job: ObservedJob | None) -> bool:
+    """Whether each stage that has begun has all its pods on nodes."""
+    if not (job and job.job_set and job.pods):
+        return False
+    placed = Counter(pod.stage for pod in job.pods if pod.placed_at)
+    return all(placed[stage] >= job.job_set.stages[stage].pods for stage in {pod.stage for pod in job.pods})
 
 
 def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bool) -> str:

@@ -1,30 +1,45 @@
 """Register jobs. Whatever a submitted job uses is registered as it is on the cluster."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import prerequisites
-from trainstack.engine.applier import Applier, annotated
+from trainstack.engine import prerequisites, writes
+from trainstack.engine.applier import Applier
 from trainstack.engine.claims import Claims
+from trainstack.engine.connection import Connection
 from trainstack.engine.foundation import Foundation
 from trainstack.engine.pinned_runtimes import Pinned, PinnedRuntimes
+from trainstack.engine.recording import Batches
 from trainstack.engine.results import name_output
 from trainstack.engine.runtimes import Runtimes
 from trainstack.engine.train_jobs import TrainJobs
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
+from trainstack.live import suspension
 from trainstack.plan import JobPlan, Plan
-from trainstack.plan.renames import Renames
-from trainstack.runs import record, renamed_teams
+from trainstack.plan.run import Run
+from trainstack.runs import earlier_releases
 from trainstack.runs.archive import Archive
+from trainstack.runs.comparison import ComparedJob
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.submission import Submission
+from trainstack.runs.submission import KeptRun, NewRun
+from trainstack.schedulers import SCHEDULERS
+from trainstack.spec import revision
+
+
+@dataclass(frozen=True)
+class Registered:
+    """What was registered for a job."""
+
+    #: What a resource that takes the job's name depends on.
+    resources: list[Resource] = field(default_factory=list)
+    #: For a new run, except in a preview: whether Pulumi has created it.
+    submitted: pulumi.Output[bool] | None = None
 
 
 class Workloads:
@@ -36,21 +51,19 @@ class Workloads:
         plan: Plan,
         foundation: Foundation,
         history: History,
-        renames: Renames,
+        connection: Connection,
+        batches: Batches | None,
         *,
         was_up: bool,
     ) -> None:
-        """`was_up` says that the cluster has objects of this stack's."""
-        self._train_jobs = TrainJobs(applier, plan, was_up=was_up)
-        self._applier, self._plan, self._foundation = applier, plan, foundation
-        self._apply, self._hooks = applier.apply, applier.hooks
-        self._renames = renames
-        self._records: dict[str, pulumi.CustomResource] = {}
+        """`batches` is None where nothing is written. `was_up` says that the cluster has objects of this stack's."""
+        self._train_jobs = TrainJobs(applier, plan, batches, was_up=was_up)
+        self._applier, self._plan, self._foundation, self._history = applier, plan, foundation, history
+        self._hooks, self._api = applier.hooks, connection.api if batches else None
+        self._anchors: dict[str, Resource] = {}
         self._secrets: dict[tuple[str, str], list[Resource]] = {}
-        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier, self._records)
+        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier, self._anchors)
         self._pinned = PinnedRuntimes(applier, history)
-        #: By namespace, what stays in the state for archived jobs, and so cannot be deleted before they are.
-        self._under_archive: dict[str, set[Resource]] = defaultdict(set)
         #: The TrainJobs that replace an earlier run.
         self._reruns: list[Resource] = []
         self.provider = applier.provider
@@ -71,132 +84,112 @@ class Workloads:
         borrowed_from = [self.provider, *self._applier.inputs.dependencies(("teams", team))]
         return name_output(name, [made] if made else borrowed_from)
 
-    def job(self, plan: JobPlan, submission: Submission, parent: Resource) -> pulumi.Output[str]:
-        """Register one run of a job with all that it uses, and return its name."""
-        assert submission.run
-        assert plan.spec
-        run, applier, run_record = submission.run, self._applier, self._record(plan.namespace)
-        applier.replace_outdated(submission.outdated)
-        given = applier.inputs.dependencies(plan.path, ("runtimes", plan.spec.runtime))
-        secret = self._secret(plan, run.revision, parent)
-        pinned = self._pinned.register(run.runtime, submission.runtime, run.files, run_record, parent)
-        pinned.entries[record.key(plan.name, run.revision)] = str(plan.spec.run)
-        parts = [
-            pinned.resource,
-            *(self.claims.register(each, parent, [run_record, *given]) for each in run.claims),
-        ]
-        parts += [self._apply(run.compute_domain, parent, [run_record])] if run.compute_domain else []
-        self._repair(plan, submission, pinned, run_record)
-        if submission.cleaned_up:
-            return name_output(plan.name, [pinned.resource])
-        # A queue cannot go before its jobs, and the record between them may stay.
-        queue = self._foundation.queues.get(
-            (submission.job and submission.job.queue) or plan.report.queue or ""
-        )
-        needs = [*given, *secret, *([queue] if queue else [])]
-        if submission.job:
-            self.claims.note_staying(submission.job)
-            job = self._train_jobs.keep(plan, submission, parent, [*parts, *needs])
-            if applier.is_archived(run.job):
-                self._under_archive[plan.namespace].update(parts, needs)
-        else:
-            of_earlier_run = [
-                *(
-                    self.claims.register(each, parent, [run_record, *given])
-                    for each in submission.lent_claims
-                ),
-                *self._pinned.of_jobs(submission.outdated),
-            ]
-            # The provider stands for a part that is archived.
-            parts = [each for each in parts if each is not self.provider]
-            job = self._train_jobs.submit(plan, submission, pinned, parent, parts, needs, of_earlier_run)
-            self._reruns += [job] if submission.outdated else []
-        return name_output(plan.name, [job])
+    def submit(
+        self, job: JobPlan, new: NewRun, parent: Resource, turn: Sequence[Awaitable[object]]
+    ) -> Registered:
+        """Register a new run with all that it uses. Its TrainJob is created once `turn` is over."""
+        self._applier.replace_outdated([new.replaces.manifest] if new.replaces else [])
+        pinned, parts = self._parts(job, new.run, new.runtime, parent)
+        # If `--target` leaves the job out, the engine keeps its earlier run's dependencies, and takes any later
+        # mention of those for a duplicate.
+        of_earlier_run = [*self._claims(job, new.lent_claims, parent), *self._pinned.of_job(new.replaces)]
+        first = [prerequisites.once_registered(of_earlier_run)] if of_earlier_run else []
+        # The provider stands for a part that is archived.
+        parts = [each for each in parts if each is not self.provider]
+        needs = self._needs(job, new.run, job.report.queue, parent)
+        made, submitted = self._train_jobs.submit(new, pinned, parent, parts, needs, [*first, *turn])
+        self._reruns += [made] if new.replaces else []
+        return Registered([made], submitted)
 
-    def _secret(self, plan: JobPlan, job_revision: str, parent: Resource) -> list[Resource]:
-        """Register the Secret for the secret Outputs of the job's entry, if it has any. A sweep has one."""
-        if plan.path not in self._secrets:
-            of_run = {names.FOR_JOB: plan.name, names.REVISION: job_revision}
-            marks, needs = (
-                {names.SWEEP: plan.sweep} if plan.sweep else of_run,
-                self._foundation.needs[plan.namespace],
+    def keep(self, compared: ComparedJob, parent: Resource) -> Registered:
+        """Register what stays of a job that is not submitted now."""
+        job, kept = compared.job, compared.kept
+        self._train_jobs.enter(compared.entry)
+        made = [self._keep_run(job, kept, parent)] if kept else []
+        self._claims(job, compared.claims, parent)
+        return Registered(made)
+
+    def _keep_run(self, job: JobPlan, kept: KeptRun, parent: Resource) -> Resource:
+        assert job.spec
+        pinned, parts = self._parts(job, kept.run, kept.runtime, parent)
+        self.claims.note_staying(kept.job)
+        if self._api and kept.restores_runtime:
+            self._pinned.restore(self._api, pinned, kept.run.runtime)
+        if self._api and kept.half_suspended and not job.spec.suspend:
+            # Pulumi's state does not show this half of a suspension, so no step would undo it.
+            with writes.explained(f"resume {kept.job.token}"):
+                for scheduler in SCHEDULERS.values():
+                    suspension.release(self._api, scheduler.observer, kept.job.manifest)
+        needs = self._needs(job, kept.run, kept.job.queue or job.report.queue, parent)
+        return self._train_jobs.keep(kept, parent, [*parts, *needs])
+
+    def _parts(
+        self, job: JobPlan, run: Run, live_runtime: Manifest | None, parent: Resource
+    ) -> tuple[Pinned, list[pulumi.CustomResource]]:
+        """Register a run's runtime, files, claims and ComputeDomain."""
+        anchor = self._anchor(job.namespace)
+        pinned = self._pinned.register(run.runtime, live_runtime, run.files, anchor, parent)
+        parts = [pinned.resource, *self._claims(job, run.claims, parent)]
+        parts += [self._applier.apply(run.compute_domain, parent, [anchor])] if run.compute_domain else []
+        return pinned, parts
+
+    def _claims(self, job: JobPlan, claims: list[Manifest], parent: Resource) -> list[pulumi.CustomResource]:
+        needs = [self._anchor(job.namespace), *self._given(job)] if claims else []
+        return [self.claims.register(each, parent, needs) for each in claims]
+
+    def _given(self, job: JobPlan) -> list[Resource]:
+        """The resources whose Outputs the job or its runtime takes."""
+        assert job.spec
+        return self._applier.inputs.dependencies(job.path, ("runtimes", job.spec.runtime))
+
+    def _needs(self, job: JobPlan, run: Run, queue_name: str | None, parent: Resource) -> list[Resource]:
+        """What a TrainJob depends on besides its run's parts. A sweep has one Secret for its secret Outputs."""
+        if job.path not in self._secrets:
+            marks = (
+                {names.SWEEP: job.sweep}
+                if job.sweep
+                else {names.FOR_JOB: job.name, names.REVISION: run.revision}
             )
-            self._secrets[plan.path] = self._applier.secret(plan.path, plan.namespace, marks, parent, needs)
-        return self._secrets[plan.path]
+            needs = self._foundation.needs[job.namespace]
+            self._secrets[job.path] = self._applier.secret(job.path, job.namespace, marks, parent, needs)
+        # A queue cannot go before its jobs, and the anchor between them may stay.
+        queue = self._foundation.queues.get(queue_name or "")
+        return [*self._given(job), *self._secrets[job.path], *([queue] if queue else [])]
 
-    def _repair(
-        self, plan: JobPlan, submission: Submission, pinned: Pinned, run_record: pulumi.CustomResource
-    ) -> None:
-        """Make the writes that a submitted job needs, and that belong to no step of the engine's."""
-        run, hooks = submission.run, self._hooks
-        assert run
-        assert plan.spec
-        if submission.is_submitted and not submission.recorded:
-            hooks.record_late(LiveJob(run.job), run_record)
-        if submission.half_suspended and not plan.spec.suspend:
-            hooks.release_late(LiveJob(run.job), run_record)
-        if submission.restores_runtime:
-            self._pinned.restore(pinned, run.runtime)
-        if submission.job and dig(submission.runtime, "spec", "template", "spec", "volumeClaimPolicies"):
-            hooks.keep_claims(submission.job)
-
-    def finish(self, still_used: Iterable[tuple[Manifest, Manifest | None]]) -> None:
+    def finish(self, leaving: list[LiveJob], still_used: Iterable[tuple[Manifest, Manifest | None]]) -> None:
         """Register what follows from all the jobs together, once the program has declared them.
 
-        `still_used` are the stack's pinned runtimes that others' jobs use, each with its files.
+        `leaving` are the jobs that have left it. `still_used` are the stack's pinned runtimes that others' jobs
+        use, each with its files.
         """
         applier, hooks = self._applier, self._hooks
         for runtime, files in still_used:
             if not hooks.leftovers.is_marked(runtime):
                 self._pinned.register(runtime, runtime, files, self.provider, applier.root)
         self.runtimes.finish()
-        self._pinned.trace_runs()
-        self._register_removals()
-
-    def _register_removals(self) -> None:
-        """Register the resource whose update removes what has left the program and is not in Pulumi's state.
-
-        As it is a step of the engine's, a preview shows it and `--target` leaves it out.
-        """
-        applier, hooks = self._applier, self._hooks
-        declared = {(job.namespace, job.name) for job in self._plan.jobs.values()}
-        removed = hooks.leftovers.find_removed(declared, replaced=hooks.outdated.keys())
+        removed = hooks.leftovers.find_removed(leaving, hooks.registered, hooks.outdated)
+        # The leftovers are deleted in a step of the engine's, so that a preview shows it and `--target` leaves it out.
         options = pulumi.ResourceOptions(
             parent=applier.root,
             # An earlier run must go before its runtime, and goes only when its rerun is created.
-            depends_on=prerequisites.unless_skipped([], [], first=self._reruns),
+            depends_on=pulumi.Output.from_input(prerequisites.once_registered(self._reruns)),
             ignore_changes=None if removed else ["input"],
-            hooks=pulumi.ResourceHookBinding(before_create=[hooks.forget], before_update=[hooks.forget]),
+            hooks=pulumi.ResourceHookBinding(
+                before_create=[hooks.remove_leftovers], before_update=[hooks.remove_leftovers]
+            ),
         )
-        pulumi.Stash(f"{applier.prefix}-removed-jobs", input=removed or {}, opts=options)
+        # Objects of the same names may be removed again, and Pulumi acts only on a difference.
+        versions = [job.manifest["metadata"].get("uid") for job in self._history.own_jobs] if removed else []
+        described = {"delete": removed, "asOf": revision.digest(versions)} if removed else {}
+        pulumi.Stash(f"{applier.prefix}-removed-jobs", input=described, opts=options)
 
-    def register_archives(self) -> None:
-        """Register for each namespace with jobs the resource whose deletion deletes its archived ones."""
-        applier, hooks, needs = self._applier, self._hooks, self._foundation.needs
-        for namespace, run_record in self._records.items():
-            outlasting = {run_record, *needs[None], *needs[namespace], *self._under_archive[namespace]}
-            options = pulumi.ResourceOptions(
-                parent=applier.root,
-                depends_on=list(outlasting),
-                hooks=pulumi.ResourceHookBinding(
-                    before_create=[hooks.open_archive], before_delete=[hooks.clear_archive]
-                ),
-            )
-            pulumi.Stash(f"{applier.prefix}/{namespace}/archive", input=namespace, opts=options)
-
-    def _record(self, namespace: str) -> pulumi.CustomResource:
-        """Return the namespace's record of runs, which is registered on first use.
+    def _anchor(self, namespace: str) -> Resource:
+        """Return the namespace's anchor: an empty ConfigMap, which is registered on first use.
 
         Jobs depend on it alone, and it on the platform, so dependency edges grow linearly with the jobs.
         """
-        if namespace not in self._records:
+        if namespace not in self._anchors:
             applier, needs = self._applier, self._foundation.needs
-            config_map = record.config_map(applier.owner, namespace)
-            teams = renamed_teams.to_record(self._plan, self._renames, namespace)
-            self._records[namespace] = self._apply(
-                annotated(config_map, {names.TEAMS: " ".join(teams)}) if teams else config_map,
-                applier.root,
-                needs[None] + needs[namespace],
-                {"before_create": [self._hooks.restore_record]},
-            )
-        return self._records[namespace]
+            anchor = earlier_releases.anchor(applier.owner, namespace)
+            self._anchors[namespace] = applier.apply(anchor, applier.root, needs[None] + needs[namespace])
+        return self._anchors[namespace]

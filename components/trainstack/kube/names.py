@@ -39,8 +39,15 @@ FOR_RUNTIME = "trainstack.dev/runtime"
 PRIORITY = "trainstack.dev/priority"
 #: On an object that `sandbox up` made in place of a real one. Any stack may take it over.
 PLACEHOLDER = "sandbox.trainstack.dev/placeholder"
-#: On a record of runs: the names that its namespace's teams have had, so that a rename reruns nothing.
-TEAMS = "trainstack.dev/teams"
+#: On a TrainJob: its own namespace and name, which a copy under another name does not have.
+IDENTITY = "trainstack.dev/identity"
+#: How Pulumi's provider deletes an object. By default it is in the foreground.
+DELETION_POLICY = "pulumi.com/deletionPropagationPolicy"
+#: A label on the pages of the record of runs.
+RECORD = "trainstack.dev/record"
+#: On the first of those: how many pages there are, and the parts of the platform that no object shows.
+PAGES = "trainstack.dev/pages"
+PLATFORM = "trainstack.dev/platform"
 #: A label on a claim that outlives its job.
 KEPT = "trainstack.dev/kept"
 #: On a claim: which of its job's volumes it is, so that the next run finds it.
@@ -51,8 +58,6 @@ FILES = "trainstack.dev/files"
 STOP_SERIAL = "trainstack.dev/stop-serial"
 #: On a pinned runtime that was edited by hand and restored: its generation after that.
 GENERATION = "trainstack.dev/generation"
-#: On a pinned runtime: the record's entries for the runs that use it, so that a deleted record can be rebuilt.
-RUNS = "trainstack.dev/runs"
 #: On an object of finished jobs that has left Pulumi's state: the stack that still looks after it.
 ARCHIVED = "trainstack.dev/archived"
 #: The hash of a runtime's spec as rendered, to tell an edit from the API server's defaults.

@@ -160,9 +160,9 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._send("PATCH", _path_of(manifest), _AS_MANAGER, patch, headers)
 
-    def create(self, manifest: Manifest) -> None:
-        """Make an object that does not exist."""
-        self._send("POST", _collection_of(manifest), _AS_MANAGER, manifest)
+    def create(self, manifest: Manifest) -> Manifest | None:
+        """Make an object that does not exist. Returns None if its namespace does not either."""
+        return self._send("POST", _collection_of(manifest), _AS_MANAGER, manifest)
 
     def dry_run_create(self, manifest: Manifest) -> DryRun:
         """Put an object through validation and admission, and store nothing.
@@ -183,16 +183,10 @@ class Api:
         """Write the whole object, unless it has changed since it was read."""
         return self._send("PUT", _path_of(manifest), _AS_MANAGER, manifest)
 
-    def delete(self, manifest: Manifest, propagation: str = "Foreground") -> None:
-        """Delete that very object, and not a later one of its name."""
-        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": propagation}
+    def delete(self, manifest: Manifest) -> None:
+        """Delete that very object, and not a later one of its name. What it owns goes afterwards."""
+        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": "Background"}
         self._send("DELETE", _path_of(manifest), None, options)
-
-    def delete_unchanged(self, live: Manifest) -> bool:
-        """Delete an object as it was read, and return whether it was there. Raises Conflict if it has changed."""
-        preconditions = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
-        options = {"preconditions": preconditions, "propagationPolicy": "Background"}
-        return self._send("DELETE", _path_of(live), None, options) is not None
 
     def _pages(self, path: str, selectors: dict[str, str], metadata_only: bool) -> Iterator[Manifest]:
         query = {"limit": "500", **selectors}

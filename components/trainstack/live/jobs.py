@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Thread
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
+from trainstack.kube.objects import manifest
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs.live_job import LiveJob, with_runtimes
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.25
+#: How long after a hook Pulumi's deletion may come. It does not at all for a job that is protected.
+_DELETION_DELAY_SECONDS = 60
 
 
 def stub(namespace: str, name: str) -> Manifest:
     """A manifest that only names a TrainJob."""
-    return {
-        "apiVersion": names.TRAINER_API,
-        "kind": "TrainJob",
-        "metadata": {"name": name, "namespace": namespace},
-    }
+    return manifest(names.TRAINER_API, "TrainJob", name, namespace=namespace)
 
 
 def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) -> list[LiveJob]:
@@ -29,7 +30,42 @@ def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) 
     return with_runtimes(jobs, found if runtimes and jobs else ())
 
 
-def poll(done: Callable[[], object], seconds: float) -> bool:
+def wait_until_gone(api: Api, job: LiveJob, seconds: float) -> bool:
+    """Wait until nothing is left of a deleted TrainJob, and return whether that was in time."""
+    job_set = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", job.name, namespace=job.namespace)
+    selector = f"{names.JOB_SET_LABEL}={job.name}"
+
+    def is_gone() -> bool:
+        kinds = (("batch/v1", "Job"), ("v1", "Pod"))
+        parts = (
+            each
+            for kind in kinds
+            for each in api.list(*kind, job.namespace, metadata_only=True, labelSelector=selector)
+        )
+        return not api.get(job_set) and not any(parts)
+
+    return is_gone() or poll(is_gone, seconds)
+
+
+def finish_deletion_in_background(api: Api, job: Manifest) -> None:
+    """Watch for someone to begin deleting a TrainJob in the foreground, and then let it go at once."""
+
+    def has_gone() -> bool:
+        live = api.get(job)
+        if live and live["metadata"]["uid"] == job["metadata"]["uid"]:
+            if "deletionTimestamp" not in live["metadata"]:
+                return False
+            api.delete(live)
+        return True
+
+    def watch() -> None:
+        with suppress(Unreachable):
+            poll(has_gone, _DELETION_DELAY_SECONDS, pause=0.02)
+
+    Thread(target=watch, daemon=True).start()
+
+
+def poll(done: Callable[[], object], seconds: float, pause: float = _POLL_SECONDS) -> bool:
     """Wait for a condition, and return whether it came true in time.
 
     A passing outage does not end the wait.
@@ -44,4 +80,4 @@ def poll(done: Callable[[], object], seconds: float) -> bool:
                 raise
         if time.monotonic() > deadline:
             return False
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)

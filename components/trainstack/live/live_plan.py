@@ -1,89 +1,78 @@
 """A plan against its cluster as it is now, without Pulumi or its state."""
 
-from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.live import exposure, held_jobs
+from trainstack.kube.objects import annotation, manifest
+from trainstack.live import stack
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
-from trainstack.live.preflight import NewRun, Outcome, Preflight, Program, set_verdict
+from trainstack.live.preflight import Preflight
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot, Unreachable
+from trainstack.live.stack import ClusterFile
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import history, record
-from trainstack.runs.comparison import PLATFORM_MISSING
+from trainstack.runs.comparison import ComparedJob, Comparison
 from trainstack.runs.dependents import is_outdated
-from trainstack.runs.live_job import LiveJob, with_runtimes
+from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob
+from trainstack.runs.platform import PLATFORM_MISSING
 from trainstack.runs.preflight import queues, uncertain
-from trainstack.runs.submission import errors_as_warnings
+from trainstack.runs.program import Program
+from trainstack.runs.states import Finished, Recorded, Refused, Unfinished
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec.source import Source
 from trainstack.trainer import model
 
 
-def revise(plan: Plan, source: Source, api: Api | None = None) -> None:
-    """Bring the verdicts and findings of the plan's jobs in line with the cluster."""
-    jobs = [job for job in plan.jobs.values() if job.run]
-    for job in jobs:
-        # Those were the file's. The cluster's take their place.
-        job.report.preempts = []
+def revise(file: ClusterFile, base: Plan | None = None, api: Api | None = None) -> Plan:
+    """Return the file's plan with the verdicts and findings that a preview would give.
+
+    In the plan of an earlier file, `base`, the runs that have ended are marked too.
+    """
     try:
-        api = api or Api(find_target(plan.spec.cluster))
+        api = api or Api(find_target(file.plan.spec.cluster))
         reader = Reader(api)
-        plan.platform_findings += map(source.locate, exposure.refusals(plan, reader))
-        outcomes = _ask(plan, jobs, api, reader)
+        comparison = stack.compare(file, reader)
     except Unreachable as error:
-        outcomes = {
-            job.key: Outcome([uncertain.unreachable(str(error))])
-            for job in jobs
-            if job.report.verdict != "never"
-        }
-        for name, outcome in outcomes.items():
-            set_verdict(plan, plan.jobs[name], outcome.findings)
-    for name, outcome in outcomes.items():
-        plan.jobs[name].findings += map(source.locate, outcome.findings)
+        return _unchecked(file, uncertain.unreachable(str(error)))
+    plan, jobs = comparison.plan, list(comparison.jobs.values())
+    for each in jobs:
+        _follow_state(plan, each, comparison.history)
+    preflight = Preflight(plan, api, reader, Program(), provisions=sandbox_kubeconfig() is None)
+    preflight.check(jobs)
+    _judge_absent_queues(comparison, preflight, reader)
+    for job in base.jobs.values() if base else ():
+        entry = comparison.history.entry(job.namespace, job.name, job.run.revision) if job.run else None
+        if entry and comparison.history.has_ended(entry):
+            job.report.verdict = "finished"
+    return plan.with_only(map(file.source.locate, comparison.findings))
 
 
-def _ask(plan: Plan, jobs: list[JobPlan], api: Api, reader: Reader) -> dict[str, Outcome]:
-    namespaces = history.namespaces(plan)
-    listings = [
-        [Query(names.TRAINER_API, kind, each) for each in namespaces]
-        for kind in ("TrainJob", "TrainingRuntime")
-    ]
-    snapshot = reader.snapshot([*listings[0], *listings[1]])
-    train_jobs, pinned = (snapshot.list(*each) for each in listings)
-    on_cluster = {(job.namespace, job.name): job for job in with_runtimes(train_jobs, pinned)}
-    traced = {(each["metadata"]["namespace"], entry) for each in pinned for entry in record.traced_by(each)}
+def _unchecked(file: ClusterFile, why: Finding) -> Plan:
+    for job in file.plan.jobs.values():
+        if job.report.verdict != "never":
+            job.findings += file.plan.unsilenced(job, [file.source.locate(why)])
+            job.report.verdict, job.report.preempts = "unknown", []
+    return file.plan
 
-    held = held_jobs.read(plan, on_cluster, reader)
 
-    new_runs = []
-    for job in jobs:
-        assert job.run
-        live = on_cluster.get((job.namespace, job.name))
-        if live and live.revision in ("", job.run.revision):
-            job.findings = [] if live.finished else errors_as_warnings(job, live.runtime, plan.pools)
-            job.report.verdict = "starts" if live.started or live.finished else _while_pending(job)
+def _follow_state(plan: Plan, compared: ComparedJob, history: History) -> None:
+    """Give a job the verdict that its state implies. The preflight judges the new ones."""
+    job, report = compared.job, compared.job.report
+    # The file's evictions make way for the cluster's.
+    report.preempts = []
+    match compared.state:
+        case Finished() | Recorded():
+            report.verdict, report.admitted = "finished", None
+        case Unfinished(live):
+            report.verdict = (
+                "starts" if live.started else "waits" if report.verdict == "starts" else report.verdict
+            )
             _note_pool(plan, job, live)
-        # A job that ran and was deleted leaves a trace on its runtime, and is not submitted again.
-        elif live or (job.namespace, record.key(job.name, job.run.revision)) not in traced:
-            new_runs.append(NewRun(job, live, job.key in held))
-    preflight = Preflight(plan, api, reader, namespaces, Program(), provisions=sandbox_kubeconfig() is None)
-    outcomes = preflight.judge(new_runs)
-    deleted = {
-        reference(queue)
-        for name, outcome in outcomes.items()
-        for queue in _deleted(plan, plan.jobs[name], outcome.absent_queues, reader)
-    }
-    for name, outcome in outcomes.items():
-        job, absent = plan.jobs[name], outcome.absent_queues
-        outcome.findings += (queues.deleted(job, each) for each in absent if reference(each) in deleted)
-        outcome.findings += [held[name].finding(job)] if name in held else []
-        set_verdict(plan, job, outcome.findings)
-        if plan.spec.manage == "jobs" and (lacking := _lacking_platform(job, absent, reader)):
-            outcome.findings += lacking
-            job.report.verdict = "never"
-    return outcomes
+        case Refused():
+            report.verdict = "never"
+        case _ if job.namespace in history.unread:
+            compared.findings.append(
+                uncertain.lacks_right("read the jobs or the record of runs", job.namespace)
+            )
 
 
 def _note_pool(plan: Plan, job: JobPlan, live: LiveJob) -> None:
@@ -93,31 +82,34 @@ def _note_pool(plan: Plan, job: JobPlan, live: LiveJob) -> None:
         job.report.admitted_pods = {pod_set.name: pod_set.pod for pod_set in build.pod_sets}
 
 
-def _while_pending(job: JobPlan) -> Verdict:
-    return "waits" if job.report.verdict == "starts" else job.report.verdict
+def _judge_absent_queues(comparison: Comparison, preflight: Preflight, reader: Reader) -> None:
+    """Refuse each absent queue that an earlier `up` must have made, so that no later one will."""
+    plan, absent = comparison.plan, [queue for _, queue in preflight.absent_queues.values()]
+    new = [each for each in comparison.jobs.values() if each.new]
+    deleted = set()
+    for each in new if absent else ():
+        for queue in queues.of_job(plan, each.job):
+            if queue in absent and _was_deleted(plan, each.job, queue, absent, reader):
+                each.findings.append(queues.deleted(each.job, queue))
+                deleted.add(each.job.report.queue)
+    for each in new:
+        if each.job.report.queue in deleted or any(found.kind is PLATFORM_MISSING for found in each.findings):
+            each.job.report.verdict = "never"
+        elif each.job.namespace in comparison.history.unread and each.job.report.verdict != "never":
+            each.job.report.verdict = "unknown"
 
 
-def _lacking_platform(job: JobPlan, absent: list[Manifest], reader: Reader) -> list[Finding]:
-    """Refuse what a team's stack needs of the platform's, and the cluster lacks."""
-    namespace = manifest("v1", "Namespace", job.namespace)
-    lacking = [*queues.absent([namespace], reader.snapshot([Query.of(namespace)])), *absent]
-    return [PLATFORM_MISSING.at(("manage",), f"{reference(each)} does not exist") for each in lacking]
-
-
-def _deleted(plan: Plan, job: JobPlan, absent: list[Manifest], reader: Reader) -> list[Manifest]:
-    """Those of a job's absent queues that an earlier `up` must have made, so that no later one will."""
+def _was_deleted(plan: Plan, job: JobPlan, queue: Manifest, absent: list[Manifest], reader: Reader) -> bool:
     assert job.spec
     # The queues of preemptible jobs come with reclaim, which this edit may be turning on.
-    if not absent or plan.spec.manage == "jobs" or job.spec.preemptible:
-        return []
+    if plan.spec.manage == "jobs" or job.spec.preemptible or not annotation(queue, names.FOR_NAMESPACE):
+        return False
     namespace, runtime = manifest("v1", "Namespace", job.namespace), plan.runtimes[job.spec.runtime]
     snapshot = reader.snapshot(map(Query.of, [namespace, runtime]))
     # A gang scheduler is named in the runtime. Any other shows by an object of its own.
     is_named = SCHEDULERS[plan.spec.scheduler.kind].gang_policy
-    had_scheduler = is_named or len(absent) < len(queues.of_job(plan, job))
-    if not (had_scheduler and _was_applied(namespace, runtime, snapshot)):
-        return []
-    return [each for each in absent if annotation(each, names.FOR_NAMESPACE)]
+    had_scheduler = is_named or any(each not in absent for each in queues.of_job(plan, job))
+    return bool(had_scheduler) and _was_applied(namespace, runtime, snapshot)
 
 
 def _was_applied(namespace: Manifest, runtime: Manifest, snapshot: Snapshot) -> bool:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
 from trainstack.kube.names import JOB_SET_LABEL
-from trainstack.kube.objects import annotation, condition
+from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig, pod_requests
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot
+from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS, queue_label
 from trainstack.schedulers.observer import Standing
 
@@ -91,7 +92,7 @@ class ObservedJob:
     @property
     def is_by_hand(self) -> bool:
         """Whether no stack submitted it."""
-        return annotation(self.manifest, names.REVISION) is None
+        return not LiveJob(self.manifest).revision
 
     @property
     def deleted_pods(self) -> int:

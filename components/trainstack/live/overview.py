@@ -6,18 +6,19 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
 
+from trainstack.findings import Finding, has_errors
 from trainstack.kube import names
-from trainstack.live import consumption, held_jobs, kept_claims, observation
+from trainstack.live import consumption, kept_claims, observation, stack
 from trainstack.live.api import Api
 from trainstack.live.consumption import Consumption
 from trainstack.live.kept_claims import KeptClaim
 from trainstack.live.observation import Observation, ObservedJob
 from trainstack.live.reader import Reader
 from trainstack.live.room import Demand, Room
+from trainstack.live.stack import ClusterFile
 from trainstack.live.status import Status, status_of
 from trainstack.plan import JobPlan, Plan, teams
-from trainstack.runs.holds import Hold
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
 
 
@@ -61,28 +62,29 @@ class Overview:
     #: By pool, for all teams.
     gpus_in_use: Mapping[str, int]
     kept_claims: list[KeptClaim] = field(default_factory=list)
+    #: What a preview of the file would find, but for its checks of whether new jobs can start.
+    findings: list[Finding] = field(default_factory=list)
 
 
-def read(api: Api, plan: Plan, team: str | None = None, *, claims: bool = False) -> Overview:
+def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool = False) -> Overview:
     """Read the cluster, and on request its kept claims, in a few requests for each namespace.
 
-    Raises Unreachable.
+    Raises Unreachable, and BadValue if it is not clear which stack the file is of.
     """
-    reader, spec = Reader(api), plan.spec
+    reader, plan, spec = Reader(api), file.plan, file.plan.spec
     observed = observation.read_allowed(reader, map(spec.namespace, spec.teams))
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
     snapshot = reader.snapshot(query for each in observers for query in each.usage_queries())
     in_queues: Counter[str] = Counter()
     for observer in observers:
         in_queues |= Counter(observer.gpus_in_use(snapshot))
-    train_jobs = {
-        (namespace, name): LiveJob(job.manifest)
-        for namespace, each in observed.items()
-        for name, job in each.jobs.items()
-    }
-    overview = describe(
-        plan, observed, in_queues, held_jobs.read(plan, train_jobs, reader), datetime.now(UTC)
-    )
+    # A platform with errors has too little rendered to compare.
+    comparison = None if has_errors(plan.platform_findings) else stack.compare(file, reader)
+    plan = comparison.plan if comparison else plan
+    states = {key: each.state for key, each in comparison.jobs.items()} if comparison else {}
+    overview = describe(plan, observed, in_queues, states, datetime.now(UTC))
+    findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
+    overview = replace(overview, findings=findings)
     if claims:
         overview = replace(overview, kept_claims=kept_claims.read(reader, plan, observed))
     return _of_team(overview, team) if team else overview
@@ -103,15 +105,15 @@ def describe(
     plan: Plan,
     observed: Mapping[str, Observation],
     in_queues: Mapping[str, int],
-    holds: Mapping[str, Hold],
+    states: Mapping[str, State],
     now: datetime,
 ) -> Overview:
     """Join the file's jobs with the cluster's.
 
-    `in_queues` has the GPUs that the scheduler counts, by pool, and `holds` the held jobs, by key.
+    `in_queues` has the GPUs that the scheduler counts, by pool, and `states` the declared jobs' states, by key.
     """
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
-    jobs = list(_jobs(plan, observed, holds, now))
+    jobs = list(_jobs(plan, observed, states, now))
     used = consumption.total(job.used for job in jobs)
     rooms = {name: Room(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
     in_use = {name: room.in_use for name, room in rooms.items()}
@@ -122,7 +124,7 @@ def describe(
 
 
 def _jobs(
-    plan: Plan, observed: Mapping[str, Observation], holds: Mapping[str, Hold], now: datetime
+    plan: Plan, observed: Mapping[str, Observation], states: Mapping[str, State], now: datetime
 ) -> Iterator[Job]:
     declared = {
         (job.namespace, job.name): job
@@ -130,7 +132,7 @@ def _jobs(
         if job.spec and job.team in plan.spec.teams and job.namespace in observed
     }
     for (namespace, name), planned in declared.items():
-        status = _with_hold(status_of(observed[namespace], name), planned, holds.get(planned.key), observed)
+        status = _with_state(status_of(observed[namespace], name), planned, states.get(planned.key), observed)
         job = Job(name, namespace, planned.team, "file", status, planned.sweep)
         live = observed[namespace].jobs.get(name)
         job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
@@ -150,19 +152,32 @@ def _jobs(
         yield _with_live(job, live, plan, now)
 
 
-def _with_hold(status: Status, planned: JobPlan, hold: Hold | None, visible: Collection[str]) -> Status:
-    """The status of a declared job, with what its `after` means for it."""
+def _with_state(status: Status, planned: JobPlan, state: State | None, visible: Collection[str]) -> Status:
+    """The status of a declared job, given that of the TrainJob of its name, which may be of another run."""
     is_absent = status.state == "absent"
-    if not hold:
-        due = "its `after` does not hold it: the next `pulumi up` submits it, unless it has run already"
-        return replace(status, detail=due) if is_absent and planned.after else status
-    if hold.blocker.namespace not in visible:
-        unseen = f"it comes after {hold.blocker.key}, whose namespace you may not read"
-        return replace(status, detail=unseen) if is_absent else status
-    if is_absent:
-        return Status("held", "after", hold.reason)
-    # What the cluster has is an earlier run.
-    return replace(status, detail=status.detail or f"its next run is held: {hold.reason}")
+    match state:
+        case Recorded(entry):
+            story = f"run {entry.run} {entry.story}"
+            if not is_absent:
+                return replace(
+                    status, detail=status.detail or f"this is another run than the file's, whose {story}"
+                )
+            ended: Literal["complete", "failed", "absent"] = (
+                entry.outcome if entry.outcome in ("complete", "failed") else "absent"
+            )
+            return Status(ended, detail=f"{story}; only the record of runs has it")
+        case Held(blocker) if blocker.namespace not in visible:
+            unseen = f"it comes after {blocker.key}, whose namespace you may not read"
+            return replace(status, detail=unseen) if is_absent else status
+        case Held() if is_absent:
+            return Status("held", "after", state.reason)
+        case Held():
+            return replace(status, detail=status.detail or f"its next run is held: {state.reason}")
+        case New() if not is_absent:
+            return replace(status, detail=status.detail or "the next `pulumi up` replaces it with a new run")
+        case New() if planned.after:
+            return replace(status, detail="its `after` does not hold it: the next `pulumi up` submits it")
+    return status
 
 
 def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:

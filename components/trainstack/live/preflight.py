@@ -1,68 +1,27 @@
 """Ask the cluster whether the jobs that are yet to be submitted can start. `runs.preflight` decides."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import replace
 
 from trainstack.findings import Finding, KeyPath, Manifest, has_errors
-from trainstack.kube.objects import Identity, manifest
+from trainstack.kube.objects import Identity, identity, manifest, reference
 from trainstack.live.api import Api
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs.claims import STORAGE_CLASSES, listing
-from trainstack.runs.holds import HELD, HELD_FOR_GOOD
+from trainstack.runs.claims import STORAGE_CLASSES
+from trainstack.runs.comparison import ComparedJob
+from trainstack.runs.history import claim_listing, namespaces
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import admission, forecast, named_objects, nodes, queues, storage, uncertain
 from trainstack.runs.preflight.admission import Answer, Trial
 from trainstack.runs.preflight.forecast import Forecast
 from trainstack.runs.preflight.named_objects import Need
+from trainstack.runs.program import Program
+from trainstack.runs.states import Held
 
 _PARALLEL_TRIALS = 8
-
-
-class Program:
-    """What the Pulumi program around a plan may do before a job.
-
-    The defaults suit a cluster file alone.
-    """
-
-    def feeds(self, path: KeyPath) -> bool:
-        """Whether the value at the path came from a resource's Output."""
-        return False
-
-    def precedes(self, path: KeyPath) -> bool:
-        """Whether the component that declares the path has `depends_on`."""
-        return False
-
-    def makes(self, identity: Identity) -> bool:
-        """Whether the stack makes the object, though the plan does not have it."""
-        return False
-
-    def stand_ins(self) -> Collection[str]:
-        """The texts that stand for secrets in the plan."""
-        return ()
-
-
-class NewRun(NamedTuple):
-    """A job that is yet to be submitted."""
-
-    job: JobPlan
-    #: The run of the stack's that it replaces.
-    earlier: LiveJob | None = None
-    #: Its predecessors are not complete. It is checked like any other, but takes and replaces nothing yet.
-    is_held: bool = False
-
-
-@dataclass
-class Outcome:
-    """What the cluster says of a new run."""
-
-    findings: list[Finding] = field(default_factory=list)
-    #: The scheduler's objects that it relies on and the cluster lacks. Only Pulumi's state tells whether
-    #: they are new, or were deleted.
-    absent_queues: list[Manifest] = field(default_factory=list)
 
 
 class Preflight:
@@ -71,43 +30,46 @@ class Preflight:
     Each question is asked once, however many jobs have it.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        api: Api,
-        reader: Reader,
-        namespaces: list[str],
-        program: Program,
-        *,
-        provisions: bool,
-    ) -> None:
+    def __init__(self, plan: Plan, api: Api, reader: Reader, program: Program, *, provisions: bool) -> None:
         """Prepare to judge the plan's jobs.
 
         `provisions` says that `up` makes the plan's node groups and operators, as a rehearsal does not.
         """
-        self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces
+        self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces(plan)
         self._program, self._provisions = program, provisions and plan.spec.manage == "all"
         self._forecast: Forecast | None = None
         self._answers: dict[str, Answer] = {}
         self._held: set[str] = set()
+        #: The claims that the new runs get, which may have other names than the plan's.
+        self._claims: set[Identity] = set()
+        #: By reference, the scheduler's objects that the cluster lacks, each with a job that relies on it. Only
+        #: Pulumi's state tells whether they are new, or were deleted.
+        self.absent_queues: dict[str, tuple[JobPlan, Manifest]] = {}
 
-    def judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
-        """Set each job's verdict, and return its outcome by its key.
+    def check(self, compared: Sequence[ComparedJob]) -> None:
+        """Add to each new or held job's findings what the cluster says of it, and set its verdict.
 
-        A job that never starts is passed over.
+        A held job is checked like any other, but takes and replaces nothing yet.
         """
-        runs = [run for run in runs if run.job.run and run.job.report.verdict != "never"]
+        new = {
+            each.job.key: (each, each.new)
+            for each in compared
+            if each.new and each.job.report.verdict != "never"
+        }
+        self._held.update(key for key, (each, _) in new.items() if isinstance(each.state, Held))
+        self._claims.update(identity(claim) for _, run in new.values() for claim in run.run.claims)
+        jobs = [replace(each.job, run=run.run) for each, run in new.values()]
+        replaced = [run.replaces for key, (_, run) in new.items() if run.replaces and key not in self._held]
         try:
-            outcomes = self._judge(runs) if runs else {}
+            found = self._judge(jobs, replaced) if jobs else {}
         except Unreachable as error:
-            outcomes = {run.job.key: Outcome([uncertain.unreachable(str(error))]) for run in runs}
-        for job, *_ in runs:
-            set_verdict(self._plan, job, outcomes[job.key].findings)
-        return outcomes
+            found = {job.key: [uncertain.unreachable(str(error))] for job in jobs}
+        for key, (each, _) in new.items():
+            each.findings.extend(found[key])
+            set_verdict(each.job, found[key])
 
-    def _judge(self, runs: Sequence[NewRun]) -> dict[str, Outcome]:
-        plan, jobs = self._plan, [run.job for run in runs]
-        self._held.update(run.job.key for run in runs if run.is_held)
+    def _judge(self, jobs: list[JobPlan], replaced: list[LiveJob]) -> dict[str, list[Finding]]:
+        plan = self._plan
         needs = {
             job.key: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
         }
@@ -116,7 +78,7 @@ class Preflight:
             wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
         self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
-        view.replace(*(run.earlier for run in runs if run.earlier and not run.is_held))
+        view.replace(*replaced)
         trials = {job.key: self._trials(job, needs[job.key], snapshot) for job in jobs}
         self._try([trial for of_job in trials.values() for trial in of_job])
 
@@ -127,7 +89,7 @@ class Preflight:
 
     def _outcome(
         self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Forecast, snapshot: Snapshot
-    ) -> Outcome:
+    ) -> list[Finding]:
         """Gather what each part says of one job, and set the verdict that the analysis alone gives."""
         relied_on = queues.of_job(self._plan, job)
         missing = [*self._missing(job, needs, snapshot), *self._storage(job, needs, snapshot)]
@@ -154,16 +116,21 @@ class Preflight:
             findings.append(note)
         # What would make it `never` may have become a warning, so the findings decide that.
         job.report.verdict = report.verdict if report.verdict != "never" else "unknown"
-        return Outcome(list(dict.fromkeys(findings)), queues.absent(relied_on, snapshot))
+        self.absent_queues |= {reference(each): (job, each) for each in queues.absent(relied_on, snapshot)}
+        return list(dict.fromkeys(findings))
 
     def _is_ours(self, need: Need) -> bool:
-        return need.identity in self._plan.made or self._program.makes(need.identity)
+        kind, _, name = need.identity
+        owner = self._program.secret_owner(name) if kind == "Secret" else None
+        # A runtime's Secret is the platform's to make, if the runtime serves the team.
+        is_of_program = owner is not None and (owner[0] == "jobs" or self._plan.spec.manage == "all")
+        return need.identity in self._plan.made or need.identity in self._claims or is_of_program
 
     def _queries(self, job: JobPlan, needs: list[Need]) -> list[Query]:
         return [
             *(need.query for need in needs),
             *(Query.of(each) for each in (_namespace(job), *queues.of_job(self._plan, job))),
-            *(nodes.NODES, forecast.PODS, STORAGE_CLASSES, listing(job.namespace)),
+            *(nodes.NODES, forecast.PODS, STORAGE_CLASSES, claim_listing(job.namespace)),
             *forecast.of_namespace(job.namespace),
         ]
 
@@ -292,16 +259,11 @@ def _namespace(job: JobPlan) -> Manifest:
     return manifest("v1", "Namespace", job.namespace)
 
 
-def set_verdict(plan: Plan, job: JobPlan, findings: list[Finding]) -> None:
-    """Set a job's verdict by what the cluster said, and drop from the list what its author has silenced."""
-    ignored = plan.ignored_by(job)
+def set_verdict(job: JobPlan, findings: list[Finding]) -> None:
+    """Set a job's verdict by what the cluster said."""
     if any(each.blocks for each in findings):
         job.report.verdict = "never"
     elif any(each.kind.effect == "unknown" for each in findings):
         job.report.verdict = "unknown"
-    elif (
-        any(each.kind in (forecast.WAITS, HELD, HELD_FOR_GOOD) for each in findings)
-        and job.report.verdict == "starts"
-    ):
+    elif any(each.kind is forecast.WAITS for each in findings) and job.report.verdict == "starts":
         job.report.verdict = "waits"
-    findings[:] = [each for each in findings if each.severity == "error" or each.rule not in ignored]

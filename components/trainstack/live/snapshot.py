@@ -1,6 +1,6 @@
 """What was read of a cluster, as a value that pure functions can take."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,6 +57,8 @@ class Snapshot:
     answers: Mapping[Query, tuple[Manifest, ...] | Denied] = field(default_factory=dict)
     #: False where the cluster could not be reached. It then looks empty.
     visible: bool = True
+    #: Whether what the user may not read looks empty. For commands that only report.
+    is_lenient: bool = False
     _by_name: dict[Query, dict[str, Manifest]] = field(default_factory=dict, compare=False, repr=False)
 
     def list(self, *queries: Query) -> list[Manifest]:
@@ -69,9 +71,10 @@ class Snapshot:
         found: list[Manifest] = []
         for query in queries:
             answer = self.answers[query]
-            if isinstance(answer, Denied):
+            if not isinstance(answer, Denied):
+                found += answer
+            elif not self.is_lenient:
                 raise answer
-            found += answer
         return found
 
     def get(self, manifest: Manifest) -> Manifest | None:
@@ -91,3 +94,7 @@ class Snapshot:
     def allowed(self, queries: Iterable[Query]) -> Iterable[Query]:
         """Those of the queries that the user had the right to make."""
         return [query for query in queries if self.may_read(query)]
+
+
+#: Answers queries. It gives the same answer each time that it is asked the same.
+Read = Callable[[Iterable[Query]], Snapshot]

@@ -13,6 +13,7 @@ from trainstack.plan.changes import GRAVEST_FIRST, Change
 from trainstack.plan.consequences import Consequence
 from trainstack.plan.edits import Edit
 from trainstack.plan.review import Item, Review
+from trainstack.runtimes.storage import workspace_of
 
 TITLES: dict[Consequence, str] = {
     "stops": "What stops or is evicted",
@@ -122,7 +123,14 @@ class Wording:
         told = {edit.path[2] for edit, _ in item.edits}
         if untold := [key for change in item.jobs for key in change.keys if key not in told]:
             facts.append(f"changed {self.names(untold)}")
-        return " ".join([f"{'; '.join(filter(None, facts))}.", *self._evictions(item), *self._stops(item)])
+        return " ".join(
+            [
+                f"{'; '.join(filter(None, facts))}.",
+                *self._evictions(item),
+                *_workspace(item),
+                *self._stops(item),
+            ]
+        )
 
     def _members(self, jobs: list[Change]) -> Iterator[str]:
         counts = Counter(change.kind for change in jobs)
@@ -236,6 +244,19 @@ class Wording:
             if jobs
             else []
         )
+
+
+def _workspace(item: Item) -> Iterator[str]:
+    """Say whether a job that restarts goes on from what its last run wrote."""
+    job = next((change.after for change in item.jobs if change.kind == "restart"), None)
+    if job and job.spec and job.run and job.runtime and job.run.claims:
+        workspace = workspace_of(job.runtime.declared, job.spec)
+        if workspace and (workspace.disposable or workspace.resume is False):
+            yield "It gets a fresh workspace."
+        elif workspace and workspace.resume:
+            yield "It resumes from the last run's workspace."
+        else:
+            yield "It gets a fresh workspace if the last run completed, and resumes if that failed or is stopped."
 
 
 def _cost_shift(before: float, after: float) -> str:

@@ -10,39 +10,50 @@ from trainstack.kube.quantity import counted
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, cost
 from trainstack.plan.result import by_entry
+from trainstack.runs import claims
+from trainstack.runs.comparison import ComparedJob
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.submission import Submission
 from trainstack.trainer import templates
 
 _MOST_DESCRIBED = 30
 _LONGEST_COMMAND = 100
 _OUTLOOK = {"starts": "can start now", "waits": "will wait", "unknown": "may or may not start"}
+_WORKSPACE = {
+    claims.MOUNTS_KEPT: "resumes from the workspace of the run before",
+    claims.GETS_FRESH: "gets a fresh workspace; the earlier one stays",
+}
 
 
-def changed_jobs(plan: Plan, history: History, submissions: Sequence[tuple[JobPlan, Submission]]) -> str:
+def changed_jobs(plan: Plan, jobs: Sequence[ComparedJob]) -> str:
     """Describe the jobs that are submitted, replaced or updated. A sweep's new jobs are described together."""
-    new = [job for job, each in submissions if each.is_new and each.run]
-    parts = [_submitted(plan, history, group) for group in by_entry(new)]
-    for job, each in submissions:
-        if each.job and (edits := list(_edits(job, each.job))):
-            parts.append(f"~ {job.namespace}/{job.name}: {'; '.join(edits)}")
+    due = {each.job.key: each for each in jobs if each.due}
+    parts = [
+        _submitted(plan, [due[job.key] for job in group])
+        for group in by_entry(each.job for each in due.values())
+    ]
+    for each in jobs:
+        if each.kept and not each.due and (edits := list(_edits(each.job, each.kept.job))):
+            parts.append(f"~ {each.job.namespace}/{each.job.name}: {'; '.join(edits)}")
     return _joined(parts)
 
 
-def removed_jobs(plan: Plan, history: History) -> str:
-    """Describe the stack's jobs that the plan, which must hold them all, no longer has."""
-    declared = {(job.namespace, job.name) for job in plan.jobs.values()}
-    return _joined(
-        [
-            f"- {live.namespace}/{live.name}: {_fate(live)}, with its pods and their logs"
-            for key, live in history.jobs.items()
-            if key not in declared and live.owner == history.permissions.owner
-        ]
-    )
+def removed_jobs(history: History, jobs: Iterable[LiveJob]) -> str:
+    """Describe the jobs that are deleted."""
+
+    def lost(job: LiveJob) -> str:
+        is_disposable = any(map(claims.is_disposable, history.claims.get(job.key, ())))
+        return (
+            "its pods, their logs and its disposable workspace"
+            if is_disposable
+            else "its pods and their logs"
+        )
+
+    return _joined([f"- {job.namespace}/{job.name}: {_fate(job)}, with {lost(job)}" for job in jobs])
 
 
-def _submitted(plan: Plan, history: History, jobs: list[JobPlan]) -> str:
+def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
+    jobs, runs = [each.job for each in compared], [each.new for each in compared if each.new]
     first = jobs[0]
     assert first.run
     assert first.spec
@@ -56,8 +67,10 @@ def _submitted(plan: Plan, history: History, jobs: list[JobPlan]) -> str:
         f"+ {title}: submits {f'{len(jobs)} jobs, each of' if is_folded else 'a job of'} {size} on {place}"
         + ("" if price is None else f", at {cost.spell(price)} an hour")
     ]
-    earlier = (history.jobs.get((job.namespace, job.name)) for job in jobs)
-    lines += _few(f"replaces {live.name}: {_fate(live)}" for live in earlier if live)
+    lines += _few(f"replaces {run.replaces.name}: {_fate(run.replaces)}" for run in runs if run.replaces)
+    for rule, told in _WORKSPACE.items():
+        if count := sum(any(each.kind is rule for each in run.findings) for run in runs):
+            lines.append(f"{told} ({count} of {len(jobs)})" if count < len(jobs) else told)
     image = (templates.trainer(first.run.runtime["spec"]) or {}).get("image")
     declared = first.runtime.declared
     words = [*(first.spec.command or declared.command or ()), *(first.spec.args or declared.args or ())]

@@ -13,6 +13,7 @@ from trainstack.live.kept_claims import KeptClaim
 from trainstack.live.overview import Job, Overview
 from trainstack.live.status import State
 from trainstack.output import as_text, usage
+from trainstack.output.as_json import finding
 from trainstack.plan import cost
 
 #: The states, those that most need a look first.
@@ -53,6 +54,7 @@ def as_json(overview: Overview, *, offers: bool = False) -> Manifest:
             for name, pool in overview.plan.pools.items()
         ],
         "keptClaims": [_claim_as_json(claim, offers=offers) for claim in overview.kept_claims],
+        "findings": list(map(finding, overview.findings)),
     }
 
 
@@ -217,6 +219,9 @@ def notes(overview: Overview) -> Iterator[str]:
     """Say what the tables cannot know."""
     if overview.hidden_teams:
         yield f"You may not read the jobs of {_some(overview.hidden_teams)}."
+    if errors := [each for each in overview.findings if each.severity == "error"]:
+        more = f"; `trainstack plan --live` shows all {len(errors)}" if len(errors) > 1 else ""
+        yield f"The next `pulumi up` would be refused: {errors[0].heading}{more}"
     if not any(job.used.gpu_hours or job.used.gaps for job in overview.jobs):
         return
     yield "The figures count the pods that still exist, so not those of deleted jobs. A + marks a lower bound."

@@ -70,7 +70,11 @@ class Planner:
         #: By entry under `jobs`, the warnings of its credentials.
         self._credentials: dict[KeyPath, list[Finding]] = {}
         self.plan = plan = Plan(
-            spec, pools, queues=self._scheduler.objects(self._queued), platform=self._platform
+            spec,
+            pools,
+            queues=self._scheduler.objects(self._queued),
+            platform=self._platform,
+            renames=self._renames,
         )
         plan.queue_names = self._renames.queue_names
         self._renderer = Renderer(plan, self._queued, self._scheduler, source, self._renames)

@@ -19,15 +19,15 @@ class Renames:
     #: By team, the former name that its queues keep. No job can be moved out of the queue that it runs in.
     queue_names: Mapping[str, str] = field(default_factory=dict)
 
+    def team_of(self, namespace: str, name: str, job: JobSpec) -> str:
+        """Return the team's name that the job was submitted under, if only that differs; else today's."""
+        teams = (job.team, *self.former[namespace]) if namespace in self.former else ()
+        matches = (each for each in teams if (namespace, name, _revision_in(each, job)) in self.submitted)
+        return next(matches, job.team)
+
     def revision(self, namespace: str, name: str, job: JobSpec) -> str:
-        """Return the job's revision: the one that it was submitted with, if only its team's name differs."""
-        own = revision.revision(job)
-        if namespace not in self.former or (namespace, name, own) in self.submitted:
-            return own
-        earlier = (
-            revision.revision(job.model_copy(update={"team": each})) for each in self.former[namespace]
-        )
-        return next((each for each in earlier if (namespace, name, each) in self.submitted), own)
+        """Return the job's revision, which a rename of its team does not change."""
+        return _revision_in(self.team_of(namespace, name, job), job)
 
     def queue_name(self, team: str) -> str:
         """Return the name that the scheduler knows a team by."""
@@ -43,3 +43,7 @@ class Renames:
             for name, team in spec.teams.items()
         }
         return replace(platform, spec=spec.model_copy(update={"teams": teams}))
+
+
+def _revision_in(team: str, job: JobSpec) -> str:
+    return revision.revision(job if team == job.team else job.model_copy(update={"team": team}))

@@ -12,6 +12,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.operators import HelmRelease
 from trainstack.plan import attribution, by_hand, folding
 from trainstack.plan.by_hand import Published
+from trainstack.plan.renames import Renames
 from trainstack.plan.run import Run
 from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers.platform import Platform
@@ -121,6 +122,8 @@ class Plan:
     #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
     platform: Platform | None = None
+    #: What the cluster has shown of renamed teams.
+    renames: Renames = field(default_factory=Renames)
     #: The objects that this stack applies, as far as it is planned.
     made: set[Identity] = field(default_factory=set)
 
@@ -171,6 +174,11 @@ class Plan:
         """The findings, less those that may be waived and are."""
         return [each for each in findings if not (each.kind.waivable and each.rule in self.ignored_by(job))]
 
+    def unsilenced(self, job: JobPlan, findings: list[Finding]) -> list[Finding]:
+        """The findings, less the warnings and notes that are silenced for the job."""
+        ignored = self.ignored_by(job) if findings else ()
+        return [each for each in findings if each.severity == "error" or each.rule not in ignored]
+
     def ignored_by(self, job: JobPlan) -> set[str]:
         """The rules that are silenced for a job: at the top, on its runtime, or on itself."""
         lists = (self.spec.ignore, job.spec and job.spec.ignore, job.runtime and job.runtime.declared.ignore)
@@ -186,6 +194,11 @@ class Plan:
         parts = (self.platform_findings, *self.runtime_findings.values(), *of_jobs)
         every = dict.fromkeys(finding for part in parts for finding in part)
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
+
+    def with_only(self, findings: Iterable[Finding]) -> "Plan":
+        """Return the plan with these findings in place of all its own."""
+        jobs = {key: replace(job, findings=[]) for key, job in self.jobs.items()}
+        return replace(self, jobs=jobs, runtime_findings={}, platform_findings=list(findings))
 
     @property
     def cloud_pools(self) -> list[Pool]:

@@ -200,7 +200,7 @@ def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
 
 
 def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
-    """Refuse keys of the scheduler, pools, operators and `ignore` that would have no effect."""
+    """Refuse keys of the scheduler, pools, teams, operators and `ignore` that would have no effect."""
     yield from ignored_rules((), spec.ignore)
     if spec.scheduler.version and spec.scheduler.kind == "none":
         yield NO_EFFECT.at(("scheduler", "version"), "there is no batch scheduler to have a version")
@@ -213,6 +213,10 @@ def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
             yield NO_EFFECT.at(
                 ("pools", name, "provisioner"), f"this applies only on {' and '.join(offering)}"
             )
+    for name, team in spec.teams.items():
+        if team.formerly in spec.teams:
+            message = f"there is still a team {team.formerly}, so this is not its new name"
+            yield NO_EFFECT.at(("teams", name, "formerly"), message)
     for name, operator in spec.operators.items():
         if not operator.installed or name == "jobset":
             continue

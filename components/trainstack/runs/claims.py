@@ -1,25 +1,33 @@
-"""Which claim a run mounts: the one that an earlier run left, if it can use that."""
+"""Which claim a run mounts: a fresh one, or that of the run before if it is to resume."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, quantity
-from trainstack.kube.merge import merge
-from trainstack.kube.names import JOB_SET_LABEL
+from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.runs.history import History
+from trainstack.plan import JobPlan
+from trainstack.runs.history import History, claim_listing
 from trainstack.runs.live_job import LiveJob, mounted_by
 from trainstack.runs.permissions import owned_by_another
+from trainstack.runs.record import Entry
 from trainstack.runtimes import storage
 
 MOUNTS_KEPT = Rule(
     "mounts-kept-claim",
     "note",
-    "The run will mount the claim of an earlier run, with what that one wrote.",
-    "for an empty one, raise workspace.generation; the earlier claim stays",
+    "The run resumes: it mounts the claim of the run before, with what that one wrote.",
+    "none; for an empty one, set `workspace.resume: false`, and the earlier claim stays",
+)
+GETS_FRESH = Rule(
+    "gets-fresh-claim",
+    "note",
+    "The run starts from nothing, in a claim of its own. That of the run before stays.",
+    "none; to go on from what that run wrote, set `workspace.resume: true`",
 )
 KEPT_UNUSABLE = Rule(
     "kept-claim-unusable",
@@ -48,14 +56,9 @@ class Claims:
     findings: list[Finding] = field(default_factory=list)
 
 
-def listing(namespace: str, labels: str | None = None) -> Query:
-    """The query for a namespace's claims."""
-    return Query("v1", "PersistentVolumeClaim", namespace, labels=labels)
-
-
 def queries(namespace: str) -> list[Query]:
     """The queries whose answers `for_new_run` needs."""
-    return [listing(namespace), STORAGE_CLASSES]
+    return [claim_listing(namespace), STORAGE_CLASSES]
 
 
 def is_kept(claim: Manifest) -> bool:
@@ -68,101 +71,115 @@ def is_disposable(claim: Manifest) -> bool:
     return bool(annotation(claim, names.VOLUME)) and not is_kept(claim)
 
 
-def is_unmarked(claim: Manifest) -> bool:
-    """Whether release 0.1 made the claim, which would go with its job or its JobSet."""
-    return not annotation(claim, names.VOLUME) and not is_kept(claim)
-
-
-def as_kept(claim: Manifest, job: str) -> Manifest:
-    """The metadata that marks a claim of release 0.1 as the job's, and as kept."""
-    # JobSet names a claim TEMPLATE-JOB. Under Trainer 2.1 we made the workspace's, and no other.
-    by_job_set = dig(claim, "metadata", "labels", JOB_SET_LABEL)
-    volume = claim["metadata"]["name"].removesuffix(f"-{job}") if by_job_set else storage.VOLUME
-    return {"labels": {names.KEPT: "true"}, "annotations": {names.FOR_JOB: job, names.VOLUME: volume}}
-
-
-def by_job(history: History, snapshot: Snapshot, namespace: str) -> dict[str, list[Manifest]]:
-    """The claims that the stack's runs have left in a namespace, oldest first, each with today's marks."""
-    found: dict[str, list[Manifest]] = {}
-    listed = snapshot.list(*snapshot.allowed([listing(namespace)]))
-    for claim in sorted(listed, key=lambda claim: claim["metadata"].get("creationTimestamp", "")):
-        job = annotation(claim, names.FOR_JOB) if history.permissions.may_manage(claim) else None
-        maker = history.jobs.get((namespace, dig(claim, "metadata", "labels", JOB_SET_LABEL)))
-        if not job and maker and history.permissions.made(maker.manifest):
-            job = maker.name
-        if job:
-            marked = merge(claim, {"metadata": as_kept(claim, job)}) if is_unmarked(claim) else claim
-            found.setdefault(job, []).append(marked)
-    return found
-
-
-def for_new_run(
-    path: KeyPath,
-    wanted: list[Manifest],
-    runtime: Manifest,
-    left: list[Manifest],
-    history: History,
-    snapshot: Snapshot,
-) -> Claims:
-    """The claims of a run that is yet to be submitted.
-
-    `left` are those of the job's earlier runs.
-    """
+def for_new_run(job: JobPlan, history: History, snapshot: Snapshot) -> Claims:
+    """Choose the claims of a run that is yet to be submitted."""
+    assert job.run
+    left, runtime = history.claims.get((job.namespace, job.name), []), job.run.runtime
     manifests, findings = [], []
-    mounted = mounted_by(runtime) - {claim["metadata"]["name"] for claim in wanted}
-    for name in (claim["metadata"]["name"] for claim in left if is_disposable(claim)):
-        if name in mounted:
-            message = f"claim {name} is disposable, and would be deleted with the earlier run"
-            remedy = "first set workspace.disposable: false on that run, and run `pulumi up`"
-            findings.append(KEPT_UNUSABLE.at((*path, "workspace"), message, remedy))
-    for claim in wanted:
-        same_volume = [
-            each for each in left if annotation(each, names.VOLUME) == annotation(claim, names.VOLUME)
-        ]
-        live = same_volume[-1] if same_volume and is_kept(claim) else snapshot.get(claim)
-        if live is None:
-            manifests.append(claim)
-        elif not same_volume and not history.permissions.may_manage(live):
-            findings.append(owned_by_another(path, live))
-        else:
-            findings.append(_verdict(path, claim, live, snapshot))
-            manifests.append(
-                merge(_as_it_is(live, claim), {"spec": {"resources": claim["spec"].get("resources", {})}})
-            )
-            runtime = _mounting(runtime, claim, live)
+    mounted = mounted_by(runtime) - set(map(_name, job.run.claims))
+    for name in mounted.intersection(map(_name, filter(is_disposable, left))):
+        message = f"claim {name} is disposable, and would be deleted with the earlier run"
+        remedy = "first set workspace.disposable: false on that run, and run `pulumi up`"
+        findings.append(KEPT_UNUSABLE.at((*job.path, "workspace"), message, remedy))
+    for wanted in job.run.claims:
+        claim, finding = _choose(job, wanted, left, history, snapshot)
+        manifests.append(claim)
+        findings += [finding] if finding else []
+        runtime = runtime if _name(claim) == _name(wanted) else _mounting(runtime, wanted, claim)
     return Claims(manifests, runtime, findings)
 
 
-def for_submitted_run(
-    path: KeyPath, wanted: list[Manifest], runtime: Manifest, live_runtime: Manifest, left: list[Manifest]
-) -> Claims:
-    """The claims that a submitted run mounts.
+def _choose(
+    job: JobPlan, wanted: Manifest, left: list[Manifest], history: History, snapshot: Snapshot
+) -> tuple[Manifest, Finding | None]:
+    """Choose the claim of one volume, and say why if an earlier run has left one."""
+    assert job.run
+    path = (*job.path, "workspace") if volume_of(wanted) == storage.VOLUME else job.path
+    runs = history.runs_of((job.namespace, job.name))
+    of_volume = [each for each in left if annotation(each, names.VOLUME) == annotation(wanted, names.VOLUME)]
+    used = [each for each in of_volume if _was_used(each, runs, history.begun)] if is_kept(wanted) else []
+    note = None
+    if used:
+        earlier, resumes, reason = _earlier_claim(job, used, history)
+        if resumes:
+            message = f"the run resumes: it will mount claim {_name(earlier)}, as {reason}"
+            return _taken_over(earlier, wanted), _unusable(path, wanted, earlier, snapshot) or MOUNTS_KEPT.at(
+                path, message
+            )
+        note = GETS_FRESH.at(path, f"the run gets a fresh claim, as {reason}; claim {_name(earlier)} stays")
 
-    Only whether they are disposable follows today's file.
-    """
-    mounted = mounted_by(live_runtime)
-    from_templates = bool(dig(live_runtime, "spec", "template", "spec", "volumeClaimPolicies"))
+    unused = {_name(each): each for each in of_volume if each not in used}
+    existing = snapshot.named(claim_listing(job.namespace))
+    with_revision = f"{_name(wanted)}-{job.run.revision}"
+    for name in chain([_name(wanted), with_revision], (f"{with_revision}-{number}" for number in count(2))):
+        live = existing.get(name)
+        if live is None:
+            return merge(wanted, nest(name, "metadata", "name")), note
+        if not (history.permissions.may_manage(live) or name in map(_name, left)):
+            return wanted, owned_by_another(path, live)
+        # A killed `up` has made it for this run, or `adopt` names it.
+        if name in unused or not (annotation(live, names.FOR_JOB) or name in map(_name, left)):
+            return _taken_over(live, wanted), _unusable(path, wanted, live, snapshot) or note
+    raise AssertionError("the names have no end")
+
+
+def _was_used(claim: Manifest, runs: list[Entry], record_begun: str) -> bool:
+    """Whether a run may have written to the claim. One that is older than the record may have had a run that is not in it."""
+    is_older = not record_begun or claim["metadata"].get("creationTimestamp", "") < record_begun
+    return is_older or any(_name(claim) in each.claims for each in runs)
+
+
+def _earlier_claim(job: JobPlan, used: list[Manifest], history: History) -> tuple[Manifest, bool, str]:
+    """Return the claim that the run would resume from, whether it does, and the reason."""
+    assert job.run
+    assert job.spec
+    assert job.runtime
+    own = history.entry(job.namespace, job.name, job.run.revision)
+    before = own or next(reversed(history.runs_of((job.namespace, job.name))), None)
+    its_claim = next((each for each in used if before and _name(each) in before.claims), None)
+    workspace = storage.workspace_of(job.runtime.declared, job.spec)
+    if own and its_claim:
+        return its_claim, True, f"this run {own.story}"
+    if workspace and workspace.resume is not None:
+        return its_claim or used[-1], workspace.resume, f"`resume` is {str(workspace.resume).lower()}"
+    if not (before and its_claim):
+        return used[-1], False, "it is not known how the last run on the earlier one ended"
+    if history.live_job(before) and not before.outcome:
+        return its_claim, True, f"run {before.run} is being stopped"
+    # A run that was deleted unseen may have completed. To resume that would train nothing, and call it done.
+    return its_claim, before.outcome in ("failed", "stopped"), f"run {before.run} {before.story}"
+
+
+def _taken_over(live: Manifest, wanted: Manifest) -> Manifest:
+    """The live claim with the size that a new run asks for."""
+    resized: Manifest = merge(
+        _as_it_is(live, wanted), nest(wanted["spec"].get("resources", {}), "spec", "resources")
+    )
+    return resized
+
+
+def for_submitted_run(job: JobPlan, runtime: Manifest, mounted: Collection[str], history: History) -> Claims:
+    """Return the claims that a submitted run mounts. Only whether they are disposable follows today's file."""
+    assert job.run
     manifests, findings = [], []
-    for live in left:
-        if live["metadata"]["name"] in mounted or (
-            from_templates and dig(live, "metadata", "labels", JOB_SET_LABEL)
-        ):
-            claim = next((each for each in wanted if _volume(each) == _volume(live)), None)
+    for live in history.claims.get((job.namespace, job.name), ()):
+        if _name(live) in mounted:
+            claim = next((each for each in job.run.claims if volume_of(each) == volume_of(live)), None)
             runtime = _mounting(runtime, claim, live) if claim else runtime
             if claim and annotation(claim, names.VOLUME) != annotation(live, names.VOLUME):
                 # What the file says of a later generation does not hold for this one.
                 claim = None
             if claim and is_kept(live) and not is_kept(claim):
-                message = f"claim {live['metadata']['name']} was kept so far, and will now go with its job"
-                findings.append(TURNS_DISPOSABLE.at(path, message))
+                message = f"claim {_name(live)} was kept so far, and will now go with its job"
+                findings.append(TURNS_DISPOSABLE.at(job.path, message))
             manifests.append(_as_it_is(live, claim))
     return Claims(manifests, runtime, findings)
 
 
-def lent(job: LiveJob, left: list[Manifest], wanted: list[Manifest], history: History) -> list[Manifest]:
+def lent(job: LiveJob, wanted: list[Manifest], history: History) -> list[Manifest]:
     """The disposable claims of a run that the next does not want, and that other jobs' finished pods name."""
     found, unwanted = [], mounted_by(job.runtime) - {claim["metadata"]["name"] for claim in wanted}
-    for claim in filter(is_disposable, left):
+    for claim in filter(is_disposable, history.claims.get(job.key, ())):
         metadata = claim["metadata"]
         others = history.finished_users.get((metadata["namespace"], metadata["name"]), set()) - {job.name}
         if others and metadata["name"] in unwanted and "deletionTimestamp" not in metadata:
@@ -170,7 +187,11 @@ def lent(job: LiveJob, left: list[Manifest], wanted: list[Manifest], history: Hi
     return found
 
 
-def _volume(claim: Manifest) -> str:
+def _name(claim: Manifest) -> str:
+    return str(claim["metadata"]["name"])
+
+
+def volume_of(claim: Manifest) -> str:
     """The name of the claim's volume, without its generation."""
     return (annotation(claim, names.VOLUME) or "").partition("/")[0]
 
@@ -200,29 +221,28 @@ _MARKS = (names.FOR_JOB, names.REVISION)
 
 
 def kept_as_it_is(marked: Manifest) -> Manifest:
-    """A claim from `by_job`, as it is to be registered."""
+    """A claim of `History.claims`, as it is to be registered."""
     return _as_it_is(marked, None)
 
 
 def _mounting(runtime: Manifest, wanted: Manifest, live: Manifest) -> Manifest:
     """The runtime with the live claim in place of the wanted one."""
-    spec = storage.with_volume(runtime["spec"], _volume(wanted), live["metadata"]["name"])
+    spec = storage.with_volume(runtime["spec"], volume_of(wanted), live["metadata"]["name"])
     return {**runtime, "spec": spec}
 
 
-def _verdict(path: KeyPath, wanted: Manifest, live: Manifest, snapshot: Snapshot) -> Finding:
-    name, is_workspace = live["metadata"]["name"], _volume(wanted) == storage.VOLUME
-    generation = int((annotation(wanted, names.VOLUME) or "").partition("/")[2] or 1)
-    fresh = f"set `workspace.generation: {generation + 1}`" if is_workspace else "rename the claim template"
-    fresh += f" for a fresh claim, and {name} stays"
-    path = (*path, "workspace") if is_workspace else path
+def _unusable(path: KeyPath, wanted: Manifest, live: Manifest, snapshot: Snapshot) -> Finding | None:
     for reason, mend in _obstacles(wanted, live, snapshot):
-        return KEPT_UNUSABLE.at(
-            path, f"claim {name} is kept from an earlier run, and {reason}", f"{mend}; or {fresh}"
+        generation = int((annotation(wanted, names.VOLUME) or "").partition("/")[2] or 1)
+        is_workspace = volume_of(wanted) == storage.VOLUME
+        fresh = (
+            f"set `workspace.generation: {generation + 1}`" if is_workspace else "rename the claim template"
         )
-    return MOUNTS_KEPT.at(
-        path, f"the run will mount claim {name}, with what an earlier run wrote", f"none; or {fresh}"
-    )
+        message = f"claim {_name(live)} is kept from an earlier run, and {reason}"
+        return KEPT_UNUSABLE.at(
+            path, message, f"{mend}; or {fresh} for a fresh claim, and {_name(live)} stays"
+        )
+    return None
 
 
 def _obstacles(wanted: Manifest, live: Manifest, snapshot: Snapshot) -> Iterator[tuple[str, str]]:

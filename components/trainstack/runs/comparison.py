@@ -1,215 +1,364 @@
-"""Compare the teams and queues of a plan with the cluster."""
+"""The one comparison of a plan with a cluster. The components, `plan --live` and `status` all call `compare`.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+It gives each job one state, says what to register for it, and refuses whatever would lose or repeat a run.
+"""
 
-from trainstack import schedulers
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.live.snapshot import Query, Snapshot
-from trainstack.plan import Plan
-from trainstack.runs import claims, history, upgrade
-from trainstack.runs.dependents import dependents, is_outdated
+from trainstack.kube.objects import manifest, reference
+from trainstack.live.snapshot import Query, Read, Snapshot
+from trainstack.plan import JobPlan, Plan, folding, pipeline, workspaces
+from trainstack.plan.renames import Renames
+from trainstack.runs import (
+    claims,
+    exposure,
+    history,
+    platform,
+    removals,
+    renamed_teams,
+    reruns,
+    shared_runtimes,
+    states,
+    submission,
+    upgrade,
+)
+from trainstack.runs.after import Gate, Gates, Holds
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob
-from trainstack.runs.permissions import STOPS_RUN, Permissions, owned_by_another
+from trainstack.runs.live_job import LiveJob, files_hash, mounted_by
+from trainstack.runs.preflight.named_objects import MISSING
+from trainstack.runs.program import Program
+from trainstack.runs.record import Entry, Key
+from trainstack.runs.shared_runtimes import SharedRuntime
+from trainstack.runs.states import Finished, Held, New, Recorded, Refused, State, Unfinished
+from trainstack.runs.submission import KeptRun, NewRun
+from trainstack.runtimes import storage
+from trainstack.spec import revision
 
-PLATFORM_MISSING = Rule(
-    "platform-missing",
-    "error",
-    "A namespace, queue or CRD that the stack uses and does not make is not on the cluster.",
-    "bring up the platform's stack first",
+CLEANED_UP = Rule(
+    "job-cleaned-up",
+    "note",
+    "The run has ended and its TrainJob has been deleted; it is not submitted again.",
+    "remove it, or raise its `run`",
 )
 
 
 @dataclass(frozen=True)
-class Removal:
-    """A queue object of the stack's that the plan no longer has."""
+class ComparedJob:
+    """A declared job's state, and what an `up` registers for it."""
 
-    manifest: Manifest
-    #: The live objects of its kind that stay.
-    siblings: list[Manifest]
+    job: JobPlan
+    state: State
+    #: For a job that is new or held.
+    new: NewRun | None = None
+    #: The TrainJob that stays: the declared run's, or another's while the declared one is held or over.
+    kept: KeptRun | None = None
+    #: For a new job with `after`.
+    gate: Gate | None = None
+    #: For a run that only the record knows: its claims, and its entry if the record lacks a part of that.
+    claims: list[Manifest] = field(default_factory=list)
+    entry: Entry | None = None
+    findings: list[Finding] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class Comparison:
-    """How the plan's teams and queues differ from the cluster's, and what forbids the change."""
-
-    removals: list[Removal]
-    #: By namespace and job, the claims that runs have left.
-    claims: dict[str, dict[str, list[Manifest]]]
-    #: The names of the claims, by namespace, that release 0.1 registered to go with their jobs.
-    unretained: dict[str, set[str]]
-    #: Other resources of the program come first, and may make what is missing.
-    awaits_others: bool
-    #: The live objects that must make way for the plan's.
-    outdated: list[Manifest]
-    findings: list[Finding]
+    @property
+    def due(self) -> NewRun | None:
+        """The run that this `up` submits if all goes well."""
+        return self.new if self.gate is None or self.gate.may_open else None
 
 
-def _namespace(name: str) -> Manifest:
-    return manifest("v1", "Namespace", name)
+def read(
+    plan: Plan,
+    replan: Callable[[Renames], Plan],
+    owner: str,
+    read: Read,
+    *,
+    home: str | None = None,
+    may_rename_queues: Callable[[], bool] = lambda: True,
+) -> tuple[Plan, History]:
+    """Read a stack's history. Returns it with the plan, which is made again if a team had another name."""
+    snapshot = read([*history.first_queries(plan, owner), *renamed_teams.queries(plan)])
+    past = history.read(plan, owner, read, home)
+    renames = renamed_teams.find(plan, past, snapshot, may_rename_queues)
+    return replan(renames) if renamed_teams.changes(renames, plan) else plan, past
 
 
-def _made(plan: Plan) -> list[tuple[KeyPath, Manifest]]:
-    if plan.spec.manage == "jobs":
-        return []
-    of_teams = [(("teams", team), each) for team, made in plan.teams.items() for each in made]
-    of_pools = [
-        (("pools", pool, "nodeGroup"), each) for pool, made in plan.node_objects.items() for each in made
+def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Snapshot:
+    """Take the snapshot that `compare` needs."""
+    wanted = [
+        *platform.queries(plan, past.permissions),
+        *removals.queries(plan),
+        *upgrade.queries(plan),
+        *exposure.queue_queries(plan),
+        *(query for name in plan.runtimes for query in runtime_queries(plan, name, program)),
+        *job_queries(plan, plan.jobs.values(), past, program),
     ]
-    return [*of_pools, *of_teams, *((("scheduler",), each) for each in plan.queues)]
+    snapshot = read(wanted)
+    # The cluster's pods are read only if a queue changes.
+    return read([*wanted, *exposure.usage_queries(plan)]) if exposure.edited(plan, snapshot) else snapshot
 
 
-def queries(plan: Plan, permissions: Permissions) -> list[Query]:
-    """The queries whose answers `compare` needs."""
-    wanted = [Query.of(each) for _, each in _made(plan)]
-    wanted += map(claims.listing, history.namespaces(plan))
-    wanted += upgrade.queries(plan)
-    if plan.spec.manage == "all":
-        wanted += [_definition(each) for made in plan.node_objects.values() for each in made]
-        wanted += [
-            *_queue_queries(),
-            *(Query.of(_namespace(name)) for name in permissions.unowned_namespaces),
-        ]
-    return wanted
+def runtime_queries(plan: Plan, name: str, program: Program) -> list[Query]:
+    """The queries whose answers `Comparison.add_runtime` needs."""
+    return shared_runtimes.queries(plan, name, _secrets_of_runtime(plan, name, program))
 
 
-def compare(plan: Plan, past: History, snapshot: Snapshot, *, awaits_others: bool = False) -> Comparison:
-    """Check the platform's objects before any is changed, so that a refusal leaves nothing half done."""
-    permissions, spec = past.permissions, plan.spec
-    findings, outdated = [*past.findings, *upgrade.refusals(plan, past, snapshot)], []
-    for path, wanted in _made(plan):
-        findings += not_ours(path, [wanted], permissions, snapshot)
-        if (live := snapshot.get(wanted)) and is_outdated(wanted, live):
-            outdated.append(live)
-    if spec.manage == "all" and snapshot.visible and not awaits_others:
-        findings += _missing_namespaces(plan, permissions, snapshot)
-        findings += _unserved_pools(plan, snapshot)
-    removals = list(_removals(plan, permissions, snapshot)) if spec.manage == "all" else []
-    refused: dict[str, Finding] = {}
-    for removal in removals:
-        for job in dependents(removal.manifest, past.jobs.values(), removal.siblings):
-            if past.forbids_removing(job) and job.token not in refused:
-                refused[job.token] = _refuse_removal(removal, job, permissions)
-    namespaces = history.namespaces(plan)
-    return Comparison(
-        removals,
-        claims={namespace: claims.by_job(past, snapshot, namespace) for namespace in namespaces},
-        unretained={namespace: _unretained(namespace, permissions, snapshot) for namespace in namespaces},
-        awaits_others=awaits_others,
-        outdated=outdated,
-        findings=[*findings, *refused.values()],
+def job_queries(plan: Plan, jobs: Iterable[JobPlan], past: History, program: Program) -> Iterator[Query]:
+    """The queries whose answers `Comparison.add_jobs` needs."""
+    for job in jobs:
+        yield from submission.queries(plan, job, past, program)
+        yield from [history.claim_listing(job.namespace)] if job.after else ()
+
+
+def _secrets_of_runtime(plan: Plan, name: str, program: Program) -> list[Manifest]:
+    owner = ("runtimes", name)
+    spaces = history.namespaces(plan) if program.has_secret(owner) else ()
+    return [manifest("v1", "Secret", revision.secret_name(owner), namespace=each) for each in spaces]
+
+
+def compare(plan: Plan, past: History, snapshot: Snapshot, program: Program) -> "Comparison":
+    """Compare a plan that has all its runtimes and jobs with the cluster."""
+    comparison = Comparison(plan, past, snapshot, program)
+    comparison.add_jobs(list(plan.jobs.values()), snapshot, are_all=True)
+    submitted = (
+        each.job.spec for each in comparison.jobs.values() if states.progress(each.state) != "unsubmitted"
     )
+    in_use = {spec.runtime for spec in submitted if spec}
+    for name in plan.runtimes:
+        comparison.add_runtime(name, snapshot, has_submitted_job=name in in_use)
+    comparison.close()
+    return comparison
 
 
-def _definition(wanted: Manifest) -> Query:
-    """The query for the CRD of an object's kind."""
-    kind, group = wanted["kind"].lower(), wanted["apiVersion"].partition("/")[0]
-    plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
-    return Query("apiextensions.k8s.io/v1", "CustomResourceDefinition", name=f"{plural}.{group}")
+class Comparison:
+    """How a plan differs from the cluster.
 
+    `compare` makes it in one step. A program that is composed by hand adds its runtimes and jobs as it
+    declares them, and closes it at its end.
+    """
 
-def _unserved_pools(plan: Plan, snapshot: Snapshot) -> Iterator[Finding]:
-    """Refuse each pool whose provisioner is not installed."""
-    for name, made in plan.node_objects.items():
-        definitions = snapshot.allowed(map(_definition, made))
-        if absent := [query.name for query in definitions if not snapshot.list(query)]:
-            remedy = f"install {plan.pools[name].spec.provisioner} first, or name its release in `depends_on`"
-            yield PLATFORM_MISSING.at(
-                ("pools", name, "provisioner"), f"the cluster has no CRD {absent[0]}", remedy
+    def __init__(self, plan: Plan, past: History, snapshot: Snapshot, program: Program) -> None:
+        """Compare the platform."""
+        self.plan, self.history, self._program = plan, past, program
+        #: By `JobPlan.key`, and by name.
+        self.jobs: dict[str, ComparedJob] = {}
+        self.runtimes: dict[str, SharedRuntime] = {}
+        #: The live objects of the platform that must make way for the plan's.
+        self.outdated = platform.outdated(plan, snapshot)
+        #: Once it is closed: the stack's TrainJobs that are deleted, and not replaced.
+        self.leaving: list[LiveJob] = []
+        # A preview that cannot see the cluster takes every job for new. Holding one would show its deletion.
+        self._is_blind = not (snapshot.visible or program.is_mocked)
+        namespaces = [("teams", team, "namespace") for team in plan.spec.teams]
+        self._awaits_others = any(map(program.precedes, [(), *namespaces])) or any(
+            map(program.feeds, namespaces)
+        )
+        self._reruns = reruns.Reruns(plan, past)
+        self._holds = Holds(lambda job: states.progress(self._submitted(job)))
+        self._gates = Gates(self._holds)
+        self._removals = list(removals.of_platform(plan, past, snapshot))
+        changed_queues = exposure.edited(plan, snapshot)
+        self._platform_findings = [
+            *plan.platform_findings,
+            *past.findings,
+            *renamed_teams.notes(plan.renames),
+            *upgrade.refusals(plan, past, snapshot),
+            *platform.refusals(plan, past.permissions, snapshot, awaits_others=self._awaits_others),
+            *(exposure.refusals(plan, changed_queues, snapshot) if changed_queues else ()),
+        ]
+        # Until every job is known, any that may be stopped may be one that goes.
+        may_go = {job.key for job in past.own_jobs if not past.forbids_removing(job)}
+        self.removal_findings = list(removals.refusals(self._removals, may_go, past))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """All that was found, the plan's own findings included, less what the file silences."""
+        of_runtimes = (each for shared in self.runtimes.values() for each in shared.findings)
+        every = [*self._platform_findings, *self.removal_findings, *of_runtimes]
+        kept = [each for each in every if each.severity == "error" or each.rule not in self.plan.spec.ignore]
+        return list(dict.fromkeys([*kept, *self.findings_of(self.jobs.values())]))
+
+    def findings_of(self, jobs: Iterable[ComparedJob]) -> list[Finding]:
+        """The findings of some jobs, each once for a sweep."""
+
+        def stop_token(job: JobPlan) -> str | None:
+            live = self.history.jobs.get((job.namespace, job.name))
+            return live.token if live else None
+
+        found = ((each.job, self.plan.unsilenced(each.job, each.findings)) for each in jobs)
+        return list(chain.from_iterable(folding.once_per_sweep(found, stop_token)))
+
+    def add_runtime(self, name: str, snapshot: Snapshot, *, has_submitted_job: bool) -> SharedRuntime:
+        """Compare a runtime."""
+        secrets = _secrets_of_runtime(self.plan, name, self._program)
+        self.runtimes[name] = shared_runtimes.compare(
+            self.plan, name, self.history, snapshot, secrets, has_submitted_job=has_submitted_job
+        )
+        return self.runtimes[name]
+
+    def add_jobs(
+        self, jobs: Sequence[JobPlan], snapshot: Snapshot, *, are_all: bool = False
+    ) -> list[ComparedJob]:
+        """Compare jobs, whose predecessors are among them or were added before.
+
+        Unless they `are_all`, a job that looks renamed may be the twin of one that is yet to be declared.
+        """
+        ordered = pipeline.in_order(jobs)
+        if not self._is_blind:
+            self._gates.decide(ordered)
+        with_other_files = {job.path for job in jobs if job.sweep and self._other_files(job)}
+        self.jobs |= {job.key: ComparedJob(job, Refused()) for job in jobs}
+        for job in ordered:
+            state = self._reruns.state_of(job)
+            if are_all and isinstance(state, New) and (refusal := self._reruns.renamed(job)):
+                state = Refused(refusal)
+            self.jobs[job.key] = compared = self._compare(job, state, snapshot)
+            if compared.new and job.path in with_other_files:
+                compared.findings.append(reruns.mixes_files(job))
+        return [self.jobs[job.key] for job in jobs]
+
+    def renamed(self, compared: ComparedJob) -> Finding | None:
+        """Refuse a new job that does the work of an ended one which is not declared so far."""
+        return self._reruns.renamed(compared.job) if compared.new else None
+
+    def close(self) -> None:
+        """Judge what has left the plan, which now has all the stack's runtimes and jobs."""
+        plan, past = self.plan, self.history
+        self.leaving = removals.undeclared(plan, past)
+        going: set[Key] = set()
+        staying_claims: set[str] = set()
+        for each in self.jobs.values():
+            key, staying = (each.job.namespace, each.job.name), each.due or each.kept
+            if key in past.jobs and isinstance(each.state, Recorded) and not each.kept:
+                self.leaving.append(past.jobs[key])
+            if each.due or isinstance(each.state, Refused):
+                going.add(key)
+            of_job = past.claims.get(key, []) if isinstance(each.state, Refused) else each.claims
+            staying_claims.update(map(reference, (*of_job, *(staying.run.claims if staying else ()))))
+        going.update(job.key for job in self.leaving)
+        every = [*self._removals, *removals.of_workloads(plan, past, staying_claims)]
+        self.removal_findings = [*removals.stopped_jobs(plan, past), *removals.refusals(every, going, past)]
+
+    def _submitted(self, job: JobPlan) -> State | None:
+        entry = self.history.entry(job.namespace, job.name, job.run.revision) if job.run else None
+        return states.if_submitted(job, self.history.jobs.get((job.namespace, job.name)), entry)
+
+    def _compare(self, job: JobPlan, state: State, snapshot: Snapshot) -> ComparedJob:
+        match state:
+            case Refused(finding):
+                return ComparedJob(job, state, findings=[*filter(None, [finding]), *job.findings])
+            case Unfinished(live) | Finished(live):
+                kept = self._kept(job, live, snapshot)
+                notes = self._since_it_ran(job) if live.finished else ()
+                findings = [*kept.findings, *notes, *self._holds.ran_earlier(job, self.history.jobs)]
+                return ComparedJob(job, state, kept=kept, findings=findings)
+            case Recorded():
+                return self._recorded(job, state, snapshot)
+        return self._new(job, state, snapshot)
+
+    def _kept(self, job: JobPlan, live: LiveJob, snapshot: Snapshot) -> KeptRun:
+        return submission.kept(
+            self.plan, self._with_real_claims(job), live, self.history, snapshot, self._program
+        )
+
+    def _recorded(self, job: JobPlan, state: Recorded, snapshot: Snapshot) -> ComparedJob:
+        """A finished TrainJob of another run stays. An unfinished one goes, as `allowStop` names it."""
+        assert job.run
+        entry, live = state.entry, self.history.jobs.get((job.namespace, job.name))
+        kept = self._kept(job, live, snapshot) if live and live.finished else None
+        stored = claims.for_submitted_run(job, job.run.runtime, entry.claims, self.history)
+        last_run = max(each.run for each in self.history.runs_of((job.namespace, job.name)))
+        message = f"run {entry.run} of {job.name} {entry.story}, and will not run again"
+        note = CLEANED_UP.at(job.path, message, f"none; to run it again, set `run: {last_run + 1}`")
+        return ComparedJob(
+            job,
+            state,
+            kept=kept,
+            claims=stored.manifests,
+            entry=None if entry.work else entry.filled_from(reruns.describe(self.plan, job)),
+            findings=[
+                note,
+                *stored.findings,
+                *self._since_it_ran(job),
+                *self._holds.ran_earlier(job, self.history.jobs),
+            ],
+        )
+
+    def _new(self, job: JobPlan, state: State, snapshot: Snapshot) -> ComparedJob:
+        new = submission.new(self.plan, self._with_real_claims(job), self.history, snapshot, self._program)
+        findings = [
+            *new.findings,
+            *(() if self._awaits_others else platform.missing(self.plan, job.namespace, snapshot)),
+        ]
+        if not (gate := self._gates.of_job.get(job.key)):
+            return ComparedJob(job, state, new, findings=findings)
+        findings += gate.findings(job)
+        if not (gate.hold and gate.hold.is_lasting):
+            findings += self._deleted_workspaces(job, snapshot)
+        # The earlier run stays for as long as the new one is held.
+        kept = self._kept(job, new.replaces, snapshot) if new.replaces else None
+        if kept and not gate.may_open:
+            findings += (each for each in kept.findings if each.severity != "note")
+        return ComparedJob(job, gate.hold or state, new, kept, gate, findings=findings)
+
+    def _other_files(self, job: JobPlan) -> bool:
+        """Whether the declared run was submitted with other files than it would get today."""
+        if not (job.run and job.run.files and self._submitted(job)):
+            return False
+        entry = self.history.entry(job.namespace, job.name, job.run.revision)
+        return bool(entry and entry.files and entry.files != files_hash(job.run.runtime))
+
+    def _since_it_ran(self, job: JobPlan) -> Iterator[Finding]:
+        if self._other_files(job):
+            yield reruns.FILES_CHANGED.at(
+                job.path, f"{job.sweep or job.name} ran with earlier files, and does not run again"
             )
 
+    def _workspaces_read(self, job: JobPlan) -> Iterator[tuple[KeyPath, ComparedJob, str, str]]:
+        """For each predecessor's claim that the job mounts: its key, its job, and its planned and real name."""
+        for volume, predecessor in workspaces.mounted(self.plan, job) if job.after else ():
+            for owner in filter(None, (self.jobs.get(each.key) for each in predecessor.jobs)):
+                planned = _workspace_among(owner.job.run.claims) if owner.job.run else None
+                if planned:
+                    path = (*job.path, "volumes", volume, "workspaceOf")
+                    yield path, owner, planned, _real_workspace(owner) or planned
 
-def _missing_namespaces(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> Iterator[Finding]:
-    """Refuse each team whose namespace the stack does not make, and the cluster lacks."""
-    for team in plan.spec.teams:
-        namespace = plan.spec.namespace(team)
-        if namespace in permissions.unowned_namespaces and not snapshot.get(_namespace(namespace)):
-            message = f"Namespace/{namespace} does not exist"
-            remedy = "create it, or remove `createNamespace: false`"
-            yield PLATFORM_MISSING.at(("teams", team, "createNamespace"), message, remedy)
+    def _with_real_claims(self, job: JobPlan) -> JobPlan:
+        """Point the job's `workspaceOf` volumes at the claims that the declared runs of its predecessors mount."""
+        renamed = {planned: real for _, _, planned, real in self._workspaces_read(job) if real != planned}
+        if not (renamed and job.run and mounted_by(job.run.runtime) & renamed.keys()):
+            return job
+        spec = storage.with_claims_renamed(job.run.runtime["spec"], renamed)
+        return replace(job, run=replace(job.run, runtime={**job.run.runtime, "spec": spec}))
 
-
-def _unretained(namespace: str, permissions: Permissions, snapshot: Snapshot) -> set[str]:
-    listed = snapshot.list(*snapshot.allowed([claims.listing(namespace)]))
-    ours = [claim for claim in listed if annotation(claim, names.OWNER) == permissions.owner]
-    return {claim["metadata"]["name"] for claim in ours if claims.is_unmarked(claim)}
-
-
-def not_ours(
-    path: KeyPath, wanted: Iterable[Manifest], permissions: Permissions, snapshot: Snapshot
-) -> list[Finding]:
-    """Refuse each of the objects that exists and is someone else's."""
-    found = filter(None, map(snapshot.get, wanted))
-    return [owned_by_another(path, live) for live in found if not permissions.may_manage(live)]
-
-
-def _queue_queries() -> list[Query]:
-    """Every kind that a scheduler's objects can have, as the stack may have had another scheduler."""
-    return [Query(kind.api_version, kind.name) for kind in schedulers.kinds()]
-
-
-def _removals(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> Iterator[Removal]:
-    declared = set(map(reference, plan.queues))
-    for query in snapshot.allowed(_queue_queries()):
-        ours = [each for each in snapshot.list(query) if annotation(each, names.OWNER) == permissions.owner]
-        staying = [each for each in ours if reference(each) in declared]
-        yield from (Removal(each, staying) for each in ours if reference(each) not in declared)
+    def _deleted_workspaces(self, job: JobPlan, snapshot: Snapshot) -> Iterator[Finding]:
+        """Refuse each claim of a predecessor's that has gone since its run was submitted."""
+        listing = history.claim_listing(job.namespace)
+        for path, owner, _, name in self._workspaces_read(job) if snapshot.may_read(listing) else ():
+            live = snapshot.named(listing).get(name)
+            if states.progress(owner.state) != "unsubmitted" and (
+                not live or "deletionTimestamp" in live["metadata"]
+            ):
+                message = f"claim {name}, the workspace of {owner.job.name}, has been deleted"
+                remedy = f"raise the `run` of {owner.job.sweep or owner.job.name}, or remove the volume"
+                yield MISSING.at(path, message, remedy)
 
 
-def _refuse_removal(removal: Removal, job: LiveJob, permissions: Permissions) -> Finding:
-    doomed = removal.manifest
-    pool = None if annotation(doomed, names.FOR_NAMESPACE) else annotation(doomed, names.FOR_POOL)
-    message = (
-        f"{job.namespace}/{job.name} has not finished, and this edit would delete its {reference(doomed)}"
+def _workspace_among(of_run: Iterable[Manifest]) -> str | None:
+    return next(
+        (each["metadata"]["name"] for each in of_run if claims.volume_of(each) == storage.VOLUME), None
     )
-    remedy = permissions.stop_remedy(job, by="remove the job or raise its `run`,")
-    return STOPS_RUN.at(("pools", pool) if pool else ("scheduler",), message, f"undo the edit, {remedy}")
 
 
-def refuse_while_declared(stack: Comparison, job: LiveJob, past: History) -> Iterator[Finding]:
-    """Refuse removals from under a job that stays.
-
-    `allowStop` alone stops nothing, and they would wait for it.
-    """
-    if past.forbids_removing(job):
-        # `compare` has refused those already.
-        return
-    for removal in stack.removals:
-        if dependents(removal.manifest, [job], removal.siblings):
-            yield _refuse_removal(removal, job, past.permissions)
-            return
-
-
-def _team_queues(plan: Plan, namespace: str) -> list[Manifest]:
-    queues = (each for each in plan.queues if (kind := schedulers.kind_of(each)) and kind.is_team_queue)
-    return [each for each in queues if annotation(each, names.FOR_NAMESPACE) == namespace]
-
-
-def prerequisites(plan: Plan, namespace: str) -> list[Query]:
-    """The queries for what a team's stack needs of the platform's stack to submit a job."""
-    if plan.spec.manage == "all":
-        return []
-    return [Query.of(each) for each in (*_team_queues(plan, namespace), _namespace(namespace))]
-
-
-def missing(plan: Plan, namespace: str, stack: Comparison, snapshot: Snapshot) -> Iterator[Finding]:
-    """Refuse each prerequisite that is not there.
-
-    A team may lack the right to read its own Namespace.
-    """
-    for query in snapshot.allowed(prerequisites(plan, namespace)):
-        if snapshot.visible and not stack.awaits_others and not snapshot.list(query):
-            name = "/".join(filter(None, (query.kind, query.namespace, query.name)))
-            yield PLATFORM_MISSING.at(("manage",), f"{name} does not exist")
-
-
-def holds(live: object, wanted: object) -> bool:
-    """Whether a live value has all of a wanted one, beside the API server's defaults."""
-    if isinstance(live, dict) and isinstance(wanted, dict):
-        return all(holds(live.get(key), value) for key, value in wanted.items())
-    if isinstance(live, list) and isinstance(wanted, list):
-        return len(live) == len(wanted) and all(map(holds, live, wanted))
-    return live == wanted
+def _real_workspace(compared: ComparedJob) -> str | None:
+    """The name of the workspace's claim that a job's declared run mounts, or will."""
+    match compared.state:
+        case New() | Held() if compared.new:
+            return _workspace_among(compared.new.run.claims)
+        case Unfinished(live) | Finished(live) if compared.kept:
+            mounted = storage.workspace_claim(live.runtime["spec"]) if live.runtime else None
+            return mounted or _workspace_among(compared.kept.run.claims)
+        case Recorded(entry):
+            return _workspace_among(compared.claims) or next(iter(entry.claims), None)
+    return None

@@ -1,8 +1,10 @@
-"""Which jobs need an object, and which objects cannot be changed in place."""
+"""Which jobs need an object, and which changes an object or a node pool cannot take in place."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from trainstack import schedulers
+from trainstack.clouds import CLOUDS
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import RUNTIME_KINDS
@@ -11,12 +13,40 @@ from trainstack.kube.pods import dig
 from trainstack.runs.live_job import LiveJob, mounted_by
 from trainstack.spec import revision
 
+_MAKERS = [cloud.node_groups for cloud in CLOUDS.values() if cloud.node_groups]
+_SIZES = {path for maker in _MAKERS for path in maker.size_inputs}
+_HARMLESS = {path for maker in _MAKERS for path in maker.harmless_inputs}
+
+
+def disturbs_nodes(old: Any, new: Any, path: str = "") -> bool:
+    """Tell whether a change of inputs may drain nodes.
+
+    Any may, unless its cloud says otherwise.
+    """
+    if path in _HARMLESS:
+        return False
+    if isinstance(old, dict) and isinstance(new, dict):
+        # Keys that start with __ are the provider's own bookkeeping.
+        keys = [key for key in {*old, *new} if not key.startswith("__")]
+        return any(disturbs_nodes(old.get(key), new.get(key), f"{path}.{key}".lstrip(".")) for key in keys)
+    is_size = any(f"{path}.".startswith(f"{size}.") for size in _SIZES)
+    if is_size and isinstance(old, int | float) and isinstance(new, int | float):
+        return new < old
+    return bool(old != new)
+
+
+def holds(live: object, wanted: object) -> bool:
+    """Whether a live value has all of a wanted one, beside the API server's defaults."""
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(holds(live.get(key), value) for key, value in wanted.items())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(holds, live, wanted))
+    return live == wanted
+
 
 def is_outdated(wanted: Manifest, live: Manifest) -> bool:
     """Whether the live object may have to be made anew, as it differs where the API server allows no change."""
     kind = wanted["kind"]
-    if kind == "TrainJob":
-        return LiveJob(live).revision != LiveJob(wanted).revision
     if kind in RUNTIME_KINDS:
         return annotation(live, names.SPEC_HASH) != revision.digest(wanted["spec"])
     fixed = known.fixed_field if (known := schedulers.kind_of(wanted)) else ()
@@ -47,7 +77,8 @@ def dependents(
         return [
             job
             for job in jobs
-            if (job.namespace, job.name, job.revision) == run or (claim and claim in mounted_by(job.runtime))
+            if (job.namespace, job.name, job.revision) == run
+            or (claim and job.namespace == namespace and claim in mounted_by(job.runtime))
         ]
     jobs = [job for job in jobs if _may_use(job, manifest)]
     if priority := annotation(manifest, names.PRIORITY):

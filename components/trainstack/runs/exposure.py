@@ -11,7 +11,7 @@ from trainstack.kube import names, pods
 from trainstack.kube.objects import annotation, reference
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs.comparison import holds
+from trainstack.runs.dependents import holds
 from trainstack.runs.preflight import tenants
 from trainstack.runs.preflight.tenants import Tenant
 from trainstack.schedulers import SCHEDULERS

@@ -1,50 +1,89 @@
-"""The jobs on a cluster and the runs that a stack has recorded, indexed for the checks of each job."""
+"""What a stack has run: the cluster's jobs and the record of runs, joined and indexed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names, references
-from trainstack.kube.pods import dig
-from trainstack.live.snapshot import Query, Snapshot
+from trainstack.kube.objects import annotation
+from trainstack.live.snapshot import Query, Read, Snapshot
 from trainstack.plan import Plan
-from trainstack.runs import record
-from trainstack.runs.live_job import LiveJob, mounted_by, with_runtimes
+from trainstack.runs import earlier_releases, record, unstarted
+from trainstack.runs.live_job import LiveJob, files_hash, mounted_by, with_runtimes
 from trainstack.runs.permissions import Permissions
+from trainstack.runs.record import Entry, Key
 from trainstack.trainer.templates import pod_specs
 
-#: A namespace and a name.
-Key = tuple[str, str]
+REBUILT = Rule(
+    "record-rebuilt",
+    "warning",
+    "A namespace's record of runs was deleted, and is made again from its other copy and from the jobs.",
+    "leave the ConfigMaps in place",
+)
+
+_SHARED_RUNTIMES = Query(names.TRAINER_API, "ClusterTrainingRuntime")
 
 
 @dataclass(frozen=True)
 class History:
-    """The cluster's TrainJobs and runtimes, and the runs that this stack has recorded."""
+    """The cluster's TrainJobs, runtimes and claims, and the runs of one stack."""
 
     permissions: Permissions
     jobs: dict[Key, LiveJob]
-    #: The namespaced runtimes.
-    runtimes: dict[Key, Manifest]
-    #: By namespace and the key of a run's entry, the pinned runtime that this stack submitted the run on.
-    runtimes_of_runs: dict[Key, Manifest]
-    #: By namespace, the entries of this stack's own record.
-    entries: dict[str, dict[str, str]]
-    #: The namespaces whose record was deleted, so that its entries are rebuilt.
-    rebuilt: frozenset[str]
-    #: By namespace, the runs of this stack and of those that it adopts.
-    runs: dict[str, record.Runs]
-    #: By namespace, the entries that those runs are read from.
-    recorded: dict[str, dict[str, str]]
-    #: By entry, the namespace whose record has it.
-    homes: dict[str, str]
-    #: The resourceVersions of this stack's records.
-    versions: list[str]
-    #: The live records that `recorded` is read from.
-    records: list[Manifest]
+    #: By key, the runs of this stack and of those that it adopts, with what their TrainJobs show now.
+    entries: dict[str, Entry]
+    #: The namespaces that the stack submits to.
+    namespaces: Collection[str] = ()
+    #: By namespace, the stack's record as it is stored, and the namespace that has the whole of it.
+    copies: dict[str, record.Copy] = field(default_factory=dict)
+    home: str = record.PLATFORM_HOME
+    #: The namespaced runtimes, and the cluster's.
+    runtimes: dict[Key, Manifest] = field(default_factory=dict)
+    shared_runtimes: list[Manifest] = field(default_factory=list)
+    #: By job, the claims that its runs have left, oldest first.
+    claims: dict[Key, list[Manifest]] = field(default_factory=dict)
+    #: The references of the kept claims that Pulumi's state would still delete with their jobs.
+    unretained: Collection[str] = ()
     #: Those of the stack's jobs that the plan does not have, and that have never started.
     unstarted: Collection[Key] = ()
+    #: The namespaces in which the user may not read the jobs or the record. Only a lenient reading has any.
+    unread: Collection[str] = ()
+    findings: list[Finding] = field(default_factory=list)
+
+    def entry(self, namespace: str, name: str, revision: str) -> Entry | None:
+        """The entry of a run; None if it was never submitted."""
+        return self.entries.get(f"{namespace}.{name}.{revision}")
+
+    def runs_of(self, key: Key) -> list[Entry]:
+        """The runs that were submitted under a job's name, the latest last."""
+        return self._by_job.get(key, [])
+
+    @cached_property
+    def _by_job(self) -> dict[Key, list[Entry]]:
+        found = defaultdict(list)
+        for entry in sorted(self.entries.values(), key=lambda entry: (entry.submitted, entry.run)):
+            found[entry.namespace, entry.name].append(entry)
+        return found
+
+    def live_job(self, entry: Entry) -> LiveJob | None:
+        """The TrainJob of a run, if the cluster still has it."""
+        live = self.jobs.get((entry.namespace, entry.name))
+        return live if live and live.revision == entry.revision else None
+
+    def has_ended(self, entry: Entry) -> bool:
+        """Whether a run must never be submitted again. One that was deleted unseen may have finished."""
+        return entry.has_finished or not (entry.outcome == "stopped" or self.live_job(entry))
+
+    def forbids_removing(self, job: LiveJob) -> bool:
+        """Whether the job must not leave the stack."""
+        return self.permissions.forbids_stopping(job) and job.key not in self.unstarted
+
+    @cached_property
+    def own_jobs(self) -> list[LiveJob]:
+        """The TrainJobs that are this stack's to delete. An adopted stack keeps those that are not declared here."""
+        return [job for job in self.jobs.values() if job.owner == self.permissions.owner]
 
     @cached_property
     def finished_users(self) -> dict[Key, set[str]]:
@@ -67,105 +106,175 @@ class History:
                 found.update((job.namespace, each.kind, each.name) for each in references.of_pod(pod, ()))
         return found
 
-    def forbids_removing(self, job: LiveJob) -> bool:
-        """Whether the job must not leave the stack."""
-        return self.permissions.forbids_stopping(job) and (job.namespace, job.name) not in self.unstarted
+    @cached_property
+    def begun(self) -> str:
+        """Since when the record has every run; empty if there is no record yet."""
+        return min(filter(None, (copy.begun for copy in self.copies.values())), default="")
 
-    def runs_of(self, namespace: str, name: str) -> dict[str, int]:
-        """Each revision that was submitted under the name, with its `run`."""
-        return self.runs.get(namespace, {}).get(name, {})
 
-    @property
-    def findings(self) -> Iterator[Finding]:
-        """A warning for each namespace whose record of runs had to be rebuilt."""
-        for namespace in sorted(self.rebuilt):
-            listed = ", ".join(sorted(self.runs[namespace])[:10])
-            yield record.REBUILT.at(
-                ("teams",),
-                f"the record of runs in namespace {namespace} was deleted, and is rebuilt from what is left of "
-                f"{listed}; a job whose TrainJob and runtime are both gone would run again",
-            )
+def as_seen(job: LiveJob, entry: Entry | None) -> Entry:
+    """Return a run's entry as its TrainJob shows it now."""
+    seen = Entry(
+        job.namespace, job.name, job.revision, job.run, job.outcome, job.created, job.ended, stray=True
+    )
+    if entry is None:
+        return seen
+    is_leaving = "deletionTimestamp" in job.manifest["metadata"]
+    if not job.finished and (entry.has_finished or is_leaving):
+        # Trainer clears a job's end while the job is being deleted.
+        return entry
+    is_submitted_again = entry.outcome == "stopped" and entry.submitted != job.created
+    return replace(seen, stray=entry.stray or is_submitted_again).filled_from(entry)
 
 
 def namespaces(plan: Plan) -> list[str]:
-    """The namespaces that the stack submits to.
-
-    A team's stack may have no rights in the others.
-    """
+    """The namespaces that the stack submits to. A team's stack may have no rights in the others."""
     spec = plan.spec
     used = {job.namespace for job in plan.jobs.values() if job.run} if spec.manage == "jobs" else ()
     return sorted(used or set(map(spec.namespace, spec.teams)))
 
 
-def _listings(plan: Plan, kind: str) -> list[Query]:
-    scopes = namespaces(plan) if plan.spec.manage == "jobs" else [None]
-    return [Query(names.TRAINER_API, kind, scope) for scope in scopes]
+def claim_listing(namespace: str) -> Query:
+    """The query for a namespace's claims."""
+    return Query("v1", "PersistentVolumeClaim", namespace)
 
 
-def _owners(permissions: Permissions) -> list[str]:
-    return [*(entry for entry in permissions.adopt if entry.startswith("stack:")), permissions.owner]
-
-
-def _shared_runtimes(plan: Plan) -> list[Query]:
-    return [Query(names.TRAINER_API, "ClusterTrainingRuntime")] if plan.spec.manage == "all" else []
-
-
-def queries(plan: Plan, permissions: Permissions) -> list[Query]:
-    """The queries whose answers `read` needs."""
-    records = [record.config_map(owner, each) for owner in _owners(permissions) for each in namespaces(plan)]
+def _listings(scopes: Iterable[str | None]) -> list[Query]:
     return [
-        *_listings(plan, "TrainJob"),
-        *_listings(plan, "TrainingRuntime"),
-        *_shared_runtimes(plan),
-        *map(Query.of, [*records, record.config_map(permissions.owner, None)]),
+        Query(names.TRAINER_API, kind, each) for each in scopes for kind in ("TrainJob", "TrainingRuntime")
     ]
 
 
-def read(plan: Plan, permissions: Permissions, snapshot: Snapshot) -> History:
-    """Build the history from a snapshot that answers `queries`."""
-    train_jobs = snapshot.list(*_listings(plan, "TrainJob"))
-    pinned = snapshot.list(*_listings(plan, "TrainingRuntime"))
-    traces = defaultdict(list)
-    for each in (*pinned, *train_jobs):
-        traces[each["metadata"]["namespace"]].append(each)
+def first_queries(plan: Plan, owner: str) -> list[Query]:
+    """What `read` asks for first. A caller that asks for these along with its own saves a round trip."""
+    spaces, is_platform = namespaces(plan), plan.spec.manage == "all"
+    of_platform = (
+        [_SHARED_RUNTIMES, *record.first_pages(owner, [record.PLATFORM_HOME])] if is_platform else []
+    )
+    return [
+        *_listings([None] if is_platform else spaces),
+        *of_platform,
+        *map(claim_listing, spaces),
+        *record.first_pages(owner, spaces),
+        *earlier_releases.queries(owner, spaces),
+    ]
 
-    entries, rebuilt, recorded, versions = {}, set(), {}, []
-    own_records: list[Manifest] = []
-    for namespace in namespaces(plan):
-        found = [snapshot.get(record.config_map(owner, namespace)) for owner in _owners(permissions)]
-        *adopted, own = [(each or {}).get("data", {}) for each in found]
-        # The record is made before any runtime or job, so with one of those it must have been deleted.
-        if found[-1] is None and (own := record.rebuild(permissions.owner, traces[namespace])):
-            rebuilt.add(namespace)
-        entries[namespace] = own
-        own_records += filter(None, found)
-        versions.append(dig(found[-1], "metadata", "resourceVersion"))
-        recorded[namespace] = {key: run for each in (*adopted, own) for key, run in each.items()}
 
-    everywhere = [Query.of(record.config_map(permissions.owner, None))]
-    records = snapshot.list(*(snapshot.allowed(everywhere) if plan.spec.manage == "jobs" else everywhere))
-    jobs = with_runtimes(train_jobs, [*pinned, *snapshot.list(*_shared_runtimes(plan))])
-    return History(
-        permissions,
-        jobs={(job.namespace, job.name): job for job in jobs},
-        runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
-        runtimes_of_runs={
-            (each["metadata"]["namespace"], entry): each
-            for each in filter(permissions.made, pinned)
-            for entry in record.traced_by(each)
-        },
-        entries=entries,
-        versions=versions,
-        records=own_records,
-        rebuilt=frozenset(rebuilt),
-        runs={namespace: record.parse(each) for namespace, each in recorded.items()},
-        recorded=recorded,
-        homes={key: each["metadata"]["namespace"] for each in records for key in each.get("data", ())},
+def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History:
+    """Read a stack's history. `home` is that of its record, where Pulumi's state has told it."""
+    permissions, spaces = Permissions.of(owner, plan.spec), namespaces(plan)
+    first = read(first_queries(plan, owner))
+    if home is None:
+        home = spaces[0] if plan.spec.manage == "jobs" and spaces else record.PLATFORM_HOME
+    copies = record.read_copies(owner, list(dict.fromkeys([home, *spaces])), read)
+    earlier = list(earlier_releases.entries(owner, spaces, first))
+    stored = record.merged(
+        [*record.entries_of(copies.values()), *earlier, *_adopted(permissions, spaces, read)]
     )
 
+    objects, unread = _read_jobs(plan, {entry.namespace for entry in stored.values()}, read)
+    shared = first.list(_SHARED_RUNTIMES) if plan.spec.manage == "all" else []
+    pinned = [each for each in objects if each["kind"] == "TrainingRuntime"]
+    train_jobs = (each for each in objects if each["kind"] == "TrainJob")
+    jobs = {job.key: job for job in with_runtimes(train_jobs, [*pinned, *shared])}
+    listed_claims = first.list(*first.allowed(map(claim_listing, spaces)))
+    claims = _claims_by_job(listed_claims, jobs, permissions)
 
-def undeclared(plan: Plan, history: History) -> list[LiveJob]:
-    """The stack's live jobs that the plan does not have, or not yet."""
+    for runtime in filter(permissions.made, pinned):
+        for traced in earlier_releases.traced_entries(runtime, claims):
+            if traced.key in stored or not traced.stray:
+                stored[traced.key] = stored.get(traced.key, traced).filled_from(traced)
+    stored |= {entry.key: entry for entry in _of_live_jobs(jobs.values(), stored, claims, permissions)}
+
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
-    owner = history.permissions.owner
-    return [job for key, job in history.jobs.items() if job.owner == owner and key not in declared]
+    leaving = [job for job in jobs.values() if job.owner == owner and job.key not in declared]
+    history = History(
+        permissions,
+        jobs,
+        stored,
+        spaces,
+        copies,
+        home,
+        runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
+        shared_runtimes=shared,
+        claims=claims,
+        unretained=earlier_releases.unretained(listed_claims, owner),
+        unstarted=unstarted.among(leaving, read(unstarted.queries(leaving))),
+        unread=unread | _unread_records(copies, home, owner, first),
+    )
+    return replace(history, findings=list(_rebuilt(history, {entry.namespace for entry in earlier})))
+
+
+def _adopted(permissions: Permissions, spaces: list[str], read: Read) -> Iterator[Entry]:
+    """The runs that the adopted stacks have had in the namespaces."""
+    for owner in (each for each in permissions.adopt if each.startswith("stack:")):
+        copies = record.read_copies(owner, [record.PLATFORM_HOME, *spaces], read).values()
+        earlier = earlier_releases.entries(owner, spaces, read(earlier_releases.queries(owner, spaces)))
+        yield from (entry for entry in (*record.entries_of(copies), *earlier) if entry.namespace in spaces)
+
+
+def _read_jobs(plan: Plan, with_runs: set[str], read: Read) -> tuple[list[Manifest], set[str]]:
+    """Read the TrainJobs and their runtimes. Also returns the plan's namespaces that the user may not see."""
+    if plan.spec.manage == "all":
+        everywhere = read(_listings([None]))
+        if not everywhere.is_lenient or all(map(everywhere.may_read, _listings([None]))):
+            return everywhere.list(*_listings([None])), set()
+    spaces = namespaces(plan)
+    left_behind = _listings(sorted(with_runs.difference(spaces)))
+    snapshot = read([*_listings(spaces), *left_behind])
+    unread = {str(query.namespace) for query in _listings(spaces) if not snapshot.may_read(query)}
+    return snapshot.list(*_listings(spaces), *snapshot.allowed(left_behind)), unread
+
+
+def _unread_records(copies: dict[str, record.Copy], home: str, owner: str, first: Snapshot) -> set[str]:
+    """The namespaces of which no copy of the record may be read. Raises Denied unless the reading is lenient."""
+    unread = {place for place, copy in copies.items() if not (copy.is_readable or copies[home].is_readable)}
+    queries = [
+        query
+        for query in record.first_pages(owner, unread - {record.PLATFORM_HOME})
+        if query in first.answers
+    ]
+    first.list(*queries)
+    return {str(query.namespace) for query in queries}
+
+
+def _claims_by_job(
+    listed: list[Manifest], jobs: dict[Key, LiveJob], permissions: Permissions
+) -> dict[Key, list[Manifest]]:
+    found = defaultdict(list)
+    for claim in sorted(listed, key=lambda claim: claim["metadata"].get("creationTimestamp", "")):
+        namespace = claim["metadata"]["namespace"]
+        job = annotation(claim, names.FOR_JOB) if permissions.may_manage(claim) else None
+        maker = jobs.get((namespace, earlier_releases.job_set_of(claim)))
+        if not job and maker and permissions.made(maker.manifest):
+            job = maker.name
+        if job:
+            found[namespace, job].append(earlier_releases.with_todays_marks(claim, job))
+    return dict(found)
+
+
+def _of_live_jobs(
+    jobs: Iterable[LiveJob],
+    stored: dict[str, Entry],
+    claims: dict[Key, list[Manifest]],
+    permissions: Permissions,
+) -> Iterator[Entry]:
+    for job in (job for job in jobs if job.revision and permissions.made(job.manifest)):
+        mounted = earlier_releases.mounted_claims(job.runtime, claims.get(job.key, []))
+        shown = Entry(
+            *job.key, job.revision, sweep=job.sweep or "", files=files_hash(job.runtime), claims=mounted
+        )
+        yield as_seen(job, stored.get(shown.key)).filled_from(shown)
+
+
+def _rebuilt(history: History, with_earlier_record: set[str]) -> Iterator[Finding]:
+    """Warn of each namespace that has jobs of the stack's, and has lost its copy of the record."""
+    # A first `up` that was killed leaves strays too, but it has made the record's home.
+    counts_strays = not history.copies[history.home].is_whole
+    entries = (history.entry(*job.key, job.revision) for job in history.own_jobs)
+    in_use = {entry.namespace for entry in entries if entry and (counts_strays or not entry.stray)}
+    for namespace in sorted(in_use - with_earlier_record):
+        if (copy := history.copies.get(namespace)) and copy.is_readable and not copy.is_whole:
+            yield REBUILT.at(
+                ("teams",), f"the record of runs in namespace {namespace} was deleted, and is made again"
+            )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from trainstack import schedulers
@@ -13,11 +14,33 @@ from trainstack.kube.pods import dig
 from trainstack.spec import revision
 from trainstack.trainer.templates import pod_specs
 
+#: The field managers under which Pulumi and our own client write.
+_OUR_MANAGERS = {"trainstack", "trainstack-hooks"}
+
+
+def owner_of(live: Manifest | None) -> str | None:
+    """The stack that made an object; None if none did, or if someone has copied the stack's annotations."""
+    owner = annotation(live, names.OWNER)
+    if not (live and owner):
+        return None
+    metadata = live["metadata"]
+    if identity := annotation(live, names.IDENTITY):
+        return owner if identity == f"{metadata['namespace']}/{metadata['name']}" else None
+    # kubectl leaves the managers out of what it prints, so a copy has only its author's.
+    managers = {each.get("manager") for each in metadata.get("managedFields", ())}
+    return owner if not managers or managers & _OUR_MANAGERS else None
+
 
 def run_number(text: str | None) -> int:
-    """A job's `run`, as an annotation or the record of runs holds it."""
-    number = (text or "").partition(" ")[0]
-    return int(number) if number.isdecimal() else 1
+    """A job's `run`, as an annotation holds it."""
+    return int(text) if text and text.isdecimal() else 1
+
+
+def files_hash(runtime: Manifest | None) -> str:
+    """The hash of the `files` that a runtime's pods have; empty if they have none."""
+    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
+    hashes = (annotation(dig(stage, "template", "spec", "template"), names.FILES) for stage in stages)
+    return next(filter(None, hashes), "")
 
 
 def mounted_by(runtime: Manifest | None) -> set[str]:
@@ -51,14 +74,20 @@ class LiveJob:
         return str(self.manifest["metadata"]["namespace"])
 
     @property
+    def key(self) -> tuple[str, str]:
+        """Its namespace and name."""
+        return self.namespace, self.name
+
+    @cached_property
     def owner(self) -> str | None:
         """The stack that made it; None if it was submitted by hand."""
-        return annotation(self.manifest, names.OWNER)
+        return owner_of(self.manifest)
 
     @property
     def revision(self) -> str:
-        """The hash of its definition; empty if it was submitted by hand."""
-        return annotation(self.manifest, names.REVISION) or ""
+        """The hash of its definition; empty if it was written by hand, or is a copy of a stack's job."""
+        is_copy = annotation(self.manifest, names.OWNER) and not self.owner
+        return "" if is_copy else annotation(self.manifest, names.REVISION) or ""
 
     @property
     def run(self) -> int:
@@ -97,6 +126,12 @@ class LiveJob:
         if condition(self.manifest, "Failed"):
             return "failed"
         return "complete" if self.finished else None
+
+    @property
+    def ended(self) -> str:
+        """When it completed or failed; empty if it has not."""
+        end = condition(self.manifest, "Failed") or condition(self.manifest, "Complete") or {}
+        return str(end.get("lastTransitionTime", ""))
 
     @property
     def created(self) -> str:

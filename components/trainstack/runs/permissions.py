@@ -7,7 +7,7 @@ from itertools import count
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
-from trainstack.runs.live_job import LiveJob
+from trainstack.runs.live_job import LiveJob, owner_of
 from trainstack.spec.cluster import Spec
 
 STOPS_RUN = Rule(
@@ -45,7 +45,7 @@ class Permissions:
 
     def made(self, manifest: Manifest) -> bool:
         """Whether this stack, or one that it adopts, made the object."""
-        owner = annotation(manifest, names.OWNER)
+        owner = owner_of(manifest)
         return owner == self.owner or owner in self.adopt
 
     def may_manage(self, manifest: Manifest) -> bool:
@@ -84,11 +84,12 @@ class Permissions:
 
 def owned_by_another(path: KeyPath, live: Manifest) -> Finding:
     """The refusal of an object whose name someone else has taken."""
-    owner, name = annotation(live, names.OWNER), reference(live)
-    whose = f"belongs to the stack {owner}" if owner else "trainstack did not make it"
+    owner, name = owner_of(live), reference(live)
     instead = "choose another name"
     if live["kind"] == "Namespace":
         instead = "use it without owning it with `createNamespace: false`"
-    return NOT_OURS.at(
-        path, f"{name} exists, and {whose}", f"{instead}, or take it over with `adopt: [{name}]`"
-    )
+    remedy = f"{instead}, or take it over with `adopt: [{name}]`"
+    if not owner:
+        return NOT_OURS.at(path, f"{name} exists, and trainstack did not make it", remedy)
+    renamed = f"if this is that stack under a new name, add `adopt: [{owner}]`"
+    return NOT_OURS.at(path, f"{name} exists, and belongs to the stack {owner}", f"{renamed}; else {remedy}")

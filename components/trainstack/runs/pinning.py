@@ -9,13 +9,13 @@ from itertools import chain, count
 
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.kube.pods import dig
+from trainstack.kube.objects import annotation, manifest
 from trainstack.plan import JobPlan
 from trainstack.plan.run import Run, files_stub
-from trainstack.runs import earlier_runtime, record
+from trainstack.runs import earlier_releases, earlier_runtime
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
+from trainstack.runs.live_job import LiveJob, files_hash, owner_of
 from trainstack.runs.shared_runtimes import contents
 from trainstack.spec import revision
 
@@ -23,20 +23,16 @@ from trainstack.spec import revision
 Pinned = tuple[Run, Manifest | None]
 
 #: The annotations that are written to a pinned runtime after it is made, and are no input of Pulumi's.
-_WRITTEN_LATER = (names.GENERATION, names.RUNS, names.ARCHIVED)
+_WRITTEN_LATER = (names.GENERATION, earlier_releases.RUNS, names.ARCHIVED)
 
 
-def of_submitted_run(job: JobPlan, history: History, *, is_private: bool) -> Pinned:
-    """Put a run on the runtime that it was submitted on, also after its TrainJob was deleted."""
+def of_submitted_run(job: JobPlan, live: LiveJob, history: History, *, is_private: bool) -> Pinned:
+    """Put a run on the runtime that it was submitted on."""
     assert job.run
-    runtime = history.runtimes_of_runs.get((job.namespace, record.key(job.name, job.run.revision)))
-    live = history.jobs.get((job.namespace, job.name))
-    named = live.manifest["spec"]["runtimeRef"] if live else {}
+    named = live.manifest["spec"]["runtimeRef"]
     # One that is missing is made again. An adopted job's is not ours to keep.
-    if live and named.get("kind") == "TrainingRuntime" and (not live.runtime or is_pinned(live.runtime)):
+    if named.get("kind") == "TrainingRuntime" and (not live.runtime or is_pinned(live.runtime)):
         return job.run.on_runtime(named["name"]), live.runtime
-    if runtime:
-        return job.run.on_runtime(runtime["metadata"]["name"]), runtime
     return for_new_run(job, job.run, history, is_private=is_private)
 
 
@@ -72,7 +68,7 @@ def _can_be_shared(live: Manifest, wanted: Manifest, history: History) -> bool:
     """
     if annotation(live, names.ARCHIVED):
         return False
-    is_ours = annotation(live, names.OWNER) == history.permissions.owner
+    is_ours = owner_of(live) == history.permissions.owner
     is_leaving = bool(live["metadata"].get("deletionTimestamp"))
     return is_ours and not (is_leaving or is_outdated(wanted, live) or earlier_runtime.was_edited(live))
 
@@ -88,40 +84,30 @@ def still_used_by_others(history: History) -> list[Manifest]:
         for job in history.jobs.values()
         if job.owner != owner and job.runtime and job.runtime["kind"] == "TrainingRuntime"
     }
-    return [each for each in used.values() if annotation(each, names.OWNER) == owner and is_shared(each)]
+    return [each for each in used.values() if owner_of(each) == owner and is_shared(each)]
 
 
-def unused(history: History) -> list[Manifest]:
-    """List the stack's pinned runtimes that no TrainJob refers to."""
-    used = {reference(job.runtime) for job in history.jobs.values() if job.runtime}
-    own = (
-        each
-        for each in history.runtimes.values()
-        if annotation(each, names.OWNER) == history.permissions.owner
-    )
-    return [each for each in own if is_shared(each) and reference(each) not in used]
+def own(history: History) -> list[Manifest]:
+    """List the stack's pinned runtimes."""
+    owner = history.permissions.owner
+    return [each for each in history.runtimes.values() if owner_of(each) == owner and is_shared(each)]
 
 
 def is_pinned(live: Manifest) -> bool:
     """Whether the object is a pinned runtime, or holds the files of one."""
-    return is_shared(live) or (live["kind"] == "TrainingRuntime" and bool(annotation(live, names.FOR_JOB)))
+    return is_shared(live) or earlier_releases.is_for_one_job(live)
 
 
-def is_shared(runtime: Manifest) -> bool:
-    """Whether a pinned runtime is for any job of its shape. Release 0.1 gave each job one of its own."""
-    return bool(annotation(runtime, names.FOR_RUNTIME))
-
-
-def mounts_files(runtime: Manifest | None) -> bool:
-    """Whether a runtime's pods have `files`."""
-    stages = dig(runtime, "spec", "template", "spec", "replicatedJobs") or ()
-    return any(annotation(dig(stage, "template", "spec", "template"), names.FILES) for stage in stages)
+def is_shared(live: Manifest) -> bool:
+    """Whether the object is a pinned runtime for any job of its shape, or holds the files of one."""
+    name = annotation(live, names.FOR_RUNTIME)
+    return bool(name) and (live["kind"] != "TrainingRuntime" or name == live["metadata"]["name"])
 
 
 def files_of(runtime: Manifest) -> Manifest | None:
     """The stub of the ConfigMap that a live pinned runtime mounts, if it has `files`."""
     metadata = runtime["metadata"]
-    return files_stub(metadata["name"], metadata["namespace"]) if mounts_files(runtime) else None
+    return files_stub(metadata["name"], metadata["namespace"]) if files_hash(runtime) else None
 
 
 def files_as_they_are(live: Manifest, history: History) -> Manifest:

@@ -1,14 +1,20 @@
-"""Edits, renames, moves and removals that would stop a job or run one again."""
+"""Refuse an edit, a rename or a move that would stop a run, or do a finished run's work again.
 
+The rule: a job is submitted only with a higher `run` than any run has ended with that it takes the place of.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from functools import cached_property
 
-from trainstack.findings import Finding, KeyPath, Rule
-from trainstack.plan import Plan, folding
-from trainstack.runs import record
+from trainstack.findings import Finding, Rule
+from trainstack.plan import JobPlan, Plan
+from trainstack.runs import earlier_releases, states
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob
-from trainstack.runs.permissions import STOPS_RUN, Permissions, owned_by_another
+from trainstack.runs.live_job import LiveJob, files_hash
+from trainstack.runs.permissions import STOPS_RUN, owned_by_another
+from trainstack.runs.record import Entry, Key
+from trainstack.runs.states import Finished, New, Recorded, Refused, State, Unfinished
 from trainstack.spec import revision
 
 RERUNS = Rule(
@@ -17,103 +23,193 @@ RERUNS = Rule(
     "The change would run a finished job again without saying so.",
     "raise the job's `run`",
 )
+FILES_CHANGED = Rule(
+    "files-changed-since-run",
+    "note",
+    "The job's `files` have changed since it was submitted. It does not run again for that.",
+    "none; to run it with today's files, raise its `run`",
+)
+MIXES_FILES = Rule(
+    "sweep-mixes-files",
+    "warning",
+    "A sweep's new jobs get other `files` than those that were submitted before, so their results may not compare.",
+    "restore the files, or raise the sweep's `run` so that all its jobs have today's",
+)
 
 
-def refuse_edit(path: KeyPath, wanted: LiveJob, history: History) -> Finding | None:
-    """Why the declared job may not be applied over what exists, or existed, under its name."""
-    permissions, title = history.permissions, f"{wanted.namespace}/{wanted.name}"
-    live = history.jobs.get((wanted.namespace, wanted.name))
-    if live and not permissions.made(live.manifest):
-        return None if permissions.may_manage(live.manifest) else owned_by_another(path, live.manifest)
-    earlier = {live.revision: live.run} if live else history.runs_of(wanted.namespace, wanted.name)
-    if not earlier or wanted.revision in earlier:
-        return None
-    if live and permissions.forbids_stopping(live):
-        message = f"{title} has not finished, and this edit would replace it: a TrainJob cannot change"
-        return STOPS_RUN.at(path, message, f"undo the edit, {permissions.stop_remedy(live)}")
-    last_run = max(earlier.values())
-    if wanted.run > last_run or any(_is_allowed(history, wanted.namespace, wanted.name, r) for r in earlier):
-        return None
-    message = f"{title} has run already, and this edit would run it again"
-    return RERUNS.at(path, message, f"undo the edit, or set `run: {last_run + 1}` to run it again")
-
-
-def _is_allowed(history: History, namespace: str, name: str, job_revision: str) -> bool:
-    """Whether `allowStop` names that run. An `up` may have stopped it, and then been killed."""
-    if live := history.jobs.get((namespace, name)):
-        return live.token in history.permissions.allow_stop
-    return history.permissions.names_revision(revision.token(namespace, name, job_revision))
-
-
-def _is_unfinished(history: History, namespace: str, name: str) -> bool:
-    live = history.jobs.get((namespace, name))
-    return live is not None and not live.finished
-
-
-def refuse_move(path: KeyPath, wanted: LiveJob, history: History) -> Finding | None:
-    """Refuse a finished job in its team's new namespace, which is no part of its revision."""
-    home = history.homes.get(record.key(wanted.name, wanted.revision))
-    # The removal of an unfinished job is refused as that.
-    if (
-        not home
-        or _is_allowed(history, home, wanted.name, wanted.revision)
-        or _is_unfinished(history, home, wanted.name)
-    ):
-        return None
-    message = f"{wanted.name} has run in namespace {home}, and would run again in {wanted.namespace}"
-    remedy = f"remove the job, or set `run: {wanted.run + 1}` to run it again"
-    return RERUNS.at(path, message, remedy)
-
-
-def refuse_removals(plan: Plan, history: History) -> Iterator[Finding]:
-    """Refuse to drop a job that has started and not finished, or to rename a finished one.
-
-    The plan must hold all the stack's jobs.
-    """
-    permissions = history.permissions
-    declared = {(job.namespace, job.name) for job in plan.jobs.values()}
-    malformed = {job.name for job in plan.jobs.values() if job.run is None}
-    stopped: dict[tuple[str, str], list[LiveJob]] = {}
-    for key, live in history.jobs.items():
-        # An adopted stack's job that is not declared here stays with that stack.
-        if (
-            key not in declared
-            and malformed.isdisjoint((live.name, live.sweep))
-            and live.owner == permissions.owner
-            and history.forbids_removing(live)
-        ):
-            stopped.setdefault((live.namespace, live.sweep or live.name), []).append(live)
-    yield from (_refuse_stops(plan, jobs, permissions) for jobs in stopped.values())
-
-    old_names = {
-        (namespace, job_revision): name
-        for namespace, runs in history.runs.items()
-        for name, revisions in runs.items()
-        if (namespace, name) not in declared and not _is_unfinished(history, namespace, name)
-        for job_revision in revisions
-        if not _is_allowed(history, namespace, name, job_revision)
-    }
-    renamed = []
-    for job in plan.jobs.values():
-        has_run = (job.namespace, job.name) in history.jobs or history.runs_of(job.namespace, job.name)
-        if has_run or not (job.run and job.spec):
-            continue
-        if old_name := old_names.get((job.namespace, job.run.revision)):
-            message = f"{job.name} is {old_name} under a new name, and would run again"
-            keep = "undo the edit" if job.sweep else "keep the name"
-            remedy = f"{keep}, or set `run: {job.spec.run + 1}` to run it again"
-            renamed.append((job, [RERUNS.at(job.path, message, remedy)]))
-    yield from chain.from_iterable(folding.once_per_sweep(renamed))
-
-
-def _refuse_stops(plan: Plan, jobs: list[LiveJob], permissions: Permissions) -> Finding:
-    """Refuse the removal of one unfinished job, or of those of one sweep."""
-    first = jobs[0]
-    message = f"{first.namespace}/{first.name} has not finished, and it was removed, renamed or moved, which would stop it"
-    if len(jobs) > 1:
-        message += f" (likewise {len(jobs) - 1} more of sweep {first.sweep})"
-    remedy = permissions.stop_remedy(first).replace(first.token, ", ".join(job.token for job in jobs))
-    narrowed = plan.job_named(first.namespace, first.sweep) if first.sweep else None
-    return STOPS_RUN.at(
-        (*narrowed.path, "sweep") if narrowed else ("jobs",), message, f"restore it, {remedy}"
+def mixes_files(job: JobPlan) -> Finding:
+    """The warning for a new job of a sweep whose submitted jobs have other files."""
+    return MIXES_FILES.at(
+        (*job.path, "sweep"), f"the new jobs of {job.sweep} get other files than its earlier ones"
     )
+
+
+def describe(plan: Plan, job: JobPlan) -> Entry:
+    """Make the entry of a declared run, with what the file says of it."""
+    assert job.spec
+    assert job.run
+    return Entry(
+        job.namespace,
+        job.name,
+        job.run.revision,
+        job.spec.run,
+        team=plan.renames.team_of(job.namespace, job.name, job.spec),
+        work=revision.work(job.spec, job.sweep or job.name),
+        sweep=job.sweep or "",
+        variables=_variables(job),
+    )
+
+
+def _variables(job: JobPlan) -> str:
+    return revision.digest(sorted(job.values)) if job.sweep else ""
+
+
+class Reruns:
+    """Decides whether a plan's jobs may be submitted, given the runs that have ended."""
+
+    def __init__(self, plan: Plan, history: History) -> None:
+        self._plan, self._history = plan, history
+        #: By the namespace and name of a sweep, and its variables: the last run that had other variables.
+        self._with_other_variables: dict[tuple[Key, str], Entry | None] = {}
+
+    def state_of(self, job: JobPlan) -> State:
+        """Return a job's state, apart from what its `after` and `renamed` have to say."""
+        if not (job.run and job.spec):
+            return Refused()
+        history, permissions = self._history, self._history.permissions
+        live = history.jobs.get((job.namespace, job.name))
+        if live and not permissions.may_manage(live.manifest):
+            return Refused(owned_by_another(job.path, live.manifest))
+        submitted = states.if_submitted(job, live, history.entry(job.namespace, job.name, job.run.revision))
+        if isinstance(submitted, Unfinished | Finished):
+            return submitted
+        ended = None if submitted else self.edited_run(job)
+        needed_run = ended.run + 1 if ended else None
+        if live and permissions.forbids_stopping(live):
+            return Refused(self._stops(job, live, submitted, needed_run))
+        if ended:
+            title = f"{ended.namespace}/{ended.name}"
+            message = (
+                f"{title} has run already, and this edit would run it again: run {ended.run} {ended.story}"
+            )
+            return Refused(
+                RERUNS.at(job.path, message, f"undo the edit, or set `run: {needed_run}` to run it again")
+            )
+        return submitted or New(live)
+
+    def _stops(
+        self, job: JobPlan, live: LiveJob, recorded: Recorded | None, needed_run: int | None
+    ) -> Finding:
+        effect = "replace it: a TrainJob cannot change"
+        if recorded:
+            effect = f"stop it: the file declares run {recorded.entry.run}, which {recorded.entry.story}"
+        remedy = f"undo the edit, {self._history.permissions.stop_remedy(live)}"
+        remedy += f" and `run: {needed_run}`" if needed_run else ""
+        return STOPS_RUN.at(
+            job.path, f"{job.namespace}/{job.name} has not finished, and this edit would {effect}", remedy
+        )
+
+    def edited_run(self, job: JobPlan) -> Entry | None:
+        """Find the last ended run that the job is an edit of, unless the job's `run` is higher.
+
+        Those are the runs of its name. A sweep's jobs are named after their values, so for a sweep that gains
+        or loses a variable, they are also all that it had before.
+        """
+        assert job.spec
+        own = filter(self._history.has_ended, self._history.runs_of((job.namespace, job.name)))
+        key = ((job.namespace, job.sweep or job.name), _variables(job))
+        if key not in self._with_other_variables:
+            others = (
+                each for each in self._by_entry_name.get(key[0], ()) if self._differs_in_variables(each, job)
+            )
+            self._with_other_variables[key] = max(others, key=lambda each: each.run, default=None)
+        last = max(
+            [*own, *filter(None, [self._with_other_variables[key]])], key=lambda each: each.run, default=None
+        )
+        return last if last and last.run >= job.spec.run else None
+
+    def renamed_run(self, job: JobPlan) -> Entry | None:
+        """Find an ended run whose work a new job does, and whose own job the plan does not have, or not yet."""
+        is_edit = (job.namespace, job.name) in self._history.jobs
+        return next(self._same_work(job), None) if self._ended and not is_edit else None
+
+    def _differs_in_variables(self, entry: Entry, job: JobPlan) -> bool:
+        if entry.variables or not (entry.sweep and job.sweep):
+            return bool(entry.sweep) != bool(job.sweep) or entry.variables != _variables(job)
+        live = self._history.live_job(entry)
+        return bool(live and earlier_releases.lacks_variables(live, job.values))
+
+    def renamed(self, job: JobPlan) -> Finding | None:
+        """Refuse a new job that has a `renamed_run`."""
+        if not (earlier := self.renamed_run(job)):
+            return None
+        last_run = max(each.run for each in self._history.runs_of((earlier.namespace, earlier.name)))
+        if earlier.name == job.name:
+            message = (
+                f"{job.name} has run in namespace {earlier.namespace}, and would run again in {job.namespace}"
+            )
+            undo = f"keep it in a team with `namespace: {earlier.namespace}`, remove it"
+        else:
+            message = f"{job.name} is {earlier.name} under a new name, and would run again"
+            undo = "undo the edit" if job.sweep else "keep the name"
+        remedy = f"{undo}, or set `run: {last_run + 1}` to run it again"
+        return RERUNS.at(job.path, f"{message}: run {earlier.run} {earlier.story}", remedy)
+
+    def _same_work(self, job: JobPlan) -> Iterator[Entry]:
+        assert job.spec
+        assert job.run
+        name, index = job.sweep or job.name, self._by_work
+        work = revision.work(job.spec, name)
+        keys = [(work, None), (work, files_hash(job.run.runtime))]
+        if teams := self._teams_without_work:
+            teams = teams | {job.team, *filter(None, [self._plan.spec.teams[job.team].formerly])}
+            revisions = earlier_releases.possible_revisions(job.spec, name, teams, self._names_without_work)
+            keys += ((each, None) for each in revisions)
+        for entries in filter(None, map(index.get, keys)):
+            # A job that is declared stays so, and need not be looked at again.
+            while entries and self._is_declared(entries[-1]):
+                entries.pop()
+            yield from entries[-1:]
+
+    def _is_declared(self, entry: Entry) -> bool:
+        job = self._plan.job_named(entry.namespace, entry.name)
+        return bool(job and job.name == entry.name)
+
+    @cached_property
+    def _ended(self) -> list[Entry]:
+        return list(filter(self._history.has_ended, self._history.entries.values()))
+
+    @cached_property
+    def _by_entry_name(self) -> dict[Key, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self._ended:
+            found[entry.namespace, entry.sweep or entry.name].append(entry)
+        return found
+
+    @cached_property
+    def _by_work(self) -> dict[tuple[str, str | None], list[Entry]]:
+        """The ended runs by their work, or else by their revision, and by their `files` where those count.
+
+        A job that has left the cluster is not being renamed. With other code, its definition is new work.
+        """
+        found = defaultdict(list)
+        for entry in self._ended:
+            has_left = (entry.namespace, entry.name) not in self._history.jobs
+            files = entry.files if entry.work and entry.files and has_left else None
+            found[entry.work or entry.revision, files].append(entry)
+        return found
+
+    @cached_property
+    def _without_work(self) -> list[Entry]:
+        return [each for each in self._ended if not each.work and not self._is_declared(each)]
+
+    @cached_property
+    def _teams_without_work(self) -> set[str]:
+        """The names that the teams of those runs may have had."""
+        spec, spaces = self._plan.spec, {each.namespace for each in self._without_work}
+        stored = {name for each in self._without_work for name in each.team.split()}
+        return spaces | stored | {team for team in spec.teams if spec.namespace(team) in spaces}
+
+    @cached_property
+    def _names_without_work(self) -> set[str]:
+        return {each.sweep or each.name for each in self._without_work}

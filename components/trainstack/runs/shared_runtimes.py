@@ -9,9 +9,9 @@ from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs import history
-from trainstack.runs.comparison import holds, not_ours
-from trainstack.runs.dependents import is_outdated
+from trainstack.runs.dependents import holds, is_outdated
 from trainstack.runs.history import History
+from trainstack.runs.platform import not_ours
 from trainstack.spec import revision
 
 RUNTIME_HELD = Rule(

@@ -1,29 +1,27 @@
-"""Compare a declared job with the cluster: what to refuse, and what to leave as it is."""
+"""The objects to register for a run: those that a new one will get, or those that a submitted one has."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest
+from trainstack.kube.merge import merge, nest
+from trainstack.kube.objects import manifest
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.plan.run import Run, compute_domain, files_stub
-from trainstack.runs import claims, comparison, earlier_runtime, pinning, record, reruns
+from trainstack.runs import claims, earlier_releases, earlier_runtime, pinning, platform, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob, run_number
+from trainstack.runs.live_job import LiveJob, files_hash
+from trainstack.runs.program import Program
+from trainstack.runs.record import Entry
 from trainstack.schedulers import SCHEDULERS
+from trainstack.spec import revision
 from trainstack.trainer.templates import pod_specs
 
-CLEANED_UP = Rule(
-    "job-cleaned-up",
-    "note",
-    "The job ran and has been deleted from the cluster; it is not submitted again.",
-    "remove it, or raise its `run`",
-)
 SUSPEND_DELETES_PODS = Rule(
     "suspend-deletes-pods",
     "warning",
@@ -33,36 +31,40 @@ SUSPEND_DELETES_PODS = Rule(
 
 
 @dataclass(frozen=True)
-class Submission:
-    """What to register for a declared job, given what the cluster has of it."""
+class NewRun:
+    """A run that is yet to be submitted."""
 
-    #: With the claims, files and PodGroup that the run has or will get. None if the job is refused.
-    run: Run | None = None
-    #: The TrainJob of this very run.
-    job: LiveJob | None = None
+    #: With the claims and the runtime that it will get.
+    run: Run
+    #: That runtime, if it exists. It stays as it is.
+    runtime: Manifest | None
+    #: What the record gets once it is submitted.
+    entry: Entry
+    #: The TrainJob of the job's earlier run, and those of its claims that cannot be deleted yet.
+    replaces: LiveJob | None = None
+    lent_claims: list[Manifest] = field(default_factory=list)
+    #: An earlier run has had its name, and may have left pods.
+    has_namesake: bool = False
+    stop_serial: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class KeptRun:
+    """A run whose TrainJob stays on the cluster."""
+
+    #: With the claims, files and PodGroup that it has, which may be earlier ones than the plan's.
+    run: Run
     #: Its pinned runtime, if that exists. It stays as it is.
-    runtime: Manifest | None = None
-    #: The run was submitted, and someone has deleted its TrainJob.
-    cleaned_up: bool = False
-    #: Whether this stack's own record has the run.
-    recorded: bool = False
+    runtime: Manifest | None
+    job: LiveJob
+    #: What the record gets once Pulumi has the job; None if it has all that already.
+    entry: Entry | None = None
     #: An `up` was killed after it had the scheduler stop the job, and before it updated the TrainJob.
     half_suspended: bool = False
     #: The pinned runtime was edited by hand, and gets the run's spec back.
     restores_runtime: bool = False
-    #: The cluster was seen not to have this run.
-    is_new: bool = False
-    stop_serial: str | None = None
-    #: The live objects that must make way for the run's.
-    outdated: list[Manifest] = field(default_factory=list)
-    #: The claims of the run that it replaces, which cannot be deleted yet.
-    lent_claims: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def is_submitted(self) -> bool:
-        """Whether this run is on the cluster, or was and has been deleted."""
-        return self.cleaned_up or self.job is not None
 
 
 def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
@@ -74,118 +76,126 @@ def _group_stubs(job: JobPlan, runtime: Manifest | None) -> list[Manifest]:
     return [manifest(api, "PodGroup", job.name, namespace=job.namespace) for api in apis]
 
 
-def queries(
-    plan: Plan, job: JobPlan, history: History, secret: Manifest | None, *, is_private: bool = False
-) -> list[Query]:
-    """The queries whose answers `compare` needs."""
-    run = job.run
-    if run is None:
+def _secret(job: JobPlan, program: Program) -> Manifest | None:
+    """The Secret for the job's secret Outputs, without its data."""
+    name = revision.secret_name(job.path)
+    return manifest("v1", "Secret", name, namespace=job.namespace) if program.has_secret(job.path) else None
+
+
+def queries(plan: Plan, job: JobPlan, history: History, program: Program) -> list[Query]:
+    """The queries whose answers `new` and `kept` need for the job."""
+    if not (run := job.run):
         return []
-    _, runtime = pinning.of_submitted_run(job, history, is_private=is_private)
     live = history.jobs.get((job.namespace, job.name))
-    objects = [run.pod_group, run.compute_domain, secret, *run.claims, *_group_stubs(job, runtime)]
-    objects += [pinning.files_of(runtime)] if runtime else []
-    for name in pinning.candidates(job, history, is_private=is_private) if run.files else ():
-        objects.append(files_stub(name, job.namespace))
-    wanted = [Query.of(each) for each in objects if each] + comparison.prerequisites(plan, job.namespace)
-    wanted += claims.queries(job.namespace) if run.claims else []
-    for scheduler in SCHEDULERS.values():
-        wanted += scheduler.observer.half_suspension_queries(live.manifest) if live else []
-    return wanted
+    wanted: list[Query] = []
+    objects: list[Manifest | None] = []
+    if live and live.runtime:
+        objects += [*_group_stubs(job, live.runtime), pinning.files_of(live.runtime)]
+    if live and not live.finished:
+        wanted += (
+            query
+            for each in SCHEDULERS.values()
+            for query in each.observer.half_suspension_queries(live.manifest)
+        )
+    if not (live and live.runtime and live.revision == run.revision):
+        objects += [run.pod_group, run.compute_domain, _secret(job, program)]
+        runtimes = pinning.candidates(job, history, is_private=program.shows_secrets(run.runtime))
+        objects += (files_stub(name, job.namespace) for name in (runtimes if run.files else ()))
+        wanted += platform.prerequisites(plan, job.namespace)
+        wanted += claims.queries(job.namespace) if run.claims else []
+    return [*wanted, *map(Query.of, filter(None, objects))]
 
 
-def compare(
-    plan: Plan,
-    job: JobPlan,
-    history: History,
-    stack: comparison.Comparison,
-    snapshot: Snapshot,
-    secret: Manifest | None,
-    *,
-    is_private: bool = False,
-) -> Submission:
-    """Decide what becomes of a declared job.
-
-    `secret` is the Secret for its secret Outputs, if it has any. `is_private` says that its runtime holds one.
-    """
-    run = job.run
-    if run is None or job.spec is None:
-        return Submission(findings=job.findings)
-    wanted, path, permissions = LiveJob(run.job), job.path, history.permissions
-    live = history.jobs.get((job.namespace, job.name))
-    if refusal := reruns.refuse_edit(path, wanted, history):
-        return Submission(findings=[refusal, *job.findings])
-
-    left = stack.claims.get(job.namespace, {}).get(job.name, [])
-    is_this_run = live and (live.revision == wanted.revision or not permissions.made(live.manifest))
-    if is_this_run or (not live and wanted.revision in history.runs_of(job.namespace, job.name)):
-        run, runtime = pinning.of_submitted_run(job, history, is_private=is_private)
-        submitted = _as_submitted(job, run, runtime, history, snapshot, left)
-        if live is None:
-            note = f"{job.name} was submitted before and has been deleted; it will not run again"
-            return replace(
-                submitted, cleaned_up=True, findings=[*submitted.findings, CLEANED_UP.at(path, note)]
-            )
-        return submitted if live.finished else _unfinished(plan, job, submitted, history, stack, snapshot)
-
-    stored = claims.for_new_run(path, run.claims, run.runtime, left, history, snapshot)
-    run = replace(run, runtime=stored.runtime, claims=stored.manifests)
-    run, runtime = pinning.for_new_run(job, run, history, is_private=is_private)
+def new(plan: Plan, job: JobPlan, history: History, snapshot: Snapshot, program: Program) -> NewRun:
+    """Work out the objects of a run that is yet to be submitted, and what forbids them."""
+    assert job.run
+    assert job.spec
+    key, permissions = (job.namespace, job.name), history.permissions
+    live, stored = history.jobs.get(key), claims.for_new_run(job, history, snapshot)
+    run = replace(job.run, runtime=stored.runtime, claims=stored.manifests)
+    run, runtime = pinning.for_new_run(job, run, history, is_private=program.shows_secrets(run.runtime))
     # Where the cluster can be seen, the preflight looks for its default class.
-    findings = [f for f in job.findings if f.kind is not NO_DEFAULT_CLASS or not snapshot.visible]
-    findings += [*stored.findings, *comparison.missing(plan, job.namespace, stack, snapshot)]
+    findings = [each for each in job.findings if each.kind is not NO_DEFAULT_CLASS or not snapshot.visible]
+    findings += stored.findings
     # A job that exists lets the runtime's faults pass as warnings. A new one does not.
-    findings += (f for f in plan.runtime_findings.get(job.spec.runtime, ()) if f.severity == "error")
-    findings += comparison.not_ours(
-        path, filter(None, (run.pod_group, run.files, run.compute_domain, secret)), permissions, snapshot
-    )
-    if not live and (moved := reruns.refuse_move(path, wanted, history)):
-        findings.append(moved)
-    return Submission(
+    findings += (each for each in plan.runtime_findings.get(job.spec.runtime, ()) if each.severity == "error")
+    parts = (run.pod_group, run.files, run.compute_domain, _secret(job, program))
+    findings += platform.not_ours(job.path, filter(None, parts), permissions, snapshot)
+    claim_names = tuple(each["metadata"]["name"] for each in run.claims)
+    return NewRun(
         run,
-        is_new=snapshot.visible,
-        stop_serial=permissions.unused_serial(wanted.token),
-        runtime=runtime,
-        outdated=[live.manifest] if live else [],
-        lent_claims=claims.lent(live, left, run.claims, history) if live else [],
+        runtime,
+        replace(reruns.describe(plan, job), files=files_hash(run.runtime), claims=claim_names),
+        replaces=live,
+        lent_claims=claims.lent(live, run.claims, history) if live else [],
+        has_namesake=bool(live or history.runs_of(key)),
+        stop_serial=permissions.unused_serial(revision.token(*key, run.revision)),
         findings=findings,
     )
 
 
-def _as_submitted(
-    job: JobPlan,
-    run: Run,
-    runtime: Manifest | None,
-    history: History,
-    snapshot: Snapshot,
-    left: list[Manifest],
-) -> Submission:
-    """The run with the objects that it has on the cluster, which may be earlier ones than the plan's."""
-    live, wanted = history.jobs.get((job.namespace, job.name)), LiveJob(run.job)
+def kept(
+    plan: Plan, job: JobPlan, live: LiveJob, history: History, snapshot: Snapshot, program: Program
+) -> KeptRun:
+    """Work out the objects that a job's TrainJob has. That may be of another run than the plan declares."""
+    assert job.run
+    entry, declared = history.entry(*live.key, live.revision), job.run.revision
+    if live.revision not in ("", declared):
+        job, unrecorded = _as_other_run(job, live, history), entry if entry and entry.stray else None
+    elif entry and entry.work and not entry.stray:
+        unrecorded = None
+    else:
+        shown = entry or Entry(
+            *live.key, declared, outcome=live.outcome, submitted=live.created, ended=live.ended
+        )
+        unrecorded = shown.filled_from(reruns.describe(plan, job))
+    assert job.run
+    run, runtime = pinning.of_submitted_run(
+        job, live, history, is_private=program.shows_secrets(job.run.runtime)
+    )
     findings = []
-    if live and not live.uses(run.runtime):
+    if not live.uses(run.runtime):
         # It was adopted. Its pods use nothing of ours, and a PodGroup would hold quota for nothing.
         run = replace(run, pod_group=None, claims=[], compute_domain=None)
-    elif runtime:
-        stored = claims.for_submitted_run(job.path, run.claims, run.runtime, runtime, left)
+    else:
+        on_cluster = earlier_releases.mounted_claims(runtime, history.claims.get(live.key, []))
+        stored = claims.for_submitted_run(
+            job, run.runtime, on_cluster or (entry.claims if entry else ()), history
+        )
         run, findings = replace(run, runtime=stored.runtime, claims=stored.manifests), stored.findings
+    if runtime and live.uses(runtime):
         run = replace(
             run,
             files=_files(run, runtime, history, snapshot),
             compute_domain=compute_domain(runtime, job.name, run.revision),
             pod_group=_pod_group(job, run, runtime, history, snapshot),
         )
-    else:
-        run = replace(run, claims=[])
-    entry = history.entries[job.namespace].get(record.key(job.name, run.revision))
-    recorded = entry is not None and run_number(entry) == wanted.run
-    serial = annotation(live.manifest, names.STOP_SERIAL) if live else None
-    return Submission(run, live, runtime, recorded=recorded, stop_serial=serial, findings=findings)
+    found = KeptRun(run, runtime, live, unrecorded and replace(unrecorded, stray=False), findings=findings)
+    return found if live.finished else _unfinished(plan, job, found, history, snapshot)
 
 
-def _marked(stub: Manifest, run: Run) -> Manifest:
-    marks = {names.FOR_JOB: run.job["metadata"]["name"], names.REVISION: run.revision}
-    return {**stub, "metadata": {**stub["metadata"], "annotations": marks}}
+def _as_other_run(job: JobPlan, live: LiveJob, history: History) -> JobPlan:
+    """Describe the job as the run that its TrainJob is of."""
+    assert job.run
+    assert job.spec
+    metadata = {**job.run.job["metadata"], "annotations": pinning.marks_of(live.manifest, history)}
+    # A scheduler would treat the run differently if these labels changed.
+    fixed = {key for each in SCHEDULERS.values() for key in each.job_labels if key != each.queue_label}
+    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in fixed}
+    labels |= {
+        key: value for key, value in live.manifest["metadata"].get("labels", {}).items() if key in fixed
+    }
+    metadata = {key: value for key, value in {**metadata, "labels": labels}.items() if value}
+    marks = nest(live.revision, "metadata", "annotations", names.REVISION)
+    run = replace(
+        job.run,
+        revision=live.revision,
+        job={**job.run.job, "metadata": metadata},
+        pod_group=job.run.pod_group and merge(job.run.pod_group, marks),
+        claims=[],
+        compute_domain=None,
+    )
+    return replace(job, run=run, spec=job.spec.model_copy(update={"run": live.run}), findings=[])
 
 
 def _files(run: Run, runtime: Manifest, history: History, snapshot: Snapshot) -> Manifest | None:
@@ -205,54 +215,41 @@ def _pod_group(
     stubs = _group_stubs(job, runtime)
     for stub in stubs:
         if (live := snapshot.get(stub)) and history.permissions.made(live):
-            return _marked(stub, run) | {"spec": live["spec"]}
+            marks = {names.FOR_JOB: job.name, names.REVISION: run.revision}
+            return {**stub, "metadata": {**stub["metadata"], "annotations": marks}, "spec": live["spec"]}
     return run.pod_group if stubs else None
 
 
-def _unfinished(
-    plan: Plan,
-    job: JobPlan,
-    submitted: Submission,
-    history: History,
-    stack: comparison.Comparison,
-    snapshot: Snapshot,
-) -> Submission:
-    live, runtime, run, spec = submitted.job, submitted.runtime, submitted.run, job.spec
-    assert live
-    assert run
-    assert spec
-    findings = [
-        *submitted.findings,
-        *errors_as_warnings(job, runtime, plan.pools),
-        *comparison.refuse_while_declared(stack, live, history),
-    ]
-    if spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
+def _unfinished(plan: Plan, job: JobPlan, found: KeptRun, history: History, snapshot: Snapshot) -> KeptRun:
+    """Add what only matters while the job may still need pods."""
+    assert job.spec
+    live, runtime, wanted = found.job, found.runtime, found.run.runtime
+    findings = [*found.findings, *_errors_as_warnings(job, runtime, plan.pools)]
+    if job.spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):
         message = (
             f"{live.namespace}/{live.name} is running, and suspending it will delete its pods; "
             "it resumes from what it has saved to a volume"
         )
         findings.append(SUSPEND_DELETES_PODS.at((*job.path, "suspend"), message))
-    # Its claims exist already.
-    findings = [finding for finding in findings if finding.rule != NO_DEFAULT_CLASS.name]
     restores = False
     if runtime and live.uses(runtime):
         findings += earlier_runtime.findings(
-            job.path, live, spec, run.runtime, plan.pools, history.permissions
+            job.path, live, job.spec, wanted, plan.pools, history.permissions
         )
-        restores = earlier_runtime.can_be_restored(runtime, run.runtime)
+        restores = earlier_runtime.can_be_restored(runtime, wanted)
     half_suspended = any(
         each.observer.is_half_suspended(live.manifest, snapshot) for each in SCHEDULERS.values()
     )
-    return replace(submitted, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
+    return replace(found, findings=findings, half_suspended=half_suspended, restores_runtime=restores)
 
 
-def errors_as_warnings(job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]) -> list[Finding]:
+def _errors_as_warnings(
+    job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]
+) -> Iterator[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
     is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, pools, job.report.pods or 1)
-    return [
-        finding
+    # Its claims exist already.
+    for finding in (each for each in job.findings if each.kind is not NO_DEFAULT_CLASS):
         # Undoing the edit that left no room mends that, so such an error traps no one.
-        if finding.severity != "error" or (finding.kind.effect == "no-room" and not is_misjudged)
-        else replace(finding, severity="warning")
-        for finding in job.findings
-    ]
+        stays = finding.severity != "error" or (finding.kind.effect == "no-room" and not is_misjudged)
+        yield finding if stays else replace(finding, severity="warning")

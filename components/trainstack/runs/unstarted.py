@@ -64,8 +64,8 @@ def queries(jobs: Iterable[LiveJob]) -> list[Query]:
     return [query for each in _queries_by_namespace(jobs).values() for query in each]
 
 
-def among(jobs: Sequence[LiveJob], snapshot: Snapshot) -> dict[tuple[str, str], list[Manifest]]:
-    """Return, by namespace and name, the jobs that have never started, each with its pods that wait for nodes."""
+def among(jobs: Sequence[LiveJob], snapshot: Snapshot) -> set[tuple[str, str]]:
+    """Return the namespaces and names of the jobs that have never started."""
     parts: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
     readable = set()
     for namespace, wanted in _queries_by_namespace(jobs).items():
@@ -77,12 +77,12 @@ def among(jobs: Sequence[LiveJob], snapshot: Snapshot) -> dict[tuple[str, str], 
                     each["metadata"]["name"] if is_job_set else dig(each, "metadata", "labels", JOB_SET_LABEL)
                 )
                 parts[namespace, name].append(each)
-    found = {}
+    found = set()
     for job in (job for job in jobs if not job.finished):
         own = parts[job.namespace, job.name]
         is_unplaced = job.namespace in readable and _is_in_first_attempt(job) and not any(map(_has_run, own))
         if is_unplaced or _was_never_resumed(job):
-            found[job.namespace, job.name] = [each for each in own if is_unplaced and each["kind"] == "Pod"]
+            found.add(job.key)
     return found
 
 

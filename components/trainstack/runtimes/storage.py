@@ -30,7 +30,7 @@ MOUNT_PATH = "/workspace"
 VOLUME = "initializer"
 _CLAIM_POLICIES = ("template", "spec", "volumeClaimPolicies")
 #: The keys that describe a claim for us to make, and so mean nothing beside `claimName`.
-_OF_A_NEW_CLAIM = ("size", "storage_class", "disposable", "generation")
+_OF_A_NEW_CLAIM = ("size", "storage_class", "disposable", "resume", "generation")
 #: Kinds of volume that a pod has to itself or cannot write, so that no initializer can fill them.
 _UNSHARED = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
 
@@ -109,11 +109,18 @@ def of_job(
     )
     findings += _unused_keys(workspace) if job.workspace else ()
     findings += _without_unit(job.workspace)
+    if workspace and workspace.resume and workspace.disposable:
+        message = "a disposable workspace is deleted with its run, so the next cannot resume from it"
+        findings.append(STORAGE_CONFLICT.at(("workspace", "resume"), message, "remove resume, or disposable"))
+    # `runs.claims` gives a later run the claim of the one before, if the cluster shows that it should resume.
+    fresh_for_run = 1 if workspace and workspace.resume else job.run
     claims = []
     for policy in pods.dig(spec, *_CLAIM_POLICIES) or ():
         for template in policy.get("templates", ()):
             generation = workspace.generation if workspace and _name(template) == VOLUME else 1
-            claim = _claim(template, marks, namespace, generation, disposable=_is_disposable(policy))
+            claim = _claim(
+                template, marks, namespace, generation, fresh_for_run, disposable=_is_disposable(policy)
+            )
             spec = with_volume(spec, _name(template), claim["metadata"]["name"])
             claims.append(claim)
     return Storage(with_each_claim_once(_without_templates(spec) if claims else spec), claims, findings)
@@ -253,11 +260,11 @@ def _for_job_set(policy: Manifest) -> Manifest:
 
 
 def _claim(
-    template: Manifest, marks: dict[str, str], namespace: str, generation: int, *, disposable: bool
+    template: Manifest, marks: dict[str, str], namespace: str, generation: int, run: int, *, disposable: bool
 ) -> Manifest:
     """Make a job's claim from a template.
 
-    A kept claim has the same name in every run. A disposable one has each run's revision in its name.
+    A kept claim has its generation and its run in its name, from 2 on. A disposable one has the revision.
     """
     volume, job, metadata = _name(template), marks[names.FOR_JOB], template.get("metadata", {})
     name = f"{job}-workspace" if volume == VOLUME else f"{volume}-{job}"
@@ -268,6 +275,7 @@ def _claim(
         annotations |= marks
     else:
         name += f"-{generation}" if generation > 1 else ""
+        name += f"-run-{run}" if run > 1 else ""
         labels[names.KEPT] = "true"
     return manifest(
         "v1",

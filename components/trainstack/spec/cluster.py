@@ -157,6 +157,9 @@ class TeamSpec(Model):
     groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
     namespace: Name | None = Field(None, description="Where its jobs run. Default: the team's name")
     create_namespace: Flag = Field(True, description="False uses an existing namespace without owning it")
+    formerly: Name | None = Field(
+        None, description="Its earlier name, where nothing on the cluster gives that"
+    )
 
 
 class OperatorSpec(Model):

@@ -121,6 +121,10 @@ class Workspace(Model):
         None, description="The class of the claim that is made. Default: the cluster's"
     )
     disposable: Flag = Field(False, description="Delete the claim with the job. By default it is kept")
+    resume: Flag | None = Field(
+        None,
+        description="Whether a new run mounts the claim of the run before. Default: if that one failed or was stopped",
+    )
     generation: Positive = Field(1, description="Raise it for a fresh claim; the earlier one stays")
 
 

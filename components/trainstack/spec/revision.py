@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from hashlib import sha256
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
 
 #: These can change under a running job.
 IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore", "after"}
-_NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": {"disposable"}}
+#: The keys of a workspace that say what becomes of its claim, and nothing of the run.
+_OF_THE_CLAIM = {"disposable", "resume"}
+_NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": _OF_THE_CLAIM}
+
+#: A `secret_key` as a value holds it, or as the name of a variable does.
+_SECRET_STAND_IN = re.compile("secret-[0-9a-f]{10}|SECRET_[0-9A-F]{10}")
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
@@ -35,7 +41,7 @@ def definition(job: JobSpec) -> dict[str, Any]:
     written = job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_HASHED)
     if job.resources_per_node:
         written["resourcesPerNode"] = quantity.parse_all(job.resources_per_node)
-    if job.workspace and job.workspace.model_fields_set == {"disposable"}:
+    if job.workspace and set() < job.workspace.model_fields_set <= _OF_THE_CLAIM:
         # Marking a workspace that the job inherits is no other run.
         del written["workspace"]
     if any(volume.workspace_of for volume in (job.volumes or {}).values()):
@@ -57,6 +63,40 @@ def revision(job: JobSpec) -> str:
     A job with another revision is another run.
     """
     return digest(definition(job))
+
+
+def work(job: JobSpec, entry: str) -> str:
+    """The hash of what a run does, whatever its name and its team, and however its numbers are spelt.
+
+    `entry` is the name of the job or of its sweep, which the references to secret Outputs depend on.
+    """
+    written = definition(job)
+    del written["team"]
+    written["env"] = {name: _as_number(value) for name, value in written.get("env", {}).items()}
+    written["reads"] = sorted(filter(None, (volume.workspace_of for volume in (job.volumes or {}).values())))
+    own_secret = secret_name(("jobs", entry))
+
+    def nameless(value: Any) -> Any:
+        if isinstance(value, dict):
+            is_reference = value.get("name") == own_secret
+            return {} if is_reference else {nameless(key): nameless(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(nameless, value))
+        return _SECRET_STAND_IN.sub("secret", value) if isinstance(value, str) else value
+
+    return digest(nameless(written))
+
+
+def _as_number(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def secret_key(path: KeyPath) -> str:
+    """The hash that stands for the secret Output at a path. It is the same whether or not a job's key names its team."""
+    return digest((path[0], name_of(path[1]), *path[2:]) if path[0] == "jobs" else path)
 
 
 def runtime_name(runtime: str, content: object) -> str:

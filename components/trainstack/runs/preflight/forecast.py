@@ -13,7 +13,8 @@ from trainstack.kube import pods, quantity, references
 from trainstack.kube.packing import Placement, Slot
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs import claims, exposure
+from trainstack.runs import exposure
+from trainstack.runs.history import claim_listing
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.preflight import nodes, tenants, uncertain
 from trainstack.runs.preflight.nodes import RealPool
@@ -48,7 +49,7 @@ def of_namespace(namespace: str) -> list[Query]:
 
 
 def _context_queries(namespaces: Iterable[str]) -> list[Query]:
-    each_namespace = (query for name in namespaces for query in (*of_namespace(name), claims.listing(name)))
+    each_namespace = (query for name in namespaces for query in (*of_namespace(name), claim_listing(name)))
     return [_RUNTIME_CLASSES, *each_namespace]
 
 

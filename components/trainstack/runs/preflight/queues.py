@@ -7,7 +7,7 @@ from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
-from trainstack.runs.comparison import holds
+from trainstack.runs.dependents import holds
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.refusals import QUEUE_UNUSABLE
 

@@ -10,7 +10,8 @@ from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan
-from trainstack.runs.claims import STORAGE_CLASSES, is_kept, listing
+from trainstack.runs.claims import STORAGE_CLASSES
+from trainstack.runs.history import claim_listing
 from trainstack.runs.preflight import named_objects
 from trainstack.runs.preflight.named_objects import MISSING, Need
 from trainstack.runtimes.storage import VOLUME, workspace_of
@@ -69,7 +70,7 @@ def _place(job: JobPlan, is_workspace: bool) -> KeyPath:
 
 
 def _existing(job: JobPlan, snapshot: Snapshot) -> Mapping[str, Manifest]:
-    query = listing(job.namespace)
+    query = claim_listing(job.namespace)
     return snapshot.named(query) if snapshot.may_read(query) else {}
 
 
@@ -79,13 +80,7 @@ def new_claims(job: JobPlan, snapshot: Snapshot) -> list[Manifest]:
     if not job.run.claims:
         return []
     existing = _existing(job, snapshot)
-    # Release 0.1 had JobSet name a claim after its template.
-    return [
-        claim
-        for claim in job.run.claims
-        if claim["metadata"]["name"] not in existing
-        and not (is_kept(claim) and f"{annotation(claim, names.VOLUME)}-{job.name}" in existing)
-    ]
+    return [claim for claim in job.run.claims if claim["metadata"]["name"] not in existing]
 
 
 def unbound(job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Unbound]:

@@ -1,18 +1,17 @@
 """Which runtime a run gets, what is archived, and what a preview says. tests/sandbox has the real engine."""
 
-import copy
 from unittest.mock import Mock
 
 import pytest
 
+import made_up_cluster
 from builders import cluster, job, plan
 from made_up_cluster import COMPLETE, OWNER, compared
 from trainstack.engine.leftovers import Leftovers
 from trainstack.kube import names
 from trainstack.kube.objects import reference
 from trainstack.output import preview
-from trainstack.runs import archive, record
-from trainstack.spec import revision
+from trainstack.runs import archive
 
 TRAIN = {"command": ["python3", "train.py"]}
 
@@ -21,24 +20,17 @@ def seeded(count, **keys):
     return cluster(jobs={f"s{n}": job(env={"SEED": str(n)}, **TRAIN, **keys) for n in range(count)})
 
 
-def deployed(data, owner=OWNER, finished=()):
-    """The objects that an `up` of the file leaves."""
-    objects, entries = {}, {}
-    for name, planned in plan(data).jobs.items():
-        for each in copy.deepcopy(planned.run.manifests):
-            marks = each["metadata"].setdefault("annotations", {})
-            marks[names.OWNER] = owner
-            if each["kind"] == "TrainingRuntime":
-                marks[names.SPEC_HASH] = revision.digest(each["spec"])
-            if each["kind"] == "TrainJob" and name in finished:
-                each["status"] = COMPLETE
-            objects[reference(each)] = each
-        entries[record.key(name, planned.run.revision)] = "1"
-    return [*objects.values(), record.config_map(owner, "research") | {"data": entries}]
+def deployed(data, finished=()):
+    """The objects that an `up` of the file leaves, with the record last."""
+    objects = made_up_cluster.deployed(data, status=dict.fromkeys(finished, COMPLETE))
+    return sorted(objects, key=lambda each: names.RECORD in each["metadata"].get("labels", ()))
 
 
 def runtime_names(found):
-    return {name: each.run.job["spec"]["runtimeRef"]["name"] for name, each in found.submissions.items()}
+    return {
+        name: (each.new or each.kept).run.job["spec"]["runtimeRef"]["name"]
+        for name, each in found.jobs.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -78,16 +70,9 @@ def test_a_new_job_avoids_a_runtime_that_it_cannot_rely_on(mark):
     assert used["s0"] == metadata["name"] != used["s1"] == used["s2"]
 
 
-def test_a_deleted_record_is_rebuilt_from_the_runtime_of_a_job_that_was_cleaned_up():
-    runtime, _, recorded = deployed(seeded(1))
-    runtime["metadata"]["annotations"][names.RUNS] = record.as_annotation(recorded["data"])
-    found = compared(seeded(2), runtime).submissions
-    assert (found["s0"].cleaned_up, found["s1"].cleaned_up) == (True, False)
-
-
 def archived(data, live):
-    submissions = list(compared(data, *live).submissions.values())
-    return archive.decide(submissions, {reference(each): each for each in live}, OWNER).kept
+    jobs = list(compared(data, *live).jobs.values())
+    return archive.decide(jobs, {reference(each): each for each in live}, OWNER).kept
 
 
 def test_only_what_no_unfinished_job_uses_is_archived_and_in_batches():
@@ -108,19 +93,19 @@ def test_what_a_killed_up_began_to_archive_is_archived():
 
 
 @pytest.mark.parametrize(("declared", "deleted"), [(["s0", "s1"], []), (["s0"], ["s1"])])
-def test_only_jobs_that_have_left_the_file_are_deleted_ahead_of_their_runtime(declared, deleted):
+def test_only_jobs_that_have_left_the_file_are_deleted_ahead_of_their_runtime(declared, deleted, monkeypatch):
     data = seeded(2)
-    runtime, *jobs, recorded = deployed(data, finished=data["jobs"])
-    api = Mock(get=Mock(side_effect=[jobs[1], None]))
-    history = compared(data, runtime, *jobs, recorded).history
-    leftovers = Leftovers(Mock(require=lambda: api), history, Mock(is_preview=False))
-    leftovers.begin(archive.Archive(marked={reference(each): each for each in jobs}))
+    live = deployed(data, finished=data["jobs"])
+    runtime, *jobs = live[:3]
     for each in jobs:
         each["metadata"]["uid"] = each["metadata"]["name"]
-        if each["metadata"]["name"] in declared:
-            leftovers.note_registered(each)
-    leftovers.find_removed({("research", name) for name in declared}, replaced=())
-    leftovers.before_deletion(runtime, "urn")
+        each["metadata"]["annotations"][names.ARCHIVED] = OWNER
+    api = Mock(get=Mock(side_effect=[jobs[1], None]), list=Mock(return_value=[]))
+    found = compared(data | {"jobs": {name: data["jobs"][name] for name in declared}}, *live)
+    monkeypatch.setattr("pulumi.runtime.is_dry_run", lambda: False)
+    leftovers = Leftovers(Mock(require=lambda: api), found.history, Mock())
+    leftovers.find_removed(found.leaving, registered=(), replaced=())
+    leftovers.before_deletion(runtime, "urn", is_destroyed=False)
     assert [call.args[0]["metadata"]["name"] for call in api.delete.call_args_list] == deleted
 
 
@@ -147,13 +132,14 @@ def test_a_preview_says_what_becomes_of_each_job():
     data["jobs"]["s0"]["suspend"] = True
     data["jobs"]["s1"]["run"] = 2
     data["jobs"]["grid"] = job(sweep={"LR": [1, 2]}, command=["python3", "a\n::error::b"])
-    wanted, found = plan(data), compared(data, *live)
-    pairs = [(each, found.submissions[key]) for key, each in wanted.jobs.items()]
-    lines = preview.changed_jobs(wanted, found.history, pairs).splitlines()
+    found = compared(data, *live)
+    lines = preview.changed_jobs(found.plan, list(found.jobs.values())).splitlines()
     assert [line.partition(" of ")[0] for line in lines if not line.startswith(" ")] == [
         "+ research/s1: submits a job",
         "+ research/grid: submits 2 jobs, each",
         "~ research/s0: suspends it, which deletes its pods",
     ]
     assert "    replaces s1: deletes the finished run" in lines
-    assert preview.removed_jobs(wanted, found.history).startswith("- research/s2: deletes the finished run")
+    assert preview.removed_jobs(found.history, found.leaving).startswith(
+        "- research/s2: deletes the finished run"
+    )
