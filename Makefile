@@ -16,7 +16,8 @@ up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model tr
 	@# Without user namespaces no container runs, and the job would never end.
 	@if $(SANDBOX) exec -- sh -c 'test "$$TRAINSTACK_SANDBOX_EXECUTES" = 1'; then \
 		$(SANDBOX) exec -- trainstack logs stacks/sandbox.yaml tiny-lm --follow && \
-		checkpoint="$$($(SANDBOX) claims research/tiny-lm-workspace)/checkpoint.pt" && \
+		claim="$$($(SANDBOX) exec -- kubectl get pods -n research -l jobset.sigs.k8s.io/jobset-name=tiny-lm -o 'jsonpath={.items[0]..claimName}')" && \
+		checkpoint="$$($(SANDBOX) claims research/$$claim)/checkpoint.pt" && \
 		test -f "$$checkpoint" && echo "On this machine, the checkpoint is $$checkpoint"; \
 	fi
 	$(SANDBOX) exec -- kubectl get pods --all-namespaces --output wide

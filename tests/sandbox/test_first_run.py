@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,12 @@ import builders
 from rehearsal import Rehearsal, eventually
 
 
-def make_up(box):
+def make_up(box, folder=builders.ROOT, fails=False):
     # With this Python's own programs, which make is told not to install again.
     words = ["make", "--old-file=.venv/run", f"BIN={Path(sys.executable).parent}", "up"]
     env = {**os.environ, "TRAINSTACK_SANDBOX_HOME": str(box.home)}
-    done = subprocess.run(words, cwd=builders.ROOT, env=env, capture_output=True, text=True, timeout=3600)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, timeout=3600)
+    assert bool(done.returncode) == fails, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
@@ -121,3 +122,26 @@ def test_destroy_waits_for_the_jobs_and_then_leaves_only_the_checkpoint(stack):
     assert stack.run("kubectl", "get", kinds, "-A", "-o", "name") == ""
     assert list(stack.claims()) == ["tiny-lm-workspace"]
     assert (stack.box.claims()["research/tiny-lm-workspace"] / "checkpoint.pt").exists()
+
+
+def test_another_learning_rate_and_the_printed_fix_train_to_other_weights(stack, tmp_path):
+    def weights_and_checkpoint(output):
+        return re.search(r"rank 0 weights (\w+)", output)[1], Path(
+            re.search(r"the checkpoint is (.+)", output)[1]
+        )
+
+    shutil.copytree(builders.ROOT / "stacks", tmp_path / "stacks")
+    for name in ("Makefile", "Pulumi.yaml"):
+        shutil.copy(builders.ROOT / name, tmp_path)
+    file, (weights, checkpoint) = tmp_path / "stacks/sandbox.yaml", weights_and_checkpoint(stack.output)
+    saved = checkpoint.read_bytes()
+    # tiny-lm is the file's last job.
+    file.write_text(file.read_text() + "    env: {LR: 1e-3}\n")
+    [fix] = set(re.findall(r"set `(run: \d+)`", make_up(stack.box, tmp_path, fails=True)))
+    file.write_text(file.read_text() + f"    {fix}\n")
+    other_weights, other_checkpoint = weights_and_checkpoint(make_up(stack.box, tmp_path))
+    assert (other_weights != weights, other_checkpoint != checkpoint, checkpoint.read_bytes()) == (
+        True,
+        True,
+        saved,
+    )

@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 import sys
-from contextlib import suppress
 from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any
@@ -36,24 +35,10 @@ def construct(name: str, sent: Struct, opts: pulumi.ResourceOptions | None) -> C
     platform = TrainingPlatform(name, spec, kubeconfig=arguments.get("kubeconfig"), opts=opts)
     results: pulumi.Inputs = {
         "jobs": platform.jobs,
-        "jobNames": asyncio.ensure_future(_without_held(platform.job_names)),
+        "jobNames": platform.job_names,
         "namespaceNames": platform.namespace_names,
     }
     return ConstructResult(platform.urn, results)
-
-
-async def _without_held(names: dict[str, pulumi.Output[str]]) -> dict[str, pulumi.Output[str]]:
-    """Leave out each job that has `waitFor` and is still held behind another.
-
-    Depending on such a job is an error, and the engine asks what each result depends on, used or not.
-    """
-    usable = {}
-    for key, name in names.items():
-        with suppress(pulumi.RunError):
-            for resource in await name.resources():
-                await resource.urn.future()
-            usable[key] = name
-    return usable
 
 
 def _spec(arguments: dict[str, Any]) -> Any:
