@@ -140,6 +140,8 @@ def test_a_run_resumes_only_after_one_that_failed_or_was_stopped(status, resume,
     data = file([token(live)], sft=kept(run=2, workspace=workspace), reader=reader)
     found = compared(data, *(without_jobs(live) if is_deleted else live))
     assert [mounted_by(each.new.run.runtime) for each in found.jobs.values()] == [{claim}, {claim}]
+    [note] = [each.rule for each in found.jobs["sft"].findings if each.severity == "note"]
+    assert note == ("mounts-kept-claim" if claim == "sft-workspace" else "gets-fresh-claim")
     words = "resumes from the workspace" if claim == "sft-workspace" else "gets a fresh workspace"
     assert words in preview.changed_jobs(found.plan, list(found.jobs.values()))
 
