@@ -67,7 +67,7 @@ docs: .venv/run  ## Rewrite the reference pages of rules and keys
 	$(BIN)/python -m trainstack.output.keys_page > docs/keys.md
 
 goldens: .venv/dev  ## Rewrite tests/goldens and the README's comment, after a change that is meant
-	TRAINSTACK_REWRITE_GOLDENS=1 $(BIN)/pytest -q tests/test_goldens.py tests/cli/test_review.py::test_the_readme_shows_a_real_comment
+	TRAINSTACK_REWRITE_GOLDENS=1 $(BIN)/pytest -q tests/test_goldens.py tests/review/test_review.py::test_the_readme_shows_a_real_comment
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

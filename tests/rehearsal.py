@@ -13,10 +13,10 @@ import builders
 from trainstack.clouds import resolution
 from trainstack.findings import Invalid
 from trainstack.kube import documents
-from trainstack.live import placeholders
 from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
 from trainstack.plan import plan_file
+from trainstack.preflight import placeholders
 from trainstack.spec.cluster import ClusterSpec
 
 JOB_SET = "jobset.sigs.k8s.io/jobset-name"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import builders
 from builders import GPU
 from trainstack.kube.objects import manifest
+from trainstack.preflight import forecast
+from trainstack.preflight.forecast import Forecast
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.preflight import forecast
-from trainstack.runs.preflight.forecast import Forecast
-from trainstack.runs.preflight.tenants import TRAIN_JOBS
+from trainstack.runs.tenants import TRAIN_JOBS
 from trainstack.schedulers import SCHEDULERS
 
 RECLAIMING = sorted(kind for kind, scheduler in SCHEDULERS.items() if scheduler.reclaims)

@@ -32,12 +32,15 @@ ORDER = (
         "schedulers",
         "operators",
     ),
-    *("analysis", "plan", "manifests", "runs", "live", "output", "engine", *COMPONENTS, "package"),
+    *("analysis", "plan", "manifests", "runs", "live", "output", "preflight", "review", "status"),
+    *("engine", *COMPONENTS, "package"),
     *("cli", "__main__", "__init__"),
 )
 #: The snapshot is the value that pure code takes in place of a client.
 FOR_ANYONE = "trainstack.live.snapshot"
-PURE = {"findings", "kube", "trainer", "schedulers", "operators", "analysis", "runs"}
+PURE = {"findings", "kube", "trainer", "schedulers", "operators", "analysis", "runs", "preflight"}
+#: These fetch what the rest of their folder judges.
+READERS = {"preflight/new_jobs.py", "preflight/live_plan.py", "preflight/placeholders.py"}
 IMPURE = {
     "os",
     "sys",
@@ -80,8 +83,9 @@ def test_imports(path):
     if part == "cli":
         allowed = allowed - {"engine", *COMPONENTS, "package"} | {"sandbox"}
     assert ours <= allowed
-    if part in PURE:
+    if part in PURE and str(path.relative_to(PACKAGE)) not in READERS:
         assert not theirs & IMPURE
+        assert "live" not in ours
     # The sandbox's language host speaks the engine's protocol.
     if part not in ("engine", *COMPONENTS, "package") and path.name != "language_host.py":
         assert not any(name.startswith("pulumi") for name in theirs)

@@ -86,7 +86,7 @@ def test_the_language_hosts_reuse_the_compiled_libraries():
 
 
 def test_a_file_that_names_other_versions_is_told_what_runs(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("trainstack.live.placeholders.make", lambda *_: [])
+    monkeypatch.setattr("trainstack.preflight.placeholders.make", lambda *_: [])
     data = builders.cluster("kueue", "2.2")
     data["scheduler"]["version"] = "0.17.0"
     file = tmp_path / "cluster.yaml"

@@ -20,6 +20,8 @@ _SECTIONS = {
     "plan": "The cluster file",
     "manifests": "Reading files",
     "runs": "Against the live cluster",
+    "preflight": "Against the live cluster",
+    "review": "The cluster file",
 }
 
 

@@ -15,7 +15,6 @@ from trainstack.engine import hooks, waiting
 from trainstack.engine.guards import Guards
 from trainstack.engine.waiting import Goal
 from trainstack.kube import names
-from trainstack.live import observation, status
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import claims, earlier_releases, upgrade
@@ -27,6 +26,7 @@ from trainstack.runs.program import Program
 from trainstack.schedulers.volcano import names as volcano_names
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
+from trainstack.status import diagnosis, observation
 
 
 def submitted(owner=OWNER, data=None, **status):
@@ -239,8 +239,8 @@ def test_requests_do_not_grow_with_the_waiting_jobs(monkeypatch):
 
 
 def test_waiting_outlasts_a_passing_refusal(monkeypatch):
-    refused = status.Status("stuck", "refused", "no")
-    states = iter([refused, status.Status("running"), refused])
+    refused = diagnosis.Status("stuck", "refused", "no")
+    states = iter([refused, diagnosis.Status("running"), refused])
     monkeypatch.setattr(waiting, "_POLL_SECONDS", 0)
     monkeypatch.setattr(waiting, "status_of", lambda seen, name: next(states))
     wait_for_start()
@@ -250,7 +250,7 @@ def test_waiting_outlasts_a_passing_refusal(monkeypatch):
 
 
 def test_waiting_does_not_quote_a_secret_image(monkeypatch):
-    monkeypatch.setattr(waiting, "status_of", lambda seen, name: status.Status("failed", "", "swordfish"))
+    monkeypatch.setattr(waiting, "status_of", lambda seen, name: diagnosis.Status("failed", "", "swordfish"))
     with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):
         wait_for_start(hides_details=True)
 
@@ -264,7 +264,7 @@ def state_of(*live, suspend=False, **pod_status):
         manifest("v1", "Pod", "sft-0", labelled, status=pod_status),
         *live,
     )
-    found = status.status_of(observation.read(Reader(api), "research"), "sft")
+    found = diagnosis.status_of(observation.read(Reader(api), "research"), "sft")
     return found.state, found.cause
 
 
@@ -281,10 +281,10 @@ def test_status_tells_a_full_volcano_queue_from_a_full_cluster(used, expected):
 @pytest.mark.parametrize(
     ("queue", "active", "reserved", "expected"),
     [
-        ("team", True, "False", status.Status("queued", "queue", "no quota")),
-        ("team", True, "True", status.Status("starting")),
-        ("team", False, "False", status.Status("suspended")),
-        ("trainstack-suspended", True, "False", status.Status("suspended")),
+        ("team", True, "False", diagnosis.Status("queued", "queue", "no quota")),
+        ("team", True, "True", diagnosis.Status("starting")),
+        ("team", False, "False", diagnosis.Status("suspended")),
+        ("trainstack-suspended", True, "False", diagnosis.Status("suspended")),
     ],
 )
 def test_status_reads_a_held_jobs_workload(queue, active, reserved, expected):
@@ -297,7 +297,7 @@ def test_status_reads_a_held_jobs_workload(queue, active, reserved, expected):
         manifest(API, "TrainJob", "sft", labelled("queue-name", queue), spec={"suspend": True}),
         manifest("kueue.x-k8s.io/v1beta2", "Workload", "w", labelled("job-uid", "1"), **body),
     )
-    assert status.status_of(observation.read(Reader(api), "research"), "sft") == expected
+    assert diagnosis.status_of(observation.read(Reader(api), "research"), "sft") == expected
 
 
 def test_status_shows_a_suspension_that_did_not_take():
@@ -380,7 +380,7 @@ def test_status_counts_restarts_and_flags_a_completion_by_eviction():
                 status={"phase": "Succeeded", "conditions": conditions},
             ),
         )
-        found = status.status_of(observation.read(Reader(api), "research"), "sft")
+        found = diagnosis.status_of(observation.read(Reader(api), "research"), "sft")
         assert (found.state, found.cause, found.restarts) == ("complete", cause, 2)
 
 

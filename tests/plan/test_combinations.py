@@ -9,10 +9,11 @@ import builders
 import combinations
 from builders import job, plan, rules
 from trainstack.clouds import resolution
-from trainstack.output import as_json, as_markdown, usage
+from trainstack.output import as_json, usage
 from trainstack.plan import plan_source
-from trainstack.plan.baseline import Baseline
-from trainstack.plan.review import Review
+from trainstack.review import as_markdown
+from trainstack.review.baseline import Baseline
+from trainstack.review.summary import Review
 from trainstack.spec.source import Source
 
 SEEDS = range(24)

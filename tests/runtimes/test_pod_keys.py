@@ -7,7 +7,7 @@ from trainstack.clouds import resolution
 from trainstack.kube import documents
 from trainstack.live.snapshot import Snapshot
 from trainstack.plan import plan_file
-from trainstack.runs.preflight import named_objects, placeholders
+from trainstack.preflight import named_objects, placeholders
 
 DOWNLOAD = {"model": {"storageUri": "hf://org/model"}}
 BUCKET = {

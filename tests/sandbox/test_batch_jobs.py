@@ -11,7 +11,7 @@ from rehearsal import Rehearsal, eventually, nodes_of
 from scenarios import RECLAIMING
 from sharing import owner, shared
 from trainstack.cli.sandbox import scheduler_values
-from trainstack.live import live_plan
+from trainstack.preflight import live_plan
 
 KINDS = RECLAIMING if "TRAINSTACK_FULL" in os.environ else ["kueue"]
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import requests
 
 from trainstack.findings import Finding, Invalid, has_errors
-from trainstack.output import as_markdown, for_ci
+from trainstack.output import for_ci
 from trainstack.output.as_text import printable
-from trainstack.output.pull_request import PullRequest
-from trainstack.plan import baseline, plan_source
-from trainstack.plan.review import Review
+from trainstack.plan import plan_source
+from trainstack.review import as_markdown, baseline
+from trainstack.review.pull_request import PullRequest
+from trainstack.review.summary import Review
 from trainstack.spec import committed, source
 
 

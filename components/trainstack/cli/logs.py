@@ -8,16 +8,16 @@ from pathlib import Path
 from trainstack.findings import BadValue, Manifest
 from trainstack.kube.names import SWEEP, TRAINER_API
 from trainstack.kube.quantity import counted
-from trainstack.live import observation
 from trainstack.live.api import Api, find_target
 from trainstack.live.jobs import stub
-from trainstack.live.logs import Gap, JobLogs
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.live.status import status_of
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, cluster_file
 from trainstack.spec import job_names, source
+from trainstack.status import observation
+from trainstack.status.diagnosis import status_of
+from trainstack.status.logs import Gap, JobLogs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

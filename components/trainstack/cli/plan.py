@@ -7,8 +7,9 @@ from pathlib import Path
 
 from trainstack.findings import BadValue, Finding, Invalid, has_errors
 from trainstack.output import as_json, as_text, job_table, usage
-from trainstack.plan import Plan, baseline, plan_source
-from trainstack.plan.baseline import Baseline
+from trainstack.plan import Plan, plan_source
+from trainstack.review import baseline
+from trainstack.review.baseline import Baseline
 from trainstack.spec import source
 
 
@@ -46,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
         _print_failure(error.findings, args.format)
         return 1
     if args.live and not has_errors(plan.platform_findings):
-        from trainstack.live import live_plan
         from trainstack.live.stack import ClusterFile
+        from trainstack.preflight import live_plan
 
         try:
             plan = live_plan.revise(ClusterFile(args.file, read, plan, args.stack), earlier.plan)
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         return _review(earlier, plan, read, args)
     findings = _findings(earlier, plan)
     if args.format == "json":
-        from trainstack.output import plan_json
+        from trainstack.review import plan_json
 
         print(plan_json.of_plan(plan, findings))
     else:
@@ -78,14 +79,14 @@ def _findings(earlier: Baseline, plan: Plan) -> list[Finding]:
 
 def _review(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.Namespace) -> int:
     """Print the plan with what it changes, and return the exit status."""
-    from trainstack.output import as_markdown, change_list, plan_json
-    from trainstack.plan.review import Review
+    from trainstack.review import as_markdown, change_list, plan_json
+    from trainstack.review.summary import Review
 
     review = Review(earlier, plan, read, expand=args.expand)
     if not args.live and any(
         change.kind != "same" or change.earlier_runtime for change in review.jobs.values()
     ):
-        from trainstack.runs import foreseen
+        from trainstack.review import foreseen
 
         plan.platform_findings += map(read.locate, foreseen.findings(review.base, plan, review.jobs.values()))
     findings = _findings(earlier, plan)
@@ -116,7 +117,7 @@ def _print_failure(findings: list[Finding], form: str) -> None:
     if form == "json":
         print(as_json.document([], findings))
     elif form == "markdown":
-        from trainstack.output import as_markdown
+        from trainstack.review import as_markdown
 
         print(as_markdown.failure(findings))
     else:

@@ -87,8 +87,8 @@ def start(
     A job that can never start does not stop it: watching the preview fail is a rehearsal too.
     """
     from trainstack.clouds import resolution
-    from trainstack.live import placeholders
     from trainstack.plan import plan_file
+    from trainstack.preflight import placeholders
 
     plan = plan_file(file)
     if faults := [

@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainstack.findings import BadValue, suggest
-from trainstack.live import overview
 from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.stack import ClusterFile
-from trainstack.live.watcher import Watcher
-from trainstack.output import as_text, status
+from trainstack.output import as_text
 from trainstack.plan import plan_source
 from trainstack.spec import source
+from trainstack.status import overview, tables
+from trainstack.status.watcher import Watcher
 
 _WATCH_SECONDS = 2
 _FRAME_SECONDS = 0.2
@@ -63,9 +63,9 @@ def run(args: argparse.Namespace) -> int:
     if found.hidden_teams and not found.teams:
         return _refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
     if args.format == "json":
-        print(as_text.inert_json(json.dumps(status.as_json(found, offers=args.claims), indent=2)))
+        print(as_text.inert_json(json.dumps(tables.as_json(found, offers=args.claims), indent=2)))
     else:
-        status.print_text(found, expand=args.expand)
+        tables.print_text(found, expand=args.expand)
         if args.claims and not found.kept_claims:
             print("There are no kept claims.")
     return int(any(job.source == "file" and job.status.state in ("failed", "stuck") for job in found.jobs))
@@ -79,7 +79,7 @@ def _refuse(message: str) -> int:
 def _watch(file: ClusterFile, args: argparse.Namespace) -> int:
     from rich.live import Live
 
-    from trainstack.output import dashboard
+    from trainstack.status import dashboard
 
     watcher = Watcher(
         connect=lambda: Api(find_target(file.plan.spec.cluster)),

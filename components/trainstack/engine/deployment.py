@@ -16,16 +16,16 @@ from trainstack.engine.recording import Batches, Binding
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, Manifest, has_errors
 from trainstack.kube.objects import reference
-from trainstack.live.preflight import Preflight
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query
 from trainstack.output import preview
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.renames import Renames
+from trainstack.preflight import queues, uncertain
+from trainstack.preflight.new_jobs import Preflight
 from trainstack.runs import archive, comparison, earlier_releases, pinning, removals
 from trainstack.runs.comparison import ComparedJob, Comparison
-from trainstack.runs.preflight import queues, uncertain
 from trainstack.runs.recorder import Recorder
 from trainstack.runs.shared_runtimes import SharedRuntime
 from trainstack.spec.cluster import Spec

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import pulumi
 
 from trainstack.engine.connection import Connection
-from trainstack.live import observation
-from trainstack.live.observation import Observation, ObservedJob
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.live.status import Status, status_of
+from trainstack.status import observation
+from trainstack.status.diagnosis import Status, status_of
+from trainstack.status.observation import Observation, ObservedJob
 
 _POLL_SECONDS = 1.0
 #: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.

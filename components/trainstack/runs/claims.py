@@ -17,6 +17,14 @@ from trainstack.runs.permissions import owned_by_another
 from trainstack.runs.record import Entry
 from trainstack.runtimes import storage
 
+MISSING = Rule(
+    "object-missing",
+    "error",
+    "The job names a Secret, ConfigMap, key, ServiceAccount, claim, class or CSI driver that the cluster does not have.",
+    "create it; or, if something else will, waive this with `ignore: [object-missing]`",
+    effect="never-starts",
+    waivable=True,
+)
 MOUNTS_KEPT = Rule(
     "mounts-kept-claim",
     "note",

@@ -28,7 +28,6 @@ from trainstack.runs import (
 from trainstack.runs.after import Gate, Gates, Holds
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash, mounted_by
-from trainstack.runs.preflight.named_objects import MISSING
 from trainstack.runs.program import Program
 from trainstack.runs.record import Entry, Key
 from trainstack.runs.shared_runtimes import SharedRuntime
@@ -342,7 +341,7 @@ class Comparison:
             ):
                 message = f"claim {name}, the workspace of {owner.job.name}, has been deleted"
                 remedy = f"raise the `run` of {owner.job.sweep or owner.job.name}, or remove the volume"
-                yield MISSING.at(path, message, remedy)
+                yield claims.MISSING.at(path, message, remedy)
 
 
 def _workspace_among(of_run: Iterable[Manifest]) -> str | None:

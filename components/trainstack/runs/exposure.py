@@ -11,9 +11,9 @@ from trainstack.kube import names, pods
 from trainstack.kube.objects import annotation, reference
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
+from trainstack.runs import tenants
 from trainstack.runs.dependents import holds
-from trainstack.runs.preflight import tenants
-from trainstack.runs.preflight.tenants import Tenant
+from trainstack.runs.tenants import Tenant
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.platform import gpu_limits
 from trainstack.schedulers.queues import Granted, Queues, Undecided

@@ -1,0 +1,1 @@
+"""What changes between two plans, and the comment that says so on a pull request."""

@@ -1,0 +1,1 @@
+"""What jobs are doing and have used: their state, their logs and their cost."""

@@ -1,0 +1,125 @@
+"""Decide a job's state and, for one that is stuck, the cause. Nothing here reads the cluster."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from trainstack.schedulers.observer import Standing
+from trainstack.status.observation import Observation, ObservedJob, Pod
+
+State = Literal["absent", "held", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
+Cause = Literal["", "queue", "taint", "capacity", "selector", "refused", "pod", "evicted", "after"]
+
+#: A scheduler lists every node's reason. The node that got furthest has the one to fix, so its word is first.
+_CAUSE_BY_WORD: dict[str, Cause] = {
+    "queue": "queue",
+    "insufficient": "capacity",
+    "taint": "taint",
+    "selector": "selector",
+}
+_INCOMPLETE_GANG = (
+    "its gang counts an initializer's pod that has been deleted, perhaps with its node, and can never be "
+    "complete. Delete the job and submit it again"
+)
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a job is doing."""
+
+    state: State
+    cause: Cause = ""
+    #: The cause in the cluster's own words.
+    detail: str = ""
+    running: int = 0
+    pods: int = 0
+    #: Of the whole gang.
+    restarts: int = 0
+
+
+def status_of(observation: Observation, name: str) -> Status:
+    """The status of the namespace's job of that name."""
+    job = observation.jobs.get(name)
+    if job is None:
+        return Status("absent")
+    restarts = job.job_set.restarts if job.job_set else 0
+    if job.is_complete:
+        status = _completed(job, str(restarts))
+    elif job.failure is not None:
+        status = Status("failed", detail=job.failure)
+    else:
+        status = _unfinished(job)
+    return replace(status, restarts=restarts)
+
+
+def _completed(job: ObservedJob, last_attempt: str) -> Status:
+    """Complete, with a flag if a pod of the last attempt was evicted: it may have exited 0 unfinished."""
+    for pod in job.pods:
+        if pod.attempt in (None, last_attempt) and pod.phase == "Succeeded" and pod.evicted is not None:
+            detail = f"pod {pod.name} was evicted and exited 0, so the training may be unfinished"
+            return Status("complete", "evicted", f"{detail}: {pod.evicted}")
+    return Status("complete")
+
+
+def _unfinished(job: ObservedJob) -> Status:
+    pods = [pod for pod in job.pods if pod.is_active]
+    if job.refusal is not None and _refusal_stands(job, has_pods=bool(pods)):
+        status = Status("stuck", "refused", job.refusal)
+    elif job.is_suspended:
+        return _held(job.standing)
+    else:
+        status = _progress(job, pods)
+    return replace(status, running=sum(pod.phase == "Running" for pod in pods), pods=len(pods))
+
+
+def _refusal_stands(job: ObservedJob, *, has_pods: bool) -> bool:
+    """Whether a refusal explains the job's state. Its event outlasts a refusal that has passed."""
+    if not has_pods:
+        return job.job_set is None or not job.is_suspended
+    # The TrainJob says that it is suspended even where JobSet refuses to follow.
+    return job.is_suspended and not (job.job_set and job.job_set.is_suspended)
+
+
+def _held(standing: Standing) -> Status:
+    if standing.hang:
+        return Status("stuck", "refused", standing.hang)
+    if standing.is_admitted:
+        return Status("starting")
+    if standing.awaits_admission:
+        return _in_queue(standing, standing.awaits_admission)
+    return Status("suspended")
+
+
+def _in_queue(standing: Standing, reason: str) -> Status:
+    return Status("stuck" if standing.is_too_large else "queued", "queue", reason)
+
+
+def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
+    stages = job.job_set.stages if job.job_set else {}
+    stages_are_up = all(job.replicas_up.get(name, 0) >= stage.replicas for name, stage in stages.items())
+    if pods and stages_are_up and all(pod.phase == "Running" for pod in pods):
+        return Status("running")
+    for pod in pods:
+        if pod.unplaced is not None:
+            if (gone := job.deleted_pods) and sum(
+                each.pods for each in stages.values()
+            ) - gone < job.standing.min_member:
+                return Status("stuck", "pod", _INCOMPLETE_GANG)
+            return _unplaced(pod.unplaced, job.standing)
+        if pod.blocked:
+            return Status("stuck", "pod", pod.blocked)
+    return Status("starting")
+
+
+def _unplaced(pod_message: str, standing: Standing) -> Status:
+    if standing.over_quota:
+        return _in_queue(standing, standing.over_quota)
+    # A scheduler's words for the gang may only repeat those for the pod, with a count of the others.
+    is_repeated = pod_message and pod_message in standing.unplaced and "nodes are" in pod_message
+    detail = (
+        pod_message
+        if is_repeated
+        else " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
+    )
+    causes: list[Cause] = [cause for word, cause in _CAUSE_BY_WORD.items() if word in detail.lower()]
+    cause = causes[0] if causes else "capacity"
+    return Status("queued" if cause == "queue" else "stuck", cause, detail)

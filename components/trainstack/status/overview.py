@@ -1,0 +1,239 @@
+"""Everything that `status` shows: each job of the teams' namespaces, and what teams and pools have in use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from trainstack.findings import Finding, has_errors
+from trainstack.kube import names
+from trainstack.live import stack
+from trainstack.live.api import Api
+from trainstack.live.reader import Reader
+from trainstack.live.stack import ClusterFile
+from trainstack.plan import JobPlan, Plan, teams
+from trainstack.runs.states import Held, New, Recorded, State
+from trainstack.schedulers import SCHEDULERS
+from trainstack.status import consumption, kept_claims, observation
+from trainstack.status.consumption import Consumption
+from trainstack.status.diagnosis import Status, status_of
+from trainstack.status.kept_claims import KeptClaim
+from trainstack.status.observation import Observation, ObservedJob
+from trainstack.status.room import Demand, Room
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job that is in the cluster file, on the cluster, or both."""
+
+    name: str
+    namespace: str
+    team: str
+    #: It is declared in this file, was submitted by a stack that this file does not show, or by hand.
+    source: Literal["file", "stack", "hand"]
+    status: Status
+    sweep: str | None = None
+    #: Those that it may run on.
+    pools: tuple[str, ...] = ()
+    #: What all its pods need.
+    gpus: int = 0
+    queue: str = ""
+    #: While it waits in that queue: its place, from 1, and how many wait there.
+    place: tuple[int, int] | None = None
+    used: Consumption = field(default_factory=Consumption)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it starts once there is room."""
+        return self.status.state == "queued" or self.status.cause == "capacity"
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The cluster at one moment, as far as the user may see it."""
+
+    plan: Plan
+    time: datetime
+    #: The file's jobs in its order, then the others by age.
+    jobs: list[Job]
+    #: The teams whose jobs are listed, and those whose namespace the user may not read.
+    teams: list[str]
+    hidden_teams: list[str]
+    #: By pool, for all teams.
+    gpus_in_use: Mapping[str, int]
+    kept_claims: list[KeptClaim] = field(default_factory=list)
+    #: What a preview of the file would find, but for its checks of whether new jobs can start.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool = False) -> Overview:
+    """Read the cluster, and on request its kept claims, in a few requests for each namespace.
+
+    Raises Unreachable, and BadValue if it is not clear which stack the file is of.
+    """
+    reader, plan, spec = Reader(api), file.plan, file.plan.spec
+    observed = observation.read_allowed(reader, map(spec.namespace, spec.teams))
+    observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
+    snapshot = reader.snapshot(query for each in observers for query in each.usage_queries())
+    in_queues: Counter[str] = Counter()
+    for observer in observers:
+        in_queues |= Counter(observer.gpus_in_use(snapshot))
+    # A platform with errors has too little rendered to compare.
+    comparison = None if has_errors(plan.platform_findings) else stack.compare(file, reader)
+    plan = comparison.plan if comparison else plan
+    states = {key: each.state for key, each in comparison.jobs.items()} if comparison else {}
+    overview = describe(plan, observed, in_queues, states, datetime.now(UTC))
+    findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
+    overview = replace(overview, findings=findings)
+    if claims:
+        overview = replace(overview, kept_claims=kept_claims.read(reader, plan, observed))
+    return _of_team(overview, team) if team else overview
+
+
+def _of_team(overview: Overview, team: str) -> Overview:
+    namespace = overview.plan.spec.namespace(team)
+    return replace(
+        overview,
+        jobs=[job for job in overview.jobs if job.team == team],
+        teams=[each for each in overview.teams if each == team],
+        hidden_teams=[each for each in overview.hidden_teams if each == team],
+        kept_claims=[claim for claim in overview.kept_claims if claim.namespace == namespace],
+    )
+
+
+def describe(
+    plan: Plan,
+    observed: Mapping[str, Observation],
+    in_queues: Mapping[str, int],
+    states: Mapping[str, State],
+    now: datetime,
+) -> Overview:
+    """Join the file's jobs with the cluster's.
+
+    `in_queues` has the GPUs that the scheduler counts, by pool, and `states` the declared jobs' states, by key.
+    """
+    live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
+    jobs = list(_jobs(plan, observed, states, now))
+    used = consumption.total(job.used for job in jobs)
+    rooms = {name: Room(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
+    in_use = {name: room.in_use for name, room in rooms.items()}
+    jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), rooms) for job in jobs]
+    visible = [team for team in plan.spec.teams if plan.spec.namespace(team) in observed]
+    hidden = [team for team in plan.spec.teams if team not in visible]
+    return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use)
+
+
+def _jobs(
+    plan: Plan, observed: Mapping[str, Observation], states: Mapping[str, State], now: datetime
+) -> Iterator[Job]:
+    declared = {
+        (job.namespace, job.name): job
+        for job in plan.jobs.values()
+        if job.spec and job.team in plan.spec.teams and job.namespace in observed
+    }
+    for (namespace, name), planned in declared.items():
+        status = _with_state(status_of(observed[namespace], name), planned, states.get(planned.key), observed)
+        job = Job(name, namespace, planned.team, "file", status, planned.sweep)
+        live = observed[namespace].jobs.get(name)
+        job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
+        yield _with_live(job, live, plan, now) if live else job
+    others = [
+        (live.manifest["metadata"].get("creationTimestamp", ""), namespace, name, live)
+        for namespace, each in observed.items()
+        for name, live in each.jobs.items()
+        if (namespace, name) not in declared
+    ]
+    hosts = teams.hosts(plan.spec)
+    for _, namespace, name, live in sorted(others, key=lambda other: other[:3]):
+        team = _team_by_queue(plan, namespace, live.queue) or hosts[namespace]
+        sweep = live.manifest["metadata"].get("labels", {}).get(names.SWEEP)
+        status = status_of(observed[namespace], name)
+        job = Job(name, namespace, team, "hand" if live.is_by_hand else "stack", status, sweep)
+        yield _with_live(job, live, plan, now)
+
+
+def _with_state(status: Status, planned: JobPlan, state: State | None, visible: Collection[str]) -> Status:
+    """The status of a declared job, given that of the TrainJob of its name, which may be of another run."""
+    is_absent = status.state == "absent"
+    match state:
+        case Recorded(entry):
+            story = f"run {entry.run} {entry.story}"
+            if not is_absent:
+                return replace(
+                    status, detail=status.detail or f"this is another run than the file's, whose {story}"
+                )
+            ended: Literal["complete", "failed", "absent"] = (
+                entry.outcome if entry.outcome in ("complete", "failed") else "absent"
+            )
+            return Status(ended, detail=f"{story}; only the record of runs has it")
+        case Held(blocker) if blocker.namespace not in visible:
+            unseen = f"it comes after {blocker.key}, whose namespace you may not read"
+            return replace(status, detail=unseen) if is_absent else status
+        case Held() if is_absent:
+            return Status("held", "after", state.reason)
+        case Held():
+            return replace(status, detail=status.detail or f"its next run is held: {state.reason}")
+        case New() if not is_absent:
+            return replace(status, detail=status.detail or "the next `pulumi up` replaces it with a new run")
+        case New() if planned.after:
+            return replace(status, detail="its `after` does not hold it: the next `pulumi up` submits it")
+    return status
+
+
+def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:
+    """Of the teams that share a namespace, the one whose name the queue's begins with."""
+    sharing = (team for team in plan.spec.teams if plan.spec.namespace(team) == namespace)
+    return max((team for team in sharing if f"{queue}-".startswith(f"{team}-")), key=len, default=None)
+
+
+def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
+    """The job with the size and pool that it has on the cluster, whatever the file says by now."""
+    job = replace(job, queue=live.queue, used=consumption.of_job(live, plan.pools.values(), now))
+    if not (live.job_set and live.job_set.stages):
+        return job
+    sizes = [(each.pods * each.gpus_per_pod, each) for each in live.job_set.stages.values()]
+    # Without GPUs, the last stage: initializers come first.
+    _, training = max(reversed(sizes), key=lambda size: size[0])
+    pools = consumption.pools_for(training.pod_spec, plan.pools.values())
+    return replace(job, gpus=sum(gpus for gpus, _ in sizes), pools=tuple(pool.name for pool in pools))
+
+
+def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, Room]) -> Job:
+    """Say so if a job's pods are unplaced because other jobs hold the GPUs."""
+    if not (live and live.job_set and job.is_waiting and job.gpus and job.pools):
+        return job
+    if live.is_suspended or live.standing.over_quota:
+        return job
+    demand = Demand.of(live, job.used)
+    reasons = [rooms[pool].lack(demand) for pool in job.pools]
+    if all(reasons):
+        status = replace(job.status, state="queued", cause="capacity", detail=". Or it ".join(reasons))
+    else:
+        doubts = filter(None, (rooms[pool].doubt(demand) for pool in job.pools))
+        status = replace(job.status, detail=". ".join([*doubts, job.status.detail]))
+    return replace(job, status=status)
+
+
+def _with_places(jobs: list[Job], live: Mapping[tuple[str, str], ObservedJob]) -> list[Job]:
+    """Number the jobs that wait in each queue, in the order in which their scheduler tries them."""
+    queues = defaultdict(list)
+    for job in jobs:
+        key = job.namespace, job.name
+        if job.is_waiting and job.queue and (rank := _rank(live[key])):
+            queues[job.queue].append((rank, key))
+    places = {
+        key: (place, len(waiting))
+        for waiting in queues.values()
+        for place, (_, key) in enumerate(sorted(waiting), start=1)
+    }
+    return [replace(job, place=places.get((job.namespace, job.name))) for job in jobs]
+
+
+def _rank(job: ObservedJob) -> tuple[int, str, str] | None:
+    """The job's key in the order of its queue; None if it waits for something else."""
+    if job.standing.rank or job.is_suspended or job.standing.is_admitted:
+        return job.standing.rank
+    metadata = job.manifest["metadata"]
+    priority = max((pod.spec.get("priority", 0) for pod in job.pods), default=0)
+    return -priority, metadata.get("creationTimestamp", ""), metadata["name"]
