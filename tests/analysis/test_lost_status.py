@@ -61,6 +61,7 @@ PORTABLE = [
     *(". ./strict.sh; T; echo", ". ./venv/bin/activate; T; echo", 'T; rc=$?; sh -c "exit $rc"'),
 ]
 BASH_ONLY = [
+    "! { set -e; T; }",
     *(
         "set -o pipefail; T | tee log",
         "set -o pipefail; T | tee log; echo",

@@ -142,8 +142,10 @@ class _Run:
         operators = [pipeline.operator for pipeline in chain.pipelines]
         for number, pipeline in enumerate(chain.pipelines):
             following = operators[number + 1 :]
+            # In bash, `!` holds off only a `set -e` that came before it.
+            is_excused = pipeline.is_negated and any("errexit" in way.options for way in ways)
             inner = context._replace(
-                is_tested=context.is_tested or bool(following) or pipeline.is_negated,
+                is_tested=context.is_tested or bool(following) or is_excused,
                 is_checked=context.is_checked or "||" in following,
                 is_conditional=context.is_conditional or bool(pipeline.operator),
             )
