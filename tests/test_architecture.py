@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
 
@@ -89,6 +90,19 @@ def test_imports(path):
     # The sandbox's language host speaks the engine's protocol.
     if part not in ("engine", *COMPONENTS, "package") and path.name != "language_host.py":
         assert not any(name.startswith("pulumi") for name in theirs)
+
+
+def test_no_file_imports_itself_by_way_of_others():
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in SOURCES
+    }
+    imported = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in modules.items()
+    }
+    # It raises CycleError, with the files of the circle.
+    TopologicalSorter(imported).prepare()
 
 
 @pytest.mark.parametrize("command", ["plan", "render", "check"])

@@ -1,6 +1,7 @@
 """The result of planning."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainstack.analysis.cluster import Cluster
@@ -10,7 +11,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.objects import Identity, identity
 from trainstack.kube.placement import NodeGroup
 from trainstack.operators import HelmRelease
-from trainstack.plan import attribution, by_hand, folding
+from trainstack.plan import attribution, by_hand
 from trainstack.plan.by_hand import Published
 from trainstack.plan.renames import Renames
 from trainstack.plan.run import Run
@@ -190,7 +191,7 @@ class Plan:
 
         Jobs on one faulty runtime all report its fault.
         """
-        of_jobs = folding.once_per_sweep((job, job.findings) for job in self.jobs.values())
+        of_jobs = once_per_sweep((job, job.findings) for job in self.jobs.values())
         parts = (self.platform_findings, *self.runtime_findings.values(), *of_jobs)
         every = dict.fromkeys(finding for part in parts for finding in part)
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
@@ -251,3 +252,40 @@ def by_entry(jobs: Iterable[JobPlan]) -> list[list[JobPlan]]:
     for job in jobs:
         groups.setdefault((job.team, job.sweep or job.key, job.sweep is None), []).append(job)
     return list(groups.values())
+
+
+def once_per_sweep(
+    found: Iterable[tuple[JobPlan, list[Finding]]],
+    stop_token: Callable[[JobPlan], str | None] = lambda _: None,
+) -> list[list[Finding]]:
+    """Return each job's findings, less those that an earlier job of its sweep has, which then says so.
+
+    `stop_token` gives the `allowStop` entry of a job's run on the cluster. A remedy that names the first job's
+    then names them all, so that it can be copied in one piece.
+    """
+    kept: list[list[Finding]] = []
+    faults: dict[object, tuple[list[Finding], list[tuple[JobPlan, Finding]]]] = {}
+    for job, findings in found:
+        kept.append([] if job.sweep else findings)
+        # One job can break a rule twice at one key.
+        seen: Counter[object] = Counter()
+        for finding in dict.fromkeys(findings) if job.sweep else ():
+            fault = (job.path, finding.kind, finding.severity, finding.path)
+            seen[fault] += 1
+            _, cases = faults.setdefault((fault, seen[fault]), (kept[-1], []))
+            cases.append((job, finding))
+    for of_first_job, cases in faults.values():
+        of_first_job.append(_merged(cases, stop_token))
+    return kept
+
+
+def _merged(cases: list[tuple[JobPlan, Finding]], stop_token: Callable[[JobPlan], str | None]) -> Finding:
+    (job, first), *others = cases
+    if all(finding == first for _, finding in others):
+        return first
+    remedy = first.remedy
+    if token := stop_token(job):
+        remedy = remedy.replace(token, ", ".join(filter(None, (stop_token(each) for each, _ in cases))))
+    return replace(
+        first, message=f"{first.message} (likewise {len(others)} more of sweep {job.sweep})", remedy=remedy
+    )

@@ -10,8 +10,9 @@ from dataclasses import replace
 from itertools import chain
 
 from trainstack.findings import Finding, has_errors
-from trainstack.plan import JobPlan, Plan, folding
+from trainstack.plan import JobPlan, Plan
 from trainstack.plan.changes import Change
+from trainstack.plan.result import once_per_sweep
 from trainstack.runs import reruns
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
@@ -34,7 +35,7 @@ def findings(base: Plan, plan: Plan, changes: Iterable[Change]) -> list[Finding]
     found += ((job, edit.of_earlier_run(job)) for job in ending.values())
     found += _of_files(every)
     kept = ((job, plan.unsilenced(job, each)) for job, each in found)
-    folded = folding.once_per_sweep(kept, lambda job: edit.token((job.namespace, job.name)))
+    folded = once_per_sweep(kept, lambda job: edit.token((job.namespace, job.name)))
     return list(chain.from_iterable(folded))
 
 

@@ -10,8 +10,9 @@ from itertools import chain
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.objects import manifest, reference
 from trainstack.live.snapshot import Query, Read, Snapshot
-from trainstack.plan import JobPlan, Plan, folding, pipeline, workspaces
+from trainstack.plan import JobPlan, Plan, pipeline, workspaces
 from trainstack.plan.renames import Renames
+from trainstack.plan.result import once_per_sweep
 from trainstack.runs import (
     claims,
     exposure,
@@ -186,7 +187,7 @@ class Comparison:
             return live.token if live else None
 
         found = ((each.job, self.plan.unsilenced(each.job, each.findings)) for each in jobs)
-        return list(chain.from_iterable(folding.once_per_sweep(found, stop_token)))
+        return list(chain.from_iterable(once_per_sweep(found, stop_token)))
 
     def add_runtime(self, name: str, snapshot: Snapshot, *, has_submitted_job: bool) -> SharedRuntime:
         """Compare a runtime."""

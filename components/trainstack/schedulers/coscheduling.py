@@ -4,11 +4,12 @@ from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube.objects import manifest
-from trainstack.schedulers import gangs
+from trainstack.schedulers import gang_rules, gangs
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
+from trainstack.trainer.checks import checks_in
 
 GROUP = "scheduling.x-k8s.io"
 API = f"{GROUP}/v1alpha1"
@@ -29,6 +30,7 @@ class Coscheduling(Scheduler):
     """The scheduler of `kind: coscheduling`."""
 
     gang_policy = POLICY
+    checks = checks_in(gang_rules)
     pod_group_api = API
     shapes = MappingProxyType({(GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE})
     team_resources = MappingProxyType({GROUP: ("podgroups",)})

@@ -1,15 +1,11 @@
 """PodGroups that deadlock, do nothing, or reserve the wrong amount."""
 
-from typing import TYPE_CHECKING
-
 from trainstack.findings import KeyPath, Manifest, Rule, Severity
 from trainstack.kube.quantity import counted, gpus, total
+from trainstack.schedulers.gangs import GangQueues
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build, PodGroup, PodSet
 from trainstack.trainer.checks import Findings, job_check, report_unmodelled, runtime_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.gangs import GangQueues
 
 POLICY_PATH = ("spec", "podGroupPolicy")
 #: The usual names of the schedulers that read PodGroups. Any other name may be one of them renamed.
@@ -39,7 +35,7 @@ WAITS_ON_ITSELF = Rule(
 
 
 @runtime_check
-def waits_on_itself(build: Build, gangs: "GangQueues") -> Findings:
+def waits_on_itself(build: Build, gangs: GangQueues) -> Findings:
     group = gangs.own_group(build)
     if not group or (len(group.members) == 1 and group.members[0].pods >= group.min_member):
         return
@@ -85,7 +81,7 @@ WITHOUT_SCHEDULER = Rule(
 
 
 @runtime_check
-def without_scheduler(build: Build, gangs: "GangQueues") -> Findings:
+def without_scheduler(build: Build, gangs: GangQueues) -> Findings:
     group, main = gangs.own_group(build), build.main
     if not group or not main or main.scheduler_name == gangs.scheduler_name:
         return
@@ -108,7 +104,7 @@ TWO_POLICIES = Rule(
 
 
 @runtime_check
-def two_policies(build: Build, gangs: "GangQueues") -> Findings:
+def two_policies(build: Build, gangs: GangQueues) -> Findings:
     policies = build.runtime["spec"].get("podGroupPolicy", ())
     if len(policies) > 1 and gangs.own_group(build):
         yield TWO_POLICIES.on(build.runtime, POLICY_PATH, f"podGroupPolicy has both {' and '.join(policies)}")
@@ -124,7 +120,7 @@ SIZE_WRONG = Rule(
 
 
 @job_check
-def size_wrong(build: Build, gangs: "GangQueues") -> Findings:
+def size_wrong(build: Build, gangs: GangQueues) -> Findings:
     group = gangs.own_group(build)
     if group and (pods := sum(member.pods for member in group.members)) > group.min_member:
         message = f"the gang has {pods} pods and its minMember is {group.min_member}, so part of it can start"
@@ -142,7 +138,7 @@ RESOURCES_WRONG = Rule(
 
 
 @job_check
-def resources_wrong(build: Build, gangs: "GangQueues") -> Findings:
+def resources_wrong(build: Build, gangs: GangQueues) -> Findings:
     group = gangs.own_group(build)
     if not group or (group.manifest and not group.min_resources):
         return
@@ -153,7 +149,7 @@ def resources_wrong(build: Build, gangs: "GangQueues") -> Findings:
 
 
 @job_check
-def not_modelled(build: Build, gangs: "GangQueues") -> Findings:
+def not_modelled(build: Build, gangs: GangQueues) -> Findings:
     group = gangs.own_group(build)
     if group and group.manifest:
         yield from report_unmodelled(

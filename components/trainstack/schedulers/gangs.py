@@ -1,19 +1,15 @@
 """What the PodGroup schedulers share: the gang is exactly the pods that start together."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from trainstack.findings import Manifest
 from trainstack.kube import quantity
 from trainstack.kube.pods import dig
 from trainstack.kube.schema import INT32, NOTHING_ELSE, QUANTITIES, TEXT, any_value, kind_shape
-from trainstack.schedulers import gang_rules
 from trainstack.schedulers.platform import Platform
 from trainstack.schedulers.queues import ClusterView, Queues, Undecided
 from trainstack.trainer import model, stages, templates
 from trainstack.trainer.build import Build, PodGroup, PodSet
-from trainstack.trainer.checks import Check, checks_in
 
 POD_GROUP_SHAPE = kind_shape(
     {
@@ -30,7 +26,6 @@ POD_GROUP_SHAPE = kind_shape(
 class GangQueues(Queues):
     """The PodGroups of one such scheduler. A subclass says how pods join one."""
 
-    checks: Sequence[Check[Any]] = checks_in(gang_rules)
     #: Its key under podGroupPolicy, and its PodGroup's API group.
     policy: str
     pod_group_shape = POD_GROUP_SHAPE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
@@ -17,6 +17,7 @@ from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
+from trainstack.trainer.checks import Check
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -106,6 +107,8 @@ class Scheduler:
     #: By API group, the resources that a team may read in its namespace.
     team_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     observer: Observer = Observer()
+    #: The checks of its own rules. Each gets its `queues` as its context.
+    checks: Sequence[Check[Any]] = ()
 
     # From a cluster file to manifests.
 

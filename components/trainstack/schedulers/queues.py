@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.trainer.build import Build, PodGroup, PodSet
-from trainstack.trainer.checks import Check
 from trainstack.trainer.releases import Release
 
 
@@ -96,8 +94,6 @@ class Choice:
 class Queues:
     """One scheduler's queues on one cluster, with what the admitted jobs hold. The defaults have no queues."""
 
-    #: The checks of this scheduler's own rules. Each gets these queues as its context.
-    checks: Sequence[Check[Any]] = ()
     #: The scheduler sets a TrainJob's spec.suspend itself, so that the field says nothing of the user's wish.
     owns_suspend = False
     #: What a pod gives as its schedulerName to be placed by this scheduler.

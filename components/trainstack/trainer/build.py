@@ -10,7 +10,7 @@ from trainstack.trainer.patches import Patch
 from trainstack.trainer.releases import Release
 
 if TYPE_CHECKING:
-    from trainstack.trainer.commands import Command
+    from trainstack.trainer.launchers import Command
 
 NODE, LAUNCHER, TRAINER = "node", "launcher", "trainer"
 INITIALIZERS = {"dataset": "dataset-initializer", "model": "model-initializer"}

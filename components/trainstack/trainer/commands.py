@@ -1,8 +1,7 @@
 """What a container's command starts, read once for all rules. A script in the image hides the rest."""
 
 import re
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from trainstack.kube import expansion, names
 from trainstack.kube.pods import dig
 from trainstack.trainer import launchers, policies, shell, wrappers
 from trainstack.trainer.build import TRAINER, TRAINER_PATH, Build, PodSet
-from trainstack.trainer.launchers import Launcher, Mpirun, Python, Setting, Torchrun
+from trainstack.trainer.launchers import Command, Launcher, Python, Torchrun
 from trainstack.trainer.shell import UNKNOWN
 
 XGBOOST_WORKERS_MISSING = Rule(
@@ -43,44 +42,6 @@ _LAUNCHER_PREFIXES = ("PET_", "OMPI_MCA_", "PRTE_MCA_")
 _OWN_FIELDS = ("status.podIP", "metadata.name")
 _RENDEZVOUS_OPTIONS = {"rdzv_endpoint", "master_addr", "main_process_ip", "standalone"}
 _COUNT_OPTIONS = {"nproc_per_node", "num_processes", "num_gpus"}
-
-
-@dataclass(frozen=True, eq=False)
-class Command:
-    """A container's command, with the programs and launchers that it starts."""
-
-    #: The command and args as written, without our wrapper.
-    words: tuple[str, ...]
-    script: shell.Script
-    launchers: tuple[Launcher, ...]
-    #: The last program, if that is Python and no launcher runs.
-    python: Python | None
-
-    @property
-    def process_counts(self) -> list[Setting]:
-        """The processes per pod that its launchers' flags ask for."""
-        counts = (each.processes for each in self.launchers if not isinstance(each, Mpirun))
-        return [count for count in counts if count.is_flag]
-
-    def needs(self, absent: Container[str]) -> list[str]:
-        """The unset variables at which it is sure to stop. `absent` is what it was read with."""
-        found, python = list(self.script.stops_at), self.python
-        if python and python.call.certain and not python.call.open_env:
-            found += [name for name in python.needs if name in absent and name not in python.call.env]
-        return list(dict.fromkeys(found))
-
-    def mentions(self, text: str) -> bool:
-        """Whether any of its words holds the text."""
-        return any(text in word for word in self.words)
-
-    def has_option(self, options: set[str]) -> bool:
-        """Whether any program gets one of these options.
-
-        A script of the image may pass them on.
-        """
-        return any(
-            launchers.option_name(word) in options for call in self.script.calls for word in call.words
-        )
 
 
 def _main_container(pod_set: PodSet) -> Manifest:

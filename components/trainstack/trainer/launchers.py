@@ -6,7 +6,7 @@ Follows torchrun of PyTorch 2.9 to 2.13, DeepSpeed 0.18, and mpirun of Open MPI 
 import ast
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -427,3 +427,39 @@ def _reads_variables(call: ast.Call) -> bool:
     texts = {name: getattr(value, "value", UNKNOWN) for name, value in given.items()}
     has_others = given.keys() & {"store", "rank", None}
     return texts.get("init_method", "env://") == "env://" and texts.get("backend") != "mpi" and not has_others
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    """A container's command, with the programs and launchers that it starts."""
+
+    #: The command and args as written, without our wrapper.
+    words: tuple[str, ...]
+    script: shell.Script
+    launchers: tuple[Launcher, ...]
+    #: The last program, if that is Python and no launcher runs.
+    python: Python | None
+
+    @property
+    def process_counts(self) -> list[Setting]:
+        """The processes per pod that its launchers' flags ask for."""
+        counts = (each.processes for each in self.launchers if not isinstance(each, Mpirun))
+        return [count for count in counts if count.is_flag]
+
+    def needs(self, absent: Container[str]) -> list[str]:
+        """The unset variables at which it is sure to stop. `absent` is what it was read with."""
+        found, python = list(self.script.stops_at), self.python
+        if python and python.call.certain and not python.call.open_env:
+            found += [name for name in python.needs if name in absent and name not in python.call.env]
+        return list(dict.fromkeys(found))
+
+    def mentions(self, text: str) -> bool:
+        """Whether any of its words holds the text."""
+        return any(text in word for word in self.words)
+
+    def has_option(self, options: set[str]) -> bool:
+        """Whether any program gets one of these options.
+
+        A script of the image may pass them on.
+        """
+        return any(option_name(word) in options for call in self.script.calls for word in call.words)

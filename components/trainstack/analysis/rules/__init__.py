@@ -22,6 +22,7 @@ from trainstack.analysis.rules import (
     wiring,
 )
 from trainstack.findings import Finding
+from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
@@ -35,6 +36,6 @@ CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads, lost_status)
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:
     """Run these checks, and each scheduler's."""
     findings = checks.run(CHECKS, build, cluster, runtime_only=runtime_only)
-    for queues in cluster.queues.values():
-        findings += checks.run(queues.checks, build, queues, runtime_only=runtime_only)
+    for kind, queues in cluster.queues.items():
+        findings += checks.run(SCHEDULERS[kind].checks, build, queues, runtime_only=runtime_only)
     return findings

@@ -9,7 +9,8 @@ from trainstack.kube.pods import dig
 from trainstack.trainer import commands, launchers, shell
 from trainstack.trainer.build import Build, PodSet
 from trainstack.trainer.checks import Findings, job_check
-from trainstack.trainer.commands import OLD_VARIABLES, PER_JOB_VARIABLES, Command
+from trainstack.trainer.commands import OLD_VARIABLES, PER_JOB_VARIABLES
+from trainstack.trainer.launchers import Command
 
 COMMAND_NOT_A_PROGRAM = Rule(
     "command-not-a-program",

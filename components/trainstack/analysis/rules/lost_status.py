@@ -8,7 +8,7 @@ from trainstack.findings import Rule
 from trainstack.trainer import commands, exit_status, launchers, shell
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check
-from trainstack.trainer.commands import Command
+from trainstack.trainer.launchers import Command
 from trainstack.trainer.shell import Call
 
 STATUS_LOST = Rule(

@@ -11,13 +11,14 @@ from trainstack.kube.admission_policy import Fault
 from trainstack.kube.names import FOR_NAMESPACE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.schedulers.kai import by_hand, names, objects, refusals
+from trainstack.schedulers.kai import by_hand, names, objects, refusals, rules
 from trainstack.schedulers.kai.queues import SHAPES, KaiQueues
 from trainstack.schedulers.kai.status import KaiObserver
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import PRIORITY_CLASS, JobFields, Kind, PreparedRuntime, Scheduler
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
+from trainstack.trainer.checks import checks_in
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -31,6 +32,7 @@ class Kai(Scheduler):
     knows_topology = True
     reclaims = True
     observer = KaiObserver()
+    checks = checks_in(rules)
     queue_label = names.QUEUE_LABEL
     pod_keys = (f"{names.GROUP}/", names.PRIORITY_LABEL)
     job_labels = (names.QUEUE_LABEL, names.PREEMPTIBILITY_LABEL)

@@ -13,7 +13,7 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources, total
 from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape, unmodelled
 from trainstack.schedulers.evictable import Evictable, Running
-from trainstack.schedulers.kai import grouping, names, rules, tree
+from trainstack.schedulers.kai import grouping, names, tree
 from trainstack.schedulers.kai.reclaim import Claim
 from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, Queue, Tree
 from trainstack.schedulers.queues import (
@@ -28,7 +28,7 @@ from trainstack.schedulers.queues import (
 )
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
-from trainstack.trainer.checks import checks_in, report_unmodelled
+from trainstack.trainer.checks import report_unmodelled
 
 _SHARD = kind_shape(
     {
@@ -56,7 +56,6 @@ class KaiQueues(Queues):
     A job is charged to its own Queue, and `used` counts that against each ancestor too.
     """
 
-    checks = checks_in(rules)
     scheduler_name = names.SCHEDULER_NAME
 
     def __init__(self, cluster_view: ClusterView) -> None:

@@ -1,7 +1,6 @@
 """Jobs that KAI never places, places in part, or treats otherwise than people expect."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trainstack.findings import KeyPath, Manifest, Rule, suggest
 from trainstack.kube.names import is_placeholder
@@ -9,13 +8,11 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
 from trainstack.schedulers.gang_rules import SIZE_WRONG, WAITS_ON_ITSELF, WITHOUT_SCHEDULER
 from trainstack.schedulers.kai import grouping, names
+from trainstack.schedulers.kai.queues import KaiQueues
 from trainstack.schedulers.refusals import QUEUE_MISPLACED
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check, runtime_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.kai.queues import KaiQueues
 
 BAD_ANNOTATION = Rule(
     "kai-annotation-invalid",
@@ -37,7 +34,7 @@ _UNMODELLED_ANNOTATIONS = ("gpu-fraction", "gpu-memory", "pod-group-name", f"{na
 
 
 @runtime_check
-def bad_minimum(build: Build, kai: "KaiQueues") -> Findings:
+def bad_minimum(build: Build, kai: KaiQueues) -> Findings:
     pod_sets = build.pod_sets if grouping.scheduled(build) else []
     settings = [grouping.job_annotation(build, each, names.MIN_MEMBER) for each in pod_sets]
     settings += [grouping.job_set_annotation(build, names.MIN_MEMBER)] if pod_sets else []
@@ -48,7 +45,7 @@ def bad_minimum(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @runtime_check
-def waits_on_itself(build: Build, kai: "KaiQueues") -> Findings:
+def waits_on_itself(build: Build, kai: KaiQueues) -> Findings:
     scheduled = grouping.scheduled(build)
     if not scheduled or len(build.pod_sets) == 1:
         return
@@ -71,7 +68,7 @@ def waits_on_itself(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @job_check
-def size_wrong(build: Build, kai: "KaiQueues") -> Findings:
+def size_wrong(build: Build, kai: KaiQueues) -> Findings:
     scheduled = grouping.scheduled(build)
     for pod_set in scheduled:
         setting = grouping.job_annotation(build, pod_set, names.MIN_MEMBER)
@@ -99,7 +96,7 @@ def size_wrong(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @job_check
-def without_scheduler(build: Build, kai: "KaiQueues") -> Findings:
+def without_scheduler(build: Build, kai: KaiQueues) -> Findings:
     main = build.main
     if not main or main.scheduler_name not in (None, "default-scheduler"):
         return
@@ -110,7 +107,7 @@ def without_scheduler(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @job_check
-def queue_misplaced(build: Build, kai: "KaiQueues") -> Findings:
+def queue_misplaced(build: Build, kai: KaiQueues) -> Findings:
     if not (queue := kai.queue_of(build)):
         return
     for subject, path, entries in _unread(build):
@@ -137,7 +134,7 @@ def _unread(build: Build) -> Iterator[tuple[Manifest, KeyPath, dict[str, str] | 
 
 
 @job_check
-def preemptible_by_default(build: Build, kai: "KaiQueues") -> Findings:
+def preemptible_by_default(build: Build, kai: KaiQueues) -> Findings:
     label = grouping.label(build, names.PREEMPTIBILITY_LABEL) if kai.is_preemptible(build) else None
     if kai.is_preemptible(build) and not label:
         yield PREEMPTIBLE_BY_DEFAULT.on(build.job, ("metadata", "name"), f"KAI may evict {build.name}")
@@ -151,7 +148,7 @@ def preemptible_by_default(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @job_check
-def topology(build: Build, kai: "KaiQueues") -> Findings:
+def topology(build: Build, kai: KaiQueues) -> Findings:
     name = grouping.job_set_annotation(build, names.TOPOLOGY) if grouping.is_scheduled(build) else None
     if not name or name.value not in kai.topologies:
         return
@@ -171,7 +168,7 @@ def topology(build: Build, kai: "KaiQueues") -> Findings:
 
 
 @job_check
-def not_modelled(build: Build, kai: "KaiQueues") -> Findings:
+def not_modelled(build: Build, kai: KaiQueues) -> Findings:
     scheduled = grouping.scheduled(build)
     if not scheduled:
         return

@@ -11,7 +11,19 @@ from trainstack.kube.admission_policy import Fault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.kube.objects import annotation
-from trainstack.schedulers.kueue import by_hand, fallback, model, names, objects, releases
+from trainstack.schedulers.kueue import (
+    admitted_pods,
+    by_hand,
+    fallback,
+    model,
+    names,
+    objects,
+    readiness,
+    releases,
+    rules,
+    topology,
+    zero_values,
+)
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
@@ -19,6 +31,7 @@ from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, Prepared
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.trainer import releases as trainer_releases
+from trainstack.trainer.checks import checks_in
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -30,6 +43,7 @@ class Kueue(Scheduler):
 
     enforces_quota = True
     observer = KueueObserver()
+    checks = checks_in(rules, zero_values, admitted_pods, readiness, topology)
     knows_topology = True
     reclaims = True
     requests_nodes = True

@@ -1,15 +1,11 @@
 """Pods that Kueue admits, but charges wrongly, or leaves without a flavor or their tolerations."""
 
-from typing import TYPE_CHECKING
-
 from trainstack.findings import KeyPath, Rule
 from trainstack.kube import pods
+from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.refusals import TOLERATIONS_REPLACED
 from trainstack.trainer.build import TRAINER_PATH, Build
 from trainstack.trainer.checks import Findings, job_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.kueue.queues import KueueQueues
 
 UNDERCHARGES = Rule(
     "kueue-undercharges",
@@ -21,7 +17,7 @@ UNDERCHARGES = Rule(
 
 
 @job_check
-def undercharges(build: Build, kueue: "KueueQueues") -> Findings:
+def undercharges(build: Build, kueue: KueueQueues) -> Findings:
     asked, lead = build.asked("resourcesPerNode"), build.lead
     if (
         asked
@@ -47,7 +43,7 @@ MISCHARGES_MPI = Rule(
 
 
 @job_check
-def mischarges_mpi(build: Build, kueue: "KueueQueues") -> Findings:
+def mischarges_mpi(build: Build, kueue: KueueQueues) -> Findings:
     lead = build.lead
     if lead and not lead.resized and build.asked("resourcesPerNode") and kueue.queue_of(build):
         message = (
@@ -67,7 +63,7 @@ DROPS_PATCH_FIELD = Rule(
 
 
 @job_check
-def drops_patch_field(build: Build, kueue: "KueueQueues") -> Findings:
+def drops_patch_field(build: Build, kueue: KueueQueues) -> Findings:
     if not (kueue.is_lossy and kueue.queue_of(build)):
         return
     for patch in build.patches:
@@ -90,7 +86,7 @@ ASSIGNS_NO_FLAVOR = Rule(
 
 
 @job_check
-def assigns_no_flavor(build: Build, kueue: "KueueQueues") -> Findings:
+def assigns_no_flavor(build: Build, kueue: KueueQueues) -> Findings:
     main = build.main
     if not main or main.requests:
         return
@@ -105,7 +101,7 @@ def assigns_no_flavor(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def tolerations_replaced(build: Build, kueue: "KueueQueues") -> Findings:
+def tolerations_replaced(build: Build, kueue: KueueQueues) -> Findings:
     # The flavors of a cluster file have no tolerations.
     if kueue.cluster_view.is_declared or not (kueue.flavors and kueue.is_lossy):
         return

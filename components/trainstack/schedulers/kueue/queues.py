@@ -9,17 +9,12 @@ from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kueue import (
-    admitted_pods,
     names,
     preemption,
-    readiness,
     refusals,
     releases,
-    rules,
-    topology,
     unmodelled,
     validity,
-    zero_values,
 )
 from trainstack.schedulers.kueue.accounts import Account, Amount, open_accounts
 from trainstack.schedulers.kueue.flavors import Assigner, Assignment
@@ -43,7 +38,6 @@ from trainstack.schedulers.queues import (
     priority_values,
 )
 from trainstack.trainer.build import Build, PodSet
-from trainstack.trainer.checks import checks_in
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -51,7 +45,6 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 class KueueQueues(Queues):
     """Kueue's queues on one cluster, with the quota that admitted jobs hold."""
 
-    checks = checks_in(rules, zero_values, admitted_pods, readiness, topology)
     owns_suspend = True
 
     def __init__(self, cluster_view: ClusterView) -> None:

@@ -1,13 +1,9 @@
 """Jobs in stages, which Kueue evicts if they are not ready within its waitForPodsReady timeout."""
 
-from typing import TYPE_CHECKING
-
 from trainstack.findings import Rule, Severity
+from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check, runtime_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.kueue.queues import KueueQueues
 
 EVICTS_TRAINING = Rule(
     "kueue-evicts-training",
@@ -24,7 +20,7 @@ STAGES_TIME_OUT = Rule(
 
 
 @runtime_check
-def evicts_training(build: Build, kueue: "KueueQueues") -> Findings:
+def evicts_training(build: Build, kueue: KueueQueues) -> Findings:
     if len(build.pod_sets) < 2 or kueue.evicts_slow_jobs is False:
         return
     if not (kueue.cluster_view.is_declared or kueue.queue_of(build)):
@@ -40,7 +36,7 @@ def evicts_training(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def stages_time_out(build: Build, kueue: "KueueQueues") -> Findings:
+def stages_time_out(build: Build, kueue: KueueQueues) -> Findings:
     if len(build.pod_sets) < 2 or not kueue.queue_of(build):
         return
     for pod_set in build.pod_sets:

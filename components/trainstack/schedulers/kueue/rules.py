@@ -1,26 +1,22 @@
 """Jobs that Kueue never admits or never sees, given its release and its configuration."""
 
-from typing import TYPE_CHECKING
-
 from trainstack.findings import Rule
 from trainstack.schedulers.kueue import names, releases
+from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.reclaim import PREEMPTIBLE
 from trainstack.schedulers.refusals import QUEUE_MISPLACED
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 
-if TYPE_CHECKING:
-    from trainstack.schedulers.kueue.queues import KueueQueues
-
 
 @job_check
-def version_mismatch(build: Build, kueue: "KueueQueues") -> Findings:
+def version_mismatch(build: Build, kueue: KueueQueues) -> Findings:
     if kueue.queue_of(build):
         yield from releases.mismatch(build.release, kueue.version, build.job, ("metadata", "labels"))
 
 
 @job_check
-def queue_misplaced(build: Build, kueue: "KueueQueues") -> Findings:
+def queue_misplaced(build: Build, kueue: KueueQueues) -> Findings:
     if names.QUEUE_LABEL in build.labels:
         return
     for section, kind in (("metadata", "annotations"), ("spec", "labels"), ("spec", "annotations")):
@@ -41,7 +37,7 @@ NEVER_ADMITS = Rule(
 
 
 @job_check
-def too_many_pod_sets(build: Build, kueue: "KueueQueues") -> Findings:
+def too_many_pod_sets(build: Build, kueue: KueueQueues) -> Findings:
     count = len(build.pod_sets)
     if count > 1 and count > (most := releases.most_pod_sets(kueue.version)) and kueue.queue_of(build):
         version = releases.spell(kueue.version)
@@ -52,7 +48,7 @@ def too_many_pod_sets(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def counts_one_pod(build: Build, kueue: "KueueQueues") -> Findings:
+def counts_one_pod(build: Build, kueue: KueueQueues) -> Findings:
     main = build.main
     if kueue.version != releases.COUNTS_ONE_POD or not (main and kueue.queue_of(build)):
         return
@@ -69,7 +65,7 @@ def counts_one_pod(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def integration_off(build: Build, kueue: "KueueQueues") -> Findings:
+def integration_off(build: Build, kueue: KueueQueues) -> Findings:
     frameworks = kueue.configuration.frameworks
     if (
         frameworks is None
@@ -87,7 +83,7 @@ def integration_off(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def held_without_queue(build: Build, kueue: "KueueQueues") -> Findings:
+def held_without_queue(build: Build, kueue: KueueQueues) -> Findings:
     settings = kueue.configuration
     selector = settings.holds_unqueued_in
     if selector is None or names.TRAIN_JOB_INTEGRATION not in (settings.frameworks or ()):
@@ -102,7 +98,7 @@ def held_without_queue(build: Build, kueue: "KueueQueues") -> Findings:
 
 
 @job_check
-def device_claims(build: Build, kueue: "KueueQueues") -> Findings:
+def device_claims(build: Build, kueue: KueueQueues) -> Findings:
     for pod_set in build.pod_sets:
         if pod_set.pod.get("resourceClaims") and not kueue.cluster_view.is_declared and kueue.queue_of(build):
             message = (
@@ -122,7 +118,7 @@ FIRST_COME = Rule(
 
 
 @job_check
-def first_come(build: Build, kueue: "KueueQueues") -> Findings:
+def first_come(build: Build, kueue: KueueQueues) -> Findings:
     if PREEMPTIBLE in build.labels and kueue.queue_of(build) and not releases.shares_fairly(build.release):
         message = (
             f"under Kueue {releases.spell(kueue.version)} no borrower makes way for another team's borrower"

@@ -1,7 +1,6 @@
 """Topology-aware scheduling: requests that Kueue's webhook refuses, and nodes that it will not use."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from trainstack.findings import KeyPath, Rule
 from trainstack.kube import pods
@@ -10,11 +9,9 @@ from trainstack.kube.placement import NodeGroup, per_node
 from trainstack.kube.quantity import counted
 from trainstack.schedulers.kueue import names
 from trainstack.schedulers.kueue.model import Flavor
+from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.trainer.build import Build, PodSet
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.kueue.queues import KueueQueues
 
 BAD_REQUEST = Rule(
     "kueue-topology-invalid",
@@ -47,7 +44,7 @@ def _own_annotations(pod_set: PodSet) -> dict[str, str]:
 
 
 @job_check
-def bad_request(build: Build, kueue: "KueueQueues") -> Findings:
+def bad_request(build: Build, kueue: KueueQueues) -> Findings:
     if not kueue.queue_of(build):
         return
     for pod_set in build.pod_sets:
@@ -91,7 +88,7 @@ def _faults(annotations: dict[str, str], pod_count: int) -> Iterator[tuple[str, 
 
 
 @job_check
-def lacks_nodes(build: Build, kueue: "KueueQueues") -> Findings:
+def lacks_nodes(build: Build, kueue: KueueQueues) -> Findings:
     # A cluster file's pools state their levels, and its pods tolerate their pool's taints.
     if kueue.cluster_view.is_declared or not (kueue.levels and kueue.cluster_view.node_groups):
         return

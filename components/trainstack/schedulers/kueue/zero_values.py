@@ -1,15 +1,13 @@
 """Explicit zero values in a TrainJob, which Kueue loses when it writes the job back."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainstack.findings import KeyPath, Manifest, Rule
+from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.trainer import patches
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check
-
-if TYPE_CHECKING:
-    from trainstack.schedulers.kueue.queues import KueueQueues
 
 DROPS_ZERO_VALUE = Rule(
     "kueue-drops-zero-value",
@@ -30,7 +28,7 @@ _FROZEN = ("containers", "initContainers", "volumes", "imagePullSecrets", "secur
 
 
 @job_check
-def drops_zero_value(build: Build, kueue: "KueueQueues") -> Findings:
+def drops_zero_value(build: Build, kueue: KueueQueues) -> Findings:
     is_immutable = build.release.patch_field == "runtimePatches"
     if not (is_immutable and kueue.is_lossy and kueue.queue_of(build)):
         return

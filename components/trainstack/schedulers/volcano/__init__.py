@@ -10,6 +10,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import merge
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
+from trainstack.schedulers import gang_rules
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import (
     PRIORITY_CLASS,
@@ -21,10 +22,11 @@ from trainstack.schedulers.protocol import (
 )
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.schedulers.reclaim import CANNOT_RECLAIM, PREEMPTIBLE
-from trainstack.schedulers.volcano import names, objects, reclaim
+from trainstack.schedulers.volcano import names, objects, reclaim, rules
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
 from trainstack.trainer import templates
+from trainstack.trainer.checks import checks_in
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
@@ -36,6 +38,7 @@ class Volcano(Scheduler):
 
     enforces_quota = True
     observer = VolcanoObserver()
+    checks = checks_in(gang_rules, rules)
     knows_topology = True
     reclaims = True
     pod_keys = (names.PREEMPTABLE,)

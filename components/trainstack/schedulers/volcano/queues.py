@@ -24,7 +24,7 @@ from trainstack.kube.schema import (
     any_value,
     kind_shape,
 )
-from trainstack.schedulers import gang_rules, gangs
+from trainstack.schedulers import gangs
 from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.queues import (
     Answer,
@@ -37,10 +37,10 @@ from trainstack.schedulers.queues import (
 )
 from trainstack.schedulers.reclaim import PREEMPTIBLE
 from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
-from trainstack.schedulers.volcano import names, reclaim, rules
+from trainstack.schedulers.volcano import names, reclaim
 from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
-from trainstack.trainer.checks import checks_in, report_unmodelled
+from trainstack.trainer.checks import report_unmodelled
 
 #: The plugins that change no verdict, or whose effect is modelled.
 _PLUGINS = Understood(
@@ -107,7 +107,6 @@ class Queue:
 class VolcanoQueues(gangs.GangQueues):
     """Volcano's Queues and PodGroups on one cluster, with what admitted jobs hold."""
 
-    checks = checks_in(gang_rules, rules)
     policy = scheduler_name = names.NAME
     api_group = names.GROUP
     member_mark = ("annotations", names.MEMBER_ANNOTATION)

@@ -1,22 +1,19 @@
 """Settings that Volcano does not read, or reads otherwise than people expect."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube.pods import dig
 from trainstack.schedulers.gang_rules import POLICY_PATH
 from trainstack.schedulers.refusals import QUEUE_MISPLACED
 from trainstack.schedulers.volcano import names
+from trainstack.schedulers.volcano.queues import VolcanoQueues
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, job_check, runtime_check
 
-if TYPE_CHECKING:
-    from trainstack.schedulers.volcano.queues import VolcanoQueues
-
 
 @job_check
-def queue_misplaced(build: Build, volcano: "VolcanoQueues") -> Findings:
+def queue_misplaced(build: Build, volcano: VolcanoQueues) -> Findings:
     group = volcano.own_group(build)
     if not group or "podGroupPolicy" not in build.runtime["spec"]:
         return
@@ -53,7 +50,7 @@ HARD_BY_DEFAULT = Rule(
 
 
 @runtime_check
-def topology_hard_by_default(build: Build, volcano: "VolcanoQueues") -> Findings:
+def topology_hard_by_default(build: Build, volcano: VolcanoQueues) -> Findings:
     path = (*POLICY_PATH, names.NAME, "networkTopology")
     if dig(build.runtime, *path) == {}:
         yield HARD_BY_DEFAULT.on(build.runtime, path, "networkTopology: {} means hard, tier 1")
