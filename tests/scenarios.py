@@ -167,19 +167,19 @@ class Scenario:
 
     def _expect(self, plan, before, arriving, leaving):
         # The forecast revises the verdict of every job of the plan that an arrival stops or starts.
-        verdicts = {name: job.report.verdict for name, job in plan.jobs.items()}
+        had_room = {name: job.report.has_room for name, job in plan.jobs.items()}
         for name, job in plan.jobs.items():
-            job.report.verdict = "starts" if name in self.running and name not in leaving else "waits"
+            job.report.has_room = name in self.running and name not in leaving
         view = Forecast(plan, list(self.teams), before)
         view.replace(*(LiveJob(plan.jobs[name].run.job, plan.jobs[name].run.runtime) for name in leaving))
         evicted = set()
         for name in arriving:
             report, _ = view.judge(plan.jobs[name], hold=True)
-            plan.jobs[name].report.verdict = report.verdict
+            plan.jobs[name].report.has_room = report.has_room
             evicted.update(victim.partition("/")[2] for victim in report.preempts)
         running = {name for name, job in plan.jobs.items() if job.report.verdict == "starts"}
-        for name, verdict in verdicts.items():
-            plan.jobs[name].report.verdict = verdict
+        for name, has_room in had_room.items():
+            plan.jobs[name].report.has_room = has_room
         return Outcome(frozenset(running), frozenset(evicted & self.running))
 
 

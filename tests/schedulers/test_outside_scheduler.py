@@ -31,8 +31,6 @@ def odd_gang(build, gates):
 
 
 class Gates(Queues):
-    checks = (odd_gang,)
-
     def queue_of(self, build):
         return build.labels.get(GATE_LABEL)
 
@@ -52,6 +50,7 @@ class Gates(Queues):
 
 class Turnstile(Scheduler):
     enforces_quota = True
+    checks = (odd_gang,)
     queue_label = GATE_LABEL
     kinds = (Kind(f"{GROUP}/v1", "Gate", is_team_queue=True),)
     shapes = MappingProxyType({(GROUP, "Gate"): kind_shape({"gpus!": INT32})})

@@ -51,7 +51,13 @@ class Report:
     name: str
     namespace: str
     accepted: bool = True
-    verdict: Verdict = "unknown"
+    #: Something keeps it from ever starting; or leaves open whether it does.
+    is_blocked: bool = False
+    is_in_doubt: bool = False
+    #: Whether its queues and the nodes take it now; None if it could not be tried.
+    has_room: bool | None = None
+    #: What the cluster shows of its run.
+    seen: Literal["started", "ended"] | None = None
     pod_sets: list[PodSet] = field(default_factory=list)
     pod_group: PodGroup | None = None
     queue: str | None = None
@@ -65,6 +71,28 @@ class Report:
     preempts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     checked: Checked | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether the job starts. What the cluster shows counts before what the analysis expects."""
+        if self.seen:
+            return "finished" if self.seen == "ended" else "starts"
+        if self.is_blocked or not self.accepted:
+            return "never"
+        if self.is_in_doubt or self.has_room is None:
+            return "unknown"
+        return "starts" if self.has_room else "waits"
+
+    def weigh(self, findings: Iterable[Finding]) -> None:
+        """Let the findings have their effects on the verdict."""
+        for finding in findings:
+            self.is_blocked |= finding.blocks
+            self.is_in_doubt |= finding.kind.effect == "unknown"
+
+    def delay(self) -> None:
+        """Note that the job has to wait, even where it was found to have room."""
+        if self.has_room:
+            self.has_room = False
 
     @property
     def pods(self) -> int:
@@ -87,8 +115,8 @@ class Report:
         self.admitted = admitted
         for _, granted in admitted.grants if admitted else ():
             self.admitted_pods |= granted.pods
-        if self.verdict in ("starts", "waits"):
-            self.verdict = "starts" if admitted else "waits"
+        if self.has_room is not None:
+            self.has_room = admitted is not None
 
 
 def finished(job: Manifest) -> bool:
@@ -152,15 +180,13 @@ class Analysis:
         report.checked = checked = self._check(runtime, job, self._known.get((report.namespace, report.name)))
         report.accepted, report.findings, build = checked.accepted, list(checked.findings), checked.build
         if build is None:
-            report.verdict = "unknown" if report.accepted else "never"
             return report
         report.pod_sets, report.pod_group = build.pod_sets, build.pod_group
         is_blocked = not report.accepted or any(finding.blocks for finding in report.findings)
         self._decide(build, report, hold=hold and not is_blocked and not finished(job))
+        report.weigh(report.findings)
         if is_blocked:
-            report.verdict, report.admitted = "never", None
-        elif report.verdict != "never" and any(each.kind.effect == "unknown" for each in report.findings):
-            report.verdict = "unknown"
+            report.admitted = None
         return report
 
     def _check(self, runtime: Manifest | None, job: Manifest, known: Checked | None) -> Checked:
@@ -178,7 +204,7 @@ class Analysis:
         return Checked(accepted, findings + rules.apply(build, self.cluster), build)
 
     def _decide(self, build: Build, report: Report, *, hold: bool) -> None:
-        """Set the verdict: ask the job's queues, see whether it fits at all, and then whether it does now."""
+        """Ask the job's queues, see whether it fits at all, and then whether it does now."""
         phases = stages.phases(build)
         report.gpus = max(sum(each.pods * quantity.gpus(each.requests) for each in phase) for phase in phases)
         queues = self._queues_of(build)
@@ -193,7 +219,7 @@ class Analysis:
 
         match check_fit(build, phases, answers, self.cluster):
             case NeverFits(findings):
-                report.verdict = "never"
+                report.is_blocked = True
                 report.findings += findings
             case CannotTell(needs, findings):
                 report.findings += findings
@@ -201,20 +227,20 @@ class Analysis:
                     message = f"whether {build.name} can start depends on {' and '.join(needs)}"
                     report.findings.append(UNDECIDED.on(build.job, ("metadata", "name"), message))
             case Fits() if build.job["spec"].get("suspend") and not self.cluster.holds_back(build):
-                report.verdict = "waits"
+                report.has_room = False
             case Fits(training) if hold:
                 gang = Gang(build, phases[0], queues, _Demands(self.cluster, build, asked, training))
                 self._submit(gang, asked, report)
             case Fits(training):
                 # A job that holds nothing is tried on empty nodes, and leaves no trace in its queues.
-                report.verdict, simulation = "waits", Simulation()
+                report.has_room, simulation = False, Simulation()
                 if admitted := simulation.admit(asked, training):
                     report.follow(admitted)
                     simulation.release(admitted)
 
     def _submit(self, gang: Gang, asked: Answers, report: Report) -> None:
         """Queue a job that fits. Its report follows what later jobs do to it."""
-        report.verdict, gang.on_change = "waits", report.follow
+        report.has_room, gang.on_change = False, report.follow
         report.preempts = [victim.name for victim in self.simulation.arrive(gang, asked)]
         if report.gpus and gang.is_stranded and self.simulation.has_evictable:
             message = f"{gang.build.name} gets its quota, but its pods find no nodes, and nobody is evicted for those"

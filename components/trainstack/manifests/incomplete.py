@@ -98,8 +98,7 @@ def drop_uncertain(report: Report, objects: Sequence[Object]) -> None:
     errors = [finding.kind for finding in report.findings if finding.severity == "error"]
     is_refused = any(rule.effect == "refused" or rule is wiring.RESERVED_ENV for rule in errors)
     report.accepted = report.accepted or not is_refused
-    is_blocked = any(finding.blocks for finding in report.findings)
-    report.verdict = "never" if is_blocked or not report.accepted else "unknown"
+    report.is_blocked, report.is_in_doubt = any(finding.blocks for finding in report.findings), True
 
 
 #: The runtime that assumes least: one replicatedJob, named as in every stock runtime, that goes anywhere.
@@ -121,8 +120,7 @@ def without_runtime(analysis: Analysis, job: Manifest) -> Report:
     """
     report = analysis.job(None, job)
     report.findings += _own_faults(analysis, job)
-    if any(finding.blocks for finding in report.findings):
-        report.verdict = "never"
+    report.weigh(report.findings)
     return report
 
 

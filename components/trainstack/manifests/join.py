@@ -150,10 +150,7 @@ def _visible(runtime: Object, job: Object) -> bool:
 def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
     manifest = job.manifest
     if manifest is None:
-        report = Report(job.name, job.namespace or "default")
-        if job.refused:
-            report.accepted, report.verdict = False, "never"
-        return Checked(job, None, report)
+        return Checked(job, None, Report(job.name, job.namespace or "default", accepted=not job.refused))
     found = runtimes.find(job, manifest)
     runtime = found if isinstance(found, Object) else None
     if job.namespace is None:
@@ -168,15 +165,14 @@ def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
         incomplete.drop_uncertain(report, [job, runtime] if runtime else [job])
     # Unlike a cluster file's job, this one gets no preflight that would look for the class.
     lacks_class = any(finding.kind in CLASSES_MISSING for finding in report.findings)
-    if report.verdict != "never" and (lacks_class or analyses.hides_policy(report.namespace)):
-        report.verdict = "unknown"
+    report.is_in_doubt |= lacks_class or analyses.hides_policy(report.namespace)
     if report.verdict == "never":
         # Nodes and queues could not change that.
         report.findings = [finding for finding in report.findings if finding.kind is not UNDECIDED]
     if isinstance(found, Finding):
         report.findings.append(found)
     if job.refused or (found.refused if isinstance(found, Object) else found.severity == "error"):
-        report.accepted, report.verdict = False, "never"
+        report.accepted = False
     return Checked(job, runtime, report)
 
 

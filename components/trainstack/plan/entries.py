@@ -74,7 +74,7 @@ def sweep_warnings(job: JobPlan, runtime: Runtime) -> Iterator[Finding]:
 
 
 def _unplanned(name: str, namespace: str) -> Report:
-    return Report(name, namespace, accepted=False, verdict="never")
+    return Report(name, namespace, accepted=False)
 
 
 def _namespace(plan: Plan, team: str) -> str:

@@ -160,8 +160,11 @@ class Pipeline:
         """Take note of what a job holds now that it is judged, and bound its verdict by its predecessors'."""
         if not job.after:
             return
-        report = job.report
-        report.verdict = max(report.verdict, self._worst(job.after), key=_BEST_TO_WORST.index)
+        report, worst = job.report, self._worst(job.after)
+        report.is_blocked |= worst == "never"
+        report.is_in_doubt |= worst == "unknown"
+        if worst == "waits":
+            report.delay()
         self._inherited[job.key] = self._open
         if report.verdict != "starts":
             report.admitted = None

@@ -246,12 +246,12 @@ class Planner:
         plan.report = report = self._analyse(plan, run, hold=is_due and not (refused or outlasting))
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(run.claims):
-            report.accepted, report.verdict, report.admitted = report.accepted and not refused, "never", None
+            report.accepted, report.is_blocked, report.admitted = report.accepted and not refused, True, None
         self.plan.made.update(map(identity, run.manifests))
         findings = job_findings.of_keys(spec, plan, rendered)
         unmet = job_findings.of_needs(spec, plan, rendered, findings)
         if has_errors(unmet):
-            plan.report = replace(report, verdict="never")
+            plan.report = replace(report, is_blocked=True)
         if earlier and outlasting:
             plan.report = self.analysis.job(outlasting.runtime, outlasting.job, hold=is_due)
             plan.made_for = earlier.made_for
@@ -275,5 +275,5 @@ class Planner:
             kept = (
                 each for each in report.findings if each.kind.effect != "unknown" or each.path not in settled
             )
-            report.findings, report.verdict = [*kept, *awaited], "never"
+            report.findings, report.is_blocked = [*kept, *awaited], True
         return report

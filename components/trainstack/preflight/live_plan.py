@@ -42,7 +42,7 @@ def revise(file: ClusterFile, base: Plan | None = None, api: Api | None = None) 
     for job in base.jobs.values() if base else ():
         entry = comparison.history.entry(job.namespace, job.name, job.run.revision) if job.run else None
         if entry and comparison.history.has_ended(entry):
-            job.report.verdict = "finished"
+            job.report.seen = "ended"
     return plan.with_only(map(file.source.locate, comparison.findings))
 
 
@@ -50,25 +50,24 @@ def _unchecked(file: ClusterFile, why: Finding) -> Plan:
     for job in file.plan.jobs.values():
         if job.report.verdict != "never":
             job.findings += file.plan.unsilenced(job, [file.source.locate(why)])
-            job.report.verdict, job.report.preempts = "unknown", []
+            job.report.is_in_doubt, job.report.preempts = True, []
     return file.plan
 
 
 def _follow_state(plan: Plan, compared: ComparedJob, history: History) -> None:
-    """Give a job the verdict that its state implies. The preflight judges the new ones."""
+    """Put what a job's state implies into its report. The preflight judges the new ones."""
     job, report = compared.job, compared.job.report
     # The file's evictions make way for the cluster's.
     report.preempts = []
     match compared.state:
         case Finished() | Recorded():
-            report.verdict, report.admitted = "finished", None
+            report.seen, report.admitted = "ended", None
         case Unfinished(live):
-            report.verdict = (
-                "starts" if live.started else "waits" if report.verdict == "starts" else report.verdict
-            )
+            report.seen = "started" if live.started else None
+            report.delay()
             _note_pool(plan, job, live)
         case Refused():
-            report.verdict = "never"
+            report.is_blocked = True
         case _ if job.namespace in history.unread:
             compared.findings.append(
                 uncertain.lacks_right("read the jobs or the record of runs", job.namespace)
@@ -94,9 +93,8 @@ def _judge_absent_queues(comparison: Comparison, preflight: Preflight, reader: R
                 deleted.add(each.job.report.queue)
     for each in new:
         if each.job.report.queue in deleted or any(found.kind is PLATFORM_MISSING for found in each.findings):
-            each.job.report.verdict = "never"
-        elif each.job.namespace in comparison.history.unread and each.job.report.verdict != "never":
-            each.job.report.verdict = "unknown"
+            each.job.report.is_blocked = True
+        each.job.report.is_in_doubt |= each.job.namespace in comparison.history.unread
 
 
 def _was_deleted(plan: Plan, job: JobPlan, queue: Manifest, absent: list[Manifest], reader: Reader) -> bool:

@@ -47,7 +47,7 @@ class Preflight:
         self.absent_queues: dict[str, tuple[JobPlan, Manifest]] = {}
 
     def check(self, compared: Sequence[ComparedJob]) -> None:
-        """Add to each new or held job's findings what the cluster says of it, and set its verdict.
+        """Add to each new or held job's findings what the cluster says of it, and weigh that in its report.
 
         A held job is checked like any other, but takes and replaces nothing yet.
         """
@@ -66,7 +66,9 @@ class Preflight:
             found = {job.key: [uncertain.unreachable(str(error))] for job in jobs}
         for key, (each, _) in new.items():
             each.findings.extend(found[key])
-            set_verdict(each.job, found[key])
+            each.job.report.weigh(found[key])
+            if any(finding.kind is forecast.WAITS for finding in found[key]):
+                each.job.report.delay()
 
     def _judge(self, jobs: list[JobPlan], replaced: list[LiveJob]) -> dict[str, list[Finding]]:
         plan = self._plan
@@ -90,7 +92,7 @@ class Preflight:
     def _outcome(
         self, job: JobPlan, needs: list[Need], trials: list[Trial], view: Forecast, snapshot: Snapshot
     ) -> list[Finding]:
-        """Gather what each part says of one job, and set the verdict that the analysis alone gives."""
+        """Gather what each part says of one job, and put the forecast in place of the plan's analysis."""
         relied_on = queues.of_job(self._plan, job)
         missing = [*self._missing(job, needs, snapshot), *self._storage(job, needs, snapshot)]
         others = [
@@ -102,8 +104,6 @@ class Preflight:
         ]
         findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
         is_held = job.key in self._held
-        if is_held and job.report.verdict == "starts":
-            job.report.verdict = "waits"
         report, analysed = view.judge(job, hold=not (is_held or has_errors(findings)))
         job.report.admitted_pods = report.admitted_pods
         findings = [each for each in findings if not admission.is_told_better(each, analysed)]
@@ -112,10 +112,12 @@ class Preflight:
             each for each in findings if each.kind is not nodes.POOL_EMPTY or each.path[1] == job.pool
         ]
         findings += (self._unless_mended(job, each) for each in analysed)
-        if report.verdict == "waits" and job.report.verdict == "starts" and (note := view.why_waiting(job)):
+        was_to_start = job.report.verdict == "starts" and not is_held
+        if was_to_start and report.verdict == "waits" and (note := view.why_waiting(job)):
             findings.append(note)
         # What would make it `never` may have become a warning, so the findings decide that.
-        job.report.verdict = report.verdict if report.verdict != "never" else "unknown"
+        job.report.is_in_doubt = report.verdict in ("never", "unknown")
+        job.report.has_room = report.has_room
         self.absent_queues |= {reference(each): (job, each) for each in queues.absent(relied_on, snapshot)}
         return list(dict.fromkeys(findings))
 
@@ -257,13 +259,3 @@ class Preflight:
 
 def _namespace(job: JobPlan) -> Manifest:
     return manifest("v1", "Namespace", job.namespace)
-
-
-def set_verdict(job: JobPlan, findings: list[Finding]) -> None:
-    """Set a job's verdict by what the cluster said."""
-    if any(each.blocks for each in findings):
-        job.report.verdict = "never"
-    elif any(each.kind.effect == "unknown" for each in findings):
-        job.report.verdict = "unknown"
-    elif any(each.kind is forecast.WAITS for each in findings) and job.report.verdict == "starts":
-        job.report.verdict = "waits"
