@@ -74,9 +74,7 @@ class TrainJob(pulumi.ComponentResource):
             spec = composition.with_implied_after(call, call.parse(JobSpec, keys, deployment.inputs), opts)
             jobs = composition.planner.declare(key, spec)
             composition.planner.pipeline.link(jobs)
-            for job in jobs:
-                composition.planner.add_job(job)
-            compared = deployment.add_jobs(jobs)
+            compared = deployment.add_jobs([composition.planner.add_job(job) for job in jobs])
 
             composition.workloads.runtimes.serve(runtime.name)
             super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(compared, opts))
@@ -85,7 +83,7 @@ class TrainJob(pulumi.ComponentResource):
         self.name = job_names.name_of(name)
         self._composition, self._reference = composition, job_names.qualified(team.name, self.name)
         self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: self.name)
-        vars(self).update(outputs := summary(jobs[0]))
+        vars(self).update(outputs := summary(compared[0].job))
         self.register_outputs(dict(outputs))
 
 

@@ -61,7 +61,7 @@ class TrainingPlatform(pulumi.ComponentResource):
             workloads.use_archive(deployment.archive(is_protected=is_protected))
             self.job_names = deployment.pipeline.register(list(comparison.jobs.values()), self)
             deployment.finish(self)
-        self.jobs = {job.key: summary(job) for job in plan.jobs.values()}
+        self.jobs = {job.key: summary(job) for job in plan.planned}
         self.namespace_names = {team: workloads.namespace_name(team) for team in plan.spec.teams}
         self.provider = workloads.provider
         self.register_outputs({})

@@ -153,7 +153,8 @@ def test_plan_refuses_what_the_server_refuses_and_nothing_else(server, seed):
     while counts["taken"] + counts["refused"] < MUTATIONS:
         data = mutator.cluster()
         plan = builders.plan(data)
-        run, errors = plan.jobs["tune"].run, [each for each in plan.findings if each.severity == "error"]
+        run = next((job.run for job in plan.planned), None)
+        errors = [each for each in plan.findings if each.severity == "error"]
         ours = [str(each) for each in errors if each.rule in REFUSING]
         theirs = next(filter(None, refusals(server, data, run)), None)
         # Trainer's webhook, which comes first, does not run here.

@@ -13,7 +13,7 @@ from trainstack.live.jobs import stub
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, cluster_file
+from trainstack.plan import DeclaredJob, cluster_file
 from trainstack.spec import job_names, source
 from trainstack.status import observation
 from trainstack.status.diagnosis import status_of
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         return 2
 
 
-def _show(api: Api, title: str, jobs: list[JobPlan], follow: bool) -> int:
+def _show(api: Api, title: str, jobs: list[DeclaredJob], follow: bool) -> int:
     namespace, live = jobs[0].namespace, _submitted(api, jobs)
     if not live:
         _say(f"{title} has no pods: it is not in namespace {namespace}. `pulumi up` submits it.")
@@ -80,7 +80,7 @@ def _show(api: Api, title: str, jobs: list[JobPlan], follow: bool) -> int:
     return 2 if logs.has_gaps else 0
 
 
-def _submitted(api: Api, jobs: list[JobPlan]) -> list[Manifest]:
+def _submitted(api: Api, jobs: list[DeclaredJob]) -> list[Manifest]:
     """The TrainJobs that the cluster has of one job, or of one sweep's."""
     first = jobs[0]
     if len(jobs) == 1:

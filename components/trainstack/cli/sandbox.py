@@ -167,8 +167,8 @@ def _describe_images(sandbox: Sandbox, plan: "Plan", own_images: Mapping[str, st
 
 def _pod_specs(plan: "Plan") -> Iterator[Manifest]:
     """The pods of the plan's jobs, with the image and command that Trainer puts on the training container."""
-    for job in plan.jobs.values():
-        trainer = job.run.job["spec"].get("trainer", {}) if job.run else {}
+    for job in plan.planned:
+        trainer = job.run.job["spec"].get("trainer", {})
         stated = {key: trainer[key] for key in ("image", "command", "args") if key in trainer}
         for pod_set in job.report.pod_sets:
             containers = [

@@ -5,7 +5,6 @@ runs at the program's end, and a job that may be another under a new name is hel
 """
 
 import asyncio
-from dataclasses import replace
 
 import pulumi
 
@@ -104,10 +103,8 @@ class Composition:
     def _refuse_renamed(self) -> None:
         """Raise Invalid if a held job still does the work of an ended one that the program has not declared."""
         comparison = self.deployment.comparison
-        refused = ((each, comparison.renamed(each)) for each in self._maybe_renamed)
-        self.deployment.report(
-            comparison.findings_of(replace(each, findings=[found]) for each, found in refused if found)
-        )
+        refused = ((each.job, comparison.renamed(each)) for each in self._maybe_renamed)
+        self.deployment.report(comparison.to_show((job, [found]) for job, found in refused if found))
 
     def _release(self, error: BaseException | None) -> None:
         """Let the held jobs be registered, or fail them with the error."""

@@ -20,8 +20,9 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query
 from trainstack.output import preview
 from trainstack.output.as_text import printable
-from trainstack.plan import JobPlan, Plan
+from trainstack.plan import DeclaredJob, Plan
 from trainstack.plan.renames import Renames
+from trainstack.plan.result import with_runs
 from trainstack.preflight import queues, uncertain
 from trainstack.preflight.new_jobs import Preflight
 from trainstack.runs import archive, comparison, earlier_releases, pinning, removals
@@ -105,12 +106,14 @@ class Deployment:
         self.report(shared.findings)
         return shared
 
-    def add_jobs(self, jobs: Sequence[JobPlan]) -> list[ComparedJob]:
+    def add_jobs(self, jobs: Sequence[DeclaredJob]) -> list[ComparedJob]:
         """Compare jobs that a program has added to the plan. Raises Invalid."""
-        snapshot = self._reader.snapshot(comparison.job_queries(self.plan, jobs, self.history, self.inputs))
+        snapshot = self._reader.snapshot(
+            comparison.job_queries(self.plan, with_runs(jobs), self.history, self.inputs)
+        )
         compared = self.comparison.add_jobs(jobs, snapshot)
         self._check_new_runs(compared)
-        self.report([*self.comparison.findings_of(compared), *self._deleted_queues()])
+        self.report([*self.comparison.findings_of(jobs), *self._deleted_queues()])
         self.announce(compared)
         return compared
 
@@ -164,7 +167,7 @@ class Deployment:
         text = preview.changed_jobs(self.plan, jobs) if pulumi.runtime.is_dry_run() else ""
         if text and options.is_partial_operation():
             for each in jobs:
-                if each.job.run and (words := preview.changed_jobs(self.plan, [each])):
+                if words := preview.changed_jobs(self.plan, [each]):
                     self._words[reference(each.job.run.job)] = words
         elif text:
             pulumi.log.info(text)

@@ -24,8 +24,8 @@ from trainstack.engine.workloads import Registered, Workloads
 from trainstack.findings import Finding
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Unreachable
-from trainstack.plan import JobPlan, Plan
-from trainstack.plan.result import Predecessor
+from trainstack.plan import DeclaredJob, JobPlan, Plan
+from trainstack.plan.result import Predecessor, with_runs
 from trainstack.runs import states
 from trainstack.runs.after import Gate, Holds, why_held
 from trainstack.runs.comparison import ComparedJob
@@ -72,7 +72,6 @@ class Pipeline:
         awaited = defaultdict(list)
         for compared in sorted(jobs, key=self._place_in_line):
             job = compared.job
-            assert job.spec
             self._note_dependencies(job)
             if self._recorder and compared.gate and compared.gate.seconds:
                 self._late[job.key] = _keep_running_for(self._register_late(compared, compared.gate, parent))
@@ -98,7 +97,6 @@ class Pipeline:
         return bool(compared.due), job.depth * is_late, job.report.verdict != "starts", -priority
 
     def _note_dependencies(self, job: JobPlan) -> None:
-        assert job.spec
         paths = (job.path, ("runtimes", job.spec.runtime))
         before = (other for each in job.after for other in each.jobs) if self._dependent else ()
         if any(map(self._applier.inputs.has_own_dependencies, paths)) or any(
@@ -109,7 +107,6 @@ class Pipeline:
     def _register(self, compared: ComparedJob, parent: pulumi.Resource, *, is_due: bool) -> None:
         """Register the job's new run if that is due, and otherwise what stays of the job."""
         job = compared.job
-        assert job.spec
         if not (is_due and compared.new):
             self._registered[job.key] = self._workloads.keep(compared, parent)
             return
@@ -168,28 +165,28 @@ class Pipeline:
                 each.cancel()
             return (await in_thread(self._read, predecessor.jobs)).behind(predecessor)
 
-    def _read(self, jobs: Sequence[JobPlan]) -> Holds:
+    def _read(self, jobs: Sequence[DeclaredJob]) -> Holds:
         """Read how the jobs are doing now, and record that."""
         assert self._recorder
-        queries = [Query.of(job.run.job) for job in jobs if job.run]
+        queries = [Query.of(job.run.job) for job in with_runs(jobs)]
         found = Reader(self._connection.require()).snapshot(queries).list(*queries)
         live, entries = {job.key: job for job in map(LiveJob, found)}, self._recorder.entries
         self._recorder.seen(live.values())
 
-        def progress(job: JobPlan) -> states.Progress:
-            entry = entries.get(Entry(job.namespace, job.name, job.run.revision).key) if job.run else None
+        def progress(job: DeclaredJob) -> states.Progress:
+            assert isinstance(job, JobPlan), "a job without a run is refused"
+            entry = entries.get(Entry(job.namespace, job.name, job.run.revision).key)
             return states.progress(states.if_submitted(job, live.get((job.namespace, job.name)), entry))
 
         return Holds(progress)
 
-    async def _is_submitted(self, job: JobPlan) -> bool:
+    async def _is_submitted(self, job: DeclaredJob) -> bool:
         """Whether this `up` has submitted a registered job, once the engine has taken its step."""
         submitted = self._registered[job.key].submitted
         return bool(submitted and await submitted.future())
 
     async def _wait_for(self, job: JobPlan) -> str | None:
         """Wait for what a job's `waitFor` asks, if this `up` submits it. Returns why that has not come about."""
-        assert job.spec
         assert job.spec.wait_for
         if job.key in self._late and (hold := await self._late[job.key]):
             failure = f"{job.namespace}/{job.name} did not {job.spec.wait_for}: {hold.reason}"
@@ -210,7 +207,6 @@ class Pipeline:
     def _register_wait(self, jobs: list[JobPlan], parent: pulumi.Resource) -> pulumi.Resource:
         """Register what stands for the `waitFor` of a job or a sweep: whatever depends on it, waits."""
         first = jobs[0]
-        assert first.spec
 
         async def once_reached() -> list[pulumi.Resource]:
             if any([await self._failures[job.key] for job in jobs if job.key in self._failures]):
@@ -254,7 +250,7 @@ class Pipeline:
         """Call `last` once every job is registered or held. The program must have declared them all."""
 
         def finish() -> None:
-            waits = any(job.after and job.spec and job.spec.wait_for for job in self._plan.jobs.values())
+            waits = any(job.after and job.spec.wait_for for job in self._plan.planned)
             if waits and self._is_whole_up is None:
                 self._stash(None)
             with as_run_errors():

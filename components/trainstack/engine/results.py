@@ -26,7 +26,6 @@ class JobSummary(TypedDict):
 
 def summary(job: JobPlan) -> JobSummary:
     """Summarise a planned job."""
-    assert job.made_for, "a job without a pool is refused"
     report = job.report
     return JobSummary(
         namespace=job.namespace,

@@ -110,7 +110,6 @@ class Workloads:
         return Registered(made)
 
     def _keep_run(self, job: JobPlan, kept: KeptRun, parent: Resource) -> Resource:
-        assert job.spec
         pinned, parts = self._parts(job, kept.run, kept.runtime, parent)
         self.claims.note_staying(kept.job)
         if self._api and kept.restores_runtime:
@@ -139,7 +138,6 @@ class Workloads:
 
     def _given(self, job: JobPlan) -> list[Resource]:
         """The resources whose Outputs the job or its runtime takes."""
-        assert job.spec
         return self._applier.inputs.dependencies(job.path, ("runtimes", job.spec.runtime))
 
     def _needs(self, job: JobPlan, run: Run, queue_name: str | None, parent: Resource) -> list[Resource]:

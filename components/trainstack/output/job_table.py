@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from trainstack import secrets
 from trainstack.kube.quantity import counted
 from trainstack.output import as_text, evictions
-from trainstack.plan import JobPlan, Plan, cost
+from trainstack.plan import DeclaredJob, Plan, cost
 from trainstack.plan.changes import Change
 from trainstack.plan.result import by_entry
 
@@ -56,7 +56,7 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
     evictions.print_evictions(job.report for job in plan.jobs.values())
 
 
-def _values(job: JobPlan) -> str:
+def _values(job: DeclaredJob) -> str:
     values = {variable: secrets.concealed_value(variable, value) for variable, value in job.values.items()}
     shown = {
         variable: value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}..."

@@ -55,9 +55,6 @@ def removed_jobs(history: History, jobs: Iterable[LiveJob]) -> str:
 def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
     jobs, runs = [each.job for each in compared], [each.new for each in compared if each.new]
     first = jobs[0]
-    assert first.run
-    assert first.spec
-    assert first.runtime
     is_folded = len(jobs) > 1
     title = f"{first.namespace}/{first.sweep if is_folded else first.name}"
     size = f"{counted(first.report.pods, 'pod')} and {counted(first.report.gpus, 'GPU')}"
@@ -86,7 +83,7 @@ def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
 
 
 def _outlook(jobs: list[JobPlan]) -> str:
-    if jobs[0].spec and jobs[0].spec.suspend:
+    if jobs[0].spec.suspend:
         return "stays suspended"
     verdicts = [job.report.verdict for job in jobs]
     return ", ".join(
@@ -102,7 +99,6 @@ def _fate(live: LiveJob) -> str:
 
 def _edits(job: JobPlan, live: LiveJob) -> Iterator[str]:
     """What changes in place. Nothing does for a finished job."""
-    assert job.spec
     if live.finished:
         return
     if job.spec.suspend != schedulers.is_suspended(live.manifest):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from trainstack.plan.cluster_file import plan_source
 from trainstack.plan.planner import Planner
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.spec.source import read
 
-__all__ = ["JobPlan", "Plan", "Planner", "plan_file", "plan_source"]
+__all__ = ["DeclaredJob", "JobPlan", "Plan", "Planner", "plan_file", "plan_source"]
 
 
 def plan_file(path: str | Path) -> Plan:

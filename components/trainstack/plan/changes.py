@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan, with_runs
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.spec import revision
 from trainstack.spec.job_names import qualified
@@ -21,8 +21,8 @@ class Change:
     """What an edit of the cluster file does to one job."""
 
     kind: Kind
-    before: JobPlan | None
-    after: JobPlan | None
+    before: DeclaredJob | None
+    after: DeclaredJob | None
     #: The job's keys that differ.
     keys: tuple[str, ...] = ()
     #: It keeps a runtime that has since been edited.
@@ -31,7 +31,7 @@ class Change:
     evicted_for: tuple[str, ...] = ()
 
     @property
-    def job(self) -> JobPlan:
+    def job(self) -> DeclaredJob:
         """The job as it is, or last was, on the cluster."""
         job = self.after or self.before
         assert job
@@ -41,7 +41,7 @@ class Change:
     def stops(self) -> str | None:
         """The `allowStop` entry that this change needs while the job is unfinished."""
         old = self.before
-        if self.kind in ("restart", "delete") and old and old.run:
+        if self.kind in ("restart", "delete") and isinstance(old, JobPlan):
             return revision.token(old.namespace, old.name, old.run.revision)
         return None
 
@@ -82,12 +82,12 @@ def gravest(changes: list[Change]) -> Kind:
     return "restart" if "restart" in kinds else "same" if kinds == {"same"} else "update"
 
 
-def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPlan]]:
+def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, DeclaredJob], list[DeclaredJob]]:
     """Return, by key in `plan`, the same job in `base`; and the jobs of `base` that are gone.
 
     A job is known by its namespace and name. Of those left over, one of the same name has moved.
     """
-    earlier: dict[str, JobPlan] = {}
+    earlier: dict[str, DeclaredJob] = {}
     left = dict(base.jobs)
     for identify in (attrgetter("namespace", "name"), attrgetter("team", "name"), attrgetter("name")):
         keys = {identify(job): key for key, job in left.items()}
@@ -105,13 +105,13 @@ def counterparts(base: Plan, plan: Plan) -> tuple[dict[str, JobPlan], list[JobPl
     return earlier, removed
 
 
-def spec_in(plan: Plan, before: JobPlan, after: JobPlan) -> JobSpec | None:
+def spec_in(plan: Plan, before: DeclaredJob, after: DeclaredJob) -> JobSpec | None:
     """Return a job's earlier spec, under its team's new name if the plan has renamed that within its namespace."""
     is_renamed = before.team not in plan.spec.teams and before.namespace == after.namespace
     return before.spec.model_copy(update={"team": after.team}) if before.spec and is_renamed else before.spec
 
 
-def _change(before: JobPlan | None, after: JobPlan, plan: Plan) -> Change:
+def _change(before: DeclaredJob | None, after: DeclaredJob, plan: Plan) -> Change:
     if before and not after.spec:
         # A malformed entry fails the preview, and so changes nothing.
         return Change("same", before, after)
@@ -119,12 +119,13 @@ def _change(before: JobPlan | None, after: JobPlan, plan: Plan) -> Change:
     if not (before and was and after.spec):
         return Change("create", None, after)
     # Most jobs are as they were, and dumping a model is slow.
-    is_edited = not (before.run and after.run and before.run.revision == after.run.revision)
+    runs = [job.run for job in with_runs((before, after))]
+    is_edited = len(runs) < 2 or runs[0].revision != runs[1].revision
     old, new = (revision.definition(spec) if is_edited else {} for spec in (was, after.spec))
     keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     if keys or before.namespace != after.namespace:
         return Change("restart", before, after, tuple(keys or ["namespace"]))
     keys = [key for key in ("suspend", "labels") if getattr(before.spec, key) != getattr(after.spec, key)]
-    earlier = bool(before.run and after.run and before.run.runtime["spec"] != after.run.runtime["spec"])
+    earlier = len(runs) == 2 and runs[0].runtime["spec"] != runs[1].runtime["spec"]
     # A renamed team's jobs stay in their queues, so the queue's name in a runtime is no edit.
     return Change("update" if keys else "same", before, after, tuple(keys), earlier and was is before.spec)

@@ -21,9 +21,7 @@ def plan_source(source: Source, base: Plan | None = None, renames: Renames | Non
     planner.pipeline.link(plan.jobs.values())
     if base and _surroundings(base) == _surroundings(plan):
         planner.analysis.reuse(job.report for job in base.jobs.values())
-    placed = order.of_jobs(plan, base)
-    for job, earlier in placed:
-        planner.add_job(job, earlier)
+    placed = [(planner.add_job(job, earlier), earlier) for job, earlier in order.of_jobs(plan, base)]
     if base:
         order.drop_past_evictions(placed)
     return plan

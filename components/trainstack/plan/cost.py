@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainstack.clouds.pool import Pool
 from trainstack.kube import quantity
 from trainstack.kube.quantity import Resources
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import DeclaredJob, Plan
 from trainstack.trainer import stages
 from trainstack.trainer.build import INITIALIZERS, PodSet
 
@@ -30,7 +30,7 @@ def per_hour(pool: Pool, requests: Resources) -> float | None:
     return round(pool.spec.price * max(shares), 6) if shares else None
 
 
-def of_job(plan: Plan, job: JobPlan) -> float | None:
+def of_job(plan: Plan, job: DeclaredJob) -> float | None:
     """Return what an hour of the job costs in its dearest stage; None if that is not known."""
     pool = plan.pools.get(job.pool or "")
     if pool is None or pool.spec.price is None:

@@ -6,7 +6,7 @@ from trainstack import limits
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.kube.documents import INPUT_LIMIT
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.plan.rules import NAME_COLLISION
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import workspace_of
@@ -29,7 +29,7 @@ KEY_AS_VARIABLE = Rule(
 _JOB_KEYS = {field.alias for field in JobSpec.model_fields.values()}
 
 
-def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[JobPlan], list[Finding]]:
+def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[DeclaredJob], list[Finding]]:
     """Add an entry's jobs to the plan, yet to be rendered, and return them.
 
     An entry with a fault of its own is added as one job without a spec, and returned with those faults.
@@ -42,25 +42,28 @@ def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[JobPlan], list[Fin
         return [declare_malformed(plan, key, job.team)], faults
     sweep = name if job.sweep else None
     jobs = []
-    for member in members:
+    for place, member in enumerate(members):
         own_key = job_names.qualified(job.team, member.name) if job_names.team_of(key) else member.name
         report = _unplanned(member.name, namespace)
-        jobs.append(JobPlan(own_key, path, job.team, member.name, report, member.spec, sweep, member.values))
+        jobs.append(
+            DeclaredJob(
+                own_key, path, job.team, member.name, report, member.spec, sweep, place, member.values
+            )
+        )
         plan.add(jobs[-1])
     return jobs, []
 
 
-def declare_malformed(plan: Plan, key: str, team: str) -> JobPlan:
+def declare_malformed(plan: Plan, key: str, team: str) -> DeclaredJob:
     """Add a job that stands for an entry which cannot be planned, so that it does not look removed."""
     name = job_names.name_of(key)
-    job = JobPlan(key, ("jobs", key), team, name, _unplanned(name, _namespace(plan, team)))
+    job = DeclaredJob(key, ("jobs", key), team, name, _unplanned(name, _namespace(plan, team)), None)
     plan.add(job)
     return job
 
 
 def sweep_warnings(job: JobPlan, runtime: Runtime) -> Iterator[Finding]:
     """Warn of a sweep that seems meant to vary a key, and of one whose jobs do not get a workspace each."""
-    assert job.spec
     for variable in job.values:
         # Such as resourcesPerNode.cpu, too.
         if variable.partition(".")[0] in _JOB_KEYS:

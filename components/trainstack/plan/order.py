@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
-from trainstack.clouds.pool import Pool
 from trainstack.plan import changes, pipeline
-from trainstack.plan.result import JobPlan, Plan, Predecessor
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan, Predecessor
 from trainstack.plan.run import Run
 from trainstack.spec import revision
 from trainstack.trainer import templates
@@ -14,7 +13,7 @@ from trainstack.trainer import templates
 _RUNNING, _QUEUED, _RESTARTED, _NEW = range(4)
 
 
-def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan | None]]:
+def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[DeclaredJob, JobPlan | None]]:
     """List the declared jobs by priority, each with the job of `base` that is the same run.
 
     The jobs of `base` come first, since they are on the cluster: those that started, those that wait, and
@@ -25,7 +24,9 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
         return [(job, None) for job in _evictable_lent_last(pipeline.in_order(by_priority))]
     counterparts, _ = changes.counterparts(base, plan)
     same_runs = {
-        key: earlier for key, earlier in counterparts.items() if _is_same_run(earlier, plan.jobs[key], plan)
+        key: earlier
+        for key, earlier in counterparts.items()
+        if isinstance(earlier, JobPlan) and _is_same_run(earlier, plan.jobs[key], plan)
     }
     # In the order in which they were placed, so that they are placed alike again.
     places = {job.key: place for place, (job, _) in enumerate(of_jobs(base))}
@@ -33,7 +34,7 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
     # did, since a job that was evicted had a say in where the others went.
     on_cluster = ("starts",) if _may_free_room(base, plan, same_runs) else ("starts", "waits", "unknown")
 
-    def rank(job: JobPlan) -> tuple[int, int]:
+    def rank(job: DeclaredJob) -> tuple[int, int]:
         if earlier := same_runs.get(job.key):
             return _RUNNING if earlier.report.verdict in on_cluster else _QUEUED, places[earlier.key]
         return _RESTARTED if job.key in counterparts else _NEW, 0
@@ -42,7 +43,7 @@ def of_jobs(plan: Plan, base: Plan | None = None) -> list[tuple[JobPlan, JobPlan
     return [(job, same_runs.get(job.key)) for job in _evictable_lent_last(ordered)]
 
 
-def _evictable_lent_last(ordered: list[JobPlan]) -> list[JobPlan]:
+def _evictable_lent_last(ordered: list[DeclaredJob]) -> list[DeclaredJob]:
     """Move the jobs that have a preemptible job before them, however far back, to the end.
 
     A job whose GPUs are lent to its successor can no longer be chosen as a victim.
@@ -71,7 +72,7 @@ def _may_free_room(base: Plan, plan: Plan, same_runs: Mapping[str, JobPlan]) -> 
         shares = [(spec.namespace(name), team.quota, team.borrow) for name, team in spec.teams.items()]
         return spec.scheduler, sizes, shares
 
-    def demand(job: JobPlan) -> object:
+    def demand(job: DeclaredJob) -> object:
         return job.spec and job.spec.suspend, [(each.jobs[0].namespace, each.name) for each in job.after]
 
     return (
@@ -81,7 +82,7 @@ def _may_free_room(base: Plan, plan: Plan, same_runs: Mapping[str, JobPlan]) -> 
     )
 
 
-def drop_past_evictions(placed: list[tuple[JobPlan, JobPlan | None]]) -> None:
+def drop_past_evictions(placed: list[tuple[DeclaredJob, JobPlan | None]]) -> None:
     """Leave in `preempts` only what the edit causes, given the judged jobs as `of_jobs` lists them.
 
     An eviction that the earlier plan has too is over, and a job that waited there has nothing to lose.
@@ -98,40 +99,38 @@ def drop_past_evictions(placed: list[tuple[JobPlan, JobPlan | None]]) -> None:
         ]
 
 
-def _is_same_run(earlier: JobPlan, job: JobPlan, plan: Plan) -> bool:
+def _is_same_run(earlier: JobPlan, job: DeclaredJob, plan: Plan) -> bool:
     was = changes.spec_in(plan, earlier, job)
-    if not (earlier.run and was and job.spec) or earlier.namespace != job.namespace:
+    if not (was and job.spec) or earlier.namespace != job.namespace:
         return False
     return job.spec == was or revision.revision(job.spec) == revision.revision(was)
 
 
-def outlasting_run(earlier: JobPlan | None, job: JobPlan, rendered: Run, pool: Pool) -> Run | None:
-    """Return the run as it is on the cluster, if that holds other GPUs than the one rendered now for `pool`."""
+def outlasting_run(earlier: JobPlan, job: JobPlan) -> Run | None:
+    """Return the run as it is on the cluster, if that holds other GPUs than the one rendered now."""
     # A job that could never start was not submitted.
-    if not earlier or earlier.report.verdict == "never":
+    if earlier.report.verdict == "never":
         return None
-    submitted = _as_submitted(earlier, job, rendered)
-    if not _keeps_later_pool(earlier, job, pool):
+    submitted = _as_submitted(earlier, job)
+    if not _keeps_later_pool(earlier, job):
         return submitted
-    run, where = submitted or rendered, {"spec": {"nodeSelector": earlier.report.selector}}
+    run, where = submitted or job.run, {"spec": {"nodeSelector": earlier.report.selector}}
     spec = templates.each(run.runtime["spec"], lambda each: templates.patched(each, where))
     return replace(run, runtime={**run.runtime, "spec": spec})
 
 
-def _keeps_later_pool(earlier: JobPlan, job: JobPlan, pool: Pool) -> bool:
+def _keeps_later_pool(earlier: JobPlan, job: JobPlan) -> bool:
     """Whether a job runs on another pool of its list than the first, and nothing can move it from there."""
     is_running = earlier.report.verdict == "starts" and not earlier.after
-    may_move = not job.spec or job.spec.preemptible or job.spec.suspend
-    return is_running and not may_move and any(each.name == earlier.pool for each in pool.choices[1:])
+    may_move = job.spec.preemptible or job.spec.suspend
+    return is_running and not may_move and any(each.name == earlier.pool for each in job.made_for.choices[1:])
 
 
-def _as_submitted(earlier: JobPlan, job: JobPlan, rendered: Run) -> Run | None:
-    if not (earlier.run and earlier.spec and job.spec):
-        return None
+def _as_submitted(earlier: JobPlan, job: JobPlan) -> Run | None:
     # After a team's rename, the plan has no queue of the name that the earlier run gives.
-    if earlier.run.runtime["spec"] == rendered.runtime["spec"] or earlier.team != job.team:
+    if earlier.run.runtime["spec"] == job.run.runtime["spec"] or earlier.team != job.team:
         return None
     if earlier.spec.suspend == job.spec.suspend:
         return earlier.run
     fixed = {key: earlier.run.job["spec"][key] for key in ("runtimeRef", "trainer")}
-    return replace(earlier.run, job={**rendered.job, "spec": rendered.job["spec"] | fixed})
+    return replace(earlier.run, job={**job.run.job, "spec": job.run.job["spec"] | fixed})

@@ -9,7 +9,7 @@ from trainstack.analysis.handover import Handover, Share
 from trainstack.analysis.simulation import Simulation
 from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import BadValue, Finding, KeyPath, Rule
-from trainstack.plan.result import JobPlan, Plan, Predecessor
+from trainstack.plan.result import DeclaredJob, Plan, Predecessor
 from trainstack.plan.rules import UNKNOWN_NAME
 from trainstack.spec.job_names import name_of, qualified
 
@@ -38,7 +38,7 @@ def predecessor(plan: Plan, reference: str, own_team: str) -> Predecessor:
     return Predecessor(jobs[0].team, name_of(reference), jobs)
 
 
-def references(plan: Plan, jobs: Collection[JobPlan]) -> list[str]:
+def references(plan: Plan, jobs: Collection[DeclaredJob]) -> list[str]:
     """Name jobs as `after` would: a sweep by its own name, if all its jobs are among them."""
     counts = Counter(qualified(job.team, job.sweep) for job in jobs if job.sweep)
     whole = {sweep for sweep, count in counts.items() if count == len(plan.find(sweep))}
@@ -46,7 +46,7 @@ def references(plan: Plan, jobs: Collection[JobPlan]) -> list[str]:
     return sorted([*whole, *(qualified(job.team, job.name) for job in others)])
 
 
-def in_order(jobs: Iterable[JobPlan], first: Collection[str] = ()) -> list[JobPlan]:
+def in_order(jobs: Iterable[DeclaredJob], first: Collection[str] = ()) -> list[DeclaredJob]:
     """Sort jobs by how many come before each, and otherwise as they are.
 
     Those whose keys are in `first` precede all others, unless they come after one of those.
@@ -95,13 +95,15 @@ class Pipeline:
         self._current: tuple[Predecessor, ...] = ()
         self._open: list[_Share] = []
 
-    def link(self, jobs: Iterable[JobPlan]) -> None:
+    def link(self, jobs: Iterable[DeclaredJob]) -> None:
         """Set `after` and `depth` of whole entries, whose predecessors are among them or are linked already."""
-        entries: dict[KeyPath, list[JobPlan]] = defaultdict(list)
+        entries: dict[KeyPath, list[DeclaredJob]] = defaultdict(list)
+        named: dict[KeyPath, dict[int, Predecessor]] = {}
         for job in jobs:
             if job.spec and job.spec.after:
                 entries[job.path].append(job)
-        named = {path: dict(self._look_up(members[0])) for path, members in entries.items()}
+                if job.path not in named:
+                    named[job.path] = dict(self._look_up(job, job.spec.after))
         for path in self._sorted(named):
             after = tuple(dict.fromkeys(named[path].values()))
             self._named.update((each.team, each.name) for each in after)
@@ -109,9 +111,8 @@ class Pipeline:
             for job in entries[path]:
                 job.after, job.depth = after, depth
 
-    def _look_up(self, job: JobPlan) -> Iterator[tuple[int, Predecessor]]:
-        assert job.spec
-        for index, reference in enumerate(job.spec.after or ()):
+    def _look_up(self, job: DeclaredJob, after: list[str]) -> Iterator[tuple[int, Predecessor]]:
+        for index, reference in enumerate(after):
             try:
                 yield index, predecessor(self._plan, reference, job.team)
             except BadValue as error:
@@ -147,7 +148,7 @@ class Pipeline:
                     places[earlier] = len(trail)
                     trail.append((earlier, iter(list(named[earlier].items()))))
 
-    def begin(self, job: JobPlan) -> bool:
+    def begin(self, job: DeclaredJob) -> bool:
         """Make the simulation ready for a job, and return whether all its predecessors start."""
         if job.after is not self._current and job.after != self._current:
             self._handover.close()
@@ -156,7 +157,7 @@ class Pipeline:
             self._handover.open(self._open)
         return self._worst(job.after) == "starts"
 
-    def end(self, job: JobPlan) -> None:
+    def end(self, job: DeclaredJob) -> None:
         """Take note of what a job holds now that it is judged, and bound its verdict by its predecessors'."""
         if not job.after:
             return
@@ -172,7 +173,7 @@ class Pipeline:
             self._handover.note(report.admitted)
             self._count_reuse(job)
 
-    def _count_reuse(self, job: JobPlan) -> None:
+    def _count_reuse(self, job: DeclaredJob) -> None:
         """Note how many of a job's GPUs are counted for an earlier job of its pool already."""
         for share in (share for share in self._open if share.pool == job.pool):
             gpus = min(job.report.gpus - job.reused_gpus, share.gpus)

@@ -33,8 +33,8 @@ from trainstack.plan import (
 from trainstack.plan.pipeline import Pipeline
 from trainstack.plan.renames import Renames
 from trainstack.plan.renderer import Rendered, Renderer
-from trainstack.plan.result import JobPlan, Plan
-from trainstack.plan.run import Run, shared_runtime
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan
+from trainstack.plan.run import shared_runtime
 from trainstack.plan.shared_downloads import SharedDownloads
 from trainstack.plan.size_limits import SizeLimits
 from trainstack.runtimes import launch, sizing, storage
@@ -191,7 +191,7 @@ class Planner:
         findings += size_limits.too_many_volumes(runtime, path)
         return findings + published.findings
 
-    def declare(self, key: str, job: JobSpec) -> list[JobPlan]:
+    def declare(self, key: str, job: JobSpec) -> list[DeclaredJob]:
         """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`."""
         jobs, faults = entries.declare(self.plan, key, job)
         self._limits.add_jobs(self.plan, jobs)
@@ -202,14 +202,14 @@ class Planner:
             self.plan.served[job.runtime].add(self.plan.spec.namespace(job.team))
         return jobs
 
-    def add_job(self, plan: JobPlan, earlier: JobPlan | None = None) -> None:
-        """Render and judge a declared job. `earlier` is the same run in an earlier plan.
+    def add_job(self, plan: DeclaredJob, earlier: JobPlan | None = None) -> DeclaredJob:
+        """Render and judge a declared job, and return it as the plan now has it. `earlier` is the same run in an earlier plan.
 
         If it starts, later jobs have less room.
         """
         path, job, spec = plan.path, plan.spec, self.plan.spec
         if job is None:
-            return
+            return plan
         patches, mismatches = bases.patches(path, job)
         findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
@@ -219,13 +219,15 @@ class Planner:
             findings += rules.topology(self._platform, self._scheduler, path, job, runtime.pool)
         if runtime and job.team in spec.teams and not findings:
             mismatches += self._mismatches[runtime.name]
-            rendered = self._renderer.job(plan, runtime, inherited + patches)
-            self._limits.add_job_files(plan, rendered.run, rendered.bundle)
+            rendered = self._renderer.job(plan, job, runtime, inherited + patches)
+            plan = self.plan.give_run(plan, rendered.run, rendered.runtime)
+            self._limits.add_job_files(plan, rendered.bundle)
             findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
             findings += self._downloads.add(plan)
             self.pipeline.end(plan)
         findings = self._with_mismatches(findings, mismatches) + self._credentials[path]
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
+        return plan
 
     def _with_mismatches(self, findings: list[Finding], mismatches: list[Finding]) -> list[Finding]:
         """Both lists, less the findings that only repeat a mismatch or a refusal of the platform's."""
@@ -235,15 +237,14 @@ class Planner:
     def _judge(
         self, plan: JobPlan, rendered: Rendered, earlier: JobPlan | None, *, refused: bool
     ) -> list[Finding]:
-        """Give a job its run and its verdict, and return its findings.
+        """Give a job its report, and return its findings.
 
         `refused` says that the API server would refuse a value that was left out of the run.
         """
         run, spec = rendered.run, self.plan.spec
-        plan.run, plan.runtime, plan.made_for = run, rendered.runtime, rendered.runtime.pool
-        outlasting = order.outlasting_run(earlier, plan, run, rendered.runtime.pool)
+        outlasting = earlier and order.outlasting_run(earlier, plan)
         is_due = self.pipeline.begin(plan)
-        plan.report = report = self._analyse(plan, run, hold=is_due and not (refused or outlasting))
+        plan.report = report = self._analyse(plan, hold=is_due and not (refused or outlasting))
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or refusals.any_claim(run.claims):
             report.accepted, report.is_blocked, report.admitted = report.accepted and not refused, True, None
@@ -257,8 +258,9 @@ class Planner:
             plan.made_for = earlier.made_for
         return findings + unmet
 
-    def _analyse(self, plan: JobPlan, run: Run, *, hold: bool) -> Report:
+    def _analyse(self, plan: JobPlan, *, hold: bool) -> Report:
         """Analyse a run. It never starts if it waits for something that the cluster file does not install."""
+        run = plan.run
         if run.pod_group:
             self.analysis.cluster.add(run.pod_group)
         if run.compute_domain:

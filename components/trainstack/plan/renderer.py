@@ -8,7 +8,7 @@ from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.plan import rules, workspaces
 from trainstack.plan.renames import Renames
-from trainstack.plan.result import JobPlan, Plan
+from trainstack.plan.result import DeclaredJob, Plan
 from trainstack.plan.run import Run, render_run
 from trainstack.runtimes import launch, sizing, storage
 from trainstack.runtimes.files import Bundle
@@ -49,12 +49,11 @@ class Renderer:
         self._source, self._renames = source, renames
         self._sizer, self._local_files = Sizer(), LocalFiles()
 
-    def job(self, job: JobPlan, runtime: Runtime, patches: list[Manifest]) -> Rendered:
-        """Render a job. `patches` are the conformed podSpecs of its runtime and itself."""
-        assert job.spec
-        revision = self._renames.revision(job.namespace, job.name, job.spec)
-        destination = self._destination(job, job.spec, runtime)
-        spec, unmounted = workspaces.resolve(self._plan, job, destination.nodes)
+    def job(self, job: DeclaredJob, declared: JobSpec, runtime: Runtime, patches: list[Manifest]) -> Rendered:
+        """Render a job, whose spec is `declared`. `patches` are the conformed podSpecs of its runtime and itself."""
+        revision = self._renames.revision(job.namespace, job.name, declared)
+        destination = self._destination(job, declared, runtime)
+        spec, unmounted = workspaces.resolve(self._plan, job, declared, destination.nodes)
         sized = self._sizer.size(runtime, spec, patches)
         stored = storage.of_job(
             sized.spec,
@@ -86,7 +85,7 @@ class Renderer:
             run, spec, runtime, sized, destination, bundle, started.findings, of_storage, unmounted
         )
 
-    def _destination(self, job: JobPlan, spec: JobSpec, runtime: Runtime) -> Destination:
+    def _destination(self, job: DeclaredJob, spec: JobSpec, runtime: Runtime) -> Destination:
         pool, nodes = runtime.pool, spec.num_nodes or runtime.num_nodes
         topology = spec.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes)
         queue = self._renames.queue_name(spec.team)

@@ -28,12 +28,12 @@ class Predecessor:
 
     team: str
     name: str
-    jobs: "Sequence[JobPlan]" = field(compare=False, repr=False)
+    jobs: "Sequence[DeclaredJob]" = field(compare=False, repr=False)
 
 
-@dataclass(slots=True)
-class JobPlan:
-    """One declared job: its objects, its report and its findings."""
+@dataclass
+class DeclaredJob:
+    """A job of the file that has no run: it is yet to be planned, or has an error that leaves nothing to render."""
 
     #: What `Plan.jobs` has it under: its name, or TEAM/NAME. It depends on other jobs, so nothing stores it.
     key: str
@@ -45,9 +45,11 @@ class JobPlan:
     name: str
     report: Report
     #: None where the entry is malformed. A sweep's job has no `sweep` here, and has its values in `env`.
-    spec: JobSpec | None = None
+    spec: JobSpec | None
     #: The name of the sweep that it is of, which its TrainJob has in the label `names.SWEEP`.
     sweep: str | None = None
+    #: Its place among the jobs of that sweep.
+    place: int = 0
     #: By variable, its value of the sweep's.
     values: dict[str, str] = field(default_factory=dict)
     #: What must be complete before it is submitted.
@@ -58,13 +60,7 @@ class JobPlan:
     reused_gpus: int = 0
     #: The same for its team's total, in which other teams' jobs play no part.
     reused_quota: int = 0
-    #: The pool that its pods were made for, which may stand for several.
-    made_for: Pool | None = None
-    #: None where the job could not be rendered.
-    run: Run | None = None
     findings: list[Finding] = field(default_factory=list)
-    #: The runtime that it was rendered from.
-    runtime: Runtime | None = None
 
     @property
     def namespace(self) -> str:
@@ -74,14 +70,26 @@ class JobPlan:
     @property
     def pool(self) -> str | None:
         """The pool that it gets now; if it waits, the first that could take it."""
-        if self.made_for is None:
-            return None
+        return None
+
+
+@dataclass(kw_only=True)
+class JobPlan(DeclaredJob):
+    """A declared job with its run. Only such a job is compared with a cluster, and registered."""
+
+    spec: JobSpec
+    run: Run
+    #: The runtime that it was rendered from.
+    runtime: Runtime
+    #: The pool that its pods were made for, which may stand for several.
+    made_for: Pool
+
+    @property
+    def pool(self) -> str:
         return self.made_for.choice_of(self.report.selector, self.report.gpus).name
 
     def blame(self, finding: Finding) -> Finding:
         """Move a finding about one of the run's manifests to the key of the cluster file that caused it."""
-        assert self.spec
-        assert self.runtime
         return self.blame_sweep(attribution.to_job(finding, self.path, self.spec, self.runtime))
 
     def blame_sweep(self, finding: Finding) -> Finding:
@@ -117,9 +125,9 @@ class Plan:
     runtime_files: dict[str, list[Manifest]] = field(default_factory=dict)
     #: By shared runtime, what is wrong with it.
     runtime_findings: dict[str, list[Finding]] = field(default_factory=dict)
-    #: By `JobPlan.key`, in the order of the files, with every sweep expanded.
-    jobs: dict[str, JobPlan] = field(default_factory=dict)
-    names: JobNames[JobPlan] = field(default_factory=JobNames)
+    #: By `DeclaredJob.key`, in the order of the files, with every sweep expanded.
+    jobs: dict[str, DeclaredJob] = field(default_factory=dict)
+    names: JobNames[DeclaredJob] = field(default_factory=JobNames)
     #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
     platform: Platform | None = None
@@ -128,13 +136,26 @@ class Plan:
     #: The objects that this stack applies, as far as it is planned.
     made: set[Identity] = field(default_factory=set)
 
-    def add(self, job: JobPlan) -> None:
+    def add(self, job: DeclaredJob) -> None:
         """List a job, under a key that no other has."""
         if job.key in self.jobs:
             job.key = qualified(job.team, job.name)
         self.jobs[job.key] = job
         for name in filter(None, (job.name, job.sweep)):
             self.names.add(job.team, name, job)
+
+    def give_run(self, job: DeclaredJob, run: Run, runtime: Runtime) -> JobPlan:
+        """Put a job with its run in the declared one's place, for those that come after it too."""
+        planned = JobPlan(**vars(job), run=run, runtime=runtime, made_for=runtime.pool)
+        self.jobs[job.key] = self.find(qualified(job.team, job.name))[0] = planned
+        if job.sweep:
+            self.find(qualified(job.team, job.sweep))[job.place] = planned
+        return planned
+
+    @property
+    def planned(self) -> list[JobPlan]:
+        """The jobs that have a run."""
+        return with_runs(self.jobs.values())
 
     def qualify_namesakes(self) -> None:
         """Put every job whose name several teams use under TEAM/NAME, so that the bare name picks none."""
@@ -146,17 +167,22 @@ class Plan:
                 job.key = qualified(job.team, job.name)
         self.jobs = {job.key: job for job in self.jobs.values()}
 
-    def find(self, reference: str, own_team: str | None = None) -> list[JobPlan]:
+    def find(self, reference: str, own_team: str | None = None) -> list[DeclaredJob]:
         """Return the job that NAME or TEAM/NAME stands for, or all those of the sweep.
 
         A bare name is looked up in `own_team` first. Raises BadValue if it is unknown or ambiguous.
         """
         return self.names.find(reference, own_team)
 
-    def job_named(self, namespace: str, name: str) -> JobPlan | None:
+    def job_named(self, namespace: str, name: str) -> DeclaredJob | None:
         """Return a job that has the name in the namespace, or whose sweep has."""
         namesakes = (self.find(qualified(team, name))[0] for team in self.names.teams_with(name) if team)
         return next((job for job in namesakes if job.namespace == namespace), None)
+
+    def job_of_run(self, namespace: str, name: str, revision: str) -> JobPlan | None:
+        """Return the job that declares a run."""
+        job = self.job_named(namespace, name)
+        return job if isinstance(job, JobPlan) and job.run.revision == revision else None
 
     def note_made(self, platform_manifests: Iterable[Manifest]) -> None:
         """Add objects of the platform to `made`, unless another stack provides them."""
@@ -171,18 +197,19 @@ class Plan:
             self.platform.release, [*self.queues, *objects], groups, versions=versions, declared=kind
         )
 
-    def unwaived(self, job: JobPlan, findings: Iterable[Finding]) -> list[Finding]:
+    def unwaived(self, job: DeclaredJob, findings: Iterable[Finding]) -> list[Finding]:
         """The findings, less those that may be waived and are."""
         return [each for each in findings if not (each.kind.waivable and each.rule in self.ignored_by(job))]
 
-    def unsilenced(self, job: JobPlan, findings: list[Finding]) -> list[Finding]:
+    def unsilenced(self, job: DeclaredJob, findings: list[Finding]) -> list[Finding]:
         """The findings, less the warnings and notes that are silenced for the job."""
         ignored = self.ignored_by(job) if findings else ()
         return [each for each in findings if each.severity == "error" or each.rule not in ignored]
 
-    def ignored_by(self, job: JobPlan) -> set[str]:
+    def ignored_by(self, job: DeclaredJob) -> set[str]:
         """The rules that are silenced for a job: at the top, on its runtime, or on itself."""
-        lists = (self.spec.ignore, job.spec and job.spec.ignore, job.runtime and job.runtime.declared.ignore)
+        of_runtime = job.runtime.declared.ignore if isinstance(job, JobPlan) else None
+        lists = (self.spec.ignore, job.spec and job.spec.ignore, of_runtime)
         return {rule for listed in lists for rule in listed or ()}
 
     @property
@@ -237,26 +264,31 @@ class Plan:
     def manifests(self) -> list[Manifest]:
         """What this stack applies, in an order that kubectl can follow."""
         # Who starts and who is evicted depends on who comes first, so they come as they were planned.
-        jobs = sorted(self.jobs.values(), key=lambda job: (job.depth, -self.spec.priority_of(job.spec)))
-        of_jobs = (each for job in jobs if job.run for each in job.run.manifests)
+        jobs = sorted(self.planned, key=lambda job: (job.depth, -self.spec.priority_of(job.spec)))
+        of_jobs = (each for job in jobs for each in job.run.manifests)
         runs = list({identity(each): each for each in of_jobs}.values())
         return runs if self.spec.manage == "jobs" else self.platform_manifests + runs
 
 
-def by_entry(jobs: Iterable[JobPlan]) -> list[list[JobPlan]]:
+def with_runs(jobs: Iterable[DeclaredJob]) -> list[JobPlan]:
+    """Leave out the jobs that could not be rendered."""
+    return [job for job in jobs if isinstance(job, JobPlan)]
+
+
+def by_entry(jobs: Iterable[DeclaredJob]) -> list[list[DeclaredJob]]:
     """Group jobs as they are shown: those of a sweep together, and each other by itself.
 
     The jobs may come from two plans, whose keys can differ.
     """
-    groups: dict[tuple[str, str, bool], list[JobPlan]] = {}
+    groups: dict[tuple[str, str, bool], list[DeclaredJob]] = {}
     for job in jobs:
         groups.setdefault((job.team, job.sweep or job.key, job.sweep is None), []).append(job)
     return list(groups.values())
 
 
 def once_per_sweep(
-    found: Iterable[tuple[JobPlan, list[Finding]]],
-    stop_token: Callable[[JobPlan], str | None] = lambda _: None,
+    found: Iterable[tuple[DeclaredJob, list[Finding]]],
+    stop_token: Callable[[DeclaredJob], str | None] = lambda _: None,
 ) -> list[list[Finding]]:
     """Return each job's findings, less those that an earlier job of its sweep has, which then says so.
 
@@ -264,7 +296,7 @@ def once_per_sweep(
     then names them all, so that it can be copied in one piece.
     """
     kept: list[list[Finding]] = []
-    faults: dict[object, tuple[list[Finding], list[tuple[JobPlan, Finding]]]] = {}
+    faults: dict[object, tuple[list[Finding], list[tuple[DeclaredJob, Finding]]]] = {}
     for job, findings in found:
         kept.append([] if job.sweep else findings)
         # One job can break a rule twice at one key.
@@ -279,7 +311,9 @@ def once_per_sweep(
     return kept
 
 
-def _merged(cases: list[tuple[JobPlan, Finding]], stop_token: Callable[[JobPlan], str | None]) -> Finding:
+def _merged(
+    cases: list[tuple[DeclaredJob, Finding]], stop_token: Callable[[DeclaredJob], str | None]
+) -> Finding:
     (job, first), *others = cases
     if all(finding == first for _, finding in others):
         return first

@@ -23,7 +23,7 @@ class SharedDownloads:
 
     def add(self, job: JobPlan) -> Iterator[Finding]:
         """Note a job's downloads, and find those that replace an earlier job's."""
-        if not (job.run and job.spec and job.spec.initializer):
+        if not job.spec.initializer:
             return
         volume, sub_path = storage.at_workspace(job.run.runtime["spec"])
         for kind, source in job.spec.initializer:

@@ -11,8 +11,7 @@ from trainstack.kube import object_size
 from trainstack.kube.documents import INPUT_LIMIT, json_bytes
 from trainstack.kube.objects import Identity, identity
 from trainstack.kube.pods import dig
-from trainstack.plan.result import JobPlan, Plan
-from trainstack.plan.run import Run
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.recipes import Base
 from trainstack.runtimes.sizing import Runtime
@@ -65,7 +64,7 @@ class SizeLimits:
         size = _of_content(bundle) + _of_listing(bundle)
         self._add((*path, "files"), teams, size, "a copy of these files for each team")
 
-    def add_jobs(self, plan: Plan, jobs: Sequence[JobPlan]) -> None:
+    def add_jobs(self, plan: Plan, jobs: Sequence[DeclaredJob]) -> None:
         """Count the jobs of one entry, each with its runtime."""
         job = jobs[0].spec
         if job and (runtime := plan.runtimes.get(job.runtime)):
@@ -76,13 +75,13 @@ class SizeLimits:
                 size += _of_keys(job, for_pods) * len(templates.jobs(runtime["spec"]))
             self._add(jobs[0].path, len(jobs), size, "the jobs up to here, each with its runtime")
 
-    def add_job_files(self, job: JobPlan, run: Run, bundle: Bundle | None) -> None:
+    def add_job_files(self, job: JobPlan, bundle: Bundle | None) -> None:
         """Count a job's `files`, which the jobs of one shape share."""
-        if not (bundle and run.files and job.spec):
+        if not (bundle and job.run.files):
             return
         size = _of_listing(bundle) if job.spec.files else 0
-        if identity(run.files) not in self._config_maps:
-            self._config_maps.add(identity(run.files))
+        if identity(job.run.files) not in self._config_maps:
+            self._config_maps.add(identity(job.run.files))
             size += _of_content(bundle)
         self._add((*job.path, "files"), 1, size, "the files of the jobs up to here")
 

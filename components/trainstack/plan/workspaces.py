@@ -10,7 +10,7 @@ from trainstack.findings import BadValue, Finding, KeyPath, Manifest, Rule
 from trainstack.kube.documents import INPUT_LIMIT
 from trainstack.kube.pods import dig
 from trainstack.plan import pipeline
-from trainstack.plan.result import JobPlan, Plan, Predecessor
+from trainstack.plan.result import DeclaredJob, JobPlan, Plan, Predecessor
 from trainstack.runtimes import storage
 from trainstack.spec.jobs import Csi, JobSpec, Nfs, Volume
 
@@ -25,18 +25,17 @@ UNMOUNTABLE = Rule(
 
 def mounted(plan: Plan, job: JobPlan) -> Iterator[tuple[str, Predecessor]]:
     """List the job's `workspaceOf` volumes, each with whom it names, less those that `resolve` refuses."""
-    for name, volume in ((job.spec and job.spec.volumes) or {}).items():
+    for name, volume in (job.spec.volumes or {}).items():
         if volume.workspace_of:
             with suppress(BadValue):
                 yield name, _owners(job, pipeline.predecessor(plan, volume.workspace_of, job.team))
 
 
-def resolve(plan: Plan, job: JobPlan, nodes: int) -> tuple[JobSpec, list[Finding]]:
+def resolve(plan: Plan, job: DeclaredJob, spec: JobSpec, nodes: int) -> tuple[JobSpec, list[Finding]]:
     """Return the job's spec as it is to be rendered, and what is wrong with its `workspaceOf` volumes."""
-    assert job.spec
-    declared = job.spec.volumes or {}
+    declared = spec.volumes or {}
     if not any(volume.workspace_of for volume in declared.values()):
-        return job.spec, []
+        return spec, []
     volumes, findings = {name: each for name, each in declared.items() if not each.workspace_of}, []
     for name, volume in declared.items():
         if not volume.workspace_of:
@@ -56,10 +55,10 @@ def resolve(plan: Plan, job: JobPlan, nodes: int) -> tuple[JobSpec, list[Finding
             findings.append(UNMOUNTABLE.at(path, error.message, error.remedy))
         else:
             findings += _one_node_only(path, job, owners.jobs[0], nodes)
-    return job.spec.model_copy(update={"volumes": volumes}), findings
+    return spec.model_copy(update={"volumes": volumes}), findings
 
 
-def _owners(job: JobPlan, named: Predecessor) -> Predecessor:
+def _owners(job: DeclaredJob, named: Predecessor) -> Predecessor:
     """The jobs whose workspaces are asked for. Raises BadValue if the job may not have them."""
     first = named.jobs[0]
     if not any(each == named or (each.team, each.name) == (first.team, first.sweep) for each in job.after):
@@ -74,7 +73,7 @@ def _volumes(name: str, volume: Volume, owners: Predecessor) -> Iterator[tuple[s
     """One volume for a job; for a sweep, one for each job, in a folder of that job's name."""
     for index, owner in enumerate(owners.jobs):
         # A job that could not be rendered has its own errors.
-        if not owner.run:
+        if not isinstance(owner, JobPlan):
             continue
         source, folder = storage.at_workspace(owner.run.runtime["spec"])
         keys = {
@@ -101,9 +100,9 @@ def _source(owner: str, volume: Manifest) -> Manifest:
     raise BadValue(f"{owner} has no workspace that outlasts its pods", f"give {owner} a `workspace`")
 
 
-def _one_node_only(path: KeyPath, job: JobPlan, owner: JobPlan, nodes: int) -> Iterator[Finding]:
+def _one_node_only(path: KeyPath, job: DeclaredJob, owner: DeclaredJob, nodes: int) -> Iterator[Finding]:
     """Find a claim that is made for one node, and that several would mount."""
-    if not owner.run:
+    if not isinstance(owner, JobPlan):
         return
     claim = storage.workspace_claim(owner.run.runtime["spec"])
     made = next((each for each in owner.run.claims if each["metadata"]["name"] == claim), None)

@@ -69,7 +69,6 @@ def trials(
 
     `absent` are the kinds and names of objects that do not exist yet.
     """
-    assert job.run
     # Elsewhere only policies count, and a refusal is only a warning. That is not worth a trial for each size.
     free = _FREE_FIELDS if namespace == job.namespace else (*_FREE_FIELDS, *_SIZES)
     for pod_set in job.report.pod_sets:
@@ -85,7 +84,6 @@ def trials(
 
 def _pod(job: JobPlan, pod_set: PodSet, namespace: str, absent: Collection[tuple[str, str]]) -> Manifest:
     """A pod as the Job controller would create it."""
-    assert job.run
     trainer = job.run.job["spec"].get("trainer", {}) if pod_set.step == "trainer" else {}
     stated = {key: trainer[key] for key in ("image", "command", "args") if key in trainer}
     if pod_set.node and "env" in trainer:
@@ -174,7 +172,6 @@ def waits_for_quota(job: JobPlan, trial: Trial, answer: Answer) -> str | None:
 
 def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
     """What a trial's answer means for the job."""
-    assert job.run
     refusal, pod_set = answer.refusal, trial.pod_set
     is_elsewhere = trial.manifest["metadata"]["namespace"] != job.namespace
     if not refusal:

@@ -110,11 +110,7 @@ class Forecast:
     def _add(self, tenant: Tenant) -> None:
         """Tell the simulation of a job that an eviction could stop or start."""
         gang, holder = tenant.gang, (tenant.job.namespace, tenant.job.name)
-        if (
-            (declared := self._plan.job_named(*holder))
-            and declared.run
-            and declared.run.revision == tenant.job.revision
-        ):
+        if declared := self._plan.job_of_run(*holder, tenant.job.revision):
             gang.on_change = declared.report.follow
         if tenant.admitted_at is None:
             self._waiting[holder] = gang
@@ -186,7 +182,6 @@ class Forecast:
 
     def judge(self, job: JobPlan, *, hold: bool) -> tuple[Report, list[Finding]]:
         """Analyse the job, and return its report with the findings that the plan did not have."""
-        assert job.run
         if job.run.pod_group:
             self._analysis.cluster.add(job.run.pod_group)
         if job.run.compute_domain:
@@ -218,7 +213,6 @@ class Forecast:
 
     def why_waiting(self, job: JobPlan) -> Finding | None:
         """Name who holds the GPUs of the job's pools, if anyone does."""
-        assert job.runtime
         pools = [pool.name for pool in job.runtime.pools]
         self._busy |= {pool: self._why_busy(pool) for pool in pools if pool not in self._busy}
         reasons = [reason for pool in pools if (reason := self._busy[pool])]

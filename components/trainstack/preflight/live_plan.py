@@ -39,8 +39,8 @@ def revise(file: ClusterFile, base: Plan | None = None, api: Api | None = None) 
     preflight = Preflight(plan, api, reader, Program(), provisions=sandbox_kubeconfig() is None)
     preflight.check(jobs)
     _judge_absent_queues(comparison, preflight, reader)
-    for job in base.jobs.values() if base else ():
-        entry = comparison.history.entry(job.namespace, job.name, job.run.revision) if job.run else None
+    for job in base.planned if base else ():
+        entry = comparison.history.entry(job.namespace, job.name, job.run.revision)
         if entry and comparison.history.has_ended(entry):
             job.report.seen = "ended"
     return plan.with_only(map(file.source.locate, comparison.findings))
@@ -76,7 +76,7 @@ def _follow_state(plan: Plan, compared: ComparedJob, history: History) -> None:
 
 def _note_pool(plan: Plan, job: JobPlan, live: LiveJob) -> None:
     """Of several pools, take the one that a queue has written into the submitted job."""
-    if plan.platform and live.runtime and job.made_for and job.made_for.choices:
+    if plan.platform and live.runtime and job.made_for.choices:
         build = model.predict(plan.platform.release, live.runtime, live.manifest)
         job.report.admitted_pods = {pod_set.name: pod_set.pod for pod_set in build.pod_sets}
 
@@ -98,7 +98,6 @@ def _judge_absent_queues(comparison: Comparison, preflight: Preflight, reader: R
 
 
 def _was_deleted(plan: Plan, job: JobPlan, queue: Manifest, absent: list[Manifest], reader: Reader) -> bool:
-    assert job.spec
     # The queues of preemptible jobs come with reclaim, which this edit may be turning on.
     if plan.spec.manage == "jobs" or job.spec.preemptible or not annotation(queue, names.FOR_NAMESPACE):
         return False

@@ -47,7 +47,6 @@ def needs(job: JobPlan) -> list[Need]:
 
     A name that is not known yet is left out.
     """
-    assert job.run
     runtime, train_job = job.run.runtime, job.run.job
     found: list[tuple[Reference, Manifest]] = []
     for pod_set in job.report.pod_sets:

@@ -138,7 +138,6 @@ class Preflight:
 
     def _is_preceded(self, job: JobPlan) -> bool:
         """Whether the job waits for resources of the program's own, which may make or change anything."""
-        assert job.spec
         parts = (job.path, ("runtimes", job.spec.runtime), ("teams", job.spec.team))
         return any(map(self._program.precedes, parts))
 
@@ -237,8 +236,6 @@ class Preflight:
         self, job: JobPlan, trials: list[Trial], view: Forecast, snapshot: Snapshot
     ) -> Iterator[Finding]:
         """The first fault of each pool that the job could be sent to."""
-        assert job.spec
-        assert job.runtime
         needs_topology = bool(job.spec.topology or job.runtime.declared.topology)
         if not snapshot.may_read(nodes.NODES):
             return

@@ -37,11 +37,10 @@ def default_storage_class() -> Manifest:
 def of_plan(plan: Plan) -> list[Manifest]:
     """The objects that the plan's jobs name and the plan does not make, after the namespaces that hold them."""
     keys: dict[Identity, list[str]] = defaultdict(list)
-    jobs = [(job, job.run) for job in plan.jobs.values() if job.run and job.report.accepted]
-    for job, run in jobs:
+    for job in (job for job in plan.planned if job.report.accepted):
         for need in named_objects.needs(job):
             keys[need.identity] += (key for key, _ in need.reference.keys)
-        for claim in storage.to_be_made(job, run.claims):
+        for claim in storage.to_be_made(job, job.run.claims):
             if claim.class_name:
                 keys["StorageClass", None, claim.class_name] = []
     for made in (*plan.platform_manifests, *plan.manifests):

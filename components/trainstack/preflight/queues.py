@@ -14,7 +14,6 @@ from trainstack.schedulers.refusals import QUEUE_UNUSABLE
 
 def of_job(plan: Plan, job: JobPlan) -> list[Manifest]:
     """The scheduler's objects that a job relies on: its queue, its priority, and those that all share."""
-    assert job.spec
     found = []
     for each in plan.queues:
         namespace, priority = annotation(each, names.FOR_NAMESPACE), annotation(each, names.PRIORITY)
@@ -30,7 +29,6 @@ def absent(wanted: list[Manifest], snapshot: Snapshot) -> list[Manifest]:
 
 
 def _place(job: JobPlan) -> KeyPath:
-    assert job.spec
     return ("teams", job.spec.team)
 
 

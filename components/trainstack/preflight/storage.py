@@ -46,7 +46,6 @@ class Unbound(NamedTuple):
 
 def to_be_made(job: JobPlan, claims: list[Manifest]) -> Iterator[Unbound]:
     """List these claims of the job's own, and those of its ephemeral volumes."""
-    assert job.run
     for claim in claims:
         is_workspace = (annotation(claim, names.VOLUME) or "").partition("/")[0] == VOLUME
         yield Unbound(f"claim {claim['metadata']['name']}", claim["spec"], _place(job, is_workspace))
@@ -57,8 +56,6 @@ def to_be_made(job: JobPlan, claims: list[Manifest]) -> Iterator[Unbound]:
 
 
 def _place(job: JobPlan, is_workspace: bool) -> KeyPath:
-    assert job.spec
-    assert job.runtime
     own, declared = job.spec.workspace, job.runtime.declared
     of_job, of_runtime = job.path, ("runtimes", job.runtime.name)
     if not is_workspace:
@@ -76,7 +73,6 @@ def _existing(job: JobPlan, snapshot: Snapshot) -> Mapping[str, Manifest]:
 
 def new_claims(job: JobPlan, snapshot: Snapshot) -> list[Manifest]:
     """List the job's own claims, less those that an earlier run has left."""
-    assert job.run
     if not job.run.claims:
         return []
     existing = _existing(job, snapshot)

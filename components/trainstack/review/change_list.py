@@ -8,7 +8,7 @@ from typing import Any
 from trainstack import secrets
 from trainstack.findings import dotted
 from trainstack.kube.quantity import counted
-from trainstack.plan import JobPlan, Plan, cost
+from trainstack.plan import DeclaredJob, JobPlan, Plan, cost
 from trainstack.plan.changes import GRAVEST_FIRST, Change
 from trainstack.review.consequences import Consequence
 from trainstack.review.edits import Edit
@@ -141,7 +141,7 @@ class Wording:
         )
         yield counted(len(jobs), "job") + (f" ({', '.join(tally)})" if len(counts) > 1 else "")
 
-    def _size(self, earlier: list[JobPlan], kept: list[JobPlan]) -> str:
+    def _size(self, earlier: list[DeclaredJob], kept: list[DeclaredJob]) -> str:
         old, new = _sums(self._review.base, earlier), _sums(self._review.plan, kept)
         sizes = []
         for unit in new or old:
@@ -249,7 +249,7 @@ class Wording:
 def _workspace(item: Item) -> Iterator[str]:
     """Say whether a job that restarts goes on from what its last run wrote."""
     job = next((change.after for change in item.jobs if change.kind == "restart"), None)
-    if job and job.spec and job.run and job.runtime and job.run.claims:
+    if isinstance(job, JobPlan) and job.run.claims:
         workspace = workspace_of(job.runtime.declared, job.spec)
         if workspace and (workspace.disposable or workspace.resume is False):
             yield "It gets a fresh workspace."
@@ -266,7 +266,7 @@ def _cost_shift(before: float, after: float) -> str:
     return f"{cost.spell(before)} → {cost.spell(after)} ({change})"
 
 
-def _sums(plan: Plan, jobs: Sequence[JobPlan]) -> dict[str, str]:
+def _sums(plan: Plan, jobs: Sequence[DeclaredJob]) -> dict[str, str]:
     """By unit, what the jobs take together."""
     if not any(job.report.pod_sets for job in jobs):
         return {}
@@ -278,7 +278,7 @@ def _sums(plan: Plan, jobs: Sequence[JobPlan]) -> dict[str, str]:
     return sums if None in costs else sums | {"an hour": cost.spell(sum(filter(None, costs)))}
 
 
-def _verdicts(jobs: Sequence[JobPlan]) -> str:
+def _verdicts(jobs: Sequence[DeclaredJob]) -> str:
     counts = Counter(sorted(job.report.verdict for job in jobs))
     return (
         jobs[0].report.verdict if len(counts) == 1 else ", ".join(f"{n} {word}" for word, n in counts.items())

@@ -10,9 +10,9 @@ from dataclasses import replace
 from itertools import chain
 
 from trainstack.findings import Finding, has_errors
-from trainstack.plan import JobPlan, Plan
+from trainstack.plan import DeclaredJob, JobPlan, Plan
 from trainstack.plan.changes import Change
-from trainstack.plan.result import once_per_sweep
+from trainstack.plan.result import once_per_sweep, with_runs
 from trainstack.runs import reruns
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
@@ -25,13 +25,11 @@ from trainstack.spec import revision
 def findings(base: Plan, plan: Plan, changes: Iterable[Change]) -> list[Finding]:
     """Judge the changes of jobs between two plans. A sweep's jobs share their findings."""
     every = list(changes)
-    ending = {(job.namespace, job.name): job for each in every if each.stops and (job := each.before)}
+    stopped = with_runs(each.before for each in every if each.before and each.stops)
+    ending = {(job.namespace, job.name): job for job in stopped}
     edit = _Edit(base, plan, ending)
-    found = [
-        (each.after, edit.of_new_run(each.after))
-        for each in every
-        if each.after and each.kind in ("create", "restart")
-    ]
+    new = with_runs(each.job for each in every if each.kind in ("create", "restart"))
+    found: list[tuple[DeclaredJob, list[Finding]]] = [(job, edit.of_new_run(job)) for job in new]
     found += ((job, edit.of_earlier_run(job)) for job in ending.values())
     found += _of_files(every)
     kept = ((job, plan.unsilenced(job, each)) for job, each in found)
@@ -45,7 +43,7 @@ class _Edit:
     def __init__(self, base: Plan, plan: Plan, ending: dict[Key, JobPlan]) -> None:
         self._base, self._plan, self._ending = base, plan, ending
         entries = (replace(reruns.describe(base, job), outcome="complete") for job in ending.values())
-        jobs = {key: LiveJob(job.run.job) for key, job in ending.items() if job.run}
+        jobs = {key: LiveJob(job.run.job) for key, job in ending.items()}
         self._reruns = Reruns(
             plan, History(Permissions.of("", plan.spec), jobs, {each.key: each for each in entries})
         )
@@ -60,16 +58,16 @@ class _Edit:
     def token(self, key: Key) -> str | None:
         """The `allowStop` entry of a job's earlier run."""
         job = self._ending.get(key)
-        return revision.token(*key, job.run.revision) if job and job.run else None
+        return revision.token(*key, job.run.revision) if job else None
 
     def _may_stop(self, key: Key) -> bool:
         return self.token(key) in self._allowed or "/".join(key) in self._newly_allowed
 
     def of_new_run(self, job: JobPlan) -> list[Finding]:
         """Refuse a run that repeats one of the earlier file."""
-        edited = self._reruns.edited_run(job) if job.spec and job.run else None
-        entry = edited or (self._reruns.renamed_run(job) if job.spec and job.run else None)
-        if not (entry and job.spec):
+        edited = self._reruns.edited_run(job)
+        entry = edited or self._reruns.renamed_run(job)
+        if not entry:
             return []
         key = (entry.namespace, entry.name)
         earlier, title = self._ending[key], "/".join(key)
@@ -104,21 +102,19 @@ class _Edit:
         return [STOPS_RUN.at(declared.path if declared else ("jobs",), message, remedy, severity="warning")]
 
 
-def _of_files(changes: list[Change]) -> Iterator[tuple[JobPlan, list[Finding]]]:
+def _of_files(changes: list[Change]) -> Iterator[tuple[DeclaredJob, list[Finding]]]:
     """Note the submitted jobs that an edit of their files does not reach, and the sweeps that it splits."""
     with_earlier_files = set()
     for change in (each for each in changes if each.earlier_runtime):
         before, job = change.before, change.job
         if (
-            before
-            and before.run
-            and job.run
+            isinstance(before, JobPlan)
+            and isinstance(job, JobPlan)
             and files_hash(before.run.runtime) != files_hash(job.run.runtime)
         ):
             with_earlier_files.add(job.path)
             message = f"if {job.sweep or job.name} has been submitted, it keeps its earlier files and does not run again"
             yield job, [FILES_CHANGED.at(job.path, message)]
-    for job in (
-        each.job for each in changes if each.kind == "create" and each.job.path in with_earlier_files
-    ):
-        yield job, [reruns.mixes_files(job)]
+    for job in (each.job for each in changes if each.kind == "create"):
+        if job.path in with_earlier_files:
+            yield job, [reruns.mixes_files(job)]

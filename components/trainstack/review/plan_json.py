@@ -5,7 +5,7 @@ from typing import Any
 
 from trainstack.findings import Finding, dotted
 from trainstack.output import as_json
-from trainstack.plan import JobPlan, Plan, cost
+from trainstack.plan import DeclaredJob, Plan, cost
 from trainstack.review.edits import Edit
 from trainstack.review.summary import Review
 
@@ -35,7 +35,7 @@ def of_review(review: Review, findings: list[Finding]) -> str:
     return as_json.document(jobs, findings, changes=_changes(review), costPerHour=costs)
 
 
-def _job(plan: Plan, job: JobPlan, **more: Any) -> dict[str, Any]:
+def _job(plan: Plan, job: DeclaredJob, **more: Any) -> dict[str, Any]:
     more |= {"sweep": job.sweep, "values": as_json.variables(job.values)} if job.sweep else {}
     return as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job), **more)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from trainstack.findings import KeyPath
-from trainstack.plan import changes, cost
+from trainstack.plan import DeclaredJob, JobPlan, Plan, changes, cost
 from trainstack.plan.changes import Change, Kind
-from trainstack.plan.result import JobPlan, Plan, by_entry
+from trainstack.plan.result import by_entry
 from trainstack.review import baseline, consequences, edits, platform_edits
 from trainstack.review.baseline import Baseline
 from trainstack.review.consequences import Consequence
@@ -108,14 +108,14 @@ class Review:
                 # Equal workspaces can differ in which keys they inherit.
                 if old != new or after.spec.workspace:
                     found += edits.between(old, new, entry)
-                if before and before.run and after.run and after.spec.files:
+                if isinstance(before, JobPlan) and isinstance(after, JobPlan) and after.spec.files:
                     found += edits.of_files(entry, before.run.files, after.run.files)
             consequence = min(map(_consequence, changed), key=consequences.ORDER.index)
             kind: Kind = "delete" if not after else "create" if not before else changes.gravest(changed)
             if found or consequence != "other":
                 yield from _split(Item(consequence, entry, kind, [], True, changed, is_sweep), found)
 
-    def _written(self, plan: Plan, job: JobPlan) -> JobSpec | None:
+    def _written(self, plan: Plan, job: DeclaredJob) -> JobSpec | None:
         """The job's entry, which for a sweep's job is the whole sweep unless that is expanded."""
         return job.spec if self._expand else plan.spec.jobs.get(job.path[1])
 

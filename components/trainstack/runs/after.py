@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainstack.findings import Finding, Rule
-from trainstack.plan import JobPlan
+from trainstack.plan import DeclaredJob, JobPlan
 from trainstack.plan.result import Predecessor
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.record import Key
@@ -39,7 +39,7 @@ AWAITS = Rule(
 _WORST_FIRST: tuple[Progress, ...] = ("failed", "deleted", "unsubmitted", "unfinished", "complete")
 
 
-def why_held(job: JobPlan, hold: Held) -> Finding:
+def why_held(job: DeclaredJob, hold: Held) -> Finding:
     """The note or the warning for a held job. The jobs of a sweep all give the same."""
     path, message = (*job.path, "after"), f"{job.sweep or job.name} is held: {hold.reason}"
     if not hold.is_lasting:
@@ -51,13 +51,13 @@ def why_held(job: JobPlan, hold: Held) -> Finding:
 class Holds:
     """Tells which jobs are held. Ask about predecessors before their successors, as `pipeline.in_order` has them."""
 
-    def __init__(self, progress: Callable[[JobPlan], Progress]) -> None:
+    def __init__(self, progress: Callable[[DeclaredJob], Progress]) -> None:
         self.progress = progress
         self._held: dict[str, Held] = {}
         self._behind: dict[Predecessor, Held | None] = {}
         self._last_created: dict[Predecessor, str] = {}
 
-    def of(self, job: JobPlan) -> Held | None:
+    def of(self, job: DeclaredJob) -> Held | None:
         """Why a new job is held; None if it may be submitted."""
         if holds := list(filter(None, map(self.behind, job.after))):
             self._held[job.key] = min(holds, key=lambda hold: _WORST_FIRST.index(hold.progress))
@@ -74,7 +74,7 @@ class Holds:
             self._behind[predecessor] = further_back if further_back and further_back.is_lasting else hold
         return self._behind[predecessor]
 
-    def ran_earlier(self, job: JobPlan, live_jobs: Mapping[Key, LiveJob]) -> Iterator[Finding]:
+    def ran_earlier(self, job: DeclaredJob, live_jobs: Mapping[Key, LiveJob]) -> Iterator[Finding]:
         """Note that a submitted job did not wait for one of today's predecessors."""
         live = live_jobs.get((job.namespace, job.name))
         for each in job.after:
@@ -108,7 +108,7 @@ class Gate:
         """Whether this `up` submits the job if all goes well."""
         return self.hold is None or self.seconds > 0
 
-    def findings(self, job: JobPlan) -> Iterator[Finding]:
+    def findings(self, job: DeclaredJob) -> Iterator[Finding]:
         """Say why the job is not submitted at once."""
         if self.hold and self.seconds:
             message = f"{job.sweep or job.name} is submitted once {self.hold.blocker.sweep or self.hold.blocker.name} is complete"
@@ -128,7 +128,7 @@ class Gates:
 
     def decide(self, jobs: Sequence[JobPlan]) -> None:
         """Add the gates of jobs that are listed after their predecessors."""
-        new = [job for job in jobs if job.after and job.run and self._holds.progress(job) == "unsubmitted"]
+        new = [job for job in jobs if job.after and self._holds.progress(job) == "unsubmitted"]
         asked = _seconds_asked_for(new)
         for job in new:
             hold = self._holds.of(job)
@@ -144,7 +144,7 @@ class Gates:
             self._seconds[predecessor, asked] = max(waits) if all(waits) else 0
         return self._seconds[predecessor, asked]
 
-    def _wait_for_job(self, job: JobPlan, asked: int) -> int:
+    def _wait_for_job(self, job: DeclaredJob, asked: int) -> int:
         reached, gate = self._holds.progress(job), self.of_job.get(job.key)
         if not job.spec or job.spec.suspend or (gate and not gate.may_open):
             return 0
@@ -158,7 +158,6 @@ def _seconds_asked_for(jobs: Sequence[JobPlan]) -> dict[str, int]:
     of_job: dict[str, int] = {}
     of_name: dict[tuple[str, str | None], int] = {}
     for job in reversed(jobs):
-        assert job.spec
         own = job.spec.wait_seconds if job.spec.wait_for and not job.spec.suspend else 0
         of_job[job.key] = seconds = max(own, *(of_name.get((job.team, n), 0) for n in (job.name, job.sweep)))
         for each in job.after:

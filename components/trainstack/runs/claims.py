@@ -81,7 +81,6 @@ def is_disposable(claim: Manifest) -> bool:
 
 def for_new_run(job: JobPlan, history: History, snapshot: Snapshot) -> Claims:
     """Choose the claims of a run that is yet to be submitted."""
-    assert job.run
     left, runtime = history.claims.get((job.namespace, job.name), []), job.run.runtime
     manifests, findings = [], []
     mounted = mounted_by(runtime) - set(map(_name, job.run.claims))
@@ -101,7 +100,6 @@ def _choose(
     job: JobPlan, wanted: Manifest, left: list[Manifest], history: History, snapshot: Snapshot
 ) -> tuple[Manifest, Finding | None]:
     """Choose the claim of one volume, and say why if an earlier run has left one."""
-    assert job.run
     path = (*job.path, "workspace") if volume_of(wanted) == storage.VOLUME else job.path
     runs = history.runs_of((job.namespace, job.name))
     of_volume = [each for each in left if annotation(each, names.VOLUME) == annotation(wanted, names.VOLUME)]
@@ -139,9 +137,6 @@ def _was_used(claim: Manifest, runs: list[Entry], record_begun: str) -> bool:
 
 def _earlier_claim(job: JobPlan, used: list[Manifest], history: History) -> tuple[Manifest, bool, str]:
     """Return the claim that the run would resume from, whether it does, and the reason."""
-    assert job.run
-    assert job.spec
-    assert job.runtime
     own = history.entry(job.namespace, job.name, job.run.revision)
     before = own or next(reversed(history.runs_of((job.namespace, job.name))), None)
     its_claim = next((each for each in used if before and _name(each) in before.claims), None)
@@ -168,7 +163,6 @@ def _taken_over(live: Manifest, wanted: Manifest) -> Manifest:
 
 def for_submitted_run(job: JobPlan, runtime: Manifest, mounted: Collection[str], history: History) -> Claims:
     """Return the claims that a submitted run mounts. Only whether they are disposable follows today's file."""
-    assert job.run
     manifests, findings = [], []
     for live in history.claims.get((job.namespace, job.name), ()):
         if _name(live) in mounted:

@@ -10,9 +10,9 @@ from itertools import chain
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.objects import manifest, reference
 from trainstack.live.snapshot import Query, Read, Snapshot
-from trainstack.plan import JobPlan, Plan, pipeline, workspaces
+from trainstack.plan import DeclaredJob, JobPlan, Plan, pipeline, workspaces
 from trainstack.plan.renames import Renames
-from trainstack.plan.result import once_per_sweep
+from trainstack.plan.result import once_per_sweep, with_runs
 from trainstack.runs import (
     claims,
     exposure,
@@ -30,7 +30,7 @@ from trainstack.runs.after import Gate, Gates, Holds
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash, mounted_by
 from trainstack.runs.program import Program
-from trainstack.runs.record import Entry, Key
+from trainstack.runs.record import Entry
 from trainstack.runs.shared_runtimes import SharedRuntime
 from trainstack.runs.states import Finished, Held, New, Recorded, Refused, State, Unfinished
 from trainstack.runs.submission import KeptRun, NewRun
@@ -92,7 +92,7 @@ def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Sna
         *upgrade.queries(plan),
         *exposure.queue_queries(plan),
         *(query for name in plan.runtimes for query in runtime_queries(plan, name, program)),
-        *job_queries(plan, plan.jobs.values(), past, program),
+        *job_queries(plan, plan.planned, past, program),
     ]
     snapshot = read(wanted)
     # The cluster's pods are read only if a queue changes.
@@ -121,10 +121,8 @@ def compare(plan: Plan, past: History, snapshot: Snapshot, program: Program) -> 
     """Compare a plan that has all its runtimes and jobs with the cluster."""
     comparison = Comparison(plan, past, snapshot, program)
     comparison.add_jobs(list(plan.jobs.values()), snapshot, are_all=True)
-    submitted = (
-        each.job.spec for each in comparison.jobs.values() if states.progress(each.state) != "unsubmitted"
-    )
-    in_use = {spec.runtime for spec in submitted if spec}
+    submitted = (each for each in comparison.jobs.values() if states.progress(each.state) != "unsubmitted")
+    in_use = {each.job.spec.runtime for each in submitted}
     for name in plan.runtimes:
         comparison.add_runtime(name, snapshot, has_submitted_job=name in in_use)
     comparison.close()
@@ -141,7 +139,7 @@ class Comparison:
     def __init__(self, plan: Plan, past: History, snapshot: Snapshot, program: Program) -> None:
         """Compare the platform."""
         self.plan, self.history, self._program = plan, past, program
-        #: By `JobPlan.key`, and by name.
+        #: The jobs that have a run, by `JobPlan.key`; and the runtimes, by name.
         self.jobs: dict[str, ComparedJob] = {}
         self.runtimes: dict[str, SharedRuntime] = {}
         #: The live objects of the platform that must make way for the plan's.
@@ -177,17 +175,21 @@ class Comparison:
         of_runtimes = (each for shared in self.runtimes.values() for each in shared.findings)
         every = [*self._platform_findings, *self.removal_findings, *of_runtimes]
         kept = [each for each in every if each.severity == "error" or each.rule not in self.plan.spec.ignore]
-        return list(dict.fromkeys([*kept, *self.findings_of(self.jobs.values())]))
+        return list(dict.fromkeys([*kept, *self.findings_of(self.plan.jobs.values())]))
 
-    def findings_of(self, jobs: Iterable[ComparedJob]) -> list[Finding]:
-        """The findings of some jobs, each once for a sweep."""
+    def findings_of(self, jobs: Iterable[DeclaredJob]) -> list[Finding]:
+        """The findings of some jobs, each once for a sweep. A job without a run has only the plan's."""
+        return self.to_show((job, self.jobs.get(job.key, job).findings) for job in jobs)
 
-        def stop_token(job: JobPlan) -> str | None:
+    def to_show(self, found: Iterable[tuple[DeclaredJob, list[Finding]]]) -> list[Finding]:
+        """The jobs' findings, less those that are silenced, and each once for a sweep."""
+
+        def stop_token(job: DeclaredJob) -> str | None:
             live = self.history.jobs.get((job.namespace, job.name))
             return live.token if live else None
 
-        found = ((each.job, self.plan.unsilenced(each.job, each.findings)) for each in jobs)
-        return list(chain.from_iterable(once_per_sweep(found, stop_token)))
+        unsilenced = ((job, self.plan.unsilenced(job, findings)) for job, findings in found)
+        return list(chain.from_iterable(once_per_sweep(unsilenced, stop_token)))
 
     def add_runtime(self, name: str, snapshot: Snapshot, *, has_submitted_job: bool) -> SharedRuntime:
         """Compare a runtime."""
@@ -198,17 +200,18 @@ class Comparison:
         return self.runtimes[name]
 
     def add_jobs(
-        self, jobs: Sequence[JobPlan], snapshot: Snapshot, *, are_all: bool = False
+        self, declared: Sequence[DeclaredJob], snapshot: Snapshot, *, are_all: bool = False
     ) -> list[ComparedJob]:
         """Compare jobs, whose predecessors are among them or were added before.
 
         Unless they `are_all`, a job that looks renamed may be the twin of one that is yet to be declared.
         """
-        ordered = pipeline.in_order(jobs)
+        jobs, ordered = with_runs(declared), with_runs(pipeline.in_order(declared))
         if not self._is_blind:
             self._gates.decide(ordered)
         with_other_files = {job.path for job in jobs if job.sweep and self._other_files(job)}
-        self.jobs |= {job.key: ComparedJob(job, Refused()) for job in jobs}
+        # This only fixes their order, which is the file's.
+        self.jobs |= {job.key: ComparedJob(job, New()) for job in jobs}
         for job in ordered:
             state = self._reruns.state_of(job)
             if are_all and isinstance(state, New) and (refusal := self._reruns.renamed(job)):
@@ -226,8 +229,9 @@ class Comparison:
         """Judge what has left the plan, which now has all the stack's runtimes and jobs."""
         plan, past = self.plan, self.history
         self.leaving = removals.undeclared(plan, past)
-        going: set[Key] = set()
-        staying_claims: set[str] = set()
+        # A job without a run counts as refused.
+        going = {(job.namespace, job.name) for job in plan.jobs.values() if job.key not in self.jobs}
+        staying_claims = {reference(claim) for key in going for claim in past.claims.get(key, [])}
         for each in self.jobs.values():
             key, staying = (each.job.namespace, each.job.name), each.due or each.kept
             if key in past.jobs and isinstance(each.state, Recorded) and not each.kept:
@@ -240,14 +244,16 @@ class Comparison:
         every = [*self._removals, *removals.of_workloads(plan, past, staying_claims)]
         self.removal_findings = [*removals.stopped_jobs(plan, past), *removals.refusals(every, going, past)]
 
-    def _submitted(self, job: JobPlan) -> State | None:
-        entry = self.history.entry(job.namespace, job.name, job.run.revision) if job.run else None
+    def _submitted(self, job: DeclaredJob) -> State | None:
+        if not isinstance(job, JobPlan):
+            return None
+        entry = self.history.entry(job.namespace, job.name, job.run.revision)
         return states.if_submitted(job, self.history.jobs.get((job.namespace, job.name)), entry)
 
     def _compare(self, job: JobPlan, state: State, snapshot: Snapshot) -> ComparedJob:
         match state:
             case Refused(finding):
-                return ComparedJob(job, state, findings=[*filter(None, [finding]), *job.findings])
+                return ComparedJob(job, state, findings=[finding, *job.findings])
             case Unfinished(live) | Finished(live):
                 kept = self._kept(job, live, snapshot)
                 notes = self._since_it_ran(job) if live.finished else ()
@@ -264,7 +270,6 @@ class Comparison:
 
     def _recorded(self, job: JobPlan, state: Recorded, snapshot: Snapshot) -> ComparedJob:
         """A finished TrainJob of another run stays. An unfinished one goes, as `allowStop` names it."""
-        assert job.run
         entry, live = state.entry, self.history.jobs.get((job.namespace, job.name))
         kept = self._kept(job, live, snapshot) if live and live.finished else None
         stored = claims.for_submitted_run(job, job.run.runtime, entry.claims, self.history)
@@ -304,7 +309,7 @@ class Comparison:
 
     def _other_files(self, job: JobPlan) -> bool:
         """Whether the declared run was submitted with other files than it would get today."""
-        if not (job.run and job.run.files and self._submitted(job)):
+        if not (job.run.files and self._submitted(job)):
             return False
         entry = self.history.entry(job.namespace, job.name, job.run.revision)
         return bool(entry and entry.files and entry.files != files_hash(job.run.runtime))
@@ -319,15 +324,14 @@ class Comparison:
         """For each predecessor's claim that the job mounts: its key, its job, and its planned and real name."""
         for volume, predecessor in workspaces.mounted(self.plan, job) if job.after else ():
             for owner in filter(None, (self.jobs.get(each.key) for each in predecessor.jobs)):
-                planned = _workspace_among(owner.job.run.claims) if owner.job.run else None
-                if planned:
+                if planned := _workspace_among(owner.job.run.claims):
                     path = (*job.path, "volumes", volume, "workspaceOf")
                     yield path, owner, planned, _real_workspace(owner) or planned
 
     def _with_real_claims(self, job: JobPlan) -> JobPlan:
         """Point the job's `workspaceOf` volumes at the claims that the declared runs of its predecessors mount."""
         renamed = {planned: real for _, _, planned, real in self._workspaces_read(job) if real != planned}
-        if not (renamed and job.run and mounted_by(job.run.runtime) & renamed.keys()):
+        if not (renamed and mounted_by(job.run.runtime) & renamed.keys()):
             return job
         spec = storage.with_claims_renamed(job.run.runtime["spec"], renamed)
         return replace(job, run=replace(job.run, runtime={**job.run.runtime, "spec": spec}))

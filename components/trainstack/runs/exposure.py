@@ -93,8 +93,7 @@ def _is_being_stopped(plan: Plan, tenant: Tenant) -> bool:
     job = tenant.job
     if not job.owner or job.token not in plan.spec.allow_stop:
         return False
-    declared = plan.job_named(job.namespace, job.name)
-    return not (declared and declared.run and declared.run.revision == job.revision)
+    return not plan.job_of_run(job.namespace, job.name, job.revision)
 
 
 def _before_reclaim(plan: Plan, snapshot: Snapshot) -> Queues | None:

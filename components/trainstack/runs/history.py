@@ -130,7 +130,7 @@ def as_seen(job: LiveJob, entry: Entry | None) -> Entry:
 def namespaces(plan: Plan) -> list[str]:
     """The namespaces that the stack submits to. A team's stack may have no rights in the others."""
     spec = plan.spec
-    used = {job.namespace for job in plan.jobs.values() if job.run} if spec.manage == "jobs" else ()
+    used = {job.namespace for job in plan.planned} if spec.manage == "jobs" else ()
     return sorted(used or set(map(spec.namespace, spec.teams)))
 
 

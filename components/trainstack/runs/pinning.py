@@ -28,7 +28,6 @@ _WRITTEN_LATER = (names.GENERATION, earlier_releases.RUNS, names.ARCHIVED)
 
 def of_submitted_run(job: JobPlan, live: LiveJob, history: History, *, is_private: bool) -> Pinned:
     """Put a run on the runtime that it was submitted on."""
-    assert job.run
     named = live.manifest["spec"]["runtimeRef"]
     # One that is missing is made again. An adopted job's is not ours to keep.
     if named.get("kind") == "TrainingRuntime" and (not live.runtime or is_pinned(live.runtime)):
@@ -50,8 +49,6 @@ def for_new_run(job: JobPlan, run: Run, history: History, *, is_private: bool) -
 
 def candidates(job: JobPlan, history: History, *, is_private: bool) -> Iterator[str]:
     """The names that a new run's runtime may take, best first, up to one that is free."""
-    assert job.run
-    assert job.spec
     planned = job.run.runtime["metadata"]["name"]
     salt = [planned, history.permissions.owner, *([job.name, job.run.revision] if is_private else [])]
     others = (revision.runtime_name(job.spec.runtime, [*salt, attempt]) for attempt in count())

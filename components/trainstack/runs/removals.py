@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.plan import Plan
+from trainstack.plan import JobPlan, Plan
 from trainstack.runs import claims, pinning
 from trainstack.runs.dependents import dependents
 from trainstack.runs.history import History
@@ -132,7 +132,7 @@ def refusals(removals: Iterable[Removal], going: Collection[Key], history: Histo
 def undeclared(plan: Plan, history: History) -> list[LiveJob]:
     """List the stack's jobs that the plan does not have. A malformed entry stands for its job or its sweep."""
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
-    malformed = {job.name for job in plan.jobs.values() if job.run is None}
+    malformed = {job.name for job in plan.jobs.values() if not isinstance(job, JobPlan)}
     return [
         job
         for job in history.own_jobs

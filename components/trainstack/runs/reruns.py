@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from trainstack.findings import Finding, Rule
-from trainstack.plan import JobPlan, Plan
+from trainstack.plan import DeclaredJob, JobPlan, Plan
 from trainstack.runs import earlier_releases, states
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
@@ -37,7 +37,7 @@ MIXES_FILES = Rule(
 )
 
 
-def mixes_files(job: JobPlan) -> Finding:
+def mixes_files(job: DeclaredJob) -> Finding:
     """The warning for a new job of a sweep whose submitted jobs have other files."""
     return MIXES_FILES.at(
         (*job.path, "sweep"), f"the new jobs of {job.sweep} get other files than its earlier ones"
@@ -46,8 +46,6 @@ def mixes_files(job: JobPlan) -> Finding:
 
 def describe(plan: Plan, job: JobPlan) -> Entry:
     """Make the entry of a declared run, with what the file says of it."""
-    assert job.spec
-    assert job.run
     return Entry(
         job.namespace,
         job.name,
@@ -74,8 +72,6 @@ class Reruns:
 
     def state_of(self, job: JobPlan) -> State:
         """Return a job's state, apart from what its `after` and `renamed` have to say."""
-        if not (job.run and job.spec):
-            return Refused()
         history, permissions = self._history, self._history.permissions
         live = history.jobs.get((job.namespace, job.name))
         if live and not permissions.may_manage(live.manifest):
@@ -115,7 +111,6 @@ class Reruns:
         Those are the runs of its name. A sweep's jobs are named after their values, so for a sweep that gains
         or loses a variable, they are also all that it had before.
         """
-        assert job.spec
         own = filter(self._history.has_ended, self._history.runs_of((job.namespace, job.name)))
         key = ((job.namespace, job.sweep or job.name), _variables(job))
         if key not in self._with_other_variables:
@@ -156,8 +151,6 @@ class Reruns:
         return RERUNS.at(job.path, f"{message}: run {earlier.run} {earlier.story}", remedy)
 
     def _same_work(self, job: JobPlan) -> Iterator[Entry]:
-        assert job.spec
-        assert job.run
         name, index = job.sweep or job.name, self._by_work
         work = revision.work(job.spec, name)
         keys = [(work, None), (work, files_hash(job.run.runtime))]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainstack.findings import Finding
-from trainstack.plan import JobPlan
+from trainstack.plan import DeclaredJob, JobPlan
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.record import Entry
 
@@ -31,7 +31,7 @@ class Held:
     """The run is new, and a job that it comes after is not complete."""
 
     #: That job. After a failure it is the one that failed, however far back that is.
-    blocker: JobPlan
+    blocker: DeclaredJob
     progress: Progress
     #: How many more jobs of the blocker's sweep have got as far.
     others: int = 0
@@ -73,8 +73,7 @@ class Recorded:
 class Refused:
     """The file cannot be applied for this job."""
 
-    #: None if the job has an error of its own, so that there is no run to compare.
-    finding: Finding | None = None
+    finding: Finding
 
 
 State = New | Held | Unfinished | Finished | Recorded | Refused
@@ -88,7 +87,7 @@ def if_submitted(
     None if it is yet to be submitted. Another run of the job does not count.
     """
     # One without a revision was submitted by hand, and is adopted or else refused.
-    if job.run and live and live.revision in ("", job.run.revision):
+    if live and live.revision in ("", job.run.revision):
         return Finished(live) if live.finished else Unfinished(live)
     return Recorded(entry) if entry and entry.outcome != "stopped" else None
 

@@ -84,9 +84,7 @@ def _secret(job: JobPlan, program: Program) -> Manifest | None:
 
 def queries(plan: Plan, job: JobPlan, history: History, program: Program) -> list[Query]:
     """The queries whose answers `new` and `kept` need for the job."""
-    if not (run := job.run):
-        return []
-    live = history.jobs.get((job.namespace, job.name))
+    run, live = job.run, history.jobs.get((job.namespace, job.name))
     wanted: list[Query] = []
     objects: list[Manifest | None] = []
     if live and live.runtime:
@@ -108,8 +106,6 @@ def queries(plan: Plan, job: JobPlan, history: History, program: Program) -> lis
 
 def new(plan: Plan, job: JobPlan, history: History, snapshot: Snapshot, program: Program) -> NewRun:
     """Work out the objects of a run that is yet to be submitted, and what forbids them."""
-    assert job.run
-    assert job.spec
     key, permissions = (job.namespace, job.name), history.permissions
     live, stored = history.jobs.get(key), claims.for_new_run(job, history, snapshot)
     run = replace(job.run, runtime=stored.runtime, claims=stored.manifests)
@@ -138,7 +134,6 @@ def kept(
     plan: Plan, job: JobPlan, live: LiveJob, history: History, snapshot: Snapshot, program: Program
 ) -> KeptRun:
     """Work out the objects that a job's TrainJob has. That may be of another run than the plan declares."""
-    assert job.run
     entry, declared = history.entry(*live.key, live.revision), job.run.revision
     if live.revision not in ("", declared):
         job, unrecorded = _as_other_run(job, live, history), entry if entry and entry.stray else None
@@ -149,7 +144,6 @@ def kept(
             *live.key, declared, outcome=live.outcome, submitted=live.created, ended=live.ended
         )
         unrecorded = shown.filled_from(reruns.describe(plan, job))
-    assert job.run
     run, runtime = pinning.of_submitted_run(
         job, live, history, is_private=program.shows_secrets(job.run.runtime)
     )
@@ -176,8 +170,6 @@ def kept(
 
 def _as_other_run(job: JobPlan, live: LiveJob, history: History) -> JobPlan:
     """Describe the job as the run that its TrainJob is of."""
-    assert job.run
-    assert job.spec
     metadata = {**job.run.job["metadata"], "annotations": pinning.marks_of(live.manifest, history)}
     # A scheduler would treat the run differently if these labels changed.
     fixed = {key for each in SCHEDULERS.values() for key in each.job_labels if key != each.queue_label}
@@ -222,7 +214,6 @@ def _pod_group(
 
 def _unfinished(plan: Plan, job: JobPlan, found: KeptRun, history: History, snapshot: Snapshot) -> KeptRun:
     """Add what only matters while the job may still need pods."""
-    assert job.spec
     live, runtime, wanted = found.job, found.runtime, found.run.runtime
     findings = [*found.findings, *_errors_as_warnings(job, runtime, plan.pools)]
     if job.spec.suspend and live.has_pods and not live.manifest["spec"].get("suspend"):

@@ -67,7 +67,7 @@ def describe(plan: Plan, claims: list[Manifest], snapshot: Snapshot) -> list[Kep
     needs = needed(_declared(plan, claims), objects)
     ours = _own_stacks(plan, [*claims, *objects])
     unread = {query.namespace: query.kind for query in snapshot.answers if not snapshot.may_read(query)}
-    is_incomplete = has_errors(plan.platform_findings) or not all(job.run for job in plan.jobs.values())
+    is_incomplete = has_errors(plan.platform_findings) or len(plan.planned) < len(plan.jobs)
 
     def doubt(claim: Manifest) -> str | None:
         if is_incomplete:
@@ -125,12 +125,11 @@ def _declared(plan: Plan, claims: list[Manifest]) -> Needs:
     by_age = sorted(claims, key=lambda claim: claim["metadata"].get("creationTimestamp", ""))
     newest = {_volume_of(claim): claim for claim in by_age}
     needs: Needs = {}
-    for job in plan.jobs.values():
-        if job.run:
-            # A job's last run may have got its claim under another name than the plan's.
-            latest = [_key(newest.get(_volume_of(claim), claim))[1] for claim in job.run.claims]
-            for name in (*latest, *_named_in(job.run.runtime)):
-                needs.setdefault((job.namespace, name), f"job {job.name}")
+    for job in plan.planned:
+        # A job's last run may have got its claim under another name than the plan's.
+        latest = [_key(newest.get(_volume_of(claim), claim))[1] for claim in job.run.claims]
+        for name in (*latest, *_named_in(job.run.runtime)):
+            needs.setdefault((job.namespace, name), f"job {job.name}")
     for runtime_name, runtime in plan.runtimes.items():
         for name in _named_in(runtime):
             for team in plan.spec.teams:
@@ -140,7 +139,7 @@ def _declared(plan: Plan, claims: list[Manifest]) -> Needs:
 
 def _own_stacks(plan: Plan, objects: list[Manifest]) -> set[str]:
     """The stacks that have applied the file, as the cluster's copies of its objects tell."""
-    runs = [job.run for job in plan.jobs.values() if job.run]
+    runs = [job.run for job in plan.planned]
     shared = plan.runtimes.values() if plan.spec.manage == "all" else ()
     planned = (*shared, *(each for run in runs for each in (run.job, *run.claims)))
     keys = {(each["kind"], *_key(each)) for each in planned}

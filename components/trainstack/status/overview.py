@@ -12,7 +12,7 @@ from trainstack.live import stack
 from trainstack.live.api import Api
 from trainstack.live.reader import Reader
 from trainstack.live.stack import ClusterFile
-from trainstack.plan import JobPlan, Plan, teams
+from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
 from trainstack.status import consumption, kept_claims, observation
@@ -153,7 +153,9 @@ def _jobs(
         yield _with_live(job, live, plan, now)
 
 
-def _with_state(status: Status, planned: JobPlan, state: State | None, visible: Collection[str]) -> Status:
+def _with_state(
+    status: Status, planned: DeclaredJob, state: State | None, visible: Collection[str]
+) -> Status:
     """The status of a declared job, given that of the TrainJob of its name, which may be of another run."""
     is_absent = status.state == "absent"
     match state:
