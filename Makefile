@@ -36,6 +36,7 @@ lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy tools components/trainstack/__init__.py
 
 differential: .venv/dev  ## All generated jobs and scenarios of reclaim against the real schedulers; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest -s $(addprefix tests/sandbox/,test_differential.py test_reclaim_scenarios.py test_batch_jobs.py test_reclaim.py slow_reclaim.py)
@@ -60,11 +61,11 @@ bench: .venv/run  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/engine.py
 
 args: .venv/run  ## Rewrite the components' argument types, after a change of the cluster file's keys
-	$(BIN)/python -m trainstack.engine.args_generator > components/trainstack/args.py
+	$(BIN)/python tools/write_args.py > components/trainstack/args.py
 
 docs: .venv/run  ## Rewrite the reference pages of rules and keys
-	$(BIN)/python -m trainstack.rulebook > docs/rules.md
-	$(BIN)/python -m trainstack.output.keys_page > docs/keys.md
+	$(BIN)/python tools/rules_page.py > docs/rules.md
+	$(BIN)/python tools/keys_page.py > docs/keys.md
 
 goldens: .venv/dev  ## Rewrite tests/goldens and the README's comment, after a change that is meant
 	TRAINSTACK_REWRITE_GOLDENS=1 $(BIN)/pytest -q tests/test_goldens.py tests/review/test_review.py::test_the_readme_shows_a_real_comment

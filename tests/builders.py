@@ -1,7 +1,9 @@
 """Valid inputs by default, so that a test states only what differs."""
 
 import copy
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -123,3 +125,8 @@ def check(*manifests, version="2.3", kueue=None):
     parsed = documents.parse(documents.dump(list(manifests)), "test.yaml")
     given = reading.Input([reading.Document("test.yaml", each) for each in parsed])
     return join.check(given, releases.RELEASES[version], {"kueue": kueue})
+
+
+def tool(name):
+    """A script of tools/, as a module."""
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / f"{name}.py")))

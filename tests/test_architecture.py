@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -157,6 +158,11 @@ def classes():
     """Every top-level class of the package."""
     modules = [ast.parse(path.read_text()) for path in SOURCES]
     return [node for module in modules for node in module.body if isinstance(node, ast.ClassDef)]
+
+
+def test_a_class_name_finds_one_thing():
+    counts = Counter(each.name for each in classes())
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def methods_of_bases(subclass):

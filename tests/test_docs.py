@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from builders import ROOT, plan, rules
+from builders import ROOT, plan, rules, tool
 from trainstack import rulebook
 from trainstack.kube import documents
-from trainstack.output import keys_page
 from trainstack.spec.cluster import Spec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,11 +78,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_keys_page_is_current():
-    assert (ROOT / "docs/keys.md").read_text() == keys_page.page(), "run `make docs`"
+    assert (ROOT / "docs/keys.md").read_text() == tool("keys_page").page(), "run `make docs`"
 
 
 def test_the_keys_page_has_every_key_with_its_type_and_default():
-    schema, page = Spec.model_json_schema(), keys_page.page()
+    schema, page = Spec.model_json_schema(), tool("keys_page").page()
     keys = {key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())}
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", page)) == keys
     assert "| `nodes` | whole number | required |" in page
@@ -93,14 +92,14 @@ def test_the_keys_page_has_every_key_with_its_type_and_default():
 
 
 def test_the_rules_page_is_current():
-    assert (ROOT / "docs/rules.md").read_text() == rulebook.page(), "run `make docs`"
+    assert (ROOT / "docs/rules.md").read_text() == tool("rules_page").page(), "run `make docs`"
 
 
 def test_every_rule_has_a_remedy_and_a_test():
     tests = "".join(
         path.read_text() for name in ("test_*.py", "*_cases.py") for path in (ROOT / "tests").rglob(name)
     )
-    listed = [rule for section in rulebook.sections().values() for rule in section]
+    listed = [rule for section in tool("rules_page").sections().values() for rule in section]
     assert len(listed) == len(rulebook.rules())
     assert [rule.name for rule in listed if not (rule.summary and rule.remedy and rule.name in tests)] == []
 

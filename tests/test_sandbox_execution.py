@@ -8,7 +8,7 @@ import builders
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.sandbox import SandboxError, chart_values, images
 from trainstack.sandbox.executor import settings
-from trainstack.sandbox.executor.variables import expand, with_processes_per_gpu
+from trainstack.sandbox.executor.references import expand, with_processes_per_gpu
 
 
 @pytest.mark.parametrize(

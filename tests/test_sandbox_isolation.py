@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from trainstack.sandbox import Sandbox, stack_config
+from trainstack.sandbox import Sandbox, pulumi_wrapper
 from trainstack.sandbox.processes import Daemon
 from trainstack.sandbox.pulumi_wrapper import parse
 
@@ -54,26 +54,26 @@ def test_the_private_copy_has_the_config_and_none_of_the_secrets():
       app:version: 2.10
       app:registries: [{name: main, password: {secure: AAAA}}]
     """
-    copy = stack_config.private_copy(original, previous="encryptionsalt: ours\nconfig: {app:old: 1}")
+    copy = pulumi_wrapper.private_copy(original, previous="encryptionsalt: ours\nconfig: {app:old: 1}")
     assert yaml.load(copy, yaml.BaseLoader) == {
         "encryptionsalt": "ours",
         "config": {
             "app:version": "2.10",
-            "app:registries": [{"name": "main", "password": stack_config.PLACEHOLDER}],
+            "app:registries": [{"name": "main", "password": pulumi_wrapper.PLACEHOLDER}],
         },
     }
 
 
 def test_edits_to_the_copy_last_until_the_original_changes(tmp_path):
     original, copy = tmp_path / "original.yaml", tmp_path / "copy.yaml"
-    stack_config.refresh(original, copy)
+    pulumi_wrapper.refresh(original, copy)
     copy.write_text("config: {app:size: edited}")
 
-    stack_config.refresh(original, copy)
+    pulumi_wrapper.refresh(original, copy)
     assert "edited" in copy.read_text()
 
     original.write_text("config: {app:size: large}")
-    stack_config.refresh(original, copy)
+    pulumi_wrapper.refresh(original, copy)
     assert yaml.safe_load(copy.read_text()) == {"config": {"app:size": "large"}}
 
 

@@ -448,17 +448,22 @@ class PodOptionsArgs(TypedDict, total=False):
     """Rules to silence here."""
 
 
-class RuntimeArgs(PodOptionsArgs, total=False):
-    """A recipe or a spec of your own, placed on a pool."""
+class TrainingRuntimeKeywords(PodOptionsArgs, total=False):
+    """The keyword arguments of `TrainingRuntime`."""
 
-    pool: Required[Input[str] | Sequence[Input[Scalar]]]
-    """The pool that its pods run on, or several in order of preference."""
     recipe: Input[str] | None
     """A built-in runtime, such as torch."""
     spec: Mapping[str, Any] | None
     """A TrainingRuntime spec of your own."""
     framework: Input[str] | None
     """What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy."""
+
+
+class RuntimeArgs(TrainingRuntimeKeywords, total=False):
+    """A recipe or a spec of your own, placed on a pool."""
+
+    pool: Required[Input[str] | Sequence[Input[Scalar]]]
+    """The pool that its pods run on, or several in order of preference."""
     teams: Sequence[Input[Scalar]] | None
     """The teams that may use it, and so get its secrets and files. Default: all; if it has a secret Output, those that declare a job on it."""
 
@@ -491,17 +496,11 @@ class InitializerArgs(TypedDict, total=False):
     """Goes to /workspace/model."""
 
 
-class JobArgs(PodOptionsArgs, total=False):
-    """One training job."""
+class TrainJobKeywords(PodOptionsArgs, total=False):
+    """The keyword arguments of `TrainJob`."""
 
-    team: Required[Input[str]]
-    """The team whose namespace and quota it uses."""
-    runtime: Required[Input[str]]
-    """The runtime that it runs on."""
     sweep: Mapping[str, Sequence[Input[Scalar]]] | None
     """Variables, each with a list of values. A job is made for each combination."""
-    after: Sequence[Input[Scalar]] | None
-    """Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME."""
     num_proc_per_node: Input[int] | None
     """Processes in one pod. Default: one per GPU."""
     numProcPerNode: Input[int] | None
@@ -530,6 +529,17 @@ class JobArgs(PodOptionsArgs, total=False):
     """How long `waitFor` waits. Default: 3600."""
     waitSeconds: Input[int]
     """How long `waitFor` waits. Default: 3600."""
+
+
+class JobArgs(TrainJobKeywords, total=False):
+    """One training job."""
+
+    team: Required[Input[str]]
+    """The team whose namespace and quota it uses."""
+    runtime: Required[Input[str]]
+    """The runtime that it runs on."""
+    after: Sequence[Input[Scalar]] | None
+    """Jobs or sweeps that must be complete before it is submitted, as NAME or TEAM/NAME."""
 
 
 class PlatformArgs(TypedDict, total=False):
@@ -598,49 +608,3 @@ class SchedulerKeywords(TypedDict, total=False):
     """Existing objects to take over, as Kind/[namespace/]name."""
     ignore: Sequence[Input[Scalar]]
     """Rules to silence."""
-
-
-class TrainingRuntimeKeywords(PodOptionsArgs, total=False):
-    """The keyword arguments of `TrainingRuntime`."""
-
-    recipe: Input[str] | None
-    """A built-in runtime, such as torch."""
-    spec: Mapping[str, Any] | None
-    """A TrainingRuntime spec of your own."""
-    framework: Input[str] | None
-    """What the Kubeflow SDK takes it for. Default: the recipe, or the spec's ML policy."""
-
-
-class TrainJobKeywords(PodOptionsArgs, total=False):
-    """The keyword arguments of `TrainJob`."""
-
-    sweep: Mapping[str, Sequence[Input[Scalar]]] | None
-    """Variables, each with a list of values. A job is made for each combination."""
-    num_proc_per_node: Input[int] | None
-    """Processes in one pod. Default: one per GPU."""
-    numProcPerNode: Input[int] | None
-    """Processes in one pod. Default: one per GPU."""
-    initializer: InitializerArgs | None
-    """What to download before the training."""
-    labels: Mapping[str, Input[Scalar]] | None
-    """Labels of the TrainJob."""
-    priority: Input[str] | None
-    """A name from `scheduler.priorities`."""
-    preemptible: Input[bool]
-    """It may borrow idle GPUs, and be evicted whole and queued again. Needs `scheduler.reclaim`."""
-    active_deadline_seconds: Input[int] | None
-    """Fail the job after so long. Trainer 2.2 or later."""
-    activeDeadlineSeconds: Input[int] | None
-    """Fail the job after so long. Trainer 2.2 or later."""
-    suspend: Input[bool]
-    """Stop its pods, and keep the job."""
-    run: Input[int]
-    """Raise it to run a finished job again. Default: 1."""
-    wait_for: Input[Literal["finish", "start"]] | None
-    """What `pulumi up` waits for."""
-    waitFor: Input[Literal["finish", "start"]] | None
-    """What `pulumi up` waits for."""
-    wait_seconds: Input[int]
-    """How long `waitFor` waits. Default: 3600."""
-    waitSeconds: Input[int]
-    """How long `waitFor` waits. Default: 3600."""

@@ -5,7 +5,7 @@ from typing import Unpack
 import pulumi
 
 from trainstack.args import PoolArgs
-from trainstack.engine.part import Part
+from trainstack.engine.arguments import Part
 from trainstack.spec.cluster import PoolSpec
 
 

@@ -7,7 +7,7 @@ import pulumi
 
 from trainstack.args import ClusterArgs, SchedulerKeywords
 from trainstack.engine import options
-from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.composition import Composition
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
@@ -54,7 +54,7 @@ class Scheduler(pulumi.ComponentResource):
         :param opts: Pulumi's options. A Kubernetes provider among them chooses the cluster.
         :param settings: The keys of the cluster file's `scheduler`, and top-level keys such as `trainer`.
         """
-        call, inputs = Call(), Inputs()
+        call, inputs = ComponentCall(), Inputs()
         with as_run_errors():
             data = inputs.resolve({**_as_sections(settings, call), "cluster": cluster})
             options.follow_provider(data["cluster"], opts, inputs, call)
@@ -87,7 +87,7 @@ class Scheduler(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-def _as_sections(settings: Mapping[str, Any], call: Call) -> dict[str, Any]:
+def _as_sections(settings: Mapping[str, Any], call: ComponentCall) -> dict[str, Any]:
     """Arrange the keyword arguments as the cluster file has them."""
     for key, remedy in _NOT_TAKEN.items():
         if key in settings:
@@ -97,7 +97,9 @@ def _as_sections(settings: Mapping[str, Any], call: Call) -> dict[str, Any]:
     return {**top_level, "scheduler": {key: value for key, value in settings.items() if key in own_keys}}
 
 
-def _listed(call: Call, key: str, parts: Sequence[GpuPool | Team], kind: type) -> list[GpuPool | Team]:
+def _listed(
+    call: ComponentCall, key: str, parts: Sequence[GpuPool | Team], kind: type
+) -> list[GpuPool | Team]:
     """Return the components of a list argument, each once."""
     if not isinstance(parts, Sequence):
         raise call.error(

@@ -6,7 +6,7 @@ from typing import Unpack
 import pulumi
 
 from trainstack.args import TrainJobKeywords
-from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.composition import JOB_TYPE, Composition
 from trainstack.engine.results import summary
 from trainstack.spec import job_names
@@ -56,7 +56,7 @@ class TrainJob(pulumi.ComponentResource):
         :param opts: Pulumi's options.
         :param settings: The keys of a job in the cluster file.
         """
-        call = Call(("jobs", name))
+        call = ComponentCall(("jobs", name))
         with as_run_errors():
             call.require(("team",), team, Team)
             call.require(("runtime",), runtime, TrainingRuntime)
@@ -87,7 +87,7 @@ class TrainJob(pulumi.ComponentResource):
         self.register_outputs(dict(outputs))
 
 
-def _references(call: Call, after: object, composition: Composition) -> object:
+def _references(call: ComponentCall, after: object, composition: Composition) -> object:
     """Spell the components in `after` as a cluster file would. The model refuses whatever else is wrong."""
     listed = [after] if isinstance(after, TrainJob) else after
     if not isinstance(listed, list | tuple):

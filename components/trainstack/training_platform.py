@@ -10,7 +10,7 @@ import pulumi
 from trainstack import collector
 from trainstack.args import PlatformArgs
 from trainstack.engine import internals, options
-from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.results import JobSummary, summary
@@ -71,7 +71,7 @@ def _read(
     spec: object, kubeconfig: object, inputs: Inputs, opts: pulumi.ResourceOptions | None
 ) -> source.Source:
     """Read the spec, with the cluster that the other arguments choose."""
-    call = Call()
+    call = ComponentCall()
     if isinstance(spec, Mapping):
         read = source.of_mapping(inputs.resolve(spec), call.origin)
     elif isinstance(spec, str | os.PathLike):

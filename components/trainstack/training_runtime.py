@@ -6,7 +6,7 @@ from typing import Unpack
 import pulumi
 
 from trainstack.args import TrainingRuntimeKeywords
-from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.composition import Composition
 from trainstack.findings import Invalid
 from trainstack.gpu_pool import GpuPool
@@ -41,7 +41,7 @@ class TrainingRuntime(pulumi.ComponentResource):
         :param opts: Pulumi's options.
         :param settings: The keys of a runtime in the cluster file, with either `recipe` or `spec`.
         """
-        call = Call(("runtimes", name))
+        call = ComponentCall(("runtimes", name))
         with as_run_errors():
             call.require(("scheduler",), scheduler, Scheduler)
             pools = list(pool) if isinstance(pool, Sequence) else [pool]
@@ -69,7 +69,7 @@ class TrainingRuntime(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-def _names(call: Call, teams: object, composition: Composition) -> object:
+def _names(call: ComponentCall, teams: object, composition: Composition) -> object:
     """Spell the components in `teams` as a cluster file would. The model refuses whatever else is wrong."""
     listed = [teams] if isinstance(teams, Team) else teams
     if not isinstance(listed, list | tuple):

@@ -15,9 +15,8 @@ from moto import mock_aws
 
 from operators.test_operators import resolved
 from trainstack.cli import discover
-from trainstack.clouds.discovery import nodes
-from trainstack.clouds.discovery.differences import compare
-from trainstack.clouds.discovery.section import section
+from trainstack.clouds.discovery import groups as discovered
+from trainstack.clouds.discovery.section import compare, section
 from trainstack.clouds.resolution import nodes as manifests
 
 ROLE = "arn:aws:iam::123456789012:role/nodes"
@@ -160,8 +159,7 @@ def test_a_bad_kubeconfig_or_option_gets_one_line(capsys, tmp_path):
 
 def test_discover_does_not_import_pulumi():
     modules = "trainstack.cli.discover, trainstack.plan, " + ", ".join(
-        f"trainstack.clouds.{name}"
-        for name in ("eks.discovery", "discovery.nodes", "discovery.section", "discovery.differences")
+        f"trainstack.clouds.{name}" for name in ("eks.discovery", "discovery.groups", "discovery.section")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'pulumi' not in sys.modules"], check=True
@@ -184,7 +182,7 @@ def running(cloud, pools):
     ],
 )
 def test_nodes_give_back_their_pools(cloud, pools):
-    groups = nodes.groups(running(cloud, pools))
+    groups = discovered.of_nodes(running(cloud, pools))
     assert section(groups)[0] == {"pools": pools}
     assert compare(resolved(cloud, pools=pools)[1], groups, live=True) == ([], [])
 
@@ -195,7 +193,7 @@ def test_passing_taints_and_control_planes_are_left_out():
     listed[1]["spec"]["taints"].append(
         {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}
     )
-    assert section(nodes.groups(listed))[0] == {"pools": {"h100": H100 | {"nodes": 3}}}
+    assert section(discovered.of_nodes(listed))[0] == {"pools": {"h100": H100 | {"nodes": 3}}}
 
 
 @pytest.mark.parametrize(
@@ -215,5 +213,5 @@ def test_passing_taints_and_control_planes_are_left_out():
 )
 def test_each_difference_from_the_nodes_is_told_once(actual, fields):
     _, pools = resolved(pools={"h100": H100})
-    differences, _ = compare(pools, nodes.groups(running("eks", actual)), live=True)
+    differences, _ = compare(pools, discovered.of_nodes(running("eks", actual)), live=True)
     assert [line.split(": ")[0] for line in differences] == fields

@@ -17,8 +17,7 @@ from clouds.test_node_pools import register as register_group
 from engine.test_guards import RUNNING, submission, submitted
 from operators.test_operators import resolved
 from trainstack.clouds import CLOUDS, resolution
-from trainstack.clouds import rules as cloud_rules
-from trainstack.engine import retries
+from trainstack.engine import hooks
 from trainstack.kube import names, quantity
 from trainstack.runs.dependents import disturbs_nodes
 from trainstack.spec import revision
@@ -180,7 +179,7 @@ def test_kueue_waits_for_trainer(register):
 
 
 def tries_again(cloud, *errors):
-    hook = retries.while_transient(CLOUDS[cloud].webhook_advice)
+    hook = hooks.retry_while_transient(CLOUDS[cloud].webhook_advice)
     return asyncio.run(hook(SimpleNamespace(errors=list(errors))))
 
 
@@ -278,9 +277,7 @@ ONE_H100 = {"machine": "a3-highgpu-1g", "nodes": 2}
     ],
 )
 def test_some_machines_cannot_be_had_on_demand(case, refused):
-    assert [each.rule for each in cloud_rules.findings(*resolved(**case))] == [
-        "node-group-incomplete"
-    ] * refused
+    assert [each.rule for each in resolution.faults(*resolved(**case))] == ["node-group-incomplete"] * refused
 
 
 @pytest.mark.parametrize(
@@ -300,7 +297,7 @@ def test_some_machines_cannot_be_had_on_demand(case, refused):
 def test_labels_are_judged_by_their_domain(label, outcome):
     case = on_gke(L4 | {"labels": {label: "a"}})
     if outcome == "refused":
-        assert [each.path[-1] for each in cloud_rules.findings(*resolved(**case))] == [label]
+        assert [each.path[-1] for each in resolution.faults(*resolved(**case))] == [label]
     else:
         assert (label in register_group(case).inputs["NodePool"]["nodeConfig"]["labels"]) == (
             outcome == "set"

@@ -7,8 +7,7 @@ from clouds.test_first_cloud_up import on
 from clouds.test_node_pools import on_gke, register
 from operators.test_operators import resolved
 from trainstack.clouds import resolution
-from trainstack.clouds import rules as cloud_rules
-from trainstack.clouds.discovery import nodes
+from trainstack.clouds.discovery import groups
 from trainstack.clouds.discovery.section import section
 
 FLEX = {"machine": "a3-ultragpu-8g", "nodes": 4, "provisioner": "flex-start", "network": "none"}
@@ -62,9 +61,9 @@ def test_the_node_pool_starts_empty_and_queues_its_requests():
     ],
 )
 def test_what_gke_refuses_beside_it(case, key):
-    assert [each.path[-1] for each in cloud_rules.findings(*resolved(**case))] == [key]
+    assert [each.path[-1] for each in resolution.faults(*resolved(**case))] == [key]
 
 
 def test_discover_recognises_it():
-    document, _ = section(nodes.groups(resolution.nodes(plan(on_flex()).pools["gpu"])))
+    document, _ = section(groups.of_nodes(resolution.nodes(plan(on_flex()).pools["gpu"])))
     assert document["pools"]["gpu"]["provisioner"] == "flex-start"

@@ -8,6 +8,7 @@ from builders import GPU, manifest, plan, rules
 from clouds.test_first_cloud_up import on, registered, waits_for
 from clouds.test_node_pools import ON_EKS
 from engine.test_guards import compared
+from made_up_cluster import errors
 from trainstack.runs.dependents import disturbs_nodes
 
 CRDS = [
@@ -108,4 +109,4 @@ def test_it_needs_no_package_of_the_cloud(register, monkeypatch):
     ],
 )
 def test_karpenter_must_be_there_and_the_name_free(live, expected):
-    assert [each.rule for each in compared(with_karpenter(), *live).platform] == expected
+    assert [each.rule for each in errors(compared(with_karpenter(), *live))] == expected

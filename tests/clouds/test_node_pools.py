@@ -10,7 +10,7 @@ from pulumi.runtime.mocks import MockMonitor
 
 from clouds.test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from operators.test_operators import resolved
-from trainstack.clouds import rules as cloud_rules
+from trainstack.clouds import resolution
 from trainstack.engine.node_pools import create
 from trainstack.kube.names import NOT_KNOWN
 
@@ -55,7 +55,7 @@ class Recorder(pulumi.runtime.Mocks, MockMonitor):
 
 def register(case, options=pulumi.ResourceOptions, preview=False):
     spec, pools = resolved(**case)
-    assert cloud_rules.findings(spec, pools) == []
+    assert resolution.faults(spec, pools) == []
     recorder = Recorder()
     asyncio.set_event_loop(asyncio.new_event_loop())
     pulumi.runtime.set_mocks(recorder, monitor=recorder, preview=preview)
@@ -249,5 +249,5 @@ CONFLICT, INCOMPLETE = "node-group-conflict", "node-group-incomplete"
 )
 def test_rules(case, rule, path):
     """Every case that `register` takes is a quiet one."""
-    [finding] = cloud_rules.findings(*resolved(**case))
+    [finding] = resolution.faults(*resolved(**case))
     assert (finding.rule, finding.dotted_path.removeprefix("pools.gpu.")) == (rule, path)

@@ -9,8 +9,7 @@ from clouds.test_node_pools import on_eks, on_gke
 from clouds.test_node_pools import register as register_group
 from engine.test_guards import submission, submitted
 from operators.test_operators import resolved
-from trainstack.clouds import nvlink
-from trainstack.clouds import rules as cloud_rules
+from trainstack.clouds import nvlink, resolution
 from trainstack.runs.dependents import dependents
 from trainstack.runs.live_job import LiveJob
 from trainstack.trainer import templates
@@ -133,10 +132,10 @@ def test_the_domain_is_made_first_and_guarded_for_its_job(register):
 def test_a_submitted_job_keeps_to_what_its_runtime_claims():
     joined, apart = on("eks", GB200), on("eks", "p5.48xlarge")
     assert (
-        submission(apart, *submitted(data=joined)).run.compute_domain
+        submission(apart, *submitted(data=joined)).kept.run.compute_domain
         == plan(joined).jobs["sft"].run.compute_domain
     )
-    assert submission(joined, *submitted(data=apart)).run.compute_domain is None
+    assert submission(joined, *submitted(data=apart)).kept.run.compute_domain is None
 
 
 def test_an_ultraserver_gets_an_adapter_for_each_gpu():
@@ -167,4 +166,4 @@ A4X_MAX = {"machine": "a4x-maxgpu-4g-metal", "nodes": 18}
     ],
 )
 def test_what_their_node_groups_need(case, keys):
-    assert [each.path[-1] for each in cloud_rules.findings(*resolved(**case))] == keys
+    assert [each.path[-1] for each in resolution.faults(*resolved(**case))] == keys

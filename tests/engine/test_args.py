@@ -4,8 +4,7 @@ import re
 import subprocess
 import sys
 
-from builders import ROOT
-from trainstack.engine import args_generator
+from builders import ROOT, tool
 
 CALLS = """
 from typing import assert_type
@@ -44,7 +43,9 @@ trainstack.Job  # refused
 
 
 def test_the_types_are_those_of_the_models():
-    assert (ROOT / "components/trainstack/args.py").read_text() == args_generator.source(), "run `make args`"
+    assert (ROOT / "components/trainstack/args.py").read_text() == tool("write_args").source(), (
+        "run `make args`"
+    )
 
 
 def released(path):

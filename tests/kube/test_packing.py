@@ -5,7 +5,7 @@ import random
 import pytest
 
 from builders import GPU
-from trainstack.kube import room
+from trainstack.kube import packing
 from trainstack.kube.packing import Nodes
 from trainstack.kube.placement import HOST_PORT, Demand, Exclusive, NodeGroup, domains
 from trainstack.kube.quantity import UNIT
@@ -128,8 +128,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_jobs_of_distinct_sizes_on_full_nodes_look_at_few_nodes_each(kind, monkeypatch):
     looks = []
-    real = room._common
-    monkeypatch.setattr(room, "_common", lambda *ranges: looks.append(1) or real(*ranges))
+    real = packing._common
+    monkeypatch.setattr(packing, "_common", lambda *ranges: looks.append(1) or real(*ranges))
 
     def looks_for_each_job(count):
         chance, group, nodes = random.Random(count), pool(count // 2), Nodes()

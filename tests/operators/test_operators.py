@@ -10,7 +10,7 @@ from trainstack.clouds import CLOUDS
 from trainstack.clouds.resolution import resolve
 from trainstack.findings import Rule
 from trainstack.kube import documents
-from trainstack.operators import rules
+from trainstack.operators import selection
 from trainstack.operators.charts import KEEP_CRDS, upgrade_refusal
 from trainstack.operators.values import lookup
 from trainstack.spec import catalog
@@ -267,7 +267,7 @@ def test_rules(rule, path, wrong, right):
 
 
 def test_every_rule_has_a_case():
-    declared = {value.name for value in vars(rules).values() if isinstance(value, Rule)}
+    declared = {value.name for value in vars(selection).values() if isinstance(value, Rule)}
     assert declared == {case[0] for case in CASES}
 
 

@@ -11,11 +11,11 @@ from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime import rpc
 from pydantic import Field, create_model
 
-from builders import GPU, ROOT, cluster, job
+from builders import GPU, ROOT, cluster, job, tool
 from trainstack import TrainingPlatform
 from trainstack.engine.results import JobSummary
-from trainstack.output import json_schema, keys_page
-from trainstack.package import declaration, schema, server, values
+from trainstack.output import json_schema
+from trainstack.package import schema, server
 from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Model, Text
 
@@ -110,7 +110,7 @@ def test_a_variable_follows_those_that_it_refers_to(construct):
 
 def test_topology_levels_go_from_the_widest_to_the_narrowest():
     sent = wire({"spec": {"pools": {"p": {"topology": {"a": 2, "b": 16, "c": "4", "d": "many"}}}}})
-    assert list(values.of_wire(sent)["spec"]["pools"]["p"]["topology"]) == ["b", "c", "a", "d"]
+    assert list(server.of_wire(sent)["spec"]["pools"]["p"]["topology"]) == ["b", "c", "a", "d"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_bad_arguments_are_refused(construct, arguments, message):
 def test_the_declaration_is_found(tmp_path, monkeypatch, file, text, line):
     monkeypatch.chdir(tmp_path)
     (tmp_path / file).write_text(text)
-    found, document = declaration.origin("p")
+    found, document = server.origin("p")
     assert (found, getattr(document, "line", None)) == (file, line)
 
 
@@ -172,7 +172,7 @@ def test_a_new_key_needs_only_its_model(monkeypatch):
     assert found["byName"]["additionalProperties"]["items"] == {"$ref": "#/types/trainstack:index:Retry"}
     assert [each["type"] for each in found["either"]["oneOf"]] == ["integer", "array"]
     assert types["trainstack:index:RetryWhen"]["enum"] == [{"value": "lost"}, {"value": "failed"}]
-    assert "| `byName` | map of list of [Retry](#retry) |" in keys_page.page()
+    assert "| `byName` | map of list of [Retry](#retry) |" in tool("keys_page").page()
 
 
 def test_the_packages_folder_installs_this_checkout():

@@ -11,7 +11,7 @@ import yaml
 import builders
 from builders import GPU, job
 from rehearsal import Rehearsal, eventually, nodes_of
-from trainstack.live import suspension
+from trainstack.live.jobs import suspend
 from trainstack.live.reader import Reader
 from trainstack.schedulers import SCHEDULERS
 
@@ -187,7 +187,7 @@ def test_a_suspension_that_was_cut_short_is_undone_unless_it_is_anothers(stack):
     stack.started(platform(jobs={"ours": job(**SMALL), "theirs": job(**SMALL)}))
     # All that an `up` has done if it is killed while Kueue stops the job.
     observer = SCHEDULERS["kueue"].observer
-    assert suspension.suspend(stack.api, observer, stack.jobs()["ours"])
+    assert suspend(stack.api, observer, stack.jobs()["ours"])
     queries = observer.suspension_queries(stack.jobs()["theirs"])
     [workload] = Reader(stack.api).snapshot(queries).list(*queries)
     stack.api.patch(workload, {"spec": {"active": False}})

@@ -16,7 +16,7 @@ import builders
 import mutations
 import openapi
 from rehearsal import eventually
-from trainstack.kube import limit_range, patch, pod_security, pods, resource_quota
+from trainstack.kube import kubectl_patch, pod_security, pods, resource_quota
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.quantity import parse_all
 from trainstack.sandbox import manifests
@@ -225,8 +225,8 @@ def test_a_patch_gives_what_the_servers_strategic_merge_gives(server):
 
     server.post(url, json=template("base", BASE)).raise_for_status()
     for written in PATCHES:
-        read, mismatches = patch.read(written)
-        ours = server.post(url, params=DRY_RUN, json=template("ours", patch.apply(BASE, read)))
+        read, mismatches = kubectl_patch.read(written)
+        ours = server.post(url, params=DRY_RUN, json=template("ours", kubectl_patch.apply(BASE, read)))
         headers = {"Content-Type": "application/strategic-merge-patch+json"}
         body = json.dumps(nest(written, "template", "spec"))
         theirs = server.patch(f"{url}/base", params=DRY_RUN, headers=headers, content=body)
@@ -387,7 +387,7 @@ def test_what_a_pod_counts_for_in_a_quota_is_the_api_servers(server):
         url, quota, defaults = (
             f"/api/v1/namespaces/q{index}",
             {"spec": spec},
-            limit_range.Defaults.of(limits),
+            resource_quota.LimitDefaults.of(limits),
         )
         expected = dict.fromkeys(spec["hard"], 0)
         for number, pod in enumerate(QUOTA_PODS):

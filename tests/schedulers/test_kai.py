@@ -10,7 +10,7 @@ from trainstack.kube import documents
 from trainstack.kube.quantity import UNIT
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.kai.reclaim import fair_shares
-from trainstack.schedulers.kai.tree import Queue
+from trainstack.schedulers.kai.tree import QueueNode
 from trainstack.schedulers.queues import Granted
 from trainstack.trainer import model, templates
 
@@ -99,7 +99,7 @@ def test_the_victims(jobs, victims):
     ],
 )
 def test_a_fair_share_is_the_quota_and_an_equal_part_of_the_rest(available, wanted, shares):
-    siblings = [Queue.parse(queue(name, quota=4 if name == "a" else 0)) for name in wanted]
+    siblings = [QueueNode.parse(queue(name, quota=4 if name == "a" else 0)) for name in wanted]
     found = fair_shares(siblings, "gpu", available * UNIT, lambda name, _: wanted[name] * UNIT)
     assert found == {name: share * UNIT for name, share in shares.items()}
 

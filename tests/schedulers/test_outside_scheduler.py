@@ -11,9 +11,8 @@ from trainstack.kube.objects import manifest
 from trainstack.kube.schema import INT32, kind_shape
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.platform import gpu_limits
-from trainstack.schedulers.protocol import JobFields, Kind, Scheduler
-from trainstack.schedulers.queues import Granted, Queues, Refused, Undecided, Waits
-from trainstack.schedulers.refusals import EXCEEDS_QUOTA
+from trainstack.schedulers.protocol import BatchScheduler, JobFields, Kind
+from trainstack.schedulers.queues import EXCEEDS_QUOTA, Granted, NeverAdmitted, Queues, Undecided, Waits
 from trainstack.trainer.build import TRAINER_PATH
 from trainstack.trainer.checks import job_check
 
@@ -40,7 +39,9 @@ class Gates(Queues):
             return Undecided(f"Gate {queue}")
         gpus = sum(each.pods * quantity.gpus(each.requests) for each in training)
         if gpus > gates[queue]["gpus"]:
-            return Refused(EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), "the gate is too narrow"))
+            return NeverAdmitted(
+                EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), "the gate is too narrow")
+            )
         return (
             Waits("the gate is full")
             if self.used[queue] + gpus > gates[queue]["gpus"]
@@ -48,7 +49,7 @@ class Gates(Queues):
         )
 
 
-class Turnstile(Scheduler):
+class Turnstile(BatchScheduler):
     enforces_quota = True
     checks = (odd_gang,)
     queue_label = GATE_LABEL

@@ -13,7 +13,7 @@ from builders import API, GPU, manifest
 from made_up_cluster import OWNER, cluster_file
 from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.status import dashboard, overview, tables
-from trainstack.status.watcher import Watcher
+from trainstack.status.overview import Watcher
 from trainstack.trainer import templates
 
 KUEUE = "kueue.x-k8s.io"

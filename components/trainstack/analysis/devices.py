@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
-from trainstack.kube import shared_gpus
+from trainstack.kube import device_classes
 from trainstack.kube.device_classes import GROUP, Slices, Supply
 from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
@@ -21,7 +21,7 @@ _NVIDIA_CLASS, _NVIDIA_GPU = "gpu.nvidia.com", "nvidia.com/gpu"
 _COUNTED_REQUEST = {"name", "deviceClassName", "allocationMode", "count"}
 
 
-class Claim(NamedTuple):
+class DeviceClaim(NamedTuple):
     """What one entry of a pod's resourceClaims takes."""
 
     #: By class, the devices that it takes at least.
@@ -65,7 +65,9 @@ class Devices:
         #: The nodes, with their devices among their resources.
         self.node_groups = [self._with_devices(group) for group in groups] if slices else groups
         #: The nodes that advertise each GPU several times, with the feature that does so.
-        self.sharing = {g: feature for g in self.node_groups if (feature := shared_gpus.by_labels(g.labels))}
+        self.sharing = {
+            g: feature for g in self.node_groups if (feature := device_classes.shared_by_labels(g.labels))
+        }
 
     def _with_devices(self, group: NodeGroup) -> NodeGroup:
         resources = {name + CLAIMED: name for name in sorted(self._claimed)} | self._served_by
@@ -81,17 +83,21 @@ class Devices:
         template = compute_domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
         self._channels.add((compute_domain["metadata"]["namespace"], template))
 
-    def claim(self, namespace: str, entry: Manifest) -> Claim:
+    def claim(self, namespace: str, entry: Manifest) -> DeviceClaim:
         """Read an entry of a pod's resourceClaims."""
         name = entry.get("resourceClaimTemplateName")
         if not name:
-            return Claim(Counter(), f"all pods share the ResourceClaim {entry.get('resourceClaimName')}")
+            return DeviceClaim(
+                Counter(), f"all pods share the ResourceClaim {entry.get('resourceClaimName')}"
+            )
         if (namespace, name) in self._channels:
-            return Claim(Counter())
+            return DeviceClaim(Counter())
         namesakes = self.templates.get(name, {})
         template = namesakes.get(namespace) or namesakes.get(None)
         return (
-            _claim(template) if template else Claim(Counter(), f"ResourceClaimTemplate {name} was not given")
+            _claim(template)
+            if template
+            else DeviceClaim(Counter(), f"ResourceClaimTemplate {name} was not given")
         )
 
     def claimed(self, namespace: str, pod: Manifest) -> Counter[str]:
@@ -113,7 +119,7 @@ class Devices:
             return False
         if name := self._served_by.get(resource):
             return self._supplies[name].by_node is None
-        return resource.startswith(_IMPLICIT) or shared_gpus.is_scheduler_made(resource)
+        return resource.startswith(_IMPLICIT) or device_classes.is_scheduler_made(resource)
 
     def to_pack(self, namespace: str, pod: Manifest, requests: Resources) -> Resources:
         """A pod's requests with the devices that it claims, less all that cannot be counted."""
@@ -126,7 +132,7 @@ class Devices:
             if self._supplies[name].by_node is not None
         }
 
-    def uncertainties(self, claim: Claim) -> Iterator[str]:
+    def uncertainties(self, claim: DeviceClaim) -> Iterator[str]:
         """Why a claim that fits by count may still not be met."""
         if claim.uncertainty:
             yield claim.uncertainty
@@ -153,7 +159,7 @@ class Devices:
                 yield f"classes {name} and {other} have devices in common"
 
 
-def _claim(template: Manifest) -> Claim:
+def _claim(template: Manifest) -> DeviceClaim:
     spec = dig(template, "spec", "spec", "devices") or {}
     devices: Counter[str] = Counter()
     unread = sorted(key for key in spec if key not in ("requests", "config") and spec[key])
@@ -165,4 +171,4 @@ def _claim(template: Manifest) -> Claim:
         elif "deviceClassName" in exact and not exact.get("adminAccess"):
             devices[exact["deviceClassName"]] += max(exact.get("count", 1), 1)
     uncertainty = f"ResourceClaimTemplate {template['metadata']['name']} has {', '.join(unread)}"
-    return Claim(devices, uncertainty if unread else None)
+    return DeviceClaim(devices, uncertainty if unread else None)

@@ -7,7 +7,7 @@ from trainstack.analysis import capacity, runtime_classes
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.placement import Demand
-from trainstack.schedulers.queues import Answer, Granted, NotModelled, Refused, Undecided, Waits
+from trainstack.schedulers.queues import Answer, Granted, NeverAdmitted, NotModelled, Undecided, Waits
 from trainstack.trainer.build import Build, PodSet
 
 
@@ -51,7 +51,7 @@ def check_fit(
         match answer:
             case Granted() | Waits():
                 pods |= answer.pods
-            case Refused(finding):
+            case NeverAdmitted(finding):
                 refusals.append(finding)
             case Undecided(missing):
                 needs.append(missing)

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from trainstack.analysis.devices import Devices
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube import resource_quota
-from trainstack.kube.limit_range import Defaults
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse_all, spell, total
-from trainstack.schedulers.queues import Answer, ClusterView, Granted, Queues, Refused, Waits
+from trainstack.kube.resource_quota import LimitDefaults
+from trainstack.schedulers.queues import Answer, ClusterView, Granted, NeverAdmitted, Queues, Waits
 from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodSet
 
@@ -42,9 +42,9 @@ class ResourceQuotas(Queues):
         """The quotas of the job's namespace."""
         return self._by_namespace.get(build.namespace, ())
 
-    def defaults(self, build: Build) -> Defaults:
+    def defaults(self, build: Build) -> LimitDefaults:
         """What the LimitRanges of the job's namespace give its containers."""
-        return Defaults.of(self._container_limits.get(build.namespace, ()))
+        return LimitDefaults.of(self._container_limits.get(build.namespace, ()))
 
     def covered(self, build: Build, quota: Manifest, pod_sets: Sequence[PodSet]) -> list[PodSet]:
         """Those of the pod sets whose pods count against the quota."""
@@ -107,10 +107,10 @@ class ResourceQuotas(Queues):
                     yield pod_set.pods, resource_quota.claim_usage(spec)
 
 
-def _refusal(build: Build, quota: str, key: str, needed: int, kept: int, hard: int) -> Refused:
+def _refusal(build: Build, quota: str, key: str, needed: int, kept: int, hard: int) -> NeverAdmitted:
     message = f"needs {spell(needed)} of {key}; ResourceQuota {quota} allows {spell(hard)}"
     if kept:
         message += f", and earlier jobs keep {spell(kept)} until they are deleted"
     remedy = f"raise {key} to {spell(needed + kept)}, or shrink the job"
     path: KeyPath = (*TRAINER_PATH, "numNodes") if build.trainer else ("metadata", "name")
-    return Refused(EXCEEDS_RESOURCE_QUOTA.on(build.job, path, message, remedy))
+    return NeverAdmitted(EXCEEDS_RESOURCE_QUOTA.on(build.job, path, message, remedy))

@@ -1,14 +1,14 @@
 """A cluster's quota and nodes over time, as jobs are admitted, are evicted and end."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import count
 from math import inf
 from operator import attrgetter
+from typing import TypeVar
 
-from trainstack.analysis import victims
 from trainstack.kube.packing import Nodes, Placement
 from trainstack.kube.placement import Demand
 from trainstack.schedulers.evictable import Evictable, Running
@@ -16,6 +16,7 @@ from trainstack.schedulers.queues import Answer, Granted, Queues
 from trainstack.trainer.build import Build, PodSet
 
 Answers = Sequence[tuple[Queues, Answer]]
+Victim = TypeVar("Victim")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -255,7 +256,7 @@ class Simulation:
 
         candidates = queues.victims(build, queue, gang.training, self._evictable[queues])
         holdings = (self._holders[each][1] for each in candidates)
-        chosen = victims.choose(
+        chosen = choose_victims(
             holdings, self._vacate, self.restore, fits, spares=queues.spares_victims(build)
         )
         return [self._holders[self._candidates[admitted][queues]] for admitted in chosen]
@@ -277,3 +278,35 @@ class Simulation:
         for queues, running in self._candidates.pop(admitted, {}).items():
             self._evictable[queues].remove(running)
             del self._holders[running]
+
+
+def choose_victims(
+    candidates: Iterable[Victim],
+    vacate: Callable[[Victim], None],
+    restore: Callable[[Victim], None],
+    fits: Callable[[], bool],
+    *,
+    spares: bool,
+) -> list[Victim]:
+    """Vacate candidates in turn until the waiting job fits, and return those that stay vacated.
+
+    If it never fits, all are restored. With `spares`, so is each that it fits without, the latest first.
+    """
+    taken = []
+    for candidate in candidates:
+        vacate(candidate)
+        taken.append(candidate)
+        if fits():
+            break
+    else:
+        for candidate in taken:
+            restore(candidate)
+        return []
+    # The job did not fit without the last one.
+    for candidate in reversed(taken[:-1] if spares else []):
+        restore(candidate)
+        if fits():
+            taken.remove(candidate)
+        else:
+            vacate(candidate)
+    return taken

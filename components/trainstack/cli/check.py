@@ -6,7 +6,7 @@ from trainstack import rulebook
 from trainstack.findings import has_errors, one_line, suggest
 from trainstack.kube.quantity import counted
 from trainstack.manifests import incomplete, join, reading
-from trainstack.output import as_json, as_text, evictions, for_ci
+from trainstack.output import as_json, as_text, for_ci
 from trainstack.trainer import releases
 
 
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     return int(has_errors(result.findings))
 
 
-def _row(checked: join.Checked) -> tuple[object, ...]:
+def _row(checked: join.JoinedJob) -> tuple[object, ...]:
     report = checked.report
     # Without the runtime, zero would be a guess. So would any number in place of a placeholder.
     is_counted = report.pod_sets and not incomplete.hides_counts(
@@ -83,7 +83,7 @@ def _row(checked: join.Checked) -> tuple[object, ...]:
 def _print_text(given: reading.Input, result: join.Result, release: releases.Release) -> None:
     header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
     as_text.print_table(header, (_row(checked) for checked in result.jobs))
-    evictions.print_evictions(checked.report for checked in result.jobs)
+    as_text.print_evictions(checked.report for checked in result.jobs)
     for finding in result.findings:
         source = f"{finding.line:>6} | {given.line(finding.file or '', finding.line or 1)}"
         print(as_text.printable(f"{finding.heading}\n{source}\n  fix: {one_line(finding.remedy)}\n"))

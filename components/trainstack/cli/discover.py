@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from trainstack.clouds.discovery.groups import Group, Unreadable
+from trainstack.clouds.discovery.groups import DiscoveredGroup, Unreadable
 from trainstack.findings import Invalid
 from trainstack.kube import documents
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     return 2
 
 
-def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
+def _read(args: argparse.Namespace, region: str | None = None) -> list[DiscoveredGroup]:
     for option, source in (("region", "eks"), ("profile", "eks"), ("kubeconfig", "context")):
         if getattr(args, option) and getattr(args, source) is None:
             raise Unreadable(f"--{option} goes with --{source}")
@@ -42,14 +42,14 @@ def _read(args: argparse.Namespace, region: str | None = None) -> list[Group]:
     return _read_nodes(args.context, args.kubeconfig)
 
 
-def _read_nodes(context: str, paths: str | None) -> list[Group]:
-    from trainstack.clouds.discovery import nodes
+def _read_nodes(context: str, paths: str | None) -> list[DiscoveredGroup]:
+    from trainstack.clouds.discovery import groups
     from trainstack.live import kubeconfig
     from trainstack.live.api import Api
     from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
 
     try:
-        return nodes.groups(list(Api(kubeconfig.load(paths, context)).list("v1", "Node")))
+        return groups.of_nodes(list(Api(kubeconfig.load(paths, context)).list("v1", "Node")))
     except Unauthorized:
         raise Unreadable(f"context {context}: the credentials were rejected: log in again") from None
     except Denied:
@@ -70,7 +70,7 @@ def _write(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from trainstack.clouds.discovery.differences import compare
+    from trainstack.clouds.discovery.section import compare
     from trainstack.clouds.eks.managed_group import region
     from trainstack.plan import plan_file
 

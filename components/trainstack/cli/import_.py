@@ -10,8 +10,7 @@ from trainstack.cli.check import add_input_arguments
 from trainstack.findings import Finding, Invalid, Manifest, has_errors
 from trainstack.kube import documents
 from trainstack.manifests import join, reading
-from trainstack.manifests.importing import differences
-from trainstack.manifests.importing.cluster_file import Importer
+from trainstack.manifests.importing.cluster_file import Importer, differences
 from trainstack.output import as_text
 from trainstack.plan import plan_source
 from trainstack.spec.source import Source
@@ -66,7 +65,7 @@ def _plan_result(cluster_file: Manifest, reports: dict[tuple[str, str], Report])
         return
     for job in plan.jobs.values():
         if job.report.pod_sets:
-            changes = differences.between(reports[job.namespace, job.name], job.report)
+            changes = differences(reports[job.namespace, job.name], job.report)
             yield from (f"changed: {job.key}: {change}" for change in changes)
     yield from _to_fix(plan.findings)
 

@@ -13,7 +13,7 @@ from trainstack.live.jobs import stub
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.output.as_text import printable
-from trainstack.plan import DeclaredJob, cluster_file
+from trainstack.plan import DeclaredJob, planner
 from trainstack.spec import job_names, source
 from trainstack.status import observation
 from trainstack.status.diagnosis import status_of
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
     Exits 1 if there is no log to show, and 2 if the name is unknown or ambiguous, or a log cannot be read.
     """
-    plan = cluster_file.declare(source.read(args.file)).plan
+    plan = planner.declare_source(source.read(args.file)).plan
     try:
         jobs = plan.find(args.job)
     except BadValue as error:

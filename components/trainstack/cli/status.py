@@ -17,7 +17,7 @@ from trainstack.output import as_text
 from trainstack.plan import plan_source
 from trainstack.spec import source
 from trainstack.status import overview, tables
-from trainstack.status.watcher import Watcher
+from trainstack.status.overview import Watcher
 
 _WATCH_SECONDS = 2
 _FRAME_SECONDS = 0.2

@@ -2,8 +2,11 @@
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
+from trainstack.kube import pods, quantity
 from trainstack.kube.objects import manifest
 from trainstack.spec.jobs import Topology
+from trainstack.trainer import templates
+from trainstack.trainer.build import NODE
 
 #: The name of a pod's claim. A pod that has one of this name already is left to its author.
 CLAIM = "compute-domain-channel"
@@ -45,4 +48,35 @@ def compute_domain(name: str, namespace: str, annotations: dict[str, str]) -> Ma
         namespace=namespace,
         annotations=annotations,
         spec=spec,
+    )
+
+
+def with_channel(spec: Manifest, pool: Pool, domain: str) -> Manifest:
+    """Claim a channel in each pod that takes a whole node.
+
+    A node has one, so pods that share a node get none.
+    """
+
+    def claim(job: Manifest) -> Manifest:
+        pod = templates.pod(job)
+        node = pods.named(pod["containers"], NODE)
+        is_whole = quantity.gpus(pods.pod_requests(pod)) == pool.gpus_per_node
+        if not node or not is_whole or pods.named(pod.get("resourceClaims"), CLAIM):
+            return job
+        claims = [*(pods.dig(node, "resources", "claims") or ()), {"name": CLAIM}]
+        patch = {
+            "resourceClaims": [{"name": CLAIM, "resourceClaimTemplateName": template_name(domain)}],
+            "containers": [{"name": NODE, "resources": {"claims": claims}}],
+        }
+        return templates.patched(job, {"spec": patch})
+
+    return templates.each(spec, claim)
+
+
+def claims_channel(spec: Manifest, domain: str | None = None) -> bool:
+    """Tell whether a runtime's pods claim a channel: of the named ComputeDomain, or else of any."""
+    found = (pods.named(templates.pod(job).get("resourceClaims"), CLAIM) for job in templates.jobs(spec))
+    return any(
+        claim and (not domain or claim.get("resourceClaimTemplateName") == template_name(domain))
+        for claim in found
     )

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pulumi
 from pydantic import BaseModel, ValidationError
@@ -36,7 +36,7 @@ def as_run_errors() -> Iterator[None]:
         raise pulumi.RunError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-class Call:
+class ComponentCall:
     """Where a component was constructed.
 
     It stands in for a YAML document, so that findings name that line.
@@ -76,3 +76,19 @@ class Call:
         """Make the call the origin of its path, which no other call may have."""
         if source.origins.setdefault(self.path, self.origin) is not self.origin:
             raise self.error((), f"{dotted(self.path)} is declared twice", "rename one")
+
+
+class Part(Generic[M]):
+    """The checked arguments of a component whose resources a Scheduler registers later."""
+
+    def __init__(
+        self,
+        model: type[M],
+        path: tuple[str, str],
+        settings: Mapping[str, Any],
+        opts: pulumi.ResourceOptions | None,
+    ) -> None:
+        self.path, self.call, self.inputs, self.opts = path, ComponentCall(path), Inputs(), opts
+        self.inputs.note_options(path, opts)
+        with as_run_errors():
+            self.spec = self.call.parse(model, settings, self.inputs)

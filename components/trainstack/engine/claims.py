@@ -13,7 +13,7 @@ from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, mounted_by
 
 
-class Claims:
+class RegisteredClaims:
     """Registers claims.
 
     Pulumi forgets a kept one, and never deletes it.

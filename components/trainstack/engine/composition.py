@@ -9,7 +9,7 @@ import asyncio
 import pulumi
 
 from trainstack.engine import internals, options
-from trainstack.engine.arguments import Call, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.foundation import Parents
 from trainstack.plan import Planner, pipeline
@@ -38,14 +38,16 @@ class Composition:
         self._maybe_renamed: list[ComparedJob] = []
         self._is_declaring = internals.at_end_of_program(self)
 
-    def declare(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
+    def declare(self, call: ComponentCall, opts: pulumi.ResourceOptions | None) -> None:
         """Take note of a runtime's or a job's call and options."""
         call.add_to(self.deployment.source)
         self.deployment.inputs.note_options(call.path, opts)
         if options.kubernetes_provider(opts) is not self.workloads.provider:
             self.deployment.refuse_other_provider(call, opts)
 
-    def require_part(self, call: Call, key: str, path: tuple[str, str], part: pulumi.Resource) -> None:
+    def require_part(
+        self, call: ComponentCall, key: str, path: tuple[str, str], part: pulumi.Resource
+    ) -> None:
         """Refuse a pool or a team that only has the name of one of the Scheduler's."""
         if self._parts.get(path, part) is not part:
             message = f"the Scheduler has another {key} named {path[1]}"
@@ -60,7 +62,9 @@ class Composition:
         has_name = self._first_team.setdefault(name, team) == team
         return name if has_name else job_names.qualified(team, name)
 
-    def with_implied_after(self, call: Call, job: JobSpec, opts: pulumi.ResourceOptions | None) -> JobSpec:
+    def with_implied_after(
+        self, call: ComponentCall, job: JobSpec, opts: pulumi.ResourceOptions | None
+    ) -> JobSpec:
         """Add to a job's `after` the jobs with `waitFor: finish` that it depends on.
 
         Pulumi alone waits for such a job only in the `up` that submits it, and would go on in the next.

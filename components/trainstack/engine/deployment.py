@@ -7,7 +7,7 @@ import pulumi
 from trainstack.clouds import CLOUDS
 from trainstack.engine import foundation, internals, node_pools, options, writes
 from trainstack.engine.applier import Applier
-from trainstack.engine.arguments import Call
+from trainstack.engine.arguments import ComponentCall
 from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
@@ -141,7 +141,7 @@ class Deployment:
             if has_id and (pulumi.runtime.is_dry_run() or not self._connection.require().get(manifest)):
                 yield queues.deleted(job, manifest)
 
-    def refuse_other_provider(self, call: Call, opts: pulumi.ResourceOptions | None) -> None:
+    def refuse_other_provider(self, call: ComponentCall, opts: pulumi.ResourceOptions | None) -> None:
         """Refuse a part's Kubernetes provider unless it is the root's, whose cluster the guards read."""
         if options.kubernetes_provider(opts) not in (None, options.kubernetes_provider(self.opts)):
             message = "it has another Kubernetes provider than its Scheduler, whose cluster it belongs to"

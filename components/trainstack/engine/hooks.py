@@ -4,23 +4,24 @@ Hook names are stored in users' state, and a deletion fails if its hook is no lo
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from threading import Lock
 
 import pulumi
 
-from trainstack.engine import retries, writes
+from trainstack.engine import writes
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
-from trainstack.engine.prerequisites import Prerequisites
 from trainstack.engine.waiting import in_thread
+from trainstack.engine.writes import Prerequisites
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
-from trainstack.live import jobs, suspension
+from trainstack.live import jobs
 from trainstack.live.api import Api
 from trainstack.runs import earlier_releases
 from trainstack.runs.history import History
@@ -30,6 +31,16 @@ from trainstack.schedulers import SCHEDULERS
 
 _Args = pulumi.ResourceHookArgs
 _DELETION_SECONDS = 600
+#: Refusals that pass once a webhook serves, or its cache has caught up. Ready pods come before either.
+_TRANSIENT = re.compile(
+    "failed calling webhook|conversion webhook|must be created before|unable to find queue|with state `Open`"
+    "|no matches for kind|PriorityClass .* not found|the object has been modified"
+    # Kueue's, until it has noticed Trainer's CRDs, and then the runtime.
+    "|unsupported runtime: |runtime '.*' not found"
+    # Volcano's, while a queue and its parent are made, changed or deleted at the same time.
+    "|parent queue |child queues|its ancestor's capability|descendants' max capability|sum of children's"
+)
+_TRIES = 20
 
 
 class Hooks:
@@ -81,7 +92,7 @@ class Hooks:
         self.remove_leftovers = hook("remove-leftovers", _in_thread(self.leftovers.remove))
         self.suspend_or_resume = hook("switch", _in_thread(self._suspend_or_resume))
         self.delete_namespace = hook("sweep", _in_thread(self._delete_namespace))
-        self.retry = pulumi.ErrorHook(f"{prefix}-retry", retries.while_transient(webhook_advice))
+        self.retry = pulumi.ErrorHook(f"{prefix}-retry", retry_while_transient(webhook_advice))
         self.helm = HelmRecovery(connection, history.permissions.owner)
         self.recover_install = hook("recover-install", _in_thread(self.helm.before_install))
         self.recover_upgrade = hook("recover-upgrade", _in_thread(self.helm.before_upgrade))
@@ -178,8 +189,8 @@ class Hooks:
             observer = scheduler.observer
             was_parked, is_parked = observer.is_parked(_old(args)), observer.is_parked(job)
             if was_parked and not is_parked:
-                suspension.release(self._api, observer, job)
-            elif is_parked and not was_parked and not suspension.suspend(self._api, observer, job):
+                jobs.release(self._api, observer, job)
+            elif is_parked and not was_parked and not jobs.suspend(self._api, observer, job):
                 raise pulumi.RunError(f"{name} has not suspended the job yet; run `pulumi up` again")
 
     def _delete_namespace(self, args: _Args) -> None:
@@ -203,3 +214,23 @@ def _new(args: _Args) -> Manifest:
 
 def _new_job(args: _Args) -> LiveJob:
     return LiveJob(_new(args))
+
+
+def retry_while_transient(webhook_advice: str | None) -> Callable[[pulumi.ErrorHookArgs], Awaitable[bool]]:
+    """Make an error hook that pauses and asks for another try.
+
+    It gives the advice if a webhook never answers.
+    """
+
+    async def try_again(args: pulumi.ErrorHookArgs) -> bool:
+        tries = len(args.errors)
+        if not tries or not _TRANSIENT.search(args.errors[0]):
+            return False
+        if tries < _TRIES:
+            await asyncio.sleep(min(tries, 10))
+            return True
+        if webhook_advice and re.search("failed calling webhook|conversion webhook", args.errors[0]):
+            pulumi.log.warn(f"a webhook did not answer in {tries} tries: {webhook_advice}")
+        return False
+
+    return try_again

@@ -10,8 +10,7 @@ from pathlib import Path
 import pulumi
 import pulumi_kubernetes as kubernetes
 
-from trainstack.engine import retries
-from trainstack.engine.hooks import Hooks
+from trainstack.engine.hooks import Hooks, retry_while_transient
 from trainstack.findings import Manifest
 from trainstack.operators.charts import KEEP_CRDS, HelmRelease, upgrade_refusal
 
@@ -26,7 +25,7 @@ def install(
 
     Call it even with none: releases that are being removed still name the hook that it registers.
     """
-    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retries.while_transient(hooks.webhook_advice))]
+    on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retry_while_transient(hooks.webhook_advice))]
     previous: list[pulumi.Resource] = []
     for release in releases:
         name = f"{prefix}-{release.operator}"

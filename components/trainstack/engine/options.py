@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 import yaml
 
-from trainstack.engine.arguments import Call
+from trainstack.engine.arguments import ComponentCall
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.internals import is_mocked, wait
 from trainstack.kube.names import NOT_KNOWN
@@ -62,7 +62,9 @@ def kubernetes_provider(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderR
     return opts.parent.get_provider("kubernetes:core/v1:Namespace") if opts.parent else None
 
 
-def follow_provider(cluster: Any, opts: pulumi.ResourceOptions | None, inputs: Inputs, call: Call) -> None:
+def follow_provider(
+    cluster: Any, opts: pulumi.ResourceOptions | None, inputs: Inputs, call: ComponentCall
+) -> None:
     """Give the spec's `cluster` the kubeconfig and context of the options' Kubernetes provider, if any.
 
     Objects still go through a provider of our own: new credentials must replace none of them, and those

@@ -18,8 +18,7 @@ from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import as_run_errors
 from trainstack.engine.connection import Connection
 from trainstack.engine.results import name_output
-from trainstack.engine.turns import Turns
-from trainstack.engine.waiting import Goal, Waiter, in_thread
+from trainstack.engine.waiting import Goal, Turns, Waiter, in_thread
 from trainstack.engine.workloads import Registered, Workloads
 from trainstack.findings import Finding
 from trainstack.live.reader import Reader

@@ -7,10 +7,10 @@ from typing import Any
 import pulumi
 from pulumi import CustomResource, Resource
 
-from trainstack.engine import internals, prerequisites, writes
+from trainstack.engine import internals, writes
 from trainstack.engine.applier import Applier, annotated
-from trainstack.engine.pinned_runtimes import Pinned
 from trainstack.engine.recording import Batches
+from trainstack.engine.runtimes import Pinned
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import NOT_KNOWN
@@ -81,7 +81,7 @@ class TrainJobs:
         if inputs.shows_secrets(run.runtime) or (new.runtime and inputs.hidden):
             # Only Pulumi can make a runtime that holds a secret.
             before, needs = before[:-1], [*needs, pinned.resource]
-        hooks.prerequisites.of_run[wanted.key] = prerequisites.Needs(run.claims, before, run.pod_group)
+        hooks.prerequisites.of_run[wanted.key] = writes.Needs(run.claims, before, run.pod_group)
         bound = self._hooks_of(run)
         if "before_create" not in bound and self._is_left_out(pinned, before):
             bound["before_create"] = [hooks.prepare]
@@ -90,7 +90,7 @@ class TrainJobs:
         marks = _marks(wanted) | ({names.STOP_SERIAL: new.stop_serial} if new.stop_serial else {})
         # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet to be
         # made, and print that as a failure.
-        after = prerequisites.unless_skipped(parts, needs, first)
+        after = writes.unless_skipped(parts, needs, first)
         job = self._train_job(
             annotated(run.job, marks), parent, after, bound, skips_dry_run=not internals.is_mocked()
         )

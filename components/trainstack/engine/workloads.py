@@ -6,20 +6,19 @@ from dataclasses import dataclass, field
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import prerequisites, writes
+from trainstack.engine import writes
 from trainstack.engine.applier import Applier
-from trainstack.engine.claims import Claims
+from trainstack.engine.claims import RegisteredClaims
 from trainstack.engine.connection import Connection
 from trainstack.engine.foundation import Foundation
-from trainstack.engine.pinned_runtimes import Pinned, PinnedRuntimes
 from trainstack.engine.recording import Batches
 from trainstack.engine.results import name_output
-from trainstack.engine.runtimes import Runtimes
+from trainstack.engine.runtimes import Pinned, PinnedRuntimes, Runtimes
 from trainstack.engine.train_jobs import TrainJobs
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.quantity import counted
-from trainstack.live import suspension
+from trainstack.live import jobs
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.run import Run
 from trainstack.runs import earlier_releases
@@ -62,7 +61,10 @@ class Workloads:
         self._hooks, self._api = applier.hooks, connection.api if batches else None
         self._anchors: dict[str, Resource] = {}
         self._secrets: dict[tuple[str, str], list[Resource]] = {}
-        self.runtimes, self.claims = Runtimes(applier, plan, foundation), Claims(applier, self._anchors)
+        self.runtimes, self.claims = (
+            Runtimes(applier, plan, foundation),
+            RegisteredClaims(applier, self._anchors),
+        )
         self._pinned = PinnedRuntimes(applier, history)
         #: The TrainJobs that replace an earlier run.
         self._reruns: list[Resource] = []
@@ -93,7 +95,7 @@ class Workloads:
         # If `--target` leaves the job out, the engine keeps its earlier run's dependencies, and takes any later
         # mention of those for a duplicate.
         of_earlier_run = [*self._claims(job, new.lent_claims, parent), *self._pinned.of_job(new.replaces)]
-        first = [prerequisites.once_registered(of_earlier_run)] if of_earlier_run else []
+        first = [writes.once_registered(of_earlier_run)] if of_earlier_run else []
         # The provider stands for a part that is archived.
         parts = [each for each in parts if each is not self.provider]
         needs = self._needs(job, new.run, job.report.queue, parent)
@@ -118,7 +120,7 @@ class Workloads:
             # Pulumi's state does not show this half of a suspension, so no step would undo it.
             with writes.explained(f"resume {kept.job.token}"):
                 for scheduler in SCHEDULERS.values():
-                    suspension.release(self._api, scheduler.observer, kept.job.manifest)
+                    jobs.release(self._api, scheduler.observer, kept.job.manifest)
         needs = self._needs(job, kept.run, kept.job.queue or job.report.queue, parent)
         return self._train_jobs.keep(kept, parent, [*parts, *needs])
 
@@ -170,7 +172,7 @@ class Workloads:
         options = pulumi.ResourceOptions(
             parent=applier.root,
             # An earlier run must go before its runtime, and goes only when its rerun is created.
-            depends_on=pulumi.Output.from_input(prerequisites.once_registered(self._reruns)),
+            depends_on=pulumi.Output.from_input(writes.once_registered(self._reruns)),
             ignore_changes=None if removed else ["input"],
             hooks=pulumi.ResourceHookBinding(
                 before_create=[hooks.remove_leftovers], before_update=[hooks.remove_leftovers]

@@ -17,7 +17,7 @@ MUTATES_FROM = (1, 36)
 
 
 @dataclass(frozen=True)
-class Fault:
+class PolicyFault:
     """Something in a TrainJob that would hang it, slow it, or take it past its quota. Each field is CEL."""
 
     #: Whether the job has the fault.
@@ -27,10 +27,10 @@ class Fault:
     #: The list of JSONPatches that cures it; None if only its author can.
     mend: str | None = None
 
-    def only_in(self, namespaces: Collection[str]) -> "Fault":
+    def only_in(self, namespaces: Collection[str]) -> "PolicyFault":
         """The same fault, looked for in those namespaces alone."""
         found = f"request.namespace in {literal(sorted(namespaces))} && ({self.found})"
-        return Fault(found, self.message, self.mend)
+        return PolicyFault(found, self.message, self.mend)
 
 
 def literal(value: object) -> str:
@@ -51,7 +51,12 @@ def patch(operation: str, keys: Iterable[str], value: str | None = None) -> str:
 
 
 def objects(
-    name: str, namespaces: Collection[str], faults: Sequence[Fault], *, mutates: bool, only_if: str = "true"
+    name: str,
+    namespaces: Collection[str],
+    faults: Sequence[PolicyFault],
+    *,
+    mutates: bool,
+    only_if: str = "true",
 ) -> list[Manifest]:
     """Make the policies, with their bindings, that keep these faults out of new TrainJobs.
 

@@ -46,11 +46,11 @@ def conform(value: Any, shape: Shape) -> tuple[Any, list[Mismatch]]:
 
     In the copy every field has its shape's type. Nulls and values that cannot be read are left out.
     """
-    reader = Reader()
+    reader = Conformer()
     return reader.read(value, shape, ()), reader.mismatches
 
 
-class Reader:
+class Conformer:
     """One pass over a value, which gathers its mismatches.
 
     Each method returns None for what it leaves out.

@@ -1,9 +1,10 @@
-"""Dynamic resource allocation: how many devices of a DeviceClass each node has, by its ResourceSlices."""
+"""Devices other than whole GPUs: each node's devices of a DeviceClass, and the ways in which pods share a GPU."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from trainstack.findings import Manifest
@@ -41,6 +42,13 @@ _BRANCHES = re.compile(r"\|\||\?|\([^()]*&&|\([^()]*\(")
 _DRIVER = ""
 #: A device with any other field may be shared, or not be free to take.
 _PLAIN_DEVICE = {"name", "attributes", "capacity"}
+_BY_RESOURCE = {
+    "HAMi's GPU sharing": re.compile(r"nvidia\.com/(gpumem|gpumem-percentage|gpucores|priority)"),
+    "vGPU sharing": re.compile(r".*/vgpu(-.*)?"),
+    "GPU time-slicing or MPS": re.compile(r"nvidia\.com/.*\.shared"),
+    "GPU sharing": re.compile(r".*/gpu[-.](mem|memory|memory-ratio|core|core\.percentage)"),
+}
+_STRATEGY_LABELS = ("nvidia.com/gpu.sharing-strategy", "cloud.google.com/gke-gpu-sharing-strategy")
 
 
 class _Device(NamedTuple):
@@ -136,3 +144,24 @@ def _selection(name: str, device_class: Manifest | None) -> tuple[dict[str, str]
             else:
                 uncertainty = f"the CEL selector of DeviceClass {name} is not evaluated"
     return wanted, uncertainty
+
+
+@lru_cache(maxsize=256)
+def shared_by_resource(name: str) -> str | None:
+    """The feature that a pod uses by asking for this resource; None for any but a share of a GPU."""
+    return next((feature for feature, pattern in _BY_RESOURCE.items() if pattern.fullmatch(name)), None)
+
+
+def is_scheduler_made(name: str) -> bool:
+    """Whether a scheduler may hand the resource out although no Node lists it."""
+    return shared_by_resource(name) is not None and not name.endswith(".shared")
+
+
+def shared_by_labels(labels: Mapping[str, str]) -> str | None:
+    """The feature by which a node with these labels advertises each of its GPUs several times."""
+    for key in _STRATEGY_LABELS:
+        if labels.get(key, "none") != "none":
+            return f"GPU sharing by {labels[key]}"
+    is_replicated = labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+    is_renamed = labels.get("nvidia.com/gpu.product", "").endswith("-SHARED")
+    return "GPU time-slicing" if is_replicated or is_renamed else None

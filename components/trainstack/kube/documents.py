@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import IO, Any
 
 import yaml
@@ -320,3 +321,9 @@ def write(documents: Iterable[Any], stream: IO[str]) -> None:
 def dump(documents: Iterable[Any]) -> str:
     """YAML that kubectl reads back as the same data."""
     return str(_emit(_events(documents)))
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a file, up to one byte past the size limit, which the parser then refuses."""
+    with path.open("rb") as stream:
+        return stream.read(limits.FILE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""Strategic merge, as Kubernetes applies it to pod templates and JobSets."""
+"""Strategic merge, as Trainer applies it to pod templates and JobSets. `kubectl_patch` is for a user's podSpec."""
 
 from typing import Any
 

@@ -1,12 +1,12 @@
-"""What the API server charges a pod against a ResourceQuota. Follows Kubernetes' pkg/quota/v1/evaluator."""
+"""What a namespace allows a pod. Follows Kubernetes' pkg/quota/v1/evaluator and its LimitRanger plugin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from trainstack.findings import Manifest
 from trainstack.kube import pods
-from trainstack.kube.limit_range import Defaults
 from trainstack.kube.pods import dig
-from trainstack.kube.quantity import UNIT, Resources, parse_all
+from trainstack.kube.quantity import UNIT, Resources, parse_all, spell
 from trainstack.kube.schema import OPEN, QUANTITIES, TEXT, kind_shape
 
 _SCOPE = {"scopeName!": TEXT, "operator!": TEXT, "values": [TEXT]}
@@ -25,7 +25,42 @@ _MUST_BE_STATED = {
 }
 
 
-def pod_usage(pod: Manifest, requests: Resources, defaults: Defaults) -> Resources:
+@dataclass(frozen=True, slots=True)
+class LimitDefaults:
+    """What a namespace's LimitRanges give a container that does not say."""
+
+    requests: Resources
+    limits: Resources
+
+    @classmethod
+    def of(cls, container_limits: Iterable[Manifest]) -> "LimitDefaults":
+        """From the items of type Container.
+
+        Within one, each key stands in for the next.
+        """
+        requests: Resources = {}
+        limits: Resources = {}
+        for item in container_limits:
+            most = parse_all(item.get("max")) | parse_all(item.get("default"))
+            limits |= most
+            requests |= parse_all(item.get("min")) | most | parse_all(item.get("defaultRequest"))
+        return cls(requests, limits)
+
+    def requests_of(self, container: Manifest) -> Resources:
+        """A container's requests, with these defaults filled in."""
+        return self.requests | pods.real_requests(container)
+
+    def limits_of(self, container: Manifest) -> Resources:
+        """A container's limits, with these defaults filled in."""
+        return self.limits | _written_limits(container)
+
+    def pod_limits(self, pod: Manifest) -> Resources:
+        """The pod's own limits, and else its containers' together."""
+        of_containers = {key: value for key, value in pod.items() if key != "resources"}
+        return pods.pod_requests(of_containers, self.limits_of) | _written_limits(pod)
+
+
+def pod_usage(pod: Manifest, requests: Resources, defaults: LimitDefaults) -> Resources:
     """What one running pod counts for, under the names that a quota's `hard` uses. `requests` are its total."""
     usage = {"pods": UNIT}
     for name, nanos in requests.items():
@@ -45,7 +80,7 @@ def claim_usage(spec: Manifest) -> Resources:
     return usage | {"count/persistentvolumeclaims": UNIT}
 
 
-def unstated(quota: Manifest, pod: Manifest, defaults: Defaults) -> Iterator[tuple[Manifest, list[str]]]:
+def unstated(quota: Manifest, pod: Manifest, defaults: LimitDefaults) -> Iterator[tuple[Manifest, list[str]]]:
     """The containers for which the quota refuses the pod, each with what it lacks, such as limits.cpu."""
     if dig(pod, "resources", "requests") or dig(pod, "resources", "limits"):
         return
@@ -69,12 +104,12 @@ def scopes(quota: Manifest) -> list[Manifest]:
     return [*listed, *(dig(quota, "spec", "scopeSelector", "matchExpressions") or ())]
 
 
-def covers(quota: Manifest, pod: Manifest, defaults: Defaults) -> bool:
+def covers(quota: Manifest, pod: Manifest, defaults: LimitDefaults) -> bool:
     """Whether the pod is in all of the quota's scopes."""
     return all(_in_scope(scope, pod, defaults) for scope in scopes(quota))
 
 
-def _in_scope(scope: Manifest, pod: Manifest, defaults: Defaults) -> bool:
+def _in_scope(scope: Manifest, pod: Manifest, defaults: LimitDefaults) -> bool:
     name: str = scope["scopeName"]
     match name:
         case "Terminating" | "NotTerminating":
@@ -94,3 +129,20 @@ def _affinity_terms(pod: Manifest) -> Iterator[Manifest]:
     for kind in ("podAffinity", "podAntiAffinity"):
         for terms in (dig(pod, "affinity", kind) or {}).values():
             yield from (term.get("podAffinityTerm", term) for term in terms)
+
+
+def _written_limits(owner: Manifest) -> Resources:
+    return parse_all(dig(owner, "resources", "limits"))
+
+
+def breaches(item: Manifest, requests: Resources, limits: Resources) -> Iterator[tuple[str, str]]:
+    """Each resource that is outside an item's bounds, with what the item wants of it."""
+    for name, least in parse_all(item.get("min")).items():
+        if name not in requests or min(requests[name], limits.get(name, least)) < least:
+            yield name, f"a {name} request of at least {spell(least)}"
+    for name, most in parse_all(item.get("max")).items():
+        if name not in limits or max(limits[name], requests.get(name, 0)) > most:
+            yield name, f"a {name} limit of at most {spell(most)}"
+    for name, ratio in parse_all(item.get("maxLimitRequestRatio")).items():
+        if not requests.get(name) or not 0 < limits.get(name, 0) * UNIT <= ratio * requests[name]:
+            yield name, f"a {name} request, and a limit of at most {ratio / UNIT:g} times that"

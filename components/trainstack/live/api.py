@@ -14,7 +14,7 @@ from urllib3 import BaseHTTPResponse
 
 from trainstack.findings import Manifest
 from trainstack.live import kubeconfig
-from trainstack.live.kubeconfig import Cluster, NoSuchContext, Target
+from trainstack.live.kubeconfig import ApiServer, NoSuchContext, Target
 from trainstack.live.snapshot import Conflict, Denied, Unauthorized, Unreachable
 from trainstack.live.transport import Transport
 from trainstack.spec.cluster import ClusterSpec
@@ -30,7 +30,7 @@ _REFUSALS = (400, 403, 404, 409, 413, 422)
 _MISSING_RIGHT = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
 
 
-def _is_sandbox(cluster: Cluster) -> bool:
+def _is_sandbox(cluster: ApiServer) -> bool:
     """Whether the cluster's certificate is one that a sandbox made for itself."""
     pem_lines = b64decode(cluster.certificate_authority_data).splitlines()
     return _SANDBOX_AUTHORITY in b64decode(b"".join(pem_lines[1:-1]))

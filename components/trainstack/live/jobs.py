@@ -1,4 +1,4 @@
-"""TrainJobs as they are on the cluster."""
+"""TrainJobs as they are on the cluster, and the writes with which a scheduler suspends or releases one."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,12 +9,15 @@ from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
 from trainstack.live.api import Api
+from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs.live_job import LiveJob, with_runtimes
+from trainstack.schedulers.observer import Observer
 
 _POLL_SECONDS = 0.25
 #: How long after a hook Pulumi's deletion may come. It does not at all for a job that is protected.
 _DELETION_DELAY_SECONDS = 60
+_STOP_SECONDS = 600
 
 
 def stub(namespace: str, name: str) -> Manifest:
@@ -81,3 +84,28 @@ def poll(done: Callable[[], object], seconds: float, pause: float = _POLL_SECOND
         if time.monotonic() > deadline:
             return False
         time.sleep(pause)
+
+
+def suspend(api: Api, observer: Observer, job: Manifest) -> bool:
+    """Suspend a job, and return whether it stopped in time."""
+
+    def has_stopped() -> bool:
+        live = api.get(job)
+        return live is None or observer.has_stopped(
+            live, Reader(api).snapshot(observer.suspension_queries(live))
+        )
+
+    _write(api, observer, job, suspended=True)
+    return poll(has_stopped, _STOP_SECONDS)
+
+
+def release(api: Api, observer: Observer, job: Manifest) -> None:
+    """Undo `suspend`."""
+    _write(api, observer, job, suspended=False)
+
+
+def _write(api: Api, observer: Observer, job: Manifest, *, suspended: bool) -> None:
+    if live := api.get(job):
+        snapshot = Reader(api).snapshot(observer.suspension_queries(live))
+        for target, changes in observer.suspension_patches(live, snapshot, suspend=suspended):
+            api.patch(target, changes)

@@ -32,7 +32,7 @@ class _Model(BaseModel):
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
 
 
-class Cluster(_Model):
+class ApiServer(_Model):
     """Where an API server is, and how to recognise it."""
 
     server: str
@@ -55,7 +55,7 @@ class Variable(_Model):
     value: str = ""
 
 
-class Plugin(_Model):
+class CredentialPlugin(_Model):
     """A program that prints credentials."""
 
     api_version: str = Field(alias="apiVersion")
@@ -77,7 +77,7 @@ class User(_Model):
     client_certificate_data: str = ""
     client_key: str = ""
     client_key_data: str = ""
-    exec: Plugin | None = None
+    exec: CredentialPlugin | None = None
     auth_provider: dict[str, Any] | None = None
     as_user: str = Field("", alias="as")
     as_uid: str = ""
@@ -95,7 +95,7 @@ class Target:
     """One context of a kubeconfig; never whichever happens to be current."""
 
     context: str
-    cluster: Cluster
+    cluster: ApiServer
     user: User = field(repr=False)
     #: The file that holds all of it, if one does.
     path: Path | None = None
@@ -127,10 +127,10 @@ def load(kubeconfig: str | None, context: str | None, default_context: str = "")
     return _select([_parse(path) for path in paths if os.path.isfile(path)], context or default_context)
 
 
-def clusters(path: Path) -> list[Cluster]:
+def clusters(path: Path) -> list[ApiServer]:
     """Every cluster of one file. Raises Unreachable."""
     entries = _parse(path).entries
-    return [_validate(Cluster, body) for (section, _), body in entries.items() if section == "cluster"]
+    return [_validate(ApiServer, body) for (section, _), body in entries.items() if section == "cluster"]
 
 
 def _inline_or_file(encoded: str, path: str) -> bytes:
@@ -178,7 +178,7 @@ def _select(files: list[_File], context: str) -> Target:
         if defining is None:
             raise Unreachable(f"context {context} names the {section} {name!r}, which the kubeconfig lacks")
         bodies[section] = defining.entries[key]
-    cluster, user = _validate(Cluster, bodies["cluster"]), _validate(User, bodies.get("user", {}))
+    cluster, user = _validate(ApiServer, bodies["cluster"]), _validate(User, bodies.get("user", {}))
     if is_complete:
         return Target(context, cluster, user, path=home.path)
     sections = {f"{section}s": [{"name": name, section: bodies[section]}] for section, name in keys}

@@ -1,6 +1,10 @@
-"""The Nodes, queues and PodGroups that a job meets."""
+"""The Nodes, queues and PodGroups that a job meets. Where several have one name, it takes the nearest."""
 
+import os
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import PurePath
 
 from trainstack import limits, schedulers
 from trainstack.analysis.cluster import Cluster, Versions
@@ -8,12 +12,34 @@ from trainstack.analysis.verdicts import Analysis
 from trainstack.findings import Finding, Invalid
 from trainstack.kube.documents import INPUT_LIMIT
 from trainstack.manifests import templates
-from trainstack.manifests.nearest import Namesakes
 from trainstack.manifests.objects import TRAINER_GROUP, Object
 from trainstack.trainer.releases import Release
 
 #: The kinds with which a namespace refuses pods.
 _POLICY_KINDS = ("Namespace", "ResourceQuota", "LimitRange")
+
+
+@lru_cache(maxsize=1024)
+def _lineage(file: str) -> tuple[PurePath, ...]:
+    path = PurePath(os.path.abspath(file))
+    return (path, *path.parents)
+
+
+class Namesakes:
+    """Objects of the same name, from different files."""
+
+    def __init__(self, objects: Iterable[Object]) -> None:
+        self._by_place: dict[PurePath, Object] = {}
+        # The shallowest is written last and wins. Within a file the last one does, as with kubectl apply.
+        for each in sorted(objects, key=lambda each: -len(_lineage(each.document.file))):
+            self._by_place.update(dict.fromkeys(_lineage(each.document.file), each))
+
+    def nearest(self, job: Object) -> Object:
+        """The one whose file is closest to the job's in the tree of folders."""
+        for place in _lineage(job.document.file):
+            if place in self._by_place:
+                return self._by_place[place]
+        return next(iter(self._by_place.values()))
 
 
 def _system(each: Object) -> str:

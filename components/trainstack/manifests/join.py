@@ -13,8 +13,7 @@ from trainstack.findings import Finding, Invalid, Manifest, Rule
 from trainstack.kube.documents import INPUT_LIMIT, json_bytes
 from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.manifests import incomplete, objects, trials
-from trainstack.manifests.analyses import Analyses
-from trainstack.manifests.nearest import Namesakes
+from trainstack.manifests.analyses import Analyses, Namesakes
 from trainstack.manifests.objects import Object
 from trainstack.manifests.reading import Input
 from trainstack.trainer.releases import Release
@@ -30,7 +29,7 @@ _REFERENCE = ("spec", "runtimeRef")
 
 
 @dataclass
-class Checked:
+class JoinedJob:
     """A TrainJob, the runtime that it was joined with, and the report on the two."""
 
     job: Object
@@ -44,7 +43,7 @@ class Result:
 
     analyses: Analyses
     objects: list[Object]
-    jobs: list[Checked] = field(default_factory=list)
+    jobs: list[JoinedJob] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -147,10 +146,10 @@ def _visible(runtime: Object, job: Object) -> bool:
     return None in (runtime.namespace, job.namespace) or runtime.namespace == job.namespace
 
 
-def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
+def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> JoinedJob:
     manifest = job.manifest
     if manifest is None:
-        return Checked(job, None, Report(job.name, job.namespace or "default", accepted=not job.refused))
+        return JoinedJob(job, None, Report(job.name, job.namespace or "default", accepted=not job.refused))
     found = runtimes.find(job, manifest)
     runtime = found if isinstance(found, Object) else None
     if job.namespace is None:
@@ -173,7 +172,7 @@ def _check_job(job: Object, runtimes: _Runtimes, analyses: Analyses) -> Checked:
         report.findings.append(found)
     if job.refused or (found.refused if isinstance(found, Object) else found.severity == "error"):
         report.accepted = False
-    return Checked(job, runtime, report)
+    return JoinedJob(job, runtime, report)
 
 
 def _assume_namespace(job: Manifest, runtime: Object | None, analyses: Analyses) -> None:

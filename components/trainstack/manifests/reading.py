@@ -18,7 +18,6 @@ from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map, Tally
 from trainstack.manifests import templates
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import files
 
 STDIN = "<stdin>"
 _ENDINGS = (".yaml", ".yml", ".json")
@@ -97,7 +96,11 @@ def read(paths: Iterable[str]) -> Input:
         seen.add(real)
         if len(seen) > limits.FILES:
             raise _past_limit(file, f"more than {limits.FILES:,} files")
-        data = sys.stdin.buffer.read(limits.FILE_BYTES + 1) if file == STDIN else files.read_bytes(Path(file))
+        data = (
+            sys.stdin.buffer.read(limits.FILE_BYTES + 1)
+            if file == STDIN
+            else documents.read_bytes(Path(file))
+        )
         _add(result, file, data, named)
     if patches := set(_kustomize_patches(result.documents)):
         result.documents = [

@@ -1,25 +1,60 @@
-"""Decide which operators to install, and describe the release of each."""
+"""Decide which operators to install, describe the release of each, and check the `operators` section."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from trainstack.clouds import CLOUDS, NETWORKS
 from trainstack.clouds.pool import Pool, system_pool
 from trainstack.clouds.protocol import Cloud
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, Manifest, Rule, suggest
 from trainstack.kube.objects import manifest
-from trainstack.operators import rules
 from trainstack.operators.charts import HelmRelease, Registry, minor, planned_version
-from trainstack.operators.values import chart_values
+from trainstack.operators.values import chart_values, lookup, typed
 from trainstack.spec.cluster import OperatorSpec, Spec
 
 _RBAC = "rbac.authorization.k8s.io"
+UNKNOWN_OPERATOR = Rule(
+    "unknown-operator", "error", "An entry of `operators` names nothing known.", "use a listed name"
+)
+OPERATOR_SETTINGS = Rule(
+    "operator-settings", "error", "An operator's settings contradict each other.", "remove one of them"
+)
+OPERATOR_VERSION = Rule(
+    "operator-version",
+    "error",
+    "A chart's version is not one that the plan holds for.",
+    "remove it, and state the release in trainer.version or scheduler.version",
+)
+OPERATOR_MISSING = Rule(
+    "operator-missing",
+    "warning",
+    "The cluster needs an operator that trainstack will not install.",
+    "install it yourself and set `installed: true`",
+)
+OPERATOR_CONFIG_REPLACED = Rule(
+    "operator-config-replaced",
+    "warning",
+    "Text in `values` replaces the scheduler configuration that verdicts assume.",
+    "write it as a mapping, which is merged over trainstack's",
+)
+OPERATOR_DELETES_CRDS = Rule(
+    "operator-deletes-crds",
+    "error",
+    "A chart value would delete CRDs, and every object of theirs, on uninstall.",
+    "remove the value",
+)
+NO_SYSTEM_POOL = Rule(
+    "no-system-pool",
+    "error",
+    "No pool can host the operators' controllers.",
+    "declare the cluster's pool without GPUs, or give each operator a `pool`",
+)
 
 
 def releases(
     spec: Spec, pools: Mapping[str, Pool], registry: Registry
 ) -> tuple[list[HelmRelease], list[Finding]]:
     """Choose the Helm releases, in install order, and find what is wrong with them."""
-    findings = list(rules.check_section(spec, pools, registry))
+    findings = list(check_section(spec, pools, registry))
     if spec.manage == "jobs":
         return [], findings
     given = {operator: spec.operators.get(operator) or OperatorSpec() for operator in registry}
@@ -40,12 +75,12 @@ def releases(
             without_pool.append(operator)
         values = chart_values(operator, entry, spec, served[operator], host)
         chosen.append(_release(operator, settings, values, spec, registry))
-        findings += rules.check_release(chosen[-1], settings, spec, registry, served[operator])
+        findings += check_release(chosen[-1], settings, spec, registry, served[operator])
     if without_pool:
         message = (
             f"every pool is empty or a tainted GPU pool, so {' and '.join(without_pool)} would stay Pending"
         )
-        findings.append(rules.NO_SYSTEM_POOL.at(("pools",), message))
+        findings.append(NO_SYSTEM_POOL.at(("pools",), message))
     return chosen, findings
 
 
@@ -75,16 +110,16 @@ def _check_coverage(
     for operator, settings in given.items():
         if operator in needed and settings.enabled is False and not settings.installed:
             message = f"{operator} is disabled, but jobs cannot start without it"
-            yield rules.OPERATOR_MISSING.at(("operators", operator, "enabled"), message)
+            yield OPERATOR_MISSING.at(("operators", operator, "enabled"), message)
     plugin, bundle = given["nvidia-device-plugin"], given["gpu-operator"]
     if plugin.enabled and (bundle.enabled or bundle.installed):
         message = "the GPU operator runs a device plugin too, and a node can have only one"
-        yield rules.OPERATOR_SETTINGS.at(("operators", "nvidia-device-plugin", "enabled"), message)
+        yield OPERATOR_SETTINGS.at(("operators", "nvidia-device-plugin", "enabled"), message)
     for pool in pools.values():
         mode, needs = CLOUDS[spec.cluster.cloud].closed_to_plugins(pool.spec), pool.network_plugin
         if mode and pool.network and needs and not given[needs].installed:
             title = pool.network.title
-            yield rules.OPERATOR_MISSING.at(
+            yield OPERATOR_MISSING.at(
                 ("pools", pool.name, "provisioner"),
                 f"the {title} plugin's chart skips {mode} nodes, so pods that ask for {title} would stay Pending",
                 f"run it yourself and set operators.{needs}.installed, or set `network: none`",
@@ -150,3 +185,60 @@ def _trainer_grants(release: str, namespace: str, version: str, values: Manifest
         {**head, "kind": "ClusterRole", "rules": allowed},
         {**head, "kind": "ClusterRoleBinding", "roleRef": role, "subjects": [account]},
     )
+
+
+def check_section(spec: Spec, pools: Mapping[str, Pool], registry: Registry) -> Iterator[Finding]:
+    """Find unknown operators, and settings of one that contradict each other."""
+    for name, given in spec.operators.items():
+        path = ("operators", name)
+        if name == "jobset":
+            if given.model_fields_set - {"installed"}:
+                message = "JobSet is part of Trainer's chart, so only `installed` applies here"
+                yield OPERATOR_SETTINGS.at(path, message, "put its values in operators.trainer.values.jobset")
+        elif name not in registry:
+            yield UNKNOWN_OPERATOR.at(
+                path, f"no operator is named {name!r}", suggest(name, [*registry, "jobset"])
+            )
+        elif given.installed and given.enabled:
+            yield OPERATOR_SETTINGS.at(path, "`enabled` installs it, but `installed` leaves it alone")
+        elif given.chart and given.repository:
+            yield OPERATOR_SETTINGS.at(path, "`chart` is a local path, so `repository` would be ignored")
+        elif given.repository and not given.repository.startswith(("https://", "http://", "oci://")):
+            message = f"{given.repository!r} is not a repository's address"
+            yield OPERATOR_SETTINGS.at((*path, "repository"), message, "start it with https:// or oci://")
+        elif given.pool and not (given.pool in pools and pools[given.pool].spec.nodes):
+            remedy = suggest(given.pool, [pool.name for pool in pools.values() if pool.spec.nodes])
+            yield NO_SYSTEM_POOL.at((*path, "pool"), f"no pool with nodes is named {given.pool!r}", remedy)
+
+
+def check_release(
+    release: HelmRelease, given: OperatorSpec, spec: Spec, registry: Registry, served: Sequence[Pool]
+) -> Iterator[Finding]:
+    """Find a version or a value of a chart that would undo what the plan assumes."""
+    entry, path = registry[release.operator], ("operators", release.operator)
+    planned = planned_version(release.operator, spec, registry)
+    if release.operator in ("trainer", spec.scheduler.kind) and minor(release.version) != minor(planned):
+        message = f"chart {release.version} would be installed, but jobs are planned for {planned}"
+        yield OPERATOR_VERSION.at((*path, "version"), message)
+    elif minor(release.version) < minor(entry.get("minimum", "")):
+        yield OPERATOR_VERSION.at(
+            (*path, "version") if given.version else ("scheduler", "version"),
+            f"{release.name} {release.version} cannot read the configuration that trainstack writes",
+            f"use {entry['minimum']} or later",
+        )
+    elif minor(release.version) < minor(entry.get("minimumForClaims", "")) and any(
+        p.nvlink_level for p in served
+    ):
+        message = (
+            f"{release.name} {release.version} would place pods without allocating their NVLink channels"
+        )
+        yield OPERATOR_VERSION.at(
+            ("scheduler", "version"), message, f"use {entry['minimumForClaims']} or later"
+        )
+    for document in entry.get("documents", ()):
+        if isinstance(lookup(given.values, document), str):
+            message = f"this text replaces all of trainstack's configuration of {release.name}"
+            yield OPERATOR_CONFIG_REPLACED.at((*path, "values", *document.split(".")), message)
+    if release.operator == "gpu-operator" and lookup(typed(given.values), "operator.cleanupCRD"):
+        message = "with cleanupCRD, the chart's uninstall hook deletes its CRDs"
+        yield OPERATOR_DELETES_CRDS.at((*path, "values", "operator", "cleanupCRD"), message)

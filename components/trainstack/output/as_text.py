@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
+from trainstack.analysis.verdicts import Report
 from trainstack.findings import Finding, one_line
 from trainstack.kube.quantity import counted
 
@@ -65,3 +66,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         return f"\x1b[{colours[cell]}m{text}\x1b[0m" if cell in colours else text
 
     print("\n".join("  ".join(map(padded, line, widths)).rstrip() for line in lines), end="\n\n")
+
+
+def print_evictions(reports: Iterable[Report]) -> None:
+    """Print a row for each job that evicts others, if any does."""
+    rows = ((f"{each.namespace}/{each.name}", ", ".join(each.preempts)) for each in reports if each.preempts)
+    print_table(("job", "preempts"), rows)

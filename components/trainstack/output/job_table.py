@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from trainstack import secrets
 from trainstack.kube.quantity import counted
-from trainstack.output import as_text, evictions
+from trainstack.output import as_text
 from trainstack.plan import DeclaredJob, Plan, cost
 from trainstack.plan.changes import Change
 from trainstack.plan.result import by_entry
@@ -53,7 +53,7 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
     ]
     header += [*(["cost/h"] if is_priced else []), "verdict", *(["change", "why"] if changes else [])]
     as_text.print_table(header, rows)
-    evictions.print_evictions(job.report for job in plan.jobs.values())
+    as_text.print_evictions(job.report for job in plan.jobs.values())
 
 
 def _values(job: DeclaredJob) -> str:

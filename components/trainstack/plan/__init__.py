@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from trainstack.plan.cluster_file import plan_source
-from trainstack.plan.planner import Planner
+from trainstack.plan.planner import Planner, plan_source
 from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.spec.source import read
 

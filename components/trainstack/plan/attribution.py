@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest
-from trainstack.kube import patch
+from trainstack.kube import kubectl_patch
 from trainstack.runtimes.options import env_from, pod_metadata
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import numbered_volume
-from trainstack.spec.jobs import JobSpec, PodOptions, Source
+from trainstack.spec.jobs import JobSpec, PodOptions, SourceSpec
 from trainstack.trainer import templates
 from trainstack.trainer.build import NODE
 
@@ -38,7 +38,7 @@ def _entry(manifest: Manifest, path: KeyPath, field: str) -> tuple[str | None, K
     return item.get("name") if isinstance(item, dict) else None, path[end:]
 
 
-def _variable(manifest: Manifest, path: KeyPath, options: PodOptions | Source) -> KeyPath | None:
+def _variable(manifest: Manifest, path: KeyPath, options: PodOptions | SourceSpec) -> KeyPath | None:
     name, rest = _entry(manifest, path, "env")
     if name and name in (options.env or ()):
         return ("env", name)
@@ -143,7 +143,9 @@ def _in_runtime(
     if path[:4] == _JOBS and path[5:_POD_DEPTH] == _POD:
         inner, sources = path[_POD_DEPTH:], list(_written_pods(manifest, path, runtime, job))
         if sources:
-            index, known = patch.blame(inner, _at(manifest, path[:_POD_DEPTH]), [pod for _, pod in sources])
+            index, known = kubectl_patch.blame(
+                inner, _at(manifest, path[:_POD_DEPTH]), [pod for _, pod in sources]
+            )
             # Where no source has any of the path, the last one is the likeliest cause.
             start = sources[index if known else -1][0]
             written = (*start, *known, *inner[len(known) :])

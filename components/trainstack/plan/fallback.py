@@ -10,7 +10,7 @@ from trainstack.plan import rules
 from trainstack.runtimes.recipes import Base
 from trainstack.schedulers import those_with
 from trainstack.schedulers.platform import Platform
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.spec.jobs import RuntimeSpec
 from trainstack.spec.source import Source
 
@@ -69,7 +69,7 @@ def overlaps(platform: Platform, pool: Pool) -> Iterator[Finding]:
 
 
 def refusals(
-    platform: Platform, scheduler: Scheduler, path: KeyPath, pool: Pool, base: Base
+    platform: Platform, scheduler: BatchScheduler, path: KeyPath, pool: Pool, base: Base
 ) -> Iterator[Finding]:
     """Refuse a list of pools that the scheduler cannot serve, or that no one pod would suit."""
     if not pool.choices:

@@ -76,7 +76,7 @@ class _Share(Share):
     quota: int
 
 
-class Pipeline:
+class Succession:
     """Links a plan's jobs to their predecessors, and lends them those jobs' room in the simulation."""
 
     def __init__(self, plan: Plan, simulation: Simulation) -> None:

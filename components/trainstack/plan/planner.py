@@ -1,47 +1,41 @@
-"""Plan a platform, then its runtimes and jobs one at a time."""
+"""Plan a platform, then its runtimes and jobs one at a time; or a whole cluster file."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from trainstack import operators
 from trainstack.analysis.rules import validity
 from trainstack.analysis.verdicts import Analysis, Report
 from trainstack.clouds import CLOUDS, resolution
-from trainstack.clouds import rules as cloud_rules
-from trainstack.findings import Finding, KeyPath, Manifest, has_errors
+from trainstack.findings import Finding, Invalid, KeyPath, Manifest, has_errors
 from trainstack.kube.objects import identity, manifest
 from trainstack.plan import (
     attribution,
-    bases,
     by_hand,
     entries,
     fallback,
     hardware,
     job_findings,
-    literal_credentials,
-    not_installed,
     order,
     pod_metadata,
     reclaim,
-    refusals,
     resolve,
     rules,
-    runtime_teams,
     size_limits,
     teams,
 )
-from trainstack.plan.pipeline import Pipeline
+from trainstack.plan.pipeline import Succession
 from trainstack.plan.renames import Renames
 from trainstack.plan.renderer import Rendered, Renderer
 from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.plan.run import shared_runtime
-from trainstack.plan.shared_downloads import SharedDownloads
 from trainstack.plan.size_limits import SizeLimits
+from trainstack.plan.workspaces import SharedDownloads
 from trainstack.runtimes import launch, sizing, storage
 from trainstack.runtimes.recipes import Base
 from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers import SCHEDULERS
-from trainstack.spec import catalog, revision
+from trainstack.spec import catalog, job_names, revision, validation
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec, RuntimeSpec
 from trainstack.spec.source import Source
@@ -85,11 +79,11 @@ class Planner:
         findings += teams.collisions(plan.platform_manifests)
         findings += size_limits.oversized_platform(plan)
         findings += hardware.pools_on_request(self._platform, self._scheduler)
-        self._refusals = refusals.of_platform(self._platform, self._scheduler, plan.queues)
+        self._refusals = rules.platform_refusals(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):
             plan.releases, more = operators.releases(spec, pools, catalog.load("operators"))
-            findings += more + cloud_rules.findings(spec, pools)
+            findings += more + resolution.faults(spec, pools)
             rendered = {
                 name: resolution.node_objects(pool, CLOUDS[spec.cluster.cloud])
                 for name, pool in pools.items()
@@ -98,8 +92,8 @@ class Planner:
         plan.platform_findings = self._kept(findings)
         plan.note_made(plan.platform_manifests)
         self.analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
-        self.pipeline = Pipeline(plan, self.analysis.simulation)
-        self._scheduler_names = not_installed.scheduler_names(spec, self.analysis.cluster)
+        self.pipeline = Succession(plan, self.analysis.simulation)
+        self._scheduler_names = pod_metadata.scheduler_names(spec, self.analysis.cluster)
 
     def _kept(self, findings: Iterable[Finding], *ignored: list[str] | None) -> list[Finding]:
         """Locate the findings, less those that are silenced.
@@ -120,14 +114,14 @@ class Planner:
     def add_runtime(self, name: str, declared: RuntimeSpec) -> list[Finding]:
         """Render and check a runtime, add it to the plan, and return its findings."""
         path, pool = ("runtimes", name), fallback.pool_of(self._platform, declared)
-        patches, mismatches = bases.patches(path, declared)
-        self._mismatches[name] = mismatches = mismatches + bases.spec_mismatches(
+        patches, mismatches = resolve.patches(path, declared)
+        self._mismatches[name] = mismatches = mismatches + resolve.spec_mismatches(
             self._platform, path, declared
         )
         findings = list(fallback.unknown_pools(self._platform, path, declared, self._broken))
         for index, team in enumerate(declared.teams or ()):
             findings += self._missing((*path, "teams", index), "teams", team, self.plan.spec.teams)
-        base = bases.base(self._platform, self._scheduler, name, declared)
+        base = resolve.base(self._platform, self._scheduler, name, declared)
         findings += [] if isinstance(base, Base) else base
         findings += rules.topology(self._platform, self._scheduler, path, declared, pool) if pool else ()
         if pool and isinstance(base, Base):
@@ -138,10 +132,10 @@ class Planner:
             self._limits.add_runtime(path, declared, base, pool)
             runtime = sizing.declare(name, declared, base, pool)
             self._runtimes[name] = runtime, patches
-            self.plan.served[name] = runtime_teams.served_without_jobs(self.plan.spec, name, declared)
+            self.plan.served[name] = teams.served_without_jobs(self.plan.spec, name, declared)
             findings = self._publish(runtime, patches)
             findings += fallback.beyond_reach(self._platform, self._source, path, pool)
-        findings += literal_credentials.findings(path, declared)
+        findings += pod_metadata.literal_credentials(path, declared)
         kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
@@ -196,7 +190,7 @@ class Planner:
         jobs, faults = entries.declare(self.plan, key, job)
         self._limits.add_jobs(self.plan, jobs)
         jobs[0].findings += self._kept(faults)
-        self._credentials[jobs[0].path] = literal_credentials.findings(jobs[0].path, job)
+        self._credentials[jobs[0].path] = pod_metadata.literal_credentials(jobs[0].path, job)
         runtime, _ = self._runtimes.get(job.runtime, (None, []))
         if runtime and runtime.declared.teams is None and job.team in self.plan.spec.teams:
             self.plan.served[job.runtime].add(self.plan.spec.namespace(job.team))
@@ -210,7 +204,7 @@ class Planner:
         path, job, spec = plan.path, plan.spec, self.plan.spec
         if job is None:
             return plan
-        patches, mismatches = bases.patches(path, job)
+        patches, mismatches = resolve.patches(path, job)
         findings = self._missing((*path, "team"), "teams", job.team, spec.teams)
         findings += self._missing((*path, "runtime"), "runtimes", job.runtime, self._runtimes)
         findings += (*rules.job_settings(self._platform, path, job), *self.pipeline.faults.get(path, ()))
@@ -246,7 +240,7 @@ class Planner:
         is_due = self.pipeline.begin(plan)
         plan.report = report = self._analyse(plan, hold=is_due and not (refused or outlasting))
         # A claim's fault is reported with the workspace or the runtime that it comes from.
-        if refused or self._refusals or refusals.any_claim(run.claims):
+        if refused or self._refusals or rules.refuses_a_claim(run.claims):
             report.accepted, report.is_blocked, report.admitted = report.accepted and not refused, True, None
         self.plan.made.update(map(identity, run.manifests))
         findings = job_findings.of_keys(spec, plan, rendered)
@@ -268,7 +262,7 @@ class Planner:
         # `ignore` is the user's word that the cluster has what the file does not show.
         awaited = [
             each
-            for each in not_installed.findings(run.runtime, self._scheduler_names)
+            for each in pod_metadata.not_installed(run.runtime, self._scheduler_names)
             if each.rule not in self.plan.ignored_by(plan)
         ]
         report = self.analysis.job(run.runtime, run.job, hold=hold and not awaited)
@@ -279,3 +273,54 @@ class Planner:
             )
             report.findings, report.is_blocked = [*kept, *awaited], True
         return report
+
+
+def plan_source(source: Source, base: Plan | None = None, renames: Renames | None = None) -> Plan:
+    """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority.
+
+    The jobs that `base` has too are taken to be on the cluster already.
+    """
+    planner = declare_source(source, renames)
+    plan = planner.plan
+    planner.pipeline.link(plan.jobs.values())
+    if base and _surroundings(base) == _surroundings(plan):
+        planner.analysis.reuse(job.report for job in base.jobs.values())
+    placed = [(planner.add_job(job, earlier), earlier) for job, earlier in order.of_jobs(plan, base)]
+    if base:
+        order.drop_past_evictions(placed)
+    return plan
+
+
+def declare_source(source: Source, renames: Renames | None = None) -> Planner:
+    """Validate a cluster file, plan its platform and its runtimes, and list its jobs without rendering any."""
+    spec, findings, broken = validation.validate(source)
+    findings = [*source.findings, *findings]
+    try:
+        planner = Planner(spec, source, broken, renames)
+    except Invalid as error:
+        raise Invalid(map(source.locate, [*findings, *error.findings])) from None
+    plan = planner.plan
+    plan.platform_findings += map(source.locate, findings)
+    for name, runtime in spec.runtimes.items():
+        planner.add_runtime(name, runtime)
+    # All are declared before any is judged, so that the plan lists them in the order of the file.
+    for key, entry in source.data.get("jobs", {}).items():
+        if key in spec.jobs:
+            planner.declare(key, spec.jobs[key])
+        else:
+            entries.declare_malformed(plan, key, job_names.team_of(key, entry))
+    plan.qualify_namesakes()
+    return planner
+
+
+def _surroundings(plan: Plan) -> object:
+    """All that `Plan.cluster_with` tells the analysis, and so all that a job's checks can depend on."""
+    assert plan.platform
+    pools = [astuple(pool.node_group) for pool in plan.pools.values()]
+    return (
+        plan.platform.release,
+        plan.platform.scheduler_version,
+        plan.spec.scheduler,
+        plan.queues,
+        pools,
+    )

@@ -1,12 +1,20 @@
-"""The pod labels and annotations that a cluster file may not set."""
+"""What a cluster file may not give its pods: reserved labels, credentials as text, and an absent scheduler."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from pydantic import BaseModel
+
+from trainstack import secrets
+from trainstack.analysis.cluster import Cluster
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.kube.pods import dig
+from trainstack.kube import device_classes
+from trainstack.kube.pods import dig, pod_requests
 from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.queues import Queues
+from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import PodOptions
 from trainstack.trainer import templates
+from trainstack.trainer.build import JOB_SET
 
 RESERVED = Rule(
     "reserved-pod-key",
@@ -22,6 +30,26 @@ _RESERVED = (
 )
 #: By a pod's field, the key that fills it.
 _KEYS = {"labels": "podLabels", "annotations": "podAnnotations"}
+LITERAL_CREDENTIAL = Rule(
+    "literal-credential",
+    "warning",
+    "A job or a runtime has a credential as text, which the repository, Pulumi's state and the cluster then show.",
+    "put it in a Secret, and name that in `secretEnv`",
+)
+GATE_NOT_LIFTED = Rule(
+    "scheduling-gate-not-lifted",
+    "error",
+    "The pods have a scheduling gate, and nothing that the cluster file installs lifts it.",
+    "remove the gate; if a controller of your own lifts it, add this rule to `ignore`",
+    effect="never-starts",
+)
+SCHEDULER_NOT_INSTALLED = Rule(
+    "scheduler-not-installed",
+    "error",
+    "The pods name a scheduler that the cluster file does not install, so they stay Pending.",
+    "remove schedulerName, or set scheduler.kind; if the cluster has that scheduler, add this rule to `ignore`",
+    effect="never-starts",
+)
 
 
 def refusals(path: KeyPath, options: PodOptions, rendered: Manifest) -> Iterator[Finding]:
@@ -46,3 +74,50 @@ def _is_reserved(key: str) -> bool:
 
 def _of_pods(spec: Manifest) -> list[Manifest | None]:
     return [dig(job, "template", "spec", "template", "metadata") for job in templates.jobs(spec)]
+
+
+def literal_credentials(path: KeyPath, entry: BaseModel) -> list[Finding]:
+    """A warning for each key of the entry that holds a credential."""
+    written = entry.model_dump(by_alias=True, exclude_defaults=True, warnings=False)
+    places = dict.fromkeys(place for place, _ in secrets.find(written))
+    message = (
+        "this looks like a credential, and anyone who can read the file, the state or the job would see it"
+    )
+    return [LITERAL_CREDENTIAL.at((*path, *place), message, _remedy(place)) for place in places]
+
+
+def _remedy(place: KeyPath) -> str:
+    start = "revoke it if it was committed; put it in a Secret"
+    if place[-2:-1] in (("env",), ("sweep",)):
+        return f"{start}, and write `secretEnv: {{{place[-1]}: {{name: SECRET, key: KEY}}}}`"
+    if place[0] in ("command", "args"):
+        return f"{start}, name that in `secretEnv`, and write $(VARIABLE) here"
+    return f"{start}, and name that in `secretEnv`"
+
+
+def scheduler_names(spec: Spec, cluster: Cluster) -> set[str]:
+    """The schedulerNames that are answered: the default, the file's scheduler and those among its operators."""
+    listed = {name for name, operator in spec.operators.items() if operator.installed or operator.enabled}
+    present = (queues for kind, queues in cluster.queues.items() if kind in (spec.scheduler.kind, *listed))
+    return {Queues.scheduler_name, *(queues.scheduler_name for queues in present)}
+
+
+def not_installed(runtime: Manifest, schedulers: Collection[str]) -> Iterator[Finding]:
+    """What the pods of a rendered runtime would wait for in vain."""
+    for index, job in enumerate(templates.jobs(runtime["spec"])):
+        pod = templates.pod(job)
+        path = (*JOB_SET, "replicatedJobs", index, "template", "spec", "template", "spec")
+        if gates := pod.get("schedulingGates"):
+            message = (
+                f"nothing in the cluster file lifts the scheduling gate {gates[0]['name']} of {job['name']}"
+            )
+            yield GATE_NOT_LIFTED.on(runtime, (*path, "schedulingGates"), message)
+        name = pod.get("schedulerName")
+        # A share of a GPU comes with a scheduler of its own, which a cluster file cannot declare.
+        if (
+            name
+            and name not in schedulers
+            and not any(map(device_classes.is_scheduler_made, pod_requests(pod)))
+        ):
+            message = f"{job['name']} goes to the scheduler {name}, which the cluster file does not install"
+            yield SCHEDULER_NOT_INSTALLED.on(runtime, (*path, "schedulerName"), message)

@@ -7,8 +7,8 @@ from typing import Any
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, dotted
 from trainstack.operators.values import typed
 from trainstack.schedulers import SCHEDULERS, those_with
+from trainstack.schedulers.evictable import CANNOT_RECLAIM
 from trainstack.schedulers.platform import Platform
-from trainstack.schedulers.reclaim import CANNOT_RECLAIM
 from trainstack.spec.jobs import JobSpec
 
 NOT_CONFIGURED = Rule(

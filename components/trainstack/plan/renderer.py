@@ -12,10 +12,10 @@ from trainstack.plan.result import DeclaredJob, Plan
 from trainstack.plan.run import Run, render_run
 from trainstack.runtimes import launch, sizing, storage
 from trainstack.runtimes.files import Bundle
-from trainstack.runtimes.local_files import Entry, LocalFiles
+from trainstack.runtimes.local_files import FilesEntry, LocalFiles
 from trainstack.runtimes.sizing import Runtime, Sized, Sizer
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.spec.jobs import JobSpec, PodOptions
 from trainstack.spec.source import Source
 
@@ -42,7 +42,7 @@ class Renderer:
     """Renders one plan's jobs. Those that are alike share their sizing and their files."""
 
     def __init__(
-        self, plan: Plan, platform: Platform, scheduler: Scheduler, source: Source, renames: Renames
+        self, plan: Plan, platform: Platform, scheduler: BatchScheduler, source: Source, renames: Renames
     ) -> None:
         """`platform` has the teams under the names that the scheduler knows them by."""
         self._plan, self._platform, self._scheduler = plan, platform, scheduler
@@ -98,7 +98,7 @@ class Renderer:
     ) -> tuple[Bundle | None, list[Finding]]:
         """Read the `files` of a runtime and then of its job, whose entries win."""
         mounted = {
-            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): Entry(
+            posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): FilesEntry(
                 self._source.folder_of(path) / local, (*path, "files", mount_path)
             )
             for path, options in owners.items()

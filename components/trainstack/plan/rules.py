@@ -1,4 +1,4 @@
-"""How the parts of a cluster file must relate."""
+"""How the parts of a cluster file must relate, and what the API server would refuse of the objects around the jobs."""
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
@@ -12,15 +12,18 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, Severity, suggest
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import counted
+from trainstack.kube.validation import validate
+from trainstack.kube.validation.faults import LABEL_KEY
 from trainstack.runtimes.files import Mount
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import STORAGE_CONFLICT
 from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform, gpu_limits
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec, PodOptions
 from trainstack.trainer import templates
+from trainstack.trainer.admission import SCHEMA
 from trainstack.trainer.build import PodSet
 
 UNKNOWN_NAME = Rule(
@@ -90,7 +93,7 @@ def unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Find
     return UNKNOWN_NAME.at(path, f"there is no {noun} {name!r}", suggest(name, known))
 
 
-def quotas(platform: Platform, scheduler: Scheduler, broken: Collection[KeyPath]) -> Iterator[Finding]:
+def quotas(platform: Platform, scheduler: BatchScheduler, broken: Collection[KeyPath]) -> Iterator[Finding]:
     """Find quotas that name no pool, that nothing enforces, or that add up to more than the pool has."""
     yield from scheduler.remarks(platform)
     teams = platform.spec.teams
@@ -134,7 +137,7 @@ def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
 
 
 def topology(
-    platform: Platform, scheduler: Scheduler, path: KeyPath, options: PodOptions, pool: Pool
+    platform: Platform, scheduler: BatchScheduler, path: KeyPath, options: PodOptions, pool: Pool
 ) -> Iterator[Finding]:
     """Refuse a `topology` that the scheduler cannot honour, or whose level the pool lacks."""
     if options.topology:
@@ -150,7 +153,7 @@ def topology(
 
 
 def gang_policies(
-    platform: Platform, scheduler: Scheduler, path: KeyPath, spec: Manifest
+    platform: Platform, scheduler: BatchScheduler, path: KeyPath, spec: Manifest
 ) -> Iterator[Finding]:
     """Refuse a podGroupPolicy that is not for the cluster's scheduler."""
     for policy in spec.get("podGroupPolicy", ()):
@@ -199,7 +202,7 @@ def unused_job_keys(path: KeyPath, job: JobSpec) -> Iterator[Finding]:
         yield NO_EFFECT.at((*path, "initializer"), "there is neither a dataset nor a model to download")
 
 
-def unused_platform_keys(spec: Spec, scheduler: Scheduler) -> Iterator[Finding]:
+def unused_platform_keys(spec: Spec, scheduler: BatchScheduler) -> Iterator[Finding]:
     """Refuse keys of the scheduler, pools, teams, operators and `ignore` that would have no effect."""
     yield from ignored_rules((), spec.ignore)
     if spec.scheduler.version and spec.scheduler.kind == "none":
@@ -267,3 +270,27 @@ def job_storage(
         elif CLOUDS[cloud].lacks_default_storage_class:
             message = f"claim {claim['metadata']['name']} needs a default storage class, which a new cluster on {cloud} lacks"
             yield NO_DEFAULT_CLASS.at((*path, "workspace"), message)
+
+
+def platform_refusals(platform: Platform, scheduler: BatchScheduler, queues: list[Manifest]) -> list[Finding]:
+    """Refuse the pools' keys and the scheduler's objects.
+
+    While one is refused, `up` submits no job.
+    """
+    findings = [*_pool_keys(platform.spec), *scheduler.refuse_platform(platform, queues)]
+    return list(dict.fromkeys(findings))
+
+
+def refuses_a_claim(claims: list[Manifest]) -> bool:
+    """Whether one of a job's claims would be refused."""
+    return any(validate(claim["spec"], "PersistentVolumeClaimSpec") for claim in claims)
+
+
+def _pool_keys(spec: Spec) -> Iterator[Finding]:
+    for name, pool in spec.pools.items():
+        keys: list[tuple[KeyPath, str]] = [(("taints", i), taint.key) for i, taint in enumerate(pool.taints)]
+        for section in ("labels", "topology", "allocatable"):
+            keys += [((section, key), key) for key in getattr(pool, section)]
+        for path, key in keys:
+            for fault in LABEL_KEY.faults(key, "pools", name, *path):
+                yield SCHEMA.at(fault.path, fault.message, fault.remedy)

@@ -6,14 +6,14 @@ from trainstack.clouds import nvlink
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
 from trainstack.kube.objects import manifest
-from trainstack.runtimes import channels, files, options
+from trainstack.runtimes import files, options
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.launch import Launch
 from trainstack.runtimes.sizing import Runtime
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.spec import revision
-from trainstack.spec.jobs import JobSpec, Source
+from trainstack.spec.jobs import JobSpec, SourceSpec
 from trainstack.trainer import templates
 
 
@@ -111,7 +111,7 @@ def shared_runtime(runtime: Runtime, spec: Manifest) -> Manifest:
 
 def render_run(
     platform: Platform,
-    scheduler: Scheduler,
+    scheduler: BatchScheduler,
     runtime: Runtime,
     destination: Destination,
     job: JobSpec,
@@ -127,7 +127,7 @@ def render_run(
     if pod_group:
         pod_group["metadata"]["annotations"] = {names.FOR_JOB: name, names.REVISION: job_revision}
     if destination.pool.nvlink_level and destination.nodes > 1:
-        spec = channels.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
+        spec = nvlink.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
     labels, marks = _framework(runtime, spec), {names.FOR_POOL: destination.pool.all_names}
     runtime_name = revision.runtime_name(runtime.name, [spec, labels, marks, bundle and bundle.identity])
     config_map = None
@@ -175,13 +175,13 @@ def render_run(
 def compute_domain(pinned: Manifest, job: str, job_revision: str) -> Manifest | None:
     """Render the run's ComputeDomain, if the pods of its pinned runtime claim a channel of that."""
     name = revision.domain_name(job, job_revision)
-    if not channels.claims_channel(pinned["spec"], name):
+    if not nvlink.claims_channel(pinned["spec"], name):
         return None
     marks = {names.FOR_JOB: job, names.REVISION: job_revision}
     return nvlink.compute_domain(name, pinned["metadata"]["namespace"], marks)
 
 
-def _source(source: Source) -> Manifest:
+def _source(source: SourceSpec) -> Manifest:
     fields = {
         "storageUri": source.storage_uri,
         "env": options.env(source.env, source.secret_env),

@@ -7,9 +7,8 @@ from trainstack import limits
 from trainstack.analysis.rules.sizes import OBJECT_TOO_LARGE
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath
-from trainstack.kube import object_size
 from trainstack.kube.documents import INPUT_LIMIT, json_bytes
-from trainstack.kube.objects import Identity, identity
+from trainstack.kube.objects import MOST_BYTES, Identity, excess_size, identity, stored_bytes
 from trainstack.kube.pods import dig
 from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.runtimes.files import Bundle
@@ -135,8 +134,8 @@ def oversized_platform(plan: Plan) -> Iterator[Finding]:
     places = [(("teams", team), objects) for team, objects in plan.teams.items()]
     for path, objects in (*places, (("scheduler",), plan.queues)):
         for each in objects:
-            if (size := object_size.stored_bytes(each)) > object_size.MOST_BYTES:
-                message = object_size.excess(f"{each['kind']} {each['metadata']['name']}", size)
+            if (size := stored_bytes(each)) > MOST_BYTES:
+                message = excess_size(f"{each['kind']} {each['metadata']['name']}", size)
                 yield OBJECT_TOO_LARGE.at(path, message, "list fewer groups, pools or labels")
 
 

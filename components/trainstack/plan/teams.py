@@ -1,19 +1,28 @@
-"""A team's namespace, what its groups may do there, and which jobs it takes."""
+"""A team's namespace, what its groups may do there, which jobs it takes, and which runtimes serve it."""
 
 from collections.abc import Iterable, Iterator
 
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import admission_policy, names
 from trainstack.kube.objects import manifest
 from trainstack.plan.renames import Renames
 from trainstack.plan.rules import NAME_COLLISION
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
 from trainstack.schedulers.platform import Platform
-from trainstack.schedulers.protocol import Scheduler
+from trainstack.schedulers.protocol import BatchScheduler
+from trainstack.spec import revision
 from trainstack.spec.cluster import Spec, TeamSpec
+from trainstack.spec.jobs import JobSpec, RuntimeSpec
 
 _GROUP = "rbac.authorization.k8s.io"
 _READ = ["get", "list", "watch"]
+NOT_SERVED = Rule(
+    "runtime-not-for-team",
+    "error",
+    "The job's team is not among the `teams` of its runtime.",
+    "add the team to the runtime's `teams`, or use another runtime",
+    effect="never-starts",
+)
 
 
 def _rule(group: str, resources: str, verbs: list[str]) -> Manifest:
@@ -53,7 +62,7 @@ def hosts(spec: Spec) -> dict[str, str]:
     return found
 
 
-def of_platform(platform: Platform, scheduler: Scheduler, renames: Renames) -> dict[str, list[Manifest]]:
+def of_platform(platform: Platform, scheduler: BatchScheduler, renames: Renames) -> dict[str, list[Manifest]]:
     """By team, its Namespace, roles and admission policies."""
     made = {name: _namespace_and_roles(name, team) for name, team in platform.spec.teams.items()}
     for namespace, team in hosts(platform.spec).items():
@@ -93,3 +102,21 @@ def collisions(platform_manifests: Iterable[Manifest]) -> Iterator[Finding]:
             remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
             yield NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
         seen.add(key)
+
+
+def served_without_jobs(spec: Spec, name: str, runtime: RuntimeSpec) -> set[str]:
+    """The namespaces that a runtime serves before any job is declared on it."""
+    if runtime.teams is not None:
+        return {spec.namespace(team) for team in runtime.teams if team in spec.teams}
+    # Any other Secret is one that each team provides for itself, so nothing of it is handed out.
+    own_secret = revision.secret_name(("runtimes", name))
+    has_secret = any(source.name == own_secret for source in (runtime.secret_env or {}).values())
+    return set() if has_secret else set(map(spec.namespace, spec.teams))
+
+
+def not_served(path: KeyPath, job: JobSpec, runtime: RuntimeSpec) -> Iterator[Finding]:
+    """Refuse a job whose runtime is for other teams."""
+    if runtime.teams is not None and job.team not in runtime.teams:
+        message = f"runtime {job.runtime} does not have {job.team} among its `teams`"
+        remedy = f"add {job.team} to runtimes.{job.runtime}.teams, or use another runtime"
+        yield NOT_SERVED.at((*path, "runtime"), message, remedy)

@@ -9,7 +9,7 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.runs.dependents import holds
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.refusals import QUEUE_UNUSABLE
+from trainstack.schedulers.queues import QUEUE_UNUSABLE
 
 
 def of_job(plan: Plan, job: JobPlan) -> list[Manifest]:

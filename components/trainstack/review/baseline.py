@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainstack.findings import Finding, Invalid, Rule, dotted
-from trainstack.plan.cluster_file import plan_source
+from trainstack.plan.planner import plan_source
 from trainstack.plan.result import Plan
 from trainstack.spec import source
 from trainstack.spec.source import Source

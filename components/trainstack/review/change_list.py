@@ -10,8 +10,7 @@ from trainstack.findings import dotted
 from trainstack.kube.quantity import counted
 from trainstack.plan import DeclaredJob, JobPlan, Plan, cost
 from trainstack.plan.changes import GRAVEST_FIRST, Change
-from trainstack.review.consequences import Consequence
-from trainstack.review.edits import Edit
+from trainstack.review.edits import Consequence, Edit
 from trainstack.review.summary import Item, Review
 from trainstack.runtimes.storage import workspace_of
 

@@ -3,20 +3,29 @@
 It walks the models with no list of their keys, so a new key shows up by itself.
 """
 
-from collections.abc import Iterator, Mapping
-from functools import cache
-from typing import Any, NamedTuple, TypeGuard
+import os
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 from pydantic import BaseModel
 
 from trainstack import secrets
 from trainstack.findings import KeyPath, Manifest
+from trainstack.plan.result import Plan
+from trainstack.review.baseline import Baseline
 from trainstack.spec import revision
+from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Taint
 from trainstack.spec.jobs import Workspace
+from trainstack.spec.source import Source
 
 #: Mappings whose order means something.
 _ORDERED = ("topology",)
+Consequence = Literal["stops", "access", "money", "other"]
+#: The gravest first.
+ORDER: tuple[Consequence, ...] = ("stops", "access", "money", "other")
 
 
 class Edit(NamedTuple):
@@ -141,3 +150,137 @@ def _shown(value: Any, is_secret: bool) -> Any:
     if _is_list(value):
         return secrets.concealed_words([str(item) if isinstance(item, Taint) else item for item in value])
     return secrets.concealed(value) if isinstance(value, str) else value
+
+
+def of_platform(earlier: Baseline, plan: Plan, source: Source) -> Iterator[Edit]:
+    """Yield the edits of the platform. Without an earlier plan, every key that is set is one."""
+    base, new = earlier.plan, plan.spec.model_copy(update={"jobs": {}})
+    old = None
+    if base:
+        renamed = renamed_teams(base.spec, new)
+        yield from (Edit(("teams", now, "name"), was, now) for was, now in renamed.items())
+        teams = dict(base.spec.teams)
+        for was, now in renamed.items():
+            # It has the namespace that it had, although that may have to be written out now.
+            teams[now] = teams.pop(was).model_copy(update={"namespace": new.teams[now].namespace})
+        old = base.spec.model_copy(update={"jobs": {}, "teams": teams})
+    for edit in between(old, new):
+        if edit.path[0] == "operators" and edit.path[2:] == ("chart",):
+            # These were made absolute, and the two files may be in different checkouts.
+            edit = Edit(edit.path, _relative(edit.before, earlier.source), _relative(edit.after, source))
+            if edit.before == edit.after:
+                continue
+        yield edit
+    if not base:
+        return
+    # No release is chosen while a pool is broken.
+    if _has_all_pools(base, earlier.source) and _has_all_pools(plan, source):
+        yield from between(_releases(base), _releases(plan), ("operators",))
+    for name, config_maps in plan.runtime_files.items():
+        # Each team's namespace has the same one.
+        if config_maps and base.runtime_files.get(name):
+            yield from of_files(("runtimes", name), base.runtime_files[name][0], config_maps[0])
+
+
+def renamed_teams(old: Spec, new: Spec) -> dict[str, str]:
+    """Map each team that is gone to the new one that has its namespace, and so its jobs."""
+    gone = {old.namespace(name): name for name in old.teams if name not in new.teams}
+    added = {new.namespace(name): name for name in new.teams if name not in old.teams}
+    return {name: added[namespace] for namespace, name in gone.items() if namespace in added}
+
+
+def _relative(path: str | None, source: Source | None) -> str | None:
+    return os.path.relpath(path, source.folder_of(())) if path and source else path
+
+
+def _has_all_pools(plan: Plan, source: Source | None) -> bool:
+    return source is None or len(plan.pools) == len(source.data.get("pools", ()))
+
+
+def _releases(plan: Plan) -> dict[str, dict[str, str]]:
+    return {each.operator: {"release": each.version} for each in plan.releases}
+
+
+class Meaning(NamedTuple):
+    """The consequence of editing some keys, and the words for it."""
+
+    #: Patterns of a path without its entry's name: pools.nodes stands for every pool's. Keys below match too.
+    keys: str
+    consequence: Consequence
+    words: str = ""
+    applies: Callable[[Edit], bool] = lambda edit: True
+
+
+def _turned_on(edit: Edit) -> bool:
+    return edit.after is True
+
+
+def _not_kept(edit: Edit) -> bool:
+    """Without its own `disposable: false`, a job has its runtime's."""
+    return edit.after is True or edit.before is False
+
+
+def _lowered(edit: Edit) -> bool:
+    return bool(edit.after < edit.before)
+
+
+def _gains_items(edit: Edit) -> bool:
+    return bool(set(edit.after or ()) - set(edit.before or ()))
+
+
+def _of_pods(keys: str) -> str:
+    return " ".join(f"{section}.{key}" for section in ("jobs", "runtimes") for key in keys.split())
+
+
+#: The first that applies counts.
+_MEANINGS = (
+    Meaning("allowStop", "stops", "these runs may be stopped", _gains_items),
+    Meaning("manage", "stops", "the stack gives up the platform", lambda edit: edit.after == "jobs"),
+    Meaning("scheduler.kind", "stops", "refused while a job is in a queue"),
+    Meaning("scheduler.reclaim", "stops", "preemptible jobs can be evicted", _turned_on),
+    Meaning("operators.release", "stops", "it is uninstalled", lambda edit: edit.after is None),
+    Meaning("jobs.suspend", "stops", "its pods are deleted", _turned_on),
+    Meaning(_of_pods("workspace.disposable"), "stops", "the claim may be deleted with its job", _not_kept),
+    Meaning("pools.spot", "stops", "the cloud can take its nodes from running jobs", _turned_on),
+    Meaning("pools.nodes", "stops", "it loses nodes", _lowered),
+    Meaning("teams.groups", "access", "these groups can submit, watch and delete its jobs"),
+    Meaning("runtimes.teams", "access", "these teams can use it, and get its secrets and files"),
+    Meaning("teams.namespace teams.createNamespace adopt", "access"),
+    Meaning("cluster.name cluster.context cluster.kubeconfig", "access"),
+    Meaning(
+        "pools.nodeGroup.roleArn pools.nodeGroup.serviceAccount pools.nodeGroup.securityGroups", "access"
+    ),
+    Meaning("operators.repository operators.chart", "access", "a chart runs with the cluster's rights"),
+    Meaning(_of_pods("serviceAccount imagePullSecrets secretEnv envFrom initializer.*.secret*"), "access"),
+    Meaning(
+        _of_pods("volumes.*.secret volumes.*.hostPath volumes.*.csi volumes.*.nfs *.claimName"), "access"
+    ),
+    Meaning(
+        _of_pods("*.host[PIN]* *.securityContext *.serviceAccountName *.secretName *.secret*Ref"), "access"
+    ),
+    Meaning("pools.price pools.nodes pools.nodeGroup.minNodes teams.quota teams.borrow", "money"),
+    Meaning(
+        "pools.machine pools.provisioner pools.taints pools.labels pools.topology pools.nodeGroup",
+        "stops",
+        "unfinished jobs may lose their nodes",
+    ),
+    Meaning("pools.spot", "money"),
+)
+
+
+@lru_cache(maxsize=4096)
+def _candidates(key: str) -> list[Meaning]:
+    return [
+        meaning
+        for meaning in _MEANINGS
+        if any(fnmatchcase(f"{key}.", f"{pattern}.*") for pattern in meaning.keys.split())
+    ]
+
+
+def meaning_of(edit: Edit, entry_depth: int, *, can_stop: bool) -> Meaning | None:
+    """Look up what an edit means. Its entry's path has `entry_depth` keys, and a new entry cannot stop anything."""
+    key = ".".join(map(str, (edit.path[0], *edit.path[entry_depth:])))
+    for meaning in _candidates(key):
+        if (can_stop or meaning.consequence != "stops") and meaning.applies(edit):
+            return meaning
+    return None

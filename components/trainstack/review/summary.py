@@ -9,10 +9,9 @@ from trainstack.findings import KeyPath
 from trainstack.plan import DeclaredJob, JobPlan, Plan, changes, cost
 from trainstack.plan.changes import Change, Kind
 from trainstack.plan.result import by_entry
-from trainstack.review import baseline, consequences, edits, platform_edits
+from trainstack.review import baseline, edits
 from trainstack.review.baseline import Baseline
-from trainstack.review.consequences import Consequence
-from trainstack.review.edits import Edit
+from trainstack.review.edits import Consequence, Edit
 from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import Source
 
@@ -57,17 +56,17 @@ class Review:
         )
         self.jobs = changes.compare(self.base, plan, source)
         #: By earlier name, the new name of each team that keeps its namespace.
-        self.renamed = platform_edits.renamed_teams(self.base.spec, plan.spec)
+        self.renamed = edits.renamed_teams(self.base.spec, plan.spec)
 
     @cached_property
     def items(self) -> list[Item]:
         """Every change, by consequence. Within one, the platform's come before the jobs'."""
         found = [*self._platform_items(), *self._job_items()]
-        return sorted(found, key=lambda item: consequences.ORDER.index(item.consequence))
+        return sorted(found, key=lambda item: edits.ORDER.index(item.consequence))
 
     def _platform_items(self) -> Iterator[Item]:
         by_path: dict[KeyPath, list[Edit]] = defaultdict(list)
-        for edit in platform_edits.between(self.earlier, self.plan, self._source):
+        for edit in edits.of_platform(self.earlier, self.plan, self._source):
             has_entries = isinstance(getattr(self.plan.spec, str(edit.path[0]), None), dict)
             by_path[edit.path[: 1 + has_entries]].append(edit)
         # A malformed entry fails the preview, and so changes nothing.
@@ -110,7 +109,7 @@ class Review:
                     found += edits.between(old, new, entry)
                 if isinstance(before, JobPlan) and isinstance(after, JobPlan) and after.spec.files:
                     found += edits.of_files(entry, before.run.files, after.run.files)
-            consequence = min(map(_consequence, changed), key=consequences.ORDER.index)
+            consequence = min(map(_consequence, changed), key=edits.ORDER.index)
             kind: Kind = "delete" if not after else "create" if not before else changes.gravest(changed)
             if found or consequence != "other":
                 yield from _split(Item(consequence, entry, kind, [], True, changed, is_sweep), found)
@@ -135,7 +134,7 @@ def _split(main: Item, found: Iterable[Edit]) -> Iterator[Item]:
     """Give each edit to the entry's item of its consequence, which is `main` where the edit has none of its own."""
     items = {main.consequence: main}
     for edit in found:
-        meaning = consequences.of(edit, len(main.entry), can_stop=main.kind not in ("create", "delete"))
+        meaning = edits.meaning_of(edit, len(main.entry), can_stop=main.kind not in ("create", "delete"))
         consequence = meaning.consequence if meaning else main.consequence
         # Of what goes as a whole, only a loss of access needs spelling out.
         if main.kind == "delete" and (consequence != "access" or main.entry[0] != "teams"):

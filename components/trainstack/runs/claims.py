@@ -55,7 +55,7 @@ _SIZE = ("spec", "resources", "requests", "storage")
 
 
 @dataclass(frozen=True)
-class Claims:
+class RunClaims:
     """A run's claims, as they are to be registered."""
 
     manifests: list[Manifest] = field(default_factory=list)
@@ -79,7 +79,7 @@ def is_disposable(claim: Manifest) -> bool:
     return bool(annotation(claim, names.VOLUME)) and not is_kept(claim)
 
 
-def for_new_run(job: JobPlan, history: History, snapshot: Snapshot) -> Claims:
+def for_new_run(job: JobPlan, history: History, snapshot: Snapshot) -> RunClaims:
     """Choose the claims of a run that is yet to be submitted."""
     left, runtime = history.claims.get((job.namespace, job.name), []), job.run.runtime
     manifests, findings = [], []
@@ -93,7 +93,7 @@ def for_new_run(job: JobPlan, history: History, snapshot: Snapshot) -> Claims:
         manifests.append(claim)
         findings += [finding] if finding else []
         runtime = runtime if _name(claim) == _name(wanted) else _mounting(runtime, wanted, claim)
-    return Claims(manifests, runtime, findings)
+    return RunClaims(manifests, runtime, findings)
 
 
 def _choose(
@@ -161,7 +161,9 @@ def _taken_over(live: Manifest, wanted: Manifest) -> Manifest:
     return resized
 
 
-def for_submitted_run(job: JobPlan, runtime: Manifest, mounted: Collection[str], history: History) -> Claims:
+def for_submitted_run(
+    job: JobPlan, runtime: Manifest, mounted: Collection[str], history: History
+) -> RunClaims:
     """Return the claims that a submitted run mounts. Only whether they are disposable follows today's file."""
     manifests, findings = [], []
     for live in history.claims.get((job.namespace, job.name), ()):
@@ -175,7 +177,7 @@ def for_submitted_run(job: JobPlan, runtime: Manifest, mounted: Collection[str],
                 message = f"claim {_name(live)} was kept so far, and will now go with its job"
                 findings.append(TURNS_DISPOSABLE.at(job.path, message))
             manifests.append(_as_it_is(live, claim))
-    return Claims(manifests, runtime, findings)
+    return RunClaims(manifests, runtime, findings)
 
 
 def lent(job: LiveJob, wanted: list[Manifest], history: History) -> list[Manifest]:

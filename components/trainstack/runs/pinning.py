@@ -81,21 +81,21 @@ def still_used_by_others(history: History) -> list[Manifest]:
         for job in history.jobs.values()
         if job.owner != owner and job.runtime and job.runtime["kind"] == "TrainingRuntime"
     }
-    return [each for each in used.values() if owner_of(each) == owner and is_shared(each)]
+    return [each for each in used.values() if owner_of(each) == owner and is_for_any_job(each)]
 
 
 def own(history: History) -> list[Manifest]:
     """List the stack's pinned runtimes."""
     owner = history.permissions.owner
-    return [each for each in history.runtimes.values() if owner_of(each) == owner and is_shared(each)]
+    return [each for each in history.runtimes.values() if owner_of(each) == owner and is_for_any_job(each)]
 
 
 def is_pinned(live: Manifest) -> bool:
     """Whether the object is a pinned runtime, or holds the files of one."""
-    return is_shared(live) or earlier_releases.is_for_one_job(live)
+    return is_for_any_job(live) or earlier_releases.is_for_one_job(live)
 
 
-def is_shared(live: Manifest) -> bool:
+def is_for_any_job(live: Manifest) -> bool:
     """Whether the object is a pinned runtime for any job of its shape, or holds the files of one."""
     name = annotation(live, names.FOR_RUNTIME)
     return bool(name) and (live["kind"] != "TrainingRuntime" or name == live["metadata"]["name"])

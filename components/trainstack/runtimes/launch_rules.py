@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import pods
 from trainstack.runtimes import options
 from trainstack.runtimes.sizing import Runtime
-from trainstack.spec.jobs import JobSpec, PodOptions, Source
+from trainstack.spec.jobs import JobSpec, PodOptions, SourceSpec
 from trainstack.trainer import commands, policies, templates, torchtune
 from trainstack.trainer.build import NODE
 
@@ -69,7 +69,7 @@ def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Ite
         yield from _other_model_in_job(path, runtime, job)
 
 
-def _given_twice(path: KeyPath, given: PodOptions | Source) -> Iterator[Finding]:
+def _given_twice(path: KeyPath, given: PodOptions | SourceSpec) -> Iterator[Finding]:
     for name in given.secret_env or ():
         if name in (given.env or ()):
             yield IGNORED_SETTING.at((*path, "env", name), f"{name} is in both env and secretEnv", "keep one")

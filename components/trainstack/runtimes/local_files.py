@@ -1,16 +1,16 @@
-"""Read the local files and folders that `files` names."""
+"""Read the local files and folders that `files` names, and refuse those that are plainly credentials."""
 
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from trainstack import limits
+from trainstack import limits, secrets
 from trainstack.findings import Finding, KeyPath, Rule
-from trainstack.runtimes.credential_files import what_it_holds
 from trainstack.runtimes.files import Bundle, File, Mount
 from trainstack.runtimes.git_ignores import GitIgnores
 
@@ -43,9 +43,36 @@ _LEFT_OUT = (
 )
 #: A folder that holds one of these is a cache or a virtual environment.
 _MARKERS = {"CACHEDIR.TAG", "pyvenv.cfg"}
+#: Files that exist to hold a credential.
+_BY_NAME = (
+    *(
+        "id_rsa",
+        "id_dsa",
+        "id_ecdsa",
+        "id_ecdsa_sk",
+        "id_ed25519",
+        "id_ed25519_sk",
+        "*.ppk",
+        "*.p12",
+        "*.pfx",
+    ),
+    *(".netrc", "_netrc", ".git-credentials", ".pgpass", ".htpasswd", ".vault-token", "*.keytab"),
+    *(".aws/credentials", ".aws/sso/cache/*", ".kube/config", ".docker/config.json", "kaggle.json"),
+    *("huggingface/token", "huggingface/stored_tokens", "application_default_credentials.json"),
+)
+#: Files of settings that often hold one, and are read to see whether they do.
+_SETTINGS = ("*.env", ".*rc", ".s3cfg", ".boto", "rclone.conf", "pip.conf", "*.tfvars")
+_NAMED_FOR_SECRETS = re.compile(r"(.*[-_.])?(credentials?|secrets?|kubeconfig)([-_.].*)?")
+_DATA_SUFFIXES = ("", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt")
+_SAMPLE = re.compile("example|sample|template")
+#: A header, perhaps some fields, and then a line of the key itself. Code that only names the header has none.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]{1,20}: [^\r\n\\]{1,100}+){1,200}+[A-Za-z0-9+/]{40}"
+    r"|AGE-SECRET-KEY-1[0-9A-Z]{58}|client-key-data: *[A-Za-z0-9+/]{40}"
+)
 
 
-class Entry(NamedTuple):
+class FilesEntry(NamedTuple):
     """One entry of `files`, with where it was written."""
 
     local: Path
@@ -70,7 +97,7 @@ class LocalFiles:
         #: By the entries with their origins, which the jobs of a sweep share.
         self._refusals: dict[object, Finding] = {}
 
-    def bundle(self, entries: Mapping[str, Entry]) -> Bundle | Finding:
+    def bundle(self, entries: Mapping[str, FilesEntry]) -> Bundle | Finding:
         """The files by mount path, or why they cannot be shipped."""
         key = tuple((mount_path, entry.local) for mount_path, entry in entries.items())
         if key not in self._bundles:
@@ -83,7 +110,7 @@ class LocalFiles:
         return self._bundles[key]
 
 
-def _bundle(entries: Mapping[str, Entry]) -> Bundle | Finding:
+def _bundle(entries: Mapping[str, FilesEntry]) -> Bundle | Finding:
     found: dict[str, list[_Found]] = {}
     try:
         for mount_path, entry in entries.items():
@@ -171,14 +198,14 @@ class _Folder:
                 raise _Refused(f"{link} links to {inner}, which is left out", _LEAVE_OUT)
 
 
-def _credentials(entry: Entry, mount: Mount, named: Collection[Path]) -> Finding | None:
+def _credentials(entry: FilesEntry, mount: Mount, named: Collection[Path]) -> Finding | None:
     """Refuse the credentials in a folder. `named` are the files that have an entry of their own."""
     found = []
     for file in mount.files if mount.is_folder else ():
         local = entry.local / file.path
         real = local.resolve()
         # A link has two names, and either may give it away.
-        reasons = (what_it_holds(each, file.content) for each in dict.fromkeys([local.absolute(), real]))
+        reasons = (credential_in(each, file.content) for each in dict.fromkeys([local.absolute(), real]))
         if real not in named and (reason := next(filter(None, reasons), None)):
             found.append(f"{os.path.normpath(local)} {reason}")
     more = [f"and {len(found) - _MOST_LISTED} more"] if len(found) > _MOST_LISTED else []
@@ -195,3 +222,25 @@ def _excess(found: list[_Found]) -> str | None:
     if len(found) > limits.SHIPPED_FILES:
         return f"there are more than {limits.SHIPPED_FILES:,} files; the largest of those read are {listed}"
     return f"the files have {total:,} bytes, and {limits.SHIPPED_BYTES:,} fit; the largest are {listed}"
+
+
+def credential_in(path: PurePath, content: bytes) -> str | None:
+    """Say why a file is a credential, as a predicate; None if it is not plainly one."""
+    if any(map(path.match, _BY_NAME)):
+        return "is a file of credentials"
+    text = content.decode(errors="replace")
+    if _PRIVATE_KEY.search(text):
+        return "holds a private key"
+    if any(re.fullmatch(form, text.strip()) for form in secrets.TOKEN_FORMS):
+        return "is an access token"
+    if _is_settings(path) and secrets.concealed_settings(text) != text:
+        return "sets a credential"
+    return None
+
+
+def _is_settings(path: PurePath) -> bool:
+    name = path.name.lower()
+    is_named_for_secrets = path.suffix.lower() in _DATA_SUFFIXES and _NAMED_FOR_SECRETS.fullmatch(name)
+    return bool(
+        is_named_for_secrets or any(fnmatch(name, each) for each in _SETTINGS)
+    ) and not _SAMPLE.search(name)

@@ -1,7 +1,7 @@
 """A runtime's or a job's options, as patches of a pod template."""
 
 from trainstack.findings import Manifest
-from trainstack.kube import expansion, patch, pods
+from trainstack.kube import expansion, kubectl_patch, pods
 from trainstack.spec.fields import Model
 from trainstack.spec.jobs import Csi, Nfs, PodOptions, SecretKey, Volume
 from trainstack.trainer.build import NODE
@@ -29,10 +29,10 @@ def patched(options: PodOptions) -> Manifest:
     """What the podSpec sets on the training container."""
     if not options.pod_spec:
         return {}
-    pod_patch, _ = patch.read(options.pod_spec)
+    pod_patch, _ = kubectl_patch.read(options.pod_spec)
     written = pods.named(pod_patch.get("containers"), NODE) or {}
     cleared: Manifest = {key: [] for key in ("command", "args") if key in written and not written[key]}
-    container = pods.named(patch.apply({}, pod_patch)["containers"], NODE) or {}
+    container = pods.named(kubectl_patch.apply({}, pod_patch)["containers"], NODE) or {}
     return cleared | {key: value for key, value in container.items() if value}
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube import pods, quantity
+from trainstack.kube.kubectl_patch import apply as apply_patch
 from trainstack.kube.merge import merge, nest
-from trainstack.kube.patch import apply as apply_patch
 from trainstack.kube.quantity import UNIT
 from trainstack.runtimes import options, recipes
 from trainstack.runtimes.recipes import Base

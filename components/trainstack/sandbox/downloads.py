@@ -14,7 +14,7 @@ from typing import IO
 from urllib.parse import urlsplit
 
 from .errors import SandboxError
-from .pins import Release
+from .pins import GitHubRelease
 
 SETTING = "TRAINSTACK_PULUMI_SOURCE"
 _OFFICIAL = "https://github.com"
@@ -26,7 +26,7 @@ class Unavailable(Exception):
 
 
 @dataclass(frozen=True)
-class Archive:
+class ReleaseArchive:
     """Where a release's archive is, and the checksum that it must have."""
 
     url: str
@@ -45,7 +45,7 @@ def source() -> str | None:
     return chosen.rstrip("/")
 
 
-def locate(address: str, release: Release, version: str) -> Archive:
+def locate(address: str, release: GitHubRelease, version: str) -> ReleaseArchive:
     """This machine's archive of a release, with its sum from the release's list."""
     machine = platform.machine()
     arch = {"x86_64": release.x86_64, "aarch64": "arm64"}.get(machine, machine)
@@ -56,10 +56,10 @@ def locate(address: str, release: Release, version: str) -> Archive:
     line = re.search(rf"^([0-9a-f]{{64}}) [ *]{re.escape(name)}\s*$", sums, re.MULTILINE)
     if not line:
         raise Unavailable(f"{_shown(list_url)} has no SHA-256 sum for {name}")
-    return Archive(f"{folder}/{name}", line[1])
+    return ReleaseArchive(f"{folder}/{name}", line[1])
 
 
-def unpack(archive: Archive, names: Collection[str], folder: Path) -> None:
+def unpack(archive: ReleaseArchive, names: Collection[str], folder: Path) -> None:
     """Download and verify an archive, and put its programs of these names in the folder."""
     with tempfile.TemporaryFile(dir=folder) as file:
         sha = hashlib.sha256()

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import downloads, go_build
-from .cache import cache_root, cached, installed
+from .cache import cache_root, cached, installed, say
 from .errors import SandboxError, failure
 from .images import BY_NAME, Packages
 from .pins import CONDA_PROGRAMS, GO_PROGRAMS, RELEASES
 from .processes import in_background
-from .progress import say
 
 # Marks a sandbox's own bin folder, whose `pulumi` is a wrapper and not a Pulumi to use.
 WRAPPER_MARK = ".trainstack-sandbox"
@@ -76,7 +75,7 @@ def _pulumi_on_path() -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _official_archive(name: str) -> downloads.Archive | None:
+def _official_archive(name: str) -> downloads.ReleaseArchive | None:
     """Where to download a program; None if it has to be installed another way."""
     if name not in RELEASES or not (address := downloads.source()):
         return None
@@ -88,7 +87,7 @@ def _official_archive(name: str) -> downloads.Archive | None:
 
 
 def _install(
-    names: Sequence[str], archives: Mapping[str, downloads.Archive], environments: Sequence[Packages]
+    names: Sequence[str], archives: Mapping[str, downloads.ReleaseArchive], environments: Sequence[Packages]
 ) -> None:
     builds = [name for name in GO_PROGRAMS if name in names and name not in archives]
     packages = [name for name in names if name in CONDA_PROGRAMS]
@@ -158,7 +157,7 @@ def _build_entry(name: str) -> _Entry:
     return _Entry(_key(name, go_build.digest(pin)), f"Building {name} {pin.version}", fill)
 
 
-def _download_entry(name: str, archive: downloads.Archive) -> _Entry:
+def _download_entry(name: str, archive: downloads.ReleaseArchive) -> _Entry:
     pin = GO_PROGRAMS[name]
 
     def fill(folder: Path) -> None:

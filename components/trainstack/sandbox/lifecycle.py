@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import environment
+from .cache import step
 from .errors import SandboxError
 from .executor.settings import Settings, choose_settings
 from .images import Packages
@@ -18,7 +19,6 @@ from .install import environment_prefix, prepare, program
 from .layout import Layout, remove_tree
 from .pins import DEFAULT_TRAINER, OTHER_TRAINERS, VERSIONS, program_for
 from .processes import handling, signals_deferred
-from .progress import step
 
 StrPath = str | os.PathLike[str]
 

@@ -206,7 +206,7 @@ GO_PROGRAMS |= {
 
 
 @dataclass(frozen=True)
-class Release:
+class GitHubRelease:
     """A program's official release on GitHub.
 
     Its files' names may hold `{version}`, `{os}` and `{arch}`.
@@ -221,19 +221,19 @@ class Release:
 
 
 RELEASES = {
-    "pulumi": Release(
+    "pulumi": GitHubRelease(
         repository="pulumi/pulumi",
         archive="pulumi-v{version}-{os}-{arch}.tar.gz",
         checksums="pulumi-{version}-checksums.txt",
         x86_64="x64",
     ),
-    "pulumi-resource-kubernetes": Release(
+    "pulumi-resource-kubernetes": GitHubRelease(
         repository="pulumi/pulumi-kubernetes",
         archive="pulumi-resource-kubernetes-v{version}-{os}-{arch}.tar.gz",
         checksums="pulumi-kubernetes_{version}_checksums.txt",
         x86_64="amd64",
     ),
-    "pulumi-language-yaml": Release(
+    "pulumi-language-yaml": GitHubRelease(
         repository="pulumi/pulumi-yaml",
         archive="pulumi-language-yaml-v{version}-{os}-{arch}.tar.gz",
         checksums="pulumi-yaml-{version}-checksums.txt",

@@ -6,16 +6,16 @@ from trainstack.findings import Manifest
 from trainstack.schedulers.coscheduling import Coscheduling
 from trainstack.schedulers.kai import Kai
 from trainstack.schedulers.kueue import Kueue
-from trainstack.schedulers.protocol import Kind, Scheduler
+from trainstack.schedulers.protocol import BatchScheduler, Kind
 from trainstack.schedulers.volcano import Volcano
 
 #: Where a job goes through several, the later one's queue is the one that a report names.
-SCHEDULERS: dict[str, Scheduler] = {
+SCHEDULERS: dict[str, BatchScheduler] = {
     "volcano": Volcano(),
     "kai": Kai(),
     "kueue": Kueue(),
     "coscheduling": Coscheduling(),
-    "none": Scheduler(),
+    "none": BatchScheduler(),
 }
 #: What `trainstack init` writes.
 RECOMMENDED = "kueue"

@@ -6,7 +6,7 @@ from trainstack.findings import Manifest
 from trainstack.kube.objects import manifest
 from trainstack.schedulers import gang_rules, gangs
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import BatchScheduler, PreparedRuntime
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.checks import checks_in
@@ -26,7 +26,7 @@ class _PodGroups(gangs.GangQueues):
     is_plugin = True
 
 
-class Coscheduling(Scheduler):
+class Coscheduling(BatchScheduler):
     """The scheduler of `kind: coscheduling`."""
 
     gang_policy = POLICY

@@ -1,4 +1,4 @@
-"""The jobs that a scheduler may evict, kept in order so that choosing a victim does not go through them all."""
+"""The jobs that a scheduler may evict under `scheduler.reclaim`: how they are marked, and their order as victims."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -7,10 +7,20 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeVar
 
+from trainstack.findings import Rule
 from trainstack.trainer.build import Build
 
 Group = TypeVar("Group")
 _TURN = attrgetter("turn")
+#: An annotation on a queue that holds preemptible jobs, and a label on a declared TrainJob that belongs in one.
+PREEMPTIBLE = "trainstack.dev/preemptible"
+
+CANNOT_RECLAIM = Rule(
+    "reclaim-unsupported",
+    "error",
+    "The scheduler, or this release of it, cannot evict a whole gang to give a team its quota back.",
+    "choose one that can, or remove `reclaim`",
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,3 +64,8 @@ class Evictable:
             group = group_of(line[0])
             groups[group] = sorted(groups[group] + line, key=_TURN) if group in groups else line.copy()
         return groups
+
+
+def preemptible_queue(queue: str) -> str:
+    """The name of the queue that holds the preemptible jobs beside a queue of protected ones."""
+    return f"{queue}-preemptible"

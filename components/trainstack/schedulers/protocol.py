@@ -1,4 +1,4 @@
-"""What trainstack asks of a scheduler. A new one subclasses `Scheduler`, and overrides what it has."""
+"""What trainstack asks of a scheduler. A new one subclasses `BatchScheduler`, and overrides what it has."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
-from trainstack.kube.admission_policy import Fault
+from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
@@ -69,7 +69,7 @@ class ConfigFile:
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", fixed_field=("value",))
 
 
-class Scheduler:
+class BatchScheduler:
     """Renders a batch scheduler's objects, and supplies its queues and its observer.
 
     The defaults describe kube-scheduler alone: priorities, and neither gangs nor queues.
@@ -165,13 +165,13 @@ class Scheduler:
     # Jobs that are submitted by hand. If `prepare_runtime` puts the queue of a destination with a team and no
     # job into the spec, they get that spec, and are refused on the shared one and in another team's queue.
 
-    def faults_in_team(self, platform: Platform, team: str) -> Iterator[Fault]:
+    def faults_in_team(self, platform: Platform, team: str) -> Iterator[PolicyFault]:
         """What else to refuse or mend in a job of the team's namespace, whatever its runtime."""
         yield from ()
 
     def faults_on_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
-    ) -> Iterator[Fault]:
+    ) -> Iterator[PolicyFault]:
         """What else to refuse or mend in a team's job on a shared runtime with this spec."""
         yield from ()
 

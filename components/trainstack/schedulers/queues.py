@@ -1,14 +1,46 @@
-"""What the analysis asks of a scheduler's queues, and the answers that they can give."""
+"""What the analysis asks of a scheduler's queues, and the answers and refusals that they can give."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.trainer.build import Build, PodGroup, PodSet
 from trainstack.trainer.releases import Release
+
+QUEUE_UNUSABLE = Rule(
+    "queue-unusable",
+    "error",
+    "The job's queue is missing, stopped or closed, does not admit its namespace, or lacks a flavor.",
+    "correct the queue's name, or create the queue",
+    effect="no-room",
+    without_runtime="holds",
+)
+EXCEEDS_QUOTA = Rule(
+    "gang-exceeds-quota",
+    "error",
+    "The job needs more than its queue can ever grant, borrowing included.",
+    "raise the quota or shrink the job",
+    effect="no-room",
+    without_runtime="likely",
+)
+QUEUE_MISPLACED = Rule(
+    "queue-misplaced",
+    "error",
+    "A queue is named where nothing reads it, so the job bypasses its quota.",
+    "move it to where the scheduler reads it",
+    reads=("placement",),
+    without_runtime="holds",
+)
+TOLERATIONS_REPLACED = Rule(
+    "tolerations-replaced",
+    "warning",
+    "The tolerations of a patch, or of a Kueue flavor up to 0.19.2, replace the runtime's whole list.",
+    "repeat the runtime's tolerations in the patch",
+    reads=("placement",),
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +82,7 @@ class Waits:
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
+class NeverAdmitted:
     """The queue never admits the job."""
 
     finding: Finding
@@ -74,7 +106,7 @@ class NotModelled:
     finding: Finding
 
 
-Answer = Granted | Waits | Refused | Undecided | NotModelled
+Answer = Granted | Waits | NeverAdmitted | Undecided | NotModelled
 
 
 def priority_values(classes: Sequence[Manifest]) -> dict[str | None, int]:

@@ -128,7 +128,7 @@ class Workspace(Model):
     generation: Positive = Field(1, description="Raise it for a fresh claim; the earlier one stays")
 
 
-class Source(Model):
+class SourceSpec(Model):
     """What an initializer downloads, and with which credentials."""
 
     storage_uri: Text = Field(description="What to download, such as hf://org/model")
@@ -142,8 +142,8 @@ class Source(Model):
 class Initializer(Model):
     """Downloads into /workspace before the training starts."""
 
-    dataset: Source | None = Field(None, description="Goes to /workspace/dataset")
-    model: Source | None = Field(None, description="Goes to /workspace/model")
+    dataset: SourceSpec | None = Field(None, description="Goes to /workspace/dataset")
+    model: SourceSpec | None = Field(None, description="Goes to /workspace/model")
 
 
 class Topology(Model):

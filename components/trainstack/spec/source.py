@@ -11,7 +11,7 @@ from trainstack import limits, secrets
 from trainstack.findings import Finding, Invalid, KeyPath, Rule
 from trainstack.kube import documents
 from trainstack.kube.documents import DUPLICATE_KEY, INPUT_LIMIT, Map
-from trainstack.spec import files, job_names
+from trainstack.spec import job_names
 
 BAD_INCLUDE = Rule(
     "bad-include",
@@ -98,7 +98,7 @@ def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) 
     file = os.path.normpath(path)
     seen.add(resolved := path.resolve())
     try:
-        found = documents.parse(files.read_bytes(path), file, source.tally)
+        found = documents.parse(documents.read_bytes(path), file, source.tally)
     except Invalid as error:
         raise Invalid(map(_with_namesake_remedy, error.findings)) from None
     if not chain:

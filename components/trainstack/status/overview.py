@@ -1,7 +1,9 @@
 """Everything that `status` shows: each job of the teams' namespaces, and what teams and pools have in use."""
 
+import threading
+import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,16 +13,19 @@ from trainstack.kube import names
 from trainstack.live import stack
 from trainstack.live.api import Api
 from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Unreachable
 from trainstack.live.stack import ClusterFile
 from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
 from trainstack.status import consumption, kept_claims, observation
-from trainstack.status.consumption import Consumption
+from trainstack.status.consumption import Consumption, GpuDemand, PoolRoom
 from trainstack.status.diagnosis import Status, status_of
 from trainstack.status.kept_claims import KeptClaim
 from trainstack.status.observation import Observation, ObservedJob
-from trainstack.status.room import Demand, Room
+
+#: A reading that takes longer than this is called late.
+_PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ def describe(
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
     jobs = list(_jobs(plan, observed, states, now))
     used = consumption.total(job.used for job in jobs)
-    rooms = {name: Room(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
+    rooms = {name: PoolRoom(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
     in_use = {name: room.in_use for name, room in rooms.items()}
     jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), rooms) for job in jobs]
     visible = [team for team in plan.spec.teams if plan.spec.namespace(team) in observed]
@@ -201,13 +206,13 @@ def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
     return replace(job, gpus=sum(gpus for gpus, _ in sizes), pools=tuple(pool.name for pool in pools))
 
 
-def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, Room]) -> Job:
+def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, PoolRoom]) -> Job:
     """Say so if a job's pods are unplaced because other jobs hold the GPUs."""
     if not (live and live.job_set and job.is_waiting and job.gpus and job.pools):
         return job
     if live.is_suspended or live.standing.over_quota:
         return job
-    demand = Demand.of(live, job.used)
+    demand = GpuDemand.of(live, job.used)
     reasons = [rooms[pool].lack(demand) for pool in job.pools]
     if all(reasons):
         status = replace(job.status, state="queued", cause="capacity", detail=". Or it ".join(reasons))
@@ -239,3 +244,43 @@ def _rank(job: ObservedJob) -> tuple[int, str, str] | None:
     metadata = job.manifest["metadata"]
     priority = max((pod.spec.get("priority", 0) for pod in job.pods), default=0)
     return -priority, metadata.get("creationTimestamp", ""), metadata["name"]
+
+
+class Watcher(threading.Thread):
+    """Keeps the latest overview. A server that does not answer holds up only this thread."""
+
+    def __init__(self, connect: Callable[[], Api], read: Callable[[Api], Overview], seconds: float) -> None:
+        super().__init__(daemon=True)
+        self._connect, self._read, self._seconds = connect, read, seconds
+        self.overview: Overview | None = None
+        #: What ended the thread, for the caller to raise once the terminal is its own again.
+        self.crash: Exception | None = None
+        self._failure: str | None = None
+        self._reading_since: float | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why the overview is not current; None if it is."""
+        since = self._reading_since
+        if since is not None and (waited := time.monotonic() - since) > _PATIENCE_SECONDS:
+            return f"No answer from the cluster for {waited:.0f} s"
+        return self._failure and f"Cannot read the cluster; trying again: {self._failure}"
+
+    def run(self) -> None:
+        """Read until the program ends."""
+        api = None
+        while True:
+            self._reading_since = began = time.monotonic()
+            try:
+                api = api or self._connect()
+                self.overview, self._failure = self._read(api), None
+                # A large cluster is read at most half of the time.
+                pause = max(self._seconds, time.monotonic() - began)
+            except Unreachable as error:
+                # The kubeconfig is read anew, as its user may have logged in again.
+                api, self._failure, pause = None, str(error), self._seconds
+            except Exception as error:
+                self.crash = error
+                return
+            self._reading_since = None
+            time.sleep(pause)

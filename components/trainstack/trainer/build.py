@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.quantity import Resources
 from trainstack.kube.validation.faults import Fault
-from trainstack.trainer.patches import Patch
+from trainstack.trainer.patches import JobPatch
 from trainstack.trainer.releases import Release
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Build:
     #: The policy's own settings.
     settings: Manifest
     job_set: Manifest
-    patches: list[Patch]
+    patches: list[JobPatch]
     pod_sets: list[PodSet] = field(default_factory=list)
     #: The first pod set of the trainer step.
     lead: PodSet | None = None

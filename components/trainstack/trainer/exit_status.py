@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from trainstack.trainer import shell, shell_grammar
 from trainstack.trainer.shell import Call, Place, Script
-from trainstack.trainer.shell_grammar import Block, Chain, Choice, Function, Group, If, Node, Simple, While
-from trainstack.trainer.shell_syntax import Unreadable
+from trainstack.trainer.shell_grammar import Block, Branches, Chain, Function, Group, If, Node, Simple, While
+from trainstack.trainer.shell_syntax import UnreadableScript
 
 #: A status is one of these. FAILED is the training's own, and OTHER any other but 0.
 _OK, _FAILED, _OTHER = "0", "\2", "1"
@@ -83,7 +83,7 @@ def is_lost(script: Script, failing: Call, trainers: Container[Place]) -> bool:
     try:
         run = _Run(script, {call.place: call for call in script.calls}, failing.words, trainers)
         statuses = {way.status for way in run.shell((), _Way(), _Context()) if way.has_failed}
-    except (_CannotTell, Unreadable):
+    except (_CannotTell, UnreadableScript):
         return False
     return statuses == {_OK}
 
@@ -211,9 +211,9 @@ class _Run:
                 return self.block(then, holds, branch) | fails | left
             case While():
                 return self.loop(node, way, tested, branch)
-            case Choice(branches, None):
+            case Branches(branches, None):
                 return {end for body in branches for end in self.block(body, {way}, branch)}
-            case Choice((body,), str(variable)):
+            case Branches((body,), str(variable)):
                 ways = self.block(body, {way.assigning({variable: _UNKNOWN})}, branch)
                 return _resumed(ways, "break", "continue")
         return {self.finished(end, (end.status,), context) for end in ends}

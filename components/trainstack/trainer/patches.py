@@ -8,7 +8,7 @@ from trainstack.kube.pods import dig
 
 
 @dataclass(frozen=True, slots=True)
-class Patch:
+class JobPatch:
     """A TrainJob's change to one replicatedJob of its runtime."""
 
     target: str
@@ -23,19 +23,19 @@ class Patch:
         return dig(self.job_template, "spec", "template", "spec") or {}
 
 
-def of(spec: Manifest) -> Iterator[Patch]:
+def of(spec: Manifest) -> Iterator[JobPatch]:
     """The patches in a TrainJob's spec, in the order in which Trainer applies them."""
     for index, entry in enumerate(spec.get("podTemplateOverrides", ())):
         template = {key: entry[key] for key in ("metadata", "spec") if key in entry}
         for target in entry["targetJobs"]:
-            yield Patch(
+            yield JobPatch(
                 target["name"], {"spec": {"template": template}}, ("spec", "podTemplateOverrides", index)
             )
     inner = ("trainingRuntimeSpec", "template", "spec", "replicatedJobs")
     for index, entry in enumerate(spec.get("runtimePatches", ())):
         for position, target in enumerate(dig(entry, *inner) or ()):
             path = ("spec", "runtimePatches", index, *inner, position, "template", "spec", "template")
-            yield Patch(target["name"], target.get("template", {}), path)
+            yield JobPatch(target["name"], target.get("template", {}), path)
 
 
 def job_set_annotations(runtime_spec: Manifest, spec: Manifest) -> dict[str, str]:

@@ -130,7 +130,7 @@ class _Shell:
                 inner.run(statements)
                 self.script.shells[self.place] = StartedShell(tuple(words[: -len(rest)]), statements)
                 return
-            except shell_syntax.Unreadable:
+            except shell_syntax.UnreadableScript:
                 pass
         self.script.calls.append(Call(tuple(words), env, self.certain, self.open_env, stdin, self.place))
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trainstack.trainer.shell_syntax import Statement, Unreadable
+from trainstack.trainer.shell_syntax import Statement, UnreadableScript
 
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "{", "}", "!", "esac"}
 _DEEPEST = 30
@@ -48,7 +48,7 @@ class While:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Branches:
     """The branches of a `case`, or the body of a `for`: any one of them may run."""
 
     branches: tuple["Block", ...]
@@ -64,10 +64,10 @@ class Function:
     body: "Node"
 
 
-Node = Simple | Group | If | While | Choice | Function
+Node = Simple | Group | If | While | Branches | Function
 
 
-class Pipeline(NamedTuple):
+class Pipe(NamedTuple):
     """One command, or several joined by `|`."""
 
     #: `&&` or `||`; empty for the first of a chain.
@@ -79,7 +79,7 @@ class Pipeline(NamedTuple):
 class Chain(NamedTuple):
     """Pipelines joined by `&&` and `||`."""
 
-    pipelines: tuple[Pipeline, ...]
+    pipelines: tuple[Pipe, ...]
     in_background: bool
 
 
@@ -122,7 +122,7 @@ class _Parser:
 
     def expect(self, wanted: str) -> None:
         if not self.take(wanted):
-            raise Unreadable(wanted)
+            raise UnreadableScript(wanted)
 
     def skip_newlines(self) -> None:
         while self.take(";"):
@@ -151,19 +151,19 @@ class _Parser:
         self.expect(closer)
         return body
 
-    def pipeline(self, operator: str) -> Pipeline:
+    def pipeline(self, operator: str) -> Pipe:
         self.skip_newlines()
         is_negated = bool(self.take("!"))
         commands = [self.command()]
         while self.take("|"):
             commands.append(self.command())
-        return Pipeline(operator, tuple(commands), is_negated)
+        return Pipe(operator, tuple(commands), is_negated)
 
     def command(self) -> Node:
         self.skip_newlines()
         self.depth += 1
         if self.depth > _DEEPEST or not self.tokens:
-            raise Unreadable("a command")
+            raise UnreadableScript("a command")
         node = self._command(self.tokens.popleft())
         # What is left of a redirection such as `> >(tee log)`.
         while self.take("("):
@@ -187,7 +187,7 @@ class _Parser:
                     self.skip_parentheses()
                 self.skip_newlines()
                 self.expect("do")
-                return Choice((self.closed_block("done"),), names[0] if names else "")
+                return Branches((self.closed_block("done"),), names[0] if names else "")
             case Simple(words=("case", *_)):
                 return self._case()
             case Simple(words=words) if self.peek() == "(" and self.tokens[1] == ")":
@@ -196,7 +196,7 @@ class _Parser:
                 return Function(words[-1], self.command())
             case Simple():
                 return first
-        raise Unreadable(first)
+        raise UnreadableScript(first)
 
     def _is_arithmetic(self) -> bool:
         """Whether the `(` that was just taken opens `((…))`, and not a subshell within a subshell."""
@@ -211,19 +211,19 @@ class _Parser:
         condition, then = self.closed_block("then"), self.block(until=("elif", "else", "fi"))
         if self.take("elif"):
             self.tokens.appendleft("if")
-            return If(condition, then, (Chain((Pipeline("", (self.command(),), False),), False),))
+            return If(condition, then, (Chain((Pipe("", (self.command(),), False),), False),))
         self.take("else")
         return If(condition, then, self.closed_block("fi"))
 
-    def _case(self) -> Choice:
+    def _case(self) -> Branches:
         # Perhaps no pattern matches.
         branches: list[Block] = [()]
         while not self.take("esac"):
             while not self.take(")"):
                 if not self.tokens:
-                    raise Unreadable("case")
+                    raise UnreadableScript("case")
                 self.tokens.popleft()
             branches.append(self.block(until=(";;", "esac")))
             self.take(";;")
             self.skip_newlines()
-        return Choice(tuple(branches))
+        return Branches(tuple(branches))

@@ -11,7 +11,7 @@ _PAIRS = {"$(": ")", "${": "}", "(": ")", '"': '"', "'": "'", "`": "`"}
 _DEEPEST = 20
 
 
-class Unreadable(ValueError):
+class UnreadableScript(ValueError):
     """The script has a quote that is never closed, or nests too deeply."""
 
 
@@ -38,7 +38,7 @@ def end_of_group(text: str, start: int, depth: int = 0) -> int:
         if text[position] == closer:
             return position + 1
         position = end_of_group(text, position, depth + 1) if text[position] in nested else position + 1
-    raise Unreadable(opener)
+    raise UnreadableScript(opener)
 
 
 def _end_of_word(text: str, position: int) -> int:

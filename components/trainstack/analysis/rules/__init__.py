@@ -9,11 +9,8 @@ from trainstack.analysis.rules import (
     lifecycle,
     lost_status,
     mpi,
-    mpirun,
     named_objects,
     namespaces,
-    placement,
-    pod_specs,
     resources,
     sizes,
     torchrun,
@@ -26,11 +23,9 @@ from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
-CHECKS = checks.checks_in(
-    job_set, validity, pod_specs, named_objects, resources, wiring, mpi, lifecycle, understood
-)
-CHECKS += checks.checks_in(namespaces, placement, devices, sizes)
-CHECKS += checks.checks_in(commands, torchrun, mpirun, downloads, lost_status)
+CHECKS = checks.checks_in(job_set, validity, named_objects, resources, wiring, mpi, lifecycle, understood)
+CHECKS += checks.checks_in(namespaces, devices, sizes)
+CHECKS += checks.checks_in(commands, torchrun, downloads, lost_status)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

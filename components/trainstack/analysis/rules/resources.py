@@ -2,7 +2,7 @@
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Manifest, Rule, Severity
-from trainstack.kube import limit_range, pods, shared_gpus
+from trainstack.kube import device_classes, pods, resource_quota
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import (
     MI,
@@ -91,12 +91,14 @@ def limit_range_exceeded(build: Build, cluster: Cluster) -> Findings:
                 if name not in written and requests[name] > most
             }
             for item in cluster.container_limits[build.namespace]:
-                wanted.update(limit_range.breaches(item, requests, limits))
+                wanted.update(resource_quota.breaches(item, requests, limits))
             for name, bound in wanted.items():
                 message = f"the LimitRange refuses container {container['name']} of {pod_set.name}: it wants {bound}"
                 yield LIMIT_RANGE_EXCEEDED.on(*_place(build, pod_set, container, name), message)
         for item in cluster.pod_limits[build.namespace]:
-            for name, bound in limit_range.breaches(item, pod_set.requests, defaults.pod_limits(pod_set.pod)):
+            for name, bound in resource_quota.breaches(
+                item, pod_set.requests, defaults.pod_limits(pod_set.pod)
+            ):
                 message = (
                     f"the LimitRange refuses the pods of {pod_set.name}: for a whole pod, it wants {bound}"
                 )
@@ -305,7 +307,7 @@ def no_gpu_requested(build: Build, cluster: Cluster) -> Findings:
     main = build.main
     if not (main and main.pod.get("nodeSelector")) or gpus(main.requests) or main.pod.get("resourceClaims"):
         return
-    if any(map(shared_gpus.by_resource, main.requests)):
+    if any(map(device_classes.shared_by_resource, main.requests)):
         return
     if selected := [group for group in cluster.node_groups if not pods.unselected(main.pod, group.labels)]:
         on_gpu_nodes = all(gpus(group.allocatable) for group in selected)

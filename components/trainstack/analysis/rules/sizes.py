@@ -5,7 +5,7 @@ from typing import Any
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.findings import KeyPath, Rule
-from trainstack.kube import object_size
+from trainstack.kube import objects
 from trainstack.trainer.build import Build
 from trainstack.trainer.checks import Findings, runtime_check
 
@@ -27,13 +27,13 @@ _LONGEST_STRING = 128 * 1024 - 1
 
 @runtime_check
 def too_large(build: Build, cluster: Cluster) -> Findings:
-    of_runtime, of_job = map(object_size.stored_bytes, (build.runtime, build.job))
+    of_runtime, of_job = map(objects.stored_bytes, (build.runtime, build.job))
     if of_runtime + of_job < _LONGEST_STRING:
         return
     # The JobSet has the runtime's pods, and the job's trainer in each that it is meant for.
     copies = max(1, sum(pod_set.overridden for pod_set in build.pod_sets))
     of_job_set = of_runtime + of_job * copies
-    if of_job_set <= object_size.MOST_BYTES:
+    if of_job_set <= objects.MOST_BYTES:
         for each in (build.runtime, build.job):
             for path, length in _long_values(each["spec"], ("spec",)):
                 yield VALUE_TOO_LONG.on(
@@ -41,8 +41,8 @@ def too_large(build: Build, cluster: Cluster) -> Findings:
                 )
         return
     subject, size = (build.runtime, of_runtime) if of_runtime > of_job else (build.job, of_job)
-    title, size = (subject["kind"], size) if size > object_size.MOST_BYTES else ("JobSet", of_job_set)
-    yield OBJECT_TOO_LARGE.on(subject, object_size.largest_part(subject), object_size.excess(title, size))
+    title, size = (subject["kind"], size) if size > objects.MOST_BYTES else ("JobSet", of_job_set)
+    yield OBJECT_TOO_LARGE.on(subject, objects.largest_part(subject), objects.excess_size(title, size))
 
 
 def _long_values(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, int]]:

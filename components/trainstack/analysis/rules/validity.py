@@ -1,15 +1,18 @@
-"""Kubernetes' validation, applied to the Jobs and pods that Trainer and JobSet build."""
+"""Kubernetes' validation of the Jobs and pods that Trainer and JobSet build, and valid pods that work amiss."""
 
 from collections.abc import Iterator
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.rules.job_set import claim_names
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
-from trainstack.kube import patch, pods
+from trainstack.kube import kubectl_patch, pods
+from trainstack.kube.pods import dig
+from trainstack.kube.quantity import gpus
 from trainstack.kube.validation import kubelet, validate
 from trainstack.kube.validation.faults import Fault
+from trainstack.schedulers.queues import TOLERATIONS_REPLACED
 from trainstack.trainer.build import JOB_SET, NODE, TRAINER_PATH, Build, PodSet
-from trainstack.trainer.checks import Findings, runtime_check
+from trainstack.trainer.checks import Findings, job_check, runtime_check
 
 #: Volumes that Trainer's MPI plugin adds.
 _MPI_VOLUMES = ("mpi-ssh-auth", "mpi-hostfile")
@@ -25,6 +28,12 @@ INVALID_POD = Rule(
     "correct the pod template",
     effect="never-starts",
     without_runtime="holds",
+)
+SHM_TOO_SMALL = Rule(
+    "shm-too-small",
+    "warning",
+    "A pod with several GPUs has the default 64 MiB of /dev/shm, which NCCL outgrows.",
+    "mount an emptyDir with medium: Memory at /dev/shm",
 )
 
 
@@ -137,7 +146,7 @@ def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> P
     """Where a fault of the Job was written: in one of the TrainJob's patches, else in the runtime."""
     patches = [each for each in build.patches if each.target == pod_set.name]
     sources = [build.job_set["replicatedJobs"][pod_set.index]["template"], *(p.job_template for p in patches)]
-    index, known = patch.blame(fault.path, template, sources, "JobTemplateSpec")
+    index, known = kubectl_patch.blame(fault.path, template, sources, "JobTemplateSpec")
     path = (*known, *fault.path[len(known) :])
     if path[:3] == _POD and path[5:] == ("image",):
         is_node = pod_set.pod[str(path[3])][fault.path[4]]["name"] == NODE
@@ -152,3 +161,57 @@ def _place(build: Build, pod_set: PodSet, template: Manifest, fault: Fault) -> P
     return build.job, fault._replace(
         path=(*inner, *path[2:]) if path[:2] == _POD[:2] else (*inner[:-2], *path)
     )
+
+
+@job_check
+def shm_too_small(build: Build, cluster: Cluster) -> Findings:
+    main = build.main
+    if not (main and main.node) or main.pod.get("hostIPC"):
+        return
+    for mount in main.node.get("volumeMounts", ()):
+        if mount["mountPath"].rstrip("/") in ("/dev/shm", "/dev"):
+            return
+    if (count := gpus(main.requests)) > 1:
+        message = f"{main.name} has {count} GPUs per pod and only 64 MiB of /dev/shm"
+        yield SHM_TOO_SMALL.on(build.runtime, main.container_path(main.node), message)
+
+
+MESH_INJECTION = Rule(
+    "mesh-injection",
+    "warning",
+    "A service-mesh proxy would sit between the ranks, which breaks rendezvous and keeps Jobs alive.",
+    'label the pod template sidecar.istio.io/inject: "false"',
+    reads=("placement",),
+)
+
+
+@job_check
+def mesh_injection(build: Build, cluster: Cluster) -> Findings:
+    main, key = build.main, "sidecar.istio.io/inject"
+    if not main:
+        return
+    own = main.metadata("labels").get(key) or main.metadata("annotations").get(key)
+    # Istio leaves pods on the host's network alone.
+    if own == "false" or main.pod.get("hostNetwork"):
+        return
+    namespace = cluster.namespaces.get(build.namespace, {})
+    setting = namespace.get("istio-injection") or ("enabled" if "istio.io/rev" in namespace else None)
+    injected = setting == "enabled" or (own == "true" and setting is None)
+    if injected and sum(pod_set.pods for pod_set in build.pod_sets) > 1:
+        yield MESH_INJECTION.on(
+            build.runtime, main.pod_path[:-1], f"Istio injects a proxy into the pods of {main.name}"
+        )
+
+
+@job_check
+def tolerations_replaced(build: Build, cluster: Cluster) -> Findings:
+    for each in build.patches:
+        target, final = (
+            pods.named(build.job_set.get("replicatedJobs"), each.target),
+            build.pod_set(each.target),
+        )
+        if target and final and each.pod.get("tolerations"):
+            written = dig(target, "template", "spec", "template", "spec", "tolerations") or []
+            if lost := pods.lost_tolerations(written, final.pod["tolerations"]):
+                message = f"the patch drops {each.target}'s toleration of {', '.join(lost)}"
+                yield TOLERATIONS_REPLACED.on(build.job, (*each.path, "spec", "tolerations"), message)

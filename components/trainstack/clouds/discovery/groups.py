@@ -1,4 +1,4 @@
-"""What a source reports: groups of like nodes."""
+"""What a source reports: groups of like nodes. A cluster's own Nodes are one such source."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,8 +7,18 @@ from trainstack.clouds import CLOUDS
 from trainstack.clouds.protocol import Origin
 from trainstack.findings import Manifest
 from trainstack.kube import names
-from trainstack.kube.quantity import Resources
+from trainstack.kube.quantity import Resources, parse_all
 from trainstack.spec.fields import Taint
+
+#: Taints that say what is happening to a node, not what it is for.
+_PASSING = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "cloud.google.com/impending-node-termination",
+)
 
 
 class Unreadable(Exception):
@@ -16,7 +26,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True)
-class Group:
+class DiscoveredGroup:
     """A cloud's node group, or a single Node."""
 
     #: As messages name it.
@@ -52,3 +62,24 @@ class Group:
     def machine(self) -> str | None:
         """The instance type, if the labels name one."""
         return self.labels.get(names.INSTANCE_TYPE)
+
+
+def of_nodes(nodes: list[Manifest]) -> list[DiscoveredGroup]:
+    """A group per Node, less control-plane nodes that take no other pods."""
+    found = []
+    for node in nodes:
+        taints = node.get("spec", {}).get("taints", [])
+        if any(taint["key"] == "node-role.kubernetes.io/control-plane" for taint in taints):
+            continue
+        lasting = tuple(
+            Taint(key=taint["key"], value=taint.get("value", ""), effect=taint["effect"])
+            for taint in taints
+            if not taint["key"].startswith(_PASSING)
+        )
+        metadata, allocatable = node["metadata"], parse_all(node.get("status", {}).get("allocatable"))
+        found.append(
+            DiscoveredGroup(
+                f"node {metadata['name']}", 1, metadata.get("labels", {}), lasting, allocatable, live=True
+            )
+        )
+    return found

@@ -1,15 +1,15 @@
-"""Groups to the `pools` section of a cluster file."""
+"""Groups to the `pools` section of a cluster file, and where they differ from the section that it has."""
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from trainstack.clouds import CLOUDS, NETWORKS
-from trainstack.clouds.discovery.groups import Group
-from trainstack.clouds.pool import Adapters, Network
+from trainstack.clouds.discovery.groups import DiscoveredGroup
+from trainstack.clouds.pool import Adapters, Network, Pool
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
-from trainstack.kube.quantity import MI, UNIT
+from trainstack.kube.quantity import MI, UNIT, counted, spell
 from trainstack.spec import catalog
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 
@@ -18,11 +18,12 @@ _AUTOMATIC = re.compile(
     r"([^/]*\.)?(kubernetes\.io|k8s\.io|k8s\.aws|amazonaws\.com|aws\.com|eksctl\.io|karpenter\.sh"
     r"|google\.com|gke\.io|nvidia\.com)/.*"
 )
+_ADAPTERS = [network.adapters.resource for network in NETWORKS.values() if network.adapters]
 
 
-def section(groups: Sequence[Group]) -> tuple[Manifest, list[str]]:
+def section(groups: Sequence[DiscoveredGroup]) -> tuple[Manifest, list[str]]:
     """Write the file's `pools`, with any `machines` that they need; and what the reader should know."""
-    alike: dict[Hashable, list[Group]] = defaultdict(list)
+    alike: dict[Hashable, list[DiscoveredGroup]] = defaultdict(list)
     for group in groups:
         size = group.machine or (group.allocatable.get("cpu"), quantity.gpus(group.allocatable))
         alike[group.pool, size, frozenset(group.taints), group.origin.spot].append(group)
@@ -52,7 +53,7 @@ def section(groups: Sequence[Group]) -> tuple[Manifest, list[str]]:
     return ({"machines": machines} if machines else {}) | {"pools": pools}, notes
 
 
-def _name(group: Group, taken: Manifest) -> str:
+def _name(group: DiscoveredGroup, taken: Manifest) -> str:
     wanted = group.pool or group.machine or ("gpu" if quantity.gpus(group.allocatable) else "cpu")
     name = stem = re.sub(r"[^a-z0-9]+", "-", wanted.lower())[:58].strip("-") or "pool"
     copies = 1
@@ -67,7 +68,9 @@ def _adapters_of(machine: MachineSpec) -> list[tuple[Network, Adapters]]:
     return [(n, n.adapters) for n in NETWORKS.values() if n.adapters and n.adapters.of_machine(machine)]
 
 
-def _pool(name: str, members: list[Group], others: list[Group], machine: MachineSpec | None) -> Manifest:
+def _pool(
+    name: str, members: list[DiscoveredGroup], others: list[DiscoveredGroup], machine: MachineSpec | None
+) -> Manifest:
     first = members[0]
     shared = {k: v for k, v in first.labels.items() if all(each.labels.get(k) == v for each in members)}
     labels = {key: value for key, value in shared.items() if not _AUTOMATIC.fullmatch(key)}
@@ -92,7 +95,7 @@ def _pool(name: str, members: list[Group], others: list[Group], machine: Machine
     return pool | {key: value for key, value in lists.items() if value}
 
 
-def _network_settings(group: Group, machine: MachineSpec) -> Manifest:
+def _network_settings(group: DiscoveredGroup, machine: MachineSpec) -> Manifest:
     """The pool's keys for nodes that have other adapters than their machine has by default."""
     settings: Manifest = {}
     on_by_default = machine.network != "none"
@@ -108,7 +111,7 @@ def _network_settings(group: Group, machine: MachineSpec) -> Manifest:
     return settings
 
 
-def _allocatable(members: list[Group]) -> Manifest:
+def _allocatable(members: list[DiscoveredGroup]) -> Manifest:
     """The least that any of the nodes offers."""
     least = {}
     for name in members[0].allocatable:
@@ -118,3 +121,88 @@ def _allocatable(members: list[Group]) -> Manifest:
         if nanos and not name.startswith("attachable-volumes-"):
             least[name] = quantity.spell(nanos)
     return {name: int(text) if text.isdigit() else text for name, text in least.items()}
+
+
+def compare(
+    pools: Mapping[str, Pool], groups: Sequence[DiscoveredGroup], *, live: bool
+) -> tuple[list[str], list[str]]:
+    """List the differences, and notes on what could not be compared.
+
+    `live` says that the groups are Nodes.
+    """
+    members: dict[str | None, list[DiscoveredGroup]] = defaultdict(list)
+    for group in groups:
+        members[_owner(group, pools)].append(group)
+
+    differences, notes = [], [note for group in groups for note in group.notes]
+    for name, pool in pools.items():
+        found, declared = sum(group.nodes for group in members[name]), pool.spec.nodes
+        size = f"pools.{name}.nodes: the file says {declared}, the cluster"
+        if not live and pool.spec.provisioner != "managed":
+            notes.append(f"pools.{name}: only managed node groups are listed by EKS; check it with --context")
+        elif not members[name] and declared:
+            differences.append(f"pools.{name}: no {'node' if live else 'node group'} has its name or labels")
+        elif live and found < declared:
+            notes.append(f"{size} runs {found} now; that is right only if the pool can grow")
+        elif found != declared:
+            differences.append(f"{size} {'runs' if live else 'allows'} {found}")
+        # The nodes of a pool mostly differ in the same way, so each difference is told once.
+        affected: dict[str, list[str]] = defaultdict(list)
+        for group in members[name]:
+            for difference in _differences(pool, group):
+                affected[difference].append(group.title)
+        differences += [f"pools.{name}.{text} ({_some(titles)})" for text, titles in affected.items()]
+
+    undeclared: dict[str | None, list[str]] = defaultdict(list)
+    for group in members[None]:
+        undeclared[group.pool or group.machine].append(group.title)
+    differences += [f"pools: none describes {_some(titles)}" for titles in undeclared.values()]
+    return differences, notes
+
+
+def _some(titles: list[str]) -> str:
+    return titles[0] + (f" and {counted(len(titles) - 1, 'other')}" if len(titles) > 1 else "")
+
+
+def _owner(group: DiscoveredGroup, pools: Mapping[str, Pool]) -> str | None:
+    """The pool of the group's name; else, of those that select it, the one that it is most like."""
+    if group.pool in pools:
+        return group.pool
+    selecting = [pool for pool in pools.values() if pool.selector.items() <= group.labels.items()]
+    best = min(selecting, key=lambda p: (-len(p.selector), len(list(_differences(p, group)))), default=None)
+    return best.name if best else None
+
+
+def _differences(pool: Pool, group: DiscoveredGroup) -> Iterator[str]:
+    for key, value in pool.selector.items():
+        actual = group.labels.get(key)
+        # A node group's description leaves out the labels that its nodes get when they start.
+        unlisted = actual is None and not group.live and key.startswith(("topology.", "kubernetes.io/"))
+        if actual != value and not unlisted:
+            field = "machine" if key == names.INSTANCE_TYPE and pool.spec.machine else f"labels.{key}"
+            yield f"{field}: the file says {value}, the cluster {'has none' if actual is None else actual}"
+    for taint in group.taints:
+        if taint not in pool.taints:
+            yield f"taints: the cluster has {taint}, which the file lacks"
+    for taint in pool.spec.taints:
+        if taint not in group.taints:
+            yield f"taints: the file has {taint}, which the cluster lacks"
+    if group.pool and group.origin.spot != pool.spec.spot:
+        yield f"spot: the cluster's nodes are {'' if group.origin.spot else 'not '}spot"
+    if group.live:
+        for key in pool.spec.topology:
+            if key not in group.labels:
+                yield f"topology: the cluster lacks the label {key}"
+
+    # Of a node group's resources, only the adapters are known.
+    comparable = list(pool.allocatable | group.allocatable) if group.live else _ADAPTERS
+    for name in comparable:
+        planned, offered = pool.allocatable.get(name, 0), group.allocatable.get(name, 0)
+        # Spare CPU or memory is the headroom that was planned. Spare devices are ones that jobs go without.
+        exact = quantity.is_accelerator(name) or name in _ADAPTERS
+        assumed = (
+            name == "ephemeral-storage" and name not in pool.spec.allocatable and not pool.spec.node_group
+        )
+        if (offered != planned if exact else offered < planned) and not assumed:
+            counts = f"the file counts on {spell(planned)}, the cluster has {spell(offered)}"
+            yield f"allocatable.{name}: {counts}"

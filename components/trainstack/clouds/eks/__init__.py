@@ -1,6 +1,6 @@
 """Amazon EKS: managed node groups on AL2023, Karpenter and Auto Mode."""
 
-from trainstack.clouds.eks import efa, karpenter, machines, managed_group, rules
+from trainstack.clouds.eks import karpenter, machines, managed_group
 from trainstack.clouds.pool import Pool, SpotNotice
 from trainstack.clouds.protocol import Cloud, NodeGroups
 from trainstack.findings import Manifest
@@ -14,7 +14,7 @@ class _NodeGroups(NodeGroups):
     placement_labels = ("topology.k8s.aws/", "topology.ebs.csi.aws.com/")
     size_inputs = ("scalingConfig",)
     harmless_inputs = ("tags", "tagsAll", "updateConfig", "metadata", "spec.limits", "spec.disruption")
-    findings = staticmethod(rules.findings)
+    findings = staticmethod(managed_group.findings)
     resources = staticmethod(managed_group.resources)
 
     def objects(self, pool: Pool, labels: dict[str, str]) -> list[Manifest]:
@@ -24,7 +24,7 @@ class _NodeGroups(NodeGroups):
 class Eks(Cloud):
     """The cloud of `cloud: eks`."""
 
-    networks = (efa.NETWORK,)
+    networks = (machines.EFA,)
     node_groups = _NodeGroups()
     provisioners = ("managed", "karpenter", "auto")
     device_plugins = ("nvidia-device-plugin", "efa-device-plugin", "gpu-feature-discovery", "dra-driver")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from trainstack.clouds.discovery.groups import Group, Unreadable
-from trainstack.clouds.eks import efa
+from trainstack.clouds.discovery.groups import DiscoveredGroup, Unreadable
+from trainstack.clouds.eks import machines
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.quantity import UNIT
@@ -15,7 +15,7 @@ _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 _REJECTED = ("AuthFailure", "ExpiredToken", "ExpiredTokenException", "UnrecognizedClientException")
 
 
-def read(cluster: str, region: str | None = None, profile: str | None = None) -> list[Group]:
+def read(cluster: str, region: str | None = None, profile: str | None = None) -> list[DiscoveredGroup]:
     """List the cluster's managed node groups. Raises Unreadable."""
     try:
         import boto3
@@ -54,7 +54,7 @@ def _explain(error: Any, cluster: str, region: str) -> str:
     return " ".join(str(error).split())
 
 
-def _group(group: Manifest, ec2: Any, describe: Callable[[str], Manifest]) -> Group:
+def _group(group: Manifest, ec2: Any, describe: Callable[[str], Manifest]) -> DiscoveredGroup:
     name, template = group["nodegroupName"], _template(group.get("launchTemplate"), ec2)
     # EKS's own default applies when neither the group nor its template names a type.
     types = [template["InstanceType"]] if "InstanceType" in template else group.get("instanceTypes")
@@ -68,7 +68,7 @@ def _group(group: Manifest, ec2: Any, describe: Callable[[str], Manifest]) -> Gr
         notes.append(
             f"node group {name} has its own AMI, which may add labels and taints; check with --context"
         )
-    return Group(
+    return DiscoveredGroup(
         f"node group {name}",
         group["scalingConfig"]["maxSize"],
         labels={
@@ -79,7 +79,7 @@ def _group(group: Manifest, ec2: Any, describe: Callable[[str], Manifest]) -> Gr
             "eks.amazonaws.com/capacityType": group.get("capacityType", "ON_DEMAND"),
         },
         taints=tuple(map(Taint.model_validate, group.get("taints") or ())),
-        allocatable={efa.RESOURCE: adapters * UNIT},
+        allocatable={machines.EFA_RESOURCE: adapters * UNIT},
         live=False,
         hardware=hardware(describe(machine)),
         notes=notes,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainstack.clouds import node_groups
-from trainstack.clouds.eks import efa, machines
+from trainstack.clouds.eks import machines
 from trainstack.clouds.node_groups import CONFLICT, INCOMPLETE, key_path
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
@@ -91,7 +91,7 @@ def _node_class(pool: Pool) -> Manifest:
         spec["placementGroupSelector"] = {"name": group.placement_group}
     if pool.network:
         # Left to Karpenter, a node that was launched for a job of one node would have no adapters.
-        adapters = [(card, 0 if card else 1, "efa-only") for card in efa.cards(pool)]
+        adapters = [(card, 0 if card else 1, "efa-only") for card in machines.efa_cards(pool)]
         spec["networkInterfaces"] = [
             {"networkCardIndex": card, "deviceIndex": device, "interfaceType": kind}
             for card, device, kind in [(0, 0, "interface"), *adapters]

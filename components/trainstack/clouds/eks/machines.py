@@ -1,15 +1,69 @@
-"""EKS's nodes: their labels and taints, and what pods can use of them."""
+"""EKS's nodes: their labels and taints, their Elastic Fabric Adapters, and what pods can use of them."""
 
 from collections.abc import Collection, Mapping
 
-from trainstack.clouds.allocatable import boot_disk, usable
-from trainstack.clouds.eks import efa
+from trainstack.clouds.pool import Adapters, Network, Pool, boot_disk, usable
 from trainstack.clouds.protocol import Origin
-from trainstack.kube.quantity import MI, UNIT, Resources
+from trainstack.findings import Manifest
+from trainstack.kube.quantity import MI, UNIT, Resources, spell_all
 from trainstack.spec.cluster import MachineSpec, PoolSpec
 from trainstack.spec.fields import Taint
 
+EFA_RESOURCE = "vpc.amazonaws.com/efa"
+HUGEPAGES = "hugepages-2Mi"
+#: What AWS's example asks for: 5120Mi.
+_PAGES_PER_NODE = 2560
+
+_ENV = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}
+#: Asking for device RDMA aborts libfabric where the adapter lacks it, so only the large types get it.
+_RDMA_ENV = {"FI_EFA_USE_DEVICE_RDMA": "1"}
+#: libfabric fails on touching huge pages that the pod has not asked for.
+_NO_HUGEPAGES_ENV = {"FI_EFA_USE_HUGE_PAGE": "0"}
 POOL_LABELS = ("eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool")
+
+
+def reserved_hugepages(machine: MachineSpec) -> int:
+    """Compute what AWS's efa-hugepages-reserve.sh sets aside at boot: 110 pages for each vCPU, and one more."""
+    return (110 * machine.cpus + 1) * 2 * MI
+
+
+def efa_cards(pool: Pool) -> list[int]:
+    """List the network cards that get the pool's adapters."""
+    assert pool.machine
+    first = 1 if pool.machine.network_cards > pool.machine.efa else 0
+    able = pool.machine.efa_cards or range(first, first + pool.machine.efa)
+    return list(able)[: pool.allocatable.get(EFA_RESOURCE, 0) // UNIT]
+
+
+def _attach(pool: Pool, gpus: int) -> Manifest | str:
+    adapters = pool.allocatable.get(EFA_RESOURCE, 0) // UNIT
+    # Without GPUs to divide a node by, a pod takes all of it.
+    gpus, of = (min(gpus, pool.gpus_per_node), pool.gpus_per_node) if pool.gpus_per_node else (1, 1)
+    if not adapters:
+        return f"state {EFA_RESOURCE} in pools.{pool.name}.allocatable"
+    if adapters * gpus < of:
+        return f"ask for at least {-(-of // adapters)} GPUs per node, the share of one adapter"
+    share = {EFA_RESOURCE: adapters * gpus // of * UNIT}
+    if pages := min(_PAGES_PER_NODE, pool.allocatable.get(HUGEPAGES, 0) // (2 * MI)) * gpus // of:
+        share[HUGEPAGES] = pages * 2 * MI
+    large = adapters > 1 and (pool.spec.machine or "").startswith(("p4", "p5", "p6", "trn"))
+    env = _ENV | (_RDMA_ENV if large else {}) | ({} if pages else _NO_HUGEPAGES_ENV)
+    container = {
+        "name": "node",
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "resources": {"requests": spell_all(share), "limits": spell_all(share)},
+        "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+    }
+    return {"spec": {"containers": [container]}}
+
+
+EFA = Network(
+    "efa",
+    "EFA",
+    _attach,
+    libraries="libfabric and aws-ofi-nccl",
+    adapters=Adapters(EFA_RESOURCE, "efa-device-plugin", lambda machine: machine.efa),
+)
 
 
 def labels(name: str, pool: PoolSpec, machine: MachineSpec | None) -> dict[str, str]:
@@ -49,16 +103,16 @@ def allocatable(pool: PoolSpec, machine: MachineSpec) -> Resources:
     reserved = (255 + 11 * machine.max_pods) * MI
     if machine.efa:
         # Deducted even from a pool that uses no EFA, whose nodes may have the adapters all the same.
-        reserved += efa.reserved_hugepages(machine)
+        reserved += reserved_hugepages(machine)
     node = usable(
         machine, disk=boot_disk(pool), max_pods=min(cap, machine.max_pods), reserved_memory=reserved
     )
     if machine.efa and (pool.network or machine.network or "efa") == "efa":
-        node[efa.RESOURCE] = machine.efa * UNIT
+        node[EFA_RESOURCE] = machine.efa * UNIT
         # Karpenter, which Auto Mode runs too, knows of no hugepages and launches no node for a pod that asks.
         # An Arm kernel with larger pages has none of this size.
         if pool.provisioner == "managed" and machine.arch == "amd64":
-            node[efa.HUGEPAGES] = efa.reserved_hugepages(machine)
+            node[HUGEPAGES] = reserved_hugepages(machine)
     return node
 
 

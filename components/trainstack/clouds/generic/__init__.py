@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from trainstack.clouds.allocatable import boot_disk, usable
+from trainstack.clouds.pool import boot_disk, usable
 from trainstack.clouds.protocol import Cloud, Origin
 from trainstack.kube.quantity import Resources
 from trainstack.spec.cluster import MachineSpec, PoolSpec

@@ -1,6 +1,6 @@
 """Google Kubernetes Engine, Standard mode."""
 
-from trainstack.clouds.gke import flex_start, gpudirect, machines, node_pool, rules, tpu
+from trainstack.clouds.gke import gpudirect, machines, node_pool, rules
 from trainstack.clouds.pool import SpotNotice
 from trainstack.clouds.protocol import Cloud, NodeGroups
 from trainstack.spec.cluster import PoolSpec
@@ -27,13 +27,13 @@ class Gke(Cloud):
     device_plugins = ("dra-driver",)
     # A sub-block of these machines is one NVLink domain, and GKE runs nothing that would label cliques.
     nvlink_label = "cloud.google.com/gce-topology-subblock"
-    on_request = staticmethod(flex_start.on_request)
+    on_request = staticmethod(machines.on_request)
     limits_critical_pods = True
     webhook_advice = (
         "a private GKE cluster's firewall lets the control plane reach only ports 443 and 10250 of its nodes; "
         "add a rule that allows tcp:9443, tcp:8443 and tcp:8082 from the control plane's range"
     )
-    job_findings = staticmethod(tpu.findings)
+    job_findings = staticmethod(rules.of_tpu_job)
     name_labels = (machines.POOL_LABEL,)
     allocatable = staticmethod(machines.allocatable)
     labels = staticmethod(machines.labels)

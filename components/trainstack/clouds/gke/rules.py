@@ -1,15 +1,24 @@
-"""Node pool settings that GKE would refuse."""
+"""Node pool settings that GKE would refuse, and jobs that a TPU slice cannot take."""
 
 import re
 from collections.abc import Iterator
+from math import prod
 
 from trainstack.clouds import node_groups
-from trainstack.clouds.gke import flex_start, node_pool
+from trainstack.clouds.gke import machines, node_pool
 from trainstack.clouds.node_groups import CONFLICT, INCOMPLETE, key_path
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Finding
+from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.kube.quantity import counted
 from trainstack.spec.cluster import ClusterSpec
+
+PARTIAL_SLICE = Rule(
+    "partial-tpu-slice",
+    "error",
+    "A job takes part of a TPU slice of several hosts, and would wait for the others for ever.",
+    "run a pod on every host of the slice",
+    effect="never-starts",
+)
 
 
 def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
@@ -23,7 +32,7 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
         path = ("machines", pool.spec.machine or "")
         yield INCOMPLETE.at(path, "GKE needs the accelerator's name", "add `gpuModel`")
     if pool.on_request:
-        yield from flex_start.findings(pool)
+        yield from machines.flex_start_findings(pool)
     if pool.machine.nvlink_nodes and not group.placement_group:
         remedy = "add `placementGroup`: a workload policy with the accelerator topology 1x72"
         yield INCOMPLETE.at(key_path(pool, "placementGroup"), "GKE places these machines by a policy", remedy)
@@ -53,3 +62,17 @@ def findings(cluster: ClusterSpec, pool: Pool) -> Iterator[Finding]:
             yield INCOMPLETE.at(
                 key_path(pool, "subnets", index), f"{subnet!r} is not a pair", "write vpc/subnet"
             )
+
+
+def of_tpu_job(path: KeyPath, pool: Pool, accelerators: int) -> Iterator[Finding]:
+    """Compare the chips that a job takes with the pool's slices."""
+    topology = pool.labels.get("cloud.google.com/gke-tpu-topology", "")
+    if not pool.gpus_per_node or not re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*)+", topology):
+        return
+    chips = prod(map(int, topology.split("x")))
+    if chips > pool.gpus_per_node and accelerators % chips:
+        message = (
+            f"the job takes {accelerators} chips, and the {chips} of a {topology} slice work only together"
+        )
+        remedy = f"set numNodes to {chips // pool.gpus_per_node}, with all {pool.gpus_per_node} chips of each"
+        yield PARTIAL_SLICE.at((*path, "numNodes"), message, remedy)

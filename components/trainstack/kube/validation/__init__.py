@@ -13,9 +13,7 @@ from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
 from trainstack.kube.schema import SCALARS, Fields, ListOf, Shape
 from trainstack.kube.validation import (
-    claims,
     containers,
-    environment,
     jobs,
     kubelet,
     metadata,
@@ -28,8 +26,8 @@ from trainstack.kube.validation import (
 from trainstack.kube.validation.faults import Fault, Validator, repeats
 
 _SUBJECTS = (
-    *(metadata, jobs, pods, containers, environment, volumes),
-    *(claims, resources, scheduling, security, kubelet),
+    *(metadata, jobs, pods, containers, volumes),
+    *(resources, scheduling, security, kubelet),
 )
 #: Fields of fixed words in which empty text stands for the default.
 _MAY_BE_EMPTY = {

@@ -5,19 +5,23 @@ import re
 from trainstack.findings import Manifest
 from trainstack.kube import pods
 from trainstack.kube.validation.faults import (
+    DOTTED_NAME,
+    LABEL_KEY,
+    NOT_NEGATIVE,
     Fault,
     Faults,
     Validators,
     at_most,
+    between,
     each_container,
     fields,
     forbidden,
+    matching,
     needs,
     not_empty,
     one_of,
     words,
 )
-from trainstack.kube.validation.formats import DOTTED_NAME, LABEL_KEY, NOT_NEGATIVE, between, matching
 
 _MOST_INDEXES = 100_000
 _RESTART_POLICY = ("template", "spec", "restartPolicy")

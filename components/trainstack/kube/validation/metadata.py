@@ -6,6 +6,8 @@ import re
 from trainstack import limits
 from trainstack.findings import Manifest
 from trainstack.kube.validation.faults import (
+    LABEL_KEY,
+    LABEL_VALUE,
     Fault,
     Faults,
     Format,
@@ -15,7 +17,6 @@ from trainstack.kube.validation.faults import (
     needs,
     words,
 )
-from trainstack.kube.validation.formats import LABEL_KEY, LABEL_VALUE
 
 _ANNOTATION_BYTES = 256 * 1024
 ANNOTATION_KEY = LABEL_KEY._replace(accepts=lambda key: LABEL_KEY.accepts(key.lower()))

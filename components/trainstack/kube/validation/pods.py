@@ -3,19 +3,24 @@
 from trainstack import limits
 from trainstack.findings import Manifest
 from trainstack.kube.validation.faults import (
+    DOTTED_NAME,
+    IP,
+    LABEL_KEY,
+    NAME,
     Fault,
     Faults,
     Validators,
     at_most,
+    between,
     each_container,
     fields,
     forbidden,
+    matching,
     needs,
     not_empty,
     one_of,
     words,
 )
-from trainstack.kube.validation.formats import DOTTED_NAME, IP, LABEL_KEY, NAME, between, matching
 
 _DOMAIN_PART = r"_?[a-z0-9]([-_a-z0-9]*[a-z0-9])?"
 _SEARCH_DOMAIN = matching(

@@ -9,8 +9,16 @@ from functools import lru_cache
 from trainstack.findings import Manifest, suggest
 from trainstack.kube import pods
 from trainstack.kube.quantity import UNIT, is_extended, parse, parse_all, spell
-from trainstack.kube.validation.faults import Fault, Faults, Validators, each_container, fields, forbidden
-from trainstack.kube.validation.formats import LABEL_KEY, NAME
+from trainstack.kube.validation.faults import (
+    LABEL_KEY,
+    NAME,
+    Fault,
+    Faults,
+    Validators,
+    each_container,
+    fields,
+    forbidden,
+)
 
 _HUGE_PAGES = "hugepages-"
 

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.validation.faults import (
+    DOTTED_NAME,
+    LABEL_KEY,
+    LABEL_VALUE,
+    NAME,
+    POSITIVE,
     Fault,
     Faults,
     Format,
     Validators,
+    between,
     fields,
     forbidden,
     inside,
     needs,
     words,
 )
-from trainstack.kube.validation.formats import DOTTED_NAME, LABEL_KEY, LABEL_VALUE, NAME, POSITIVE, between
 from trainstack.kube.validation.jobs import is_added_label
 from trainstack.kube.validation.metadata import labels, values_suit_operator
 

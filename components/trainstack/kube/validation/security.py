@@ -5,20 +5,23 @@ import re
 from trainstack import limits
 from trainstack.findings import KeyPath, Manifest
 from trainstack.kube.validation.faults import (
+    DOTTED_NAME,
+    RELATIVE_PATH,
     Fault,
     Faults,
     Format,
     Validators,
     at_most,
+    between,
     each_container,
     fields,
     forbidden,
+    matching,
     needs,
     not_empty,
     repeats,
     words,
 )
-from trainstack.kube.validation.formats import DOTTED_NAME, RELATIVE_PATH, between, matching
 
 _ID = between(0, limits.INT32)
 _SYSCTL_PART = r"[a-z0-9]([-_a-z0-9]*[a-z0-9])?"

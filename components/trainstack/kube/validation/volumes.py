@@ -1,33 +1,31 @@
-"""Volumes, their sources and their mounts."""
+"""Volumes, their sources and their mounts; and PersistentVolumeClaims."""
 
 from collections.abc import Iterator
 
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import quantity
 from trainstack.kube.validation.faults import (
-    Fault,
-    Faults,
-    Format,
-    Validators,
-    at_most,
-    each_container,
-    fields,
-    forbidden,
-    inside,
-    needs,
-    not_empty,
-    one_of,
-    words,
-)
-from trainstack.kube.validation.formats import (
     DOTTED_NAME,
     FILE_IN_VOLUME,
     FILE_MODE,
     NAME,
     PATH,
     RELATIVE_PATH,
+    Fault,
+    Faults,
+    Format,
+    Validators,
+    at_most,
     between,
+    each_container,
+    fields,
+    forbidden,
+    inside,
     matching,
+    needs,
+    not_empty,
+    one_of,
+    words,
 )
 
 _BYTE = between(0, 255)
@@ -47,6 +45,7 @@ _BUNDLE = DOTTED_NAME._replace(accepts=lambda name: DOTTED_NAME.accepts(name.rpa
 _CERTIFICATE_FILES = ("credentialBundlePath", "keyPath", "certificateChainPath")
 _CLAIM_SOURCES = {"persistentVolumeClaim", "ephemeral"}
 _DAY_SECONDS = 24 * 3600
+_SIZE = ("resources", "requests", "storage")
 
 
 def _is_size(text: str) -> bool:
@@ -168,6 +167,37 @@ _MODE = fields(defaultMode=FILE_MODE)
 _FILE = [needs("path"), fields(path=FILE_IN_VOLUME, mode=FILE_MODE)]
 _NAMED_SECRET = inside("secretRef", needs("name"))
 
+
+def _size(claim: Manifest) -> Faults:
+    size = claim.get("resources", {}).get("requests", {}).get("storage")
+    if size is None:
+        yield Fault(_SIZE, "the claim has no size", "set resources.requests.storage")
+    elif quantity.parse(size) <= 0:
+        yield Fault(_SIZE, f"a claim cannot have the size {size}", "give a size such as 100Gi")
+
+
+def _access_modes(claim: Manifest) -> Faults:
+    modes = set(claim.get("accessModes", ()))
+    if "ReadWriteOncePod" in modes and len(modes) > 1:
+        yield Fault(("accessModes",), "ReadWriteOncePod excludes the other modes", "keep one")
+
+
+def _sources_agree(claim: Manifest) -> Faults:
+    source, reference = claim.get("dataSource"), claim.get("dataSourceRef")
+    if source and reference and source != {key: v for key, v in reference.items() if v or key != "namespace"}:
+        yield Fault(("dataSource",), "dataSource differs from dataSourceRef", "remove dataSource")
+
+
+def _source_kind(source: Manifest) -> Faults:
+    if not source.get("apiGroup") and source["kind"] != "PersistentVolumeClaim":
+        yield Fault(
+            ("kind",), "a source other than a PersistentVolumeClaim needs its apiGroup", "add apiGroup"
+        )
+
+
+_SOURCE = [needs("name", "kind"), fields(apiGroup=DOTTED_NAME, namespace=NAME), _source_kind]
+
+
 VALIDATORS: Validators = {
     "PodSpec": [_mounts],
     "Container": [_devices, _propagation],
@@ -252,4 +282,16 @@ VALIDATORS: Validators = {
         _NAMED_SECRET,
     ],
     "VsphereVirtualDiskVolumeSource": [needs("volumePath")],
+    "PersistentVolumeClaimTemplate": [
+        inside("metadata", lambda metadata: forbidden(metadata, ("name", "namespace", "finalizers"), "here"))
+    ],
+    "PersistentVolumeClaimSpec": [
+        needs("accessModes"),
+        fields(storageClassName=DOTTED_NAME, volumeAttributesClassName=DOTTED_NAME),
+        _size,
+        _access_modes,
+        _sources_agree,
+    ],
+    "TypedLocalObjectReference": _SOURCE,
+    "TypedObjectReference": _SOURCE,
 }

@@ -1,24 +1,25 @@
 """Jobs, runtimes and teams from manifests, with a list of what could not be carried over."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Report
 from trainstack.findings import Manifest
-from trainstack.kube import names, quantity
+from trainstack.kube import expansion, names, pods, quantity
 from trainstack.kube.pods import dig
-from trainstack.manifests.importing import jobs, runtimes, sweeps
+from trainstack.kube.quantity import counted, spell_all
+from trainstack.manifests.importing import jobs
 from trainstack.manifests.importing.pools import Pools, unique
-from trainstack.manifests.join import Checked, Result
+from trainstack.manifests.join import JoinedJob, Result
 from trainstack.manifests.objects import TRAINER_KINDS
 from trainstack.schedulers import SCHEDULERS
+from trainstack.schedulers.evictable import preemptible_queue
 from trainstack.schedulers.queues import Choice
-from trainstack.schedulers.reclaim import preemptible_queue
 from trainstack.spec import job_names, revision
 from trainstack.trainer import templates
-from trainstack.trainer.build import Build
+from trainstack.trainer.build import Build, PodSet
 from trainstack.trainer.releases import Release
 
 _NO_JOB = {"metadata": {"name": ""}, "spec": {}}
@@ -86,7 +87,7 @@ class Importer:
             "pools": {name: pool.declaration() for name, pool in self._pools.inferred.items()},
             "teams": self._teams,
             "runtimes": self._runtimes,
-            "jobs": sweeps.folded(self._jobs),
+            "jobs": jobs.with_sweeps_folded(self._jobs),
         }
 
     def _items(self) -> Iterator[_Item]:
@@ -132,8 +133,8 @@ class Importer:
             for each in _choices(item)
         }
         pool = list(quotas) if len(quotas) > 1 else next(iter(quotas))
-        resources = runtimes.resources_per_node(build)
-        spec = runtimes.spec(build, scheduler, bake_resources=resources is None)
+        resources = jobs.resources_per_node(build)
+        spec = jobs.runtime_spec(build, scheduler, bake_resources=resources is None)
         runtime = self._declare(build.runtime, {"pool": pool, **_framework(build), "spec": spec})
         if item.report is None:
             return
@@ -191,7 +192,7 @@ def _framework(build: Build) -> Manifest:
     return {"framework": label} if label and label != (build.policy or "plain") else {}
 
 
-def _obstacle(checked: Checked) -> str:
+def _obstacle(checked: JoinedJob) -> str:
     if not checked.report.accepted:
         return "it would be refused; see `trainstack check`"
     if checked.job.unfilled or (checked.runtime and checked.runtime.unfilled):
@@ -209,3 +210,36 @@ def _choices(item: _Item) -> list[Choice]:
     resource = next(filter(quantity.is_accelerator, item.build.main.requests), "")
     queues = item.cluster.queues[item.scheduler]
     return queues.choices(item.build, resource) or [Choice({}, queues.quota(item.build, resource))]
+
+
+def differences(before: Report, after: Report) -> Iterator[str]:
+    """Describe each way in which a job's pods differ between two reports."""
+    planned = {pod_set.name: pod_set for pod_set in after.pod_sets}
+    for old in before.pod_sets:
+        new = planned.get(old.name)
+        if new is None:
+            yield f"{old.name} is no longer made"
+            continue
+        if new.pods != old.pods:
+            yield f"{old.name} has {counted(new.pods, 'pod')}, not {old.pods}"
+        new_traits = _traits(new)
+        for trait, values in _traits(old).items():
+            if keys := _differing(values, new_traits[trait]):
+                yield f"{old.name} differs in its {trait}: {', '.join(keys)}"
+
+
+def _traits(pod_set: PodSet) -> dict[str, Mapping[str, object]]:
+    return {
+        "requests": spell_all(pod_set.requests),
+        "nodeSelector": pod_set.pod.get("nodeSelector", {}),
+        "tolerations": {
+            pods.spell_taint({"key": "*", "effect": "*", **each}): each.get("operator") or "Equal"
+            for each in pod_set.pod.get("tolerations", ())
+        },
+        # One meaning has several spellings: `$$x` and `$x` both arrive as `$x`.
+        "env": {name: expansion.unescape(text, pod_set.env) or text for name, text in pod_set.env.items()},
+    }
+
+
+def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return [key for key in {**old, **new} if old.get(key) != new.get(key)]

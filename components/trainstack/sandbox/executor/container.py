@@ -11,7 +11,7 @@ from typing import Literal
 
 from ..api import Manifest, timestamp
 from ..images import Environment
-from . import filesystem, logs, variables, volumes
+from . import filesystem, logs, references, volumes
 from .network import Endpoint
 from .process import Process
 from .references import References
@@ -35,7 +35,7 @@ class PodContext:
     tools: Mapping[str, str]
     folder: Path
     endpoint: Endpoint
-    volumes: Mapping[str, volumes.Volume]
+    volumes: Mapping[str, volumes.PodVolume]
     references: References
 
 
@@ -125,9 +125,11 @@ class Container:
 
     def _launch(self, pod_context: PodContext, environment: Environment, prefix: Path) -> Process:
         spec, endpoint = self.spec, pod_context.endpoint
-        stated = variables.with_processes_per_gpu(variables.resolve(spec, pod_context.references), spec)
+        stated = references.with_processes_per_gpu(
+            references.variables_of(spec, pod_context.references), spec
+        )
         command, args = (
-            [variables.expand(w, stated) for w in spec.get(key, ())] for key in ("command", "args")
+            [references.expand(w, stated) for w in spec.get(key, ())] for key in ("command", "args")
         )
         user = _user(pod_context.references.pod["spec"], spec, environment)
         of_image = {
@@ -143,8 +145,8 @@ class Container:
         self._message_file = scratch / "termination-log"
         self._message_file.write_bytes(b"")
         mounts = [
-            volumes.Mount(shared_memory, "/dev/shm", False),
-            volumes.Mount(self._message_file, spec["terminationMessagePath"], False),
+            volumes.BindMount(shared_memory, "/dev/shm", False),
+            volumes.BindMount(self._message_file, spec["terminationMessagePath"], False),
             *volumes.mounts(spec, pod_context.volumes, stated),
         ]
         working_dir = posixpath.join("/", spec.get("workingDir") or environment.working_dir)
@@ -255,9 +257,9 @@ class Container:
             pause = probe["periodSeconds"]
 
 
-def _user(pod_spec: Manifest, container: Manifest, environment: Environment) -> filesystem.User:
+def _user(pod_spec: Manifest, container: Manifest, environment: Environment) -> filesystem.ContainerUser:
     context = {**pod_spec.get("securityContext", {}), **container.get("securityContext", {})}
     uid = context.get("runAsUser", 0)
     known = {0: ("root", "/root"), **environment.users}
     name, home = known.get(uid, (f"user{uid}", "/"))
-    return filesystem.User(uid, context.get("runAsGroup", uid if uid in known else 0), name, home)
+    return filesystem.ContainerUser(uid, context.get("runAsGroup", uid if uid in known else 0), name, home)

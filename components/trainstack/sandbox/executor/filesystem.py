@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..images import Environment
-from .volumes import Mount
+from .volumes import BindMount
 
 _SYSTEM = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
 _SYSTEM_SETTINGS = ("alternatives", "ld.so.cache", "os-release", "protocols", "services")
@@ -14,7 +14,7 @@ _OWN = "/run/trainstack"
 
 
 @dataclass(frozen=True)
-class User:
+class ContainerUser:
     """The user that a container runs as."""
 
     uid: int
@@ -26,9 +26,9 @@ class User:
 def options(
     environment: Environment,
     prefix: Path,
-    user: User,
+    user: ContainerUser,
     working_dir: str,
-    mounts: Sequence[Mount],
+    mounts: Sequence[BindMount],
     hosts_file: Path,
     scratch: Path,
 ) -> Iterator[str | Path]:
@@ -66,12 +66,12 @@ def options(
         yield from ("--symlink", program, path)
 
     # A volume hides the image's files below it, but must not hide the environment's programs.
-    installation = [Mount(folder, str(folder), True) for folder in _installation(prefix)]
+    installation = [BindMount(folder, str(folder), True) for folder in _installation(prefix)]
     generated = []
     for number, (path, text) in enumerate(files.items()):
         (scratch / f"file-{number}").write_text(text)
         if path.startswith(f"{prefix}/") or not any(Path(path).is_relative_to(m.target) for m in mounts):
-            generated.append(Mount(scratch / f"file-{number}", path, True))
+            generated.append(BindMount(scratch / f"file-{number}", path, True))
     layers = sorted([*installation, *generated, *mounts], key=lambda mount: mount.target.count("/"))
     for mount in layers:
         yield from ("--bind" if mount in mounts else "--ro-bind", mount.source, mount.target)

@@ -28,7 +28,7 @@ def log_file(pod_folder: Path, container: str, restart_count: int) -> Path:
     return pod_folder / "containers" / container / f"{restart_count}.log"
 
 
-class Recorder:
+class LogWriter:
     """Writes a log as a container runtime does: a line each, with its time, and F(ull) or P(artial)."""
 
     def __init__(self, path: Path) -> None:

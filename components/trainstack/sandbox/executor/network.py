@@ -31,7 +31,7 @@ class Endpoint:
     enter: tuple[str, ...]
 
 
-class Network:
+class PodNetwork:
     """The bridge that joins the pods, and the names by which they find each other."""
 
     def __init__(self, tools: Mapping[str, str]) -> None:

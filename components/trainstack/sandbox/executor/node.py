@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import install
 from ..errors import SandboxError
 from ..images import Packages
-from .network import Network
+from .network import PodNetwork
 from .settings import Settings
 
 _RETRY_SECONDS = 30
@@ -22,13 +22,13 @@ class Node:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._network: Network | None = None
+        self._network: PodNetwork | None = None
         self._installs: dict[Packages, Future[None]] = {}
 
-    def network(self, settings: Settings) -> Network:
+    def network(self, settings: Settings) -> PodNetwork:
         """The pods' network, made on first use."""
         with self._lock:
-            self._network = self._network or Network(settings.tools)
+            self._network = self._network or PodNetwork(settings.tools)
             return self._network
 
     def prefix(self, source: Packages | Path, settings: Settings) -> Path | None:

@@ -43,7 +43,7 @@ class PodWorker:
         self._resync_at = self._began + _RESYNC_SECONDS
         self._stopping_since: float | None = None
         self._endpoint: Endpoint | None = None
-        self._volumes: dict[str, volumes.Volume] | None = None
+        self._volumes: dict[str, volumes.PodVolume] | None = None
         self._initialized = False
         self._warning = ""
         self._failure: Manifest = {}

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..api import Manifest
 from ..errors import SandboxError
 from ..processes import end_tree
-from .logs import Recorder
+from .logs import LogWriter
 from .network import Endpoint
 
 _ISOLATION = (
@@ -63,9 +63,9 @@ class Process:
                 pass_fds=(status_write, file.fileno()),
             )
         self._pid: int | None = json.loads(self._status.readline() or "{}").get("child-pid")
-        threading.Thread(target=self._watch, args=(Recorder(log), on_exit), daemon=True).start()
+        threading.Thread(target=self._watch, args=(LogWriter(log), on_exit), daemon=True).start()
 
-    def _watch(self, recorder: Recorder, on_exit: Callable[[], None]) -> None:
+    def _watch(self, recorder: LogWriter, on_exit: Callable[[], None]) -> None:
         try:
             with self._bubblewrap, self._status:
                 assert self._bubblewrap.stdout

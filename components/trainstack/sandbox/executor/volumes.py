@@ -11,8 +11,7 @@ from .. import claims
 from ..api import Manifest
 from ..errors import SandboxError
 from ..layout import Layout
-from .references import References
-from .variables import expand
+from .references import References, expand
 
 # The kinds whose files the kubelet writes. They are read-only, whatever the mount says.
 _WRITTEN = ("configMap", "secret", "downwardAPI", "projected")
@@ -24,7 +23,7 @@ Files = dict[str, tuple[bytes, int]]
 
 
 @dataclass(frozen=True)
-class Volume:
+class PodVolume:
     """A pod's volume, as a folder of this machine."""
 
     folder: Path
@@ -32,7 +31,7 @@ class Volume:
 
 
 @dataclass(frozen=True)
-class Mount:
+class BindMount:
     """A path of this machine, and where a container sees it."""
 
     source: Path
@@ -40,7 +39,7 @@ class Mount:
     read_only: bool
 
 
-def prepare(layout: Layout, references: References) -> dict[str, Volume]:
+def prepare(layout: Layout, references: References) -> dict[str, PodVolume]:
     """Create or refresh the volumes that the pod's containers mount, by name."""
     spec = references.pod["spec"]
     containers = (*spec.get("initContainers", ()), *spec["containers"])
@@ -57,7 +56,9 @@ def prepare(layout: Layout, references: References) -> dict[str, Volume]:
     return volumes
 
 
-def mounts(container: Manifest, volumes: Mapping[str, Volume], variables: Mapping[str, str]) -> list[Mount]:
+def mounts(
+    container: Manifest, volumes: Mapping[str, PodVolume], variables: Mapping[str, str]
+) -> list[BindMount]:
     """A container's mounts, outer ones first."""
     found = []
     for mount in container.get("volumeMounts", ()):
@@ -70,15 +71,15 @@ def mounts(container: Manifest, volumes: Mapping[str, Volume], variables: Mappin
         if not source.exists():
             source.mkdir(parents=True, exist_ok=True)
         target = posixpath.normpath("/" + mount["mountPath"].lstrip("/"))
-        found.append(Mount(source, target, volume.read_only or mount.get("readOnly", False)))
+        found.append(BindMount(source, target, volume.read_only or mount.get("readOnly", False)))
     return sorted(found, key=lambda each: each.target.count("/"))
 
 
-def _prepare(layout: Layout, volume: Manifest, references: References) -> Volume:
+def _prepare(layout: Layout, volume: Manifest, references: References) -> PodVolume:
     [(kind, source)] = [(key, value) for key, value in volume.items() if key != "name"]
     if kind == "persistentVolumeClaim":
         claim = references.get("PersistentVolumeClaim", source["claimName"])
-        return Volume(claims.create(layout, claim), source.get("readOnly", False))
+        return PodVolume(claims.create(layout, claim), source.get("readOnly", False))
     folder = layout.pod(references.pod["metadata"]["uid"]) / "volumes" / volume["name"]
     if kind in _WRITTEN:
         projections = source.get("sources") or () if kind == "projected" else [{kind: source}]
@@ -87,7 +88,7 @@ def _prepare(layout: Layout, volume: Manifest, references: References) -> Volume
             path: file for each in projections for path, file in _project(each, default_mode, references)
         }
         _write(folder, files)
-        return Volume(folder, read_only=True)
+        return PodVolume(folder, read_only=True)
     if kind != "emptyDir":
         # Storage outside the cluster, or on a node: pods that name the same share a folder that starts
         # empty. A hostPath never shows this machine's own files.
@@ -96,7 +97,7 @@ def _prepare(layout: Layout, volume: Manifest, references: References) -> Volume
         digest = hashlib.sha256(json.dumps([identity, node], sort_keys=True).encode()).hexdigest()[:12]
         folder = layout.volume(f"{kind}-{digest}")
     folder.mkdir(parents=True, exist_ok=True)
-    return Volume(folder, source.get("readOnly", False))
+    return PodVolume(folder, source.get("readOnly", False))
 
 
 def _project(

@@ -7,15 +7,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
-from trainstack.kube.admission_policy import Fault
+from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.names import FOR_NAMESPACE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.schedulers.kai import by_hand, names, objects, refusals, rules
+from trainstack.schedulers.kai import names, objects, refusals, rules
 from trainstack.schedulers.kai.queues import SHAPES, KaiQueues
 from trainstack.schedulers.kai.status import KaiObserver
 from trainstack.schedulers.platform import Destination, Platform
-from trainstack.schedulers.protocol import PRIORITY_CLASS, JobFields, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import PRIORITY_CLASS, BatchScheduler, JobFields, Kind, PreparedRuntime
 from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.checks import checks_in
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from trainstack.spec.cluster import Spec
 
 
-class Kai(Scheduler):
+class Kai(BatchScheduler):
     """The scheduler of `kind: kai`."""
 
     enforces_quota = True
@@ -79,8 +79,8 @@ class Kai(Scheduler):
 
     def faults_on_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
-    ) -> Iterator[Fault]:
-        return by_hand.of_runtime(platform, destination)
+    ) -> Iterator[PolicyFault]:
+        return refusals.of_jobs_by_hand(platform, destination)
 
     def queues(self, cluster_view: ClusterView) -> Queues:
         return KaiQueues(cluster_view)

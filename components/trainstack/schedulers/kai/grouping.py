@@ -17,7 +17,7 @@ from trainstack.trainer.build import Build, PodGroup, PodSet
 _LARGEST_INT32 = 2**31 - 1
 
 
-class Setting(NamedTuple):
+class MetadataValue(NamedTuple):
     """The value of a label or an annotation, and where it is written."""
 
     value: str
@@ -35,29 +35,29 @@ def _job_set_sources(build: Build) -> Iterator[tuple[Manifest, KeyPath]]:
     yield build.job, ("metadata",)
 
 
-def _at(subject: Manifest, path: KeyPath) -> Setting | None:
+def _at(subject: Manifest, path: KeyPath) -> MetadataValue | None:
     value: object = subject
     for key in path:
         value = value[key] if isinstance(value, list) and isinstance(key, int) else dig(value, str(key))
         if value is None:
             return None
-    return Setting(str(value), subject, path)
+    return MetadataValue(str(value), subject, path)
 
 
-def job_set_annotation(build: Build, key: str) -> Setting | None:
+def job_set_annotation(build: Build, key: str) -> MetadataValue | None:
     """An annotation of the JobSet, or of the TrainJob, from which KAI passes it down."""
     found = (_at(subject, (*path, "annotations", key)) for subject, path in _job_set_sources(build))
     return next(filter(None, found), None)
 
 
-def job_annotation(build: Build, pod_set: PodSet, key: str) -> Setting | None:
+def job_annotation(build: Build, pod_set: PodSet, key: str) -> MetadataValue | None:
     """An annotation of a replicatedJob's Job template."""
     value = dig(pod_set.job, "metadata", "annotations", key)
     path = (*pod_set.path, "template", "metadata", "annotations", key)
-    return None if value is None else Setting(value, build.runtime, path)
+    return None if value is None else MetadataValue(value, build.runtime, path)
 
 
-def label(build: Build, key: str) -> Setting | None:
+def label(build: Build, key: str) -> MetadataValue | None:
     """A label as KAI reads it: the JobSet's, else the TrainJob's, else the pods'."""
     for subject, path in _job_set_sources(build):
         if found := _at(subject, (*path, "labels", key)):
@@ -65,7 +65,7 @@ def label(build: Build, key: str) -> Setting | None:
     # The pod that KAI sees first decides.
     for pod_set in scheduled(build):
         if (value := pod_set.metadata("labels").get(key)) is not None:
-            return Setting(value, build.runtime, (*pod_set.pod_path[:-1], "metadata", "labels", key))
+            return MetadataValue(value, build.runtime, (*pod_set.pod_path[:-1], "metadata", "labels", key))
     return None
 
 
@@ -89,7 +89,7 @@ def present_with(build: Build, pod_set: PodSet, among: Sequence[PodSet]) -> list
     ]
 
 
-def minimum(setting: Setting | None) -> int | None:
+def minimum(setting: MetadataValue | None) -> int | None:
     """The number in a min-member annotation; None if it is absent, or one that KAI refuses."""
     text = setting.value.removeprefix("+") if setting else ""
     is_number = text.isascii() and text.isdigit() and len(text) < 20

@@ -14,19 +14,20 @@ from trainstack.kube.quantity import Resources, total
 from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape, unmodelled
 from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kai import grouping, names, tree
-from trainstack.schedulers.kai.reclaim import Claim
-from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, Queue, Tree
+from trainstack.schedulers.kai.reclaim import Reclaimer
+from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, QueueNode, Tree
 from trainstack.schedulers.queues import (
+    EXCEEDS_QUOTA,
+    QUEUE_UNUSABLE,
     Answer,
     ClusterView,
     Granted,
+    NeverAdmitted,
     NotModelled,
     Queues,
-    Refused,
     Undecided,
     Waits,
 )
-from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
 from trainstack.trainer.checks import report_unmodelled
 
@@ -155,17 +156,17 @@ class KaiQueues(Queues):
             for each in self.tree.lineage(queue)
         }
 
-    def _unusable(self, build: Build, queue: str) -> Refused | Undecided | None:
+    def _unusable(self, build: Build, queue: str) -> NeverAdmitted | Undecided | None:
         """Why the job cannot wait in its Queue, or what is missing to tell."""
         label = _queue_label(build)
         subject, path = (label.subject, label.path) if label else (build.job, ("metadata", "name"))
         if queue in self.tree.queues:
             defect = next(self.tree.defects(queue), None)
-            return Refused(QUEUE_UNUSABLE.on(subject, path, *defect)) if defect else None
+            return NeverAdmitted(QUEUE_UNUSABLE.on(subject, path, *defect)) if defect else None
         if not self.tree.queues or queue == names.DEFAULT_QUEUE or is_placeholder(queue):
             return Undecided(f"KAI Queue {queue}")
         leaves = [name for name in self.tree.queues if not self.tree.children.get(name)]
-        return Refused(
+        return NeverAdmitted(
             QUEUE_UNUSABLE.on(subject, path, f"KAI has no Queue {queue!r}", suggest(queue, leaves))
         )
 
@@ -193,7 +194,7 @@ class KaiQueues(Queues):
         asked = self._asked.copy()
         if (build.namespace, build.name) not in self._waiting:
             asked.update(self._asks(queue, training))
-        claim = Claim(self.tree, queue, _needs(training), self._on_nodes, self.used, asked)
+        claim = Reclaimer(self.tree, queue, _needs(training), self._on_nodes, self.used, asked)
         if not claim.is_within_fair_share:
             return
         # Of one Queue's jobs, KAI takes that of the lowest priority, and then the newest.
@@ -223,7 +224,7 @@ class KaiQueues(Queues):
         return None if limit == inf else int(limit)
 
 
-def _queue_label(build: Build) -> grouping.Setting | None:
+def _queue_label(build: Build) -> grouping.MetadataValue | None:
     return grouping.label(build, names.QUEUE_LABEL) or grouping.label(build, names.PROJECT_LABEL)
 
 
@@ -232,7 +233,7 @@ def _needs(pod_sets: Sequence[PodSet]) -> Resources:
     return tree.rationed(total((each.pods, each.requests) for each in ours))
 
 
-def _refusal(build: Build, queue: Queue, resource: str, needed: int) -> Refused:
+def _refusal(build: Build, queue: QueueNode, resource: str, needed: int) -> NeverAdmitted:
     ration, figure = queue.rations[resource], -(-needed // UNITS[resource])
     needs = f"needs {tree.describe(resource, needed)}"
     if needed > ration.limit:
@@ -244,4 +245,4 @@ def _refusal(build: Build, queue: Queue, resource: str, needed: int) -> Refused:
         quota = tree.describe(resource, ration.quota)
         message = f"{needs}; Queue {queue.name} keeps non-preemptible jobs within its quota of {quota}"
         remedy = f"raise its resources.{resource}.quota to {figure}, shrink the job, or make it preemptible"
-    return Refused(EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), message, remedy))
+    return NeverAdmitted(EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), message, remedy))

@@ -10,7 +10,7 @@ from math import floor, inf
 
 from trainstack.kube.quantity import Resources
 from trainstack.schedulers.evictable import Running
-from trainstack.schedulers.kai.tree import UNITS, Queue, Tree
+from trainstack.schedulers.kai.tree import UNITS, QueueNode, Tree
 
 #: How much a Queue has of a resource, by their names.
 Amounts = Callable[[str, str], int]
@@ -19,7 +19,7 @@ _NO_SHARE_PENALTY = 1000
 
 
 def fair_shares(
-    siblings: Sequence[Queue], resource: str, available: float, wanted: Amounts
+    siblings: Sequence[QueueNode], resource: str, available: float, wanted: Amounts
 ) -> dict[str, float]:
     """Divide a resource among sibling Queues: each its quota, then the rest by priority and by weight."""
     rations = {queue.name: queue.rations[resource] for queue in siblings}
@@ -63,7 +63,7 @@ def _by_weight(
     return given
 
 
-class Claim:
+class Reclaimer:
     """One waiting job's claim on what other Queues hold."""
 
     def __init__(
@@ -104,7 +104,10 @@ class Claim:
             yield victim
 
     def _first_under(
-        self, parent: str | None, by_queue: dict[str, list[Running]], parting: tuple[Queue, Queue] | None
+        self,
+        parent: str | None,
+        by_queue: dict[str, list[Running]],
+        parting: tuple[QueueNode, QueueNode] | None,
     ) -> Running | None:
         """The next victim among a Queue's descendants. `parting` is where their lineage has left the job's."""
         offers = []
@@ -128,7 +131,7 @@ class Claim:
             offers.sort(key=lambda offer: self._greed(*offer))
         return offers[-1][1] if offers else None
 
-    def _fair(self, queue: Queue, resource: str) -> float:
+    def _fair(self, queue: QueueNode, resource: str) -> float:
         key = queue.parent, resource
         if key not in self._shares:
             parent = self._tree.queues.get(queue.parent or "")
@@ -144,19 +147,19 @@ class Claim:
     def _wanted(self, queue: str, resource: str) -> int:
         return self._at_first[queue, resource, False] + self._asked[queue, resource]
 
-    def _with_job(self, ours: Queue, resource: str) -> int:
+    def _with_job(self, ours: QueueNode, resource: str) -> int:
         return self._held(ours.name, resource) + self._needs[resource]
 
-    def _without(self, theirs: Queue, resource: str, victim: Running) -> int:
+    def _without(self, theirs: QueueNode, resource: str, victim: Running) -> int:
         return self._held(theirs.name, resource) - victim.charges.get((victim.queue, resource, False), 0)
 
-    def _allowance(self, queue: Queue, resource: str) -> float:
+    def _allowance(self, queue: QueueNode, resource: str) -> float:
         """What a Queue may keep against one that has its quota: its own quota, or its fair share if more."""
         ration = queue.rations[resource]
         most = inf if ration.quota == inf else max(ration.quota, self._fair(queue, resource))
         return min(most, ration.limit)
 
-    def _is_over(self, ours: Queue, theirs: Queue) -> bool:
+    def _is_over(self, ours: QueueNode, theirs: QueueNode) -> bool:
         """Whether a Queue holds more than it may keep. Against one that lacks its quota, that is its own quota."""
         for resource, ration in theirs.rations.items():
             held = self._held(theirs.name, resource)
@@ -166,7 +169,7 @@ class Claim:
                 return True
         return False
 
-    def _overtakes(self, ours: Queue, theirs: Queue, victim: Running) -> bool:
+    def _overtakes(self, ours: QueueNode, theirs: QueueNode, victim: Running) -> bool:
         """Whether the eviction would leave the claimant over its share, and as far over as the victim."""
         for resource in UNITS:
             wanted, fair = self._with_job(ours, resource), self._fair(ours, resource)
@@ -176,7 +179,7 @@ class Claim:
                     return True
         return False
 
-    def _greed(self, queue: Queue, victim: Running) -> tuple[float, ...]:
+    def _greed(self, queue: QueueNode, victim: Running) -> tuple[float, ...]:
         """The key by which KAI ranks sibling Queues, each with its next victim. The highest gives way first."""
         at_first = {each: self._at_first[queue.name, each, False] for each in UNITS}
         without = {each: self._without(queue, each, victim) for each in UNITS}

@@ -9,7 +9,7 @@ from trainstack.kube.quantity import counted
 from trainstack.schedulers.gang_rules import SIZE_WRONG, WAITS_ON_ITSELF, WITHOUT_SCHEDULER
 from trainstack.schedulers.kai import grouping, names
 from trainstack.schedulers.kai.queues import KaiQueues
-from trainstack.schedulers.refusals import QUEUE_MISPLACED
+from trainstack.schedulers.queues import QUEUE_MISPLACED
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check, runtime_check
@@ -180,7 +180,7 @@ def not_modelled(build: Build, kai: KaiQueues) -> Findings:
     for pod_set in scheduled:
         path = (*pod_set.pod_path[:-1], "metadata", "annotations")
         features += [
-            grouping.Setting(value, build.runtime, (*path, key))
+            grouping.MetadataValue(value, build.runtime, (*path, key))
             for key, value in pod_set.metadata("annotations").items()
             if key in _UNMODELLED_ANNOTATIONS
         ]

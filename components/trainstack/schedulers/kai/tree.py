@@ -64,7 +64,7 @@ class Ration:
 
 
 @dataclass(frozen=True, slots=True)
-class Queue:
+class QueueNode:
     """A Queue's place in the tree, and its rations."""
 
     name: str
@@ -96,19 +96,21 @@ class Tree:
     """The Queues of one cluster."""
 
     def __init__(self, manifests: Iterable[Manifest]) -> None:
-        self.queues = {each["metadata"]["name"]: Queue.parse(each, at) for at, each in enumerate(manifests)}
+        self.queues = {
+            each["metadata"]["name"]: QueueNode.parse(each, at) for at, each in enumerate(manifests)
+        }
         for name, queue in self.queues.items():
             # The chart's own parent has no bounds, and people do not pass it to `check`.
             if queue.parent == names.DEFAULT_PARENT and queue.parent not in self.queues:
                 self.queues[name] = replace(queue, parent=None)
         #: By parent. Those without one are under None.
-        self.children: dict[str | None, list[Queue]] = defaultdict(list)
+        self.children: dict[str | None, list[QueueNode]] = defaultdict(list)
         for queue in self.queues.values():
             self.children[queue.parent].append(queue)
 
-    def lineage(self, name: str) -> list[Queue]:
+    def lineage(self, name: str) -> list[QueueNode]:
         """The Queue and its ancestors, as far as they exist and do not come round again."""
-        found: dict[str, Queue] = {}
+        found: dict[str, QueueNode] = {}
         current: str | None = name
         while current and current in self.queues and current not in found:
             found[current] = self.queues[current]

@@ -7,10 +7,11 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
-from trainstack.kube.admission_policy import Fault
+from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.kube.objects import annotation
+from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.kueue import (
     admitted_pods,
     by_hand,
@@ -18,7 +19,6 @@ from trainstack.schedulers.kueue import (
     model,
     names,
     objects,
-    readiness,
     releases,
     rules,
     topology,
@@ -27,9 +27,8 @@ from trainstack.schedulers.kueue import (
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
-from trainstack.schedulers.protocol import ConfigFile, JobFields, Kind, PreparedRuntime, Scheduler
+from trainstack.schedulers.protocol import BatchScheduler, ConfigFile, JobFields, Kind, PreparedRuntime
 from trainstack.schedulers.queues import ClusterView, Queues
-from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.trainer import releases as trainer_releases
 from trainstack.trainer.checks import checks_in
 
@@ -38,12 +37,12 @@ if TYPE_CHECKING:
     from trainstack.spec.cluster import Spec
 
 
-class Kueue(Scheduler):
+class Kueue(BatchScheduler):
     """The scheduler of `kind: kueue`."""
 
     enforces_quota = True
     observer = KueueObserver()
-    checks = checks_in(rules, zero_values, admitted_pods, readiness, topology)
+    checks = checks_in(rules, zero_values, admitted_pods, topology)
     knows_topology = True
     reclaims = True
     requests_nodes = True
@@ -111,12 +110,12 @@ class Kueue(Scheduler):
         }
         return JobFields({key: value for key, value in labels.items() if value})
 
-    def faults_in_team(self, platform: Platform, team: str) -> Iterator[Fault]:
+    def faults_in_team(self, platform: Platform, team: str) -> Iterator[PolicyFault]:
         return by_hand.of_team(platform, team)
 
     def faults_on_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
-    ) -> Iterator[Fault]:
+    ) -> Iterator[PolicyFault]:
         return by_hand.of_runtime(platform, destination, spec)
 
     def queues(self, cluster_view: ClusterView) -> Queues:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainstack.findings import Manifest
 from trainstack.kube import pods, quantity
-from trainstack.kube.admission_policy import Fault, field, literal, patch
+from trainstack.kube.admission_policy import PolicyFault, field, literal, patch
 from trainstack.schedulers.kueue import names, releases
 from trainstack.schedulers.platform import Destination, Platform, is_rationed
 from trainstack.trainer import templates
@@ -40,7 +40,7 @@ def cure_of_zero_value(path: str) -> str:
     return "leave it out, or give it a value"
 
 
-def of_team(platform: Platform, team: str) -> Iterator[Fault]:
+def of_team(platform: Platform, team: str) -> Iterator[PolicyFault]:
     """The faults that a job in the team's namespace can have on any runtime."""
     # In a namespace of ours, Kueue gives a job that names no queue the LocalQueue `default`.
     has_default_queue = platform.spec.teams[team].create_namespace
@@ -56,14 +56,14 @@ def of_team(platform: Platform, team: str) -> Iterator[Fault]:
         yield _no_queue(team)
 
 
-def _zero_value(path: str, zero: str) -> Fault:
+def _zero_value(path: str, zero: str) -> PolicyFault:
     shown = path.replace(_PATCHED_POD, "runtimePatches[]...")
     message = (
         f"{shown} is {zero}, which Kueue drops and Trainer will not let change, "
         f"so the job would stay suspended for good: {cure_of_zero_value(path)}"
     )
     mend = None if "[]" in path else f"[{patch('remove', path.split('.'))}]"
-    return Fault(_equals(path, zero), literal(message), mend)
+    return PolicyFault(_equals(path, zero), literal(message), mend)
 
 
 def _equals(path: str, value: str, start: str = "object") -> str:
@@ -75,7 +75,7 @@ def _equals(path: str, value: str, start: str = "object") -> str:
     return f"{field(items, '[]', start)}.exists({item}, {_equals(rest, value, item)})"
 
 
-def _no_queue(team: str) -> Fault:
+def _no_queue(team: str) -> PolicyFault:
     label = literal({names.QUEUE_LABEL: team})
     message = (
         f"a job that names no queue would bypass the quota of team {team}: add the label "
@@ -83,10 +83,10 @@ def _no_queue(team: str) -> Fault:
     )
     one_more = patch("add", ("metadata", "labels", names.QUEUE_LABEL), literal(team))
     mend = f"[has(object.metadata.labels) ? {one_more} : {patch('add', ('metadata', 'labels'), label)}]"
-    return Fault(f"!({_NAMES_QUEUE})", literal(message), mend)
+    return PolicyFault(f"!({_NAMES_QUEUE})", literal(message), mend)
 
 
-def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> Iterator[Fault]:
+def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> Iterator[PolicyFault]:
     """The resourcesPerNode for which Kueue would charge fewer GPUs than the pods get.
 
     Kueue sizes a job with the code of Trainer 2.2, whatever the release that builds its pods.
@@ -104,7 +104,7 @@ def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> 
                 "Kueue would charge resourcesPerNode to the launcher while the workers get it, and so miscount "
                 "the quota: leave it out, or use a runtime with runLauncherAsNode"
             )
-            yield Fault(overrides, literal(message))
+            yield PolicyFault(overrides, literal(message))
         return
     containers = (pods.named(templates.pod(job)["containers"], NODE) for job in templates.jobs(spec))
     gpus = max((quantity.gpus(pods.real_requests(container or {})) for container in containers), default=0)
@@ -115,4 +115,4 @@ def of_runtime(platform: Platform, destination: Destination, spec: Manifest) -> 
             f"resourcesPerNode names no GPUs, so each pod would keep the runtime's {gpus} and Kueue would charge "
             f"none to the quota: add {gpu}: {gpus} to its requests and limits"
         )
-        yield Fault(f"{overrides} && {unnamed}", literal(message))
+        yield PolicyFault(f"{overrides} && {unnamed}", literal(message))

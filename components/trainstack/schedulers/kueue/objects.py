@@ -11,15 +11,18 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import CHANNEL_RESOURCE, FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import GI, UNIT, Resources, spell
-from trainstack.schedulers.kueue import fallback, names, provisioning, releases
+from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
+from trainstack.schedulers.kueue import fallback, names, releases
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
-from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
 from trainstack.spec import revision
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
+if TYPE_CHECKING:
+    from trainstack.clouds.pool import Pool
+
 
 COHORT = "trainstack"
 #: Kueue charges initializers together with the pods that follow them. This much per node is for those.
@@ -173,7 +176,7 @@ def _queue(
     }
     on_request = [pool for pool in platform.pools.values() if pool.on_request]
     if checks := [
-        {"name": provisioning.check_name(pool), "onFlavors": [_flavor_name(pool)]} for pool in on_request
+        {"name": _provisioning_check_name(pool), "onFlavors": [_flavor_name(pool)]} for pool in on_request
     ]:
         spec["admissionChecksStrategy"] = {"admissionChecks": checks}
     # In a namespace of ours, a job that names no queue goes to `default` and so cannot bypass the quota.
@@ -192,7 +195,11 @@ def of_platform(platform: Platform) -> list[Manifest]:
     priorities = platform.spec.scheduler.priorities
     of_team = _reclaiming_queues if platform.spec.scheduler.reclaim else _queues
     return [
-        *(each for pool in platform.pools.values() for each in (*_flavor(pool), *provisioning.objects(pool))),
+        *(
+            each
+            for pool in platform.pools.values()
+            for each in (*_flavor(pool), *_provisioning_objects(pool))
+        ),
         _root_cohort(platform),
         *(
             _kueue("WorkloadPriorityClass", n, annotations={PRIORITY: n}, value=v)
@@ -290,3 +297,31 @@ def _refuse_topology(topology: Manifest) -> Iterator[Finding]:
     if len(levels) > _MOST_LEVELS:
         message = f"there are {len(levels)} levels with the host's own; Kueue takes {_MOST_LEVELS}"
         yield SCHEMA.at(path, message, "remove some")
+
+
+def _provisioning_check_name(pool: Pool) -> str:
+    """Name the pool's AdmissionCheck, and its configuration."""
+    return f"{pool.name[:57]}-nodes"
+
+
+def _provisioning_objects(pool: Pool) -> list[Manifest]:
+    """Render the AdmissionCheck of a pool whose nodes come on request, after its configuration."""
+    if not pool.on_request:
+        return []
+    name, marks, request = _provisioning_check_name(pool), {FOR_POOL: pool.name}, pool.on_request
+    own_nodes = {"key": request.request_label, "valueFromProvisioningClassDetail": request.request_detail}
+    config = {
+        "provisioningClassName": request.provisioning_class,
+        # Initializers get no nodes of their own.
+        **({"managedResources": [pool.gpu_resource]} if pool.gpu_resource else {}),
+        "podSetMergePolicy": "IdenticalWorkloadSchedulingRequirements",
+        "podSetUpdates": {"nodeSelector": [own_nodes]},
+    }
+    check = {
+        "controllerName": "kueue.x-k8s.io/provisioning-request",
+        "parameters": {"apiGroup": names.GROUP, "kind": "ProvisioningRequestConfig", "name": name},
+    }
+    return [
+        manifest(names.API, "ProvisioningRequestConfig", name, annotations=marks, spec=config),
+        manifest(names.API, "AdmissionCheck", name, annotations=marks, spec=check),
+    ]

@@ -32,7 +32,7 @@ Lines = Mapping[Account, Iterator[Candidate]]
 
 
 @dataclass(frozen=True)
-class Claim:
+class QuotaRequest:
     """What a waiting job asks of its ClusterQueue."""
 
     account: Account
@@ -68,7 +68,7 @@ def _charged(account: Account, charges: Charges, sign: int = 1) -> Iterator[None
         account.charge(key, -sign * nanos)
 
 
-def by_ownership(claim: Claim, running: Lines) -> Iterator[Running]:
+def by_ownership(claim: QuotaRequest, running: Lines) -> Iterator[Running]:
     """Yield the victims without fair sharing: those of a branch that borrows, for one that would not."""
     with _charged(claim.account, claim.charges):
         within_quota = {
@@ -84,7 +84,7 @@ def by_ownership(claim: Claim, running: Lines) -> Iterator[Running]:
             yield candidate.job
 
 
-def by_share(claim: Claim, running: Lines) -> Iterator[Running]:
+def by_share(claim: QuotaRequest, running: Lines) -> Iterator[Running]:
     """Yield the victims under fair sharing, always from the branch that borrows most.
 
     A claim within its queue's own quota takes any. Another first takes those that leave their branch a
@@ -100,7 +100,7 @@ def by_share(claim: Claim, running: Lines) -> Iterator[Running]:
         yield victim
 
 
-def _by_share_once_charged(claim: Claim, running: Lines) -> Iterator[Running]:
+def _by_share_once_charged(claim: QuotaRequest, running: Lines) -> Iterator[Running]:
     is_owner = not claim.account.borrows(claim.contested)
     passed_over: dict[Account, Candidate] = {}
     ordering = _Ordering(claim, claim.candidates(running).values())
@@ -117,7 +117,7 @@ def _by_share_once_charged(claim: Claim, running: Lines) -> Iterator[Running]:
             yield first.job
 
 
-def _first_spare(claim: Claim, first: Candidate, rest: Iterator[Candidate]) -> Candidate | None:
+def _first_spare(claim: QuotaRequest, first: Candidate, rest: Iterator[Candidate]) -> Candidate | None:
     """The first of a queue's jobs without which its branch has a share no smaller than the claim's."""
     own, theirs = claim.rivals(first.account)
     # If its share is too small already, it is so whichever job goes.
@@ -137,7 +137,7 @@ def _first_spare(claim: Claim, first: Candidate, rest: Iterator[Candidate]) -> C
 class _Ordering:
     """Finds the queue to take from next, by descending from the root to the child with the largest share."""
 
-    def __init__(self, claim: Claim, lines: Iterable[Iterator[Candidate]]) -> None:
+    def __init__(self, claim: QuotaRequest, lines: Iterable[Iterator[Candidate]]) -> None:
         self._claim = claim
         self._own_cohorts = set(claim.account.ancestors())
         #: By queue, its first candidate and the rest.

@@ -8,14 +8,7 @@ from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.evictable import Evictable, Running
-from trainstack.schedulers.kueue import (
-    names,
-    preemption,
-    refusals,
-    releases,
-    unmodelled,
-    validity,
-)
+from trainstack.schedulers.kueue import names, preemption, refusals, releases, validity
 from trainstack.schedulers.kueue.accounts import Account, Amount, open_accounts
 from trainstack.schedulers.kueue.flavors import Assigner, Assignment
 from trainstack.schedulers.kueue.model import (
@@ -31,8 +24,8 @@ from trainstack.schedulers.queues import (
     Choice,
     ClusterView,
     Granted,
+    NeverAdmitted,
     Queues,
-    Refused,
     Undecided,
     Waits,
     priority_values,
@@ -144,12 +137,14 @@ class KueueQueues(Queues):
         if not self._accounts:
             return Undecided(f"ClusterQueue {local.cluster_queue}")
         if finding := self._refuse_queue(build, local):
-            return Refused(finding)
+            return NeverAdmitted(finding)
         name, account = local.cluster_queue, self._accounts[local.cluster_queue]
         # We wrote a cluster file's queues, and know what each of their fields does.
         if not self.cluster_view.is_declared:
             assignment = self._assigner.assign(build.pod_sets, account.spec, account.most)
-            if answer := unmodelled.find(build, name, account.spec, assignment, self._specs, self._settings):
+            if answer := refusals.undecided(
+                build, name, account.spec, assignment, self._specs, self._settings
+            ):
                 return answer
         now = self._assigner.assign(build.pod_sets, account.spec, account.available)
         if isinstance(now, Assignment):
@@ -158,7 +153,7 @@ class KueueQueues(Queues):
         ever = self._assigner.assign(build.pod_sets, account.spec, account.most)
         if isinstance(ever, Assignment):
             return Waits(f"the quota of ClusterQueue {name} is in use", self._as_admitted(build, ever))
-        return Refused(refusals.of_assignment(build, name, ever))
+        return NeverAdmitted(refusals.of_assignment(build, name, ever))
 
     def hold(self, granted: Granted) -> None:
         self._charge(granted, +1)
@@ -224,7 +219,7 @@ class KueueQueues(Queues):
         candidate = preemption.Candidate(running.turn, running, account, held)
         return self._candidates.setdefault(running, candidate)
 
-    def _claims(self, build: Build, account: Account) -> Iterator[preemption.Claim]:
+    def _claims(self, build: Build, account: Account) -> Iterator[preemption.QuotaRequest]:
         """What the job would ask of each flavor in which evictions could make room, in Kueue's order."""
         tried: set[str] = set()
 
@@ -236,7 +231,7 @@ class KueueQueues(Queues):
             if not (short or (wanted.charges and self.sees_nodes(build))):
                 return
             # With quota enough it is the nodes that lack room, and then everything is contested.
-            yield preemption.Claim(account, wanted.charges, short or frozenset(wanted.charges))
+            yield preemption.QuotaRequest(account, wanted.charges, short or frozenset(wanted.charges))
             tried.update(flavor for flavor, _ in wanted.charges)
 
     def _as_admitted(self, build: Build, assignment: Assignment) -> dict[str, Manifest]:
@@ -252,14 +247,14 @@ class KueueQueues(Queues):
             admitted[pod_set.name] = pod
         return admitted
 
-    def _without_local_queue(self, build: Build, queue: str) -> Refused | Undecided:
+    def _without_local_queue(self, build: Build, queue: str) -> NeverAdmitted | Undecided:
         """A refusal where the input shows that the queue is misnamed or misplaced, and not merely left out."""
         here = [name for namespace, name in self._local_queues if namespace in (None, build.namespace)]
         elsewhere = queue in self._accounts or any(name == queue for _, name in self._local_queues)
         if is_placeholder(queue) or not (here or elsewhere):
             return Undecided(f"LocalQueue {queue}")
         remedy = suggest(queue, here) if here else f"create it in namespace {build.namespace}"
-        return Refused(
+        return NeverAdmitted(
             refusals.unusable(build, f"namespace {build.namespace} has no LocalQueue {queue!r}", remedy)
         )
 

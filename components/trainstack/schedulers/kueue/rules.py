@@ -1,10 +1,10 @@
 """Jobs that Kueue never admits or never sees, given its release and its configuration."""
 
 from trainstack.findings import Rule
+from trainstack.schedulers.evictable import PREEMPTIBLE
 from trainstack.schedulers.kueue import names, releases
 from trainstack.schedulers.kueue.queues import KueueQueues
-from trainstack.schedulers.reclaim import PREEMPTIBLE
-from trainstack.schedulers.refusals import QUEUE_MISPLACED
+from trainstack.schedulers.queues import QUEUE_MISPLACED
 from trainstack.trainer.build import JOB_SET, TRAINER_PATH, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check
 

@@ -11,18 +11,18 @@ from trainstack.kube.merge import merge
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.schedulers import gang_rules
+from trainstack.schedulers.evictable import CANNOT_RECLAIM, PREEMPTIBLE
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import (
     PRIORITY_CLASS,
+    BatchScheduler,
     ConfigFile,
     JobFields,
     Kind,
     PreparedRuntime,
-    Scheduler,
 )
 from trainstack.schedulers.queues import ClusterView, Queues
-from trainstack.schedulers.reclaim import CANNOT_RECLAIM, PREEMPTIBLE
-from trainstack.schedulers.volcano import names, objects, reclaim, rules
+from trainstack.schedulers.volcano import names, objects, rules
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
 from trainstack.trainer import templates
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from trainstack.spec.cluster import Spec
 
 
-class Volcano(Scheduler):
+class Volcano(BatchScheduler):
     """The scheduler of `kind: volcano`."""
 
     enforces_quota = True
@@ -61,7 +61,7 @@ class Volcano(Scheduler):
     def refuse_platform(self, platform: Platform, made: list[Manifest]) -> Iterator[Finding]:
         yield from super().refuse_platform(platform, made)
         version = platform.scheduler_version
-        if platform.spec.scheduler.reclaim and version and version < reclaim.FIRST_RELEASE:
+        if platform.spec.scheduler.reclaim and version and version < objects.FIRST_RECLAIMING_RELEASE:
             message = f"Volcano {'.'.join(map(str, version))} never evicts a whole gang"
             yield CANNOT_RECLAIM.at(("scheduler", "reclaim"), message, "use Volcano 1.15 or later")
 

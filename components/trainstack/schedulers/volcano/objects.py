@@ -18,21 +18,26 @@ from trainstack.kube import quantity
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL, HOSTNAME
 from trainstack.kube.objects import manifest
+from trainstack.kube.quantity import UNIT, Resources, total
 from trainstack.schedulers import gangs
+from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PreparedRuntime
-from trainstack.schedulers.reclaim import PREEMPTIBLE, preemptible_queue
-from trainstack.schedulers.volcano import names, reclaim
+from trainstack.schedulers.volcano import names
 from trainstack.trainer import templates
+from trainstack.trainer.build import PodSet
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
+
 
 #: Under reclaim, the Queue of a shared runtime, which knows no team.
 SHARED_QUEUE = "trainstack-shared"
 _HEAVIEST_WEIGHT = 65535
 #: Volcano refuses children that deserve more together than their parent, even between two edits of them.
 _AMPLE = "1G"
+RECLAIM_ACTION = "gangreclaim"
+FIRST_RECLAIMING_RELEASE = (1, 15)
 
 
 def _queue_name(team: str, pool: Pool) -> str:
@@ -113,7 +118,7 @@ def reclaim_configuration() -> Manifest:
         }
         for tier in shipped["tiers"]
     ]
-    settings = {"actions": f"{shipped['actions']}, {reclaim.ACTION}", "tiers": tiers}
+    settings = {"actions": f"{shipped['actions']}, {RECLAIM_ACTION}", "tiers": tiers}
     return {"custom": {"scheduler_config_override": settings}}
 
 
@@ -175,3 +180,30 @@ def topology_discovery(pools: Sequence[Pool]) -> Manifest:
     }
     source = {"source": "label", "enabled": True, "config": {"networkTopologyTypes": types}}
     return {"custom": {"controller_config_override": {"networkTopologyDiscovery": [source]}}} if types else {}
+
+
+def greed(deserved: Resources, allocated: Resources) -> tuple[float, bool]:
+    """A queue's share, and whether it deserves nothing. The higher, the sooner its jobs are evicted.
+
+    A queue that deserves nothing counts as one that has exactly what it deserves.
+    """
+    shares = [allocated.get(name, 0) / nanos for name, nanos in deserved.items() if nanos]
+    return max(shares, default=1.0), not shares
+
+
+def requests(pod_sets: Sequence[PodSet]) -> Resources:
+    """What the pods that Volcano places request together. It counts the pods themselves as a resource."""
+    own = (each for each in pod_sets if each.scheduler_name == names.NAME)
+    return total((each.pods, {**each.requests, "pods": UNIT}) for each in own)
+
+
+def usefulness(held: Resources, needed: Resources) -> float:
+    """How much of what a victim holds the waiting job can use: 1 if it holds no more of anything."""
+    fractions = [held.get(name, 0) / nanos for name, nanos in needed.items() if nanos]
+    return sum(min(each, 1) for each in fractions) / (sum(fractions) or 1)
+
+
+def opts_out(pod_set: PodSet) -> bool:
+    """Whether the pods forbid their eviction. Any value that Go does not read as true does."""
+    marks = {**pod_set.metadata("labels"), **pod_set.metadata("annotations")}
+    return marks.get(names.PREEMPTABLE, "true") not in ("1", "t", "T", "true", "True", "TRUE")

@@ -25,19 +25,19 @@ from trainstack.kube.schema import (
     kind_shape,
 )
 from trainstack.schedulers import gangs
-from trainstack.schedulers.evictable import Evictable, Running
+from trainstack.schedulers.evictable import PREEMPTIBLE, Evictable, Running
 from trainstack.schedulers.queues import (
+    EXCEEDS_QUOTA,
+    QUEUE_UNUSABLE,
     Answer,
     ClusterView,
     Granted,
+    NeverAdmitted,
     NotModelled,
-    Refused,
     Undecided,
     Waits,
 )
-from trainstack.schedulers.reclaim import PREEMPTIBLE
-from trainstack.schedulers.refusals import EXCEEDS_QUOTA, QUEUE_UNUSABLE
-from trainstack.schedulers.volcano import names, reclaim
+from trainstack.schedulers.volcano import names, objects
 from trainstack.trainer import stages
 from trainstack.trainer.build import TRAINER_PATH, Build, PodGroup, PodSet
 from trainstack.trainer.checks import report_unmodelled
@@ -138,7 +138,7 @@ class VolcanoQueues(gangs.GangQueues):
         self._places = {name: index for index, name in enumerate(self._queues)}
         # Without the configuration, only a queue that we marked is taken to mean that Volcano evicts.
         self._reclaims = (
-            reclaim.ACTION in str(self._settings.get("actions"))
+            objects.RECLAIM_ACTION in str(self._settings.get("actions"))
             if self._settings
             else any(annotation(each, PREEMPTIBLE) for each in given)
         )
@@ -168,9 +168,11 @@ class VolcanoQueues(gangs.GangQueues):
             if not self._queues or is_placeholder(queue):
                 return Undecided(f"Volcano Queue {queue}")
             message = f"Volcano has no Queue {queue!r}"
-            return Refused(QUEUE_UNUSABLE.on(build.job, ("spec",), message, suggest(queue, self._queues)))
+            return NeverAdmitted(
+                QUEUE_UNUSABLE.on(build.job, ("spec",), message, suggest(queue, self._queues))
+            )
         if defect := next(self._defects(queue), None):
-            return Refused(QUEUE_UNUSABLE.on(build.job, ("spec",), *defect))
+            return NeverAdmitted(QUEUE_UNUSABLE.on(build.job, ("spec",), *defect))
 
         requested = total(
             (each.pods, each.requests) for each in training if each.scheduler_name == names.NAME
@@ -186,7 +188,9 @@ class VolcanoQueues(gangs.GangQueues):
                     verb = "needs" if needed == requested.get(resource) else "has a PodGroup that reserves"
                     message = f"{verb} {describe(resource, needed)}; Queue {name} can grant {spell(cap)}"
                     remedy = f"raise the queue's capability to {spell(needed)}, lower others' guarantees, or shrink the job"
-                    return Refused(EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), message, remedy))
+                    return NeverAdmitted(
+                        EXCEEDS_QUOTA.on(build.job, (*TRAINER_PATH, "numNodes"), message, remedy)
+                    )
                 if needed and self.used[name, resource] + needed > cap:
                     full = name
                 charges[name, resource] = requested.get(resource, 0)
@@ -198,7 +202,7 @@ class VolcanoQueues(gangs.GangQueues):
 
     def is_preemptible(self, build: Build) -> bool:
         name = self.queue_of(build) if self._reclaims else None
-        if not (name and build.main) or reclaim.opts_out(build.main):
+        if not (name and build.main) or objects.opts_out(build.main):
             return False
         # Volcano makes its default queue reclaimable.
         return self._queues[name].is_reclaimable if name in self._queues else name == names.DEFAULT_QUEUE
@@ -210,14 +214,14 @@ class VolcanoQueues(gangs.GangQueues):
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:
-        needed = reclaim.requests(training)
+        needed = objects.requests(training)
         deserved = self._queues[queue].deserved if queue in self._queues else {}
         if not any(
             0 < needed.get(name, 0) <= nanos - self.used[queue, name] for name, nanos in deserved.items()
         ):
             return
 
-        usefulness = cache(lambda held: reclaim.usefulness(dict(held), needed))
+        usefulness = cache(lambda held: objects.usefulness(dict(held), needed))
         by_order = running.grouped(
             lambda each: () if each.queue == queue else self._eviction_order(each.queue, queue)
         )
@@ -226,7 +230,7 @@ class VolcanoQueues(gangs.GangQueues):
 
     def _held_by(self, job: Running) -> Hashable:
         if job not in self._held:
-            self._held[job] = tuple(reclaim.requests(stages.phases(job.build)[0]).items())
+            self._held[job] = tuple(objects.requests(stages.phases(job.build)[0]).items())
         return self._held[job]
 
     def _eviction_order(self, name: str, claimant: str) -> tuple[float, ...]:
@@ -237,7 +241,7 @@ class VolcanoQueues(gangs.GangQueues):
             return 0, 0, -1, -1, 0
         deserved = self._queues[apart[-1]].deserved
         allocated = {resource: self.used[apart[-1], resource] for resource in deserved}
-        share, deserves_nothing = reclaim.greed(deserved, allocated)
+        share, deserves_nothing = objects.greed(deserved, allocated)
         return (
             len(apart) - len(own),
             self._queues[name].priority,

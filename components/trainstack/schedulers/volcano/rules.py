@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube.pods import dig
 from trainstack.schedulers.gang_rules import POLICY_PATH
-from trainstack.schedulers.refusals import QUEUE_MISPLACED
+from trainstack.schedulers.queues import QUEUE_MISPLACED
 from trainstack.schedulers.volcano import names
 from trainstack.schedulers.volcano.queues import VolcanoQueues
 from trainstack.trainer.build import Build

@@ -59,6 +59,13 @@ class _Module:
             self.add_class(name, (model.__doc__ or "").partition("\n")[0], {model: set()})
         return name
 
+    def add_keywords(self, component: str) -> str:
+        """Add the TypedDict of a component's keyword arguments, and return its name."""
+        name = f"{component}Keywords"
+        if name not in self.classes:
+            self.add_class(name, f"The keyword arguments of `{component}`.", _KEYWORDS[component])
+        return name
+
     def add_class(self, name: str, summary: str, models: Mapping[type[BaseModel], set[str]]) -> None:
         """Add a TypedDict with the keys of the models, less those listed beside each."""
         bases = [
@@ -69,6 +76,11 @@ class _Module:
         ]
         inherited = {key for base in bases for key in base.model_fields}
         parents = ", ".join(map(self.add_model, bases)) or "TypedDict"
+        # A whole model extends the keywords of its component, which are a part of it.
+        for component, taken in _KEYWORDS.items():
+            if taken.keys() == models.keys() and taken is not models:
+                parents = self.add_keywords(component)
+                inherited = {key for model in taken for key in model.model_fields.keys() - taken[model]}
         lines = [f"class {name}({parents}, total=False):", f'    """{summary}"""', ""]
         for model, left_out in models.items():
             for key, field in model.model_fields.items():
@@ -125,8 +137,8 @@ def source() -> str:
     """Return the text of trainstack/args.py."""
     module = _Module()
     module.add_model(Spec)
-    for component, models in _KEYWORDS.items():
-        module.add_class(f"{component}Keywords", f"The keyword arguments of `{component}`.", models)
+    for component in _KEYWORDS:
+        module.add_keywords(component)
     return "\n\n\n".join([_HEADER, *module.classes.values()]) + "\n"
 
 

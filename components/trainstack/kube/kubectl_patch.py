@@ -9,7 +9,7 @@ from typing import Any
 
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
-from trainstack.kube.conform import Mismatch, Reader
+from trainstack.kube.conform import Conformer, Mismatch
 from trainstack.kube.documents import as_typed
 from trainstack.kube.schema import INT32, INT64, INT_OR_TEXT, TEXT, Fields, ListOf, Shape
 
@@ -28,7 +28,7 @@ def read(written: Manifest) -> tuple[Manifest, list[Mismatch]]:
     return reader.read(written, "PodSpec", ()), reader.mismatches
 
 
-class _PatchReader(Reader):
+class _PatchReader(Conformer):
     def mapping(self, value: Manifest, shape: Fields, path: KeyPath) -> Manifest:
         plain = {key: item for key, item in value.items() if not key.startswith("$")}
         result = self.fields(plain, shape, path)
