@@ -5,6 +5,7 @@ import random
 from functools import cache
 
 import builders
+from trainstack.analysis.rules import understood
 from trainstack.kube import schema
 
 #: Text of every kind that some field takes, and some that none does.
@@ -139,7 +140,6 @@ _SOURCE = {"kind": "PersistentVolumeClaim"}
 #: By type, what makes a value valid beyond "data" or 1 in each required field.
 VALID = {
     "AppArmorProfile": {"type": "Localhost", "localhostProfile": "data"},
-    "AzureDiskVolumeSource": {"diskURI": "https://a"},
     "ClusterTrustBundleProjection": {"signerName": "example.com/a"},
     "Container": {"name": "helper", "image": "helper"},
     "ContainerResizePolicy": {"resourceName": "cpu", "restartPolicy": "NotRequired"},
@@ -149,11 +149,8 @@ VALID = {
     "EnvFromSource": {"secretRef": {"name": "data"}},
     "EnvVarSource": {"fieldRef": {"fieldPath": "metadata.name"}},
     "EphemeralVolumeSource": {"volumeClaimTemplate": None},
-    "FCVolumeSource": {"targetWWNs": ["a"], "lun": 1},
     "FileKeySelector": {"volumeName": "shm"},
-    "FlockerVolumeSource": {"datasetName": "a"},
     "HostAlias": {"ip": "10.0.0.1"},
-    "ISCSIVolumeSource": {"iqn": "iqn.2001-04.com.example:a"},
     "ImageVolumeSource": {"reference": "data"},
     "LabelSelectorRequirement": {"key": "team", "operator": "In", "values": ["a"]},
     "NFSVolumeSource": {"path": "/data"},
@@ -169,13 +166,10 @@ VALID = {
     "PodFailurePolicyRule": {"action": "Ignore", "onExitCodes": {"operator": "In", "values": [1]}},
     "PodOS": {"name": "linux"},
     "PodResourceClaim": {"resourceClaimName": "data"},
-    "QuobyteVolumeSource": {"registry": "a:1"},
     "ResourceClaim": {"name": "device"},
     "ResourceFieldSelector": {"resource": "limits.cpu", "containerName": "node"},
-    "ScaleIOVolumeSource": {"volumeName": "data"},
     "SeccompProfile": {"type": "Localhost", "localhostProfile": "data"},
     "SecretVolumeSource": {"secretName": "data"},
-    "StorageOSVolumeSource": {"volumeName": "data"},
     "SuccessPolicyRule": {"succeededCount": 1},
     "TopologySpreadConstraint": {"labelSelector": {"matchLabels": {"team": "a"}}},
     "VolumeDevice": {"name": "disk"},
@@ -207,6 +201,9 @@ _POD = ("spec", "template", "spec")
 def _table(name):
     """A type's shapes by field, as schema.json writes them. Of metadata, a CRD keeps few fields."""
     table = {key.removesuffix("!"): shape for key, shape in schema.tables()[name].items()}
+    if name == "Volume":
+        # The other sources are not validated: they make the verdict `unknown`.
+        return {key: shape for key, shape in table.items() if key in understood._VOLUME}
     if name == "ObjectMeta":
         return {
             key: table[key] for key in ("name", "namespace", "labels", "annotations", "finalizers", "uid")

@@ -160,13 +160,24 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return folded[matches[0]] if matches else None
 
 
+def first_few(items: Iterable[str], most: int) -> list[str]:
+    """The first so many items, and then "and N more" if there are more."""
+    every = list(items)
+    return [*every[:most], f"and {len(every) - most:,} more"] if len(every) > most else every
+
+
+def in_a_line(items: Iterable[str], most: int) -> str:
+    """List the first so many items, such as "a, b and 3 more"."""
+    shown = first_few(items, most)
+    return " ".join([", ".join(shown[:most]), *shown[most:]])
+
+
 def suggest(word: str, known: Iterable[str], most: int = 30) -> str:
     """The remedy for an unknown name: the nearest known one, else at most so many choices."""
     choices = list(dict.fromkeys(known))
     meant = nearest(word, choices)
     if meant is None:
-        more = f", and {len(choices) - most:,} more" if len(choices) > most else ""
-        return f"use one of: {', '.join(choices[:most])}{more}" if choices else "declare it first"
+        return f"use one of: {', '.join(first_few(choices, most))}" if choices else "declare it first"
     if meant.lower() == word.lower():
         return f"write {meant!r}: names are case-sensitive"
     return f"did you mean {meant!r}?"

@@ -115,9 +115,7 @@ def test_the_previews_words_have_no_credential(register, monkeypatch):
         monkeypatch.setattr(pulumi.log, level, said.append)
     # On a cluster that can be seen, and is empty, the job is a new one.
     monkeypatch.setattr("trainstack.engine.deployment.Reader", lambda api: Reader(Objects()))
-    monkeypatch.setattr(
-        "trainstack.engine.new_runs.NewRuns.check", lambda _, found, held: [s for _, s in found]
-    )
+    monkeypatch.setattr("trainstack.engine.deployment.Deployment._check_new_runs", lambda *_: None)
     keys = {"command": ["train", "--wandb_key", VALUE], "env": {"HF_TOKEN": pulumi.Output.secret(VALUE)}}
     register(lambda: trainstack.TrainingPlatform("p", cluster(jobs={"j": job(**keys)})))
     assert VALUE not in "".join(said)

@@ -5,7 +5,7 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from trainstack.clouds import NETWORKS
 from trainstack.clouds.eks.discovery import hardware
-from trainstack.clouds.gke import nccl
+from trainstack.clouds.gke import gpudirect
 from trainstack.spec import catalog
 from trainstack.spec.cluster import MachineSpec
 
@@ -48,7 +48,7 @@ def test_gke_gpu_types_have_what_a_node_pool_and_a_fabric_need():
             assert name.endswith(f"-{machine.gpus}g")
         if machine.network:
             assert NETWORKS[machine.network].interfaces, name
-        assert (machine.network == "rdma") == (machine.gpu_model in nccl.RDMA_TUNERS), name
+        assert (machine.network == "rdma") == (machine.gpu_model in gpudirect.RDMA_TUNERS), name
 
 
 def test_a_cloud_knows_only_its_own_types_and_generic_knows_all():

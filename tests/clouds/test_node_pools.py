@@ -11,7 +11,7 @@ from pulumi.runtime.mocks import MockMonitor
 from clouds.test_discover import EFA, H100, ROLE, eks, no_aws, written  # noqa: F401
 from operators.test_operators import resolved
 from trainstack.clouds import resolution
-from trainstack.engine.node_pools import create
+from trainstack.engine.foundation import create_node_pool as create
 from trainstack.kube.names import NOT_KNOWN
 
 ON_EKS = {"roleArn": ROLE, "subnets": ["subnet-1"], "securityGroups": ["sg-1"]}

@@ -220,6 +220,13 @@ def test_like_templates_are_validated_once(monkeypatch):
     assert 1 <= judged.count("PodSpec") <= 2
 
 
+def test_a_volume_of_a_built_in_driver_leaves_the_verdict_open():
+    planned = plan(one(podSpec={"volumes": [{"name": "old", "flocker": {"datasetName": "a/b"}}]}))
+    [finding] = [each for each in planned.findings if each.rule == "not-modelled"]
+    assert "flocker" in finding.message
+    assert (planned.jobs["sft"].report.verdict, errors(planned)) == ("unknown", [])
+
+
 def test_every_type_with_rules_is_in_the_schema():
     with_rules = {name for subject in validation._SUBJECTS for name in subject.VALIDATORS}
     assert {name for name in with_rules if not schema.named(name).shapes} == set()

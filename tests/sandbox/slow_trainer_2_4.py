@@ -11,7 +11,7 @@ from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.kube import pods, quantity
 from trainstack.runs import upgrade
 from trainstack.runs.live_job import with_runtimes
-from trainstack.sandbox import manifests, operators
+from trainstack.sandbox import operators
 from trainstack.sandbox.pins import program_for
 from trainstack.schedulers import coscheduling
 from trainstack.schedulers.kueue import names as kueue_names
@@ -244,7 +244,7 @@ def upgrade_in_place(box, cluster):
     layout = box._layout
     for name in ("jobset", "trainer"):
         layout.daemon(name).stop()
-        for crd in manifests.crds(program_for(name, "2.4"), "", ""):
+        for crd in operators.crds_of(program_for(name, "2.4"), "", ""):
             cluster.run(
                 "kubectl", "apply", "--server-side", "--force-conflicts", "-f-", input=json.dumps(crd)
             )

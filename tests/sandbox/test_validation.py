@@ -19,7 +19,7 @@ from rehearsal import eventually
 from trainstack.kube import kubectl_patch, pod_security, pods, resource_quota
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.quantity import parse_all
-from trainstack.sandbox import manifests
+from trainstack.sandbox import operators
 from trainstack.trainer import templates
 
 FULL = bool(os.environ.get("TRAINSTACK_FULL"))
@@ -52,7 +52,7 @@ def server(new_sandbox):
     with httpx2.Client(
         base_url=config.cluster.server, verify=trusted, headers=headers, trust_env=False, timeout=60
     ) as client:
-        for crd in manifests.crds("trainer", "", ""):
+        for crd in operators.crds_of("trainer", "", ""):
             client.post(
                 "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=crd
             ).raise_for_status()

@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from trainstack.findings import Invalid
-    from trainstack.output.as_text import printable
+    from trainstack.output.as_text import printable, refuse
 
     try:
         return int(args.run(args))
@@ -72,9 +72,6 @@ def _run(args: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(
-            printable(f"trainstack: {error.filename or 'error'}: {error.strerror or error}"), file=sys.stderr
-        )
-        return 2
+        return refuse(f"{error.filename or 'error'}: {error.strerror or error}")
     except KeyboardInterrupt:
         return 130

@@ -75,13 +75,12 @@ def _row(checked: join.JoinedJob) -> tuple[object, ...]:
     is_counted = report.pod_sets and not incomplete.hides_counts(
         [checked.job, *filter(None, [checked.runtime])]
     )
-    pods, gpus = (report.pods, report.gpus) if is_counted else ("-", "-")
-    gang = report.pod_group.min_member if report.pod_group and is_counted else "-"
-    return report.name, report.namespace, pods, gang, gpus, report.verdict
+    size = as_text.size_of(report) if is_counted else ("-", "-", "-")
+    return report.name, report.namespace, *size, report.verdict
 
 
 def _print_text(given: reading.Input, result: join.Result, release: releases.Release) -> None:
-    header = ("job", "namespace", "pods", "gang", "gpus", "verdict")
+    header = ("job", "namespace", *as_text.SIZE_COLUMNS, "verdict")
     as_text.print_table(header, (_row(checked) for checked in result.jobs))
     as_text.print_evictions(checked.report for checked in result.jobs)
     for finding in result.findings:

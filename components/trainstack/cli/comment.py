@@ -3,14 +3,13 @@
 import argparse
 import json
 import os
-import sys
 from pathlib import Path
 
 import requests
 
 from trainstack.findings import Finding, Invalid, has_errors
 from trainstack.output import for_ci
-from trainstack.output.as_text import printable
+from trainstack.output.as_text import refuse
 from trainstack.plan import plan_source
 from trainstack.review import as_markdown, baseline
 from trainstack.review.pull_request import PullRequest
@@ -31,11 +30,11 @@ def run(args: argparse.Namespace) -> int:
     event_path = os.environ.get("GITHUB_EVENT_PATH")
     pull = json.loads(Path(event_path).read_bytes()).get("pull_request") if event_path else None
     if not pull:
-        return _fail("this runs in GitHub Actions, on pull_request; elsewhere use `plan --base-ref main`")
+        return refuse("this runs in GitHub Actions, on pull_request; elsewhere use `plan --base-ref main`")
     try:
         text, findings, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
     except committed.GitError as error:
-        return _fail(f"{error}. Run on pull_request, and give actions/checkout `fetch-depth: 0`")
+        return refuse(f"{error}. Run on pull_request, and give actions/checkout `fetch-depth: 0`")
     print(for_ci.github(each for each in findings if each.severity == "error"), end="")
     print(text)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -50,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         pull_request.publish(os.path.normpath(args.file), text, only_update=not is_news)
     except requests.RequestException as error:
         if not _is_read_only(error.response):
-            return _fail(f"cannot comment on the pull request: {error}")
+            return refuse(f"cannot comment on the pull request: {error}")
         print(
             "::warning::The token may not comment, so the review is only in this run's summary. "
             "That is so for forks and Dependabot; otherwise grant `pull-requests: write`."
@@ -73,8 +72,3 @@ def _review(file: Path, base: str, head: str) -> tuple[str, list[Finding], bool]
 def _is_read_only(response: requests.Response | None) -> bool:
     """Whether GitHub refused for lack of a right. It refuses a client that asks too often with 403 too."""
     return response is not None and response.status_code == 403 and "rate limit" not in response.text.lower()
-
-
-def _fail(message: str) -> int:
-    print(printable(f"trainstack: {message}"), file=sys.stderr)
-    return 2

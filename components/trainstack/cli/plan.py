@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainstack.findings import BadValue, Finding, Invalid, has_errors
 from trainstack.output import as_json, as_text, job_table, usage
+from trainstack.output.as_text import refuse
 from trainstack.plan import Plan, plan_source
 from trainstack.review import baseline
 from trainstack.review.baseline import Baseline
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         # It is for GitHub, whatever the encoding of this terminal.
         sys.stdout.reconfigure(encoding="utf-8")
     if args.stack and not args.live:
-        return _refuse("--stack has no effect without --live")
+        return refuse("--stack has no effect without --live")
     try:
         read = source.read(args.file)
         earlier = _baseline(args)
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             plan = live_plan.revise(ClusterFile(args.file, read, plan, args.stack), earlier.plan)
         except BadValue as error:
-            return _refuse(str(error))
+            return refuse(str(error))
     if earlier.is_comparable or args.format == "markdown":
         return _review(earlier, plan, read, args)
     findings = _findings(earlier, plan)
@@ -66,11 +67,6 @@ def run(args: argparse.Namespace) -> int:
         _print_use(plan)
         _print_findings(findings)
     return int(has_errors(findings))
-
-
-def _refuse(message: str) -> int:
-    print(as_text.printable(f"trainstack: {message}"), file=sys.stderr)
-    return 2
 
 
 def _findings(earlier: Baseline, plan: Plan) -> list[Finding]:
@@ -110,7 +106,7 @@ def _baseline(args: argparse.Namespace) -> Baseline:
     try:
         return baseline.read_commit(args.file, committed.fork_point(args.file.parent, args.base_ref))
     except committed.GitError as error:
-        raise SystemExit(_refuse(f"--base-ref {args.base_ref}: {error}")) from None
+        raise SystemExit(refuse(f"--base-ref {args.base_ref}: {error}")) from None
 
 
 def _print_failure(findings: list[Finding], form: str) -> None:

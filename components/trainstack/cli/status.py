@@ -14,6 +14,7 @@ from trainstack.live.api import Api, find_target
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.stack import ClusterFile
 from trainstack.output import as_text
+from trainstack.output.as_text import refuse
 from trainstack.plan import plan_source
 from trainstack.spec import source
 from trainstack.status import overview, tables
@@ -44,24 +45,24 @@ def run(args: argparse.Namespace) -> int:
     Exits 1 if a job of the file has failed or is stuck.
     """
     if args.watch and (args.format != "text" or not sys.stdout.isatty()):
-        return _refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
+        return refuse("--watch draws tables on a terminal; for a pipe or for JSON, run `status` in a loop")
     if args.watch and args.claims:
-        return _refuse("--watch does not show claims; run `status --claims` by itself")
+        return refuse("--watch does not show claims; run `status --claims` by itself")
     plan = plan_source(read := source.read(args.file))
     file = ClusterFile(args.file, read, plan, args.stack)
     if args.team is not None and args.team not in plan.spec.teams:
-        return _refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
+        return refuse(f"{args.file} has no team {args.team!r}; {suggest(args.team, plan.spec.teams)}")
     try:
         api = Api(find_target(plan.spec.cluster))
         if args.watch:
             return _watch(file, args)
         found = overview.read(api, file, args.team, claims=args.claims or args.format == "json")
     except Unreachable as error:
-        return _refuse(f"cannot read the cluster: {error}")
+        return refuse(f"cannot read the cluster: {error}")
     except BadValue as error:
-        return _refuse(str(error))
+        return refuse(str(error))
     if found.hidden_teams and not found.teams:
-        return _refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
+        return refuse(f"cannot read the cluster: you may not read the jobs of team {args.team}")
     if args.format == "json":
         print(as_text.inert_json(json.dumps(tables.as_json(found, offers=args.claims), indent=2)))
     else:
@@ -69,11 +70,6 @@ def run(args: argparse.Namespace) -> int:
         if args.claims and not found.kept_claims:
             print("There are no kept claims.")
     return int(any(job.source == "file" and job.status.state in ("failed", "stuck") for job in found.jobs))
-
-
-def _refuse(message: str) -> int:
-    print(as_text.printable(f"trainstack: {message}"), file=sys.stderr)
-    return 2
 
 
 def _watch(file: ClusterFile, args: argparse.Namespace) -> int:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import pulumi
 
 from trainstack.clouds import CLOUDS
-from trainstack.engine import foundation, internals, node_pools, options, writes
+from trainstack.engine import foundation, internals, options, writes
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import ComponentCall
 from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
 from trainstack.engine.pipeline import Pipeline
-from trainstack.engine.recording import Batches, Binding
+from trainstack.engine.train_jobs import Batches, Binding
 from trainstack.engine.workloads import Workloads
 from trainstack.findings import Finding, Invalid, Manifest, has_errors
 from trainstack.kube.objects import reference
@@ -69,7 +69,7 @@ class Deployment:
         inputs.note_options((), opts)
         if self.plan.cloud_pools and not in_sandbox():
             # A missing extra must fail before anything is registered.
-            node_pools.sdk(self.plan.spec.cluster)
+            foundation.cloud_sdk(self.plan.spec.cluster)
         self._connection = Connection(self.plan.spec.cluster)
         self._reader = Reader(self._connection.api)
         self._logged: set[Finding] = set()

@@ -1,22 +1,32 @@
 """Register what jobs stand on: node pools, operators, teams and queues."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from importlib import import_module
+from operator import attrgetter
+from types import ModuleType
 from typing import Any
 
 import pulumi
 from pulumi import Resource
 
-from trainstack.engine import node_pools, operators
+from trainstack.clouds import CLOUDS
+from trainstack.clouds.node_groups import labels
+from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import NodeGroups, OutputOf
+from trainstack.engine import operators
 from trainstack.engine.applier import Applier
 from trainstack.engine.connection import in_sandbox, is_served
 from trainstack.kube import names
+from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.objects import annotation, reference
 from trainstack.kube.pods import dig
 from trainstack.plan import Plan
 from trainstack.runs import upgrade
 from trainstack.schedulers import SCHEDULERS
+from trainstack.spec.cluster import ClusterSpec
 
 #: By ("pools" | "teams", name), the component that a hand-composed program has for it.
 Parents = Mapping[tuple[str, str], Resource]
@@ -63,11 +73,11 @@ def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource
         own = pulumi.ResourceOptions(
             parent=parent,
             hooks=binding,
-            provider=node_pools.provider(plan.spec.cluster, [parent, applier.root]),
+            provider=_cloud_provider(plan.spec.cluster, [parent, applier.root]),
             # A GpuPool is no child of its Scheduler. The provider is, and waits for what that waits for.
             depends_on=[applier.provider, *applier.inputs.dependencies(("cluster",), ("pools", name))],
         )
-        groups.append(node_pools.create(applier.prefix, plan.spec.cluster, pool, own))
+        groups.append(create_node_pool(applier.prefix, plan.spec.cluster, pool, own))
     return groups
 
 
@@ -148,3 +158,71 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
         foundation.of_scheduler[reference(manifest)] = made
         if namespace and "namespace" not in manifest["metadata"]:
             foundation.queues[manifest["metadata"]["name"]] = made
+
+
+def _node_groups(cluster: ClusterSpec) -> NodeGroups:
+    node_groups = CLOUDS[cluster.cloud].node_groups
+    assert node_groups, "the plan refuses `nodeGroup` on such a cloud"
+    return node_groups
+
+
+def cloud_sdk(cluster: ClusterSpec) -> ModuleType:
+    """Import the cloud's Pulumi package.
+
+    Raises RunError if its extra is not installed.
+    """
+    extra = _node_groups(cluster).extra
+    try:
+        return import_module(f"pulumi_{extra}")
+    except ModuleNotFoundError:
+        message = f"`nodeGroup` on {cluster.cloud} needs pulumi-{extra}: pip install 'trainstack[{extra}]'"
+        raise pulumi.RunError(message) from None
+
+
+def _cloud_provider(
+    cluster: ClusterSpec, components: list[pulumi.Resource]
+) -> pulumi.ProviderResource | None:
+    """Return the cloud's provider of the first component that was given one."""
+    for component in components:
+        if given := component.get_provider(f"{_node_groups(cluster).extra}:index:Provider"):
+            return given
+    return None
+
+
+def create_node_pool(
+    prefix: str, cluster: ClusterSpec, pool: Pool, opts: pulumi.ResourceOptions
+) -> pulumi.Resource:
+    """Register the pool's cloud resources, and return the one that holds its nodes."""
+    # The name is the pool's, since nodes carry it as a label; so a replacement must delete first.
+    guarded = opts.merge(pulumi.ResourceOptions(delete_before_replace=True))
+    # The others disturb no node until the group takes them up, so the caller's guards stay on the group.
+    unguarded = copy.copy(opts)
+    unguarded.hooks = None
+
+    made: dict[str, pulumi.Resource] = {}
+    cloud = _node_groups(cluster)
+    described = cloud.resources(cluster, pool, labels(pool, cloud))
+    for resource in described:
+        ignored = pulumi.ResourceOptions(ignore_changes=list(resource.ignore_changes))
+        made[resource.kind] = attrgetter(resource.kind)(cloud_sdk(cluster))(
+            f"{prefix}-{pool.name}",
+            **_as_input(resource.inputs, made),
+            opts=(guarded if resource.holds_nodes else unguarded).merge(ignored),
+        )
+    return next(made[resource.kind] for resource in described if resource.holds_nodes)
+
+
+def _as_input(value: Any, made: dict[str, pulumi.Resource]) -> Any:
+    """Put Outputs in place of the references to other resources, and of a preview's stand-ins."""
+    if isinstance(value, dict):
+        return {key: _as_input(item, made) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_input(item, made) for item in value]
+    if isinstance(value, OutputOf):
+        # The engine hands every number over as a float.
+        output = getattr(made[value.kind], value.name)
+        return output.apply(lambda known: str(int(known)) if isinstance(known, int | float) else known)
+    # A provider neither validates nor looks up Pulumi's own unknown.
+    return (
+        pulumi.Output.from_input(pulumi.UNKNOWN) if isinstance(value, str) and value == NOT_KNOWN else value
+    )

@@ -11,7 +11,7 @@ import pulumi
 
 from trainstack import schedulers
 from trainstack.engine.connection import Connection
-from trainstack.findings import Manifest
+from trainstack.findings import Manifest, first_few
 from trainstack.kube import names
 from trainstack.kube.names import RUNTIME_KINDS
 from trainstack.kube.objects import annotation, reference
@@ -47,9 +47,7 @@ class Guards:
             if self.permissions.forbids_stopping(job)
             and not (self.is_preview and job.key in self._never_started)
         ]
-        if len(reasons) > _MOST_LISTED:
-            reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
-        if reasons:
+        if reasons := first_few(reasons, _MOST_LISTED):
             raise pulumi.RunError("\n  ".join([f"{action} would stop a run [{STOPS_RUN.name}]", *reasons]))
 
     def removal(self, doomed: Manifest, urn: str) -> Manifest | None:

@@ -11,10 +11,9 @@ from trainstack.engine.applier import Applier
 from trainstack.engine.claims import RegisteredClaims
 from trainstack.engine.connection import Connection
 from trainstack.engine.foundation import Foundation
-from trainstack.engine.recording import Batches
 from trainstack.engine.results import name_output
 from trainstack.engine.runtimes import Pinned, PinnedRuntimes, Runtimes
-from trainstack.engine.train_jobs import TrainJobs
+from trainstack.engine.train_jobs import Batches, TrainJobs
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.quantity import counted

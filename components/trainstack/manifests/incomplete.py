@@ -12,7 +12,7 @@ from trainstack.kube.merge import nest
 from trainstack.kube.pods import dig
 from trainstack.manifests import templates
 from trainstack.manifests.objects import Object
-from trainstack.schedulers import gang_rules
+from trainstack.schedulers import gangs
 from trainstack.trainer.build import NODE, TRAINER
 
 _FIELDS: dict[Aspect, set[str]] = {
@@ -93,7 +93,7 @@ def drop_uncertain(report: Report, objects: Sequence[Object]) -> None:
     """Take back the findings and the verdict that rest on values which are not filled in."""
     if report.pod_group and report.pod_group.manifest and hides_counts(objects):
         # The user's own minMember was compared with a guessed number of pods.
-        report.findings = [each for each in report.findings if each.kind is not gang_rules.WAITS_ON_ITSELF]
+        report.findings = [each for each in report.findings if each.kind is not gangs.WAITS_ON_ITSELF]
     report.findings = certain_findings(objects, report.findings)
     errors = [finding.kind for finding in report.findings if finding.severity == "error"]
     is_refused = any(rule.effect == "refused" or rule is wiring.RESERVED_ENV for rule in errors)

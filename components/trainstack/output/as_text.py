@@ -6,15 +6,19 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
-from trainstack.analysis.verdicts import Report
 from trainstack.findings import Finding, one_line
 from trainstack.kube.quantity import counted
+
+if TYPE_CHECKING:
+    from trainstack.analysis.verdicts import Report
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 #: CI runners obey a line that starts with two colons, and these marks anywhere in a line.
 _LEADING_COLONS = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
 _COMMAND_MARK = re.compile(r"#(#(?:vso)?\[)")
+SIZE_COLUMNS = ("pods", "gang", "gpus")
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {"starts": _GREEN, "waits": _YELLOW, "never": _RED, "restart": _RED, "delete": _RED}
 
@@ -68,7 +72,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print("\n".join("  ".join(map(padded, line, widths)).rstrip() for line in lines), end="\n\n")
 
 
-def print_evictions(reports: Iterable[Report]) -> None:
+def size_of(report: "Report") -> tuple[int, int | str, int]:
+    """A job's cells under SIZE_COLUMNS."""
+    return report.pods, report.pod_group.min_member if report.pod_group else "-", report.gpus
+
+
+def print_evictions(reports: Iterable["Report"]) -> None:
     """Print a row for each job that evicts others, if any does."""
     rows = ((f"{each.namespace}/{each.name}", ", ".join(each.preempts)) for each in reports if each.preempts)
     print_table(("job", "preempts"), rows)
+
+
+def refuse(message: str) -> int:
+    """Say why a command cannot go on, and return its exit status."""
+    print(printable(f"trainstack: {message}"), file=sys.stderr)
+    return 2
+
+
+def tally(words: Sequence[str]) -> str:
+    """The word that all jobs share, or else how many have each, such as `3 starts, 1 waits`."""
+    counts = Counter(words)
+    return words[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())

@@ -1,7 +1,7 @@
 """The table of jobs that `plan` prints, in which a sweep is one row."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from trainstack import secrets
 from trainstack.kube.quantity import counted
@@ -19,7 +19,7 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
     """Print a row for each job or sweep; with `expand`, for each job of a sweep too."""
     change_of = {id(change.job): change for change in changes.values()}
     jobs = [change.job for change in changes.values()] or list(plan.jobs.values())
-    is_priced = any(pool.spec.price is not None for pool in plan.pools.values())
+    is_priced = cost.is_known(plan)
     shows_values = expand and any(job.sweep for job in jobs)
     rows = []
     for group in ([job] for job in jobs) if expand else by_entry(jobs):
@@ -34,22 +34,20 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
             first.namespace,
             first.pool or "-",
             first.report.queue or "-",
-            _each(report.pods for report in reports),
-            _each(report.pod_group.min_member if report.pod_group else "-" for report in reports),
-            _each(report.gpus for report in reports),
+            *map(_each, zip(*map(as_text.size_of, reports), strict=True)),
             *([_each(cost.spell(cost.of_job(plan, job)) for job in kept)] if is_priced else []),
-            _tally([report.verdict for report in reports]),
+            as_text.tally([report.verdict for report in reports]),
         ]
-        rows.append(row + ([_tally([change.kind for change in changed]), _why(changed)] if changed else []))
+        rows.append(
+            row + ([as_text.tally([change.kind for change in changed]), _why(changed)] if changed else [])
+        )
     header = [
         "job",
         *(["values"] if shows_values else []),
         "namespace",
         "pool",
         "queue",
-        "pods",
-        "gang",
-        "gpus",
+        *as_text.SIZE_COLUMNS,
     ]
     header += [*(["cost/h"] if is_priced else []), "verdict", *(["change", "why"] if changes else [])]
     as_text.print_table(header, rows)
@@ -71,12 +69,6 @@ def _each(cells: Iterable[object]) -> str:
         f"{count} x {cell}" if count > 1 and cell != "-" else str(cell)
         for cell, count in Counter(cells).items()
     )
-
-
-def _tally(words: Sequence[str]) -> str:
-    """The word that all jobs share, or else how many have each, such as `3 starts, 1 waits`."""
-    counts = Counter(words)
-    return words[0] if len(counts) == 1 else ", ".join(f"{count} {word}" for word, count in counts.items())
 
 
 def _why(changes: list[Change]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
 from trainstack import schedulers, secrets
-from trainstack.findings import one_line
+from trainstack.findings import first_few, one_line
 from trainstack.kube.quantity import counted
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan, Plan, cost
@@ -17,6 +17,7 @@ from trainstack.runs.live_job import LiveJob
 from trainstack.trainer import templates
 
 _MOST_DESCRIBED = 30
+_MOST_NAMED = 5
 _LONGEST_COMMAND = 100
 _OUTLOOK = {"starts": "can start now", "waits": "will wait", "unknown": "may or may not start"}
 _WORKSPACE = {
@@ -64,7 +65,8 @@ def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
         f"+ {title}: submits {f'{len(jobs)} jobs, each of' if is_folded else 'a job of'} {size} on {place}"
         + ("" if price is None else f", at {cost.spell(price)} an hour")
     ]
-    lines += _few(f"replaces {run.replaces.name}: {_fate(run.replaces)}" for run in runs if run.replaces)
+    replaced = (run.replaces for run in runs if run.replaces)
+    lines += first_few((f"replaces {job.name}: {_fate(job)}" for job in replaced), _MOST_NAMED)
     for rule, told in _WORKSPACE.items():
         if count := sum(any(each.kind is rule for each in run.findings) for run in runs):
             lines.append(f"{told} ({count} of {len(jobs)})" if count < len(jobs) else told)
@@ -78,7 +80,7 @@ def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
     )
     lines.append(_outlook(jobs))
     if victims := [victim for job in jobs for victim in job.report.preempts]:
-        lines.append(f"evicts {', '.join(_few(victims))}")
+        lines.append(f"evicts {', '.join(first_few(victims, _MOST_NAMED))}")
     return "\n    ".join(map(one_line, lines))
 
 
@@ -107,10 +109,5 @@ def _edits(job: JobPlan, live: LiveJob) -> Iterator[str]:
         yield "sets its labels"
 
 
-def _few(items: Iterable[str], most: int = 5) -> list[str]:
-    every = list(items)
-    return [*every[:most], f"and {len(every) - most} more"] if len(every) > most else every
-
-
 def _joined(parts: list[str]) -> str:
-    return printable("\n".join(_few(parts, _MOST_DESCRIBED)))
+    return printable("\n".join(first_few(parts, _MOST_DESCRIBED)))

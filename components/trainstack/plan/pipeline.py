@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from trainstack.analysis.handover import Handover, Share
-from trainstack.analysis.simulation import Simulation
+from trainstack.analysis.simulation import Handover, Share, Simulation
 from trainstack.analysis.verdicts import Verdict
 from trainstack.findings import BadValue, Finding, KeyPath, Rule
 from trainstack.plan.result import DeclaredJob, Plan, Predecessor

@@ -10,7 +10,7 @@ from trainstack.live.api import Api
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
-from trainstack.preflight import admission, forecast, named_objects, nodes, queues, storage, uncertain
+from trainstack.preflight import admission, forecast, named_objects, nodes, queues, uncertain
 from trainstack.preflight.admission import Answer, Trial
 from trainstack.preflight.forecast import Forecast
 from trainstack.preflight.named_objects import Need
@@ -169,14 +169,16 @@ class Preflight:
                 )
 
     def _storage(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> Iterator[Finding]:
-        for claim in storage.unbound(job, needs, snapshot):
+        for claim in named_objects.unbound_claims(job, needs, snapshot):
             if not snapshot.may_read(STORAGE_CLASSES):
                 yield from uncertain.denied(snapshot, STORAGE_CLASSES)
-            elif (fault := storage.fault(claim, snapshot)) and not self._is_expected(job, claim.path):
-                volumes = self._reader.snapshot([storage.VOLUMES])
-                if not volumes.may_read(storage.VOLUMES):
+            elif (fault := named_objects.claim_fault(claim, snapshot)) and not self._is_expected(
+                job, claim.path
+            ):
+                volumes = self._reader.snapshot([named_objects.VOLUMES])
+                if not volumes.may_read(named_objects.VOLUMES):
                     yield uncertain.unless_mended(fault, "a volume made by hand, which you may not read,")
-                elif not storage.has_free_volume(claim, volumes):
+                elif not named_objects.has_free_volume(claim, volumes):
                     yield fault
 
     def _trials(self, job: JobPlan, needs: list[Need], snapshot: Snapshot) -> list[Trial]:
@@ -195,7 +197,7 @@ class Preflight:
         return list(
             admission.trials(
                 job,
-                storage.new_claims(job, snapshot),
+                named_objects.new_claims(job, snapshot),
                 admission.ELSEWHERE if is_new else job.namespace,
                 absent,
             )

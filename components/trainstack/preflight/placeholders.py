@@ -11,7 +11,7 @@ from trainstack.kube.objects import Identity, annotation, identity, manifest
 from trainstack.live import kubeconfig
 from trainstack.live.api import Api
 from trainstack.plan import Plan
-from trainstack.preflight import named_objects, storage
+from trainstack.preflight import named_objects
 from trainstack.runs.claims import STORAGE_CLASSES
 
 _TEXT = "placeholder"
@@ -30,7 +30,7 @@ _BODIES: dict[str, Manifest] = {
 def default_storage_class() -> Manifest:
     """A default class, as nearly every real cluster has one."""
     made = _placeholder("StorageClass", None, _DEFAULT_CLASS)
-    made["metadata"]["annotations"][storage.IS_DEFAULT] = "true"
+    made["metadata"]["annotations"][named_objects.IS_DEFAULT] = "true"
     return made
 
 
@@ -40,7 +40,7 @@ def of_plan(plan: Plan) -> list[Manifest]:
     for job in (job for job in plan.planned if job.report.accepted):
         for need in named_objects.needs(job):
             keys[need.identity] += (key for key, _ in need.reference.keys)
-        for claim in storage.to_be_made(job, job.run.claims):
+        for claim in named_objects.claims_to_be_made(job, job.run.claims):
             if claim.class_name:
                 keys["StorageClass", None, claim.class_name] = []
     for made in (*plan.platform_manifests, *plan.manifests):
@@ -62,7 +62,7 @@ def _placeholder(kind: str, namespace: str | None, name: str, *keys: str) -> Man
 def make(sandbox_kubeconfig: Path, plan: Plan | None) -> list[Manifest]:
     """Create what the plan's jobs name and the sandbox lacks, and a default StorageClass. Returns the former."""
     api = Api(kubeconfig.load(str(sandbox_kubeconfig), None, "sandbox"))
-    if not any(map(storage.is_default, api.list(STORAGE_CLASSES.api_version, STORAGE_CLASSES.kind))):
+    if not any(map(named_objects.is_default, api.list(STORAGE_CLASSES.api_version, STORAGE_CLASSES.kind))):
         _create_missing(api, [default_storage_class()])
     return _create_missing(api, of_plan(plan) if plan else [])
 

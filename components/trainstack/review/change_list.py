@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from trainstack import secrets
-from trainstack.findings import dotted
+from trainstack.findings import dotted, in_a_line
 from trainstack.kube.quantity import counted
+from trainstack.output.as_text import tally
 from trainstack.plan import DeclaredJob, JobPlan, Plan, cost
 from trainstack.plan.changes import GRAVEST_FIRST, Change
 from trainstack.review.edits import Consequence, Edit
@@ -116,8 +117,8 @@ class Wording:
         if kept:
             # Of a job that starts anew, the earlier run's verdict is no news.
             runs_on = item.kind == "same" or (item.kind == "update" and not item.is_sweep)
-            was = _verdicts(earlier) if runs_on else None
-            facts.append(shift(was, _verdicts(kept)))
+            was = tally(sorted(job.report.verdict for job in earlier)) if runs_on else None
+            facts.append(shift(was, tally(sorted(job.report.verdict for job in kept))))
         # The cause of a restart may be under another consequence, or in another entry.
         told = {edit.path[2] for edit, _ in item.edits}
         if untold := [key for change in item.jobs for key in change.keys if key not in told]:
@@ -173,9 +174,7 @@ class Wording:
 
     def names(self, names: Iterable[str]) -> str:
         """List the first few names, and count the others."""
-        unique = list(dict.fromkeys(names))
-        more = f" and {len(unique) - _MOST_NAMES} more" if len(unique) > _MOST_NAMES else ""
-        return ", ".join(map(self._quote, unique[:_MOST_NAMES])) + more
+        return in_a_line(map(self._quote, dict.fromkeys(names)), _MOST_NAMES)
 
     def details(self, item: Item) -> list[str]:
         """Tell each edit of the item, and after the last of a kind what it means."""
@@ -275,13 +274,6 @@ def _sums(plan: Plan, jobs: Sequence[DeclaredJob]) -> dict[str, str]:
     }
     costs = [cost.of_job(plan, job) for job in jobs]
     return sums if None in costs else sums | {"an hour": cost.spell(sum(filter(None, costs)))}
-
-
-def _verdicts(jobs: Sequence[DeclaredJob]) -> str:
-    counts = Counter(sorted(job.report.verdict for job in jobs))
-    return (
-        jobs[0].report.verdict if len(counts) == 1 else ", ".join(f"{n} {word}" for word, n in counts.items())
-    )
 
 
 def text(review: Review, quote: Callable[[str], str]) -> Iterator[str]:

@@ -41,7 +41,7 @@ class _Edit:
     """An edit that takes runs of the earlier file away."""
 
     def __init__(self, base: Plan, plan: Plan, ending: dict[Key, JobPlan]) -> None:
-        self._base, self._plan, self._ending = base, plan, ending
+        self._plan, self._ending = plan, ending
         entries = (replace(reruns.describe(base, job), outcome="complete") for job in ending.values())
         jobs = {key: LiveJob(job.run.job) for key, job in ending.items()}
         self._reruns = Reruns(

@@ -12,7 +12,7 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.plan.run import Run, compute_domain, files_stub
-from trainstack.runs import claims, earlier_releases, earlier_runtime, pinning, platform, reruns
+from trainstack.runs import claims, earlier_releases, pinning, platform, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
@@ -224,10 +224,10 @@ def _unfinished(plan: Plan, job: JobPlan, found: KeptRun, history: History, snap
         findings.append(SUSPEND_DELETES_PODS.at((*job.path, "suspend"), message))
     restores = False
     if runtime and live.uses(runtime):
-        findings += earlier_runtime.findings(
+        findings += pinning.runtime_findings(
             job.path, live, job.spec, wanted, plan.pools, history.permissions
         )
-        restores = earlier_runtime.can_be_restored(runtime, wanted)
+        restores = pinning.can_be_restored(runtime, wanted)
     half_suspended = any(
         each.observer.is_half_suspended(live.manifest, snapshot) for each in SCHEDULERS.values()
     )
@@ -238,7 +238,7 @@ def _errors_as_warnings(
     job: JobPlan, runtime: Manifest | None, pools: Mapping[str, Pool]
 ) -> Iterator[Finding]:
     """A submitted job's errors as warnings: it cannot be edited, so they would block the stack until it ends."""
-    is_misjudged = runtime and earlier_runtime.outgrew_estimate(runtime, pools, job.report.pods or 1)
+    is_misjudged = runtime and pinning.outgrew_estimate(runtime, pools, job.report.pods or 1)
     # Its claims exist already.
     for finding in (each for each in job.findings if each.kind is not NO_DEFAULT_CLASS):
         # Undoing the edit that left no room mends that, so such an error traps no one.

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from trainstack import limits, secrets
-from trainstack.findings import Finding, KeyPath, Rule
+from trainstack.findings import Finding, KeyPath, Rule, first_few
 from trainstack.runtimes.files import Bundle, File, Mount
 from trainstack.runtimes.git_ignores import GitIgnores
 
@@ -208,8 +208,7 @@ def _credentials(entry: FilesEntry, mount: Mount, named: Collection[Path]) -> Fi
         reasons = (credential_in(each, file.content) for each in dict.fromkeys([local.absolute(), real]))
         if real not in named and (reason := next(filter(None, reasons), None)):
             found.append(f"{os.path.normpath(local)} {reason}")
-    more = [f"and {len(found) - _MOST_LISTED} more"] if len(found) > _MOST_LISTED else []
-    return CREDENTIAL.at(entry.origin, "; ".join([*found[:_MOST_LISTED], *more])) if found else None
+    return CREDENTIAL.at(entry.origin, "; ".join(first_few(found, _MOST_LISTED))) if found else None
 
 
 def _excess(found: list[_Found]) -> str | None:

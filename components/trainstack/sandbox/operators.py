@@ -5,14 +5,16 @@ Each gets the settings of its Helm chart, but for addresses, certificates, logs 
 
 import json
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from lightkube import ApiError, Client
 
-from . import api, chart_values, cloud, kai, manifests
+from . import api, chart_values, cloud, kai
 from .credentials import encoded
+from .go_build import MANIFESTS
 from .install import program
 from .layout import Layout
 from .pins import program_for
@@ -32,6 +34,12 @@ _READY_LINES = {
     "kai-scheduler": b"Start scheduling",
     **dict.fromkeys(kai.CONTROLLERS, b"Starting workers"),
 }
+Manifest = dict[str, Any]
+
+# Kueue also ships webhooks for frameworks that it is not told to manage here.
+_KUEUE_GROUPS = {"kueue.x-k8s.io", "trainer.kubeflow.org", "jobset.x-k8s.io", "batch"}
+# The kinds whose v1beta1 and v1beta2 differ; Kueue waits until exactly these have a conversion webhook.
+_KUEUE_CONVERTED = {"clusterqueues", "cohorts", "localqueues", "multikueueclusters", "workloads"}
 
 
 def names(schedulers: Collection[str]) -> list[str]:
@@ -248,11 +256,9 @@ def _register(layout: Layout, client: Client, operators: Sequence[Operator]) -> 
     ca_bundle = encoded(layout.certificate)
     crds = [api.create(client, crd)["metadata"]["name"] for crd in cloud.crds()]
     for operator in operators:
-        for crd in manifests.crds(operator.program, operator.webhook_url, ca_bundle):
+        for crd in crds_of(operator.program, operator.webhook_url, ca_bundle):
             crds.append(api.create(client, crd)["metadata"]["name"])
-        for configuration in manifests.webhook_configurations(
-            operator.program, operator.webhook_url, ca_bundle
-        ):
+        for configuration in webhook_configurations(operator.program, operator.webhook_url, ca_bundle):
             api.create(client, configuration)
     for name in crds:
         layout.daemon("kube-apiserver").wait_until(partial(_established, client, name))
@@ -276,3 +282,44 @@ def wait(layout: Layout) -> None:
 
 def _has_logged(daemon: Daemon, line: bytes) -> bool:
     return line in daemon.log.read_bytes()
+
+
+def _shipped(name: str) -> list[Manifest]:
+    documents: list[Manifest] = json.loads(program(name).with_name(MANIFESTS).read_text())
+    return documents
+
+
+def crds_of(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    """An operator's CRDs, with any conversion webhook pointed at `url`."""
+    for crd in _shipped(name):
+        if crd["kind"] != "CustomResourceDefinition":
+            continue
+        if name == "kueue" and crd["spec"]["names"]["plural"] in _KUEUE_CONVERTED:
+            target = {"url": f"{url}/convert", "caBundle": ca_bundle}
+            webhook = {"clientConfig": target, "conversionReviewVersions": ["v1"]}
+            crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        yield crd
+
+
+def webhook_configurations(name: str, url: str, ca_bundle: str) -> Iterator[Manifest]:
+    """An operator's webhook configurations, pointed at `url`."""
+    for configuration in _shipped(name):
+        if not configuration["kind"].endswith("WebhookConfiguration"):
+            continue
+        hooks = configuration["webhooks"]
+        if name == "kueue":
+            hooks = [hook for hook in hooks if _KUEUE_GROUPS.issuperset(hook["rules"][0]["apiGroups"])]
+        for hook in hooks:
+            path = hook["clientConfig"]["service"]["path"]
+            hook["clientConfig"] = {"url": url + path, "caBundle": ca_bundle}
+            if name.startswith("jobset") and hook["rules"][0]["resources"] == ["pods"]:
+                # As JobSet's release does; the generated file would send it every pod.
+                own = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
+                hook["objectSelector"] = {"matchExpressions": [own]}
+            if name.startswith("trainer") and hook["rules"][0]["resources"] != ["trainjobs"]:
+                # As Trainer's chart does: a runtime can opt out of validation.
+                label = "trainer.kubeflow.org/webhook-validation"
+                checked = {"key": label, "operator": "NotIn", "values": ["disabled"]}
+                hook["objectSelector"] = {"matchExpressions": [checked]}
+        metadata = {"name": f"{name}-{configuration['metadata']['name']}"}
+        yield {**configuration, "metadata": metadata, "webhooks": hooks}

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from trainstack.findings import Manifest
 from trainstack.kube.objects import manifest
-from trainstack.schedulers import gang_rules, gangs
+from trainstack.schedulers import gangs
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import BatchScheduler, PreparedRuntime
 from trainstack.schedulers.queues import ClusterView, Queues
@@ -30,7 +30,7 @@ class Coscheduling(BatchScheduler):
     """The scheduler of `kind: coscheduling`."""
 
     gang_policy = POLICY
-    checks = checks_in(gang_rules)
+    checks = checks_in(gangs)
     pod_group_api = API
     shapes = MappingProxyType({(GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE})
     team_resources = MappingProxyType({GROUP: ("podgroups",)})

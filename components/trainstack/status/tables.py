@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from trainstack.findings import Manifest
+from trainstack.findings import Manifest, in_a_line
 from trainstack.kube.quantity import counted
 from trainstack.output import as_text, usage
 from trainstack.output.as_json import finding
@@ -104,12 +104,8 @@ def _used_by_team(overview: Overview) -> dict[str, Consumption]:
     return {team: consumption.total(parts[team]) for team in overview.teams}
 
 
-def _is_priced(overview: Overview) -> bool:
-    return any(pool.spec.price is not None for pool in overview.plan.pools.values())
-
-
 def _used_columns(overview: Overview) -> tuple[str, ...]:
-    return ("gpu-hours", "cost") if _is_priced(overview) else ("gpu-hours",)
+    return ("gpu-hours", "cost") if cost.is_known(overview.plan) else ("gpu-hours",)
 
 
 def _used_cells(used: Consumption) -> dict[str, str]:
@@ -218,7 +214,7 @@ def kept_claims(overview: Overview) -> Table:
 def notes(overview: Overview) -> Iterator[str]:
     """Say what the tables cannot know."""
     if overview.hidden_teams:
-        yield f"You may not read the jobs of {_some(overview.hidden_teams)}."
+        yield f"You may not read the jobs of {in_a_line(overview.hidden_teams, _MOST_NAMED)}."
     if errors := [each for each in overview.findings if each.severity == "error"]:
         more = f"; `trainstack plan --live` shows all {len(errors)}" if len(errors) > 1 else ""
         yield f"The next `pulumi up` would be refused: {errors[0].heading}{more}"
@@ -227,15 +223,10 @@ def notes(overview: Overview) -> Iterator[str]:
     yield "The figures count the pods that still exist, so not those of deleted jobs. A + marks a lower bound."
     for gap, words in _GAPS.items():
         affected = [job.name for job in overview.jobs if gap in job.used.gaps]
-        if affected and (gap != "no-price" or _is_priced(overview)):
-            yield f"Not counted for {_some(affected)}: {words}."
-    if not _is_priced(overview):
+        if affected and (gap != "no-price" or cost.is_known(overview.plan)):
+            yield f"Not counted for {in_a_line(affected, _MOST_NAMED)}: {words}."
+    if not cost.is_known(overview.plan):
         yield "Costs are not known: no pool has a `price`."
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def print_text(overview: Overview, *, expand: bool) -> None:

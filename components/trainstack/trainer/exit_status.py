@@ -11,8 +11,18 @@ from typing import NamedTuple
 
 from trainstack.trainer import shell, shell_grammar
 from trainstack.trainer.shell import Call, Place, Script
-from trainstack.trainer.shell_grammar import Block, Branches, Chain, Function, Group, If, Node, Simple, While
-from trainstack.trainer.shell_syntax import UnreadableScript
+from trainstack.trainer.shell_grammar import (
+    Block,
+    Branches,
+    Chain,
+    Function,
+    Group,
+    If,
+    Node,
+    Simple,
+    UnreadableScript,
+    While,
+)
 
 #: A status is one of these. FAILED is the training's own, and OTHER any other but 0.
 _OK, _FAILED, _OTHER = "0", "\2", "1"

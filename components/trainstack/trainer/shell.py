@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainstack.trainer import shell_syntax
+from trainstack.trainer import shell_grammar
 
 #: Stands for any text.
 UNKNOWN = "\0"
@@ -65,7 +65,7 @@ class StartedShell:
 
     #: The shell and its options.
     invocation: tuple[str, ...]
-    statements: list[shell_syntax.Statement]
+    statements: list[shell_grammar.Statement]
 
 
 @dataclass
@@ -126,15 +126,15 @@ class _Shell:
         if "c" in options and rest and len(rest[0]) <= _LONGEST and len(self.place) < _DEEPEST:
             inner = replace(self, exported=env, unexported={}, options=options, arguments=rest[1:])
             try:
-                statements = list(shell_syntax.statements(rest[0]))
+                statements = list(shell_grammar.statements(rest[0]))
                 inner.run(statements)
                 self.script.shells[self.place] = StartedShell(tuple(words[: -len(rest)]), statements)
                 return
-            except shell_syntax.UnreadableScript:
+            except shell_grammar.UnreadableScript:
                 pass
         self.script.calls.append(Call(tuple(words), env, self.certain, self.open_env, stdin, self.place))
 
-    def run(self, statements: list[shell_syntax.Statement]) -> None:
+    def run(self, statements: list[shell_grammar.Statement]) -> None:
         reached, blocks, is_guarded = self.certain, 0, False
         #: For each open parenthesis, whether a condition stands before it.
         subshells: list[bool] = []
@@ -253,14 +253,14 @@ class _Shell:
             if character == '"':
                 in_quotes = not in_quotes
             elif character == "'" and not in_quotes:
-                position = shell_syntax.end_of_group(word, start)
+                position = shell_grammar.end_of_group(word, start)
                 fields[-1] += word[start + 1 : position - 1]
             elif character == "\\":
                 escaped, position = word[position : position + 1], position + 1
                 keeps_backslash = in_quotes and escaped not in '$`"\\\n'
                 fields[-1] += "\\" * keeps_backslash + escaped.strip("\n")
             elif (plain := _PLAIN_REFERENCE.match(word, start)) or word.startswith(("$(", "${", "`"), start):
-                position = plain.end() if plain else shell_syntax.end_of_group(word, start)
+                position = plain.end() if plain else shell_grammar.end_of_group(word, start)
                 value = self._substitute(word[start:position])
                 first, *others = re.split(r"\s+", value) if splits and not in_quotes else [value]
                 fields[-1] += first

@@ -21,11 +21,17 @@ _AFFINITY = {
     },
     "podAffinity": {**_PREFERRED, **NOTHING_ELSE},
 }
+#: Few clusters still have the drivers that were built into Kubernetes, such as Flocker's and Quobyte's.
+_VOLUME = {
+    **any_value("name configMap csi downwardAPI emptyDir ephemeral hostPath image nfs"),
+    **any_value("persistentVolumeClaim projected secret"),
+    **NOTHING_ELSE,
+}
 _POD = Fields(
     {
         # Sizing, placement and the rules about references read these.
         **any_value("containers initContainers overhead resources resourceClaims nodeSelector tolerations"),
-        **any_value("hostNetwork schedulerName priorityClassName runtimeClassName securityContext volumes"),
+        **any_value("hostNetwork schedulerName priorityClassName runtimeClassName securityContext"),
         **any_value("serviceAccount serviceAccountName imagePullSecrets"),
         # These have no bearing on whether a valid pod starts.
         **any_value(
@@ -35,6 +41,7 @@ _POD = Fields(
         **any_value("readinessGates restartPolicy setHostnameAsFQDN shareProcessNamespace subdomain"),
         **any_value("terminationGracePeriodSeconds"),
         "affinity": _AFFINITY,
+        "volumes": [_VOLUME],
         "schedulingGates": [
             {"name": Understood(tuple(gate for each in SCHEDULERS.values() for gate in each.gates))}
         ],

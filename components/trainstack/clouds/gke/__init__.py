@@ -1,6 +1,6 @@
 """Google Kubernetes Engine, Standard mode."""
 
-from trainstack.clouds.gke import gpudirect, machines, node_pool, rules
+from trainstack.clouds.gke import gpudirect, machines, node_pool
 from trainstack.clouds.pool import SpotNotice
 from trainstack.clouds.protocol import Cloud, NodeGroups
 from trainstack.spec.cluster import PoolSpec
@@ -13,7 +13,7 @@ class _NodePools(NodeGroups):
     placement_labels = ("topology.gke.io/", "cloud.google.com/gce-topology-")
     size_inputs = ("autoscaling", "nodeCount")
     harmless_inputs = ("upgradeSettings",)
-    findings = staticmethod(rules.findings)
+    findings = staticmethod(node_pool.findings)
     resources = staticmethod(node_pool.resources)
 
 
@@ -33,7 +33,7 @@ class Gke(Cloud):
         "a private GKE cluster's firewall lets the control plane reach only ports 443 and 10250 of its nodes; "
         "add a rule that allows tcp:9443, tcp:8443 and tcp:8082 from the control plane's range"
     )
-    job_findings = staticmethod(rules.of_tpu_job)
+    job_findings = staticmethod(node_pool.of_tpu_job)
     name_labels = (machines.POOL_LABEL,)
     allocatable = staticmethod(machines.allocatable)
     labels = staticmethod(machines.labels)

@@ -12,22 +12,12 @@ from typing import Any
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
 from trainstack.kube.schema import SCALARS, Fields, ListOf, Shape
-from trainstack.kube.validation import (
-    containers,
-    jobs,
-    kubelet,
-    metadata,
-    pods,
-    resources,
-    scheduling,
-    security,
-    volumes,
-)
+from trainstack.kube.validation import containers, jobs, kubelet, metadata, pods, resources, security, volumes
 from trainstack.kube.validation.faults import Fault, Validator, repeats
 
 _SUBJECTS = (
     *(metadata, jobs, pods, containers, volumes),
-    *(resources, scheduling, security, kubelet),
+    *(resources, security, kubelet),
 )
 #: Fields of fixed words in which empty text stands for the default.
 _MAY_BE_EMPTY = {

@@ -28,15 +28,7 @@ from trainstack.kube.validation.faults import (
     words,
 )
 
-_BYTE = between(0, 255)
 _DRIVER = DOTTED_NAME._replace(accepts=lambda name: DOTTED_NAME.accepts(name.lower()))
-_ISCSI_NAME = matching(
-    r"iqn\.\d{4}-\d{2}\.[-.A-Za-z0-9]+:[^,;*&$|\s]+|eui.[A-Za-z0-9]{16}|naa.[A-Za-z0-9]{32}",
-    "an iSCSI name",
-    "write it like iqn.2001-04.com.example:disk",
-)
-_ADDRESS = r"(\[[^\[\],]*\]|[^:\[\],]*):[^:\[\],]*"
-_ADDRESSES = matching(rf"{_ADDRESS}(,{_ADDRESS})*", "a list of addresses", "write host:port,host:port")
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _SIGNER = matching(
     rf"{_LABEL}(\.{_LABEL})+/{_LABEL}(\.{_LABEL})*", "a signer's name", "write it like example.com/signer"
@@ -59,9 +51,6 @@ def _is_size(text: str) -> bool:
 def _one_source(volume: Manifest) -> Faults:
     """A volume without any is an emptyDir."""
     yield from one_of(*(key for key in volume if key != "name"), optional=True)(volume)
-    iscsi = volume.get("iscsi", {})
-    if "initiatorName" in iscsi and len(f"{volume['name']}:{iscsi['targetPortal']}") > 64:
-        yield Fault(("name",), "the name and the targetPortal have over 64 characters", "shorten the name")
 
 
 def _mounts(pod: Manifest) -> Faults:
@@ -135,37 +124,8 @@ def _certificate(certificate: Manifest) -> Faults:
     yield from fields(maxExpirationSeconds=between(3600, days * _DAY_SECONDS))(certificate)
 
 
-def _azure_disk(disk: Manifest) -> Faults:
-    start = "/subscriptions/" if disk.get("kind") == "Managed" else "https://"
-    if not disk["diskURI"].startswith(start):
-        yield Fault(
-            ("diskURI",),
-            f"this kind of disk has a URI that starts with {start}",
-            "correct it",
-            disk["diskURI"],
-        )
-
-
-def _fibre_channel(disk: Manifest) -> Faults:
-    if disk.get("targetWWNs"):
-        yield from needs("lun")(disk)
-        yield from fields(lun=_BYTE)(disk)
-
-
-def _flex_options(volume: Manifest) -> Faults:
-    for key in volume.get("options", ()):
-        if f".{key.partition('/')[0].lower()}".endswith((".kubernetes.io", ".k8s.io")):
-            yield Fault(("options", key), f"the option {key!r} is reserved for Kubernetes", "rename it")
-
-
-def _chap(disk: Manifest) -> Faults:
-    if disk.get("chapAuthDiscovery") or disk.get("chapAuthSession"):
-        yield from needs("secretRef")(disk)
-
-
 _MODE = fields(defaultMode=FILE_MODE)
 _FILE = [needs("path"), fields(path=FILE_IN_VOLUME, mode=FILE_MODE)]
-_NAMED_SECRET = inside("secretRef", needs("name"))
 
 
 def _size(claim: Manifest) -> Faults:
@@ -234,7 +194,7 @@ VALIDATORS: Validators = {
         words("keyType", "RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"),
         _certificate,
     ],
-    # The sources in common use.
+    # The sources in common use. The analysis answers any other with `unknown`.
     "CSIVolumeSource": [
         needs("driver"),
         fields(driver=_DRIVER),
@@ -250,38 +210,6 @@ VALIDATORS: Validators = {
         fields(path=Format("an absolute path", "start it with /", lambda path: path.startswith("/"))),
     ],
     "PersistentVolumeClaimVolumeSource": [needs("claimName")],
-    # The drivers that are built into Kubernetes.
-    "AWSElasticBlockStoreVolumeSource": [needs("volumeID"), fields(partition=_BYTE)],
-    "AzureDiskVolumeSource": [needs("diskName"), _azure_disk],
-    "AzureFileVolumeSource": [needs("secretName", "shareName")],
-    "CephFSVolumeSource": [needs("monitors")],
-    "CinderVolumeSource": [needs("volumeID"), _NAMED_SECRET],
-    "FCVolumeSource": [one_of("targetWWNs", "wwids"), _fibre_channel],
-    "FlexVolumeSource": [needs("driver"), _flex_options],
-    "FlockerVolumeSource": [
-        one_of("datasetName", "datasetUUID"),
-        fields(datasetName=matching(r"[^/]*", "a dataset's name", "remove the /")),
-    ],
-    "GCEPersistentDiskVolumeSource": [needs("pdName"), fields(partition=_BYTE)],
-    "GitRepoVolumeSource": [needs("repository"), fields(directory=RELATIVE_PATH)],
-    "GlusterfsVolumeSource": [needs("endpoints", "path")],
-    "ISCSIVolumeSource": [
-        needs("targetPortal", "iqn"),
-        fields(iqn=_ISCSI_NAME, initiatorName=_ISCSI_NAME, lun=_BYTE),
-        not_empty("initiatorName"),
-        _chap,
-    ],
-    "PhotonPersistentDiskVolumeSource": [needs("pdID")],
-    "PortworxVolumeSource": [needs("volumeID")],
-    "QuobyteVolumeSource": [needs("registry", "volume"), fields(registry=_ADDRESSES), at_most(tenant=64)],
-    "RBDVolumeSource": [needs("monitors", "image")],
-    "ScaleIOVolumeSource": [needs("gateway", "system", "volumeName")],
-    "StorageOSVolumeSource": [
-        needs("volumeName"),
-        fields(volumeName=NAME, volumeNamespace=NAME),
-        _NAMED_SECRET,
-    ],
-    "VsphereVirtualDiskVolumeSource": [needs("volumePath")],
     "PersistentVolumeClaimTemplate": [
         inside("metadata", lambda metadata: forbidden(metadata, ("name", "namespace", "finalizers"), "here"))
     ],

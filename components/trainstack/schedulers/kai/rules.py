@@ -6,7 +6,7 @@ from trainstack.findings import KeyPath, Manifest, Rule, suggest
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
-from trainstack.schedulers.gang_rules import SIZE_WRONG, WAITS_ON_ITSELF, WITHOUT_SCHEDULER
+from trainstack.schedulers.gangs import SIZE_WRONG, WAITS_ON_ITSELF, WITHOUT_SCHEDULER
 from trainstack.schedulers.kai import grouping, names
 from trainstack.schedulers.kai.queues import KaiQueues
 from trainstack.schedulers.queues import QUEUE_MISPLACED

@@ -8,7 +8,7 @@ from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
 from trainstack.schedulers.evictable import Evictable, Running
-from trainstack.schedulers.kueue import names, preemption, refusals, releases, validity
+from trainstack.schedulers.kueue import names, preemption, refusals, releases
 from trainstack.schedulers.kueue.accounts import Account, Amount, open_accounts
 from trainstack.schedulers.kueue.flavors import Assigner, Assignment
 from trainstack.schedulers.kueue.model import (
@@ -50,7 +50,7 @@ class KueueQueues(Queues):
             for group, kind in SHAPES
             if group == names.GROUP
         }
-        self._defects: dict[str, validity.Defect | None] = {}
+        self._defects: dict[str, refusals.Defect | None] = {}
         self.flavors = {name: Flavor.parse(spec) for name, spec in specs["ResourceFlavor"].items()}
         self._priorities = list(specs["WorkloadPriorityClass"])
         self._priority_values = priority_values(cluster_view.of_kind(names.GROUP, "WorkloadPriorityClass"))
@@ -276,7 +276,7 @@ class KueueQueues(Queues):
             return refusals.unusable(build, message, "widen its namespaceSelector")
         # What is wrong with a cluster file's queues is reported at the keys that cause it.
         if name not in self._defects and not self.cluster_view.is_declared:
-            self._defects[name] = next(validity.defects(name, spec, self._specs), None)
+            self._defects[name] = next(refusals.defects(name, spec, self._specs), None)
         if defect := self._defects.get(name):
             return refusals.unusable(build, *defect)
         priority = build.labels.get(names.PRIORITY_LABEL)

@@ -10,7 +10,7 @@ from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import merge
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
-from trainstack.schedulers import gang_rules
+from trainstack.schedulers import gangs
 from trainstack.schedulers.evictable import CANNOT_RECLAIM, PREEMPTIBLE
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import (
@@ -38,7 +38,7 @@ class Volcano(BatchScheduler):
 
     enforces_quota = True
     observer = VolcanoObserver()
-    checks = checks_in(gang_rules, rules)
+    checks = checks_in(gangs, rules)
     knows_topology = True
     reclaims = True
     pod_keys = (names.PREEMPTABLE,)

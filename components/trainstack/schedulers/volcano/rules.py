@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trainstack.findings import KeyPath, Manifest, Rule
 from trainstack.kube.pods import dig
-from trainstack.schedulers.gang_rules import POLICY_PATH
+from trainstack.schedulers.gangs import POLICY_PATH
 from trainstack.schedulers.queues import QUEUE_MISPLACED
 from trainstack.schedulers.volcano import names
 from trainstack.schedulers.volcano.queues import VolcanoQueues
