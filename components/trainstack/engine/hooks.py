@@ -16,6 +16,7 @@ from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
+from trainstack.engine.options import is_destroy
 from trainstack.engine.waiting import in_thread
 from trainstack.engine.writes import Prerequisites
 from trainstack.findings import Manifest
@@ -131,7 +132,8 @@ class Hooks:
         return registration.done()
 
     def _let_engine_delete(self, doomed: Manifest, urn: str, is_destroyed: bool) -> None:
-        if is_destroyed and self._connection.api:
+        # A `destroy` may begin with what has left the file, which `_is_destroyed` cannot tell from an `up`.
+        if (is_destroyed or is_destroy()) and self._connection.api:
             # The engine deletes many objects at once, so each must know whether any other will be refused.
             with self._lock:
                 if not self._may_destroy:

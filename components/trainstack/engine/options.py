@@ -18,23 +18,31 @@ from trainstack.live.kubeconfig import is_text
 _PARTIAL = {"--target", "-t", "--target-replace", "--exclude", "destroy", "refresh"}
 
 
-@cache
 def is_partial_operation() -> bool:
-    """Tell whether the `pulumi` that runs the program has been told to leave out steps, as by `--target`.
+    """Tell whether the `pulumi` that runs the program has been told to leave out steps, as by `--target`."""
+    return not _PARTIAL.isdisjoint(_command_line())
 
-    The engine tells a program nothing of that, so this reads its command line. No guard depends on the answer.
+
+def is_destroy() -> bool:
+    """Tell whether the program is known to run for a `pulumi destroy`. That may also be a stack's name."""
+    return "destroy" in _command_line() and _command_line().isdisjoint(("up", "update", "preview"))
+
+
+@cache
+def _command_line() -> frozenset[str]:
+    """The words of the `pulumi` that runs the program; none if it is not found.
+
+    The engine tells a program nothing of its options. So that no run depends on these, they never allow a deletion.
     """
     if is_mocked():
-        return False
+        return frozenset()
     import psutil
 
     with suppress(psutil.Error):
-        engine = next(
-            (each for each in psutil.Process().parents() if each.name().removesuffix(".exe") == "pulumi"),
-            None,
-        )
-        return bool(engine and _PARTIAL.intersection(word.partition("=")[0] for word in engine.cmdline()))
-    return False
+        for each in psutil.Process().parents():
+            if each.name().removesuffix(".exe") == "pulumi":
+                return frozenset(word.partition("=")[0] for word in each.cmdline())
+    return frozenset()
 
 
 def first_name(name: str, opts: pulumi.ResourceOptions | None) -> str:

@@ -10,12 +10,14 @@ from pulumi import CustomResource, Resource
 
 from trainstack.engine import internals, writes
 from trainstack.engine.applier import Applier, annotated
+from trainstack.engine.options import is_partial_operation
 from trainstack.engine.runtimes import Pinned
 from trainstack.engine.waiting import in_thread
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.objects import annotation, reference
+from trainstack.kube.pods import dig
 from trainstack.plan import Plan
 from trainstack.plan.run import Run
 from trainstack.runs.history import History
@@ -31,7 +33,13 @@ _ON_NEW_REVISION: dict[str, Any] = {"replace_on_changes": [f'metadata.annotation
 #: The parts of a TrainJob that the API server keeps from changing.
 _FIXED_JOB_FIELDS = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds")
 #: The annotations that a TrainJob gets when it is submitted, and not from the plan.
-_GIVEN_AT_SUBMISSION = (names.RUN, names.STOP_SERIAL, names.IDENTITY, names.DELETION_POLICY)
+_GIVEN_AT_SUBMISSION = (
+    names.RUN,
+    names.STOP_SERIAL,
+    names.GROUP_QUEUE,
+    names.IDENTITY,
+    names.DELETION_POLICY,
+)
 
 _Bound = dict[str, list[pulumi.ResourceHook]]
 
@@ -107,7 +115,9 @@ class TrainJobs:
         self._applier, self._plan, self._batches, self._was_up = applier, plan, batches, was_up
         self._hooks = applier.hooks
 
-    def keep(self, kept: KeptRun, parent: Resource, needs: Sequence[Resource]) -> CustomResource:
+    def keep(
+        self, kept: KeptRun, parent: Resource, parts: Sequence[CustomResource], needs: Sequence[Resource]
+    ) -> CustomResource:
         """Register a TrainJob that exists, as it is but for what may change in place."""
         live, run = kept.job, kept.run
         manifest = SCHEDULERS[self._plan.spec.scheduler.kind].as_updated(run.job, live.manifest)
@@ -119,7 +129,9 @@ class TrainJobs:
         ignored = (
             ["spec", "metadata.labels"] if live.finished else [f"spec.{key}" for key in _FIXED_JOB_FIELDS]
         )
-        job = self._train_job(manifest, parent, needs, self._hooks_of(run), ignore_changes=ignored)
+        # A job that was submitted with `--target` has parts that the state lacks until the next whole `up`.
+        after = writes.unless_skipped(parts, needs, ()) if is_partial_operation() else [*parts, *needs]
+        job = self._train_job(manifest, parent, after, self._hooks_of(run), ignore_changes=ignored)
         self._pod_group(run, parent, job, live.manifest["metadata"]["uid"], ignore_changes=["spec"])
         if kept.entry:
             # A job that `--target` has left out is not in the state yet.
@@ -156,6 +168,8 @@ class TrainJobs:
         if new.has_namesake and not new.replaces:
             bound["before_create"] = [hooks.clear_way, *bound.get("before_create", ())]
         marks = _marks(wanted) | ({names.STOP_SERIAL: new.stop_serial} if new.stop_serial else {})
+        if queue := dig(run.pod_group, "spec", "queue"):
+            marks[names.GROUP_QUEUE] = queue
         # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet to be
         # made, and print that as a failure.
         after = writes.unless_skipped(parts, needs, first)

@@ -95,8 +95,6 @@ class Workloads:
         # mention of those for a duplicate.
         of_earlier_run = [*self._claims(job, new.lent_claims, parent), *self._pinned.of_job(new.replaces)]
         first = [writes.once_registered(of_earlier_run)] if of_earlier_run else []
-        # The provider stands for a part that is archived.
-        parts = [each for each in parts if each is not self.provider]
         needs = self._needs(job, new.run, job.report.queue, parent)
         made, submitted = self._train_jobs.submit(new, pinned, parent, parts, needs, [*first, *turn])
         self._reruns += [made] if new.replaces else []
@@ -121,7 +119,7 @@ class Workloads:
                 for scheduler in SCHEDULERS.values():
                     jobs.release(self._api, scheduler.observer, kept.job.manifest)
         needs = self._needs(job, kept.run, kept.job.queue or job.report.queue, parent)
-        return self._train_jobs.keep(kept, parent, [*parts, *needs])
+        return self._train_jobs.keep(kept, parent, parts, needs)
 
     def _parts(
         self, job: JobPlan, run: Run, live_runtime: Manifest | None, parent: Resource
@@ -131,7 +129,8 @@ class Workloads:
         pinned = self._pinned.register(run.runtime, live_runtime, run.files, anchor, parent)
         parts = [pinned.resource, *self._claims(job, run.claims, parent)]
         parts += [self._applier.apply(run.compute_domain, parent, [anchor])] if run.compute_domain else []
-        return pinned, parts
+        # The provider stands for a part that is archived.
+        return pinned, [each for each in parts if each is not self.provider]
 
     def _claims(self, job: JobPlan, claims: list[Manifest], parent: Resource) -> list[pulumi.CustomResource]:
         needs = [self._anchor(job.namespace), *self._given(job)] if claims else []

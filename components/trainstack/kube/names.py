@@ -56,6 +56,8 @@ VOLUME = "trainstack.dev/volume"
 FILES = "trainstack.dev/files"
 #: On a TrainJob whose `allowStop` entry was there before it: the number that its own entry ends with.
 STOP_SERIAL = "trainstack.dev/stop-serial"
+#: On a TrainJob: the queue that its own PodGroup names, which nothing else of the job shows.
+GROUP_QUEUE = "trainstack.dev/group-queue"
 #: On a pinned runtime that was edited by hand and restored: its generation after that.
 GENERATION = "trainstack.dev/generation"
 #: On an object of finished jobs that has left Pulumi's state: the stack that still looks after it.

@@ -80,8 +80,9 @@ class Reruns:
         if isinstance(submitted, Unfinished | Finished):
             return submitted
         ended = None if submitted else self.edited_run(job)
-        needed_run = ended.run + 1 if ended else None
         if live and permissions.forbids_stopping(live):
+            repeated = None if submitted else ended or self.renamed_run(job)
+            needed_run = self._run_after(repeated) if repeated else None
             return Refused(self._stops(job, live, submitted, needed_run))
         if ended:
             title = f"{ended.namespace}/{ended.name}"
@@ -89,7 +90,7 @@ class Reruns:
                 f"{title} has run already, and this edit would run it again: run {ended.run} {ended.story}"
             )
             return Refused(
-                RERUNS.at(job.path, message, f"undo the edit, or set `run: {needed_run}` to run it again")
+                RERUNS.at(job.path, message, f"undo the edit, or set `run: {ended.run + 1}` to run it again")
             )
         return submitted or New(live)
 
@@ -125,8 +126,10 @@ class Reruns:
 
     def renamed_run(self, job: JobPlan) -> Entry | None:
         """Find an ended run whose work a new job does, and whose own job the plan does not have, or not yet."""
-        is_edit = (job.namespace, job.name) in self._history.jobs
-        return next(self._same_work(job), None) if self._ended and not is_edit else None
+        return next(self._same_work(job), None) if self._ended else None
+
+    def _run_after(self, entry: Entry) -> int:
+        return max(each.run for each in self._history.runs_of((entry.namespace, entry.name))) + 1
 
     def _differs_in_variables(self, entry: Entry, job: JobPlan) -> bool:
         if entry.variables or not (entry.sweep and job.sweep):
@@ -138,7 +141,6 @@ class Reruns:
         """Refuse a new job that has a `renamed_run`."""
         if not (earlier := self.renamed_run(job)):
             return None
-        last_run = max(each.run for each in self._history.runs_of((earlier.namespace, earlier.name)))
         if earlier.name == job.name:
             message = (
                 f"{job.name} has run in namespace {earlier.namespace}, and would run again in {job.namespace}"
@@ -147,7 +149,7 @@ class Reruns:
         else:
             message = f"{job.name} is {earlier.name} under a new name, and would run again"
             undo = "undo the edit" if job.sweep else "keep the name"
-        remedy = f"{undo}, or set `run: {last_run + 1}` to run it again"
+        remedy = f"{undo}, or set `run: {self._run_after(earlier)}` to run it again"
         return RERUNS.at(job.path, f"{message}: run {earlier.run} {earlier.story}", remedy)
 
     def _same_work(self, job: JobPlan) -> Iterator[Entry]:

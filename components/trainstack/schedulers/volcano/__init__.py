@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
 from trainstack.kube.merge import merge
+from trainstack.kube.names import GROUP_QUEUE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.schedulers import gangs
@@ -92,7 +93,7 @@ class Volcano(BatchScheduler):
 
 
 def _named_queue(job: Manifest, runtime: Manifest) -> str | None:
-    """The Queue that a TrainJob's last patch names, or else its runtime."""
+    """The Queue that a TrainJob's last patch names, or else its runtime, or its own PodGroup."""
     spec = job["spec"]
     places = [
         runtime["spec"].get("template"),
@@ -100,4 +101,5 @@ def _named_queue(job: Manifest, runtime: Manifest) -> str | None:
         {"metadata": {"annotations": spec.get("annotations", {})}},
         *(dig(patch, "trainingRuntimeSpec", "template") for patch in spec.get("runtimePatches", ())),
     ]
-    return next(filter(None, (annotation(each, names.QUEUE_ANNOTATION) for each in reversed(places))), None)
+    named = (annotation(each, names.QUEUE_ANNOTATION) for each in reversed(places))
+    return next(filter(None, named), annotation(job, GROUP_QUEUE))
