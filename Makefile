@@ -5,7 +5,7 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 chaos bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema trainer-2.4 histories chaos bench args docs goldens recipes
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test quick differential chaos bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -50,7 +50,10 @@ schema: .venv/dev  ## Derive kube/schema.json again from the sandbox's API serve
 trainer-2.4: .venv/dev  ## Generated jobs and an upgrade against the real Trainer 2.4, which it builds first
 	$(BIN)/pytest tests/sandbox/slow_trainer_2_4.py -s
 
-chaos: .venv/dev  ## The whole sequence of random edits and killed ups; `test` runs its start
+histories: .venv/dev  ## 10,000 histories of edits, kills and deletions on a made-up cluster; `test` runs a slice
+	TRAINSTACK_FULL=1 $(BIN)/pytest tests/histories
+
+chaos: .venv/dev  ## 300 steps of such histories on the real engine, and killed Helm installs; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py tests/sandbox/chaos_helm.py -s
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes

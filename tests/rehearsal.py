@@ -78,7 +78,10 @@ class Rehearsal:
         return self.pulumi("up", "--yes", "--skip-preview", *words, **options)
 
     def start_up(self):
-        words = ["pulumi", "up", "--yes", "--skip-preview", "-s", self.stack]
+        return self.start("up", "--yes", "--skip-preview")
+
+    def start(self, *words):
+        words = ["pulumi", *words, "-s", self.stack, "--non-interactive"]
         return self.box.popen(
             words, cwd=self.folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
