@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import pulumi
 
 from trainstack.args import ClusterArgs, SchedulerKeywords
-from trainstack.engine import options
+from trainstack.engine import arguments
 from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.composition import Composition
 from trainstack.engine.deployment import Deployment
@@ -57,7 +57,7 @@ class Scheduler(pulumi.ComponentResource):
         call, inputs = ComponentCall(), Inputs()
         with as_run_errors():
             data = inputs.resolve({**_as_sections(settings, call), "cluster": cluster})
-            options.follow_provider(data["cluster"], opts, inputs, call)
+            arguments.follow_provider(data["cluster"], opts, inputs, call)
             source = Source({**data, "pools": {}, "teams": {}}, {(): call.origin}, from_python=True)
             parts = _listed(call, "pools", pools, GpuPool) + _listed(call, "teams", teams, Team)
             for part in (each._part for each in parts):

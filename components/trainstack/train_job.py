@@ -6,9 +6,8 @@ from typing import Unpack
 import pulumi
 
 from trainstack.args import TrainJobKeywords
-from trainstack.engine.arguments import ComponentCall, as_run_errors
+from trainstack.engine.arguments import ComponentCall, as_run_errors, summary
 from trainstack.engine.composition import JOB_TYPE, Composition
-from trainstack.engine.results import summary
 from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
 from trainstack.team import Team

@@ -9,11 +9,10 @@ import pulumi
 
 from trainstack import collector
 from trainstack.args import PlatformArgs
-from trainstack.engine import internals, options
-from trainstack.engine.arguments import ComponentCall, as_run_errors
+from trainstack.engine import arguments, internals
+from trainstack.engine.arguments import ComponentCall, JobSummary, as_run_errors, summary
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.inputs import Inputs
-from trainstack.engine.results import JobSummary, summary
 from trainstack.plan import plan_source
 from trainstack.spec import source
 
@@ -82,5 +81,5 @@ def _read(
     cluster = read.data.get("cluster")
     if kubeconfig is not None and isinstance(cluster, dict):
         cluster["kubeconfig"] = inputs.resolve(kubeconfig, ("cluster", "kubeconfig"))
-    options.follow_provider(cluster, opts, inputs, call)
+    arguments.follow_provider(cluster, opts, inputs, call)
     return read

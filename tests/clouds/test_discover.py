@@ -15,8 +15,8 @@ from moto import mock_aws
 
 from operators.test_operators import resolved
 from trainstack.cli import discover
-from trainstack.clouds.discovery import groups as discovered
-from trainstack.clouds.discovery.section import compare, section
+from trainstack.clouds import discovery as discovered
+from trainstack.clouds.discovery import compare, section
 from trainstack.clouds.resolution import nodes as manifests
 
 ROLE = "arn:aws:iam::123456789012:role/nodes"
@@ -159,7 +159,7 @@ def test_a_bad_kubeconfig_or_option_gets_one_line(capsys, tmp_path):
 
 def test_discover_does_not_import_pulumi():
     modules = "trainstack.cli.discover, trainstack.plan, " + ", ".join(
-        f"trainstack.clouds.{name}" for name in ("eks.discovery", "discovery.groups", "discovery.section")
+        f"trainstack.clouds.{name}" for name in ("eks.discovery", "discovery")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'pulumi' not in sys.modules"], check=True

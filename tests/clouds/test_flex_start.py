@@ -7,8 +7,7 @@ from clouds.test_first_cloud_up import on
 from clouds.test_node_pools import on_gke, register
 from operators.test_operators import resolved
 from trainstack.clouds import resolution
-from trainstack.clouds.discovery import groups
-from trainstack.clouds.discovery.section import section
+from trainstack.clouds.discovery import of_nodes, section
 
 FLEX = {"machine": "a3-ultragpu-8g", "nodes": 4, "provisioner": "flex-start", "network": "none"}
 
@@ -65,5 +64,5 @@ def test_what_gke_refuses_beside_it(case, key):
 
 
 def test_discover_recognises_it():
-    document, _ = section(groups.of_nodes(resolution.nodes(plan(on_flex()).pools["gpu"])))
+    document, _ = section(of_nodes(resolution.nodes(plan(on_flex()).pools["gpu"])))
     assert document["pools"]["gpu"]["provisioner"] == "flex-start"

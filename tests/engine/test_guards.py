@@ -17,7 +17,7 @@ from trainstack.engine.waiting import Goal
 from trainstack.kube import names
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.runs import claims, earlier_releases, upgrade
+from trainstack.runs import claims, earlier_releases, platform
 from trainstack.runs.dependents import dependents
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
@@ -442,7 +442,7 @@ SWEEPS = manifest(
         (with_mpi("2.4"), [*MPI_RUN, published("v2.3.0"), SWEEPS], True),
         (with_mpi("2.4"), [*MPI_RUN, published("v2.4.0")], False),
         (with_mpi("2.4"), [*MPI_RUN, published("dev"), SWEEPS], False),
-        (with_mpi("2.4"), [*MPI_RUN, *upgrade.rehearsal_notes(plan(with_mpi("2.4")))], False),
+        (with_mpi("2.4"), [*MPI_RUN, *platform.rehearsal_notes(plan(with_mpi("2.4")))], False),
         (with_mpi("2.3"), [*MPI_RUN, published("v2.2.1")], False),
         (with_mpi("2.4", **ALLOWED), MPI_RUN, False),
         (with_mpi("2.4", **ALLOWED), submitted("", with_mpi())[1:], True),

@@ -11,8 +11,7 @@ from trainstack.clouds.resolution import resolve
 from trainstack.findings import Rule
 from trainstack.kube import documents
 from trainstack.operators import selection
-from trainstack.operators.charts import KEEP_CRDS, upgrade_refusal
-from trainstack.operators.values import lookup
+from trainstack.operators.charts import KEEP_CRDS, lookup, upgrade_refusal
 from trainstack.spec import catalog
 from trainstack.spec.cluster import Spec
 

@@ -13,7 +13,7 @@ from pydantic import Field, create_model
 
 from builders import GPU, ROOT, cluster, job, tool
 from trainstack import TrainingPlatform
-from trainstack.engine.results import JobSummary
+from trainstack.engine.arguments import JobSummary
 from trainstack.output import json_schema
 from trainstack.package import schema, server
 from trainstack.spec.cluster import Spec

@@ -147,7 +147,7 @@ def test_a_launcher_and_its_workers_get_one_pool(as_node):
     assert "topology" in refusal(two_pools(**keys)).remedy
     result = plan(two_pools(1, 2, reserved=HOSTS, spot=HOSTS, **keys))
     assert not rules(result, "error")
-    assert [group.name for group in result.jobs["j1"].report.placed] == ["spot"]
+    assert [group.name for group in result.jobs["j1"].report.admitted.placement.pods_by_group] == ["spot"]
 
 
 def test_other_stages_may_come_before_or_after_the_training_but_not_beside_it():

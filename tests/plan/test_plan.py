@@ -134,7 +134,7 @@ def test_kueue_cannot_give_a_job_another_pools_flavor():
         "first": {**data["pools"]["h100"], "labels": {"other": "key"}, "taints": []},
         **data["pools"],
     }
-    [(group, pods)] = only(data).report.placed.items()
+    [(group, pods)] = only(data).report.admitted.placement.pods_by_group.items()
     assert (group.name, pods) == ("h100", 1)
 
 

@@ -11,6 +11,7 @@ from trainstack import limits
 from trainstack.analysis.verdicts import Analysis
 from trainstack.findings import Invalid
 from trainstack.kube import documents
+from trainstack.kube.objects import json_bytes
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def test_values_count_across_files(cli, tmp_path, monkeypatch):
 
 
 def test_check_limits_jobs_and_their_runtime(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MANIFEST_BYTES", 5 * documents.json_bytes(builders.runtime()))
+    monkeypatch.setattr(limits, "MANIFEST_BYTES", 5 * json_bytes(builders.runtime()))
     jobs = [builders.train_job(metadata={"name": f"j{index}"}) for index in range(9)]
     (tmp_path / "all.yaml").write_text(documents.dump([builders.runtime(), *jobs]))
     assert "counted once for each job" in cli("check", tmp_path).err

@@ -15,7 +15,10 @@ IN_VOLCANO_QUEUE = {"annotations": {"scheduling.volcano.sh/queue-name": "vision-
 ASKING = {
     "kueue": ({"kueue.x-k8s.io/queue-name": "vision-preemptible"}, {}),
     "kai": (
-        {"kai.scheduler/queue": "vision-h100-preemptible", "kai.scheduler/preemptibility": "preemptible"},
+        {
+            "kai.scheduler/queue": "vision-h100-preemptible",
+            "kai.scheduler/preemptibility": "preemptible",
+        },
         {},
     ),
     "volcano": (

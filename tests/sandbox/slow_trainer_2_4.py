@@ -9,7 +9,7 @@ import builders
 from builders import API, GPU, job, mpi_spec, replicated, runtime, runtime_spec, train_job
 from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.kube import pods, quantity
-from trainstack.runs import upgrade
+from trainstack.runs import platform
 from trainstack.runs.live_job import with_runtimes
 from trainstack.sandbox import operators
 from trainstack.sandbox.pins import program_for
@@ -272,7 +272,7 @@ def test_the_jobs_that_are_said_to_be_stranded_are(start_sandbox):
             wanted[f"{name}-{state}"] = state == "running"
     eventually(lambda: len(cluster.list(*JOB_SETS)) == len(wanted))
     live = with_runtimes(cluster.jobs().values(), cluster.list(API, "ClusterTrainingRuntime"))
-    stranded = {each.name for each in live if upgrade.why_stranded(each, RELEASES["2.3"], RELEASES["2.4"])}
+    stranded = {each.name for each in live if platform.why_stranded(each, RELEASES["2.3"], RELEASES["2.4"])}
     assert {"mpi-held", "mpi-running"} <= stranded < wanted.keys()
 
     upgrade_in_place(box, cluster)

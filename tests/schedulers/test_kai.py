@@ -9,8 +9,7 @@ from builders import GPU, check, job, manifest, mpi_spec, node, plan, replicated
 from trainstack.kube import documents
 from trainstack.kube.quantity import UNIT
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.kai.reclaim import fair_shares
-from trainstack.schedulers.kai.tree import QueueNode
+from trainstack.schedulers.kai.tree import QueueNode, fair_shares
 from trainstack.schedulers.queues import Granted
 from trainstack.trainer import model, templates
 

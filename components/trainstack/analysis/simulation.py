@@ -12,8 +12,7 @@ from typing import TypeVar
 from trainstack.kube.packing import Nodes, Placement, Ranges, Slot
 from trainstack.kube.placement import Demand, NodeGroup
 from trainstack.kube.quantity import UNIT, Resources, total
-from trainstack.schedulers.evictable import Evictable, Running
-from trainstack.schedulers.queues import Answer, Granted, Queues
+from trainstack.schedulers.queues import Answer, Evictable, Granted, Queues, Running
 from trainstack.trainer.build import Build, PodSet
 
 Answers = Sequence[tuple[Queues, Answer]]

@@ -10,7 +10,7 @@ from trainstack.analysis.fit import CannotTell, Fits, NeverFits, check_fit
 from trainstack.analysis.simulation import Admitted, Answers, Gang, Simulation
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity
-from trainstack.kube.placement import Demand, NodeGroup
+from trainstack.kube.placement import Demand
 from trainstack.kube.pods import dig
 from trainstack.schedulers.queues import Granted, Queues, Undecided, Waits
 from trainstack.trainer import admission, model, stages
@@ -98,11 +98,6 @@ class Report:
     def pods(self) -> int:
         """How many pods the job has, over all its stages."""
         return sum(pod_set.pods for pod_set in self.pod_sets)
-
-    @property
-    def placed(self) -> dict[NodeGroup, int]:
-        """For a job that starts, its pods on each node group."""
-        return self.admitted.placement.pods_by_group if self.admitted else {}
 
     @property
     def selector(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ import argparse
 from trainstack import rulebook
 from trainstack.findings import has_errors, one_line, suggest
 from trainstack.kube.quantity import counted
-from trainstack.manifests import incomplete, join, reading
+from trainstack.manifests import join, reading
 from trainstack.output import as_json, as_text, for_ci
 from trainstack.trainer import releases
 
@@ -72,9 +72,7 @@ def run(args: argparse.Namespace) -> int:
 def _row(checked: join.JoinedJob) -> tuple[object, ...]:
     report = checked.report
     # Without the runtime, zero would be a guess. So would any number in place of a placeholder.
-    is_counted = report.pod_sets and not incomplete.hides_counts(
-        [checked.job, *filter(None, [checked.runtime])]
-    )
+    is_counted = report.pod_sets and not join.hides_counts([checked.job, *filter(None, [checked.runtime])])
     size = as_text.size_of(report) if is_counted else ("-", "-", "-")
     return report.name, report.namespace, *size, report.verdict
 

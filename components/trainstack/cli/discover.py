@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from trainstack.clouds.discovery.groups import DiscoveredGroup, Unreadable
+from trainstack.clouds.discovery import DiscoveredGroup, Unreadable, compare, of_nodes, section
 from trainstack.findings import Invalid
 from trainstack.kube import documents
 
@@ -43,13 +43,12 @@ def _read(args: argparse.Namespace, region: str | None = None) -> list[Discovere
 
 
 def _read_nodes(context: str, paths: str | None) -> list[DiscoveredGroup]:
-    from trainstack.clouds.discovery import groups
     from trainstack.live import kubeconfig
     from trainstack.live.api import Api
     from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
 
     try:
-        return groups.of_nodes(list(Api(kubeconfig.load(paths, context)).list("v1", "Node")))
+        return of_nodes(list(Api(kubeconfig.load(paths, context)).list("v1", "Node")))
     except Unauthorized:
         raise Unreadable(f"context {context}: the credentials were rejected: log in again") from None
     except Denied:
@@ -59,7 +58,6 @@ def _read_nodes(context: str, paths: str | None) -> list[DiscoveredGroup]:
 
 
 def _write(args: argparse.Namespace) -> int:
-    from trainstack.clouds.discovery.section import section
 
     document, notes = section(_read(args))
     if args.eks and not document["pools"]:
@@ -70,7 +68,6 @@ def _write(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from trainstack.clouds.discovery.section import compare
     from trainstack.clouds.eks.managed_group import region
     from trainstack.plan import plan_file
 

@@ -130,7 +130,7 @@ def start(
 
 def scheduler_values(plan: "Plan") -> dict[str, Manifest]:
     """The values that Helm gets for the plan's scheduler, by its kind; or would get, if we installed it."""
-    from trainstack.operators.values import chart_values
+    from trainstack.operators.charts import chart_values
     from trainstack.spec import catalog
 
     kind, registry = plan.spec.scheduler.kind, catalog.load("operators")

@@ -8,7 +8,7 @@ import asyncio
 
 import pulumi
 
-from trainstack.engine import internals, options
+from trainstack.engine import arguments, internals
 from trainstack.engine.arguments import ComponentCall, as_run_errors
 from trainstack.engine.deployment import Deployment
 from trainstack.engine.foundation import Parents
@@ -42,7 +42,7 @@ class Composition:
         """Take note of a runtime's or a job's call and options."""
         call.add_to(self.deployment.source)
         self.deployment.inputs.note_options(call.path, opts)
-        if options.kubernetes_provider(opts) is not self.workloads.provider:
+        if arguments.kubernetes_provider(opts) is not self.workloads.provider:
             self.deployment.refuse_other_provider(call, opts)
 
     def require_part(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import pulumi
 
 from trainstack.clouds import CLOUDS
-from trainstack.engine import foundation, internals, options, writes
+from trainstack.engine import arguments, foundation, internals, writes
 from trainstack.engine.applier import Applier
 from trainstack.engine.arguments import ComponentCall
 from trainstack.engine.connection import Connection, in_sandbox
@@ -62,7 +62,7 @@ class Deployment:
         self.plan = make_plan(Renames())
         if has_errors(self.plan.platform_findings):
             raise Invalid(finding for finding in self.plan.findings if finding.severity == "error")
-        self._name = options.first_name(name, opts)
+        self._name = arguments.first_name(name, opts)
         self._owner = f"stack:{pulumi.get_project()}/{pulumi.get_stack()}/{self._name}"
         self._make_plan, self._is_composed = make_plan, is_composed
         self.source, self.inputs, self.opts = source, inputs, opts or pulumi.ResourceOptions()
@@ -88,7 +88,7 @@ class Deployment:
             self._owner,
             read,
             home=home,
-            may_rename_queues=lambda: not options.is_partial_operation(),
+            may_rename_queues=lambda: not arguments.is_partial_operation(),
         )
         snapshot = comparison.snapshot_for(plan, past, read, self.inputs)
         compare = Comparison if self._is_composed else comparison.compare
@@ -143,7 +143,7 @@ class Deployment:
 
     def refuse_other_provider(self, call: ComponentCall, opts: pulumi.ResourceOptions | None) -> None:
         """Refuse a part's Kubernetes provider unless it is the root's, whose cluster the guards read."""
-        if options.kubernetes_provider(opts) not in (None, options.kubernetes_provider(self.opts)):
+        if arguments.kubernetes_provider(opts) not in (None, arguments.kubernetes_provider(self.opts)):
             message = "it has another Kubernetes provider than its Scheduler, whose cluster it belongs to"
             raise call.error((), message, "give that provider to the Scheduler")
 
@@ -165,7 +165,7 @@ class Deployment:
         The words come ahead of Pulumi's diff. If Pulumi may leave jobs out, each job's come with its own step.
         """
         text = preview.changed_jobs(self.plan, jobs) if pulumi.runtime.is_dry_run() else ""
-        if text and options.is_partial_operation():
+        if text and arguments.is_partial_operation():
             for each in jobs:
                 if words := preview.changed_jobs(self.plan, [each]):
                     self._words[reference(each.job.run.job)] = words
@@ -175,7 +175,7 @@ class Deployment:
     def announce_removals(self) -> None:
         """The same for the jobs that have left the program, once it has declared them all."""
         leaving = self.comparison.leaving if pulumi.runtime.is_dry_run() else []
-        if leaving and options.is_partial_operation():
+        if leaving and arguments.is_partial_operation():
             self._words |= {
                 reference(job.manifest): preview.removed_jobs(self.history, [job]) for job in leaving
             }

@@ -12,13 +12,12 @@ from threading import Lock
 import pulumi
 
 from trainstack.engine import writes
+from trainstack.engine.arguments import is_destroy
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
-from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
-from trainstack.engine.options import is_destroy
 from trainstack.engine.waiting import in_thread
-from trainstack.engine.writes import Prerequisites
+from trainstack.engine.writes import HelmRecovery, Prerequisites
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference

@@ -15,9 +15,8 @@ from uuid import uuid4
 import pulumi
 
 from trainstack.engine.applier import Applier
-from trainstack.engine.arguments import as_run_errors
+from trainstack.engine.arguments import as_run_errors, name_output
 from trainstack.engine.connection import Connection
-from trainstack.engine.results import name_output
 from trainstack.engine.waiting import Goal, Turns, Waiter, in_thread
 from trainstack.engine.workloads import Registered, Workloads
 from trainstack.findings import Finding

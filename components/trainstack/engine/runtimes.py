@@ -14,7 +14,6 @@ from trainstack.engine.foundation import Foundation
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest, reference
-from trainstack.kube.objects import manifest as make_manifest
 from trainstack.live.api import Api
 from trainstack.plan import Plan
 from trainstack.runs import pinning
@@ -106,7 +105,7 @@ class Runtimes:
                 owner = ("runtimes", name)
                 self._applier.secret(owner, namespace, {}, runtime.parent, needs, ignore_changes=["data"])
             elif live["kind"] == "ConfigMap":
-                stub = make_manifest("v1", "ConfigMap", live["metadata"]["name"], namespace=namespace)
+                stub = manifest("v1", "ConfigMap", live["metadata"]["name"], namespace=namespace)
                 self._applier.apply(stub | contents(live), runtime.parent, needs)
             else:
                 self._runtime(runtime.copies[namespace], live, runtime.parent, [*self._needs(name), *needs])

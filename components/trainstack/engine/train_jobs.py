@@ -10,7 +10,7 @@ from pulumi import CustomResource, Resource
 
 from trainstack.engine import internals, writes
 from trainstack.engine.applier import Applier, annotated
-from trainstack.engine.options import is_partial_operation
+from trainstack.engine.arguments import is_partial_operation
 from trainstack.engine.runtimes import Pinned
 from trainstack.engine.waiting import in_thread
 from trainstack.findings import Manifest

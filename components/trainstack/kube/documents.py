@@ -4,7 +4,6 @@ The data is built from parser events, so that the limits apply before any work i
 recursion depends on the input.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -83,11 +82,6 @@ class Tally:
     """The values of the files that were read so far, which count together against the limit."""
 
     values: int = 0
-
-
-def json_bytes(value: Any) -> int:
-    """The size of plain data as compact JSON."""
-    return len(json.dumps(value, separators=(",", ":"), default=str))
 
 
 def as_typed(value: Any) -> Any:

@@ -9,9 +9,8 @@ from typing import Any
 
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
-from trainstack.kube.conform import Conformer, Mismatch
 from trainstack.kube.documents import as_typed
-from trainstack.kube.schema import INT32, INT64, INT_OR_TEXT, TEXT, Fields, ListOf, Shape
+from trainstack.kube.schema import INT32, INT64, INT_OR_TEXT, TEXT, Conformer, Fields, ListOf, Mismatch, Shape
 
 _PATCH, _RETAIN, _ORDER = "$patch", "$retainKeys", "$setElementOrder/"
 _REPLACE_LIST = {_PATCH: "replace"}

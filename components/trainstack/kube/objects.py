@@ -1,10 +1,10 @@
 """Kubernetes objects as plain data: making one, reading its metadata and conditions, and its size in etcd."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from trainstack.findings import KeyPath, Manifest
-from trainstack.kube.documents import json_bytes
 from trainstack.kube.pods import dig
 
 #: The kind, the namespace and the name of an object.
@@ -92,3 +92,8 @@ def largest_part(value: Any) -> KeyPath:
 def excess_size(title: str, size: int) -> str:
     """Say that an object of this size does not fit."""
     return f"the {title} would have about {size:,} bytes, and the cluster stores none over {MOST_BYTES:,}"
+
+
+def json_bytes(value: Any) -> int:
+    """The size of plain data as compact JSON."""
+    return len(json.dumps(value, separators=(",", ":"), default=str))

@@ -10,9 +10,8 @@ from trainstack.analysis import cluster
 from trainstack.analysis.verdicts import UNDECIDED
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, Rule, has_errors, suggest
 from trainstack.kube import documents, names
-from trainstack.kube.conform import Mismatch, conform
 from trainstack.kube.names import RUNTIME_KINDS
-from trainstack.kube.schema import ANY, Fields
+from trainstack.kube.schema import ANY, Fields, Mismatch, conform
 from trainstack.manifests import templates
 from trainstack.manifests.reading import Document
 from trainstack.schedulers import SCHEDULERS

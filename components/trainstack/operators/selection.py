@@ -7,8 +7,15 @@ from trainstack.clouds.pool import Pool, system_pool
 from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Finding, Manifest, Rule, suggest
 from trainstack.kube.objects import manifest
-from trainstack.operators.charts import HelmRelease, Registry, minor, planned_version
-from trainstack.operators.values import chart_values, lookup, typed
+from trainstack.operators.charts import (
+    HelmRelease,
+    Registry,
+    chart_values,
+    lookup,
+    minor,
+    planned_version,
+    typed,
+)
 from trainstack.spec.cluster import OperatorSpec, Spec
 
 _RBAC = "rbac.authorization.k8s.io"

@@ -10,7 +10,7 @@ COMPONENT = f"{NAME}:index:TrainingPlatform"
 
 _TEXT = {"type": "string"}
 _ANY = {"$ref": "pulumi.json#/Any"}
-#: engine/results.py:JobSummary, as a model of the JSON Schema.
+#: engine/arguments.py:JobSummary, as a model of the JSON Schema.
 _JOB_SUMMARY = {
     "description": "Where a job runs, and how large it is.",
     "properties": {

@@ -14,7 +14,6 @@ from trainstack.plan import (
     by_hand,
     entries,
     fallback,
-    hardware,
     job_findings,
     order,
     pod_metadata,
@@ -78,7 +77,7 @@ class Planner:
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += teams.collisions(plan.platform_manifests)
         findings += size_limits.oversized_platform(plan)
-        findings += hardware.pools_on_request(self._platform, self._scheduler)
+        findings += job_findings.pools_on_request(self._platform, self._scheduler)
         self._refusals = rules.platform_refusals(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, dotted
-from trainstack.operators.values import typed
+from trainstack.operators.charts import typed
 from trainstack.schedulers import SCHEDULERS, those_with
-from trainstack.schedulers.evictable import CANNOT_RECLAIM
 from trainstack.schedulers.platform import Platform
+from trainstack.schedulers.queues import CANNOT_RECLAIM
 from trainstack.spec.jobs import JobSpec
 
 NOT_CONFIGURED = Rule(

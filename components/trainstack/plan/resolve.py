@@ -7,7 +7,7 @@ from trainstack.clouds import CLOUDS, NETWORKS, fallback, resolution
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, nearest
 from trainstack.kube import kubectl_patch, quantity
-from trainstack.kube.conform import Mismatch, conform
+from trainstack.kube.schema import Mismatch, conform
 from trainstack.plan import rules
 from trainstack.plan.rules import UNKNOWN_NAME, UNSUPPORTED, unknown
 from trainstack.runtimes import recipes

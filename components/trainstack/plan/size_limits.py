@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence, Set
 from math import prod
 
 from trainstack import limits
-from trainstack.analysis.rules.sizes import OBJECT_TOO_LARGE
+from trainstack.analysis.rules.validity import OBJECT_TOO_LARGE
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath
-from trainstack.kube.documents import INPUT_LIMIT, json_bytes
-from trainstack.kube.objects import MOST_BYTES, Identity, excess_size, identity, stored_bytes
+from trainstack.kube.documents import INPUT_LIMIT
+from trainstack.kube.objects import MOST_BYTES, Identity, excess_size, identity, json_bytes, stored_bytes
 from trainstack.kube.pods import dig
 from trainstack.plan.result import DeclaredJob, JobPlan, Plan
 from trainstack.runtimes.files import Bundle

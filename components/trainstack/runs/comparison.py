@@ -24,7 +24,6 @@ from trainstack.runs import (
     shared_runtimes,
     states,
     submission,
-    upgrade,
 )
 from trainstack.runs.after import Gate, Gates, Holds
 from trainstack.runs.history import History
@@ -89,7 +88,7 @@ def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Sna
     wanted = [
         *platform.queries(plan, past.permissions),
         *removals.queries(plan),
-        *upgrade.queries(plan),
+        *platform.upgrade_queries(plan),
         *exposure.queue_queries(plan),
         *(query for name in plan.runtimes for query in runtime_queries(plan, name, program)),
         *job_queries(plan, plan.planned, past, program),
@@ -161,7 +160,7 @@ class Comparison:
             *plan.platform_findings,
             *past.findings,
             *renamed_teams.notes(plan.renames),
-            *upgrade.refusals(plan, past, snapshot),
+            *platform.upgrade_refusals(plan, past, snapshot),
             *platform.refusals(plan, past.permissions, snapshot, awaits_others=self._awaits_others),
             *(exposure.refusals(plan, changed_queues, snapshot) if changed_queues else ()),
         ]

@@ -7,9 +7,9 @@ from typing import Any
 
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
-from trainstack.kube.conform import untyped
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.quantity import is_extended
+from trainstack.kube.schema import untyped
 from trainstack.trainer import initializers, templates, torchtune
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER
 

@@ -13,8 +13,7 @@ from lightkube import ApiError, Client
 from . import claims, cloud, stand_in
 from .api import KINDS, Manifest, connect, create
 from .executor import logs
-from .executor.node import Node
-from .executor.pod import PodWorker, was_executed
+from .executor.pod import Node, PodWorker, was_executed
 from .executor.settings import Settings
 from .layout import Layout, remove_tree
 

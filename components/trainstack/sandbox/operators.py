@@ -12,7 +12,7 @@ from typing import Any
 
 from lightkube import ApiError, Client
 
-from . import api, chart_values, cloud, kai
+from . import api, chart_values, cloud
 from .credentials import encoded
 from .go_build import MANIFESTS
 from .install import program
@@ -24,7 +24,7 @@ SCHEDULERS = {
     "kueue": ("kueue",),
     "volcano": ("volcano-scheduler", "volcano-controllers"),
     "coscheduling": ("coscheduling",),
-    "kai": ("kai-scheduler", *kai.CONTROLLERS),
+    "kai": ("kai-scheduler", *chart_values.KAI_CONTROLLERS),
 }
 
 # What a scheduler without a health endpoint logs once it has accepted its configuration.
@@ -32,7 +32,7 @@ _READY_LINES = {
     "volcano-scheduler": b"completes Initialization",
     "coscheduling": b"Starting Kubernetes Scheduler",
     "kai-scheduler": b"Start scheduling",
-    **dict.fromkeys(kai.CONTROLLERS, b"Starting workers"),
+    **dict.fromkeys(chart_values.KAI_CONTROLLERS, b"Starting workers"),
 }
 Manifest = dict[str, Any]
 
@@ -200,12 +200,12 @@ def _coscheduling(operator: Operator) -> None:
 
 
 def _kai_scheduler(operator: Operator) -> None:
-    flags, config = kai.scheduler(operator.values)
+    flags, config = chart_values.kai_scheduler(operator.values)
     operator.run([*flags, "--scheduler-conf=config.json"], {"config.json": config})
 
 
 def _kai_controller(operator: Operator) -> None:
-    operator.run(kai.CONTROLLERS[operator.name], {})
+    operator.run(chart_values.KAI_CONTROLLERS[operator.name], {})
 
 
 def _put(layout: Layout, manifest: api.Manifest) -> None:
@@ -230,7 +230,7 @@ _START: dict[str, Callable[[Operator], None]] = {
     "volcano-controllers": _volcano_controllers,
     "coscheduling": _coscheduling,
     "kai-scheduler": _kai_scheduler,
-    **dict.fromkeys(kai.CONTROLLERS, _kai_controller),
+    **dict.fromkeys(chart_values.KAI_CONTROLLERS, _kai_controller),
 }
 
 

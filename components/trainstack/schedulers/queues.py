@@ -1,15 +1,29 @@
-"""What the analysis asks of a scheduler's queues, and the answers and refusals that they can give."""
+"""What the analysis asks of a scheduler's queues, their answers and refusals, and the jobs that they may evict."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeVar
 
-from trainstack.findings import Finding, Manifest, Rule
+from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.placement import NodeGroup
-from trainstack.schedulers.evictable import Evictable, Running
+from trainstack.kube.pods import dig
 from trainstack.trainer.build import Build, PodGroup, PodSet
 from trainstack.trainer.releases import Release
 
+Group = TypeVar("Group")
+_TURN = attrgetter("turn")
+#: An annotation on a queue that holds preemptible jobs, and a label on a declared TrainJob that belongs in one.
+PREEMPTIBLE = "trainstack.dev/preemptible"
+
+CANNOT_RECLAIM = Rule(
+    "reclaim-unsupported",
+    "error",
+    "The scheduler, or this release of it, cannot evict a whole gang to give a team its quota back.",
+    "choose one that can, or remove `reclaim`",
+)
 QUEUE_UNUSABLE = Rule(
     "queue-unusable",
     "error",
@@ -41,6 +55,54 @@ TOLERATIONS_REPLACED = Rule(
     "repeat the runtime's tolerations in the patch",
     reads=("placement",),
 )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Running:
+    """A preemptible job that a queue has admitted, and so a possible victim."""
+
+    #: As NAMESPACE/NAME.
+    name: str
+    build: Build
+    #: As `Queues.queue_of` names it.
+    queue: str
+    #: Those of its `Granted`.
+    charges: Mapping[Hashable, int]
+    #: Sorts by priority, the lowest first, and then by age, the newest first. No two jobs have the same.
+    turn: tuple[int, int]
+
+
+class Evictable:
+    """The preemptible jobs that one scheduler has admitted."""
+
+    def __init__(self) -> None:
+        #: By namespace and queue, in the order of their turns.
+        self._lines: dict[tuple[str, str], list[Running]] = defaultdict(list)
+
+    def add(self, job: Running) -> None:
+        """Learn of a job that has started."""
+        insort(self._lines[job.build.namespace, job.queue], job, key=_TURN)
+
+    def remove(self, job: Running) -> None:
+        """Forget a job that has ended or was evicted."""
+        line = self._lines[job.build.namespace, job.queue]
+        del line[bisect_left(line, job.turn, key=_TURN)]
+
+    def grouped(self, group_of: Callable[[Running], Group]) -> dict[Group, list[Running]]:
+        """Return new lists of the jobs, each in the order of their turns.
+
+        A job's group must follow from its namespace and its queue: only one job of each is asked for it.
+        """
+        groups: dict[Group, list[Running]] = {}
+        for line in filter(None, self._lines.values()):
+            group = group_of(line[0])
+            groups[group] = sorted(groups[group] + line, key=_TURN) if group in groups else line.copy()
+        return groups
+
+
+def preemptible_queue(queue: str) -> str:
+    """The name of the queue that holds the preemptible jobs beside a queue of protected ones."""
+    return f"{queue}-preemptible"
 
 
 @dataclass(frozen=True)
@@ -225,3 +287,20 @@ class Queues:
     def not_imported(self, build: Build) -> Iterator[str]:
         """What a job asks of this scheduler that `trainstack import` cannot carry over."""
         yield from ()
+
+
+def misplaced_queues(
+    build: Build, key: str, also: Iterable[tuple[Manifest, KeyPath]], pod_sets: Iterable[PodSet]
+) -> Iterator[tuple[Manifest, KeyPath, str]]:
+    """Find a queue's key where people write it in vain: on the TrainJob, its runtime and its pods, or in `also`."""
+    own = [
+        (each, ("metadata", kind))
+        for each in (build.job, build.runtime)
+        for kind in ("annotations", "labels")
+    ]
+    for subject, path in (*own, *also):
+        if queue := dig(subject, *path, key):
+            yield subject, (*path, key), queue
+    for pod_set in pod_sets:
+        if queue := (pod_set.metadata("annotations") or {}).get(key):
+            yield build.runtime, (*pod_set.pod_path[:-1], "metadata", "annotations", key), queue

@@ -6,13 +6,10 @@ from trainstack.analysis.rules import (
     devices,
     downloads,
     job_set,
-    lifecycle,
-    lost_status,
     mpi,
     named_objects,
     namespaces,
     resources,
-    sizes,
     torchrun,
     understood,
     validity,
@@ -23,9 +20,8 @@ from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import checks
 from trainstack.trainer.build import Build
 
-CHECKS = checks.checks_in(job_set, validity, named_objects, resources, wiring, mpi, lifecycle, understood)
-CHECKS += checks.checks_in(namespaces, devices, sizes)
-CHECKS += checks.checks_in(commands, torchrun, downloads, lost_status)
+CHECKS = checks.checks_in(job_set, validity, named_objects, resources, wiring, mpi, understood)
+CHECKS += checks.checks_in(namespaces, devices, commands, torchrun, downloads)
 
 
 def apply(build: Build, cluster: Cluster, *, runtime_only: bool = False) -> list[Finding]:

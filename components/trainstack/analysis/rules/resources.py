@@ -12,7 +12,7 @@ from trainstack.kube.quantity import (
     is_extended,
     spell,
 )
-from trainstack.kube.validation.resources import amount_faults
+from trainstack.kube.validation.containers import amount_faults
 from trainstack.trainer import commands, policies
 from trainstack.trainer.build import INITIALIZERS, NODE, TRAINER_PATH, Build, PodSet
 from trainstack.trainer.checks import Findings, job_check, runtime_check

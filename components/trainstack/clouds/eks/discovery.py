@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from trainstack.clouds.discovery.groups import DiscoveredGroup, Unreadable
+from trainstack.clouds.discovery import DiscoveredGroup, Unreadable
 from trainstack.clouds.eks import machines
 from trainstack.findings import Manifest
 from trainstack.kube import names

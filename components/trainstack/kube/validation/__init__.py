@@ -12,13 +12,10 @@ from typing import Any
 from trainstack.findings import KeyPath, Manifest, suggest
 from trainstack.kube import schema
 from trainstack.kube.schema import SCALARS, Fields, ListOf, Shape
-from trainstack.kube.validation import containers, jobs, kubelet, metadata, pods, resources, security, volumes
+from trainstack.kube.validation import containers, jobs, kubelet, metadata, pods, security, volumes
 from trainstack.kube.validation.faults import Fault, Validator, repeats
 
-_SUBJECTS = (
-    *(metadata, jobs, pods, containers, volumes),
-    *(resources, security, kubelet),
-)
+_SUBJECTS = (metadata, jobs, pods, containers, volumes, security, kubelet)
 #: Fields of fixed words in which empty text stands for the default.
 _MAY_BE_EMPTY = {
     *("dnsPolicy", "effect", "imagePullPolicy", "protocol", "pullPolicy"),

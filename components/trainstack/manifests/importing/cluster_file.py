@@ -15,8 +15,7 @@ from trainstack.manifests.importing.pools import Pools, unique
 from trainstack.manifests.join import JoinedJob, Result
 from trainstack.manifests.objects import TRAINER_KINDS
 from trainstack.schedulers import SCHEDULERS
-from trainstack.schedulers.evictable import preemptible_queue
-from trainstack.schedulers.queues import Choice
+from trainstack.schedulers.queues import Choice, preemptible_queue
 from trainstack.spec import job_names, revision
 from trainstack.trainer import templates
 from trainstack.trainer.build import Build, PodSet

@@ -1,27 +1,81 @@
-"""The thread that takes one pod from its start to its end, as a kubelet's pod worker does."""
+"""The thread that takes one pod from its start to its end, as a kubelet's pod worker does, and what all pods share."""
 
 import logging
+import os
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 
 from lightkube import ApiError, Client
 from lightkube.types import PatchType
 
+from .. import install
 from ..api import KINDS, Manifest, create, timestamp
 from ..errors import SandboxError
+from ..images import Packages
 from ..layout import Layout, remove_tree
 from ..stand_in import requested_exit_code
 from . import volumes
 from .container import KILLED, Container, PodContext, Role
-from .network import Endpoint
-from .node import Node
+from .network import Endpoint, PodNetwork
 from .references import References
 from .settings import Settings
 
+_INSTALL_RETRY_SECONDS = 30
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 1
 _RESYNC_SECONDS = 10
+
+
+class Node:
+    """What all executed pods share: the network and the installed environments."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._network: PodNetwork | None = None
+        self._installs: dict[Packages, Future[None]] = {}
+
+    def network(self, settings: Settings) -> PodNetwork:
+        """The pods' network, made on first use."""
+        with self._lock:
+            self._network = self._network or PodNetwork(settings.tools)
+            return self._network
+
+    def prefix(self, source: Packages | Path, settings: Settings) -> Path | None:
+        """An environment's folder, or None while it is being installed. Raises SandboxError if that failed."""
+        if isinstance(source, Path):
+            return source
+        if folder := install.installed_environment(
+            source, Path(settings.installer_variables["TRAINSTACK_CACHE"])
+        ):
+            return folder
+        with self._lock:
+            if source not in self._installs:
+                self._installs[source] = Future()
+                threading.Thread(target=self._install, args=(source, settings), daemon=True).start()
+            if self._installs[source].done():
+                self._installs[source].result()
+        return None
+
+    def _install(self, packages: Packages, settings: Settings) -> None:
+        # In a PID namespace, so that no part of it outlives the kubelet.
+        tied = [settings.tools["bwrap"], "--unshare-user", "--unshare-pid", "--die-with-parent"]
+        command = [sys.executable, "-P", "-m", install.__name__, packages.name]
+        done = subprocess.run(
+            [*tied, "--dev-bind", "/", "/", "--proc", "/proc", *command],
+            env={**os.environ, **settings.installer_variables},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            self._installs[packages].set_exception(SandboxError(done.stderr.strip()[-1000:]))
+            time.sleep(_INSTALL_RETRY_SECONDS)
+        with self._lock:
+            del self._installs[packages]
 
 
 def was_executed(pod: Manifest) -> bool:

@@ -20,11 +20,11 @@ from trainstack.kube import quantity
 from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL
 from trainstack.kube.objects import manifest
 from trainstack.schedulers import gangs
-from trainstack.schedulers.evictable import preemptible_queue
 from trainstack.schedulers.kai import grouping, names
 from trainstack.schedulers.kai.names import UNLIMITED
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PRIORITY_CLASS
+from trainstack.schedulers.queues import preemptible_queue
 from trainstack.trainer import model, stages, templates
 
 if TYPE_CHECKING:

@@ -12,19 +12,19 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources, total
 from trainstack.kube.schema import NOTHING_ELSE, OPEN, TEXT, any_value, kind_shape, unmodelled
-from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kai import grouping, names, tree
-from trainstack.schedulers.kai.reclaim import Reclaimer
-from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, QueueNode, Tree
+from trainstack.schedulers.kai.tree import QUEUE_SHAPE, UNITS, QueueNode, Reclaimer, Tree
 from trainstack.schedulers.queues import (
     EXCEEDS_QUOTA,
     QUEUE_UNUSABLE,
     Answer,
     ClusterView,
+    Evictable,
     Granted,
     NeverAdmitted,
     NotModelled,
     Queues,
+    Running,
     Undecided,
     Waits,
 )

@@ -1,15 +1,12 @@
 """Jobs that KAI never places, places in part, or treats otherwise than people expect."""
 
-from collections.abc import Iterator
-
-from trainstack.findings import KeyPath, Manifest, Rule, suggest
+from trainstack.findings import Rule, suggest
 from trainstack.kube.names import is_placeholder
-from trainstack.kube.pods import dig
 from trainstack.kube.quantity import counted
 from trainstack.schedulers.gangs import SIZE_WRONG, WAITS_ON_ITSELF, WITHOUT_SCHEDULER
 from trainstack.schedulers.kai import grouping, names
 from trainstack.schedulers.kai.queues import KaiQueues
-from trainstack.schedulers.queues import QUEUE_MISPLACED
+from trainstack.schedulers.queues import QUEUE_MISPLACED, misplaced_queues
 from trainstack.trainer import stages
 from trainstack.trainer.build import JOB_SET, Build
 from trainstack.trainer.checks import NOT_MODELLED, Findings, job_check, runtime_check
@@ -110,27 +107,15 @@ def without_scheduler(build: Build, kai: KaiQueues) -> Findings:
 def queue_misplaced(build: Build, kai: KaiQueues) -> Findings:
     if not (queue := kai.queue_of(build)):
         return
-    for subject, path, entries in _unread(build):
-        named = (entries or {}).get(names.QUEUE_LABEL)
-        if named and named != queue:
+    # The JobSet's label beats the TrainJob's, and its annotation counts for nothing.
+    of_job_set = [(build.runtime, ("spec", "template", "metadata", "annotations"))]
+    for subject, path, named in misplaced_queues(
+        build, names.QUEUE_LABEL, of_job_set, grouping.scheduled(build)
+    ):
+        if named != queue:
             message = f"KAI queue {named!r} is named where it has no effect; the job goes to {queue!r}"
             remedy = "make it a label of the TrainJob, and name none in the runtime's spec.template.metadata"
-            yield QUEUE_MISPLACED.on(subject, (*path, names.QUEUE_LABEL), message, remedy)
-
-
-def _unread(build: Build) -> Iterator[tuple[Manifest, KeyPath, dict[str, str] | None]]:
-    """The labels and annotations in which people name a queue in vain. The JobSet's beats the TrainJob's."""
-    for subject in (build.job, build.runtime):
-        for kind in ("annotations", "labels"):
-            yield subject, ("metadata", kind), dig(subject, "metadata", kind)
-    path = ("spec", "template", "metadata", "annotations")
-    yield build.runtime, path, dig(build.runtime, *path)
-    for pod_set in grouping.scheduled(build):
-        yield (
-            build.runtime,
-            (*pod_set.pod_path[:-1], "metadata", "annotations"),
-            pod_set.metadata("annotations"),
-        )
+            yield QUEUE_MISPLACED.on(subject, path, message, remedy)
 
 
 @job_check

@@ -11,7 +11,6 @@ from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.kube.objects import annotation
-from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.kueue import (
     admitted_pods,
     by_hand,
@@ -22,13 +21,12 @@ from trainstack.schedulers.kueue import (
     releases,
     rules,
     topology,
-    zero_values,
 )
 from trainstack.schedulers.kueue.queues import KueueQueues
 from trainstack.schedulers.kueue.status import KueueObserver
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.protocol import BatchScheduler, ConfigFile, JobFields, Kind, PreparedRuntime
-from trainstack.schedulers.queues import ClusterView, Queues
+from trainstack.schedulers.queues import PREEMPTIBLE, ClusterView, Queues, preemptible_queue
 from trainstack.trainer import releases as trainer_releases
 from trainstack.trainer.checks import checks_in
 
@@ -42,7 +40,7 @@ class Kueue(BatchScheduler):
 
     enforces_quota = True
     observer = KueueObserver()
-    checks = checks_in(rules, zero_values, admitted_pods, topology)
+    checks = checks_in(rules, admitted_pods, topology)
     knows_topology = True
     reclaims = True
     requests_nodes = True

@@ -11,9 +11,9 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import CHANNEL_RESOURCE, FOR_NAMESPACE, FOR_POOL, HOSTNAME, PRIORITY
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import GI, UNIT, Resources, spell
-from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.kueue import fallback, names, releases
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
+from trainstack.schedulers.queues import PREEMPTIBLE, preemptible_queue
 from trainstack.spec import revision
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from trainstack.schedulers.evictable import Running
 from trainstack.schedulers.kueue.accounts import Account
 from trainstack.schedulers.kueue.model import FlavorResource
+from trainstack.schedulers.queues import Running
 
 Charges = Mapping[FlavorResource, int]
 #: A queue's jobs mostly come in a few sizes, each of which needs to be tried only once.

@@ -7,10 +7,8 @@ from trainstack.findings import Finding, Manifest, suggest
 from trainstack.kube import pods
 from trainstack.kube.names import is_placeholder
 from trainstack.kube.placement import NodeGroup
-from trainstack.schedulers.evictable import Evictable, Running
 from trainstack.schedulers.kueue import names, preemption, refusals, releases
-from trainstack.schedulers.kueue.accounts import Account, Amount, open_accounts
-from trainstack.schedulers.kueue.flavors import Assigner, Assignment
+from trainstack.schedulers.kueue.accounts import Account, Amount, Assigner, Assignment, open_accounts
 from trainstack.schedulers.kueue.model import (
     SHAPES,
     Configuration,
@@ -23,9 +21,11 @@ from trainstack.schedulers.queues import (
     Answer,
     Choice,
     ClusterView,
+    Evictable,
     Granted,
     NeverAdmitted,
     Queues,
+    Running,
     Undecided,
     Waits,
     priority_values,

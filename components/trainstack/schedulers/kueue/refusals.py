@@ -8,7 +8,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule, suggest
 from trainstack.kube.names import HOSTNAME
 from trainstack.kube.quantity import describe, parse, spell
 from trainstack.schedulers.kueue import names
-from trainstack.schedulers.kueue.flavors import Assignment, Failure, NoFlavor, OverQuota, Uncovered
+from trainstack.schedulers.kueue.accounts import Assignment, Failure, NoFlavor, OverQuota, Uncovered
 from trainstack.schedulers.kueue.model import SHAPES, QuotaSpec
 from trainstack.schedulers.queues import EXCEEDS_QUOTA, QUEUE_UNUSABLE, NotModelled, Undecided
 from trainstack.trainer.build import TRAINER_PATH, Build

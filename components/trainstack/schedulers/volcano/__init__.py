@@ -12,7 +12,6 @@ from trainstack.kube.names import GROUP_QUEUE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
 from trainstack.schedulers import gangs
-from trainstack.schedulers.evictable import CANNOT_RECLAIM, PREEMPTIBLE
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import (
     PRIORITY_CLASS,
@@ -22,7 +21,7 @@ from trainstack.schedulers.protocol import (
     Kind,
     PreparedRuntime,
 )
-from trainstack.schedulers.queues import ClusterView, Queues
+from trainstack.schedulers.queues import CANNOT_RECLAIM, PREEMPTIBLE, ClusterView, Queues
 from trainstack.schedulers.volcano import names, objects, rules
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver

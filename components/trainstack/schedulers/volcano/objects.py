@@ -20,9 +20,9 @@ from trainstack.kube.names import FOR_NAMESPACE, FOR_POOL, HOSTNAME
 from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import UNIT, Resources, total
 from trainstack.schedulers import gangs
-from trainstack.schedulers.evictable import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.platform import Destination, Platform, gpu_limits
 from trainstack.schedulers.protocol import PreparedRuntime
+from trainstack.schedulers.queues import PREEMPTIBLE, preemptible_queue
 from trainstack.schedulers.volcano import names
 from trainstack.trainer import templates
 from trainstack.trainer.build import PodSet

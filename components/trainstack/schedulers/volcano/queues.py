@@ -25,15 +25,17 @@ from trainstack.kube.schema import (
     kind_shape,
 )
 from trainstack.schedulers import gangs
-from trainstack.schedulers.evictable import PREEMPTIBLE, Evictable, Running
 from trainstack.schedulers.queues import (
     EXCEEDS_QUOTA,
+    PREEMPTIBLE,
     QUEUE_UNUSABLE,
     Answer,
     ClusterView,
+    Evictable,
     Granted,
     NeverAdmitted,
     NotModelled,
+    Running,
     Undecided,
     Waits,
 )
