@@ -113,10 +113,10 @@ class Applier:
         return reference(manifest) in self.hooks.leftovers.archive.kept
 
     def _archived(self, manifest: Manifest, parent: pulumi.Resource) -> pulumi.CustomResource:
-        """Have Pulumi let go of an object, or return the provider in its place if that has happened.
+        """Have Pulumi let go of an object, or return the provider in its place once Pulumi has.
 
         Pulumi stops managing what a program reads, and drops it from the state once it is no longer read.
-        Neither counts as a change.
+        Neither the reading nor the dropping counts as a change.
         """
         leftovers, metadata = self.hooks.leftovers, manifest["metadata"]
         if leftovers.is_marked(manifest):

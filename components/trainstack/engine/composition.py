@@ -1,6 +1,6 @@
 """The runtimes and jobs that a program adds to a Scheduler, one call at a time.
 
-Whether a job was removed or renamed is known only once the program has declared them all. So that check
+Whether a job was removed or renamed is known only once the program has declared them all. So the check for both
 runs at the program's end, and a job that may be another under a new name is held back until then.
 """
 
@@ -54,9 +54,9 @@ class Composition:
             raise call.error((key,), message, f"pass the one in the Scheduler's `{path[0]}`")
 
     def key_of_job(self, team: str, name: str) -> str:
-        """Return the key of a job's call: its name, or TEAM/NAME where another team's call has taken that.
+        """Return the key of a job's call: its name, or TEAM/NAME where another team's call has taken the name.
 
-        Only the job's component is named so. What it holds is named by namespace and name, so the order of
+        Only the job's component is named by the key. Its resources are named by namespace and name, so the order of
         the calls does not matter to the cluster.
         """
         has_name = self._first_team.setdefault(name, team) == team
@@ -136,14 +136,14 @@ class Composition:
     def after_last_resource(self) -> None:
         """Refuse removed jobs or let go of them, and keep their claims.
 
-        Until now, an `apply` could still declare them.
+        Until the last resource is registered, an `apply` could still declare a job.
         """
         comparison = self.deployment.comparison
         comparison.close()
         with as_run_errors():
             self.deployment.report(comparison.removal_findings)
         self.deployment.announce_removals()
-        # Such a claim was the child of its job's component, of whose URN only the types count.
+        # A removed job's claim was the child of the job's component. Only the types in a parent's URN count.
         aliases = [
             pulumi.Alias(parent=pulumi.create_urn("job", JOB_TYPE, each)) for each in self._job_parents
         ]

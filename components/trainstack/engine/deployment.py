@@ -40,7 +40,7 @@ class Deployment:
     """One root component's plan, with the cluster that it is compared with and registered on."""
 
     comparison: Comparison
-    #: These two are there once the platform is registered.
+    #: `register_platform` sets the workloads and the pipeline.
     workloads: Workloads
     pipeline: Pipeline
 
@@ -129,7 +129,7 @@ class Deployment:
     def _deleted_queues(self) -> Iterator[Finding]:
         """Refuse each absent queue that this `up` does not make, as Pulumi's state has it still.
 
-        A program cannot read the state. It sees what the engine did with a resource, once that is registered.
+        A program cannot read the state. It sees what the engine did with a resource that it has registered.
         """
         while self._was_up and self._foundation and self._preflight and self._preflight.absent_queues:
             name, (job, manifest) = self._preflight.absent_queues.popitem()
@@ -173,7 +173,7 @@ class Deployment:
             pulumi.log.info(text)
 
     def announce_removals(self) -> None:
-        """The same for the jobs that have left the program, once it has declared them all."""
+        """In a preview, say in words which jobs have left the program, once it has declared all that stay."""
         leaving = self.comparison.leaving if pulumi.runtime.is_dry_run() else []
         if leaving and arguments.is_partial_operation():
             self._words |= {
@@ -233,7 +233,7 @@ class Deployment:
         return next(iter(begun), None)
 
     def archive(self, *, is_protected: bool) -> archive.Archive:
-        """Choose what leaves Pulumi's state. Pulumi's own protection reaches only what is in there."""
+        """Choose what leaves Pulumi's state. `protect` reaches only what is in the state."""
         jobs = [] if is_protected else list(self.comparison.jobs.values())
         return archive.decide(jobs, self._reader.everything(), self._owner)
 

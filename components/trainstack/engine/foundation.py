@@ -81,7 +81,7 @@ def _node_pools(applier: Applier, plan: Plan, parents: Parents) -> list[Resource
             parent=parent,
             hooks=binding,
             provider=_cloud_provider(plan.spec.cluster, [parent, applier.root]),
-            # A GpuPool is no child of its Scheduler. The provider is, and waits for what that waits for.
+            # A GpuPool is no child of its Scheduler. The provider is, and has the Scheduler's dependencies.
             depends_on=[applier.provider, *applier.inputs.dependencies(("cluster",), ("pools", name))],
         )
         groups.append(create_node_pool(applier.prefix, plan.spec.cluster, pool, own))
@@ -202,7 +202,7 @@ def create_node_pool(
     """Register the pool's cloud resources, and return the one that holds its nodes."""
     # The name is the pool's, since nodes carry it as a label; so a replacement must delete first.
     guarded = opts.merge(pulumi.ResourceOptions(delete_before_replace=True))
-    # The others disturb no node until the group takes them up, so the caller's guards stay on the group.
+    # A resource such as a launch template disturbs no node until the group takes it up, so only the group is guarded.
     unguarded = copy.copy(opts)
     unguarded.hooks = None
 
@@ -279,7 +279,7 @@ def _release(
         repository_opts={"repo": release.repository} if release.repository else None,
         values=release.values,
         description=description,
-        # Providers before 4.30 drop nulls without it, and later ones warn of it on every run.
+        # Providers before 4.30 drop nulls without this option, and later ones warn of it on every run.
         allow_null_values=_has_null(release.values) or None,
         postrender=_portable(KEEP_CRDS),
         # A failed install would hold on to the release's name, and no retry could have it.
@@ -293,7 +293,7 @@ def _prerequisite(name: str, manifest: Manifest, opts: pulumi.ResourceOptions) -
     rbac, core, metadata = kubernetes.rbac.v1, kubernetes.core.v1, manifest["metadata"]
     match manifest["kind"]:
         case "Namespace":
-            # Like one that Helm makes, it outlasts the release with whatever else is in it.
+            # Like a namespace that Helm makes, it outlasts the release with whatever else is in it.
             kept = pulumi.ResourceOptions(retain_on_delete=True)
             return core.Namespace(name, metadata=metadata, opts=opts.merge(kept))
         case "ResourceQuota":

@@ -1,6 +1,6 @@
 """Refuse an operation that would stop or repeat a run, going by the cluster as it is at that moment.
 
-The comparison has refused what it could foresee before anything changed. These are the last line of defence,
+The comparison has refused what it could foresee before anything changed. The guards are the last defence,
 for what has happened since and for what only Pulumi knows. A guard changes nothing.
 """
 
@@ -84,7 +84,7 @@ class Guards:
         return live
 
     def replacement(self, live: Manifest, as_compared: Manifest | None) -> None:
-        """Refuse to replace a TrainJob unless the comparison has allowed that, for the job as it still is."""
+        """Refuse to replace a TrainJob unless the comparison has allowed it, and the job has not ended since."""
         job = LiveJob(live)
         if as_compared is None:
             raise pulumi.RunError(
@@ -167,7 +167,7 @@ class Guards:
 
     def _blind_deletion(self, doomed: Manifest, served: str | None, error: Unreachable) -> None:
         if self.is_preview and pinning.is_pinned(doomed):
-            # This preview cannot tell which pinned runtimes the jobs are on. The `up` can, and keeps those.
+            # This preview cannot tell which pinned runtimes the jobs are on. The `up` can, and keeps them.
             return
         remedy = "restore access"
         if served:

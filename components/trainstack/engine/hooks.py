@@ -31,13 +31,13 @@ from trainstack.schedulers import SCHEDULERS
 
 _Args = pulumi.ResourceHookArgs
 _DELETION_SECONDS = 600
-#: Refusals that pass once a webhook serves, or its cache has caught up. Ready pods come before either.
+#: Refusals that pass once a webhook serves, or its cache has caught up. Its pods are ready before that.
 _TRANSIENT = re.compile(
     "failed calling webhook|conversion webhook|must be created before|unable to find queue|with state `Open`"
     "|no matches for kind|PriorityClass .* not found|the object has been modified"
-    # Kueue's, until it has noticed Trainer's CRDs, and then the runtime.
+    # Kueue's refusals, until it has noticed Trainer's CRDs, and then the runtime.
     "|unsupported runtime: |runtime '.*' not found"
-    # Volcano's, while a queue and its parent are made, changed or deleted at the same time.
+    # Volcano's refusals, while a queue and its parent are made, changed or deleted at the same time.
     "|parent queue |child queues|its ancestor's capability|descendants' max capability|sum of children's"
 )
 _TRIES = 20
@@ -57,7 +57,7 @@ class Hooks:
         scopes: list[str | None],
         webhook_advice: str | None = None,
     ) -> None:
-        """`recorder` is None in a preview. `parts` and `scopes` are those of `Guards.destruction`."""
+        """`recorder` is None in a preview. `parts` and `scopes` are passed to `Guards.destruction`."""
         self.webhook_advice = webhook_advice
         self._connection, self._permissions, self._recorder = connection, history.permissions, recorder
         self._parts, self._scopes = parts, scopes
@@ -119,8 +119,8 @@ class Hooks:
     async def _is_destroyed(self, doomed: Manifest) -> bool:
         """Tell whether the object is deleted by a `destroy`, which Pulumi does not tell a program.
 
-        Only `destroy` and `--replace` delete what the program has declared as it is. A `destroy` does so once
-        the object's registration is over, and a replacement is a part of that registration.
+        Only `destroy` and `--replace` delete what the program has declared as it is. A `destroy` deletes
+        after the object's registration is over, whereas a replacement deletes during the registration.
         """
         declared, resource = self.registered.get(reference(doomed), (None, None))
         is_same_run = annotation(declared, names.REVISION) == annotation(doomed, names.REVISION)
@@ -164,7 +164,7 @@ class Hooks:
     def _clear_way(self, args: _Args) -> None:
         """Before an object is created, see that its namesake has gone, and a job's earlier pods too.
 
-        Pulumi has deleted the namesake unless that was archived or adopted, or a killed `up` made it.
+        Pulumi has deleted the namesake unless it was archived or adopted, or a killed `up` made it.
         """
         wanted = _new(args)
         with writes.explained(f"make way for {reference(wanted)}"):

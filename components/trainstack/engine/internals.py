@@ -30,7 +30,7 @@ def wait(awaitable: Awaitable[T]) -> T:
 
 @contextmanager
 def _without_padding(loop: Any) -> Iterator[None]:
-    """Keep cancelled callbacks out of the event loop's queue, and leave that as long as it was.
+    """Keep cancelled callbacks out of the event loop's queue, and leave the queue as long as it was.
 
     The loop has counted the queue before it ran the program, so Pulumi pads it with new cancelled callbacks
     after each wait. They add up with every resource: a program with an Output in each of 400 jobs spent
@@ -68,7 +68,7 @@ def is_protected(component: Resource) -> bool:
 def without_stack_traces() -> Iterator[None]:
     """Register resources without the stack of their call, which is a tenth of the time and of the state.
 
-    Their component has the same one.
+    Their component is registered with the same stack trace.
     """
     original = resource._get_stack_trace
     resource._get_stack_trace = source_pb2.StackTrace

@@ -64,7 +64,7 @@ class Leftovers:
 
     def _mark(self, live: Manifest, mark: str) -> None:
         metadata = {"uid": live["metadata"]["uid"], "annotations": {names.ARCHIVED: mark}}
-        # Without the mark, the next `up` only reads it again.
+        # If the mark cannot be written, the next `up` only reads the object again.
         with suppress(Unreachable):
             self._connection.require().patch(live, {"metadata": metadata})
 

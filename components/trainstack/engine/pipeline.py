@@ -53,7 +53,7 @@ class Pipeline:
         self._waiter = Waiter(connection)
         self._turns = Turns(self._waiter)
         self._registered: dict[str, Registered] = {}
-        #: By key, for each job that is registered late or never, what has held it in the end.
+        #: By key, for each job that is registered late or never, the hold that kept it back in the end, if any.
         self._late: dict[str, asyncio.Future[Held | None]] = {}
         #: By key, for each job that is waited for, why it has not reached its goal.
         self._failures: dict[str, asyncio.Future[str | None]] = {}
@@ -89,7 +89,7 @@ class Pipeline:
 
     def _place_in_line(self, compared: ComparedJob) -> tuple[bool, int, bool, int]:
         # Submitted runs come first. Where `--target` leaves out a rerun, the engine keeps its earlier
-        # runtime, and would take another job's later mention of that for a duplicate.
+        # runtime, and would take another job's later registration of that runtime for a duplicate.
         job, is_late = compared.job, bool(compared.gate and compared.gate.seconds)
         priority = self._plan.spec.priority_of(job.spec)
         return bool(compared.due), job.depth * is_late, job.report.verdict != "starts", -priority
@@ -103,7 +103,7 @@ class Pipeline:
             self._dependent.add(job.key)
 
     def _register(self, compared: ComparedJob, parent: pulumi.Resource, *, is_due: bool) -> None:
-        """Register the job's new run if that is due, and otherwise what stays of the job."""
+        """Register the job's new run if it is due, and otherwise the objects that stay of the job."""
         job = compared.job
         if not (is_due and compared.new):
             self._registered[job.key] = self._workloads.keep(compared, parent)
@@ -156,7 +156,7 @@ class Pipeline:
             waits = [
                 asyncio.ensure_future(self._waiter.wait(job.namespace, job.name, goal)) for job in running
             ]
-            # The first that fails or takes too long ends the wait. The next reading tells which it was.
+            # The first job that fails or takes too long ends the wait. The next reading tells which job it was.
             with suppress(pulumi.RunError):
                 await asyncio.gather(*waits)
             for each in waits:
@@ -164,7 +164,7 @@ class Pipeline:
             return (await in_thread(self._read, predecessor.jobs)).behind(predecessor)
 
     def _read(self, jobs: Sequence[DeclaredJob]) -> Holds:
-        """Read how the jobs are doing now, and record that."""
+        """Read how the jobs are doing now, and enter their outcomes in the record of runs."""
         assert self._recorder
         queries = [Query.of(job.run.job) for job in with_runs(jobs)]
         found = Reader(self._connection.require()).snapshot(queries).list(*queries)
@@ -184,7 +184,7 @@ class Pipeline:
         return bool(submitted and await submitted.future())
 
     async def _wait_for(self, job: JobPlan) -> str | None:
-        """Wait for what a job's `waitFor` asks, if this `up` submits it. Returns why that has not come about."""
+        """Wait for what a job's `waitFor` asks, if this `up` submits it. Returns why the wait failed."""
         assert job.spec.wait_for
         if job.key in self._late and (hold := await self._late[job.key]):
             failure = f"{job.namespace}/{job.name} did not {job.spec.wait_for}: {hold.reason}"
@@ -197,7 +197,7 @@ class Pipeline:
         except pulumi.RunError as error:
             return str(error)
         finally:
-            # The next `up` records it otherwise.
+            # If this reading fails, the next `up` records the job's outcome.
             with suppress(Unreachable):
                 await in_thread(self._read, [job])
         return None
@@ -231,7 +231,7 @@ class Pipeline:
     def _ask_if_whole_up(self) -> asyncio.Future[bool]:
         """Tell an `up` from `destroy`, `refresh` and `--target`, which run the program too and must not wait.
 
-        Of these, only an `up` of the whole stack gives a Stash a new input.
+        Of these commands, only an `up` of the whole stack gives a Stash a new input.
         """
         if self._is_whole_up is None:
             token = uuid4().hex
@@ -276,5 +276,5 @@ def _keep_running_for(work: Awaitable[T]) -> asyncio.Future[T]:
 
 
 async def _has_taken(stash: pulumi.Stash, token: str) -> bool:
-    """Whether the engine has given the Stash this input. One that it skips has no id, and echoes any input."""
+    """Whether the engine has given the Stash this input. A skipped Stash has no id, and echoes any input."""
     return bool(await stash.id.future()) and await stash.input.future() == token

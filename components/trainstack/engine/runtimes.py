@@ -70,7 +70,7 @@ class Runtimes:
     def serve(self, name: str) -> list[Resource]:
         """Register a runtime's Secret, files and copy in each namespace that it serves and that lacks them.
 
-        A program that is composed by hand tells of those one job at a time. Returns the files and the copies.
+        A program that is composed by hand adds a namespace with each job. Returns the files and the copies.
         """
         if not (runtime := self._registered.get(name)):
             return []
@@ -144,7 +144,7 @@ class Pinned:
     """A pinned runtime that is registered."""
 
     resource: CustomResource
-    #: The ConfigMap of its `files`, if it has one, and then itself.
+    #: The ConfigMap of its `files`, if it has one, and then the runtime.
     manifests: list[Manifest]
     live: Manifest | None
     is_restored: bool = False
@@ -165,7 +165,7 @@ class PinnedRuntimes:
         anchor: Resource,
         parent_of_job: Resource,
     ) -> Pinned:
-        """Register a runtime with its files, unless that is done."""
+        """Register a runtime with its files, once however many jobs use it."""
         if reference(wanted) not in self._registered:
             apply = self._applier.apply
             parent = parent_of_job if live and not pinning.is_for_any_job(live) else self._applier.root
@@ -180,7 +180,7 @@ class PinnedRuntimes:
         return self._registered[reference(wanted)]
 
     def of_job(self, job: LiveJob | None) -> list[CustomResource]:
-        """Return a live job's runtime, if that is registered so far."""
+        """Return the resource of a live job's runtime, if the runtime is registered yet."""
         pinned = self._registered.get(reference(job.runtime)) if job and job.runtime else None
         return [pinned.resource] if pinned else []
 

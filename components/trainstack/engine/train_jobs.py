@@ -50,7 +50,7 @@ class Binding:
     def __init__(
         self, name: str, parent: pulumi.Resource, home: str, begin_record: Callable[[], None]
     ) -> None:
-        """Register the binding. If it is new, it is to `home`, and `begin_record` is called before it is stored."""
+        """Register the binding. A new one stores `home`, after it has called `begin_record`."""
         created = []
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
@@ -153,7 +153,7 @@ class TrainJobs:
     ) -> tuple[CustomResource, pulumi.Output[bool] | None]:
         """Register a TrainJob that is yet to be created, once `first` is over. `parts` are the run's other objects.
 
-        Also returns, except in a preview, whether Pulumi has created it. That is known once it is recorded.
+        Also returns, except in a preview, whether Pulumi has created it. The answer comes once it is recorded.
         """
         run, hooks, inputs = new.run, self._hooks, self._applier.inputs
         wanted = LiveJob(run.job)
@@ -208,7 +208,7 @@ class TrainJobs:
         return bound
 
     def _is_left_out(self, pinned: Pinned, manifests: Sequence[Manifest]) -> bool:
-        """Whether `--target` has left out a new runtime. If Pulumi only takes it to exist, this makes it."""
+        """Whether `--target` has left out a new runtime. Makes one that only Pulumi's state has."""
         if pinned.live or not self._was_up or pulumi.runtime.is_dry_run():
             return False
         if not internals.wait(pinned.resource.id.future()):
@@ -218,7 +218,7 @@ class TrainJobs:
         return False
 
     def _pod_group(self, run: Run, parent: Resource, job: Resource, uid: object, **options: Any) -> None:
-        """Register the run's own PodGroup, if it has one. Its TrainJob owns it, so it holds no quota after that."""
+        """Register the run's own PodGroup, if it has one. Its TrainJob owns it, so it goes with the job, and frees its quota."""
         if run.pod_group:
             owned = writes.owned_by_job(run.pod_group, run.job["metadata"]["name"], uid)
             self._applier.apply(owned, parent, [job], **options, **_ON_NEW_REVISION)
@@ -239,7 +239,7 @@ class TrainJobs:
 
 
 def _marks(job: LiveJob) -> dict[str, str]:
-    """The annotations that make a TrainJob the stack's.
+    """The annotations that make a TrainJob the stack's, and have Pulumi delete it in the background.
 
     While a failed job is deleted in the foreground, Trainer starts it again and again.
     """

@@ -22,7 +22,7 @@ from trainstack.status.observation import Observation, ObservedJob
 _POLL_SECONDS = 1.0
 #: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.
 _REFUSAL_SECONDS = 15
-#: Not the loop's own threads: registrations can fill those while they wait for the engine, and it for a hook.
+#: Not the loop's own threads: registrations can fill them all while the engine waits for a hook.
 _THREADS = ThreadPoolExecutor(max_workers=256)
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
 class Goal:
     """What a job's `waitFor` asks."""
 
-    #: start, finish, or room: its pods have nodes, so that no later job can take those.
+    #: start, finish, or room: its pods have nodes, so that no later job can take them.
     event: str
     seconds: int
     #: Whether to leave out the cluster's words, which may quote a secret image.

@@ -55,7 +55,7 @@ class RegisteredClaims:
         needs: Sequence[Resource],
         aliases: Sequence[pulumi.Alias] = (),
     ) -> pulumi.CustomResource:
-        """Register a claim, unless that is done: two runs of a job may have mounted the same."""
+        """Register a claim once, although two runs of a job may have mounted it."""
         if reference(claim) in self._registered:
             return self._registered[reference(claim)]
         is_kept = claims.is_kept(claim)
@@ -151,7 +151,7 @@ class Workloads:
         self._applier.replace_outdated([new.replaces.manifest] if new.replaces else [])
         pinned, parts = self._parts(job, new.run, new.runtime, parent)
         # If `--target` leaves the job out, the engine keeps its earlier run's dependencies, and takes any later
-        # mention of those for a duplicate.
+        # registration of those dependencies for a duplicate.
         of_earlier_run = [*self._claims(job, new.lent_claims, parent), *self._pinned.of_job(new.replaces)]
         first = [writes.once_registered(of_earlier_run)] if of_earlier_run else []
         needs = self._needs(job, new.run, job.report.queue, parent)
@@ -196,7 +196,7 @@ class Workloads:
         return [self.claims.register(each, parent, needs) for each in claims]
 
     def _given(self, job: JobPlan) -> list[Resource]:
-        """The resources whose Outputs the job or its runtime takes."""
+        """List the resources whose Outputs the job or its runtime takes."""
         return self._applier.inputs.dependencies(job.path, ("runtimes", job.spec.runtime))
 
     def _needs(self, job: JobPlan, run: Run, queue_name: str | None, parent: Resource) -> list[Resource]:
@@ -209,7 +209,7 @@ class Workloads:
             )
             needs = self._foundation.needs[job.namespace]
             self._secrets[job.path] = self._applier.secret(job.path, job.namespace, marks, parent, needs)
-        # A queue cannot go before its jobs, and the anchor between them may stay.
+        # A job depends on its queue directly: Pulumi does not order two deletions through an anchor that stays.
         queue = self._foundation.queues.get(queue_name or "")
         return [*self._given(job), *self._secrets[job.path], *([queue] if queue else [])]
 

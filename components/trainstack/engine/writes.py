@@ -115,13 +115,13 @@ class Needs:
     """The objects of a run that is to be submitted."""
 
     claims: Sequence[Manifest]
-    #: Its runtime and what that refers to.
+    #: Its runtime, and the objects that the runtime refers to.
     before: Sequence[Manifest]
     pod_group: Manifest | None
 
 
 class Prerequisites:
-    """Makes those of new runs' objects that the cluster lacks.
+    """Makes the objects that new runs need and the cluster lacks.
 
     Pulumi normally makes them. It does not under `--target` of the job alone, nor if its state has one that
     someone has deleted. The next full `up` takes over what is made here.
@@ -209,7 +209,7 @@ class HelmRecovery:
                 else []
             )
         except Denied:
-            # Such a user can preview, and cannot run Helm.
+            # A user who may not read Helm's records can preview, and cannot run Helm.
             records = []
         return history.description(self.owner, records)
 
@@ -225,7 +225,7 @@ class HelmRecovery:
     def before_upgrade(self, args: pulumi.ResourceHookArgs) -> None:
         """Lift the lock that a killed upgrade holds.
 
-        Pulumi's own lock shows that it is no longer running.
+        This `up` holds Pulumi's lock, so the killed one is no longer running.
         """
         inputs = args.new_inputs or {}
         for record in self._records(inputs["name"], inputs["namespace"], unsuccessful=True):

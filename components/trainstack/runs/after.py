@@ -100,7 +100,7 @@ class Gate:
     hold: Held | None
     #: How long this `up` waits for the hold to end; 0 if it does not.
     seconds: int = 0
-    #: The job's own `waitFor` asks for that, or a later job's. Otherwise only its predecessors' does.
+    #: The wait is for the `waitFor` of this job or a later one, and not only for that of its predecessors.
     is_asked_for: bool = False
 
     @property

@@ -18,7 +18,7 @@ from trainstack.runs.live_job import LiveJob, owner_of
 
 #: Jobs are archived once there are so many to archive, so that most previews say nothing of it.
 BATCH = 20
-#: The mark of an object that Pulumi may or may not have let go of. Once it has, the mark is the stack's name.
+#: The mark of an object that Pulumi may or may not have let go of. Afterwards the mark is the stack's name.
 BEGUN = "begun"
 
 
@@ -53,7 +53,7 @@ def is_outside_state(job: LiveJob, history: History) -> bool:
 def unwanted_runtimes(history: History, wanted: Collection[str]) -> list[Manifest]:
     """List the pinned runtimes that no declared job has, and that Pulumi's state may lack.
 
-    Those are the archived ones, and any without a TrainJob, as `--target` or a killed `up` leaves them.
+    The state lacks archived runtimes, and may lack any without a TrainJob, as `--target` or a killed `up` leaves them.
     """
     owner = history.permissions.owner
     used = {
@@ -98,7 +98,7 @@ def _can_leave(compared: ComparedJob) -> bool:
 def _parts(compared: ComparedJob) -> list[str]:
     """The references of a job's objects that can be archived.
 
-    A Secret follows its Output, and Pulumi deletes a disposable claim. So those stay in the state.
+    A Secret follows its Output, and Pulumi deletes a disposable claim. So both stay in the state.
     """
     parts: list[Manifest | None] = [each for each in compared.claims if claims.is_kept(each)]
     if registered := compared.due or compared.kept:

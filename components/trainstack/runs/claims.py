@@ -59,7 +59,7 @@ class RunClaims:
     """A run's claims, as they are to be registered."""
 
     manifests: list[Manifest] = field(default_factory=list)
-    #: The run's runtime, mounting those.
+    #: The run's runtime, which mounts these claims.
     runtime: Manifest = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
@@ -130,7 +130,7 @@ def _choose(
 
 
 def _was_used(claim: Manifest, runs: list[Entry], record_begun: str) -> bool:
-    """Whether a run may have written to the claim. One that is older than the record may have had a run that is not in it."""
+    """Whether a run may have written to the claim. A claim that is older than the record may have had any run."""
     is_older = not record_begun or claim["metadata"].get("creationTimestamp", "") < record_begun
     return is_older or any(_name(claim) in each.claims for each in runs)
 
@@ -149,7 +149,7 @@ def _earlier_claim(job: JobPlan, used: list[Manifest], history: History) -> tupl
         return used[-1], False, "it is not known how the last run on the earlier one ended"
     if history.live_job(before) and not before.outcome:
         return its_claim, True, f"run {before.run} is being stopped"
-    # A run that was deleted unseen may have completed. To resume that would train nothing, and call it done.
+    # A run that was deleted unseen may have completed. Resuming it would train nothing, and call it done.
     return its_claim, before.outcome in ("failed", "stopped"), f"run {before.run} {before.story}"
 
 
@@ -201,7 +201,7 @@ def volume_of(claim: Manifest) -> str:
 
 
 def _as_it_is(live: Manifest, wanted: Manifest | None) -> Manifest:
-    """The live claim, kept or disposable as the wanted one is."""
+    """Return the live claim, marked as kept or disposable like the wanted claim."""
     model = wanted or live
     ours = {key: value for key, value in model["metadata"]["annotations"].items() if wanted or key in _MARKS}
     if is_kept(model):

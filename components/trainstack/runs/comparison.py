@@ -56,7 +56,7 @@ class ComparedJob:
     kept: KeptRun | None = None
     #: For a new job with `after`.
     gate: Gate | None = None
-    #: For a run that only the record knows: its claims, and its entry if the record lacks a part of that.
+    #: For a run that only the record knows: its claims, and its entry if the stored one is incomplete.
     claims: list[Manifest] = field(default_factory=list)
     entry: Entry | None = None
     findings: list[Finding] = field(default_factory=list)
@@ -143,7 +143,7 @@ class Comparison:
         self.runtimes: dict[str, SharedRuntime] = {}
         #: The live objects of the platform that must make way for the plan's.
         self.outdated = platform.outdated(plan, snapshot)
-        #: Once it is closed: the stack's TrainJobs that are deleted, and not replaced.
+        #: After `close`: the stack's TrainJobs that are deleted, and not replaced.
         self.leaving: list[LiveJob] = []
         # A preview that cannot see the cluster takes every job for new. Holding one would show its deletion.
         self._is_blind = not (snapshot.visible or program.is_mocked)
@@ -164,7 +164,7 @@ class Comparison:
             *platform.refusals(plan, past.permissions, snapshot, awaits_others=self._awaits_others),
             *(exposure.refusals(plan, changed_queues, snapshot) if changed_queues else ()),
         ]
-        # Until every job is known, any that may be stopped may be one that goes.
+        # Until every job is known, any job that may be stopped may also have left the file.
         may_go = {job.key for job in past.own_jobs if not past.forbids_removing(job)}
         self.removal_findings = list(removals.refusals(self._removals, may_go, past))
 
@@ -203,7 +203,7 @@ class Comparison:
     ) -> list[ComparedJob]:
         """Compare jobs, whose predecessors are among them or were added before.
 
-        Unless they `are_all`, a job that looks renamed may be the twin of one that is yet to be declared.
+        Renames are refused only if the jobs `are_all`: until then, the earlier name may yet be declared.
         """
         jobs, ordered = with_runs(declared), with_runs(pipeline.in_order(declared))
         if not self._is_blind:
@@ -268,7 +268,7 @@ class Comparison:
         )
 
     def _recorded(self, job: JobPlan, state: Recorded, snapshot: Snapshot) -> ComparedJob:
-        """A finished TrainJob of another run stays. An unfinished one goes, as `allowStop` names it."""
+        """Compare a run that only the record has. Another run's TrainJob stays if it has finished, and else goes."""
         entry, live = state.entry, self.history.jobs.get((job.namespace, job.name))
         kept = self._kept(job, live, snapshot) if live and live.finished else None
         stored = claims.for_submitted_run(job, job.run.runtime, entry.claims, self.history)

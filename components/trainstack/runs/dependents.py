@@ -21,7 +21,7 @@ _HARMLESS = {path for maker in _MAKERS for path in maker.harmless_inputs}
 def disturbs_nodes(old: Any, new: Any, path: str = "") -> bool:
     """Tell whether a change of inputs may drain nodes.
 
-    Any may, unless its cloud says otherwise.
+    Any change may, unless its cloud says otherwise.
     """
     if path in _HARMLESS:
         return False
@@ -88,7 +88,7 @@ def dependents(
         return [job for job in jobs if job.namespace == team and (not pool or job.may_be_on(pool))]
     if not pool:
         return []
-    # A pool has one such object at a time. A job that came after the one that stays has no use for this one.
+    # A pool has one object of this kind at a time. A job that is newer than the successor does not use the old one.
     successors = [_created(each) for each in siblings if annotation(each, names.FOR_POOL) == pool]
     on_pool = [job for job in jobs if job.may_be_on(pool)]
     return [job for job in on_pool if not any(created <= _created(job.manifest) for created in successors)]

@@ -20,9 +20,9 @@ from trainstack.runtimes import storage
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
 
-#: A deletion fails unless the hooks that Pulumi's state names for it are registered. These are to do nothing.
+#: A deletion fails unless the hooks that Pulumi's state names for it are registered. The retired hooks do nothing.
 RETIRED_HOOKS = ("forget", "clear-archive")
-#: This one is to do what `guard` does.
+#: A retired hook that does what `guard` does.
 RETIRED_GUARD = "guard-kept"
 #: On a pinned runtime of format 2: the entries of the runs that used it, as `NAME.REVISION=RUN`.
 RUNS = "trainstack.dev/runs"
@@ -53,7 +53,7 @@ def entries(owner: str, namespaces: Iterable[str], snapshot: Snapshot) -> Iterat
 
 
 def traced_entries(runtime: Manifest, claims: Mapping[Key, list[Manifest]]) -> Iterator[Entry]:
-    """The runs that a pinned runtime names. They had it kept after their TrainJobs were deleted."""
+    """The runs that a pinned runtime names. The runtime was kept after their TrainJobs were deleted."""
     listed = (annotation(runtime, RUNS) or "").split()
     if job := annotation(runtime, names.FOR_JOB):
         listed = [f"{job}.{annotation(runtime, names.REVISION)}={annotation(runtime, names.RUN)}"]

@@ -73,7 +73,7 @@ class History:
         return live if live and live.revision == entry.revision else None
 
     def has_ended(self, entry: Entry) -> bool:
-        """Whether a run must never be submitted again. One that was deleted unseen may have finished."""
+        """Whether a run must never be submitted again. A run that was deleted unseen may have finished."""
         return entry.has_finished or not (entry.outcome == "stopped" or self.live_job(entry))
 
     def forbids_removing(self, job: LiveJob) -> bool:
@@ -161,7 +161,7 @@ def first_queries(plan: Plan, owner: str) -> list[Query]:
 
 
 def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History:
-    """Read a stack's history. `home` is that of its record, where Pulumi's state has told it."""
+    """Read a stack's history. `home` is the namespace of its whole record, if Pulumi's state has told it."""
     permissions, spaces = Permissions.of(owner, plan.spec), namespaces(plan)
     first = read(first_queries(plan, owner))
     if home is None:

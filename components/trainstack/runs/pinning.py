@@ -50,7 +50,7 @@ EDITED_BY_HAND = Rule(
 def of_submitted_run(job: JobPlan, live: LiveJob, history: History, *, is_private: bool) -> Pinned:
     """Put a run on the runtime that it was submitted on."""
     named = live.manifest["spec"]["runtimeRef"]
-    # One that is missing is made again. An adopted job's is not ours to keep.
+    # A runtime that is missing is made again. An adopted job's runtime is not ours to keep.
     if named.get("kind") == "TrainingRuntime" and (not live.runtime or is_pinned(live.runtime)):
         return job.run.on_runtime(named["name"]), live.runtime
     return for_new_run(job, job.run, history, is_private=is_private)
@@ -82,7 +82,7 @@ def candidates(job: JobPlan, history: History, *, is_private: bool) -> Iterator[
 def _can_be_shared(live: Manifest, wanted: Manifest, history: History) -> bool:
     """Each stack has runtimes of its own, so that each can delete one after its last job.
 
-    An archived one would have to come back into the state, which Pulumi may show as a replacement.
+    An archived runtime would have to come back into the state, which Pulumi may show as a replacement.
     """
     if annotation(live, names.ARCHIVED):
         return False
@@ -138,7 +138,7 @@ def files_as_they_are(live: Manifest, history: History) -> Manifest:
 def marks_of(live: Manifest, history: History) -> dict[str, str]:
     """The annotations that a live runtime or its ConfigMap was registered with.
 
-    Its owner is among them only if that is another stack, which jobs have moved to or from.
+    Its owner is among them only if it is another stack, which jobs have moved to or from.
     """
     left_out = (*_WRITTEN_LATER, names.OWNER) if history.permissions.may_manage(live) else _WRITTEN_LATER
     annotations = live["metadata"].get("annotations", {})
@@ -243,7 +243,7 @@ def _lost_place(runtime: Manifest, pools: Mapping[str, Pool]) -> str | None:
 def outgrew_estimate(runtime: Manifest, pools: Mapping[str, Pool], gang: int = 1) -> bool:
     """Tell whether only our estimate of a node denies room to so many of a pinned runtime's pods.
 
-    The machines are the same then. No edit of the user's has caused it, so there is none to undo.
+    The machines are unchanged then. No edit of the user's has caused the lack, so there is none to undo.
     """
     return any(_outgrew(runtime, pools[name], gang) for name in pools_of(runtime) if name in pools)
 

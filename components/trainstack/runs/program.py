@@ -28,7 +28,7 @@ class Program:
         return None
 
     def shows_secrets(self, manifests: object) -> bool:
-        """Whether the cluster will hold a secret of these as text."""
+        """Whether the manifests will put a secret on the cluster as text."""
         return False
 
     def stand_ins(self) -> Collection[str]:

@@ -42,7 +42,7 @@ class Entry:
     #: In RFC 3339.
     submitted: str = ""
     ended: str = ""
-    #: The team's name that its revision is a hash of; where that is not known, the names that it may be.
+    #: The team's name that its revision is a hash of; if it is not known, the names that it may be.
     team: str = ""
     #: The hash by which the same run is known under another name: see `revision.work`.
     work: str = ""
@@ -83,7 +83,7 @@ class Entry:
         return verb + _on(self.ended)
 
     def filled_from(self, other: "Entry") -> "Entry":
-        """Return the entry with what another of the same run knows, and this one does not."""
+        """Return the entry with its gaps filled from another entry of the same run."""
         lacking = {
             name: known for name in _FACTS if not getattr(self, name) and (known := getattr(other, name))
         }

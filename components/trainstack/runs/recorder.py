@@ -120,7 +120,7 @@ class _Writer:
             if not self._put(index, {"data": self._unwritten[index]}):
                 return
             del self._unwritten[index]
-        # Last, so that a kill never leaves a page counted and missing. TrainJobs stand for an uncounted one.
+        # Last, so that a kill never leaves a page counted and missing. The TrainJobs restore an uncounted page.
         if self._announced != len(self._pages):
             self.annotate({})
 

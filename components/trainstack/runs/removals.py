@@ -108,7 +108,7 @@ def of_workloads(plan: Plan, history: History, staying_claims: Collection[str]) 
 def refusals(removals: Iterable[Removal], going: Collection[Key], history: History) -> Iterator[Finding]:
     """Refuse the first removal from under each job. `going` has the keys of those that leave with it.
 
-    `allowStop` alone stops nothing, so a job that stays counts even if that names it.
+    `allowStop` alone stops nothing, so a job that stays counts even if `allowStop` names it.
     """
     refused = set(going)
     for removal in removals:

@@ -73,7 +73,7 @@ def _named_for(team: str, queue_names: Iterable[str]) -> list[str]:
 
 
 def _under_earlier_names(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[str, str, list[Manifest]]]:
-    """List the teams that have no queue of their own name yet, each with its earlier name and that one's queues."""
+    """List the teams that have no queue of their own name yet, each with its earlier name and its queues."""
     live, planned = _by_namespace(snapshot.list(*snapshot.allowed(queries(plan)))), _by_namespace(plan.queues)
     without_queues = defaultdict(list)
     for team in plan.spec.teams:

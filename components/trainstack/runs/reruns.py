@@ -109,8 +109,8 @@ class Reruns:
     def edited_run(self, job: JobPlan) -> Entry | None:
         """Find the last ended run that the job is an edit of, unless the job's `run` is higher.
 
-        Those are the runs of its name. A sweep's jobs are named after their values, so for a sweep that gains
-        or loses a variable, they are also all that it had before.
+        A job is an edit of the runs of its name. A sweep's jobs are named after their values, so for a sweep that gains
+        or loses a variable, it is also an edit of every earlier job of the sweep.
         """
         own = filter(self._history.has_ended, self._history.runs_of((job.namespace, job.name)))
         key = ((job.namespace, job.sweep or job.name), _variables(job))
@@ -185,7 +185,7 @@ class Reruns:
     def _by_work(self) -> dict[tuple[str, str | None], list[Entry]]:
         """The ended runs by their work, or else by their revision, and by their `files` where those count.
 
-        A job that has left the cluster is not being renamed. With other code, its definition is new work.
+        The files count for a job that has left the cluster: its definition with other files is new work.
         """
         found = defaultdict(list)
         for entry in self._ended:
@@ -200,7 +200,7 @@ class Reruns:
 
     @cached_property
     def _teams_without_work(self) -> set[str]:
-        """The names that the teams of those runs may have had."""
+        """The names that teams may have had for the ended runs whose entries lack `work`."""
         spec, spaces = self._plan.spec, {each.namespace for each in self._without_work}
         stored = {name for each in self._without_work for name in each.team.split()}
         return spaces | stored | {team for team in spec.teams if spec.namespace(team) in spaces}

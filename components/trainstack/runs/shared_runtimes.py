@@ -97,7 +97,7 @@ def compare(
         findings.append(RUNTIME_HELD.at(path, message, remedy))
     found = ((stub, snapshot.get(stub)) for stub in _file_stubs(plan, name))
     kept = [stub | contents(each) for stub, each in found if each and past.permissions.made(each)]
-    # They mount the same files, so they take an edit together.
+    # The runtime and its copies mount the same files, so they take an edit together.
     held = {live["metadata"].get("namespace"): live for live in outdated}
     return SharedRuntime(kept, held=held, findings=findings, in_use=in_use)
 

@@ -30,7 +30,7 @@ class New:
 class Held:
     """The run is new, and a job that it comes after is not complete."""
 
-    #: That job. After a failure it is the one that failed, however far back that is.
+    #: The job that it waits for. After a failure it is the one that failed, however far back that is.
     blocker: DeclaredJob
     progress: Progress
     #: How many more jobs of the blocker's sweep have got as far.
@@ -86,7 +86,7 @@ def if_submitted(
 
     None if it is yet to be submitted. Another run of the job does not count.
     """
-    # One without a revision was submitted by hand, and is adopted or else refused.
+    # A TrainJob without a revision was submitted by hand, and is adopted or else refused.
     if live and live.revision in ("", job.run.revision):
         return Finished(live) if live.finished else Unfinished(live)
     return Recorded(entry) if entry and entry.outcome != "stopped" else None

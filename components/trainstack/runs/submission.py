@@ -36,7 +36,7 @@ class NewRun:
 
     #: With the claims and the runtime that it will get.
     run: Run
-    #: That runtime, if it exists. It stays as it is.
+    #: The run's pinned runtime, if the cluster has it. It stays as it is.
     runtime: Manifest | None
     #: What the record gets once it is submitted.
     entry: Entry
@@ -58,7 +58,7 @@ class KeptRun:
     #: Its pinned runtime, if that exists. It stays as it is.
     runtime: Manifest | None
     job: LiveJob
-    #: What the record gets once Pulumi has the job; None if it has all that already.
+    #: What the record gets once Pulumi has the job; None if the record's entry is complete.
     entry: Entry | None = None
     #: An `up` was killed after it had the scheduler stop the job, and before it updated the TrainJob.
     half_suspended: bool = False
@@ -133,7 +133,7 @@ def new(plan: Plan, job: JobPlan, history: History, snapshot: Snapshot, program:
 def kept(
     plan: Plan, job: JobPlan, live: LiveJob, history: History, snapshot: Snapshot, program: Program
 ) -> KeptRun:
-    """Work out the objects that a job's TrainJob has. That may be of another run than the plan declares."""
+    """Work out the objects that a job's TrainJob has. It may be of another run than the plan's."""
     entry, declared = history.entry(*live.key, live.revision), job.run.revision
     if live.revision not in ("", declared):
         job, unrecorded = _as_other_run(job, live, history), entry if entry and entry.stray else None
@@ -191,7 +191,7 @@ def _as_other_run(job: JobPlan, live: LiveJob, history: History) -> JobPlan:
 
 
 def _files(run: Run, runtime: Manifest, history: History, snapshot: Snapshot) -> Manifest | None:
-    """The files that the job was submitted with; today's only if those have been deleted."""
+    """The files that the job was submitted with; today's files only if that ConfigMap was deleted."""
     if not (stub := pinning.files_of(runtime)):
         return None
     live = snapshot.get(stub)
@@ -241,6 +241,6 @@ def _errors_as_warnings(
     is_misjudged = runtime and pinning.outgrew_estimate(runtime, pools, job.report.pods or 1)
     # Its claims exist already.
     for finding in (each for each in job.findings if each.kind is not NO_DEFAULT_CLASS):
-        # Undoing the edit that left no room mends that, so such an error traps no one.
+        # A lack of room stays an error: undoing the edit mends it, so it traps no one.
         stays = finding.severity != "error" or (finding.kind.effect == "no-room" and not is_misjudged)
         yield finding if stays else replace(finding, severity="warning")

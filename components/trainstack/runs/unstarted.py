@@ -95,7 +95,7 @@ def _has_run(part: Manifest) -> bool:
         stages = status.get("replicatedJobsStatus") or ()
         restarts_of_jobs = (count for stage in stages for count in stage.get("jobRestarts") or ())
         return bool(status.get("restarts") or any(restarts_of_jobs) or condition(part, "Suspended"))
-    # Under such a rule a pod is replaced without a trace.
+    # Under an Ignore rule a pod is replaced without a trace.
     forgets = any(rule["action"] == "Ignore" for rule in dig(part, "spec", "podFailurePolicy", "rules") or ())
     return (
         forgets
