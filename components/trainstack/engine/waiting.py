@@ -76,7 +76,7 @@ class Waiter:
                     ) from None
                 continue
             seen = status_of(reading, name)
-            if seen.state in reached or (goal.event == "room" and _has_nodes(reading.jobs.get(name))):
+            if seen.state in reached or (goal.event == "room" and _has_nodes(reading.get(name))):
                 return
             now = time.monotonic()
             if seen.cause != "refused":

@@ -9,7 +9,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, has_errors
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import Resources
-from trainstack.plan import entries, fallback, pod_metadata, reclaim, rules, size_limits, teams
+from trainstack.plan import entries, fallback, pod_metadata, rules, size_limits, teams
 from trainstack.plan.renderer import Rendered
 from trainstack.plan.result import JobPlan
 from trainstack.plan.rules import UNSUPPORTED
@@ -51,7 +51,7 @@ def of_keys(cluster: Spec, job: JobPlan, rendered: Rendered) -> list[Finding]:
         *rendered.storage_findings,
         *rules.volumes(path, spec, runtime),
         *rules.unused_job_keys(path, spec),
-        *reclaim.job_warnings(path, spec, report.gpus),
+        *rules.preemptible_warnings(path, spec, report.gpus),
         *pod_metadata.refusals(path, spec, run.runtime["spec"]),
         *rules.job_storage(path, cluster.cluster.cloud, pool, nodes, report.pod_sets, run.claims),
         *fallback.zones(path, pool, run.claims),

@@ -17,7 +17,6 @@ from trainstack.plan import (
     job_findings,
     order,
     pod_metadata,
-    reclaim,
     resolve,
     rules,
     size_limits,
@@ -72,7 +71,7 @@ class Planner:
         plan.queue_names = self._renames.queue_names
         self._renderer = Renderer(plan, self._queued, self._scheduler, source, self._renames)
         plan.teams = teams.of_platform(self._platform, self._scheduler, self._renames)
-        findings += reclaim.of_platform(self._platform)
+        findings += rules.reclaim_findings(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
         findings += teams.collisions(plan.platform_manifests)

@@ -38,7 +38,7 @@ class Status:
 
 def status_of(observation: Observation, name: str) -> Status:
     """The status of the namespace's job of that name."""
-    job = observation.jobs.get(name)
+    job = observation.get(name)
     if job is None:
         return Status("absent")
     restarts = job.job_set.restarts if job.job_set else 0

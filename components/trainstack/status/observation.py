@@ -112,11 +112,8 @@ class ObservedJob:
         return self.standing.queue or queue_label(self.manifest) or ""
 
 
-@dataclass(frozen=True)
-class Observation:
-    """A namespace at one moment."""
-
-    jobs: dict[str, ObservedJob]
+#: A namespace's jobs at one moment, by name.
+Observation = dict[str, ObservedJob]
 
 
 class _Queries(NamedTuple):
@@ -195,7 +192,7 @@ def parse(snapshot: Snapshot, namespace: str) -> Observation:
             refusal=refusals.get(name),
             standing=standings[name],
         )
-    return Observation(jobs)
+    return jobs
 
 
 def _combined(first: Standing, second: Standing) -> Standing:

@@ -118,7 +118,7 @@ def describe(
 
     `in_queues` has the GPUs that the scheduler counts, by pool, and `states` the declared jobs' states, by key.
     """
-    live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.jobs.items()}
+    live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.items()}
     jobs = list(_jobs(plan, observed, states, now))
     used = consumption.total(job.used for job in jobs)
     rooms = {name: PoolRoom(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
@@ -140,13 +140,13 @@ def _jobs(
     for (namespace, name), planned in declared.items():
         status = _with_state(status_of(observed[namespace], name), planned, states.get(planned.key), observed)
         job = Job(name, namespace, planned.team, "file", status, planned.sweep)
-        live = observed[namespace].jobs.get(name)
+        live = observed[namespace].get(name)
         job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
         yield _with_live(job, live, plan, now) if live else job
     others = [
         (live.manifest["metadata"].get("creationTimestamp", ""), namespace, name, live)
         for namespace, each in observed.items()
-        for name, live in each.jobs.items()
+        for name, live in each.items()
         if (namespace, name) not in declared
     ]
     hosts = teams.hosts(plan.spec)
