@@ -14,12 +14,17 @@ from trainstack.plan import plan_source
 from trainstack.runs import archive
 
 _START = 1_800_000_000
-#: An `up` that makes a platform writes about so many times, and most write far less.
-_MOST_WRITES = 40
+#: An `up` that makes a platform writes about so many times, and most write far less, so most kills come early.
+_MOST_WRITES, _EARLINESS = 40, 2.5
 
 
 class Killed(BaseException):
     pass
+
+
+def moment_after(writes):
+    """The `killed_at` of a command that is killed after so many writes."""
+    return ((writes + 0.5) / _MOST_WRITES) ** (1 / _EARLINESS)
 
 
 def _key(manifest):
@@ -155,7 +160,7 @@ class MadeUp:
             if command.previews:
                 self._run(command, is_preview=True)
             if command.killed_at is not None:
-                self.api.writes_left = int(_MOST_WRITES * command.killed_at**2.5)
+                self.api.writes_left = int(_MOST_WRITES * command.killed_at**_EARLINESS)
             self._run(command, is_preview=False)
         except pulumi.RunError as error:
             return Result("refused", str(error))

@@ -208,7 +208,7 @@ class Player:
     def follow_fix(self, command, refusal, *, may_be_killed=False):
         """Do what a refusal says. The command must then go through."""
         file, output, copies = command.file, refusal.output, self.model.copies
-        before = (replace(command, previews=False, refreshes=False), dict(copies))
+        before = (Command(file, command.verb, command.target), dict(copies))
         if JUST_ARCHIVED in output:
             command = replace(command, target=None)
         for listed in re.findall(r"allowStop: \[(.*?)\]", output):
@@ -219,7 +219,8 @@ class Player:
         if re.search(r"delete (trainjob -n \w+ |\w+/)copy-", output):
             self._delete_copy()
         self._say(f"follow the fix, to {file}")
-        self.checkouts[0], command = file, replace(command, file=file, previews=False, refreshes=False)
+        target = command.target and file.job(command.target.id)
+        self.checkouts[0], command = file, Command(file, command.verb, target)
         result = self.run(self._maybe_killed(command) if may_be_killed else command)
         # The file is checked before Pulumi's steps are, and a `destroy` is refused for one kind of reason at a time.
         has_next_reason = command.verb == "destroy" or JUST_ARCHIVED in result.output

@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -82,12 +84,25 @@ def up(player, *jobs, **keys):
     return player.run(Command(File(jobs, **keys)))
 
 
+def follow_fix(player, *jobs):
+    command = Command(File(jobs))
+    assert player.follow_fix(command, player.run(command)).status == "green"
+
+
+def kills(player, command):
+    """Yield a player for each of the moments at which the command can be killed."""
+    for writes in count():
+        other = player.fork(writes)
+        if other.run(replace(command, killed_at=made_up.moment_after(writes))).status != "killed":
+            return
+        yield other
+
+
 def test_a_renamed_job_does_not_go_back_to_a_run_that_ended_under_its_earlier_name(player):
     up(player, Job(1, "old"))
     player.finish(*player.model.live, "complete")
     up(player, Job(1, "new", run=2))
-    back = Command(File((Job(1, "new"),)))
-    player.follow_fix(back, player.run(back))
+    follow_fix(player, Job(1, "new"))
     assert [each.run.number for each in player.model.live] == [2]
 
 
@@ -112,3 +127,45 @@ def test_a_refused_destroy_deletes_no_job_that_has_left_the_file(player):
         # The clock decides the order of the deletions.
         player.driver.api.clock += 1
         assert player.run(Command(File((running,)), "destroy")).status == "refused"
+
+
+def test_the_printed_run_is_free_under_every_earlier_name(player):
+    for name, run in (("first", 1), ("second", 2)):
+        up(player, Job(1, name, run=run))
+        player.finish(*player.model.live, "complete")
+    follow_fix(player, Job(1, "third"))
+
+
+def test_the_fix_of_a_sweep_holds_for_all_its_jobs(player):
+    up(player, Job(1, "old", sweep=("b",)))
+    player.finish(*player.model.live, "complete")
+    up(player, Job(1, "new", sweep=("a",)))
+    follow_fix(player, Job(1, "new", sweep=("a", "b")))
+
+
+def test_jobs_are_removed_after_a_kill_at_any_moment_of_their_archiving(player):
+    sweep = Job(1, "sft", sweep=("a", "b"))
+    up(player, sweep)
+    for each in player.model.live:
+        player.finish(each, "complete")
+    for killed in kills(player, Command(File((sweep,)))):
+        assert up(killed).status == "green"
+
+
+def test_a_targeted_job_is_removed_after_a_kill_at_any_moment_of_the_next_up(player):
+    job = Job(1, "sft")
+    up(player)
+    player.run(Command(File((job,)), target=job))
+    for killed in kills(player, Command(File((job,)))):
+        for clock in range(4):
+            other = killed.fork(clock)
+            other.driver.api.clock += clock
+            follow_fix(other)
+
+
+def test_a_job_that_a_killed_up_has_submitted_is_known_once_its_team_is_renamed():
+    job, teams = Job(1, "sft"), (Team("robots", "research"), File().teams[1])
+    player = Player(made_up.MadeUp("none"), SEED)
+    up(player)
+    for killed in kills(player, Command(File((job,), teams))):
+        assert up(killed, job).status == "green"

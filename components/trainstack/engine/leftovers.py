@@ -44,6 +44,8 @@ class Leftovers:
         self._removed_jobs: list[LiveJob] = []
         self._removed_runtimes: list[Manifest] = []
         self._replaced_jobs: list[LiveJob] = []
+        #: All the jobs that have left the program, in the state or not.
+        self._leaving: list[LiveJob] = []
 
     def begin(self, chosen: Archive) -> None:
         """Take the archive, and mark the objects that arrive in it as BEGUN."""
@@ -92,7 +94,7 @@ class Leftovers:
 
         `leaving` are all the jobs that have left it. The other arguments hold references of objects.
         """
-        history = self._history
+        history, self._leaving = self._history, leaving
         self._removed_jobs = self._outside_state(leaving)
         self._replaced_jobs = self._outside_state(
             job for job in history.own_jobs if reference(job.manifest) in replaced
@@ -136,8 +138,12 @@ class Leftovers:
         going = [job for job in going if job.namespace == namespace]
         if not is_anchor:
             if not self._is_preview:
-                replaced = self._replaced_jobs if doomed["kind"] == "TrainingRuntime" else []
-                self._delete(dependents(doomed, [*going, *replaced]), [], urn)
+                if doomed["kind"] == "TrainingRuntime":
+                    # Pulumi deletes a job before its runtime only if the state has that dependency.
+                    unordered = history.own_jobs if is_destroyed else self._leaving
+                    going += (job for job in unordered if annotation(job.manifest, names.TARGETED))
+                    going += self._replaced_jobs
+                self._delete(dependents(doomed, {job.key: job for job in going}.values()), [], urn)
         elif not self._is_preview:
             runtimes = pinning.own(history) if is_destroyed else self._removed_runtimes
             self._delete(

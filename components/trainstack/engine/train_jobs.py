@@ -37,6 +37,8 @@ _GIVEN_AT_SUBMISSION = (
     names.RUN,
     names.STOP_SERIAL,
     names.GROUP_QUEUE,
+    names.SUBMITTED_AS,
+    names.TARGETED,
     names.IDENTITY,
     names.DELETION_POLICY,
 )
@@ -167,9 +169,13 @@ class TrainJobs:
             bound["before_create"] = [hooks.prepare]
         if new.has_namesake and not new.replaces:
             bound["before_create"] = [hooks.clear_way, *bound.get("before_create", ())]
-        marks = _marks(wanted) | ({names.STOP_SERIAL: new.stop_serial} if new.stop_serial else {})
-        if queue := dig(run.pod_group, "spec", "queue"):
-            marks[names.GROUP_QUEUE] = queue
+        optional = {
+            names.STOP_SERIAL: new.stop_serial,
+            names.GROUP_QUEUE: dig(run.pod_group, "spec", "queue"),
+            names.SUBMITTED_AS: new.entry.team,
+            names.TARGETED: "true" if is_partial_operation() else None,
+        }
+        marks = _marks(wanted) | {key: value for key, value in optional.items() if value}
         # The provider would try a new job on the server, whose webhooks deny it while its runtime is yet to be
         # made, and print that as a failure.
         after = writes.unless_skipped(parts, needs, first)

@@ -58,6 +58,10 @@ FILES = "trainstack.dev/files"
 STOP_SERIAL = "trainstack.dev/stop-serial"
 #: On a TrainJob: the queue that its own PodGroup names, which nothing else of the job shows.
 GROUP_QUEUE = "trainstack.dev/group-queue"
+#: On a TrainJob: the team's name that its revision is a hash of, for a record that a kill has left behind it.
+SUBMITTED_AS = "trainstack.dev/submitted-as"
+#: On a TrainJob that was submitted with `--target`, so that Pulumi's state may not know what it depends on.
+TARGETED = "trainstack.dev/targeted"
 #: On a pinned runtime that was edited by hand and restored: its generation after that.
 GENERATION = "trainstack.dev/generation"
 #: On an object of finished jobs that has left Pulumi's state: the stack that still looks after it.

@@ -45,9 +45,10 @@ def is_archived(live: Manifest, owner: str) -> bool:
 
 
 def is_outside_state(job: LiveJob, history: History) -> bool:
-    """Whether Pulumi would not delete a job of the stack's: it is archived, or a killed `up` has left it."""
+    """Whether Pulumi might not delete a job of the stack's: it is archived, or a killed `up` has left it."""
     entry = history.entry(*job.key, job.revision)
-    return is_archived(job.manifest, history.permissions.owner) or bool(entry and entry.stray)
+    has_begun = annotation(job.manifest, names.ARCHIVED) == BEGUN
+    return is_archived(job.manifest, history.permissions.owner) or has_begun or bool(entry and entry.stray)
 
 
 def unwanted_runtimes(history: History, wanted: Collection[str]) -> list[Manifest]:

@@ -261,8 +261,14 @@ def _of_live_jobs(
 ) -> Iterator[Entry]:
     for job in (job for job in jobs if job.revision and permissions.made(job.manifest)):
         mounted = earlier_releases.mounted_claims(job.runtime, claims.get(job.key, []))
+        team = annotation(job.manifest, names.SUBMITTED_AS) or ""
         shown = Entry(
-            *job.key, job.revision, sweep=job.sweep or "", files=files_hash(job.runtime), claims=mounted
+            *job.key,
+            job.revision,
+            team=team,
+            sweep=job.sweep or "",
+            files=files_hash(job.runtime),
+            claims=mounted,
         )
         yield as_seen(job, stored.get(shown.key)).filled_from(shown)
 

@@ -4,11 +4,13 @@ The rule: a job is submitted only with a higher `run` than any run has ended wit
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
-from trainstack.findings import Finding, Rule
+from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.plan import DeclaredJob, JobPlan, Plan
+from trainstack.plan.result import with_runs
 from trainstack.runs import earlier_releases, states
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
@@ -69,6 +71,7 @@ class Reruns:
         self._plan, self._history = plan, history
         #: By the namespace and name of a sweep, and its variables: the last run that had other variables.
         self._with_other_variables: dict[tuple[Key, str], Entry | None] = {}
+        self._higher_runs: dict[KeyPath, str] = {}
 
     def state_of(self, job: JobPlan) -> State:
         """Return a job's state, apart from what its `after` and `renamed` have to say."""
@@ -76,35 +79,55 @@ class Reruns:
         live = history.jobs.get((job.namespace, job.name))
         if live and not permissions.may_manage(live.manifest):
             return Refused(owned_by_another(job.path, live.manifest))
-        submitted = states.if_submitted(job, live, history.entry(job.namespace, job.name, job.run.revision))
+        submitted = self._if_submitted(job)
         if isinstance(submitted, Unfinished | Finished):
             return submitted
-        ended = None if submitted else self.edited_run(job)
         if live and permissions.forbids_stopping(live):
-            repeated = None if submitted else ended or self.renamed_run(job)
-            needed_run = self._run_after(repeated) if repeated else None
-            return Refused(self._stops(job, live, submitted, needed_run))
-        if ended:
+            return Refused(self._stops(job, live, submitted))
+        if not submitted and (ended := self.edited_run(job)):
             title = f"{ended.namespace}/{ended.name}"
             message = (
                 f"{title} has run already, and this edit would run it again: run {ended.run} {ended.story}"
             )
-            return Refused(
-                RERUNS.at(job.path, message, f"undo the edit, or set `run: {ended.run + 1}` to run it again")
-            )
+            remedy = f"undo the edit, or set {self._higher_run(job)} to run it again"
+            return Refused(RERUNS.at(job.path, message, remedy))
         return submitted or New(live)
 
-    def _stops(
-        self, job: JobPlan, live: LiveJob, recorded: Recorded | None, needed_run: int | None
-    ) -> Finding:
+    def _if_submitted(self, job: JobPlan) -> Unfinished | Finished | Recorded | None:
+        history, key = self._history, (job.namespace, job.name)
+        return states.if_submitted(job, history.jobs.get(key), history.entry(*key, job.run.revision))
+
+    def _stops(self, job: JobPlan, live: LiveJob, recorded: Recorded | None) -> Finding:
         effect = "replace it: a TrainJob cannot change"
         if recorded:
             effect = f"stop it: the file declares run {recorded.entry.run}, which {recorded.entry.story}"
         remedy = f"undo the edit, {self._history.permissions.stop_remedy(live)}"
-        remedy += f" and `run: {needed_run}`" if needed_run else ""
+        remedy += f" and {higher}" if (higher := self._higher_run(job)) else ""
         return STOPS_RUN.at(
             job.path, f"{job.namespace}/{job.name} has not finished, and this edit would {effect}", remedy
         )
+
+    def _higher_run(self, job: JobPlan) -> str:
+        """Say what to set so that neither the job nor the rest of its sweep repeats a run; empty if none does."""
+        if job.path not in self._higher_runs:
+            others = self._plan.jobs.values() if job.sweep else [job]
+            jobs = with_runs(each for each in others if each.path == job.path)
+            run = job.spec.run
+            repeated = self._first_repeated(each for each in jobs if not self._if_submitted(each))
+            while repeated:
+                run = max(run, repeated.run) + 1
+                raised = (replace(each, spec=each.spec.model_copy(update={"run": run})) for each in jobs)
+                repeated = self._first_repeated(raised)
+            running = (state.job for state in map(self._if_submitted, jobs) if isinstance(state, Unfinished))
+            stopped = ", ".join(
+                each.token for each in running if self._history.permissions.forbids_stopping(each)
+            )
+            words = f"`run: {run}`" + (f" with `allowStop: [{stopped}]`" if stopped else "")
+            self._higher_runs[job.path] = words if run > job.spec.run else ""
+        return self._higher_runs[job.path]
+
+    def _first_repeated(self, jobs: Iterable[JobPlan]) -> Entry | None:
+        return next(filter(None, (self.edited_run(each) or self.renamed_run(each) for each in jobs)), None)
 
     def edited_run(self, job: JobPlan) -> Entry | None:
         """Find the last ended run that the job is an edit of, unless the job's `run` is higher.
@@ -128,9 +151,6 @@ class Reruns:
         """Find an ended run whose work a new job does, and whose own job the plan does not have, or not yet."""
         return next(self._same_work(job), None) if self._ended else None
 
-    def _run_after(self, entry: Entry) -> int:
-        return max(each.run for each in self._history.runs_of((entry.namespace, entry.name))) + 1
-
     def _differs_in_variables(self, entry: Entry, job: JobPlan) -> bool:
         if entry.variables or not (entry.sweep and job.sweep):
             return bool(entry.sweep) != bool(job.sweep) or entry.variables != _variables(job)
@@ -149,7 +169,7 @@ class Reruns:
         else:
             message = f"{job.name} is {earlier.name} under a new name, and would run again"
             undo = "undo the edit" if job.sweep else "keep the name"
-        remedy = f"{undo}, or set `run: {self._run_after(earlier)}` to run it again"
+        remedy = f"{undo}, or set {self._higher_run(job)} to run it again"
         return RERUNS.at(job.path, f"{message}: run {earlier.run} {earlier.story}", remedy)
 
     def _same_work(self, job: JobPlan) -> Iterator[Entry]:
