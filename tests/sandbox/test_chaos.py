@@ -34,7 +34,7 @@ class RealEngine:
         stack.write(command.file.data("volcano"), program)
         process, lines = stack.start(*command.words, "--yes"), []
         # It is killed after so many of its steps, so that the moment depends little on the machine.
-        steps_left = None if command.killed_at is None else 1 + int(8 * command.killed_at**2)
+        steps_left = None if command.killed_at is None else 1 + int(8 * command.killed_at**4)
         for line in process.stdout:
             lines.append(line)
             if steps_left and any(word in line for word in _STEP_WORDS) and "pulumi:pulumi:Stack" not in line:
