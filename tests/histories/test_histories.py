@@ -169,3 +169,11 @@ def test_a_job_that_a_killed_up_has_submitted_is_known_once_its_team_is_renamed(
     up(player)
     for killed in kills(player, Command(File((job,), teams))):
         assert up(killed, job).status == "green"
+
+
+def test_a_team_is_renamed_although_a_killed_up_has_left_a_queue_of_the_new_name(player):
+    job, teams = Job(1, "sft"), (Team("robots", "research"), File().teams[1])
+    up(player)
+    for killed in kills(player, Command(File(teams=teams))):
+        up(killed, job)
+        assert up(killed, job, teams=teams).status == "green"

@@ -16,6 +16,7 @@ from trainstack.plan import Plan
 from trainstack.plan.renames import Renames
 from trainstack.runs.dependents import dependents
 from trainstack.runs.history import History, namespaces
+from trainstack.runs.live_job import LiveJob
 
 KEEPS_QUEUES = Rule(
     "team-keeps-queues",
@@ -44,9 +45,9 @@ def find(plan: Plan, history: History, snapshot: Snapshot, may_rename_queues: Ca
     for namespace, stored in {(entry.namespace, entry.team) for entry in history.entries.values()}:
         former.get(namespace, set()).update(stored.split())
     queue_names = {}
-    for team, name, queues in _under_earlier_names(plan, snapshot):
+    unfinished = [job for job in history.jobs.values() if not job.finished]
+    for team, name, queues in _under_earlier_names(plan, snapshot, unfinished):
         former.get(spec.namespace(team), set()).add(name)
-        unfinished = [job for job in history.jobs.values() if not job.finished]
         is_in_use = any(dependents(queue, unfinished) for queue in queues)
         # Only the platform's stack can rename them.
         if name not in spec.teams and (is_in_use or spec.manage == "jobs" or not may_rename_queues()):
@@ -72,17 +73,26 @@ def _named_for(team: str, queue_names: Iterable[str]) -> list[str]:
     return [name for name in queue_names if f"{name}-".startswith(f"{team}-")]
 
 
-def _under_earlier_names(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[str, str, list[Manifest]]]:
-    """List the teams that have no queue of their own name yet, each with its earlier name and its queues."""
+def _under_earlier_names(
+    plan: Plan, snapshot: Snapshot, unfinished: list[LiveJob]
+) -> Iterator[tuple[str, str, list[Manifest]]]:
+    """List the teams that use no queue of their own name yet, each with its earlier name and its queues."""
     live, planned = _by_namespace(snapshot.list(*snapshot.allowed(queries(plan)))), _by_namespace(plan.queues)
     without_queues = defaultdict(list)
+    at_work = {job.team for each in unfinished if (job := plan.job_named(*each.key))}
     for team in plan.spec.teams:
         namespace = plan.spec.namespace(team)
-        if (own := _named_for(team, planned[namespace])) and live[namespace].keys().isdisjoint(own):
+        if live[namespace].keys() <= planned[namespace].keys():
+            continue
+        own = _named_for(team, planned[namespace])
+        made = [live[namespace][name] for name in own if name in live[namespace]]
+        # A killed `up` may have left queues of the new name, while the team's jobs are in the earlier ones.
+        are_unused = team in at_work and not any(dependents(queue, unfinished) for queue in made)
+        if own and (not made or are_unused):
             without_queues[namespace].append((team, min(own, key=len).removeprefix(team)))
     for namespace, teams in without_queues.items():
         left = {name: each for name, each in live[namespace].items() if name not in planned[namespace]}
-        for team, ending in teams if left else ():
+        for team, ending in teams:
             # A team's shortest queue name is its own name and the scheduler's ending, and begins all its others.
             shortest = min(left, key=len).removesuffix(ending)
             is_the_only_team = len(teams) == 1 and len(_named_for(shortest, left)) == len(left)
