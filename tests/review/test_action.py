@@ -138,14 +138,17 @@ def test_one_comment_follows_the_pull_request(project, github):
     project.commit({"README.md": "words"})
     assert (project.run().returncode, github.writes) == (0, [])
     project.commit(jobs(a=job(numNodes=2)))
-    assert project.run().returncode == 0
+    assert project.run().returncode == 1
     [comment] = github.comments
+    assert "set `run: 2`" in comment["body"]
+    project.commit(jobs(a=job(numNodes=2, run=2)))
+    assert project.run().returncode == 0
     assert "Restarts job `a`: 1 → 2 pods" in comment["body"]
     assert "Restarts job `a`" in project.summary.read_text()
     project.commit(jobs(a=job()))
     project.run()
     assert "No changes" in comment["body"]
-    assert github.writes == ["POST", "PATCH"]
+    assert github.writes == ["POST", "PATCH", "PATCH"]
 
 
 @pytest.mark.parametrize("user", [BOT, {"login": "deployer", "type": "User"}], ids=["workflow", "personal"])

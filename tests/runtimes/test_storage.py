@@ -34,8 +34,8 @@ def mounted_at(result, path="/workspace"):
 
 
 @pytest.mark.parametrize("version", ["2.1", "2.2", "2.3"])
-def test_every_run_mounts_the_same_kept_claim(version):
-    for edit in ({}, {"run": 2}, {"args": ["--more"]}):
+def test_every_run_that_resumes_mounts_the_same_kept_claim(version):
+    for edit in ({}, {"run": 2, "workspace": {"resume": True}}, {"args": ["--more"]}):
         result = planned(version=version, initializer=DOWNLOAD, **edit)
         [claim] = result.jobs["sft"].run.claims
         assert mounted_at(result) == {"model-initializer": "sft-workspace", "node": "sft-workspace"}
@@ -49,7 +49,7 @@ def test_every_run_mounts_the_same_kept_claim(version):
 def test_a_disposable_claim_and_a_later_generation_have_names_of_their_own():
     workspaces = ({}, {"generation": 2}, {"disposable": True})
     claims = {mounted_at(planned(workspace=each, run=run))["node"] for each in workspaces for run in (1, 2)}
-    assert len(claims) == 4
+    assert len(claims) == 6
 
 
 def test_disposable_can_be_set_under_a_running_job():

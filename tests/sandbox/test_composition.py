@@ -49,6 +49,7 @@ def test_a_renamed_job_is_never_submitted_and_its_twin_is(box, tmp_path):
     up("job('sft')")
     stack.running("sft", 1)
     assert "renames/sft has not finished" in up("job('renamed')", fails=True)
+    assert stack.jobs().keys() == {"sft"}
     stack.end("sft")
     # The program waits for a resource here, while the engine is free to create whatever it has been given.
     awaiting = "job('other', {'AFTER': new.job_name, 'NOTE': note('n', 'x').metadata.name})"

@@ -147,7 +147,7 @@ def test_a_copy_of_a_declared_job_is_someone_elses_and_a_protected_job_stays(sta
         "name": "copy"
     }
     stack.submit(copy | {"status": {}, "spec": {key: copy["spec"][key] for key in ("runtimeRef", "trainer")}})
-    assert "copy" not in stack.pulumi("preview", "--expect-no-changes")
+    assert "research/copy" not in stack.pulumi("preview", "--expect-no-changes")
 
     [urn] = re.findall(r"urn:\S+/research/queued\b", stack.pulumi("stack", "--show-urns"))
     stack.pulumi("state", "protect", "--yes", urn)

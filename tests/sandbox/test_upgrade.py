@@ -153,6 +153,7 @@ def test_the_releases_claims_outlive_the_first_thing_that_is_done(
     assert "mounts-kept-claim" in stack.write(data | {"jobs": {"rerun": resumed}}).up()
     assert stack.claim_of(stack.running("rerun", 1, team)[0]) == mounted
     assert stack.claims(team) == before
+    stack.delete_jobs("--all", "-n", team)
 
 
 def small(name, **keys):

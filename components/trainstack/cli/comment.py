@@ -66,6 +66,7 @@ def _review(file: Path, base: str, head: str) -> tuple[str, list[Finding], bool]
     except Invalid as error:
         return as_markdown.failure(error.findings), error.findings, True
     review = Review(earlier, plan, read)
+    review.add_foreseen_findings()
     return as_markdown.comment(review), plan.findings, bool(review.items) or has_errors(plan.findings)
 
 

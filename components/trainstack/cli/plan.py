@@ -79,12 +79,8 @@ def _review(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.N
     from trainstack.review.summary import Review
 
     review = Review(earlier, plan, read, expand=args.expand)
-    if not args.live and any(
-        change.kind != "same" or change.earlier_runtime for change in review.jobs.values()
-    ):
-        from trainstack.review import foreseen
-
-        plan.platform_findings += map(read.locate, foreseen.findings(review.base, plan, review.jobs.values()))
+    if not args.live:
+        review.add_foreseen_findings()
     findings = _findings(earlier, plan)
     if args.format == "markdown":
         print(as_markdown.comment(review))

@@ -105,7 +105,7 @@ class Composition:
         return pulumi.ResourceOptions.merge(opts, hold)
 
     def _refuse_renamed(self) -> None:
-        """Raise Invalid if a held job still does the work of an ended one that the program has not declared."""
+        """Raise Invalid if a held job still does the work of an earlier one that the program has not declared."""
         comparison = self.deployment.comparison
         refused = ((each.job, comparison.renamed(each)) for each in self._maybe_renamed)
         self.deployment.report(comparison.to_show((job, [found]) for job, found in refused if found))

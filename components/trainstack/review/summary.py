@@ -58,6 +58,14 @@ class Review:
         #: By earlier name, the new name of each team that keeps its namespace.
         self.renamed = edits.renamed_teams(self.base.spec, plan.spec)
 
+    def add_foreseen_findings(self) -> None:
+        """Add to the plan's findings what `up` will make of the edit. This is for when the cluster is not read."""
+        if any(change.kind != "same" or change.earlier_runtime for change in self.jobs.values()):
+            from trainstack.review import foreseen
+
+            found = foreseen.findings(self.base, self.plan, self.jobs.values())
+            self.plan.platform_findings += map(self._source.locate, found)
+
     @cached_property
     def items(self) -> list[Item]:
         """Every change, by consequence. Within one, the platform's come before the jobs'."""

@@ -221,8 +221,9 @@ class Comparison:
         return [self.jobs[job.key] for job in jobs]
 
     def renamed(self, compared: ComparedJob) -> Finding | None:
-        """Refuse a new job that does the work of an ended one which is not declared so far."""
-        return self._reruns.renamed(compared.job) if compared.new else None
+        """Refuse a new job that does the work of an earlier one which is not declared so far."""
+        job = compared.job
+        return self._reruns.renamed(job) or self._reruns.renamed_too_early(job) if compared.new else None
 
     def close(self) -> None:
         """Judge what has left the plan, which now has all the stack's runtimes and jobs."""

@@ -172,6 +172,24 @@ class Reruns:
         remedy = f"{undo}, or set {self._higher_run(job)} to run it again"
         return RERUNS.at(job.path, f"{message}: run {earlier.run} {earlier.story}", remedy)
 
+    def renamed_too_early(self, job: JobPlan) -> Finding | None:
+        """Refuse a new job that does the work of an unfinished one which the plan does not have, or not yet."""
+        work = revision.work(job.spec, job.sweep or job.name) if self._protected_by_work else ""
+        live = next(
+            filter(
+                None, map(self._history.live_job, self._undeclared(self._protected_by_work.get(work, [])))
+            ),
+            None,
+        )
+        if not live:
+            return None
+        message = (
+            f"{live.namespace}/{live.name} has not finished, and renaming it to {job.name} would stop it"
+        )
+        return STOPS_RUN.at(
+            job.path, message, f"keep the name, {self._history.permissions.stop_remedy(live)}"
+        )
+
     def _same_work(self, job: JobPlan) -> Iterator[Entry]:
         name, index = job.sweep or job.name, self._by_work
         work = revision.work(job.spec, name)
@@ -181,10 +199,14 @@ class Reruns:
             revisions = earlier_releases.possible_revisions(job.spec, name, teams, self._names_without_work)
             keys += ((each, None) for each in revisions)
         for entries in filter(None, map(index.get, keys)):
-            # A job that is declared stays so, and need not be looked at again.
-            while entries and self._is_declared(entries[-1]):
-                entries.pop()
-            yield from entries[-1:]
+            yield from self._undeclared(entries)
+
+    def _undeclared(self, entries: list[Entry]) -> list[Entry]:
+        """The last of the entries whose job is not declared, if any."""
+        # A job that is declared stays so, and need not be looked at again.
+        while entries and self._is_declared(entries[-1]):
+            entries.pop()
+        return entries[-1:]
 
     def _is_declared(self, entry: Entry) -> bool:
         job = self._plan.job_named(entry.namespace, entry.name)
@@ -212,6 +234,14 @@ class Reruns:
             has_left = (entry.namespace, entry.name) not in self._history.jobs
             files = entry.files if entry.work and entry.files and has_left else None
             found[entry.work or entry.revision, files].append(entry)
+        return found
+
+    @cached_property
+    def _protected_by_work(self) -> dict[str, list[Entry]]:
+        history, found = self._history, defaultdict(list)
+        for job in filter(history.forbids_removing, history.own_jobs):
+            if (entry := history.entry(*job.key, job.revision)) and entry.work:
+                found[entry.work].append(entry)
         return found
 
     @cached_property
