@@ -13,7 +13,7 @@ from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.runs import archive
 from trainstack.schedulers.volcano import names as volcano_names
 
-HISTORIES, STEPS = (6, 50) if "TRAINSTACK_FULL" in os.environ else (1, 20)
+HISTORIES, STEPS = (6, 50) if "TRAINSTACK_FULL" in os.environ else (1, 35)
 SEED = int(os.environ.get("TRAINSTACK_SEED", "1"))
 
 _SMALL_BATCHES = f"import {archive.__name__} as archive\narchive.BATCH = 2\n"
