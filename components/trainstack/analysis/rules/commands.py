@@ -78,7 +78,8 @@ _CHORES = {
     *("[", "[[", "test", "sleep", "date", "sync", "ls", "cp", "mv", "rm", "mkdir", "touch", "tar", "kill"),
     *("aws", "gsutil", "gcloud", "rclone", "rsync", "curl", "nvidia-smi", "df", "du", "cd", "chmod"),
 }
-_TRAINING_SCRIPT = re.compile(r"(^|[/.])(((pre)?train|fine_?tune)[\w-]*|[\w-]+_train)(\.py)?$")
+_TRAINING_SCRIPT = re.compile(r"(^|[/.])(((pre)?train|fine_?tune)[\w-]*|[\w-]+_train)(\.py|\.sh)?$")
+_TRAINING_TOOLS = {"llamafactory-cli", "axolotl", "spacy", "yolo"}
 _TOOLS = {"pip", "venv", "ensurepip", "--version", "-V"}
 _MOST_JUDGED = 8
 
@@ -201,22 +202,32 @@ def _lost(command: Command) -> Call | None:
 
 
 def _trainers(command: Command) -> list[Call]:
-    """The calls that train: the launchers, or else Python that comes last or is named for training."""
+    """The calls that train: the launchers, or else those named for training, or else the main program."""
     calls = command.script.calls
     started = [launcher.call for launcher in command.launchers]
     started += [call for call in calls if call.program == "tune" and call.words[1:2] == ("run",)]
     if started:
         return started
     work = [call for call in calls if call.program not in _CHORES]
-    return [
-        call
-        for call in work
-        if shell.PYTHON.fullmatch(call.program)
-        and _TOOLS.isdisjoint(call.words[1:3])
-        and (call is work[-1] or _TRAINING_SCRIPT.search(_script_of(call)))
-    ]
+    if named := list(filter(_is_named_for_training, work)):
+        return named
+    is_only_a_script = len(work) == 1 and _script_of(work[0]).endswith(".sh")
+    return work[-1:] if is_only_a_script or any(map(_runs_python_code, work[-1:])) else []
 
 
-def _script_of(python: Call) -> str:
-    """The file or the module that Python runs."""
-    return next((word for word in python.words[1:] if not word.startswith("-")), "")[-200:]
+def _is_named_for_training(call: Call) -> bool:
+    if call.program in _TRAINING_TOOLS:
+        return call.words[1:2] == ("train",)
+    script = _script_of(call)
+    return (script.endswith(".sh") or _runs_python_code(call)) and bool(_TRAINING_SCRIPT.search(script))
+
+
+def _runs_python_code(call: Call) -> bool:
+    return bool(shell.PYTHON.fullmatch(call.program)) and _TOOLS.isdisjoint(call.words[1:3])
+
+
+def _script_of(call: Call) -> str:
+    """The file or the module that Python or a shell runs; for any other call, its program."""
+    if call.program in shell.SHELLS or shell.PYTHON.fullmatch(call.program):
+        return next((word for word in call.words[1:] if not word.startswith("-")), "")[-200:]
+    return call.program[-200:]
