@@ -51,6 +51,7 @@ SCRIPTS = {
     "bash <<END\ntrain && echo published\nEND": ONCE,
     "timeout 60 sh -c 'train; :'": ONCE,
     f"{sys.executable} -c 'import os; os.system(\"train\")'": ONCE,
+    "make -s -f - 2>log <<END\nall: ; train; echo next\nEND": ONCE,
     "sleep 60 & train & wait": ONCE,
     "trap 'kill $pid' TERM; train & pid=$!; wait": ONCE,
     "trap 'kill $pid; wait $pid' TERM; sleep 60 & train & pid=$!; wait": ONCE,

@@ -9,7 +9,7 @@ trap, which may or may not forward the signal. So the script looks the processes
 | A program that does not | SIGTERM, and its children are sorted too |
 | The reader of another's output, such as `tee` | Nothing, so that the trainer can go on writing |
 | `tini`, `timeout` and the like | Nothing: they end with their child |
-| A shell | SIGSTOP, so that it starts no further command; SIGTERM once the programs have ended |
+| A shell, or `make` | SIGSTOP, so that it starts no further command; SIGTERM once the programs have ended |
 | A shell with a trap for SIGTERM | SIGTERM, before the programs |
 
 Reasons are given here and not in the shell text, as every runtime holds a copy of that.
@@ -42,6 +42,7 @@ _reads() {
 
 # 0x4000 is SIGTERM. A bash with a trap for EXIT catches every fatal signal, SIGABRT (0x20) too, only to run
 # that trap and die. It must not clean up while the trainer saves, so it counts as a shell without a trap.
+# So does make, which would pass the signal to its recipe's shell and end with that.
 _SORT = """\
 _sort() {
   for _edge in $_tree; do
@@ -49,7 +50,7 @@ _sort() {
     [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
     _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
     case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-    case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+    case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
     case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
     if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
     case $_kind:$((_caught & 0x4020)) in
