@@ -95,7 +95,8 @@ class Finding:
     @property
     def dotted_path(self) -> str:
         """The path as messages show it, such as jobs.sft.args[0]."""
-        return dotted(self.path)
+        # A key may be a credential, as when `NAME=VALUE` was written for `NAME: VALUE`.
+        return dotted(tuple(secrets.concealed(key) if isinstance(key, str) else key for key in self.path))
 
     @property
     def heading(self) -> str:

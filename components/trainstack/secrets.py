@@ -39,8 +39,10 @@ _HARMLESS = _set(
 _SWITCHES = _set("use no disable enable require")
 
 #: What stands for a credential without being one: a reference, a path, a switch, or a tokenizer's <eos>.
+#: A secret key of AWS is no path, although it may begin with a slash: it has 40 characters, of both cases.
 _NO_LITERAL = re.compile(
-    r"\$+[({]|\$[A-Z_]+$|\{|<|\[|~?\.{0,2}/[\w./-]{0,200}$|\(hidden\)|(?:os|args|self|cfg|config|tokenizer)\."
+    r"\$+[({]|\$[A-Z_]+$|\{|<|\[|\(hidden\)|(?:os|args|self|cfg|config|tokenizer)\."
+    r"|(?!(?=.*[a-z][A-Z])[A-Za-z0-9/]{40}$)~?\.{0,2}/[\w./-]{0,200}$"
     r"|(?i:true|false|none|null|yes|no|on|off|0|1|not-known-yet|)$"
 )
 #: Letters and digits in a row that a person would write: text, v2, 4096, 1e, 7B, 8x7b.

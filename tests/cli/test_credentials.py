@@ -38,6 +38,7 @@ WRITTEN = [
     *({"env": {"EXTRA": text}} for text in TEXTS),
     *({"command": command.split()} for command in COMMANDS),
     *({"command": ["sh", "-c", f"{command} && train"]} for command in COMMANDS),
+    {"env": {"AWS_SECRET_ACCESS_KEY": f"/{VALUE}/x2Y"}},
     {"sweep": {"HF_TOKEN": [VALUE]}},
     {"podSpec": {"containers": [{"name": "node", "env": [{"name": "MY_KEY", "value": VALUE}]}]}},
     {"initializer": {"model": {"storageUri": "hf://a/b", "env": {"HF_TOKEN": VALUE}}}},
@@ -75,6 +76,7 @@ def test_a_credential_is_warned_of_and_never_printed(outputs, keys):
     [
         {"secretEnv": {"HF_TOKEN": VALUE}},
         {"env": f"HF_TOKEN={VALUE}"},
+        {"env": {f"HF_TOKEN={VALUE}": None}},
         {"sweep": {"PASSWORD": [VALUE * 9] * 2}},
     ],
 )

@@ -133,6 +133,8 @@ def test_ignored_files_are_no_change_against_the_commit(cli, tmp_path):
         ("hf.txt", TOKEN + "\n"),
         ("prod.env", "LR=1\nDB_PASSWORD=s3cr3t\n"),
         (".envrc", "export WANDB_API_KEY='s3cr3t'\n"),
+        (".env-prod", "DB_PASSWORD=s3cr3t\n"),
+        ("prod.env.local", "DB_PASSWORD=s3cr3t\n"),
         (".npmrc", "//example.com/:_authToken=s3cr3t\n"),
         ("credentials.json", '{"client_secret": "s3cr3t"}'),
         ("conf/secrets.yaml", "password: s3cr3t\n"),

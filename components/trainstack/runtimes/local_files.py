@@ -72,7 +72,18 @@ _BY_NAME = (
     *("huggingface/token", "huggingface/stored_tokens", "application_default_credentials.json"),
 )
 #: Files of settings that often hold one, and are read to see whether they do.
-_SETTINGS = ("*.env", ".*rc", ".s3cfg", ".boto", "rclone.conf", "pip.conf", "*.tfvars")
+_SETTINGS = (
+    "*.env",
+    "*.env.*",
+    ".env[-_]*",
+    ".envrc.*",
+    ".*rc",
+    ".s3cfg",
+    ".boto",
+    "rclone.conf",
+    "pip.conf",
+    "*.tfvars",
+)
 _NAMED_FOR_SECRETS = re.compile(r"(.*[-_.])?(credentials?|secrets?|kubeconfig)([-_.].*)?")
 _DATA_SUFFIXES = ("", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt")
 _SAMPLE = re.compile("example|sample|template")
