@@ -83,6 +83,9 @@ def test_the_printed_fix_is_green(review):
 def test_the_comment_tells_of_the_workspace_and_of_edited_files(review, tmp_path):
     comment = review(file(sft=job(workspace={})), file(sft=job(workspace={}, run=2)), "markdown").out
     assert "It gets a fresh workspace if the last run completed" in comment
+    shared = {"claimName": "shared"}
+    comment = review(file(sft=job(workspace=shared)), file(sft=job(workspace=shared, run=2)), "markdown").out
+    assert "It mounts its existing claim as it is" in comment
 
     def sweep(folder, *seeds):
         (tmp_path / folder).mkdir()

@@ -146,6 +146,17 @@ def test_a_run_resumes_only_after_one_that_failed_or_was_stopped(status, resume,
     assert words in preview.changed_jobs(found.plan, list(found.jobs.values()))
 
 
+def test_the_preview_says_that_a_rerun_mounts_an_existing_claim_as_it_is():
+    first = file(sft=kept(workspace={"claimName": "shared"}))
+    second = file(sft=kept(workspace={"claimName": "shared"}, run=2))
+    for found, is_rerun in (
+        (compared(first), False),
+        (compared(second, *deployed(first, status=COMPLETE)), True),
+    ):
+        words = preview.changed_jobs(found.plan, list(found.jobs.values()))
+        assert ("mounts claim shared as it is" in words) == is_rerun
+
+
 def test_a_reader_gets_the_workspace_of_the_run_that_the_file_declares():
     live = deployed(file(sft=kept()), status=FAILED)
     for run in (2, 3):

@@ -14,6 +14,7 @@ from trainstack.runs import claims
 from trainstack.runs.comparison import ComparedJob
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
+from trainstack.runtimes.storage import workspace_of
 from trainstack.trainer import templates
 
 _MOST_DESCRIBED = 30
@@ -70,8 +71,11 @@ def _submitted(plan: Plan, compared: list[ComparedJob]) -> str:
     for rule, told in _WORKSPACE.items():
         if count := sum(any(each.kind is rule for each in run.findings) for run in runs):
             lines.append(f"{told} ({count} of {len(jobs)})" if count < len(jobs) else told)
-    image = (templates.trainer(first.run.runtime["spec"]) or {}).get("image")
     declared = first.runtime.declared
+    workspace = workspace_of(declared, first.spec)
+    if workspace and workspace.claim_name and (first.spec.run > 1 or any(run.replaces for run in runs)):
+        lines.append(f"mounts claim {workspace.claim_name} as it is, with any checkpoint of the run before")
+    image = (templates.trainer(first.run.runtime["spec"]) or {}).get("image")
     words = [*(first.spec.command or declared.command or ()), *(first.spec.args or declared.args or ())]
     words = secrets.concealed_words(words)
     command = shorten(shlex.join(words), _LONGEST_COMMAND) if first.spec.command or declared.command else None

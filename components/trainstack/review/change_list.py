@@ -247,8 +247,12 @@ class Wording:
 def _workspace(item: Item) -> Iterator[str]:
     """Say whether a job that restarts goes on from what its last run wrote."""
     job = next((change.after for change in item.jobs if change.kind == "restart"), None)
-    if isinstance(job, JobPlan) and job.run.claims:
-        workspace = workspace_of(job.runtime.declared, job.spec)
+    if not isinstance(job, JobPlan):
+        return
+    workspace = workspace_of(job.runtime.declared, job.spec)
+    if workspace and workspace.claim_name:
+        yield "It mounts its existing claim as it is, with any checkpoint of the last run."
+    elif job.run.claims:
         if workspace and (workspace.disposable or workspace.resume is False):
             yield "It gets a fresh workspace."
         elif workspace and workspace.resume:
