@@ -54,7 +54,9 @@ def page() -> str:
     lines = [_INTRODUCTION]
     for title, section in sections().items():
         lines += [f"## {title}", "", "| Rule | Severity | What it finds | Remedy |", "|---|---|---|---|"]
-        lines += [f"| `{rule.name}` | {rule.severity} | {rule.summary} | {rule.remedy} |" for rule in section]
+        for rule in section:
+            cells = (f"`{rule.name}`", rule.severity, rule.summary, rule.remedy)
+            lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
         lines.append("")
     return "\n".join(lines)
 
