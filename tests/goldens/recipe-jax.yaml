@@ -259,13 +259,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: jax-8e9b9ba86c
+  name: jax-c69394512f
   namespace: research
   labels:
     trainer.kubeflow.org/framework: jax
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: jax-8e9b9ba86c
+    trainstack.dev/runtime: jax-c69394512f
 spec:
   template:
     spec:
@@ -344,7 +344,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -449,7 +449,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: jax-8e9b9ba86c
+    name: jax-c69394512f
   trainer:
     numNodes: 2
     command:

@@ -374,13 +374,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-e625d5a363
+  name: mpi-5f65883faa
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-e625d5a363
+    trainstack.dev/runtime: mpi-5f65883faa
 spec:
   template:
     spec:
@@ -479,7 +479,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -679,7 +679,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-e625d5a363
+    name: mpi-5f65883faa
   trainer:
     numNodes: 2
     command:

@@ -181,7 +181,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-71375cdab5
+  name: main/research/torch-distributed-e6586d8301
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

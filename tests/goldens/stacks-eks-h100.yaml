@@ -1392,13 +1392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-862a254076
+  name: torch-distributed-44be59bea3
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-862a254076
+    trainstack.dev/runtime: torch-distributed-44be59bea3
 spec:
   template:
     spec:
@@ -1477,7 +1477,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -1593,7 +1593,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-862a254076
+    name: torch-distributed-44be59bea3
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1611,13 +1611,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-6ac8ae5c15
+  name: deepspeed-distributed-6de4aa5ba7
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-6ac8ae5c15
+    trainstack.dev/runtime: deepspeed-distributed-6de4aa5ba7
 spec:
   template:
     spec:
@@ -1716,7 +1716,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -1933,7 +1933,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-6ac8ae5c15
+    name: deepspeed-distributed-6de4aa5ba7
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -2298,13 +2298,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-46de1d533b
+  name: torch-distributed-a530f3f91f
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-46de1d533b
+    trainstack.dev/runtime: torch-distributed-a530f3f91f
 spec:
   template:
     spec:
@@ -2429,7 +2429,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -2600,7 +2600,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-46de1d533b
+    name: torch-distributed-a530f3f91f
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2618,13 +2618,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-1b5fc37281
+  name: deepspeed-distributed-701d768195
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-1b5fc37281
+    trainstack.dev/runtime: deepspeed-distributed-701d768195
 spec:
   template:
     spec:
@@ -2801,7 +2801,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -3141,7 +3141,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-1b5fc37281
+    name: deepspeed-distributed-701d768195
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -349,13 +349,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-d8d00a0177
+  name: torch-distributed-b4e227515f
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-d8d00a0177
+    trainstack.dev/runtime: torch-distributed-b4e227515f
 spec:
   template:
     spec:
@@ -434,7 +434,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -546,7 +546,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-d8d00a0177
+    name: torch-distributed-b4e227515f
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -582,10 +582,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-5c93001d29-files
+  name: torch-distributed-5b7d2bcf8a-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-5c93001d29
+    trainstack.dev/runtime: torch-distributed-5b7d2bcf8a
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -706,13 +706,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-5c93001d29
+  name: torch-distributed-5b7d2bcf8a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-5c93001d29
+    trainstack.dev/runtime: torch-distributed-5b7d2bcf8a
 spec:
   template:
     spec:
@@ -796,7 +796,7 @@ spec:
                           [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
                           _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
                           case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; esac
+                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
                           case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
                           if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
                           case $_kind:$((_caught & 0x4020)) in
@@ -871,7 +871,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-5c93001d29-files
+                    name: torch-distributed-5b7d2bcf8a-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -918,7 +918,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-5c93001d29
+    name: torch-distributed-5b7d2bcf8a
   trainer:
     numNodes: 2
     command:
