@@ -84,7 +84,11 @@ BASH_ONLY = [
 def exits_0(tmp_path):
     """Run a command for real, and tell whether it exits 0 after its launcher has failed."""
     (tmp_path / "venv/bin").mkdir(parents=True)
-    files = {"torchrun": "#!/bin/sh\n: >>ran; exit 3", "strict.sh": "set -e", "venv/bin/activate": ""}
+    files = {
+        "torchrun": f"#!/bin/sh\n: >>{tmp_path}/ran; exit 3",
+        "strict.sh": "set -e",
+        "venv/bin/activate": "",
+    }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
@@ -192,3 +196,70 @@ def test_the_plan_names_the_key_and_the_printed_cure_works(exits_0):
     assert not exits_0(cured)
     for keys in ({"command": cured}, {"command": ["sh", "-c", script], "ignore": [RULE]}):
         assert not rules(plan(cluster(jobs={"sft": job(**keys)})), "error")
+
+
+PIPED = "torchrun train.py | tee log\n"
+
+
+def shipped(folder, text, words, mode=0o755, **keys):
+    """The rule's findings for a job that has this text as /app/run.sh."""
+    (folder / "app").mkdir(exist_ok=True)
+    (folder / "app/run.sh").write_text(text)
+    (folder / "app/run.sh").chmod(mode)
+    keys = {"files": {"/app": str(folder / "app")}, "command": words, **keys}
+    return [each for each in plan(cluster(jobs={"j": job(**keys)})).findings if each.rule == RULE]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"#!/bin/bash\n{start}{PIPED}" for start in ("", "set -e\n", "set -eo pipefail\n")),
+        *(f"#!{line}\ntorchrun train.py\necho\n" for line in ("/bin/sh", "/bin/sh -e", "/usr/bin/env bash")),
+        f"#!/usr/bin/env -S bash -o pipefail\n{PIPED}",
+    ],
+)
+def test_a_shipped_script_is_judged_as_the_shell_runs_it(tmp_path, exits_0, text):
+    for words in (
+        ["/app/run.sh"],
+        ["bash", "/app/run.sh"],
+        ["bash", "-eo", "pipefail", "/app/run.sh"],
+        ["sh", "-c", "cd /app && bash run.sh"],
+        ["sh", "-c", "cd /app; exec ./run.sh"],
+        ["bash", "-c", "set -eo pipefail; export SHELLOPTS; bash /app/run.sh"],
+    ):
+        found = [each.severity for each in shipped(tmp_path, text, words)]
+        assert found == ["error"] * exits_0([word.replace("/app", f"{tmp_path}/app") for word in words]), (
+            words
+        )
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        *("bash run.sh", "cd $DIR; bash run.sh", "(cd /app); bash run.sh", "cd /app; cd sub; bash run.sh"),
+        *("[ -d /a ] && cd /app; bash run.sh", "cd /app; . ./env.sh; bash run.sh", "cd /app; run.sh"),
+        *("bash -n /app/run.sh", "cd /app; uv run --directory /a bash run.sh", "bash /app/$A/../run.sh"),
+    ],
+)
+def test_a_script_that_may_be_another_is_not_judged(tmp_path, script):
+    assert not shipped(tmp_path, f"#!/bin/sh\n{PIPED}", ["sh", "-c", script])
+
+
+def test_what_decides_whether_a_shipped_script_runs(tmp_path):
+    [finding] = shipped(tmp_path, PIPED, ["bash", "run.sh"], workingDir="/app")
+    assert finding.dotted_path == "jobs.j.command"
+    assert "/app/run.sh" in finding.message
+    assert "set -eo pipefail" in finding.remedy
+    assert shipped(tmp_path, PIPED, ["mpirun", "bash", "/app/run.sh"])
+    assert not shipped(tmp_path, PIPED, ["/app/run.sh"])
+    assert not shipped(tmp_path, f"#!/bin/sh\n{PIPED}", ["/app/run.sh"], mode=0o644)
+    assert not shipped(tmp_path, "bash /app/run.sh\n" * 300, ["bash", "/app/run.sh"])
+    [finding] = shipped(tmp_path, f"case $1 in train) {PIPED};; esac", ["bash", "/app/run.sh", "prepare"])
+    assert finding.severity == "warning"
+
+    (tmp_path / "app/run.sh").write_text(PIPED)
+    shared = {"recipe": "torch", "files": {"/app": str(tmp_path / "app")}}
+    assert RULE in rules(plan(cluster(runtime=shared, jobs={"j": job(command=["sh", "/app/run.sh"])})))
+    (tmp_path / "own.sh").write_text("torchrun train.py")
+    own = job(command=["sh", "/app/run.sh"], files={"/app/run.sh": str(tmp_path / "own.sh")})
+    assert RULE not in rules(plan(cluster(runtime=shared, jobs={"j": own})))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from trainstack.analysis.rules.commands import status_lost_in_files
 from trainstack.analysis.verdicts import Report
 from trainstack.clouds import CLOUDS, nvlink
 from trainstack.clouds.pool import Pool
@@ -44,8 +45,10 @@ def of_keys(cluster: Spec, job: JobPlan, rendered: Rendered) -> list[Finding]:
     path, report = job.path, job.report
     spec, runtime, run = rendered.spec, rendered.runtime, rendered.run
     pool, nodes = runtime.pool, rendered.destination.nodes
+    build, bundle = report.checked and report.checked.build, rendered.bundle
     return [
         *map(job.blame, _in_team_terms(report, cluster, spec, pool)),
+        *map(job.blame, status_lost_in_files(build, bundle.texts) if build and bundle else ()),
         *map(job.blame_sweep, rendered.launch_findings),
         *entries.sweep_warnings(job, runtime),
         *rendered.storage_findings,

@@ -10,7 +10,7 @@ from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.pods import dig
 from trainstack.spec import revision
-from trainstack.trainer import templates
+from trainstack.trainer import shell, templates
 from trainstack.trainer.build import NODE
 
 
@@ -64,6 +64,13 @@ class Bundle:
     def identity(self) -> str:
         """A hash of all that `mounted` adds to a runtime."""
         return revision.digest([self.digest, self._items, [(m.path, m.is_folder) for m in self.mounts]])
+
+    @cached_property
+    def texts(self) -> shell.Files:
+        """The files by their paths in a pod, those of the deepest mount first."""
+        mounts = sorted(self.mounts, key=lambda mount: -len(mount.path))
+        placed = ((f"{m.path}/{f.path}" if m.is_folder else m.path, f) for m in mounts for f in m.files)
+        return tuple((path, file.content.decode(errors="replace"), file.executable) for path, file in placed)
 
     @cached_property
     def _items(self) -> list[list[Manifest]]:

@@ -83,12 +83,12 @@ def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
     }
 
 
-def read(build: Build, pod_set: PodSet) -> Command:
-    """Parse the main container's command.
+def read(build: Build, pod_set: PodSet, files: shell.Files = ()) -> Command:
+    """Parse the main container's command, and those of its `files` that it runs as shell scripts.
 
     Jobs with the same words and the same relevant variables share the result.
     """
-    if pod_set.command:
+    if pod_set.command and not files:
         return pod_set.command
     words = tuple(started(build, pod_set).command)
     mentioned = _names_in(words)
@@ -99,7 +99,10 @@ def read(build: Build, pod_set: PodSet) -> Command:
         or name.startswith((*_LAUNCHER_PREFIXES, *shell.OPTION_VARIABLES))
         or name in mentioned
     )
-    pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set))
+    if files:
+        folder = ("PWD", _main_container(pod_set).get("workingDir") or UNKNOWN)
+        return _parse(words, (*relevant, folder), "envFrom" in _main_container(pod_set), files)
+    pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set), ())
     return pod_set.command
 
 
@@ -116,7 +119,9 @@ def _with_unknowns(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _parse(words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool) -> Command:
+def _parse(
+    words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool, files: shell.Files
+) -> Command:
     env = {name: _with_unknowns(value) for name, value in variables}
 
     def value_of(name: str) -> str | None:
@@ -125,13 +130,13 @@ def _parse(words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_
         return env.get(name, UNKNOWN if may_be_defined else None)
 
     expanded = [expansion.expand(_with_unknowns(word), value_of) for word in words]
-    return _recognise(words, shell.read(expanded, env, PER_JOB_VARIABLES, open_env=open_env))
+    return _recognise(words, shell.read(expanded, env, PER_JOB_VARIABLES, files, open_env=open_env))
 
 
 @lru_cache(maxsize=1024)
-def of_rank(words: tuple[str, ...], absent: frozenset[str]) -> Command:
+def of_rank(words: tuple[str, ...], absent: frozenset[str], files: shell.Files = ()) -> Command:
     """The command that mpirun gives a rank which lacks these variables."""
-    return _recognise(words, shell.read(words, {}, absent, open_env=False))
+    return _recognise(words, shell.read(words, {}, absent, files, open_env=False))
 
 
 def _recognise(words: tuple[str, ...], script: shell.Script) -> Command:

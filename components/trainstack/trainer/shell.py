@@ -3,6 +3,7 @@
 Words are text, with marks for what only the running pod knows.
 """
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,10 +34,13 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _PLAIN_REFERENCE = re.compile(r"\$([A-Za-z_]\w*|[0-9@*#?$!-])")
 _BRACED_REFERENCE = re.compile(r"\$\{(\w+|[@*])(?:(:?)([-=?])(.*))?\}", re.DOTALL)
 #: Longer scripts and values, and shells within more shells, are taken for unknown.
-_LONGEST, _DEEPEST = 65536, 4
+_LONGEST, _DEEPEST, _MOST_SHELLS = 65536, 4, 64
+_SHEBANG = re.compile(r"#! *(?:\S*/env +(?:-S +)?)?(.*)")
 
 #: Where a command stands: the index of its statement in each shell around it, from the outermost.
 Place = tuple[int, ...]
+#: Files that the container has, each as its path, its text and whether it is executable. The first of a path counts.
+Files = tuple[tuple[str, str, bool], ...]
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Call:
 
 @dataclass(frozen=True)
 class StartedShell:
-    """A shell that is given its script with -c."""
+    """A shell that is given its script with -c, or in a file that we know."""
 
     #: The shell and its options.
     invocation: tuple[str, ...]
@@ -72,6 +76,7 @@ class StartedShell:
 class Script:
     """The programs that a command starts, and the unset variables that would stop it."""
 
+    files: Files
     calls: list[Call] = field(default_factory=list)
     #: Unset variables at which the shell is sure to stop, as with `${NAME:?}` or `set -u`.
     stops_at: list[str] = field(default_factory=list)
@@ -93,12 +98,14 @@ def received(word: str) -> str:
     return _UNSET_NAME.sub("", word)
 
 
-def read(words: Sequence[str], env: Mapping[str, str], absent: frozenset[str], *, open_env: bool) -> Script:
-    """Follow a command.
+def read(
+    words: Sequence[str], env: Mapping[str, str], absent: frozenset[str], files: Files = (), *, open_env: bool
+) -> Script:
+    """Follow a command, also into those of the files that it runs as shell scripts.
 
     Variables that `env` lacks are unset if in `absent`; the image may have any other.
     """
-    script = Script()
+    script = Script(files)
     _Shell(script, dict(env), absent, open_env).start(list(words), {}, "")
     return script
 
@@ -116,19 +123,31 @@ class _Shell:
     unexported: dict[str, str] = field(default_factory=dict)
     options: set[str] = field(default_factory=set)
 
+    def _file(self, word: str) -> tuple[str, str, bool]:
+        path = "" if ".." in word else posixpath.normpath(posixpath.join(self.exported.get("PWD", ""), word))
+        known = self.script.files if len(self.script.shells) < _MOST_SHELLS else ()
+        return next((each for each in known if each[0] == path), ("", "", False))
+
     def start(self, words: list[str], assigned: dict[str, str], stdin: str) -> None:
         """Record a program, or follow it if it only starts others."""
+        self.exported |= {"PWD": UNKNOWN} if {"--directory", "--cwd"} & set(words) else {}
         words = _without_prefixes(words, assigned)
         if not words:
             return
         env = self.exported | assigned
-        options, rest = _shell_options(words[1:]) if program(words[0]) in SHELLS else (set(), [])
-        if "c" in options and rest and len(rest[0]) <= _LONGEST and len(self.place) < _DEEPEST:
-            inner = replace(self, exported=env, unexported={}, options=options, arguments=rest[1:])
+        _, text, is_executable = self._file(words[0])
+        shebang = _SHEBANG.match(text) if is_executable and "/" in words[0] else None
+        run = [*shebang[1].split(), *words] if shebang else words
+        options, rest = _shell_options(run[1:]) if program(run[0]) in SHELLS else (set(), [])
+        file, text, _ = self._file(rest[0] if rest and options.isdisjoint("cns") else "")
+        text, arguments = (rest[0], rest[1:]) if rest and "c" in options else (text, rest)
+        if rest and (file or "c" in options) and len(text) <= _LONGEST and len(self.place) < _DEEPEST:
+            inner = replace(self, exported=env, unexported={}, options=options, arguments=arguments)
+            inner.exported |= {"BASH_SOURCE": file} if file else {}
             try:
-                statements = list(shell_grammar.statements(rest[0]))
+                statements = list(shell_grammar.statements(text))
                 inner.run(statements)
-                self.script.shells[self.place] = StartedShell(tuple(words[: -len(rest)]), statements)
+                self.script.shells[self.place] = StartedShell(tuple(run[: -len(rest)]), statements)
                 return
             except shell_grammar.UnreadableScript:
                 pass
@@ -139,6 +158,8 @@ class _Shell:
         #: For each open parenthesis, whether a condition stands before it.
         subshells: list[bool] = []
         around = self.place
+        # In a function, a subshell or the background, a `cd` does not act on just the statements after it.
+        is_straight = not any(end in ("(", "&") or "function" in words for words, end, _ in statements)
         for index, (words, end, stdin) in enumerate(statements):
             self.place = (*around, index)
             is_conditional = is_guarded or any(subshells)
@@ -158,6 +179,9 @@ class _Shell:
                 continue
             self.certain = reached and not blocks and not is_conditional
             self._execute(words, "\n".join(stdin))
+            if {"cd", "pushd", "popd", ".", "source", "eval"} & set(words[:2]):
+                is_sure = is_straight and self.certain and words[0] == "cd" and words[-1].startswith("/")
+                self.exported["PWD"] = " ".join(self._expand(words[-1])) if is_sure else UNKNOWN
             # `exit 1` only gives up. After another exit, or an exec, some pods may never get further.
             leaves = words[0] in ("exit", "exec") and words[1:] != ["1"] and words != ["exec"]
             reached = reached and not leaves
@@ -198,8 +222,8 @@ class _Shell:
             value = " ".join(self._expand(text, splits=False))
             is_known = self.certain and not appends and not text.startswith("(") and len(value) <= _LONGEST
             value = value if is_known else UNKNOWN
-        elif word in self.unexported:
-            name, value = word, self.unexported[word]
+        elif word in self.unexported or word in OPTION_VARIABLES:
+            name, value = word, self.unexported.get(word, UNKNOWN)
         else:
             # As in `export $(cat .env)`.
             self.open_env = self.open_env or "$" in word or "`" in word

@@ -186,6 +186,16 @@ def status_lost(build: Build, cluster: Cluster) -> Findings:
         yield STATUS_LOST.on(*commands.place(build, lead, call.program), message)
 
 
+def status_lost_in_files(build: Build, files: shell.Files) -> Findings:
+    """The same for a script among these files. A warning for a branch, which this job may not take."""
+    lead = build.lead
+    if lead and not _lost(commands.read(build, lead)) and (call := _lost(commands.read(build, lead, files))):
+        file = call.env.get("BASH_SOURCE", "the script")
+        message = f"the shell exits 0 after {call.program} fails in {file}, so a crash would end Complete"
+        cure = f"run {file} with bash; begin each script with `set -eo pipefail`; drop any `|| true`; after `&`, `wait $!`"
+        yield STATUS_LOST.on(*commands.place(build, lead), message, cure, None if call.certain else "warning")
+
+
 @lru_cache(maxsize=1024)
 def _lost(command: Command) -> Call | None:
     """The first training program whose failure is certain to be lost, in the pod or in one of mpirun's ranks."""
@@ -194,9 +204,9 @@ def _lost(command: Command) -> Call | None:
     for call in trainers[-_MOST_JUDGED:]:
         if exit_status.is_lost(command.script, call, places):
             return call
-    for mpirun in command.launchers:
-        rank = commands.of_rank(mpirun.program, frozenset()) if isinstance(mpirun, launchers.Mpirun) else None
-        if rank and rank.script.shells and (in_rank := _lost(rank)):
+    for mpirun in (each for each in command.launchers if isinstance(each, launchers.Mpirun)):
+        rank = commands.of_rank(mpirun.program, frozenset(), command.script.files)
+        if rank.script.shells and (in_rank := _lost(rank)):
             return in_rank
     return None
 
