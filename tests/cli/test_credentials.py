@@ -7,7 +7,7 @@ import pytest
 
 import trainstack
 from builders import cluster, job, plan, replicated, runtime, runtime_spec, train_job
-from made_up_cluster import Objects
+from made_up_cluster import Objects, compared, deployed, errors
 from trainstack.kube import documents
 from trainstack.live.reader import Reader
 
@@ -39,7 +39,6 @@ WRITTEN = [
     *({"command": command.split()} for command in COMMANDS),
     *({"command": ["sh", "-c", f"{command} && train"]} for command in COMMANDS),
     {"env": {"AWS_SECRET_ACCESS_KEY": f"/{VALUE}/x2Y"}},
-    {"sweep": {"HF_TOKEN": [VALUE]}},
     {"podSpec": {"containers": [{"name": "node", "env": [{"name": "MY_KEY", "value": VALUE}]}]}},
     {"initializer": {"model": {"storageUri": "hf://a/b", "env": {"HF_TOKEN": VALUE}}}},
 ]
@@ -69,6 +68,37 @@ def test_a_credential_is_warned_of_and_never_printed(outputs, keys):
     assert (finding.severity, finding.path[2]) == ("warning", *keys)
     assert "secretEnv" in finding.remedy
     assert VALUE[:8] not in outputs(keys)
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [{"DB_PASSWORD": ["hunter2x"]}, {"HF_TOKEN": [VALUE], "LR": [1, 2]}, {"A": [f"hf_{VALUE}"]}],
+    ids=str,
+)
+def test_a_swept_credential_is_an_error_and_no_name_shows_it(outputs, sweep):
+    result = plan(cluster(jobs={"j": job(sweep=sweep)}))
+    assert {(f.rule, f.severity) for f in result.findings} == {("literal-credential", "error")}
+    assert "secretEnv" in result.findings[0].remedy
+    for ignore in ([], ["literal-credential"]):
+        text = outputs({"sweep": sweep, "workspace": {}, "ignore": ignore}).lower()
+        assert ("literal-credential]" in text) != bool(ignore)
+        assert "j-xxxxx" in text
+        assert "hunter2x" not in text
+        assert VALUE[:6].lower() not in text
+
+
+def test_a_submitted_sweep_of_a_credential_blocks_no_up():
+    sweep = {"DB_PASSWORD": ["hunter2x"]}
+    live = deployed(cluster(jobs={"a": job(sweep=sweep, ignore=["literal-credential"])}))
+    data = cluster(jobs={"a": job(sweep=sweep)})
+    assert errors(compared(data))
+    assert not errors(compared(data, *live))
+
+
+def test_a_job_with_a_swept_credential_keeps_its_name():
+    assert list(plan(cluster(jobs={"a": job(sweep={"DB_PASSWORD": ["hunter2x"]})})).jobs) == [
+        "a-db-password-hunter2x-t2pvz"
+    ]
 
 
 @pytest.mark.parametrize(

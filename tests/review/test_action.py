@@ -134,6 +134,13 @@ def project(tmp_path, github):
     return Repository(tmp_path, github)
 
 
+def test_the_comment_names_no_job_after_a_credential(project, github):
+    project.commit(jobs(a=job(), b=job(sweep={"DB_PASSWORD": ["hunter2x"]}, numNodes=99)))
+    result = project.run()
+    assert (result.returncode, "title=literal-credential" in result.stdout) == (1, True)
+    assert "hunter2x" not in result.stdout + github.comments[0]["body"] + project.summary.read_text()
+
+
 def test_one_comment_follows_the_pull_request(project, github):
     project.commit({"README.md": "words"})
     assert (project.run().returncode, github.writes) == (0, [])

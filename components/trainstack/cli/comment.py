@@ -7,8 +7,8 @@ from pathlib import Path
 
 import requests
 
-from trainstack.findings import Finding, Invalid, has_errors
-from trainstack.output import for_ci
+from trainstack.findings import Invalid
+from trainstack.output import for_ci, job_table
 from trainstack.output.as_text import refuse
 from trainstack.plan import plan_source
 from trainstack.review import as_markdown, baseline
@@ -32,10 +32,10 @@ def run(args: argparse.Namespace) -> int:
     if not pull:
         return refuse("this runs in GitHub Actions, on pull_request; elsewhere use `plan --base-ref main`")
     try:
-        text, findings, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
+        text, annotations, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
     except committed.GitError as error:
         return refuse(f"{error}. Run on pull_request, and give actions/checkout `fetch-depth: 0`")
-    print(for_ci.github(each for each in findings if each.severity == "error"), end="")
+    print(annotations, end="")
     print(text)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as stream:
@@ -54,20 +54,22 @@ def run(args: argparse.Namespace) -> int:
             "::warning::The token may not comment, so the review is only in this run's summary. "
             "That is so for forks and Dependabot; otherwise grant `pull-requests: write`."
         )
-    return int(has_errors(findings))
+    return int(bool(annotations))
 
 
-def _review(file: Path, base: str, head: str) -> tuple[str, list[Finding], bool]:
-    """The comment, the findings, and whether there is anything to tell."""
+def _review(file: Path, base: str, head: str) -> tuple[str, str, bool]:
+    """The comment, the annotations of its errors, and whether there is anything to tell."""
     try:
         read = source.read(file)
         earlier = baseline.read_commit(file, committed.base_commit(file.parent, base, head))
         plan = plan_source(read, earlier.plan)
     except Invalid as error:
-        return as_markdown.failure(error.findings), error.findings, True
+        return as_markdown.failure(error.findings), for_ci.github(error.findings), True
     review = Review(earlier, plan, read)
     review.add_foreseen_findings()
-    return as_markdown.comment(review), plan.findings, bool(review.items) or has_errors(plan.findings)
+    mask = job_table.name_masker(plan, earlier.plan) or str
+    errors = [each for each in plan.findings if each.severity == "error"]
+    return mask(as_markdown.comment(review)), mask(for_ci.github(errors)), bool(review.items or errors)
 
 
 def _is_read_only(response: requests.Response | None) -> bool:

@@ -3,6 +3,7 @@
 import argparse
 import io
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from trainstack.findings import BadValue, Finding, Invalid, has_errors
@@ -55,41 +56,34 @@ def run(args: argparse.Namespace) -> int:
             plan = live_plan.revise(ClusterFile(args.file, read, plan, args.stack), earlier.plan)
         except BadValue as error:
             return refuse(str(error))
+    mask, printed = job_table.name_masker(plan, earlier.plan), io.StringIO()
+    with redirect_stdout(printed if mask else sys.stdout):
+        status = _report(earlier, plan, read, args)
+    print(mask(printed.getvalue()) if mask else "", end="")
+    return status
+
+
+def _report(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.Namespace) -> int:
+    """Print the plan, with what it changes if there is a base, and return the exit status."""
+    review = None
     if earlier.is_comparable or args.format == "markdown":
-        return _review(earlier, plan, read, args)
-    findings = _findings(earlier, plan)
-    if args.format == "json":
-        from trainstack.review import plan_json
+        from trainstack.review import as_markdown, change_list, summary
 
-        print(plan_json.of_plan(plan, findings))
-    else:
-        job_table.print_jobs(plan, {}, expand=args.expand)
-        _print_use(plan)
-        _print_findings(findings)
-    return int(has_errors(findings))
-
-
-def _findings(earlier: Baseline, plan: Plan) -> list[Finding]:
-    return [*filter(None, [earlier.note]), *plan.findings]
-
-
-def _review(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.Namespace) -> int:
-    """Print the plan with what it changes, and return the exit status."""
-    from trainstack.review import as_markdown, change_list, plan_json
-    from trainstack.review.summary import Review
-
-    review = Review(earlier, plan, read, expand=args.expand)
-    if not args.live:
-        review.add_foreseen_findings()
-    findings = _findings(earlier, plan)
-    if args.format == "markdown":
+        review = summary.Review(earlier, plan, read, expand=args.expand)
+        if not args.live:
+            review.add_foreseen_findings()
+    findings = [*filter(None, [earlier.note]), *plan.findings]
+    if review and args.format == "markdown":
         print(as_markdown.comment(review))
     elif args.format == "json":
-        print(plan_json.of_review(review, findings))
+        from trainstack.review import plan_json
+
+        print(plan_json.of_review(review, findings) if review else plan_json.of_plan(plan, findings))
     else:
-        job_table.print_jobs(plan, review.jobs, expand=args.expand)
+        job_table.print_jobs(plan, review.jobs if review else {}, expand=args.expand)
         _print_use(plan)
-        print("\n".join(change_list.text(review, as_text.visible)))
+        if review:
+            print("\n".join(change_list.text(review, as_text.visible)))
         _print_findings(findings)
     return int(has_errors(findings))
 

@@ -1,7 +1,8 @@
 """The table of jobs that `plan` prints, in which a sweep is one row."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from trainstack import secrets
 from trainstack.kube.quantity import counted
@@ -52,6 +53,17 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
     header += [*(["cost/h"] if is_priced else []), "verdict", *(["change", "why"] if changes else [])]
     as_text.print_table(header, rows)
     as_text.print_evictions(job.report for job in plan.jobs.values())
+
+
+def name_masker(*plans: Plan | None) -> Callable[[str], str] | None:
+    """A function that crosses out the values in the names of jobs that sweep a credential, if any does."""
+    masks = {}
+    for job in (job for plan in plans if plan for job in plan.jobs.values()):
+        if any(secrets.concealed_value(variable, value) != value for variable, value in job.values.items()):
+            start, _, digest = job.name.rpartition("-")
+            masks[job.name] = f"{job.sweep}-".ljust(len(start), "x") + f"-{digest}"
+    names = re.compile("|".join(map(re.escape, masks)))
+    return (lambda text: names.sub(lambda name: masks[name[0]], text)) if masks else None
 
 
 def _values(job: DeclaredJob) -> str:

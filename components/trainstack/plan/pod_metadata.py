@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from trainstack import secrets
 from trainstack.analysis.cluster import Cluster
-from trainstack.findings import Finding, KeyPath, Manifest, Rule
+from trainstack.findings import Finding, KeyPath, Manifest, Rule, Severity
 from trainstack.kube import device_classes
 from trainstack.kube.pods import dig, pod_requests
 from trainstack.schedulers import SCHEDULERS
@@ -33,8 +33,9 @@ _KEYS = {"labels": "podLabels", "annotations": "podAnnotations"}
 LITERAL_CREDENTIAL = Rule(
     "literal-credential",
     "warning",
-    "A job or a runtime has a credential as text, which the repository, Pulumi's state and the cluster then show.",
+    "A job or a runtime has a credential as text, which the repository, Pulumi's state and the cluster show. An error if swept.",
     "put it in a Secret, and name that in `secretEnv`",
+    waivable=True,
 )
 GATE_NOT_LIFTED = Rule(
     "scheduling-gate-not-lifted",
@@ -77,13 +78,14 @@ def _of_pods(spec: Manifest) -> list[Manifest | None]:
 
 
 def literal_credentials(path: KeyPath, entry: BaseModel) -> list[Finding]:
-    """A warning for each key of the entry that holds a credential."""
+    """A warning for each key of the entry that holds a credential; in a sweep, an error."""
     written = entry.model_dump(by_alias=True, exclude_defaults=True, warnings=False)
-    places = dict.fromkeys(place for place, _ in secrets.find(written))
+    places: dict[KeyPath, Severity]
+    places = {place: "error" if place[0] == "sweep" else "warning" for place, _ in secrets.find(written)}
     message = (
         "this looks like a credential, and anyone who can read the file, the state or the job would see it"
     )
-    return [LITERAL_CREDENTIAL.at((*path, *place), message, _remedy(place)) for place in places]
+    return [LITERAL_CREDENTIAL.at((*path, *at), message, _remedy(at), severity=places[at]) for at in places]
 
 
 def _remedy(place: KeyPath) -> str:
