@@ -76,6 +76,11 @@ STARTS, MISSING = ("starts", set()), ("never", {"object-missing"})
 UNREAD, DOUBTFUL = ("unknown", {"cluster-not-read"}), ("unknown", {"not-ready-yet"})
 
 
+def test_a_held_job_waits_although_it_has_room():
+    data = cluster(jobs={"first": job(), "sft": job(after=["first"], args=["second"])})
+    assert judged(data) == ("waits", {"job-held"})
+
+
 @pytest.mark.parametrize("scheduler", ["volcano", "kueue", "coscheduling", "none"])
 def test_requests_grow_with_shapes_and_not_with_jobs(scheduler):
     def requests(count, shapes):

@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
 def _show(api: Api, title: str, jobs: list[DeclaredJob], follow: bool) -> int:
     namespace, live = jobs[0].namespace, _submitted(api, jobs)
     if not live:
-        _say(f"{title} has no pods: it is not in namespace {namespace}. `pulumi up` submits it.")
+        outlook = "`pulumi up` submits it, unless it is held or has run already: see `trainstack status`."
+        _say(f"{title} has no pods: it is not in namespace {namespace}. {outlook}")
         return 1
     if absent := len(jobs) - len(live):
         _say(f"{title} has {counted(absent, 'job')} that namespace {namespace} lacks")

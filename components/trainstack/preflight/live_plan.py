@@ -17,7 +17,7 @@ from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 from trainstack.runs.platform import PLATFORM_MISSING
 from trainstack.runs.program import Program
-from trainstack.runs.states import Finished, Recorded, Refused, Unfinished
+from trainstack.runs.states import Finished, Held, Recorded, Refused, Unfinished
 from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import model
 
@@ -38,6 +38,9 @@ def revise(file: ClusterFile, base: Plan | None = None, api: Api | None = None) 
         _follow_state(plan, each, comparison.history)
     preflight = Preflight(plan, api, reader, Program(), provisions=sandbox_kubeconfig() is None)
     preflight.check(jobs)
+    for each in jobs:
+        if isinstance(each.state, Held):
+            each.job.report.delay()
     _judge_absent_queues(comparison, preflight, reader)
     for job in base.planned if base else ():
         entry = comparison.history.entry(job.namespace, job.name, job.run.revision)
