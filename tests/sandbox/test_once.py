@@ -190,6 +190,24 @@ def test_a_teams_stack_misses_its_record_and_finds_it_in_its_earlier_namespace(s
     stack.running("sft", 1)
 
 
+def test_a_renamed_stack_keeps_its_record_and_hands_its_finished_jobs_on(stack):
+    data = platform({"gone": job("gone"), "done": job("done")})
+    stack.write(data).up()
+    finish(stack, "gone", "done")
+    stack.delete_jobs("-n", "research", "gone")
+    before, old_name = uids(stack), stack.stack
+    stack.pulumi("stack", "rename", "renamed")
+    stack.stack = "renamed"
+    stack.write(data | {"adopt": [f"stack:trainstack/{old_name}/platform"]}).up()
+    stack.write(data).up()
+    assert uids(stack) == before
+
+    # The rename has updated the finished job, and with that Pulumi came to own Kueue's part of its spec.
+    team = Rehearsal(stack.box, stack.folder / "team", "heir")
+    team.write(data | {"manage": "jobs", "adopt": ["stack:trainstack/renamed/platform"]}).up()
+    assert uids(stack) == before
+
+
 def test_jobs_start_in_the_order_that_the_preview_gives(stack):
     jobs = {
         "sweep": job("sweep", sweep={"N": list("abcd")}),

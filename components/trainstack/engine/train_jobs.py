@@ -74,15 +74,19 @@ class Binding:
     def refuse_if_lost(self, history: History) -> None:
         """Raise RunError if the record's home is gone, and some namespace has no copy either."""
         unknown = [each for each in history.namespaces if not history.copies[each].is_whole]
-        if history.copies[history.home].is_whole or not unknown:
+        if history.copies[history.home].is_whole or history.inherits_record or not unknown:
             return
         is_readable = history.copies[history.home].is_readable
         cause = "has been deleted" if is_readable else "may not be read"
-        mend = "" if is_readable else f"get the right to read and write ConfigMaps in {self.home}; or "
+        mend = (
+            "after `pulumi stack rename`, add `adopt: [stack:PROJECT/OLD_STACK/COMPONENT]`; else"
+            if is_readable
+            else f"get the right to read and write ConfigMaps in {self.home}; or"
+        )
         raise pulumi.RunError(
             f"the record of runs in namespace {self.home} {cause}, so a job of namespace {', '.join(unknown)} "
             "that has ended and is no longer on the cluster would run again\n"
-            f"  fix: {mend}remove such jobs from the file, and begin a new record with "
+            f"  fix: {mend} remove such jobs from the file, and begin a new record with "
             f"`pulumi state delete '{internals.wait(self._stash.urn.future())}'`"
         )
 
@@ -123,9 +127,12 @@ class TrainJobs:
         """Register a TrainJob that exists, as it is but for what may change in place."""
         live, run = kept.job, kept.run
         manifest = SCHEDULERS[self._plan.spec.scheduler.kind].as_updated(run.job, live.manifest)
-        free = {key: value for key, value in manifest["spec"].items() if key not in _FIXED_JOB_FIELDS}
         read_back, current = self._applier.inputs.as_read_back, live.manifest["spec"]
-        fixed = {key: read_back(current[key]) for key in _FIXED_JOB_FIELDS if key in current}
+        # An update of a finished job applies its whole spec, Kueue's patch included, and so comes to own it.
+        # A stack that later takes the job into its state with less would prune the rest, which is refused.
+        fixed_keys = {*current, *manifest["spec"]} if live.finished else _FIXED_JOB_FIELDS
+        free = {key: value for key, value in manifest["spec"].items() if key not in fixed_keys}
+        fixed = {key: read_back(value) for key, value in current.items() if key in fixed_keys}
         marks = {key: value for key in _GIVEN_AT_SUBMISSION if (value := annotation(live.manifest, key))}
         manifest = annotated({**manifest, "spec": free | fixed}, marks if live.owner else _marks(live))
         ignored = (

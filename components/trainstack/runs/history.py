@@ -39,6 +39,8 @@ class History:
     #: By namespace, the stack's record as it is stored, and the namespace that has the whole of it.
     copies: dict[str, record.Copy] = field(default_factory=dict)
     home: str = record.PLATFORM_HOME
+    #: Whether a stack that this one adopts has its record at the same home, as after `pulumi stack rename`.
+    inherits_record: bool = False
     #: The namespaced runtimes, and the cluster's.
     runtimes: dict[Key, Manifest] = field(default_factory=dict)
     shared_runtimes: list[Manifest] = field(default_factory=list)
@@ -168,9 +170,12 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
         home = spaces[0] if plan.spec.manage == "jobs" and spaces else record.PLATFORM_HOME
     copies = record.read_copies(owner, list(dict.fromkeys([home, *spaces])), read)
     earlier = list(earlier_releases.entries(owner, spaces, first))
-    stored = record.merged(
-        [*record.entries_of(copies.values()), *earlier, *_adopted(permissions, spaces, read)]
-    )
+    adopted = {
+        each: record.read_copies(each, list(dict.fromkeys([record.PLATFORM_HOME, home, *spaces])), read)
+        for each in sorted(permissions.adopt)
+        if each.startswith("stack:")
+    }
+    stored = record.merged([*record.entries_of(copies.values()), *earlier, *_adopted(plan, adopted, read)])
 
     objects, unread = _read_jobs(plan, {entry.namespace for entry in stored.values()}, read)
     shared = first.list(_SHARED_RUNTIMES) if plan.spec.manage == "all" else []
@@ -195,6 +200,7 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
         spaces,
         copies,
         home,
+        inherits_record=any(each[home].is_whole for each in adopted.values()),
         runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
         shared_runtimes=shared,
         claims=claims,
@@ -205,12 +211,13 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
     return replace(history, findings=list(_rebuilt(history, {entry.namespace for entry in earlier})))
 
 
-def _adopted(permissions: Permissions, spaces: list[str], read: Read) -> Iterator[Entry]:
-    """The runs that the adopted stacks have had in the namespaces."""
-    for owner in (each for each in permissions.adopt if each.startswith("stack:")):
-        copies = record.read_copies(owner, [record.PLATFORM_HOME, *spaces], read).values()
+def _adopted(plan: Plan, records: dict[str, dict[str, record.Copy]], read: Read) -> Iterator[Entry]:
+    """The runs of the adopted stacks. A team's stack takes only those of its namespaces."""
+    spaces, takes_all = namespaces(plan), plan.spec.manage == "all"
+    for owner, copies in records.items():
         earlier = earlier_releases.entries(owner, spaces, read(earlier_releases.queries(owner, spaces)))
-        yield from (entry for entry in (*record.entries_of(copies), *earlier) if entry.namespace in spaces)
+        entries = (*record.entries_of(copies.values()), *earlier)
+        yield from (entry for entry in entries if takes_all or entry.namespace in spaces)
 
 
 def _read_jobs(plan: Plan, with_runs: set[str], read: Read) -> tuple[list[Manifest], set[str]]:
