@@ -208,3 +208,16 @@ def test_an_edit_of_files_is_told_for_finished_jobs_and_for_a_sweep_that_is_wide
     assert ("sweep-mixes-files", "warning") in [
         (each.rule, each.severity) for each in compared(sweep(1, 2, 3), *live).findings
     ]
+
+
+def test_a_run_that_another_stack_has_ended_is_not_repeated():
+    other = "stack:training/earlier/platform"
+    left = [
+        each
+        for each in deployed(file(sft=job()), status=COMPLETE, owner=other)
+        if each["kind"] == "ConfigMap"
+    ]
+    [refusal] = errors(compared(file(sft=job()), *left))
+    assert f"`adopt: [{other}]`, or set `run: 2`" in refusal.remedy
+    assert isinstance(compared(file(sft=job()) | {"adopt": [other]}, *left).jobs["sft"].state, Recorded)
+    assert not refusals(file(sft=job(run=2)), left)

@@ -41,6 +41,8 @@ class History:
     home: str = record.PLATFORM_HOME
     #: Whether a stack that this one adopts has its record at the same home, as after `pulumi stack rename`.
     inherits_record: bool = False
+    #: The pages of other stacks' records in the stack's namespaces, as far as the user may list them.
+    others_pages: list[Manifest] = field(default_factory=list)
     #: The namespaced runtimes, and the cluster's.
     runtimes: dict[Key, Manifest] = field(default_factory=dict)
     shared_runtimes: list[Manifest] = field(default_factory=list)
@@ -158,6 +160,7 @@ def first_queries(plan: Plan, owner: str) -> list[Query]:
         *of_platform,
         *map(claim_listing, spaces),
         *record.first_pages(owner, spaces),
+        *map(record.all_pages, spaces),
         *earlier_releases.queries(owner, spaces),
     ]
 
@@ -193,6 +196,7 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
 
     declared = {(job.namespace, job.name) for job in plan.jobs.values()}
     leaving = [job for job in jobs.values() if job.owner == owner and job.key not in declared]
+    pages = first.list(*first.allowed(map(record.all_pages, spaces)))
     history = History(
         permissions,
         jobs,
@@ -201,6 +205,7 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
         copies,
         home,
         inherits_record=any(each[home].is_whole for each in adopted.values()),
+        others_pages=[each for each in pages if not permissions.made(each)],
         runtimes={(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in pinned},
         shared_runtimes=shared,
         claims=claims,

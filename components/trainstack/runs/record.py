@@ -172,6 +172,11 @@ def first_pages(owner: str, places: Iterable[str]) -> list[Query]:
     return [Query.of(page(owner, place)) for place in places]
 
 
+def all_pages(place: str) -> Query:
+    """The query for the pages of every stack's record in a namespace."""
+    return Query("v1", "ConfigMap", place, labels=names.RECORD)
+
+
 def read_copies(owner: str, places: list[str], read: Read) -> dict[str, Copy]:
     """Read a stack's record in each of the namespaces. Pages are asked for by name, which takes no right to list."""
     first = read(first_pages(owner, places))

@@ -11,9 +11,9 @@ from functools import cached_property
 from trainstack.findings import Finding, KeyPath, Rule
 from trainstack.plan import DeclaredJob, JobPlan, Plan
 from trainstack.plan.result import with_runs
-from trainstack.runs import earlier_releases, states
+from trainstack.runs import earlier_releases, record, states
 from trainstack.runs.history import History
-from trainstack.runs.live_job import LiveJob, files_hash
+from trainstack.runs.live_job import LiveJob, files_hash, owner_of
 from trainstack.runs.permissions import STOPS_RUN, owned_by_another
 from trainstack.runs.record import Entry, Key
 from trainstack.runs.states import Finished, New, Recorded, Refused, State, Unfinished
@@ -91,7 +91,21 @@ class Reruns:
             )
             remedy = f"undo the edit, or set {self._higher_run(job)} to run it again"
             return Refused(RERUNS.at(job.path, message, remedy))
+        if not submitted and (refusal := self._run_by_another_stack(job)):
+            return Refused(refusal)
         return submitted or New(live)
+
+    def _run_by_another_stack(self, job: JobPlan) -> Finding | None:
+        """Refuse a run that has ended in another stack's record, as after a move without `adopt`."""
+        key = Entry(job.namespace, job.name, job.run.revision).key
+        for page in () if key in self._history.entries else self._history.others_pages:
+            text = (page.get("data") or {}).get(key)
+            if text and (entry := record.parse(key, text)).outcome != "stopped":
+                title, stack = f"{job.namespace}/{job.name}", owner_of(page)
+                message = f"{title} has run in {stack}, and would run again: run {entry.run} {entry.story}"
+                remedy = f"add `adopt: [{stack}]`, or set `run: {entry.run + 1}` to run it again"
+                return RERUNS.at(job.path, message, remedy)
+        return None
 
     def _if_submitted(self, job: JobPlan) -> Unfinished | Finished | Recorded | None:
         history, key = self._history, (job.namespace, job.name)
