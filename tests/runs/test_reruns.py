@@ -6,6 +6,7 @@ import pytest
 from builders import cluster, job, plan
 from made_up_cluster import COMPLETE, FAILED, OWNER, compared, deployed, errors, without_jobs
 from trainstack.engine.inputs import Inputs
+from trainstack.kube import names
 from trainstack.output import preview
 from trainstack.runs import earlier_releases
 from trainstack.runs.live_job import mounted_by
@@ -221,3 +222,14 @@ def test_a_run_that_another_stack_has_ended_is_not_repeated():
     assert f"`adopt: [{other}]`, or set `run: 2`" in refusal.remedy
     assert isinstance(compared(file(sft=job()) | {"adopt": [other]}, *left).jobs["sft"].state, Recorded)
     assert not refusals(file(sft=job(run=2)), left)
+
+
+def test_a_run_does_not_pass_over_its_last_claim_because_that_is_still_an_earlier_stacks():
+    failed = deployed(file(sft=job(workspace={})), status=FAILED)
+    [claim] = (each for each in failed if each["kind"] == "PersistentVolumeClaim")
+    claim["metadata"]["annotations"][names.OWNER] = "stack:training/earlier/platform"
+    rerun = file(sft=job(workspace={}, run=2))
+    assert refusals(rerun, failed) == [("owned-by-another", "jobs.sft.workspace")]
+    adopting = compared(rerun | {"adopt": ["PersistentVolumeClaim/research/sft-workspace"]}, *failed)
+    assert not errors(adopting)
+    assert mounted_by(adopting.jobs["sft"].new.run.runtime) == {"sft-workspace"}

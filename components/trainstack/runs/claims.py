@@ -104,7 +104,15 @@ def _choose(
     runs = history.runs_of((job.namespace, job.name))
     of_volume = [each for each in left if annotation(each, names.VOLUME) == annotation(wanted, names.VOLUME)]
     used = [each for each in of_volume if _was_used(each, runs, history.begun)] if is_kept(wanted) else []
-    note = None
+    existing, note = snapshot.named(claim_listing(job.namespace)), None
+    for name in runs[-1].claims if runs else ():
+        # The claim of a job that was not declared while its stack was adopted.
+        if (
+            name in existing
+            and name not in map(_name, left)
+            and not history.permissions.may_manage(existing[name])
+        ):
+            return wanted, owned_by_another(path, existing[name])
     if used:
         earlier, resumes, reason = _earlier_claim(job, used, history)
         if resumes:
@@ -115,7 +123,6 @@ def _choose(
         note = GETS_FRESH.at(path, f"the run gets a fresh claim, as {reason}; claim {_name(earlier)} stays")
 
     unused = {_name(each): each for each in of_volume if each not in used}
-    existing = snapshot.named(claim_listing(job.namespace))
     with_revision = f"{_name(wanted)}-{job.run.revision}"
     for name in chain([_name(wanted), with_revision], (f"{with_revision}-{number}" for number in count(2))):
         live = existing.get(name)
