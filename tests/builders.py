@@ -2,6 +2,7 @@
 
 import copy
 import runpy
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -130,3 +131,11 @@ def check(*manifests, version="2.3", kueue=None):
 def tool(name):
     """A script of tools/, as a module."""
     return SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / f"{name}.py")))
+
+
+def pods_by_group(placement):
+    """How many pods each node group took. A node that a Job has to itself counts as one."""
+    counts = Counter()
+    for slot in placement.slots:
+        counts[slot.group] += slot.pods_each * sum(map(len, slot.nodes))
+    return dict(+counts)

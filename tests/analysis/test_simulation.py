@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from builders import GPU, cluster, job, plan
+from builders import GPU, cluster, job, plan, pods_by_group
 from trainstack.analysis.cluster import Cluster
 from trainstack.analysis.verdicts import Analysis
 from trainstack.kube.packing import Nodes
@@ -49,7 +49,7 @@ def test_packing_agrees_with_a_count_of_each_node(seed):
             placement = nodes.place([Demand("node", pods, {GPU: gpus * UNIT}, (group,))])
             assert (placement is not None) == (sum(room // gpus for room in free) >= pods)
             if placement:
-                assert placement.pods_by_group == {group: pods}
+                assert pods_by_group(placement) == {group: pods}
                 running.append(placement)
                 count(placement, -1)
         elif running:

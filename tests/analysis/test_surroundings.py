@@ -12,6 +12,7 @@ from builders import (
     mpi_spec,
     node,
     plan,
+    pods_by_group,
     replicated,
     resources,
     rules,
@@ -302,7 +303,7 @@ def test_ports_and_domains_come_back_when_a_job_ends():
     nodes = Nodes()
     for demand in (on_host, in_racks, on_host):
         placed = nodes.place([demand])
-        assert placed.pods_by_group == {pool: demand.count}
+        assert pods_by_group(placed) == {pool: demand.count}
         assert (nodes.place([on_host]), nodes.place([in_racks])) == (None, None)
         nodes.release(placed)
 

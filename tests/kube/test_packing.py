@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from builders import GPU
+from builders import GPU, pods_by_group
 from trainstack.kube import packing
 from trainstack.kube.packing import Nodes
 from trainstack.kube.placement import HOST_PORT, Demand, Exclusive, NodeGroup, domains
@@ -84,7 +84,7 @@ def test_unlike_nodes_in_groups_of_one_are_filled_in_order(seed):
             sign, demand = -1, Demand("node", chance.randint(1, 3), requests, groups)
             placed = nodes.place([demand])
             running += [(demand, placed)] if placed else []
-        chosen = placed and [int(g.name) for g, pods in placed.pods_by_group.items() for _ in range(pods)]
+        chosen = placed and [int(g.name) for g, pods in pods_by_group(placed).items() for _ in range(pods)]
         assert sign > 0 or chosen == one_by_one(free, demand, range(100))
         for node in chosen or ():
             for name, amount in demand.requests.items():

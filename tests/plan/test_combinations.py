@@ -7,7 +7,7 @@ import pytest
 
 import builders
 import combinations
-from builders import job, plan, rules
+from builders import job, plan, pods_by_group, rules
 from trainstack.clouds import resolution
 from trainstack.output import as_json, usage
 from trainstack.plan import plan_source
@@ -31,7 +31,7 @@ def assert_sound(planned):
     for each in planned.jobs.values():
         assert all(by_name[victim].spec.preemptible for victim in each.report.preempts)
         if each.report.verdict == "starts":
-            assert [group.name for group in each.report.admitted.placement.pods_by_group] == [each.pool]
+            assert [group.name for group in pods_by_group(each.report.admitted.placement)] == [each.pool]
             assert all(other.report.verdict == "starts" for named in each.after for other in named.jobs)
     for use in (*usage.pools(planned).values(), *usage.teams(planned).values()):
         assert use.size is None or use.starting <= use.size + use.borrow

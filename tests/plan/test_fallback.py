@@ -3,7 +3,7 @@
 import pytest
 
 import builders
-from builders import GPU, check, cluster, job, plan, replicated, rules, runtime_spec
+from builders import GPU, check, cluster, job, plan, pods_by_group, replicated, rules, runtime_spec
 from trainstack import GpuPool, Scheduler, Team, TrainingRuntime, TrainJob
 from trainstack.clouds import resolution
 from trainstack.kube import documents, pods
@@ -147,7 +147,7 @@ def test_a_launcher_and_its_workers_get_one_pool(as_node):
     assert "topology" in refusal(two_pools(**keys)).remedy
     result = plan(two_pools(1, 2, reserved=HOSTS, spot=HOSTS, **keys))
     assert not rules(result, "error")
-    assert [group.name for group in result.jobs["j1"].report.admitted.placement.pods_by_group] == ["spot"]
+    assert [group.name for group in pods_by_group(result.jobs["j1"].report.admitted.placement)] == ["spot"]
 
 
 def test_other_stages_may_come_before_or_after_the_training_but_not_beside_it():

@@ -5,7 +5,7 @@ import time
 import pytest
 import yaml
 
-from builders import GPU, ROOT, cluster, job, mpi_spec, plan, replicated, rules, runtime_spec
+from builders import GPU, ROOT, cluster, job, mpi_spec, plan, pods_by_group, replicated, rules, runtime_spec
 from trainstack.findings import Invalid
 from trainstack.kube import documents, quantity
 from trainstack.plan import plan_file
@@ -134,7 +134,7 @@ def test_kueue_cannot_give_a_job_another_pools_flavor():
         "first": {**data["pools"]["h100"], "labels": {"other": "key"}, "taints": []},
         **data["pools"],
     }
-    [(group, pods)] = only(data).report.admitted.placement.pods_by_group.items()
+    [(group, pods)] = pods_by_group(only(data).report.admitted.placement).items()
     assert (group.name, pods) == ("h100", 1)
 
 

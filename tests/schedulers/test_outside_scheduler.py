@@ -50,6 +50,7 @@ class Gates(Queues):
 
 
 class Turnstile(BatchScheduler):
+    queues = Gates
     enforces_quota = True
     checks = (odd_gang,)
     queue_label = GATE_LABEL
@@ -64,9 +65,6 @@ class Turnstile(BatchScheduler):
 
     def job_fields(self, destination, *, suspend):
         return JobFields(labels={GATE_LABEL: destination.team})
-
-    def queues(self, cluster_view):
-        return Gates(cluster_view)
 
 
 @pytest.fixture(autouse=True)

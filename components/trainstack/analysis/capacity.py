@@ -1,5 +1,6 @@
 """Whether a job's pods fit the nodes when these are empty, with the arithmetic of a refusal."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -305,15 +306,10 @@ def _nodes_needed(demands: list[Demand], group: NodeGroup) -> int | None:
         resized = [replace(d, groups=tuple(grown if g is group else g for g in d.groups)) for d in demands]
         return Nodes().place(resized) is not None
 
-    low, high = group.count, group.count + sum(demand.count for demand in demands)
     if len(demands) == 1:
         return -(-demands[0].count // placement.capacity(demands[0], [replace(group, count=1)]))
-    if not fits(high):
-        return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if fits(middle) else (middle, high)
-    return high
+    most = group.count + sum(demand.count for demand in demands)
+    return bisect_left(range(most), True, lo=group.count + 1, key=fits) if fits(most) else None
 
 
 def _groups_of_most(demands: list[Demand]) -> tuple[NodeGroup, ...]:

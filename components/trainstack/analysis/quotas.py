@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from trainstack.analysis.devices import Devices
 from trainstack.findings import KeyPath, Manifest, Rule
-from trainstack.kube import resource_quota
+from trainstack.kube import references, resource_quota
 from trainstack.kube.pods import dig
 from trainstack.kube.quantity import UNIT, Resources, parse_all, spell, total
 from trainstack.kube.resource_quota import LimitDefaults
@@ -102,9 +102,8 @@ class ResourceQuotas(Queues):
                 yield 1, resource_quota.claim_usage(claim.get("spec", {}))
         for pod_set in build.pod_sets:
             yield pod_set.replicas, {"count/jobs.batch": UNIT}
-            for volume in pod_set.pod.get("volumes", ()):
-                if spec := dig(volume, "ephemeral", "volumeClaimTemplate", "spec"):
-                    yield pod_set.pods, resource_quota.claim_usage(spec)
+            for spec, _ in references.claim_templates(pod_set.pod, pod_set.pod_path):
+                yield pod_set.pods, resource_quota.claim_usage(spec)
 
 
 def _refusal(build: Build, quota: str, key: str, needed: int, kept: int, hard: int) -> NeverAdmitted:

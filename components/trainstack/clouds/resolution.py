@@ -10,6 +10,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.clouds.protocol import Cloud, NodeGroups
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
+from trainstack.kube.objects import manifest
 from trainstack.kube.quantity import UNIT, counted, parse_all, spell_all
 from trainstack.spec.cluster import ClusterSpec, MachineSpec, PoolSpec, Spec
 
@@ -55,15 +56,10 @@ def nodes(pool: Pool) -> list[Manifest]:
         domains = {
             key: f"{pool.name[:44]}-{size}x-{index // size}" for key, size in pool.spec.topology.items()
         }
-        manifests.append(
-            {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "metadata": {"name": name, "labels": {**pool.labels, **domains, names.HOSTNAME: name}},
-                "spec": {"taints": [taint.manifest() for taint in pool.taints]},
-                "status": {"capacity": allocatable, "allocatable": allocatable},
-            }
-        )
+        labels = {**pool.labels, **domains, names.HOSTNAME: name}
+        spec = {"taints": [taint.manifest() for taint in pool.taints]}
+        status = {"capacity": allocatable, "allocatable": allocatable}
+        manifests.append(manifest("v1", "Node", name, labels=labels, spec=spec, status=status))
     return manifests
 
 

@@ -164,15 +164,6 @@ class Slot(NamedTuple):
     nodes: Ranges
     pods_each: int
     requests: Resources
-    #: Where a Job has the nodes to itself, `requests` are all their pod slots, and this is its pods there.
-    exclusive_pods: int | None = None
-
-    @property
-    def pods(self) -> int:
-        """How many pods its nodes took together."""
-        return (
-            self.pods_each * sum(map(len, self.nodes)) if self.exclusive_pods is None else self.exclusive_pods
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,14 +171,6 @@ class Placement:
     """The nodes that a gang's pods were put on."""
 
     slots: list[Slot]
-
-    @property
-    def pods_by_group(self) -> dict[NodeGroup, int]:
-        """How many of the pods each node group took."""
-        counts: Counter[NodeGroup] = Counter()
-        for slot in self.slots:
-            counts[slot.group] += slot.pods
-        return dict(+counts)
 
 
 class _Misfits:
@@ -354,15 +337,14 @@ class Nodes:
         for domain in islice(domains, in_use, None):
             if not unplaced_jobs:
                 break
-            unplaced = exclusive.pods_per_job
-            if placement.domain_capacity(demand, domain) < unplaced or not is_empty(domain, draft):
+            holds_a_job = placement.domain_capacity(demand, domain) >= exclusive.pods_per_job
+            if not (holds_a_job and is_empty(domain, draft)):
                 continue
             unplaced_jobs -= 1
             for group, nodes in domain:
-                pods = min(unplaced, placement.on_empty_node(demand, group) * len(nodes))
-                unplaced -= pods
+                # The Job has these nodes to itself, whether or not its pods need them all.
                 every_slot = {"pods": group.allocatable.get("pods", DEFAULT_POD_SLOTS)}
-                slots.append(Slot(group, (nodes,), 1, every_slot, pods))
+                slots.append(Slot(group, (nodes,), 1, every_slot))
         return None if unplaced_jobs else slots
 
 

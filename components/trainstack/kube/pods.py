@@ -18,6 +18,16 @@ def dig(value: Any, *keys: str | int) -> Any:
     return value
 
 
+def value_at(value: Any, path: Iterable[str | int]) -> Any:
+    """Like `dig`, but slower: the path may lead through lists, and through values of any type."""
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
 def named(items: Iterable[Manifest] | None, name: str) -> Manifest | None:
     """The first item with that name, or None."""
     for item in items or ():
@@ -103,6 +113,11 @@ def spell_taint(taint: Manifest) -> str:
 
 
 REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def requiring(labels: Mapping[str, str]) -> list[Manifest]:
+    """The expressions of a selector that wants all of these labels."""
+    return [{"key": key, "operator": "In", "values": [value]} for key, value in labels.items()]
 
 
 def compared_labels(pod: Manifest) -> Iterator[tuple[str, KeyPath]]:

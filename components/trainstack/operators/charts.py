@@ -10,6 +10,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube import documents, names
 from trainstack.kube.merge import nest
+from trainstack.kube.pods import REQUIRED_AFFINITY, requiring, value_at
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import Spec
 
@@ -107,9 +108,7 @@ def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | 
 
 def lookup(values: Any, path: str) -> Any:
     """The value at a dotted path of a chart's values, or None."""
-    for key in path.split("."):
-        values = values.get(key) if isinstance(values, dict) else None
-    return values
+    return value_at(values, path.split("."))
 
 
 def _at(path: str, value: Any) -> Manifest:
@@ -140,16 +139,9 @@ def _nvidia_plugin(spec: Spec, pools: Sequence[Pool]) -> Manifest:
     # The chart's own affinity wants labels that only Node Feature Discovery or newer AMIs set.
     selectors = dict.fromkeys(tuple(pool.selector.items()) for pool in pools)
     terms = [
-        {
-            "matchExpressions": [
-                {"key": key, "operator": "In", "values": [value]}
-                for key, value in selector or [("kubernetes.io/os", "linux")]
-            ]
-        }
-        for selector in selectors
+        {"matchExpressions": requiring(dict(each) or {"kubernetes.io/os": "linux"})} for each in selectors
     ]
-    path = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
-    return _at(path, terms) if terms else {}
+    return nest(terms, *REQUIRED_AFFINITY, "nodeSelectorTerms") if terms else {}
 
 
 def _dra_driver(spec: Spec, pools: Sequence[Pool]) -> Manifest:

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import kubectl_patch
+from trainstack.kube.pods import value_at
 from trainstack.runtimes.options import env_from, pod_metadata
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import numbered_volume
@@ -22,19 +23,10 @@ _POD_DEPTH = len(_JOBS) + 1 + len(_POD)
 _VOLUME_KEYS = {"persistentVolumeClaim": "claimName"}
 
 
-def _at(manifest: Any, path: KeyPath) -> Any:
-    try:
-        for key in path:
-            manifest = manifest[key]
-    except (LookupError, TypeError):
-        return None
-    return manifest
-
-
 def _entry(manifest: Manifest, path: KeyPath, field: str) -> tuple[str | None, KeyPath]:
     """The name of the item of the list `field` that the path leads through, and the rest of the path."""
     end = path.index(field) + 2 if field in path[:-1] else 0
-    item = _at(manifest, path[:end]) if end else None
+    item = value_at(manifest, path[:end]) if end else None
     return item.get("name") if isinstance(item, dict) else None, path[end:]
 
 
@@ -47,7 +39,7 @@ def _variable(manifest: Manifest, path: KeyPath, options: PodOptions | SourceSpe
 
 def _env_from(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath | None:
     end = path.index("envFrom") + 2 if "envFrom" in path[:-1] else 0
-    entry, written = _at(manifest, path[:end]), env_from(options)
+    entry, written = value_at(manifest, path[:end]), env_from(options)
     return ("envFrom", written.index(entry), *path[end:]) if end and entry in written else None
 
 
@@ -72,15 +64,18 @@ def _option(manifest: Manifest, path: KeyPath, options: PodOptions) -> KeyPath |
                 return ("volumes", key, "workspaceOf")
     if path[-1:] == ("claimName",):
         # The workspace's volume has a name of ours, also where it repeats one of the user's for an initializer.
-        claim = _at(manifest, path)
+        claim = value_at(manifest, path)
         if options.workspace and options.workspace.claim_name == claim:
             return ("workspace", "claimName")
         for key, volume in (options.volumes or {}).items():
             if volume.claim_name == claim:
                 return ("volumes", key, "claimName")
-    if path[-1:] == ("image",) and options.image is not None and _at(manifest, path) == options.image:
+    if path[-1:] == ("image",) and options.image is not None and value_at(manifest, path) == options.image:
         return ("image",)
-    if path[-1:] == ("serviceAccountName",) and _at(manifest, path) == options.service_account is not None:
+    if (
+        path[-1:] == ("serviceAccountName",)
+        and value_at(manifest, path) == options.service_account is not None
+    ):
         return ("serviceAccount",)
     secret, _ = _entry(manifest, path, "imagePullSecrets")
     if secret and secret in (pull_secrets := options.image_pull_secrets or []):
@@ -104,7 +99,7 @@ def _own_path(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath:
     if path[:4] != _JOBS or len(path) == 4:
         return path
     order = [job["name"] for job in templates.jobs(runtime.base.spec)]
-    name = _at(manifest, path[:5])["name"]
+    name = value_at(manifest, path[:5])["name"]
     return (*_JOBS, order.index(name), *path[5:]) if name in order else path
 
 
@@ -115,8 +110,8 @@ def _written_pods(
     place = ("runtimes", runtime.name)
     if not runtime.base.recipe:
         own = _own_path(manifest, path, runtime)[:_POD_DEPTH]
-        yield (*place, *own), _at({"spec": runtime.declared.spec}, own)
-    if templates.runs_code(manifest["spec"], _at(manifest, path[:5])):
+        yield (*place, *own), value_at({"spec": runtime.declared.spec}, own)
+    if templates.runs_code(manifest["spec"], value_at(manifest, path[:5])):
         if runtime.declared.pod_spec:
             yield (*place, "podSpec"), runtime.declared.pod_spec
         if job and job[1].pod_spec:
@@ -129,7 +124,10 @@ def _in_pool(manifest: Manifest, path: KeyPath, runtime: Runtime) -> KeyPath | N
     if inner[:1] == ("nodeSelector",) and inner[1:] and inner[1] in pool.selector:
         return ("pools", pool.name, *(("labels", inner[1]) if inner[1] in pool.spec.labels else ("machine",)))
     declared = [taint.toleration() for taint in pool.spec.taints]
-    if inner[:1] == ("tolerations",) and (toleration := _at(manifest, path[: _POD_DEPTH + 2])) in declared:
+    if (
+        inner[:1] == ("tolerations",)
+        and (toleration := value_at(manifest, path[: _POD_DEPTH + 2])) in declared
+    ):
         return ("pools", pool.name, "taints", declared.index(toleration))
     return None
 
@@ -144,7 +142,7 @@ def _in_runtime(
         inner, sources = path[_POD_DEPTH:], list(_written_pods(manifest, path, runtime, job))
         if sources:
             index, known = kubectl_patch.blame(
-                inner, _at(manifest, path[:_POD_DEPTH]), [pod for _, pod in sources]
+                inner, value_at(manifest, path[:_POD_DEPTH]), [pod for _, pod in sources]
             )
             # Where no source has any of the path, the last one is the likeliest cause.
             start = sources[index if known else -1][0]
@@ -153,7 +151,11 @@ def _in_runtime(
             is_exact = len(known) == len(inner) > 0 and start[-1] == "podSpec" and "resources" not in inner
     if written and is_exact:
         return written
-    if job and path[-1:] == ("priorityClassName",) and job[1].priority == _at(manifest, path) is not None:
+    if (
+        job
+        and path[-1:] == ("priorityClassName",)
+        and job[1].priority == value_at(manifest, path) is not None
+    ):
         return ("scheduler", "priorities", str(job[1].priority))
     if job and (option := _option(manifest, path, job[1])):
         return (*job[0], *option)

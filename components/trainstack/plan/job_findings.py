@@ -14,11 +14,9 @@ from trainstack.plan import entries, fallback, pod_metadata, rules, size_limits,
 from trainstack.plan.renderer import Rendered
 from trainstack.plan.result import JobPlan
 from trainstack.plan.rules import UNSUPPORTED
-from trainstack.plan.run import Run
-from trainstack.runtimes.recipes import Base, StockImage
-from trainstack.runtimes.sizing import Runtime, Sized
+from trainstack.runtimes.recipes import StockImage
 from trainstack.schedulers import SCHEDULERS, those_with
-from trainstack.schedulers.platform import Destination, Platform, gpu_limits
+from trainstack.schedulers.platform import Platform, gpu_limits
 from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.schedulers.queues import EXCEEDS_QUOTA
 from trainstack.spec.cluster import Spec
@@ -66,16 +64,16 @@ def of_needs(cluster: Spec, job: JobPlan, rendered: Rendered, others: list[Findi
 
     A slow network is not worth a word while these or the `others` have an error.
     """
-    path, spec, runtime, sized = job.path, rendered.spec, rendered.runtime, rendered.sized
+    path, spec, runtime = job.path, rendered.spec, rendered.runtime
     findings = [
         *teams.not_served(path, spec, runtime.declared),
         *rendered.unmounted,
         *size_limits.too_many_volumes(runtime, path, spec),
-        *_of_hardware(path, cluster.cluster.cloud, runtime, spec, sized, job.report),
+        *_of_hardware(path, cluster.cluster.cloud, rendered, job.report),
     ]
     if not has_errors([*others, *findings]):
         scheduler = SCHEDULERS[cluster.scheduler.kind]
-        findings += _slow_network(path, runtime, spec, sized, rendered.destination, rendered.run, scheduler)
+        findings += _slow_network(path, rendered, scheduler)
     return findings
 
 
@@ -149,29 +147,19 @@ def pools_on_request(platform: Platform, scheduler: BatchScheduler) -> Iterator[
             )
 
 
-def _of_hardware(
-    path: KeyPath, cloud: str, runtime: Runtime, job: JobSpec, sized: Sized, report: Report
-) -> Iterator[Finding]:
+def _of_hardware(path: KeyPath, cloud: str, rendered: Rendered, report: Report) -> Iterator[Finding]:
     """Find where a job does not suit its pool's processors or accelerators."""
-    pool = runtime.pool
+    pool = rendered.runtime.pool
     yield from CLOUDS[cloud].job_findings(path, pool, report.gpus)
-    image = _stock_images_in_use(runtime.base, job, sized.spec)
+    image = _stock_images_in_use(rendered, rendered.sized.spec)
     if image:
         requests = {name: amount for each in report.pod_sets for name, amount in each.requests.items()}
         yield from _image_findings(path, image, pool, requests)
 
 
-def _slow_network(
-    path: KeyPath,
-    runtime: Runtime,
-    job: JobSpec,
-    sized: Sized,
-    destination: Destination,
-    run: Run,
-    scheduler: BatchScheduler,
-) -> Iterator[Finding]:
+def _slow_network(path: KeyPath, rendered: Rendered, scheduler: BatchScheduler) -> Iterator[Finding]:
     """Find why a job's nodes would talk over something slower than their pool offers."""
-    pool, spec = runtime.pool, run.runtime["spec"]
+    pool, spec, destination = rendered.runtime.pool, rendered.run.runtime["spec"], rendered.destination
     uses_gpus = any(quantity.gpus(pods.pod_requests(templates.pod(each))) for each in templates.jobs(spec))
     if destination.nodes == 1 or not uses_gpus:
         return
@@ -193,21 +181,22 @@ def _slow_network(
     if not pool.network:
         return
     message = f"its {destination.nodes} nodes would use TCP, not {pool.network.title}"
-    image = _stock_images_in_use(runtime.base, job, spec)
-    if sized.slow_network:
-        yield SLOW_NETWORK.at(path, message, sized.slow_network)
+    image = _stock_images_in_use(rendered, spec)
+    if obstacle := rendered.sized.slow_network:
+        yield SLOW_NETWORK.at(path, message, obstacle)
     elif image and pool.network.libraries:
         remedy = f"set `image` to one with {pool.network.libraries}"
         yield SLOW_NETWORK.at((*path, "image"), f"{message}, in the recipe's own image {image.name}", remedy)
 
 
-def _stock_images_in_use(base: Base, job: JobSpec, spec: Manifest) -> StockImage | None:
+def _stock_images_in_use(rendered: Rendered, spec: Manifest) -> StockImage | None:
     """Give the recipe's own image if the job trains in it.
 
     `spec` is that of its pinned runtime.
     """
-    image = job.image or pods.dig(templates.trainer(spec), "image")
-    return base.image if base.image and base.image.name == image else None
+    stock = rendered.runtime.base.image
+    image = rendered.spec.image or pods.dig(templates.trainer(spec), "image")
+    return stock if stock and stock.name == image else None
 
 
 def _image_findings(path: KeyPath, image: StockImage, pool: Pool, requests: Resources) -> Iterator[Finding]:

@@ -49,10 +49,10 @@ class Planner:
 
         `broken` lists entries whose faults are reported already, so that references to them stay quiet.
         """
-        self._source, self._renames = source, renames or Renames()
+        self._source, renames = source, renames or Renames()
         self._platform, findings = resolve.platform(spec, broken)
         self._limits = SizeLimits(self._platform, source)
-        pools, self._queued = self._platform.pools, self._renames.for_scheduler(self._platform)
+        pools, self._queued = self._platform.pools, renames.for_scheduler(self._platform)
         self._broken = {*broken, *(("pools", name) for name in spec.pools if name not in pools)}
         self._scheduler = SCHEDULERS[spec.scheduler.kind]
         self._runtimes: dict[str, tuple[Runtime, list[Manifest]]] = {}
@@ -61,16 +61,10 @@ class Planner:
         self._downloads = SharedDownloads()
         #: By entry under `jobs`, the warnings of its credentials.
         self._credentials: dict[KeyPath, list[Finding]] = {}
-        self.plan = plan = Plan(
-            spec,
-            pools,
-            queues=self._scheduler.objects(self._queued),
-            platform=self._platform,
-            renames=self._renames,
-        )
-        plan.queue_names = self._renames.queue_names
-        self._renderer = Renderer(plan, self._queued, self._scheduler, source, self._renames)
-        plan.teams = teams.of_platform(self._platform, self._scheduler, self._renames)
+        queues = self._scheduler.objects(self._queued)
+        self.plan = plan = Plan(spec, pools, queues=queues, platform=self._platform, renames=renames)
+        self._renderer = Renderer(plan, self._queued, self._scheduler, source)
+        plan.teams = teams.of_platform(self._platform, self._scheduler, renames)
         findings += rules.reclaim_findings(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)

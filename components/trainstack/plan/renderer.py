@@ -7,7 +7,6 @@ from trainstack.clouds import nvlink
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.plan import rules, workspaces
-from trainstack.plan.renames import Renames
 from trainstack.plan.result import DeclaredJob, Plan
 from trainstack.plan.run import Run, render_run
 from trainstack.runtimes import launch, sizing, storage
@@ -41,17 +40,15 @@ class Rendered:
 class Renderer:
     """Renders one plan's jobs. Those that are alike share their sizing and their files."""
 
-    def __init__(
-        self, plan: Plan, platform: Platform, scheduler: BatchScheduler, source: Source, renames: Renames
-    ) -> None:
+    def __init__(self, plan: Plan, platform: Platform, scheduler: BatchScheduler, source: Source) -> None:
         """`platform` has the teams under the names that the scheduler knows them by."""
         self._plan, self._platform, self._scheduler = plan, platform, scheduler
-        self._source, self._renames = source, renames
+        self._source = source
         self._sizer, self._local_files = Sizer(), LocalFiles()
 
     def job(self, job: DeclaredJob, declared: JobSpec, runtime: Runtime, patches: list[Manifest]) -> Rendered:
         """Render a job, whose spec is `declared`. `patches` are the conformed podSpecs of its runtime and itself."""
-        revision = self._renames.revision(job.namespace, job.name, declared)
+        revision = self._plan.renames.revision(job.namespace, job.name, declared)
         destination = self._destination(job, declared, runtime)
         spec, unmounted = workspaces.resolve(self._plan, job, declared, destination.nodes)
         sized = self._sizer.size(runtime, spec, patches)
@@ -88,7 +85,7 @@ class Renderer:
     def _destination(self, job: DeclaredJob, spec: JobSpec, runtime: Runtime) -> Destination:
         pool, nodes = runtime.pool, spec.num_nodes or runtime.num_nodes
         topology = spec.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes)
-        queue = self._renames.queue_name(spec.team)
+        queue = self._plan.renames.queue_name(spec.team)
         return Destination(
             pool, nodes, topology, job.name, queue, job.namespace, spec.priority, spec.preemptible
         )

@@ -1,7 +1,7 @@
 """The result of planning."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainstack.analysis.cluster import Cluster
@@ -113,8 +113,6 @@ class Plan:
     teams: dict[str, list[Manifest]] = field(default_factory=dict)
     #: The scheduler's objects.
     queues: list[Manifest] = field(default_factory=list)
-    #: By renamed team, the former name that its queues keep.
-    queue_names: Mapping[str, str] = field(default_factory=dict)
     #: The shared runtimes, by name.
     runtimes: dict[str, Manifest] = field(default_factory=dict)
     #: By shared runtime, the teams' copies of it and its admission policies.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import admission_policy, names
-from trainstack.kube.objects import manifest
+from trainstack.kube.objects import identity, manifest
 from trainstack.plan.renames import Renames
 from trainstack.plan.rules import NAME_COLLISION
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
@@ -96,11 +96,10 @@ def collisions(platform_manifests: Iterable[Manifest]) -> Iterator[Finding]:
     """Refuse each object that two teams yield."""
     seen = set()
     for each in platform_manifests:
-        kind, metadata = each["kind"], each["metadata"]
-        key = (kind, metadata.get("namespace"), metadata["name"])
+        kind, _, name = key = identity(each)
         if key in seen:
             remedy = "set createNamespace: false for one of the teams" if kind == "Namespace" else None
-            yield NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {key[2]}", remedy)
+            yield NAME_COLLISION.at(("teams",), f"two teams yield the {kind} {name}", remedy)
         seen.add(key)
 
 

@@ -136,9 +136,7 @@ def _over_quota(
     for team, pool in product(teams, (pool.name for pool in plan.pools.values() if pool.gpu_resource)):
         users, own = staying[team, pool], gpu_limits(plan.spec.teams[team], pool)[0]
         of_users = sum(each.gpus for each in users)
-        counted = (
-            observer.gpus_of_team(plan.queue_names.get(team, team), pool, snapshot) - leaving[team, pool]
-        )
+        counted = observer.gpus_of_team(plan.renames.queue_name(team), pool, snapshot) - leaving[team, pool]
         if counted > own or (of_users > own and (team, pool) in turned_away):
             used = max(counted, of_users)
             listed = [f"{each.gang.name} ({each.gpus})" for each in users[:_MOST_LISTED]]
@@ -157,7 +155,7 @@ def _quota_of(plan: Plan, tenant: Tenant, queue: str) -> tuple[str, str] | None:
     spec, main = plan.spec, tenant.gang.build.main
     teams = [team for team in spec.teams if spec.namespace(team) == tenant.job.namespace]
     # Teams can share a namespace. A queue's name begins with its team's, but for a namespace's default queue.
-    is_named = {team: queue.startswith(plan.queue_names.get(team, team)) for team in teams}
+    is_named = {team: queue.startswith(plan.renames.queue_name(team)) for team in teams}
     teams.sort(key=lambda team: (not is_named[team], not spec.teams[team].create_namespace))
     pools = [
         pool.name

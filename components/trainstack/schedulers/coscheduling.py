@@ -7,7 +7,6 @@ from trainstack.kube.objects import manifest
 from trainstack.schedulers import gangs
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import BatchScheduler, PreparedRuntime
-from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.checks import checks_in
 
@@ -30,6 +29,7 @@ class Coscheduling(BatchScheduler):
     """The scheduler of `kind: coscheduling`."""
 
     gang_policy = POLICY
+    queues = _PodGroups
     checks = checks_in(gangs)
     pod_group_api = API
     shapes = MappingProxyType({(GROUP, "PodGroup"): gangs.POD_GROUP_SHAPE})
@@ -58,6 +58,3 @@ class Coscheduling(BatchScheduler):
         return PreparedRuntime(
             spec, manifest(API, "PodGroup", destination.job, namespace=destination.namespace, spec=group)
         )
-
-    def queues(self, cluster_view: ClusterView) -> Queues:
-        return _PodGroups(cluster_view)

@@ -14,7 +14,7 @@ from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
 from trainstack.schedulers.observer import Observer
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
-from trainstack.schedulers.queues import ClusterView, Queues
+from trainstack.schedulers.queues import Queues
 from trainstack.trainer import templates
 from trainstack.trainer.admission import SCHEMA
 from trainstack.trainer.checks import Check
@@ -106,6 +106,8 @@ class BatchScheduler:
     config_file: ConfigFile | None = None
     #: By API group, the resources that a team may read in its namespace.
     team_resources: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    #: Its quota arithmetic, which is made anew from its objects on each cluster.
+    queues: type[Queues] = Queues
     observer: Observer = Observer()
     #: The checks of its own rules. Each gets its `queues` as its context.
     checks: Sequence[Check[Any]] = ()
@@ -174,12 +176,6 @@ class BatchScheduler:
     ) -> Iterator[PolicyFault]:
         """What else to refuse or mend in a team's job on a shared runtime with this spec."""
         yield from ()
-
-    # From manifests to verdicts.
-
-    def queues(self, cluster_view: ClusterView) -> Queues:
-        """Its quota arithmetic and its checks, read from its objects on one cluster."""
-        return Queues(cluster_view)
 
     # Jobs that were submitted, perhaps under another scheduler.
 

@@ -9,6 +9,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
+from trainstack.kube.pods import requiring
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 #: Not `latest`, which would make every node drift at each release of the AMI.
@@ -55,11 +56,7 @@ def _node_pool(pool: Pool, labels: dict[str, str]) -> Manifest:
         "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": pool.name},
         # Expiry ignores our pods' do-not-disrupt mark, and with a terminationGracePeriod so would drift.
         "expireAfter": "Never",
-        "requirements": [
-            {"key": key, "operator": "In", "values": [pool.labels[key]]}
-            for key in required
-            if key in pool.labels
-        ],
+        "requirements": requiring({key: pool.labels[key] for key in required if key in pool.labels}),
         **({"taints": [taint.manifest() for taint in pool.taints]} if pool.taints else {}),
     }
     own = {key: value for key, value in labels.items() if not node_groups.in_domains(key, _LABEL_DOMAINS)}

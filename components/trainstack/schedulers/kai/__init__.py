@@ -16,7 +16,6 @@ from trainstack.schedulers.kai.queues import SHAPES, KaiQueues
 from trainstack.schedulers.kai.status import KaiObserver
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import PRIORITY_CLASS, BatchScheduler, JobFields, Kind, PreparedRuntime
-from trainstack.schedulers.queues import ClusterView, Queues
 from trainstack.trainer import templates
 from trainstack.trainer.checks import checks_in
 
@@ -31,6 +30,7 @@ class Kai(BatchScheduler):
     enforces_quota = True
     knows_topology = True
     reclaims = True
+    queues = KaiQueues
     observer = KaiObserver()
     checks = checks_in(rules)
     queue_label = names.QUEUE_LABEL
@@ -43,6 +43,7 @@ class Kai(BatchScheduler):
     )
     shapes = SHAPES
     team_resources = MappingProxyType({names.QUEUE_GROUP: ("podgroups",)})
+    remarks = staticmethod(refusals.remarks)
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
         if not spec.scheduler.reclaim:
@@ -65,9 +66,6 @@ class Kai(BatchScheduler):
         yield from super().refuse_platform(platform, made)
         yield from refusals.of_platform(platform, made)
 
-    def remarks(self, platform: Platform) -> Iterator[Finding]:
-        return refusals.remarks(platform)
-
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
     ) -> PreparedRuntime:
@@ -81,9 +79,6 @@ class Kai(BatchScheduler):
         self, platform: Platform, destination: Destination, spec: Manifest
     ) -> Iterator[PolicyFault]:
         return refusals.of_jobs_by_hand(platform, destination)
-
-    def queues(self, cluster_view: ClusterView) -> Queues:
-        return KaiQueues(cluster_view)
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         if own_object["kind"] == PRIORITY_CLASS.name or runtime is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trainstack.findings import KeyPath, Manifest
-from trainstack.kube.pods import dig
+from trainstack.kube.pods import dig, value_at
 from trainstack.kube.quantity import total
 from trainstack.schedulers.kai import names
 from trainstack.trainer import stages
@@ -36,12 +36,8 @@ def _job_set_sources(build: Build) -> Iterator[tuple[Manifest, KeyPath]]:
 
 
 def _at(subject: Manifest, path: KeyPath) -> MetadataValue | None:
-    value: object = subject
-    for key in path:
-        value = value[key] if isinstance(value, list) and isinstance(key, int) else dig(value, str(key))
-        if value is None:
-            return None
-    return MetadataValue(str(value), subject, path)
+    value = value_at(subject, path)
+    return None if value is None else MetadataValue(str(value), subject, path)
 
 
 def job_set_annotation(build: Build, key: str) -> MetadataValue | None:

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
-from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.merge import nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.kube.objects import annotation
@@ -23,10 +22,10 @@ from trainstack.schedulers.kueue import (
     topology,
 )
 from trainstack.schedulers.kueue.queues import KueueQueues
-from trainstack.schedulers.kueue.status import KueueObserver
-from trainstack.schedulers.platform import Destination, Obstacle, Platform
+from trainstack.schedulers.kueue.status import KueueObserver, named_queue
+from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import BatchScheduler, ConfigFile, JobFields, Kind, PreparedRuntime
-from trainstack.schedulers.queues import PREEMPTIBLE, ClusterView, Queues, preemptible_queue
+from trainstack.schedulers.queues import PREEMPTIBLE, preemptible_queue
 from trainstack.trainer import releases as trainer_releases
 from trainstack.trainer.checks import checks_in
 
@@ -39,6 +38,7 @@ class Kueue(BatchScheduler):
     """The scheduler of `kind: kueue`."""
 
     enforces_quota = True
+    queues = KueueQueues
     observer = KueueObserver()
     checks = checks_in(rules, admitted_pods, topology)
     knows_topology = True
@@ -68,6 +68,9 @@ class Kueue(BatchScheduler):
     shapes = model.SHAPES
     config_file = ConfigFile("controller_manager_config.yaml", f"{names.CONFIG_GROUP}/v1beta2")
     team_resources = MappingProxyType({names.GROUP: ("workloads", "localqueues")})
+    fallback_obstacles = staticmethod(fallback.obstacles)
+    faults_in_team = staticmethod(by_hand.of_team)
+    faults_on_runtime = staticmethod(by_hand.of_runtime)
 
     def chart_values(self, spec: Spec, pools: Sequence[Pool]) -> Manifest:
         settings: Manifest = {"waitForPodsReady": {"timeout": spec.scheduler.pods_ready_timeout}}
@@ -91,9 +94,6 @@ class Kueue(BatchScheduler):
             )
         yield from objects.past_limits(made)
 
-    def fallback_obstacles(self, platform: Platform, pool: Pool, spec: Manifest) -> Iterator[Obstacle]:
-        return fallback.obstacles(platform, pool, spec)
-
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
     ) -> PreparedRuntime:
@@ -108,23 +108,12 @@ class Kueue(BatchScheduler):
         }
         return JobFields({key: value for key, value in labels.items() if value})
 
-    def faults_in_team(self, platform: Platform, team: str) -> Iterator[PolicyFault]:
-        return by_hand.of_team(platform, team)
-
-    def faults_on_runtime(
-        self, platform: Platform, destination: Destination, spec: Manifest
-    ) -> Iterator[PolicyFault]:
-        return by_hand.of_runtime(platform, destination, spec)
-
-    def queues(self, cluster_view: ClusterView) -> Queues:
-        return KueueQueues(cluster_view)
-
     def is_suspended(self, job: Manifest) -> bool | None:
-        queue = _queue(job)
+        queue = named_queue(job)
         return queue == names.SUSPENDED_QUEUE if queue else None
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
-        queue, name = _queue(job), own_object["metadata"]["name"]
+        queue, name = named_queue(job), own_object["metadata"]["name"]
         if annotation(own_object, PREEMPTIBLE):
             return queue == name or PREEMPTIBLE in job["metadata"].get("labels", ())
         # A suspended job does not say which queue it will return to.
@@ -137,7 +126,7 @@ class Kueue(BatchScheduler):
 
     def as_updated(self, wanted: Manifest, live: Manifest) -> Manifest:
         """Keep the job in its queue: Kueue refuses another for a job that runs, and any for one that had none."""
-        wanted_queue, live_queue = _queue(wanted), _queue(live)
+        wanted_queue, live_queue = named_queue(wanted), named_queue(live)
         suspends_or_resumes = live_queue and names.SUSPENDED_QUEUE in (wanted_queue, live_queue)
         if not wanted_queue or suspends_or_resumes:
             return wanted
@@ -149,8 +138,3 @@ class Kueue(BatchScheduler):
             spec = {**spec, "suspend": True} if wanted_queue == names.SUSPENDED_QUEUE else spec
         metadata = {key: value for key, value in {**wanted["metadata"], "labels": labels}.items() if value}
         return {**wanted, "metadata": metadata, "spec": spec}
-
-
-def _queue(job: Manifest) -> str | None:
-    queue: str | None = job["metadata"].get("labels", {}).get(names.QUEUE_LABEL)
-    return queue

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from trainstack.findings import Manifest
 from trainstack.kube.names import HOSTNAME
+from trainstack.kube.pods import requiring
 from trainstack.schedulers.platform import Obstacle, Platform
 from trainstack.trainer import initializers, templates
 from trainstack.trainer.build import INITIALIZERS
@@ -120,11 +121,7 @@ def _gang(pool: Pool, spec: Manifest) -> list[Manifest]:
 
 def expressions(choice: Pool, pool: Pool) -> list[Manifest]:
     """Node affinity expressions for the labels of one choice that the pods' nodeSelector leaves open."""
-    return [
-        {"key": key, "operator": "In", "values": [value]}
-        for key, value in choice.selector.items()
-        if key not in pool.selector
-    ]
+    return requiring({key: value for key, value in choice.selector.items() if key not in pool.selector})
 
 
 def without_flavor(job: Manifest) -> Manifest:

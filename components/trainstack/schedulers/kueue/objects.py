@@ -20,8 +20,6 @@ from trainstack.trainer.admission import SCHEMA
 
 if TYPE_CHECKING:
     from trainstack.clouds.pool import Pool
-if TYPE_CHECKING:
-    from trainstack.clouds.pool import Pool
 
 
 COHORT = "trainstack"
@@ -318,10 +316,10 @@ def _provisioning_objects(pool: Pool) -> list[Manifest]:
         "podSetUpdates": {"nodeSelector": [own_nodes]},
     }
     check = {
-        "controllerName": "kueue.x-k8s.io/provisioning-request",
+        "controllerName": names.PROVISIONING_CONTROLLER,
         "parameters": {"apiGroup": names.GROUP, "kind": "ProvisioningRequestConfig", "name": name},
     }
     return [
-        manifest(names.API, "ProvisioningRequestConfig", name, annotations=marks, spec=config),
-        manifest(names.API, "AdmissionCheck", name, annotations=marks, spec=check),
+        _kueue("ProvisioningRequestConfig", name, annotations=marks, spec=config),
+        _kueue("AdmissionCheck", name, annotations=marks, spec=check),
     ]

@@ -12,7 +12,6 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import FOR_POOL
 from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import dig
-from trainstack.kube.quantity import parse
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kueue import by_hand, names, rules
 from trainstack.schedulers.kueue.accounts import open_accounts
@@ -30,9 +29,15 @@ def job_uid(workload: Manifest) -> str:
     return str(workload["metadata"].get("labels", {}).get(_JOB_UID_LABEL, ""))
 
 
+def named_queue(job: Manifest) -> str | None:
+    """The LocalQueue that a TrainJob names in its label."""
+    queue: str | None = job["metadata"].get("labels", {}).get(names.QUEUE_LABEL)
+    return queue
+
+
 def local_queue(job: Manifest) -> str | None:
     """The LocalQueue that a TrainJob is in; None if it names none, or is parked."""
-    queue: str | None = job["metadata"].get("labels", {}).get(names.QUEUE_LABEL)
+    queue = named_queue(job)
     return None if queue == names.SUSPENDED_QUEUE else queue
 
 
@@ -40,7 +45,7 @@ class WorkloadSuspension(Observer):
     """The part of Kueue's observer that suspends and releases jobs."""
 
     def is_parked(self, job: Manifest) -> bool:
-        return bool(job["metadata"].get("labels", {}).get(names.QUEUE_LABEL) == names.SUSPENDED_QUEUE)
+        return named_queue(job) == names.SUSPENDED_QUEUE
 
     def suspension_queries(self, job: Manifest) -> list[Query]:
         metadata = job["metadata"]
@@ -89,8 +94,9 @@ class LiveQuota:
         queues = by_kind.get("ClusterQueue", {})
         self._queues = open_accounts(_specs(queues), _specs(by_kind.get("Cohort", {})))
         for name, account in self._queues.items():
-            for key, nanos in _reserved_gpus(queues[name]):
-                account.charge(key, nanos)
+            for (flavor, resource), nanos in _reserved(queues[name]):
+                if quantity.is_accelerator(resource):
+                    account.charge((flavor, resource), nanos)
 
     def cluster_queue_of(self, local_queue: str) -> str | None:
         """The ClusterQueue behind a LocalQueue of the namespace."""
@@ -159,11 +165,11 @@ def _specs(by_name: Mapping[str, Manifest]) -> dict[str, QuotaSpec]:
     return {name: replace(spec, lending_limit={}) for name, spec in parsed.items()}
 
 
-def _reserved_gpus(queue: Manifest) -> Iterator[tuple[FlavorResource, int]]:
+def _reserved(queue: Manifest) -> Iterator[tuple[FlavorResource, int]]:
+    """What admitted jobs hold of a live ClusterQueue."""
     for flavor in dig(queue, "status", "flavorsReservation") or ():
         for resource in flavor.get("resources", ()):
-            if quantity.is_accelerator(resource["name"]):
-                yield (flavor["name"], resource["name"]), quantity.parse(resource.get("total", 0))
+            yield (flavor["name"], resource["name"]), quantity.parse(resource.get("total", 0))
 
 
 class KueueObserver(WorkloadSuspension):
@@ -229,12 +235,8 @@ class KueueObserver(WorkloadSuspension):
         return None
 
     def charges(self, queue: Manifest) -> Mapping[Hashable, int]:
-        reserved = dig(queue, "status", "flavorsReservation") if queue["kind"] == "ClusterQueue" else None
-        return {
-            (queue["metadata"]["name"], (flavor["name"], resource["name"])): parse(resource.get("total", 0))
-            for flavor in reserved or ()
-            for resource in flavor.get("resources", ())
-        }
+        reserved = _reserved(queue) if queue["kind"] == "ClusterQueue" else ()
+        return {(queue["metadata"]["name"], key): nanos for key, nanos in reserved}
 
 
 def _other_job(name: str, workload: Manifest, flavors: Mapping[str, Manifest]) -> OtherJob:

@@ -21,7 +21,7 @@ from trainstack.schedulers.protocol import (
     Kind,
     PreparedRuntime,
 )
-from trainstack.schedulers.queues import CANNOT_RECLAIM, PREEMPTIBLE, ClusterView, Queues
+from trainstack.schedulers.queues import CANNOT_RECLAIM, PREEMPTIBLE
 from trainstack.schedulers.volcano import names, objects, rules
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
@@ -37,6 +37,7 @@ class Volcano(BatchScheduler):
     """The scheduler of `kind: volcano`."""
 
     enforces_quota = True
+    queues = VolcanoQueues
     observer = VolcanoObserver()
     checks = checks_in(gangs, rules)
     knows_topology = True
@@ -75,9 +76,6 @@ class Volcano(BatchScheduler):
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         fields = super().job_fields(destination, suspend=suspend)
         return JobFields({PREEMPTIBLE: "true"}, fields.spec) if destination.preemptible else fields
-
-    def queues(self, cluster_view: ClusterView) -> Queues:
-        return VolcanoQueues(cluster_view)
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         if runtime is None or own_object["apiVersion"] != names.API:
