@@ -337,12 +337,12 @@ def test_errors_hold_no_credentials(serve, user, cluster, words):
 def test_a_dry_run_gives_the_servers_verdict(serve):
     server, forbidden = serve(), 'x is forbidden: User "ada" cannot create resource "x"'
     refusals = [(403, "exceeded quota"), (403, forbidden), (500, "failed calling webhook")]
-    server.answers = [(201, THING, {"Warning": r'299 - "an \"old\" field"'})]
+    server.answers = [(201, THING, {})]
     server.answers += [(code, {"message": message}, {}) for code, message in refusals]
     api = client(server)
     accepted, refused = api.dry_run_create(THING), api.dry_run_create(THING)
-    assert (accepted.admitted, accepted.warnings) == (THING, ('an "old" field',))
-    assert (refused.accepted, refused.code, refused.message) == (False, 403, "exceeded quota")
+    assert (accepted.admitted, accepted.message) == (THING, "")
+    assert (refused.admitted, refused.message) == (None, "exceeded quota")
     for kind in (Denied, Unreachable):
         with pytest.raises(kind):
             api.dry_run_create(THING)

@@ -45,11 +45,7 @@ class FakeApi:
 
     def dry_run_create(self, wanted):
         self._note("trial")
-        return (
-            DryRun(403, self.refusal)
-            if self.refusal and wanted["kind"] == "Pod"
-            else DryRun(201, admitted=wanted)
-        )
+        return DryRun(self.refusal) if self.refusal and wanted["kind"] == "Pod" else DryRun(admitted=wanted)
 
 
 def revised(data, *more, nodes=None, namespace=True, **options):

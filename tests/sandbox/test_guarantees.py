@@ -435,6 +435,6 @@ def test_a_split_kubeconfig_is_stored_as_a_secret_and_makes_no_diff(stack, tmp_p
 
 def test_a_dry_run_stores_nothing_and_gives_the_servers_words(stack):
     wanted = builders.manifest("v1", "ConfigMap", "tried", {"namespace": "default"})
-    assert stack.api.dry_run_create(wanted).accepted
+    assert stack.api.dry_run_create(wanted).admitted
     assert stack.api.get(wanted) is None
     assert 'unknown field "dta"' in stack.api.dry_run_create(wanted | {"dta": {}}).message

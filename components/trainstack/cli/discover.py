@@ -58,7 +58,6 @@ def _read_nodes(context: str, paths: str | None) -> list[DiscoveredGroup]:
 
 
 def _write(args: argparse.Namespace) -> int:
-
     document, notes = section(_read(args))
     if args.eks and not document["pools"]:
         notes.append("the cluster has no managed node groups; --context finds nodes of any kind")

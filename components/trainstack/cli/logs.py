@@ -12,7 +12,7 @@ from trainstack.live.api import Api, find_target
 from trainstack.live.jobs import stub
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
-from trainstack.output.as_text import printable
+from trainstack.output.as_text import printable, refuse
 from trainstack.plan import DeclaredJob, planner
 from trainstack.spec import job_names, source
 from trainstack.status import observation
@@ -36,11 +36,9 @@ def run(args: argparse.Namespace) -> int:
     try:
         jobs = plan.find(args.job)
     except BadValue as error:
-        _say(f"{args.file}: {error}")
-        return 2
+        return refuse(f"{args.file}: {error}")
     if not (jobs[0].spec and jobs[0].team in plan.spec.teams):
-        _say(f"job {args.job} has errors that hide its namespace; see `trainstack plan {args.file}`")
-        return 2
+        return refuse(f"job {args.job} has errors that hide its namespace; see `trainstack plan {args.file}`")
     is_sweep = job_names.name_of(args.job) == jobs[0].sweep
     title = f"sweep {jobs[0].sweep}" if is_sweep else f"job {jobs[0].name}"
     try:

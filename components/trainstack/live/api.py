@@ -86,18 +86,10 @@ def _path_of(manifest: Manifest) -> str:
 class DryRun:
     """The API server's verdict on an object that it was asked to create and not to keep."""
 
-    #: The HTTP status. 404 means that the kind or the namespace is missing, and 409 that the name is taken.
-    code: int
     #: Why it was refused, in the server's words.
     message: str = ""
     #: The object after defaults and mutating webhooks, if it was accepted.
     admitted: Manifest | None = None
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def accepted(self) -> bool:
-        """Whether the server would create it."""
-        return self.admitted is not None
 
 
 class Api:
@@ -172,12 +164,10 @@ class Api:
         path, query = _collection_of(manifest), {**_AS_MANAGER, "dryRun": "All", "fieldValidation": "Strict"}
         with self._transport.errors(f"POST /{path}"):
             response = self._transport.request("POST", path, query, manifest)
-            headers = response.headers.getlist("Warning")
-            warnings = tuple(re.sub(r"\\(.)", r"\1", each.partition('"')[2][:-1]) for each in headers)
             if response.status in _REFUSALS and not _MISSING_RIGHT.search(message := self._message(response)):
-                return DryRun(response.status, message, warnings=warnings)
+                return DryRun(message)
             self._check(response)
-            return DryRun(response.status, admitted=response.json(), warnings=warnings)
+            return DryRun(admitted=response.json())
 
     def replace(self, manifest: Manifest) -> Manifest | None:
         """Write the whole object, unless it has changed since it was read."""

@@ -11,7 +11,7 @@ from trainstack.kube.pods import dig
 from trainstack.kube.references import Reference
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan
-from trainstack.runs.claims import MISSING, STORAGE_CLASSES
+from trainstack.runs.claims import MISSING, STORAGE_CLASSES, volume_of
 from trainstack.runs.history import claim_listing
 from trainstack.runtimes.storage import VOLUME, workspace_of
 from trainstack.trainer.build import INITIALIZERS, TRAINER_PATH
@@ -147,7 +147,7 @@ class Unbound(NamedTuple):
 def claims_to_be_made(job: JobPlan, claims: list[Manifest]) -> Iterator[Unbound]:
     """List these claims of the job's own, and those of its ephemeral volumes."""
     for claim in claims:
-        is_workspace = (annotation(claim, names.VOLUME) or "").partition("/")[0] == VOLUME
+        is_workspace = volume_of(claim) == VOLUME
         yield Unbound(f"claim {claim['metadata']['name']}", claim["spec"], _place(job, is_workspace))
     for pod_set in job.report.pod_sets:
         for spec, path in references.claim_templates(pod_set.pod, pod_set.pod_path):
@@ -173,8 +173,6 @@ def _existing(job: JobPlan, snapshot: Snapshot) -> Mapping[str, Manifest]:
 
 def new_claims(job: JobPlan, snapshot: Snapshot) -> list[Manifest]:
     """List the job's own claims, less those that an earlier run has left."""
-    if not job.run.claims:
-        return []
     existing = _existing(job, snapshot)
     return [claim for claim in job.run.claims if claim["metadata"]["name"] not in existing]
 

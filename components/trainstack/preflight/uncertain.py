@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from trainstack.findings import Finding, Rule
-from trainstack.live.snapshot import Denied, Query, Snapshot
+from trainstack.live.snapshot import Query, Snapshot
 
 NOT_READ = Rule(
     "cluster-not-read",
@@ -32,7 +32,7 @@ def denied(snapshot: Snapshot, *queries: Query) -> list[Finding]:
 
     It names no job, so that all jobs share it.
     """
-    refused = (query for query in queries if isinstance(snapshot.answers[query], Denied))
+    refused = (query for query in queries if not snapshot.may_read(query))
     return [
         lacks_right(f"read {kind} objects", namespace)
         for kind, namespace in dict.fromkeys((query.kind, query.namespace) for query in refused)

@@ -113,7 +113,7 @@ class Wording:
             return ""
         kept = [change.after for change in item.jobs if change.after]
         earlier = [change.before for change in item.jobs if change.before]
-        facts = [*(self._members(item.jobs) if item.is_sweep else ()), self._size(earlier, kept)]
+        facts = [_members(item.jobs) if item.is_sweep else "", self._size(earlier, kept)]
         if kept:
             # Of a job that starts anew, the earlier run's verdict is no news.
             runs_on = item.kind == "same" or (item.kind == "update" and not item.is_sweep)
@@ -131,15 +131,6 @@ class Wording:
                 *self._stops(item),
             ]
         )
-
-    def _members(self, jobs: list[Change]) -> Iterator[str]:
-        counts = Counter(change.kind for change in jobs)
-        tally = (
-            f"{counts[kind]} {'unchanged' if kind == 'same' else f'to {kind}'}"
-            for kind in GRAVEST_FIRST
-            if counts[kind]
-        )
-        yield counted(len(jobs), "job") + (f" ({', '.join(tally)})" if len(counts) > 1 else "")
 
     def _size(self, earlier: list[DeclaredJob], kept: list[DeclaredJob]) -> str:
         old, new = _sums(self._review.base, earlier), _sums(self._review.plan, kept)
@@ -198,12 +189,10 @@ class Wording:
                 return told
         if is_new:
             return [quote(f"{key}: {spell(after)}")]
-        if before is None or after is None:
-            return [
-                f"{start}unset → {quote(spell(after))}"
-                if before is None
-                else f"{start}{quote(spell(before))} → unset"
-            ]
+        if before is None:
+            return [f"{start}unset → {quote(spell(after))}"]
+        if after is None:
+            return [f"{start}{quote(spell(before))} → unset"]
         if spell(before) == spell(after) and secrets.HIDDEN in spell(after):
             return [f"{start}changes {secrets.HIDDEN}"]
         return [start + " → ".join(map(quote, _around_difference(spell(before), spell(after))))]
@@ -242,6 +231,14 @@ class Wording:
             if jobs
             else []
         )
+
+
+def _members(jobs: list[Change]) -> str:
+    """Count a sweep's jobs, by what becomes of them if that differs."""
+    counts = Counter(change.kind for change in jobs)
+    fates = {kind: "unchanged" if kind == "same" else f"to {kind}" for kind in GRAVEST_FIRST}
+    parts = [f"{counts[kind]} {fate}" for kind, fate in fates.items() if counts[kind]]
+    return counted(len(jobs), "job") + (f" ({', '.join(parts)})" if len(parts) > 1 else "")
 
 
 def _workspace(item: Item) -> Iterator[str]:

@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from lightkube import ApiError, Client
 
 from . import api, chart_values, cloud
+from .api import Manifest
 from .credentials import encoded
 from .go_build import MANIFESTS
 from .install import program
@@ -34,7 +34,6 @@ _READY_LINES = {
     "kai-scheduler": b"Start scheduling",
     **dict.fromkeys(chart_values.KAI_CONTROLLERS, b"Starting workers"),
 }
-Manifest = dict[str, Any]
 
 # Kueue also ships webhooks for frameworks that it is not told to manage here.
 _KUEUE_GROUPS = {"kueue.x-k8s.io", "trainer.kubeflow.org", "jobset.x-k8s.io", "batch"}
@@ -59,12 +58,12 @@ class Operator:
     program: str
     layout: Layout
     #: Those of its Helm chart.
-    values: api.Manifest
+    values: Manifest
     webhook_port: int
     health_port: int
 
     @staticmethod
-    def of(name: str, program: str, layout: Layout, values: api.Manifest) -> "Operator":
+    def of(name: str, program: str, layout: Layout, values: Manifest) -> "Operator":
         """Describe an operator, and choose its ports.
 
         One that has run keeps them, as its webhooks are registered.
@@ -100,7 +99,7 @@ class Operator:
                 daemon.write(name, text)
         daemon.start([program(self.program), *args], {"KUBECONFIG": str(self.layout.kubeconfig), **env})
 
-    def run_manager(self, api_version: str, settings: api.Manifest) -> None:
+    def run_manager(self, api_version: str, settings: Manifest) -> None:
         """Run a controller-runtime manager; all three take the same shape of file."""
         # The default place, under TMPDIR, and the only one that Trainer reads.
         certs = self.daemon.folder / "k8s-webhook-server" / "serving-certs"
@@ -208,9 +207,9 @@ def _kai_controller(operator: Operator) -> None:
     operator.run(chart_values.KAI_CONTROLLERS[operator.name], {})
 
 
-def _put(layout: Layout, manifest: api.Manifest) -> None:
+def _put(layout: Layout, manifest: Manifest) -> None:
     """Create or replace an object that a chart would have installed, and its namespace."""
-    namespace: api.Manifest = {"kind": "Namespace", "metadata": {"name": manifest["metadata"]["namespace"]}}
+    namespace: Manifest = {"kind": "Namespace", "metadata": {"name": manifest["metadata"]["namespace"]}}
     with api.connect(layout.kubeconfig) as client:
         for each in (namespace, manifest):
             try:
@@ -234,7 +233,7 @@ _START: dict[str, Callable[[Operator], None]] = {
 }
 
 
-def start(layout: Layout, values: Mapping[str, api.Manifest], trainer: str, *, first_time: bool) -> None:
+def start(layout: Layout, values: Mapping[str, Manifest], trainer: str, *, first_time: bool) -> None:
     """Start the operators, or give running ones new settings.
 
     `values` has each scheduler's chart values.

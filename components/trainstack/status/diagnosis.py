@@ -100,9 +100,8 @@ def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
         return Status("running")
     for pod in pods:
         if pod.unplaced is not None:
-            if (gone := job.deleted_pods) and sum(
-                each.pods for each in stages.values()
-            ) - gone < job.standing.min_member:
+            remaining = sum(each.pods for each in stages.values()) - job.deleted_pods
+            if job.deleted_pods and remaining < job.standing.min_member:
                 return Status("stuck", "pod", _INCOMPLETE_GANG)
             return _unplaced(pod.unplaced, job.standing)
         if pod.blocked:

@@ -7,7 +7,7 @@ from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.names import JOB_SET_LABEL
-from trainstack.kube.objects import annotation, condition
+from trainstack.kube.objects import annotation, condition, identity
 from trainstack.kube.pods import dig
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot
@@ -142,8 +142,8 @@ def _own_stacks(plan: Plan, objects: list[Manifest]) -> set[str]:
     runs = [job.run for job in plan.planned]
     shared = plan.runtimes.values() if plan.spec.manage == "all" else ()
     planned = (*shared, *(each for run in runs for each in (run.job, *run.claims)))
-    keys = {(each["kind"], *_key(each)) for each in planned}
-    owners = (annotation(each, names.OWNER) for each in objects if (each["kind"], *_key(each)) in keys)
+    identities = set(map(identity, planned))
+    owners = (annotation(each, names.OWNER) for each in objects if identity(each) in identities)
     return set(filter(None, owners))
 
 

@@ -90,9 +90,8 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     states = {key: each.state for key, each in comparison.jobs.items()} if comparison else {}
     overview = describe(plan, observed, in_queues, states, datetime.now(UTC))
     findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
-    overview = replace(overview, findings=findings)
-    if claims:
-        overview = replace(overview, kept_claims=kept_claims.read(reader, plan, observed))
+    kept = kept_claims.read(reader, plan, observed) if claims else []
+    overview = replace(overview, findings=findings, kept_claims=kept)
     return _of_team(overview, team) if team else overview
 
 

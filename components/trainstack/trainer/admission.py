@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names, pods
 from trainstack.kube.pods import dig
 from trainstack.kube.validation import validate
-from trainstack.trainer import patches, policies, torchtune
+from trainstack.trainer import patches, policies, templates, torchtune
 from trainstack.trainer.build import (
     INITIALIZERS,
     JOB_SET,
@@ -161,7 +161,7 @@ def _runtime_schema(release: Release, spec: Manifest) -> Iterator[Refusal]:
                 "dependsOn cannot be used with InOrder startup",
                 "remove startupPolicy",
             )
-        pod = job["template"]["spec"]["template"]["spec"]
+        pod = templates.pod(job)
         for key in _NATIVE_GANG_FIELDS:
             if key in pod and key not in release.native_gang_fields:
                 where = (*path, "template", "spec", "template", "spec", key)
@@ -197,11 +197,11 @@ def _below(minimum: int, holder: Manifest, path: KeyPath, key: str) -> Iterator[
 
 
 def _runtime_limits(spec: Manifest) -> Iterator[Refusal]:
-    for index, job in enumerate(dig(spec, "template", "spec", "replicatedJobs") or ()):
+    for index, job in enumerate(templates.jobs(spec)):
         if len(job["name"]) > _LONGEST_REPLICATED_JOB and not names.is_placeholder(job["name"]):
             message = f"a replicatedJob's name has at most {_LONGEST_REPLICATED_JOB} characters"
             yield (*JOB_SET, "replicatedJobs", index, "name"), message, "shorten it"
-    yield from _below(1, dig(spec, "mlPolicy", "mpi") or {}, ("spec", "mlPolicy", "mpi"), "numProcPerNode")
+    yield from _below(1, templates.mpi(spec) or {}, ("spec", "mlPolicy", "mpi"), "numProcPerNode")
     gangs, path = spec.get("podGroupPolicy", {}), ("spec", "podGroupPolicy")
     for name, settings in gangs.items():
         yield from _below(0, settings, (*path, name), "scheduleTimeoutSeconds")
@@ -261,24 +261,21 @@ def _undeclared_claims(pod: Manifest) -> list[str]:
 
 
 def _runtime_webhook(release: Release, spec: Manifest) -> Iterator[Refusal]:
-    for index, job in enumerate(dig(spec, "template", "spec", "replicatedJobs") or ()):
+    for index, job in enumerate(templates.jobs(spec)):
         path = (*JOB_SET, "replicatedJobs", index)
         if release.strict_limits:
             yield from _below(1, job, path, "replicas")
-            for name in _undeclared_claims(job["template"]["spec"]["template"]["spec"]):
+            for name in _undeclared_claims(templates.pod(job)):
                 where = (*path, "template", "spec", "template", "spec")
                 yield where, f"the pod does not declare the claim {name!r}", "add it to resourceClaims"
-        step = dig(job, "template", "metadata", "labels", names.ANCESTOR)
+        step = templates.step(job)
         if step not in STEP_CONTAINERS:
             continue
         if job.get("replicas", 1) != 1 and not release.counts_replicas:
             yield (*path, "replicas"), f"the {step} step must have 1 replica", "use parallelism or numNodes"
-        if not pods.named(job["template"]["spec"]["template"]["spec"]["containers"], STEP_CONTAINERS[step]):
-            yield (
-                path,
-                f"the {step} step has no container named {STEP_CONTAINERS[step]!r}",
-                "rename its container",
-            )
+        if not pods.named(templates.pod(job)["containers"], STEP_CONTAINERS[step]):
+            message = f"the {step} step has no container named {STEP_CONTAINERS[step]!r}"
+            yield path, message, "rename its container"
 
 
 def _job_schema(release: Release, job: Manifest) -> Iterator[Refusal]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainstack.trainer import shell, shell_grammar
-from trainstack.trainer.shell import Call, Place, Script
+from trainstack.trainer.shell import ASSIGNMENT, Call, Place, Script
 from trainstack.trainer.shell_grammar import (
     Block,
     Branches,
@@ -35,7 +35,6 @@ _CHECKS = {"[", "[[", "test", "grep", "egrep", "cmp", "diff"}
 #: Files that are sourced to prepare an environment, and are known to set no option of the shell.
 _ENVIRONMENTS = re.compile(r"(/|\s)(activate|conda\.sh|\.bashrc|\.?profile|\.env)\b|conda shell|shell hook")
 _REFERENCE = re.compile(r"\$(?:\{(\w+|[?!]|PIPESTATUS\[\d\])(?::?-\w*)?\}|(\w+|[?!]))")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _OPTION_NAMES = {"e": "errexit", "errexit": "errexit", "pipefail": "pipefail"}
 
 
@@ -246,23 +245,23 @@ class _Run:
 
     def simple(self, node: Simple, way: _Way, context: _Context) -> set[_Way]:
         words = node.words[node.words[0] in ("export", "declare", "local", "readonly", "typeset") :]
-        assignments = [found for word in words if (found := _ASSIGNMENT.fullmatch(word))]
+        assignments = [found for word in words if (found := ASSIGNMENT.fullmatch(word))]
         if len(words) < len(node.words) or len(assignments) == len(words):
             return _assigned(way, assignments, context)
-        while _ASSIGNMENT.fullmatch(words[0]):
+        while ASSIGNMENT.fullmatch(words[0]):
             words = words[1:]
         if body := self.functions.get((context.place, words[0])):
             if context.calls_deep == _DEEPEST_CALL:
                 raise _CannotTell
             ends = self.command(body, way, context._replace(calls_deep=context.calls_deep + 1))
             return _resumed(ends, "return")
-        if (built_in := self.built_in(words, way, context)) is not None:
+        if (built_in := self.built_in(words, way)) is not None:
             return built_in
         ends = self.program(node, words, way, context)
         replaces_shell = words[0] == "exec" and words[1:]
         return {end._replace(leaving="exit") for end in ends} if replaces_shell else ends
 
-    def built_in(self, words: tuple[str, ...], way: _Way, context: _Context) -> set[_Way] | None:
+    def built_in(self, words: tuple[str, ...], way: _Way) -> set[_Way] | None:
         """Run a command that acts on the shell itself; None for any other."""
         match words:
             case ("exit" | "return" as leaving, *code):

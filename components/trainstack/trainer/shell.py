@@ -30,7 +30,7 @@ _RUNNERS = {"uv", "poetry", "conda", "mamba", "micromamba", "pixi"}
 _OPENERS, _CLOSERS = {"if", "case", "for", "while", "until", "{"}, {"fi", "esac", "done", "}"}
 _KEYWORDS = _OPENERS | _CLOSERS | {"then", "elif", "else", "do", "!"}
 _TESTS = {"[", "[[", "test", "grep", "false"}
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _PLAIN_REFERENCE = re.compile(r"\$([A-Za-z_]\w*|[0-9@*#?$!-])")
 _BRACED_REFERENCE = re.compile(r"\$\{(\w+|[@*])(?:(:?)([-=?])(.*))?\}", re.DOTALL)
 #: Longer scripts and values, and shells within more shells, are taken for unknown.
@@ -189,12 +189,12 @@ class _Shell:
 
     def _execute(self, quoted: list[str], stdin: str) -> None:
         declares = quoted[0] in ("export", "declare", "readonly", "local", "typeset")
-        if declares or all(map(_ASSIGNMENT.fullmatch, quoted)):
+        if declares or all(map(ASSIGNMENT.fullmatch, quoted)):
             for word in quoted[declares:]:
                 self._assign(word, exports=quoted[0] == "export" or "-x" in quoted or "a" in self.options)
             return
         assigned = {}
-        while assignment := _ASSIGNMENT.fullmatch(quoted[0]):
+        while assignment := ASSIGNMENT.fullmatch(quoted[0]):
             assigned[assignment[1]] = " ".join(self._expand(assignment[3], splits=False))
             quoted = quoted[1:]
         words = [each for word in quoted for each in self._expand(word)]
@@ -217,7 +217,7 @@ class _Shell:
                 self.start(words, assigned, stdin)
 
     def _assign(self, word: str, *, exports: bool) -> None:
-        if assignment := _ASSIGNMENT.fullmatch(word):
+        if assignment := ASSIGNMENT.fullmatch(word):
             name, appends, text = assignment.groups()
             value = " ".join(self._expand(text, splits=False))
             is_known = self.certain and not appends and not text.startswith("(") and len(value) <= _LONGEST
@@ -319,7 +319,7 @@ def _without_prefixes(words: list[str], assigned: dict[str, str]) -> list[str]:
         name = program(words[0])
         if name == "env" and not words[1].startswith("-"):
             words = words[1:]
-            while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+            while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
                 assigned[assignment[1]], words = assignment[3], words[1:]
         elif name == "exec" and not words[1].startswith("-"):
             words = words[1:]

@@ -169,7 +169,7 @@ def _without(entry: Manifest, values: dict[str, str]) -> Manifest:
     """The entry less what its sweep adds."""
     env = {variable: value for variable, value in entry.get("env", {}).items() if variable not in values}
     labels = {label: value for label, value in entry["labels"].items() if label != names.SWEEP}
-    return {key: value for key, value in (entry | {"env": env, "labels": labels}).items() if value}
+    return _without_empty(entry | {"env": env, "labels": labels})
 
 
 def resources_per_node(build: Build) -> dict[str, str] | None:
@@ -235,7 +235,7 @@ def _without_queue(job: Manifest) -> Manifest:
 def _without_job_labels(metadata: Manifest) -> Manifest:
     reserved = {label for scheduler in SCHEDULERS.values() for label in scheduler.job_labels}
     labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in reserved}
-    return {key: value for key, value in {**metadata, "labels": labels}.items() if value}
+    return _without_empty({**metadata, "labels": labels})
 
 
 def _job_set_metadata(build: Build) -> Manifest:
