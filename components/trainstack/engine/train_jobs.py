@@ -128,7 +128,7 @@ class TrainJobs:
         live, run = kept.job, kept.run
         manifest = SCHEDULERS[self._plan.spec.scheduler.kind].as_updated(run.job, live.manifest)
         read_back, current = self._applier.inputs.as_read_back, live.manifest["spec"]
-        # An update of a finished job applies its whole spec, Kueue's patch included, and so comes to own it.
+        # An update of a finished job applies its whole spec, a queue's patch included, and so comes to own it.
         # A stack that later takes the job into its state with less would prune the rest, which is refused.
         fixed_keys = {*current, *manifest["spec"]} if live.finished else _FIXED_JOB_FIELDS
         free = {key: value for key, value in manifest["spec"].items() if key not in fixed_keys}
