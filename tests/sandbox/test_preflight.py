@@ -204,7 +204,8 @@ def test_verdicts_are_about_today(stack):
     assert verdicts["whole"] == "waits"
     assert "default/by-hand (8)" in next(f["message"] for f in findings if f["rule"] == "job-waits")
     # A run that is replaced gives its node back.
-    stack.write(platform(first=job()))
+    [refusal] = live_plan(stack.write(platform(first=job())), fails=True)[1]
+    stack.write(platform(first=job()) | {"allowStop": re.findall(r"allowStop: \[(\S+)\]", refusal["remedy"])})
     assert live_plan(stack)[0] == {"first": "starts"}
 
 
