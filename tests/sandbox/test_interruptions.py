@@ -38,9 +38,16 @@ def fitting(drains):
 
 
 def downloading(uri, **keys):
-    initializer = {"model": {"storageUri": uri}}
+    initializer, resumed = {"model": {"storageUri": uri}}, SHARED | {"resume": True}
     return job(
-        "plain", "python", "-c", SHOW_DOWNLOADS, numNodes=1, workspace=SHARED, initializer=initializer, **keys
+        "plain",
+        "python",
+        "-c",
+        SHOW_DOWNLOADS,
+        numNodes=1,
+        workspace=resumed,
+        initializer=initializer,
+        **keys,
     )
 
 

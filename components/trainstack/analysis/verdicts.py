@@ -107,7 +107,7 @@ class Report:
 
     def follow(self, admitted: Admitted | None) -> None:
         """Note that the job has started, or with None that it was evicted and waits again."""
-        self.admitted = admitted
+        self.admitted, self.seen = admitted, None
         for _, granted in admitted.grants if admitted else ():
             self.admitted_pods |= granted.pods
         if self.has_room is not None:
