@@ -66,7 +66,7 @@ def is_protected(component: Resource) -> bool:
 
 @contextmanager
 def without_stack_traces() -> Iterator[None]:
-    """Register resources without the stack of their call, which is a tenth of the time and of the state.
+    """Register resources without the stack of their call, which is a seventh of the state.
 
     Their component is registered with the same stack trace.
     """
