@@ -15,9 +15,10 @@ from trainstack.engine import writes
 from trainstack.engine.arguments import is_destroy
 from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
+from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
 from trainstack.engine.waiting import in_thread
-from trainstack.engine.writes import HelmRecovery, Prerequisites
+from trainstack.engine.writes import Prerequisites
 from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, reference
