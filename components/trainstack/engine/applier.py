@@ -9,7 +9,7 @@ from typing import Any
 
 import pulumi
 
-from trainstack.engine import internals
+from trainstack.engine import internals, writes
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs, secret_data
 from trainstack.findings import Manifest
@@ -20,11 +20,7 @@ from trainstack.kube.objects import manifest as make_manifest
 from trainstack.spec import revision
 
 _FORCE = "pulumi.com/patchForce"
-_APPLY = {
-    # A fixed manager, so that a later `up` owns what a killed one wrote.
-    "pulumi.com/patchFieldManager": "trainstack",
-    _FORCE: "true",
-}
+_APPLY = {"pulumi.com/patchFieldManager": writes.MANAGER, _FORCE: "true"}
 
 
 def annotated(manifest: Manifest, annotations: Mapping[str, Any]) -> Manifest:
@@ -48,6 +44,14 @@ class Applier:
     def replace_outdated(self, outdated: list[Manifest]) -> None:
         """Have these live objects deleted just before their successors are created."""
         self.hooks.outdated |= {reference(live): live for live in outdated}
+
+    def untangle(self, wanted: Manifest, earlier: list[Manifest]) -> None:
+        """Have the `earlier` writes made just before Pulumi's write of an object."""
+        steps = [annotated(each, self._marks(each)) for each in (*earlier, wanted)]
+        self.hooks.entangled[reference(wanted)] = steps
+
+    def _marks(self, manifest: Manifest) -> dict[str, Any]:
+        return {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
 
     def secret(
         self,
@@ -83,7 +87,11 @@ class Applier:
         if self.is_archived(manifest):
             return self._archived(manifest, parent)
         hooks = dict(hooks or {})
-        annotations: dict[str, Any] = {**_APPLY, names.OWNER: annotation(manifest, names.OWNER) or self.owner}
+        annotations = self._marks(manifest)
+        if reference(manifest) in self.hooks.entangled:
+            hooks["before_create"] = hooks["before_update"] = [self.hooks.untangle]
+            # A preview stores nothing, so the server would judge it beside its relatives as they were.
+            skips_dry_run = True
         if reference(manifest) in self.hooks.outdated:
             hooks["before_create"] = [self.hooks.clear_way, *hooks.get("before_create", ())]
             # The provider previews a replacement as a patch of the old object, which the server would refuse.

@@ -204,7 +204,7 @@ class Deployment:
         hooks.words = self._words
         applier = Applier(name, root, self._owner, provider, hooks, self.inputs)
         applier.replace_outdated(self.comparison.outdated)
-        self._foundation = registered = foundation.register(applier, plan, parents)
+        self._foundation = registered = foundation.register(applier, plan, parents, self._reader.snapshot)
         self.report(self._deleted_queues())
         batches = Batches(recorder) if recorder else None
         self.workloads = Workloads(applier, plan, registered, past, connection, batches, was_up=self._was_up)

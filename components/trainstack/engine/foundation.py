@@ -23,6 +23,7 @@ from trainstack.kube import names
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.kube.objects import annotation, reference
 from trainstack.kube.pods import dig
+from trainstack.live.snapshot import Query, Read
 from trainstack.plan import Plan
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import ClusterSpec
@@ -46,7 +47,7 @@ class Foundation:
     namespaces: dict[str, Resource] = field(default_factory=dict)
 
 
-def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
+def register(applier: Applier, plan: Plan, parents: Parents, read: Read) -> Foundation:
     """Register the platform in the order that its parts need."""
     nodes = [*_node_pools(applier, plan, parents), *_node_objects(applier, plan, parents)]
     foundation = Foundation(operators.register(applier, plan, nodes))
@@ -55,7 +56,7 @@ def register(applier: Applier, plan: Plan, parents: Parents) -> Foundation:
         foundation.needs[plan.spec.namespace(team)] += applier.inputs.dependencies(("teams", team))
     if plan.spec.manage == "all":
         _teams(applier, plan, parents, foundation)
-        _queues(applier, plan, foundation)
+        _queues(applier, plan, foundation, read)
     return foundation
 
 
@@ -111,14 +112,18 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
                 applier.apply(manifest, parent, home)
 
 
-def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
+def _queues(applier: Applier, plan: Plan, foundation: Foundation, read: Read) -> None:
     """Register the scheduler's objects, each after those that it refers to.
 
     Each edge is direct: Pulumi does not order two deletions through a resource that stays. A scheduler may
     hold an object until what refers to it has gone, so the wrong order hangs the `up`.
     """
     before = list(foundation.operators)
-    kinds = {kind.name: kind for kind in SCHEDULERS[plan.spec.scheduler.kind].kinds}
+    scheduler = SCHEDULERS[plan.spec.scheduler.kind]
+    # The comparison has asked for these, so it costs no request.
+    stored = read(map(Query.of, plan.queues))
+    entangled = scheduler.entangled(plan.queues, stored) if stored.visible else {}
+    kinds = {kind.name: kind for kind in scheduler.kinds}
     referred_to = [name for name, kind in kinds.items() if kind.is_referred_to]
     for kind in referred_to:
         of_kind = {
@@ -135,6 +140,8 @@ def _queues(applier: Applier, plan: Plan, foundation: Foundation) -> None:
         after = before + (needs if namespace else [])
         if (field := kinds[manifest["kind"]].parent_field) and (parent := dig(manifest, *field)):
             after.append(foundation.of_scheduler[f"{manifest['kind']}/{parent}"])
+        if reference(manifest) in entangled:
+            applier.untangle(manifest, entangled[reference(manifest)])
         made = applier.apply(manifest, applier.root, after, **options)
         needs.append(made)
         foundation.of_scheduler[reference(manifest)] = made

@@ -38,8 +38,8 @@ _TRANSIENT = re.compile(
     "|no matches for kind|PriorityClass .* not found|the object has been modified"
     # Kueue's refusals, until it has noticed Trainer's CRDs, and then the runtime.
     "|unsupported runtime: |runtime '.*' not found"
-    # Volcano's refusals, while a queue and its parent are made, changed or deleted at the same time.
-    "|parent queue |child queues|its ancestor's capability|descendants' max capability|sum of children's"
+    # Volcano's and KAI's refusals, until they have noticed that a queue's children have left it.
+    "|child queues"
 )
 _TRIES = 20
 
@@ -67,6 +67,8 @@ class Hooks:
         self.registered: dict[str, tuple[Manifest, pulumi.Resource]] = {}
         #: By reference, the live objects that must make way for what is declared.
         self.outdated: dict[str, Manifest] = {}
+        #: By the reference of an object that depends on others' changes, the writes that end in its own.
+        self.entangled: dict[str, list[Manifest]] = {}
         #: By the reference of a TrainJob, what a preview says of it if the engine takes its step.
         self.words: dict[str, str] = {}
         self.prerequisites = Prerequisites(connection, history.permissions.owner)
@@ -85,6 +87,7 @@ class Hooks:
         self.guard_nodes = hook("guard-nodes", _in_thread(guards.nodes), preview=True)
         self.announce = hook("announce", self._announce, preview=True)
         self.clear_way = hook("clear-way", _in_thread(self._clear_way))
+        self.untangle = hook("untangle", _in_thread(self._untangle))
         self.prepare = hook(
             "prepare-claims", _in_thread(lambda args: self.prerequisites.before(_new_job(args)))
         )
@@ -184,6 +187,10 @@ class Hooks:
                     f"the earlier run of {args.name} still has pods after {_DELETION_SECONDS} s, as on a lost node\n"
                     "  run `pulumi up` again once they have gone"
                 )
+
+    def _untangle(self, args: _Args) -> None:
+        *earlier, wanted = self.entangled[reference(_new(args))]
+        writes.apply_before(self._api, earlier, wanted)
 
     def _suspend_or_resume(self, args: _Args) -> None:
         job = _new(args)

@@ -21,6 +21,9 @@ from trainstack.runs.live_job import LiveJob
 from trainstack.runs.permissions import Permissions
 from trainstack.runs.record import Key
 
+#: The field manager of Pulumi's writes. It is fixed, so that a later `up` owns what a killed one wrote.
+MANAGER = "trainstack"
+_WEBHOOK_LAG_SECONDS = 15
 #: What Kubernetes itself keeps in every namespace.
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
@@ -71,6 +74,30 @@ def prepare_claims(api: Api, owner: str, claims: Iterable[Manifest]) -> None:
 
 def _size(claim: Manifest) -> int:
     return quantity.parse(dig(claim, "spec", "resources", "requests", "storage") or 0)
+
+
+def apply_before(api: Api, earlier: Iterable[Manifest], wanted: Manifest) -> None:
+    """Apply the objects that must come before one that Pulumi is about to write, and wait until it may.
+
+    A webhook's cache lags. A write that it refuses stays in Pulumi's state as an error, even if a retry passes.
+    """
+
+    def is_accepted(manifest: Manifest) -> bool:
+        try:
+            api.apply(manifest, MANAGER, dry_run=True)
+        except Unreachable:
+            return False
+        return True
+
+    def await_acceptance(manifest: Manifest) -> None:
+        # If the refusal lasts, the real write reports it.
+        jobs.poll(lambda: is_accepted(manifest), _WEBHOOK_LAG_SECONDS)
+
+    for manifest in earlier:
+        await_acceptance(manifest)
+        with explained(f"change {reference(manifest)} ahead of {reference(wanted)}"):
+            api.apply(manifest, MANAGER)
+    await_acceptance(wanted)
 
 
 def delete_and_wait(api: Api, live: Manifest, seconds: int) -> None:

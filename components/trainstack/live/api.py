@@ -169,6 +169,12 @@ class Api:
             self._check(response)
             return DryRun(admitted=response.json())
 
+    def apply(self, manifest: Manifest, manager: str, *, dry_run: bool = False) -> None:
+        """Apply an object on the server's side, and take its fields from any other manager."""
+        query = {"fieldManager": manager, "force": "true", **({"dryRun": "All"} if dry_run else {})}
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        self._send("PATCH", _path_of(manifest), query, manifest, headers)
+
     def replace(self, manifest: Manifest) -> Manifest | None:
         """Write the whole object, unless it has changed since it was read."""
         return self._send("PUT", _path_of(manifest), _AS_MANAGER, manifest)

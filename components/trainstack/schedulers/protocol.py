@@ -12,6 +12,7 @@ from trainstack.kube import names
 from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.objects import manifest
 from trainstack.kube.schema import Fields
+from trainstack.live.snapshot import Snapshot
 from trainstack.schedulers.observer import Observer
 from trainstack.schedulers.platform import Destination, Obstacle, Platform
 from trainstack.schedulers.queues import Queues
@@ -163,6 +164,13 @@ class BatchScheduler:
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         """The labels and spec fields of a TrainJob."""
         return JobFields(spec={"suspend": True} if suspend else {})
+
+    def entangled(self, made: list[Manifest], snapshot: Snapshot) -> dict[str, list[Manifest]]:
+        """Find those of its objects that its webhook takes only along with a change of another.
+
+        Returns, by reference, the writes that must come before each one's own.
+        """
+        return {}
 
     # Jobs that are submitted by hand. If `prepare_runtime` puts the queue of a destination with a team and no
     # job into the spec, they get that spec, and are refused on the shared one and in another team's queue.

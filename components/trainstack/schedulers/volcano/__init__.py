@@ -11,6 +11,7 @@ from trainstack.kube.merge import merge
 from trainstack.kube.names import GROUP_QUEUE
 from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig
+from trainstack.live.snapshot import Snapshot
 from trainstack.schedulers import gangs
 from trainstack.schedulers.platform import Destination, Platform
 from trainstack.schedulers.protocol import (
@@ -22,7 +23,7 @@ from trainstack.schedulers.protocol import (
     PreparedRuntime,
 )
 from trainstack.schedulers.queues import CANNOT_RECLAIM, PREEMPTIBLE
-from trainstack.schedulers.volcano import names, objects, rules
+from trainstack.schedulers.volcano import names, objects, rules, tree
 from trainstack.schedulers.volcano.queues import SHAPES, VolcanoQueues
 from trainstack.schedulers.volcano.status import VolcanoObserver
 from trainstack.trainer import templates
@@ -47,7 +48,7 @@ class Volcano(BatchScheduler):
     gang_policy = names.NAME
     pod_group_api = names.API
     queue_annotation = names.QUEUE_ANNOTATION
-    kinds = (PRIORITY_CLASS, Kind(names.API, "Queue", is_team_queue=True))
+    kinds = (PRIORITY_CLASS, Kind(names.API, "Queue", is_team_queue=True, parent_field=("spec", "parent")))
     shapes = SHAPES
     config_file = ConfigFile("volcano-scheduler.conf", names.API)
     team_resources = MappingProxyType({names.GROUP: ("podgroups",)})
@@ -76,6 +77,9 @@ class Volcano(BatchScheduler):
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         fields = super().job_fields(destination, suspend=suspend)
         return JobFields({PREEMPTIBLE: "true"}, fields.spec) if destination.preemptible else fields
+
+    def entangled(self, made: list[Manifest], snapshot: Snapshot) -> dict[str, list[Manifest]]:
+        return tree.entangled([each for each in made if each["kind"] == "Queue"], snapshot)
 
     def may_use(self, own_object: Manifest, job: Manifest, runtime: Manifest | None) -> bool:
         if runtime is None or own_object["apiVersion"] != names.API:
