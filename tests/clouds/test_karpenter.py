@@ -76,7 +76,7 @@ def test_every_node_gets_its_adapters(machine, cards):
     ],
 )
 def test_what_karpenter_cannot_honour_is_refused(data, key):
-    assert [each.path[-1] for each in plan(data).findings if each.severity == "error"] == [key]
+    assert [each.path[-1] for each in plan(data).platform_findings if each.severity == "error"] == [key]
 
 
 @pytest.mark.parametrize(

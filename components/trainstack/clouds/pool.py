@@ -129,6 +129,8 @@ class Pool:
     choices: tuple["Pool", ...] = ()
     #: Its labels on the keys that it shares with the pools that it is listed with, where `selector` would not do.
     fallback_marks: dict[str, str] | None = None
+    #: False if the scheduler admits jobs only to nodes that exist, so that no job makes it grow.
+    grows_for_jobs: bool = True
 
     @property
     def marks(self) -> dict[str, str]:
@@ -160,6 +162,14 @@ class Pool:
         """The accelerators of the whole pool, at its full size."""
         return self.gpus_per_node * self.spec.nodes
 
+    @property
+    def standing_nodes(self) -> int:
+        """The nodes that it has while no job runs. Nodes that others manage are taken to be all there."""
+        if self.spec.provisioner != "managed":
+            return 0
+        least = self.spec.node_group.min_nodes if self.spec.node_group else None
+        return self.spec.nodes if least is None else min(least, self.spec.nodes)
+
     @cached_property
     def estimated(self) -> set[str]:
         """The resources whose amounts are our estimate for the machine, with room to spare, and not stated."""
@@ -174,8 +184,9 @@ class Pool:
     def node_group(self) -> NodeGroup:
         """The pool as the analysis sees nodes."""
         taints = [taint.manifest() for taint in self.taints]
+        count = self.spec.nodes if self.grows_for_jobs else self.standing_nodes
         return NodeGroup(
-            self.name, self.spec.nodes, self.labels, taints, self.allocatable, self.spec.topology, pool=True
+            self.name, count, self.labels, taints, self.allocatable, self.spec.topology, pool=True
         )
 
     def choice_of(self, selector: dict[str, str], gpus: int) -> "Pool":

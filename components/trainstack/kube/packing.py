@@ -242,6 +242,10 @@ class Nodes:
         self._rooms[group] = Room.empty(group).after(changes)
         self._forget_what_is_full()
 
+    def count_fitting(self, group: NodeGroup, requests: Resources) -> int:
+        """Count the nodes of a group that have room for such a pod."""
+        return sum(len(nodes) for nodes, _ in self._room(group).fitting(requests, range(group.count)))
+
     def _room(self, group: NodeGroup) -> Room:
         if group not in self._rooms:
             self._rooms[group] = Room.empty(group)

@@ -10,7 +10,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, KeyPath, Manifest, Rule, has_errors
 from trainstack.kube import pods, quantity
 from trainstack.kube.quantity import Resources
-from trainstack.plan import entries, fallback, pod_metadata, rules, size_limits, teams
+from trainstack.plan import entries, fallback, growth, pod_metadata, rules, size_limits, teams
 from trainstack.plan.renderer import Rendered
 from trainstack.plan.result import JobPlan
 from trainstack.plan.rules import UNSUPPORTED
@@ -45,7 +45,7 @@ def of_keys(cluster: Spec, job: JobPlan, rendered: Rendered) -> list[Finding]:
     pool, nodes = runtime.pool, rendered.destination.nodes
     build, bundle = report.checked and report.checked.build, rendered.bundle
     return [
-        *map(job.blame, _in_team_terms(report, cluster, spec, pool)),
+        *map(job.blame, growth.explained(_in_team_terms(report, cluster, spec, pool), runtime.pools)),
         *map(job.blame, status_lost_in_files(build, bundle.texts) if build and bundle else ()),
         *map(job.blame_sweep, rendered.launch_findings),
         *entries.sweep_warnings(job, runtime),

@@ -14,6 +14,7 @@ from trainstack.plan import (
     by_hand,
     entries,
     fallback,
+    growth,
     job_findings,
     order,
     pod_metadata,
@@ -61,6 +62,8 @@ class Planner:
         self._downloads = SharedDownloads()
         #: By entry under `jobs`, the warnings of its credentials.
         self._credentials: dict[KeyPath, list[Finding]] = {}
+        #: The pools for which a job has been warned that it buys idle nodes. Later jobs would buy the same ones.
+        self._grown_in_vain: set[str] = set()
         queues = self._scheduler.objects(self._queued)
         self.plan = plan = Plan(spec, pools, queues=queues, platform=self._platform, renames=renames)
         self._renderer = Renderer(plan, self._queued, self._scheduler, source)
@@ -71,6 +74,7 @@ class Planner:
         findings += teams.collisions(plan.platform_manifests)
         findings += size_limits.oversized_platform(plan)
         findings += job_findings.pools_on_request(self._platform, self._scheduler)
+        findings += growth.of_platform(self._platform)
         self._refusals = rules.platform_refusals(self._platform, self._scheduler, plan.queues)
         findings += self._refusals
         if not any(path[0] in ("pools", "machines") for path in self._broken):
@@ -239,6 +243,10 @@ class Planner:
         unmet = job_findings.of_needs(spec, plan, rendered, findings)
         if has_errors(unmet):
             plan.report = replace(report, is_blocked=True)
+        warning = growth.of_waiting_job(self._platform, plan, self.analysis.simulation.nodes)
+        if warning and is_due and plan.pool not in self._grown_in_vain:
+            self._grown_in_vain.add(plan.pool)
+            findings.append(warning)
         if earlier and outlasting:
             plan.report = self.analysis.job(outlasting.runtime, outlasting.job, hold=is_due)
             plan.made_for = earlier.made_for

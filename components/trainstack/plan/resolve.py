@@ -8,7 +8,7 @@ from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Invalid, KeyPath, Manifest, nearest
 from trainstack.kube import kubectl_patch, quantity
 from trainstack.kube.schema import Mismatch, conform
-from trainstack.plan import rules
+from trainstack.plan import growth, rules
 from trainstack.plan.rules import UNKNOWN_NAME, UNSUPPORTED, unknown
 from trainstack.runtimes import recipes
 from trainstack.runtimes.recipes import Base
@@ -45,7 +45,7 @@ def platform(spec: Spec, broken: Collection[KeyPath]) -> tuple[Platform, list[Fi
         if ("machines", pool.machine) not in broken:
             result = _pool(spec, name, pool)
             if isinstance(result, Pool):
-                resolved[name] = result
+                resolved[name] = growth.as_scheduled(spec, result)
                 findings += _network(result)
             else:
                 findings.append(result)

@@ -143,6 +143,7 @@ class Forecast:
                 self._gpus[group.name][holder] += quantity.gpus(requests)
                 parts.append(requests)
             loads.append(quantity.total((1, part) for part in parts))
+        loads += [group.allocatable] * pool.lacking
         self._analysis.simulation.nodes.occupy(group, loads)
 
     @cached_property
@@ -227,4 +228,6 @@ class Forecast:
         size = self._plan.pools[pool].gpus
         reasons = [f"{holders.total()} of its {size} GPUs are held by {listed}"] if holders else []
         reasons += [f"it has {quantity.counted(len(closed), 'node')} out of service"] if closed else []
+        if lacking := self.pools[pool].lacking:
+            reasons.append(f"it lacks {quantity.counted(lacking, 'node')}, which no job makes it add")
         return f"pool {pool}: {', and '.join(reasons)}" if reasons else None

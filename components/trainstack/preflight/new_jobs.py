@@ -10,6 +10,7 @@ from trainstack.live.api import Api
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot, Unreachable
 from trainstack.plan import JobPlan, Plan
+from trainstack.plan.growth import CANNOT_GROW
 from trainstack.preflight import admission, forecast, named_objects, nodes, queues, uncertain
 from trainstack.preflight.admission import Answer, Trial
 from trainstack.preflight.forecast import Forecast
@@ -108,9 +109,8 @@ class Preflight:
         job.report.admitted_pods = report.admitted_pods
         findings = [each for each in findings if not admission.is_told_better(each, analysed)]
         # Of a job's pools, only the one that it gets needs nodes now.
-        findings = [
-            each for each in findings if each.kind is not nodes.POOL_EMPTY or each.path[1] == job.pool
-        ]
+        lacks_nodes = (nodes.POOL_EMPTY, CANNOT_GROW)
+        findings = [each for each in findings if each.kind not in lacks_nodes or each.path[1] == job.pool]
         findings += (self._unless_mended(job, each) for each in analysed)
         was_to_start = job.report.verdict == "starts" and not is_held
         if was_to_start and report.verdict == "waits" and (note := view.why_waiting(job)):

@@ -12,6 +12,7 @@ from trainstack.kube.placement import NodeGroup
 from trainstack.kube.quantity import Resources, counted, describe, spell
 from trainstack.live.snapshot import Query
 from trainstack.plan import Plan
+from trainstack.plan.growth import CANNOT_GROW
 from trainstack.preflight import uncertain
 from trainstack.trainer.build import PodSet
 
@@ -90,8 +91,12 @@ class RealPool:
 
         `provisions` says that `up` makes node groups and plugins.
         """
+        is_made_here = provisions and self.pool.spec.node_group
+        too_few = None if self.pool.grows_for_jobs or is_made_here else self._too_few(plan, pod_set)
         if not self.members:
-            return self._without_members(plan)
+            return self._without_members(plan) or too_few
+        if too_few:
+            return too_few
         key = repr(
             [
                 pod.get("nodeSelector"),
@@ -119,11 +124,28 @@ class RealPool:
         share = f"{len(unfit)} of the {counted(len(self.members), 'node')} of pool {self.pool.name}"
         message = f"{share} cannot take the pods of {pod_set.name}: {node.name} {obstacle.text}"
         finding = NODES_DIFFER.at(("pools", self.pool.name, obstacle.key), message, obstacle.remedy)
-        if provisions and self.pool.spec.node_group:
+        if is_made_here:
             return uncertain.unless_mended(finding, "an update of its node group")
         if provisions and obstacle.lacks_device and installs_plugins(plan):
             return uncertain.unless_mended(finding, "the device plugin that this stack installs")
         return finding
+
+    @property
+    def lacking(self) -> int:
+        """How many of the nodes that the file counts on are absent, and will be added for no job."""
+        is_left_as_it_is = not (self.pool.grows_for_jobs or self.pool.spec.node_group)
+        return max(self.group.count - len(self.members), 0) if is_left_as_it_is and self.members else 0
+
+    def _too_few(self, plan: Plan, pod_set: PodSet) -> Finding | None:
+        pods_each = placement.per_node(pod_set.requests, self.pool.allocatable)[0]
+        # What the declared nodes would not hold either is an error of the plan's.
+        if not len(self.members) * pods_each < pod_set.pods <= self.group.count * pods_each:
+            return None
+        message = (
+            f"pool {self.pool.name} has {counted(len(self.members), 'node')}, too few for the pods of "
+            f"{pod_set.name}; {plan.spec.scheduler.kind} admits the job only once the nodes exist"
+        )
+        return CANNOT_GROW.at(("pools", self.pool.name, "topology"), message, severity="error")
 
     def _obstacle(
         self, node: NodeGroup, pod: Manifest, requests: Resources, *, needs_topology: bool

@@ -84,6 +84,8 @@ class BatchScheduler:
     falls_back = False
     #: Whether it asks the cloud for the nodes of a pool that has them only on request.
     requests_nodes = False
+    #: Whether, on a pool with a topology, it admits a job only to nodes that exist.
+    admits_to_existing_nodes = False
     #: Its key under a runtime's podGroupPolicy.
     gang_policy: str | None = None
     #: The apiVersion of the PodGroups that `prepare_runtime` may return.

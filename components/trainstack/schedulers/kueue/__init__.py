@@ -44,6 +44,7 @@ class Kueue(BatchScheduler):
     knows_topology = True
     reclaims = True
     requests_nodes = True
+    admits_to_existing_nodes = True
     falls_back = True
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL

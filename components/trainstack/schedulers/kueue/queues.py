@@ -1,14 +1,17 @@
 """Whether Kueue admits a job: its LocalQueue, its ClusterQueue, and the quota of that."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from math import inf
 from typing import cast
 
 from trainstack.findings import Finding, Manifest, suggest
 from trainstack.kube import pods
-from trainstack.kube.names import is_placeholder
+from trainstack.kube.names import FOR_POOL, is_placeholder
+from trainstack.kube.objects import annotation
 from trainstack.kube.placement import NodeGroup
+from trainstack.kube.quantity import is_accelerator
 from trainstack.schedulers.kueue import names, preemption, refusals, releases
-from trainstack.schedulers.kueue.accounts import Account, Amount, Assigner, Assignment, open_accounts
+from trainstack.schedulers.kueue.accounts import Account, Amount, Assigner, Assignment, Limit, open_accounts
 from trainstack.schedulers.kueue.model import (
     SHAPES,
     Configuration,
@@ -84,6 +87,15 @@ class KueueQueues(Queues):
             for name, spec in specs["Topology"].items()
         }
         self._assigner = Assigner(self.flavors, self.levels, configuration)
+        pools = {group.name: group for group in cluster_view.node_groups if group.pool}
+        #: The GPUs that there are behind each flavor of a declared pool with a topology.
+        self._on_nodes: dict[FlavorResource, int] = {
+            (flavor["metadata"]["name"], resource): pool.count * nanos
+            for flavor in cluster_view.of_kind(names.GROUP, "ResourceFlavor")
+            if (pool := pools.get(annotation(flavor, FOR_POOL) or "")) and pool.domains
+            for resource, nanos in pool.allocatable.items()
+            if is_accelerator(resource)
+        }
         #: Whether a job that is slow to become ready is evicted; None if that is not known.
         self.evicts_slow_jobs = configuration.waits_for_pods
         if self.evicts_slow_jobs is None:
@@ -146,14 +158,21 @@ class KueueQueues(Queues):
                 build, name, account.spec, assignment, self._specs, self._settings
             ):
                 return answer
-        now = self._assigner.assign(build.pod_sets, account.spec, account.available)
+        now = self._assigner.assign(build.pod_sets, account.spec, self._within_nodes(account.available))
         if isinstance(now, Assignment):
             charges: dict[Hashable, int] = {(name, key): nanos for key, nanos in now.charges.items()}
             return Granted(charges, self._as_admitted(build, now))
-        ever = self._assigner.assign(build.pod_sets, account.spec, account.most)
+        ever = self._assigner.assign(build.pod_sets, account.spec, self._within_nodes(account.most))
+        if not isinstance(ever, Assignment) and self._on_nodes:
+            # If only the nodes are too few, packing says so better.
+            ever = self._assigner.assign(build.pod_sets, account.spec, account.most)
         if isinstance(ever, Assignment):
             return Waits(f"the quota of ClusterQueue {name} is in use", self._as_admitted(build, ever))
         return NeverAdmitted(refusals.of_assignment(build, name, ever))
+
+    def _within_nodes(self, limit: Limit) -> Limit:
+        """Lower a limit to what a flavor's nodes have: Kueue passes over a topology in which the pods do not fit."""
+        return (lambda key: min(limit(key), self._on_nodes.get(key, inf))) if self._on_nodes else limit
 
     def hold(self, granted: Granted) -> None:
         self._charge(granted, +1)
