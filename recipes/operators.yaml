@@ -4,6 +4,8 @@
 # if their CRD appears while it runs. A release is named after its chart.
 #
 #   version       The pin. `byTrainer` gives it per Trainer minor version instead.
+#   byKubernetes  The pins for clusters that lack an API which `version` waits for. Those of the charts' CRDs that
+#                 we use are the same in all these pins, so a cluster's upgrade needs no `crdsApplied`.
 #   minimum       The oldest chart that understands `values`.
 #   minimumForClaims  The oldest that allocates claimed devices, such as NVLink channels, by default.
 #   controllers   Value paths that get the system pool's nodeSelector and tolerations.
@@ -117,6 +119,8 @@ coscheduling:
   chart: scheduler-plugins
   repository: https://scheduler-plugins.sigs.k8s.io
   version: "0.34.7"
+  # 0.34 is kube-scheduler 1.34, which does not start before it has listed resource.k8s.io/v1.
+  byKubernetes: {"1.31": "0.31.8", "1.32": "0.32.7", "1.33": "0.33.5"}
   namespace: scheduler-plugins
   controllers:
     - {selector: scheduler.nodeSelector, tolerations: scheduler.tolerations}

@@ -33,8 +33,11 @@ def _patched(live, patch):
 
 
 class Objects:
-    def __init__(self, *manifests):
-        self.manifests, self.written = list(manifests), []
+    def __init__(self, *manifests, kubernetes="1.34"):
+        self.manifests, self.written, self.kubernetes = list(manifests), [], kubernetes
+
+    def version(self):
+        return self.kubernetes
 
     def patch(self, wanted, patch):
         live = self.get(wanted)
@@ -69,9 +72,9 @@ def cluster_file(data, planned=None):
     return ClusterFile(Path("/cluster.yaml"), Source(copy.deepcopy(data)), planned or plan(data))
 
 
-def compared(data, *live, program=None):
+def compared(data, *live, program=None, kubernetes="1.34"):
     """What the components would find, on a cluster of these objects."""
-    read, program = Reader(Objects(*live)).snapshot, program or Program()
+    read, program = Reader(Objects(*live, kubernetes=kubernetes)).snapshot, program or Program()
 
     def replan(renames):
         return plan_source(Source(copy.deepcopy(data)), renames=renames)

@@ -26,9 +26,9 @@ class ClusterArgs(TypedDict, total=False):
     location: Input[str] | None
     """The cloud region or zone."""
     kubernetes_version: Input[str] | None
-    """From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused."""
+    """At most the cluster's own. From 1.36, a faulty job from kubectl or the SDK is mended where it can be."""
     kubernetesVersion: Input[str] | None
-    """From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused."""
+    """At most the cluster's own. From 1.36, a faulty job from kubectl or the SDK is mended where it can be."""
 
 
 class TrainerArgs(TypedDict, total=False):

@@ -137,6 +137,12 @@ def test_a_kubernetes_provider_chooses_the_cluster(register, way):
     assert "theirs" in needs(ours)
 
 
+def test_a_providers_default_kubeconfig_is_not_stored(register, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/home/ada/prod")
+    [ours] = [r for r in register(lambda: compose(**through(context="a"))) if r.name == "s" and r.custom]
+    assert (ours.object["kubeconfig"], ours.object["context"]) == ("", "a")
+
+
 def through(**settings):
     return {"opts": ResourceOptions(provider=k8s.Provider("theirs", **settings))}
 

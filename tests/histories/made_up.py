@@ -66,6 +66,9 @@ class Api:
     def get(self, manifest):
         return self.objects.get(manifest["kind"], {}).get(_key(manifest))
 
+    def version(self):
+        return "1.34"
+
     def list(self, api_version, kind, namespace=None, fieldSelector="", labelSelector="", **options):
         field, _, name = fieldSelector.partition("=")
         return [

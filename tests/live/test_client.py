@@ -4,6 +4,7 @@ import base64
 import datetime
 import json
 import os
+import pwd
 import select
 import socket
 import socketserver
@@ -243,12 +244,13 @@ def write_files(folder, monkeypatch, *documents):
     return paths
 
 
-def provider_source(monkeypatch):
-    """The kubeconfig that Pulumi's provider would get."""
+def provider_source(monkeypatch, stated=None, engines=os.environ):
+    """The kubeconfig that Pulumi's provider would get. `engines` is the environment of the engine."""
     monkeypatch.setattr(connection.kubernetes, "Provider", lambda name, **inputs: inputs["kubeconfig"])
     monkeypatch.setattr(pulumi.Output, "secret", lambda value: ("secret", value))
     monkeypatch.setattr(connection, "is_mocked", lambda: False)
-    return connection.Connection(ClusterSpec(name="prod")).provider("p", None, None, [])
+    monkeypatch.setattr(connection, "engine_environment", lambda: engines)
+    return connection.Connection(ClusterSpec(name="prod", kubeconfig=stated)).provider("p", None, None, [])
 
 
 def test_split_files_reach_the_server_and_the_provider(serve, tmp_path, monkeypatch):
@@ -257,20 +259,57 @@ def test_split_files_reach_the_server_and_the_provider(serve, tmp_path, monkeypa
     parts = [{"clusters": None, "users": None}, None, *({key: value} for key, value in whole.items())]
     paths = write_files(tmp_path, monkeypatch, *parts, config(server, {"token": "shadowed"}))
     (paths[4].parent / "token").write_text("t1\n")
-    mark, text = provider_source(monkeypatch)
+    mark, text = provider_source(monkeypatch, os.environ["KUBECONFIG"])
     assert (mark, "shadowed" in text) == ("secret", False)
     Api(kubeconfig.load(text, "prod")).get(THING)
     assert tokens(server) == ["Bearer t1"] * 2
+    assert provider_source(monkeypatch) == ""
     # What else the files hold makes no diff.
     write_files(tmp_path, monkeypatch, {"current-context": "other"}, *parts[1:])
-    assert provider_source(monkeypatch) == (mark, text)
+    assert provider_source(monkeypatch, os.environ["KUBECONFIG"]) == (mark, text)
 
 
-def test_a_complete_file_reaches_the_provider_by_its_path(serve, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cause", ["namesake", "tilde", "another environment", "no engine"])
+def test_a_provider_that_would_find_something_else_gets_the_context_as_a_secret(
+    serve, tmp_path, monkeypatch, cause
+):
     server = serve()
-    paths = write_files(tmp_path, monkeypatch, {"users": [{"name": "u", "user": {}}]}, config(server))
-    assert provider_source(monkeypatch) == str(paths[1])
+    earlier = {"users": [{"name": "u" if cause == "namesake" else "other", "user": {"token": "wrong"}}]}
+    write_files(tmp_path, monkeypatch, earlier, config(server))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    if cause == "tilde":
+        monkeypatch.setenv("KUBECONFIG", "~/1/config")
+    engines = {"another environment": {"HOME": str(tmp_path)}, "no engine": None}.get(cause, os.environ)
+    mark, text = provider_source(monkeypatch, engines=engines)
+    assert (mark, kubeconfig.load(text, "prod").user.token) == ("secret", SECRET)
     assert tokens(server) == [f"Bearer {SECRET}"]
+
+
+def test_a_stated_path_reaches_the_provider_as_it_is_spelt(serve, tmp_path, monkeypatch):
+    [path] = write_files(tmp_path, monkeypatch, config(serve()))
+    monkeypatch.chdir(tmp_path)
+    assert provider_source(monkeypatch, "missing:0/config") == "0/config"
+    home = pwd.getpwuid(os.getuid()).pw_dir
+    monkeypatch.setenv("HOME", home)
+    from_home = f"~/{os.path.relpath(path, home)}"
+    assert provider_source(monkeypatch, from_home) == from_home
+    # The provider does not read HOME.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert provider_source(monkeypatch, "~/0/config") == str(path)
+
+
+@pytest.mark.parametrize(
+    ("told", "version"),
+    [
+        ({"major": "1", "minor": "34+"}, "1.34"),
+        ({"major": "1", "minor": "34", "emulationMajor": "1", "emulationMinor": "33"}, "1.33"),
+        ({"major": "", "minor": ""}, None),
+    ],
+)
+def test_the_servers_version(serve, told, version):
+    server = serve()
+    server.answers = [(200, told, {})]
+    assert (client(server).version(), server.seen[0].path) == (version, "/version")
 
 
 def test_the_current_context_is_never_used(serve, tmp_path, monkeypatch):

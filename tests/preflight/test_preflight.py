@@ -35,6 +35,9 @@ class FakeApi:
         self._note(wanted["kind"])
         return next((m for m in self.manifests if reference(m) == reference(wanted)), None)
 
+    def version(self):
+        return "1.34"
+
     def list(self, api_version, kind, namespace=None, **selectors):
         self._note(kind)
         return [

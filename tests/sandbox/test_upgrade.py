@@ -385,3 +385,21 @@ def test_the_second_releases_documented_programs_still_register_their_jobs(regis
     for name, text in programs.items():
         requests = register(lambda text=text: exec(text, {"__name__": "example"}))
         assert any(request.type.endswith(":TrainJob") for request in requests), name
+
+
+@pytest.mark.parametrize("release", [FIRST, SECOND])
+def test_an_upgrade_on_another_machine_replaces_nothing(stack, released_program, second_release, release):
+    """The releases stored the kubeconfig's path. A rehearsal still does, so this passes for a real cluster."""
+    installed = {"trainer": {"installed": True}}
+    data = builders.cluster("none", operators=installed, jobs={"running": job(**SMALL)})
+    first, second = (stack.folder / name for name in ("first", "second"))
+    first.write_text(stack.box.kubeconfig.read_text())
+    stack.write(data, released_program if release == FIRST else second_release + PROGRAM)
+    stack.up(env={"TRAINSTACK_SANDBOX": "", "KUBECONFIG": str(first)})
+    stack.running("running", 1)
+    before = uids(stack, "research")
+
+    output = stack.write(data).up(env={"TRAINSTACK_SANDBOX": "", "KUBECONFIG": str(first.rename(second))})
+    assert not re.search(r"\d+ replaced", output)
+    stack.up("--refresh", env={"TRAINSTACK_SANDBOX": "", "KUBECONFIG": str(second.rename(first))})
+    assert uids(stack, "research") == before

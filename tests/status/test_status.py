@@ -31,6 +31,9 @@ class Cluster:
     def __init__(self, *objects, denied=()):
         self.objects, self.denied, self.requests = objects, denied, 0
 
+    def version(self):
+        return "1.34"
+
     def list(self, api_version, kind, namespace=None, **selectors):
         self.requests += 1
         if kind in self.denied or namespace in self.denied:

@@ -43,6 +43,15 @@ class OutputOf:
     name: str
 
 
+@dataclass(frozen=True)
+class NodeImage:
+    """An image that nodes get by default."""
+
+    name: str
+    #: The key of `nodeGroup` that chooses another.
+    key: str
+
+
 class NodeGroups(ABC):
     """How a cloud creates the nodes of a pool that has `nodeGroup`."""
 
@@ -73,6 +82,10 @@ class NodeGroups(ABC):
     def objects(self, pool: Pool, labels: dict[str, str]) -> list[Manifest]:
         """Render, in order, the Kubernetes objects that make the pool's nodes in place of any resources."""
         return []
+
+    def outdated_image(self, pool: Pool, kubernetes: tuple[int, ...]) -> NodeImage | None:
+        """The pool's default image, if it was released before that version of Kubernetes."""
+        return None
 
 
 class Cloud(ABC):

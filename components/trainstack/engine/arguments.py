@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -154,15 +155,28 @@ def _command_line() -> frozenset[str]:
 
     The engine tells a program nothing of its options. So that no run depends on these, they never allow a deletion.
     """
+    words = _of_ancestor("pulumi", "cmdline") or ()
+    return frozenset(word.partition("=")[0] for word in words)
+
+
+def engine_environment() -> Mapping[str, str] | None:
+    """The variables that Pulumi starts its plugins with; None if no `pulumi` has started the program."""
+    # The language host is such a plugin. It also has what the engine has set since its own start, as from ESC.
+    found: Mapping[str, str] | None = _of_ancestor("pulumi(-language.*)?", "environ")
+    return found
+
+
+def _of_ancestor(name: str, attribute: str) -> Any:
+    """Read an attribute of the nearest parent process whose name matches. None if there is none to read."""
     if is_mocked():
-        return frozenset()
+        return None
     import psutil
 
     with suppress(psutil.Error):
         for each in psutil.Process().parents():
-            if each.name().removesuffix(".exe") == "pulumi":
-                return frozenset(word.partition("=")[0] for word in each.cmdline())
-    return frozenset()
+            if re.fullmatch(name, each.name().removesuffix(".exe")):
+                return getattr(each, attribute)()
+    return None
 
 
 def first_name(name: str, opts: pulumi.ResourceOptions | None) -> str:
@@ -215,7 +229,8 @@ def follow_provider(
         if value and own and own != value and NOT_KNOWN not in (own, value):
             message = f"the Kubernetes provider has another {key}"
             raise call.error(("cluster", key), message, "give it in one place")
-    if kubeconfig:
+    # The SDK gives a provider without a kubeconfig this machine's KUBECONFIG, which is our default too.
+    if kubeconfig and (kubeconfig != os.environ.get("KUBECONFIG") or is_text(kubeconfig)):
         cluster["kubeconfig"] = inputs.resolve(vars(provider)["kubeconfig"], ("cluster", "kubeconfig"))
     if context:
         cluster["context"] = context

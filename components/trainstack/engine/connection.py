@@ -1,10 +1,13 @@
 """The cluster that a stack is bound to."""
 
+import getpass
 import os
+from contextlib import suppress
 
 import pulumi
 import pulumi_kubernetes as kubernetes
 
+from trainstack.engine.arguments import engine_environment
 from trainstack.engine.internals import is_mocked, wait
 from trainstack.findings import Manifest
 from trainstack.kube import admission_policy
@@ -15,6 +18,8 @@ from trainstack.live.snapshot import Unreachable
 from trainstack.spec.cluster import ClusterSpec
 
 _SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}}
+#: As a provider's `kubeconfig`, has it look where kubectl does. For None, the SDK would store KUBECONFIG's value.
+_AMBIENT = ""
 
 
 def in_sandbox() -> bool:
@@ -86,17 +91,13 @@ class Connection:
     ) -> kubernetes.Provider:
         """Register the provider of every Kubernetes object, for the cluster that the guards read."""
         cluster, target = self._cluster, self._target
-        # The provider reads one file, so a context that is spread over several goes to it as text.
-        found = target and (target.path or target.merged)
-        source: pulumi.Input[str] | None = str(found) if found else kubeconfig or cluster.kubeconfig
-        if source is None or (in_sandbox() and not target):
-            # Never the ambient kubeconfig's current context.
-            source = sandbox_kubeconfig() or os.path.expanduser("~/.kube/config")
-        elif not isinstance(source, str) or is_text(source):
+        source = self._source(kubeconfig)
+        if not isinstance(source, str) or is_text(source):
             source = pulumi.Output.secret(source)
         return kubernetes.Provider(
             name,
             kubeconfig=source,
+            # Never the ambient kubeconfig's current context.
             context=target.context if target else cluster.context or (None if kubeconfig else cluster.name),
             # Constant, so that new credentials replace nothing. `bind` does the real check.
             cluster_identifier="trainstack",
@@ -106,3 +107,40 @@ class Connection:
             enable_config_map_mutable=True,
             opts=pulumi.ResourceOptions(parent=parent, depends_on=needs),
         )
+
+    def _source(self, given: pulumi.Output[str] | None) -> pulumi.Input[str]:
+        """Choose the provider's `kubeconfig`.
+
+        Pulumi stores it, and a `refresh` on any machine takes it from the state. So it says no more than the
+        program does, unless the provider would then find another cluster or user than the guards have.
+        """
+        stated, target = self._cluster.kubeconfig, self._target
+        if not target:
+            return sandbox_kubeconfig() or given or stated or _AMBIENT
+        if target.is_ambient and _shares_environment():
+            return _AMBIENT
+        if target.path and (stated or in_sandbox()):
+            return _as_provider_reads(target.path)
+        # The provider takes no list of files. Under a sandbox, a real cluster's text never gets this far.
+        return (given or stated) if stated and is_text(stated) else target.text
+
+
+def _shares_environment() -> bool:
+    """Whether the provider looks for a kubeconfig where the program does.
+
+    It need not: a program may set KUBECONFIG for itself, or run inside the Automation API's caller.
+    """
+    theirs = engine_environment()
+    return theirs is not None and all(
+        theirs.get(key) == os.environ.get(key) for key in ("KUBECONFIG", "HOME")
+    )
+
+
+def _as_provider_reads(path: str) -> str:
+    """Keep a leading `~/` if the provider expands it alike: to the account's home, whatever HOME says."""
+    expanded = os.path.expanduser(path)
+    # A container's user may have no account.
+    with suppress(KeyError, OSError):
+        if path.startswith("~/") and os.path.expanduser(f"~{getpass.getuser()}{path[1:]}") == expanded:
+            return path
+    return expanded

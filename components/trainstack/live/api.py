@@ -106,6 +106,17 @@ class Api:
         """The live object with the manifest's kind and name."""
         return self._send("GET", _path_of(manifest))
 
+    def version(self) -> str | None:
+        """The minor version of Kubernetes whose APIs the server has, such as 1.34.
+
+        None if it does not tell, and in a rehearsal, which stands in for a cluster of any version.
+        """
+        told = {} if sandbox_kubeconfig() else self._send("GET", "version") or {}
+        # During an upgrade in two steps, a newer server emulates the earlier version. EKS says "34+".
+        major, minor = (told.get(f"emulation{key}") or told.get(key.lower()) for key in ("Major", "Minor"))
+        found = re.match(r"[0-9]{1,4}\.[0-9]{1,4}", f"{major}.{minor}")
+        return found[0] if found else None
+
     def list(
         self,
         api_version: str,

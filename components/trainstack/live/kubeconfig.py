@@ -97,15 +97,17 @@ class Target:
     context: str
     cluster: ApiServer
     user: User = field(repr=False)
-    #: The file that holds all of it, if one does.
-    path: Path | None = None
-    #: A kubeconfig of this context alone, if it is spread over several files.
-    merged: str | None = field(default=None, repr=False)
+    #: A kubeconfig of this context alone.
+    text: str = field(repr=False)
+    #: The file that holds all of it, if one does, spelt as it was listed.
+    path: str | None = None
+    #: Whether kubectl, given no kubeconfig, finds this very cluster and user under the context's name.
+    is_ambient: bool = False
 
 
 class _File(NamedTuple):
-    #: None for text.
-    path: Path | None
+    #: As it was listed. None for text.
+    path: str | None
     #: By section and name.
     entries: dict[tuple[str, str], dict[str, Any]]
     current_context: str | None
@@ -123,8 +125,11 @@ def load(kubeconfig: str | None, context: str | None, default_context: str = "")
         given = _parse(kubeconfig)
         return _select([given], context or given.current_context or default_context)
     listed = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
-    paths = [Path(os.path.expanduser(each)) for each in listed]
-    return _select([_parse(path) for path in paths if os.path.isfile(path)], context or default_context)
+    paths = {each: Path(os.path.expanduser(each)) for each in listed}
+    files = [_parse(path)._replace(path=each) for each, path in paths.items() if os.path.isfile(path)]
+    # kubectl leaves a `~` in KUBECONFIG to the shell.
+    needs_shell = bool(os.environ.get("KUBECONFIG")) and any(each.startswith("~") for each in listed)
+    return _select(files, context or default_context, are_kubectls=not (kubeconfig or needs_shell))
 
 
 def clusters(path: Path) -> list[ApiServer]:
@@ -146,7 +151,7 @@ def _parse(source: Path | str) -> _File:
             for section in _SECTIONS
             for entry in document.get(f"{section}s") or ()
         }
-        return _File(path, entries, document.get("current-context"))
+        return _File(None, entries, document.get("current-context"))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError, OSError):
         # A parser's message quotes the line, which may hold a token.
         raise Unreachable(f"{_MALFORMED}: {path}" if path else _MALFORMED) from None
@@ -162,7 +167,7 @@ def _with_absolute_paths(entry: dict[str, Any], file: Path | None) -> dict[str, 
     return {**entry, **resolved}
 
 
-def _select(files: list[_File], context: str) -> Target:
+def _select(files: list[_File], context: str, *, are_kubectls: bool = False) -> Target:
     home = next((file for file in files if ("context", context) in file.entries), None)
     if home is None:
         raise NoSuchContext(f"the kubeconfig has no context {context!r}")
@@ -171,19 +176,19 @@ def _select(files: list[_File], context: str) -> Target:
     keys += [("user", str(named["user"]))] if named.get("user") else []
     # kubeadm gives every cluster the same names, so a file that is complete is not mixed with others.
     is_complete = all(key in home.entries for key in keys)
-    bodies = {}
+    bodies, is_ambient = {}, are_kubectls
     for key in keys:
         section, name = key
-        defining = home if is_complete else next((file for file in files if key in file.entries), None)
-        if defining is None:
+        first = next((file for file in files if key in file.entries), None)
+        if first is None:
             raise Unreachable(f"context {context} names the {section} {name!r}, which the kubeconfig lacks")
-        bodies[section] = defining.entries[key]
+        bodies[section] = (home if is_complete else first).entries[key]
+        is_ambient &= bodies[section] == first.entries[key]
     cluster, user = _validate(ApiServer, bodies["cluster"]), _validate(User, bodies.get("user", {}))
-    if is_complete:
-        return Target(context, cluster, user, path=home.path)
     sections = {f"{section}s": [{"name": name, section: bodies[section]}] for section, name in keys}
     document = {"apiVersion": "v1", "kind": "Config", "current-context": context, **sections}
-    return Target(context, cluster, user, merged=json.dumps(document, sort_keys=True, default=str))
+    text = json.dumps(document, sort_keys=True, default=str)
+    return Target(context, cluster, user, text, home.path if is_complete else None, is_ambient)
 
 
 def _validate(model: type[_Model], body: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from trainstack.findings import Manifest
 from trainstack.kube.objects import manifest, reference
 from trainstack.live.api import Api
-from trainstack.live.snapshot import Denied, Query, Snapshot
+from trainstack.live.snapshot import KUBERNETES_VERSION, Denied, Query, Snapshot
 
 #: Up to so many objects of a kind and namespace are fetched by name; then the kind is listed once.
 _MOST_BY_NAME = 4
@@ -67,7 +67,10 @@ class Reader:
     def _request(self, query: Query) -> Answer:
         assert self._api
         try:
-            if query.name and not _in_every_namespace(query):
+            if query == KUBERNETES_VERSION:
+                version = self._api.version()
+                found = [manifest("v1", query.kind, "kubernetes", version=version)] if version else []
+            elif query.name and not _in_every_namespace(query):
                 stub = manifest(query.api_version, query.kind, query.name, namespace=query.namespace)
                 found = [each] if (each := self._api.get(stub)) else []
             else:

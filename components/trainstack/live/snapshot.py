@@ -47,6 +47,10 @@ class Query(NamedTuple):
         return cls(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"), metadata["name"])
 
 
+#: Stands for the server's version, which is no object of the API.
+KUBERNETES_VERSION = Query("v1", "Version")
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """The answers to some queries.
@@ -86,6 +90,10 @@ class Snapshot:
         if query not in self._by_name:
             self._by_name[query] = {each["metadata"]["name"]: each for each in self.list(query)}
         return self._by_name[query]
+
+    def kubernetes_version(self) -> str | None:
+        """The cluster's minor version, such as 1.34; None if it does not tell."""
+        return next((each["version"] for each in self.list(*self.allowed([KUBERNETES_VERSION]))), None)
 
     def may_read(self, query: Query) -> bool:
         """Whether the user had the right to make the query."""

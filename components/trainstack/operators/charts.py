@@ -45,6 +45,8 @@ class HelmRelease:
     stale_crds: bool = False
     #: The version whose CRDs the user has applied.
     crds_applied: str | None = None
+    #: Versions between which the CRDs need no upgrade.
+    same_crds: tuple[str, ...] = ()
     #: What must exist first and the chart omits: RBAC, or a quota and its namespace.
     prerequisites: tuple[Manifest, ...] = ()
 
@@ -65,8 +67,11 @@ def planned_version(operator: str, spec: Spec, registry: Registry) -> str:
     trainer = ".".join(map(str, minor(spec.trainer.version)))
     pin = str(entry.get("byTrainer", {}).get(trainer, entry["version"]))
     asked = {spec.scheduler.kind: spec.scheduler.version, "trainer": spec.trainer.version}.get(operator)
-    if not asked or (asked.count(".") == 1 and minor(asked) == minor(pin)):
+    if not asked:
         return pin
+    for known in (pin, *entry.get("byKubernetes", {}).values()):
+        if asked.count(".") == 1 and minor(asked) == minor(known):
+            return str(known)
     # A registry finds a chart only by its tag as it is spelt.
     return f"v{exact(asked)}" if pin.startswith("v") else exact(asked)
 
@@ -85,7 +90,11 @@ def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | 
     trainer = release.operator == "trainer"
     if trainer and minor(installed) < (2, 3) < minor(wanted):
         return f"{change}: Trainer's upgrades must pass through 2.3. Set trainer.version to 2.3 first."
-    if not release.stale_crds or release.crds_applied == wanted:
+    if (
+        not release.stale_crds
+        or release.crds_applied == wanted
+        or {installed, wanted} <= {*release.same_crds}
+    ):
         return None
     source = release.chart if release.local else f"{release.chart} --version {wanted}"
     source += f" --repo {release.repository}" if release.repository else ""

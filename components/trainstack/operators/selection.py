@@ -159,6 +159,7 @@ def _release(
         local=bool(given.chart),
         stale_crds=entry.get("staleCrds", False),
         crds_applied=given.crds_applied,
+        same_crds=() if given.chart else (entry["version"], *entry.get("byKubernetes", {}).values()),
         prerequisites=prerequisites,
     )
 

@@ -16,6 +16,7 @@ from trainstack.plan import (
     fallback,
     growth,
     job_findings,
+    kubernetes_version,
     order,
     pod_metadata,
     resolve,
@@ -85,7 +86,8 @@ class Planner:
                 for name, pool in pools.items()
             }
             plan.node_objects = {name: objects for name, objects in rendered.items() if objects}
-        plan.platform_findings = self._kept(findings)
+        kubernetes_version.choose_charts(plan, spec.cluster.kubernetes_version)
+        plan.platform_findings = self._kept([*findings, *kubernetes_version.stated_findings(plan)])
         plan.note_made(plan.platform_manifests)
         self.analysis = Analysis(plan.cluster_with([], [pool.node_group for pool in pools.values()]))
         self.pipeline = Succession(plan, self.analysis.simulation)

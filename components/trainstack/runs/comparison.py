@@ -9,8 +9,8 @@ from itertools import chain
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.objects import manifest, reference
-from trainstack.live.snapshot import Query, Read, Snapshot
-from trainstack.plan import DeclaredJob, JobPlan, Plan, pipeline, workspaces
+from trainstack.live.snapshot import KUBERNETES_VERSION, Query, Read, Snapshot
+from trainstack.plan import DeclaredJob, JobPlan, Plan, kubernetes_version, pipeline, workspaces
 from trainstack.plan.renames import Renames
 from trainstack.plan.result import once_per_sweep, with_runs
 from trainstack.runs import (
@@ -76,16 +76,23 @@ def read(
     home: str | None = None,
     may_rename_queues: Callable[[], bool] = lambda: True,
 ) -> tuple[Plan, History]:
-    """Read a stack's history. Returns it with the plan, which is made again if a team had another name."""
-    snapshot = read([*history.first_queries(plan, owner), *renamed_teams.queries(plan)])
+    """Read a stack's history.
+
+    Returns it with the plan, which is made again if a team had another name, and whose charts suit the cluster.
+    """
+    snapshot = read([*history.first_queries(plan, owner), *renamed_teams.queries(plan), KUBERNETES_VERSION])
     past = history.read(plan, owner, read, home)
     renames = renamed_teams.find(plan, past, snapshot, may_rename_queues)
-    return replan(renames) if renamed_teams.changes(renames, plan) else plan, past
+    if renamed_teams.changes(renames, plan):
+        plan = replan(renames)
+    kubernetes_version.choose_charts(plan, snapshot.kubernetes_version())
+    return plan, past
 
 
 def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Snapshot:
     """Take the snapshot that `compare` needs."""
     wanted = [
+        KUBERNETES_VERSION,
         *platform.queries(plan, past.permissions),
         *removals.queries(plan),
         *platform.upgrade_queries(plan),
@@ -158,6 +165,7 @@ class Comparison:
         changed_queues = exposure.edited(plan, snapshot)
         self._platform_findings = [
             *plan.platform_findings,
+            *kubernetes_version.live_findings(plan, snapshot.kubernetes_version()),
             *past.findings,
             *renamed_teams.notes(plan.renames),
             *platform.upgrade_refusals(plan, past, snapshot),

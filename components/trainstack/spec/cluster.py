@@ -37,7 +37,7 @@ class ClusterSpec(Model):
     location: Text | None = Field(None, description="The cloud region or zone")
     kubernetes_version: Version | None = Field(
         None,
-        description="From 1.36, a faulty job from kubectl or the SDK is mended where it can be, not refused",
+        description="At most the cluster's own. From 1.36, a faulty job from kubectl or the SDK is mended where it can be",
     )
 
 

@@ -16,6 +16,7 @@ class _NodeGroups(NodeGroups):
     harmless_inputs = ("tags", "tagsAll", "updateConfig", "metadata", "spec.limits", "spec.disruption")
     findings = staticmethod(managed_group.findings)
     resources = staticmethod(managed_group.resources)
+    outdated_image = staticmethod(karpenter.outdated_image)
 
     def objects(self, pool: Pool, labels: dict[str, str]) -> list[Manifest]:
         return karpenter.objects(pool, labels) if pool.spec.provisioner == "karpenter" else []

@@ -6,6 +6,7 @@ from trainstack.clouds import node_groups
 from trainstack.clouds.eks import machines
 from trainstack.clouds.node_groups import CONFLICT, INCOMPLETE, key_path
 from trainstack.clouds.pool import Pool
+from trainstack.clouds.protocol import NodeImage
 from trainstack.findings import Finding, Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import manifest
@@ -14,6 +15,8 @@ from trainstack.kube.pods import requiring
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 #: Not `latest`, which would make every node drift at each release of the AMI.
 _DEFAULT_AMI = "al2023@v20260724"
+#: The newest Kubernetes at the time of that AMI.
+_DEFAULT_AMI_UP_TO = (1, 36)
 _LABEL_DOMAINS = ("karpenter.sh", "karpenter.k8s.aws")
 #: The labels by which Karpenter can choose where to launch a node.
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.k8s.aws/zone-id")
@@ -36,6 +39,13 @@ def findings(pool: Pool) -> Iterator[Finding]:
         if node_groups.in_domains(key, _LABEL_DOMAINS) and implied.get(key) != value:
             message = f"a NodePool cannot set {key}, so no node would match the pool's selector"
             yield CONFLICT.at(("pools", pool.name, "labels", key), message, "use a label of your own")
+
+
+def outdated_image(pool: Pool, kubernetes: tuple[int, ...]) -> NodeImage | None:
+    """The default AMI, if a pool of Karpenter's has it and it was not built for that version of Kubernetes."""
+    group = pool.spec.node_group
+    has_default = pool.spec.provisioner == "karpenter" and group and not group.ami_alias
+    return NodeImage(_DEFAULT_AMI, "amiAlias") if has_default and kubernetes > _DEFAULT_AMI_UP_TO else None
 
 
 def objects(pool: Pool, labels: dict[str, str]) -> list[Manifest]:
