@@ -13,6 +13,10 @@
 #   documents     Value paths that the chart wants as YAML text. They are merged as mappings first.
 #   staleCrds     The chart or a subchart has a crds/ folder, which Helm installs once and never upgrades.
 #   criticalPods  Its pods have a system-critical priority class, which some clouds admit only under a quota.
+#   parts         By its key, each operator in the chart that a cluster may have already: the labels of its
+#                 `controller`, one `crd`, the chart version that the CRD is `templatedFrom`, and the value
+#                 that is its `switch`.
+#   operands      Objects from which the operator makes its programs. `up` waits until they are Available.
 #   values        Ours; `clouds` adds to them on one cloud.
 #
 # Paths and versions were read from each chart's source at the pinned tag.
@@ -96,6 +100,8 @@ volcano:
   minimum: "1.13"
   minimumForClaims: "1.15"
   namespace: volcano-system
+  parts:
+    volcano: {controller: app=volcano-scheduler, crd: queues.scheduling.volcano.sh, templatedFrom: "1.0"}
   criticalPods: true
   controllers:
     - {selector: custom.default_ns, tolerations: custom.default_tolerations}
@@ -122,6 +128,8 @@ coscheduling:
   # 0.34 is kube-scheduler 1.34, which does not start before it has listed resource.k8s.io/v1.
   byKubernetes: {"1.31": "0.31.8", "1.32": "0.32.7", "1.33": "0.33.5"}
   namespace: scheduler-plugins
+  parts:
+    coscheduling: {controller: app=scheduler-plugins-controller, crd: podgroups.scheduling.x-k8s.io}
   controllers:
     - {selector: scheduler.nodeSelector, tolerations: scheduler.tolerations}
     - {selector: controller.nodeSelector, tolerations: controller.tolerations}
@@ -137,6 +145,10 @@ kai:
   version: v0.19.0
   minimum: "0.19"
   namespace: kai-scheduler
+  parts:
+    kai: {controller: app=kai-operator, crd: queues.scheduling.run.ai}
+  # The first stands for the webhooks and controllers, and the second for the scheduler.
+  operands: [[kai.scheduler/v1, Config, kai-config], [kai.scheduler/v1, SchedulingShard, default]]
   controllers:
     - {selector: global.nodeSelector, tolerations: global.tolerations}
   values:
@@ -162,6 +174,12 @@ trainer:
   version: "2.3.0"
   byTrainer: {"2.1": "2.1.0", "2.2": "2.2.1", "2.4": "2.4.0"}
   namespace: kubeflow-system
+  parts:
+    trainer:
+      controller: app.kubernetes.io/name in (kubeflow-trainer,trainer)
+      crd: trainjobs.trainer.kubeflow.org
+      templatedFrom: "2.3"
+    jobset: {controller: app.kubernetes.io/name=jobset, crd: jobsets.jobset.x-k8s.io, switch: jobset.install}
   controllers:
     - {selector: manager.nodeSelector, tolerations: manager.tolerations}
     - {selector: jobset.controller.nodeSelector, tolerations: jobset.controller.tolerations}
@@ -177,6 +195,8 @@ kueue:
   byTrainer: {"2.1": "0.16.9"}
   minimum: "0.15"
   namespace: kueue-system
+  parts:
+    kueue: {controller: app.kubernetes.io/name=kueue, crd: clusterqueues.kueue.x-k8s.io, templatedFrom: "0.1"}
   controllers:
     - {selector: controllerManager.nodeSelector, tolerations: controllerManager.tolerations}
   documents: [managerConfig.controllerManagerConfigYaml]

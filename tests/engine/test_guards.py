@@ -249,6 +249,20 @@ def test_waiting_outlasts_a_passing_refusal(monkeypatch):
         wait_for_start()
 
 
+def test_waiting_outlasts_a_webhook_that_is_down(monkeypatch):
+    down = diagnosis.Status(
+        "stuck", "refused", 'failed calling webhook "mjobset.kb.io": x509: unknown authority'
+    )
+    states = iter([down, diagnosis.Status("running"), down])
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(waiting, "_REFUSAL_SECONDS", -1)
+    monkeypatch.setattr(waiting, "status_of", lambda seen, name: next(states))
+    wait_for_start()
+    monkeypatch.setattr(waiting, "_OUTAGE_SECONDS", -1)
+    with pytest.raises(pulumi.RunError, match="failed calling webhook"):
+        wait_for_start()
+
+
 def test_waiting_does_not_quote_a_secret_image(monkeypatch):
     monkeypatch.setattr(waiting, "status_of", lambda seen, name: diagnosis.Status("failed", "", "swordfish"))
     with pytest.raises(pulumi.RunError, match=r"it is failed\. See `kubectl"):

@@ -68,6 +68,7 @@
     - main-guard-operator
     on_error:
     - main-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: main-trainer
   parent: trainstack:index:Scheduler::main
@@ -81,6 +82,7 @@
     - main-guard-operator
     on_error:
     - main-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:ClusterQueue
   name: main/research
   parent: trainstack:index:Scheduler::main

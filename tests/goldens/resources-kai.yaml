@@ -73,19 +73,25 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-kai
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_create:
     - p-recover-install
+    after_create:
+    - p-await-operands
     before_update:
     - p-kai-upgrade
     - p-recover-upgrade
+    after_update:
+    - p-await-operands
     before_delete:
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-nvidia-device-plugin
   parent: trainstack:index:TrainingPlatform::p
@@ -99,6 +105,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -112,6 +119,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kai.scheduler/v1alpha1:Topology
   name: p/h100
   parent: trainstack:index:TrainingPlatform::p

@@ -91,6 +91,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-kueue
   parent: trainstack:index:TrainingPlatform::p
@@ -104,6 +105,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-nvidia-device-plugin
   parent: trainstack:index:TrainingPlatform::p
@@ -117,6 +119,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -130,6 +133,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:kueue.x-k8s.io/v1beta2:ClusterQueue
   name: p/research
   parent: trainstack:index:TrainingPlatform::p

@@ -73,6 +73,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-nvidia-device-plugin
   parent: trainstack:index:TrainingPlatform::p
@@ -86,6 +87,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p
@@ -99,6 +101,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:helm.sh/v3:Release
   name: p-volcano
   parent: trainstack:index:TrainingPlatform::p
@@ -112,6 +115,7 @@
     - p-guard-operator
     on_error:
     - p-operator-retry
+  deleteBeforeReplace: true
 - type: kubernetes:rbac.authorization.k8s.io/v1:ClusterRole
   name: p-trainer
   parent: trainstack:index:TrainingPlatform::p

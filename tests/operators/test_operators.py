@@ -1,7 +1,5 @@
 """Which releases a cluster gets, with which values."""
 
-import subprocess
-
 import pytest
 import yaml
 
@@ -11,7 +9,7 @@ from trainstack.clouds.resolution import resolve
 from trainstack.findings import Rule
 from trainstack.kube import documents
 from trainstack.operators import selection
-from trainstack.operators.charts import KEEP_CRDS, lookup, upgrade_refusal
+from trainstack.operators.charts import lookup, upgrade_refusal
 from trainstack.spec import catalog
 from trainstack.spec.cluster import Spec
 
@@ -283,34 +281,14 @@ def test_an_upgrade_is_refused_until_its_crds_are_applied():
     assert upgrade_refusal(releases()["kueue"], "0.18.0", "0.19.2") is None
 
 
-def keep_crds(text):
-    return subprocess.run([KEEP_CRDS], input=text, capture_output=True, text=True)
+def test_only_the_crds_of_what_the_release_installs_are_to_be_applied():
+    def steps(installed, wanted, **operators):
+        return upgrade_refusal(releases(operators=operators)["trainer"], installed, wanted)
 
-
-@pytest.mark.parametrize(
-    "metadata",
-    [
-        "metadata:\n  name: a\n",
-        "metadata:\n  # note\n\n    name: a\n    annotations: {}\n",
-        "metadata:\n  annotations:\n  name: a\n",
-        "metadata:\r\n  labels:\r\n    annotations: x\r\n  annotations:\r\n\r\n      own: x\r\n  name: a\r\n",
-        "metadata:\n  name: a\n  annotations:\n    helm.sh/resource-policy: delete\n    own: x\n",
-    ],
-)
-def test_the_post_renderer_marks_crds_and_changes_nothing_else(metadata):
-    other = "kind: ConfigMap\nmetadata:\n  name: b\ndata:\n  a: |\n    kind: CustomResourceDefinition\n"
-    text = f"---\n{other}---\n{metadata}kind: CustomResourceDefinition\nspec:\n  annotations: x\n---\n{other}"
-    expected = list(yaml.safe_load_all(text))
-    own = expected[1]["metadata"].get("annotations") or {}
-    expected[1]["metadata"]["annotations"] = own | {"helm.sh/resource-policy": "keep"}
-    assert list(yaml.safe_load_all(keep_crds(text).stdout)) == expected
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["kind: CustomResourceDefinition\nmetadata: {name: a}\n", '{\n  "kind": "CustomResourceDefinition"\n}\n'],
-)
-def test_the_post_renderer_fails_on_a_crd_that_it_cannot_mark(text):
-    done = keep_crds(text)
-    assert done.returncode == 1
-    assert "block style" in done.stderr
+    theirs = {"jobset": {"installed": True}}
+    assert steps("2.3.0", "2.4.0").count(" -f ") == 1
+    assert "charts/jobset/crds" in steps("2.3.0", "2.4.0")
+    assert steps("2.3.0", "2.4.0", **theirs) is None
+    assert "kubectl apply" not in steps("2.2.1", "2.3.0", **theirs)
+    assert '-f "$chart"/*/crds\n' in steps("2.1.0", "2.2.1", **theirs)
+    assert "charts/lws/crds" in steps("2.3.0", "2.4.0", trainer={"values": {"dataCache": {"enabled": True}}})

@@ -1,7 +1,9 @@
 """The Helm path, with the real engine and provider, and a chart of ours in each operator's place."""
 
 import base64
+import gzip
 import json
+import re
 import shutil
 import ssl
 import threading
@@ -11,7 +13,9 @@ from pathlib import Path
 import pytest
 import trustme
 
+from builders import ROOT
 from rehearsal import Rehearsal, eventually
+from trainstack.kube.objects import manifest
 from trainstack.sandbox.processes import Daemon
 
 CHART = Path(__file__).parents[1] / "charts" / "operator"
@@ -28,6 +32,13 @@ PROGRAM = """\
 import trainstack
 
 trainstack.TrainingPlatform("test", "../cluster.yaml")
+"""
+IMPATIENT_PROGRAM = """\
+import trainstack
+from trainstack.engine import operators
+
+operators._TIMEOUT_SECONDS = 60
+trainstack.TrainingPlatform("test", "cluster.yaml")
 """
 
 
@@ -167,6 +178,11 @@ def test_trainer_is_granted_what_its_chart_omits(project):
 
 def test_another_checkout_sees_no_change(project, tmp_path):
     moved = shutil.copytree(project.root, tmp_path / "elsewhere")
+    # With trainstack installed in another place, too.
+    shutil.copytree(ROOT / "components/trainstack", tmp_path / "packages/trainstack")
+    shutil.copytree(ROOT / "recipes", tmp_path / "packages/trainstack/recipes")
+    first = f"import sys\nsys.path.insert(0, {str(tmp_path / 'packages')!r})\n"
+    (moved / "program/__main__.py").write_text(first + PROGRAM)
     project.pulumi("preview", "--expect-no-changes", "--cwd", moved)
 
 
@@ -174,7 +190,7 @@ def test_an_upgrade_waits_for_its_crds_and_deletes_none(project):
     chart = project.root / "trainer"
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: operator, version: 2.2.2}")
     (chart / "templates" / "crd.yaml").rename(project.root / "crd.yaml")
-    assert "helm show crds" in project.pulumi("preview", succeeds=False)
+    assert "helm template" in project.pulumi("preview", succeeds=False)
 
     project.declare(crdsApplied="2.2.2")
     project.pulumi("up", "--yes", "--skip-preview")
@@ -198,26 +214,53 @@ def test_destroy_goes_in_reverse_leaves_crds_and_can_be_undone(project):
 
 
 class OneChart(Rehearsal):
-    """A stack on GKE that installs only Volcano, for which our chart stands in."""
+    """A stack on GKE that installs only one scheduler, for which our chart stands in."""
 
-    def declare(self, edition, *, held=False):
+    #: The release's namespace, if it is not named after the stack.
+    moved_to = None
+
+    @property
+    def namespace(self):
+        return self.moved_to or self.stack
+
+    def declare(self, edition, *, held=False, operator="volcano"):
         values = {
             "manager": {"tolerations": [{"operator": "Exists"}]},
-            "testPriorityClass": "system-cluster-critical",
             "testEdition": edition,
+            **(
+                {"testShard": True} if operator == "kai" else {"testPriorityClass": "system-cluster-critical"}
+            ),
             **({"testHookSelector": {"released": edition}} if held else {}),
         }
-        volcano = {"enabled": True, "chart": str(CHART), "namespace": self.stack, "values": values}
-        operators = {"trainer": {"installed": True}, "volcano": volcano}
-        return self.write({"cluster": {"name": "sandbox", "cloud": "gke"}, "operators": operators})
+        settings = {"enabled": True, "chart": str(CHART), "namespace": self.namespace, "values": values}
+        operators = {"trainer": {"installed": True}, operator: settings}
+        cluster = {"cluster": {"name": "sandbox", "cloud": "gke"}, "operators": operators}
+        return self.write(cluster, IMPATIENT_PROGRAM)
+
+    def helm(self, verb, *words):
+        return self.run("helm", verb, "volcano", *words, "-n", self.namespace)
+
+    def records(self):
+        found = self.list("v1", "Secret", self.namespace, labelSelector="owner=helm")
+        return sorted(found, key=lambda each: int(each["metadata"]["labels"]["version"]))
 
     def statuses(self):
-        records = self.list("v1", "Secret", self.stack, labelSelector="owner=helm")
-        return [each["metadata"]["labels"]["status"] for each in records]
+        return [each["metadata"]["labels"]["status"] for each in self.records()]
+
+    def leave_as(self, status):
+        """Give the last revision the status, as a Helm that was killed at that point would have."""
+        secret = self.records()[-1]
+        release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
+        release["info"] |= {"status": status, "description": "Under way"}
+        data = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release).encode()))).decode()
+        self.api.patch(secret, {"metadata": {"labels": {"status": status}}, "data": {"release": data}})
+
+    def controller(self):
+        [deployment] = self.list("apps/v1", "Deployment", self.namespace)
+        return deployment
 
     def edition(self):
-        [deployment] = self.list("apps/v1", "Deployment", self.stack)
-        return deployment["metadata"]["labels"]["edition"]
+        return self.controller()["metadata"]["labels"]["edition"]
 
     def kill_in_hook(self, edition, status):
         process = self.declare(edition, held=True).start_up()
@@ -231,8 +274,9 @@ class OneChart(Rehearsal):
 def one_chart(box, tmp_path, request):
     stack = OneChart(box, tmp_path, request.node.name.replace("_", "-")[:40].rstrip("-"))
     yield stack
-    stack.run("helm", "uninstall", "volcano", "-n", stack.stack, "--ignore-not-found")
-    stack.run("kubectl", "delete", "crd", "widgets.volcano.example.com", "--ignore-not-found")
+    stack.run("helm", "uninstall", "volcano", "-n", stack.namespace, "--ignore-not-found")
+    kept = ("crd/widgets.volcano.example.com", "clusterrole/volcano-whole")
+    stack.run("kubectl", "delete", *kept, "--ignore-not-found")
 
 
 def test_a_killed_install_and_a_killed_upgrade_recover_on_gke(one_chart):
@@ -254,5 +298,113 @@ def test_a_release_of_someone_else_is_not_taken_over(one_chart):
     stack.run(
         "helm", "install", "volcano", CHART, "-n", stack.stack, "--create-namespace", "--set-json", tolerant
     )
-    assert "cannot re-use a name" in stack.declare("ours").up(fails=True)
+    stack.declare("ours")
+    assert "operators.volcano.installed" in stack.pulumi("preview", fails=True)
+    assert "operator-exists" in stack.run("trainstack", "plan", "--live", "stacks/cluster.yaml", fails=True)
+    stack.up(fails=True)
     assert (stack.edition(), stack.statuses()) == ("first", ["deployed"])
+
+
+def test_an_update_restarts_for_new_settings_and_keeps_certificates(one_chart):
+    stack = one_chart
+    secret = manifest("v1", "Secret", "certificate", namespace=stack.namespace)
+    issued = {"tls.crt": "Y3J0", "tls.key": "a2V5"}
+    stack.declare("a").up()
+    before = stack.controller()["spec"]["template"]
+    stack.api.patch(secret, {"data": issued})
+    stack.declare("b").up()
+    assert (stack.api.get(secret).get("data"), stack.controller()["spec"]["template"] != before) == (
+        issued,
+        True,
+    )
+
+    # Helm's record now has the chart as it is written, like one that an earlier trainstack left.
+    stack.helm("upgrade", CHART, "--reuse-values")
+    stack.api.patch(secret, {"data": issued})
+    stack.declare("c").up()
+    assert stack.api.get(secret).get("data") == issued
+
+
+def test_aggregated_roles_block_no_uninstall_and_no_install_elsewhere(one_chart):
+    stack = one_chart
+    stack.declare("a").up()
+    stack.helm("upgrade", CHART, "--reuse-values")
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    stack.run("kubectl", "get", "crd/widgets.volcano.example.com")
+    for stack.moved_to in ("second", "third"):
+        stack.declare(stack.moved_to).up()
+        assert stack.edition() == stack.moved_to
+    assert stack.list("apps/v1", "Deployment", "second") == []
+
+
+def test_recovery_from_whatever_helm_was_left_in(one_chart):
+    stack = one_chart
+
+    def recovers():
+        stack.pulumi("refresh", "--yes", "--skip-preview")
+        stack.up()
+        assert (stack.edition(), stack.statuses()[-1]) == ("a", "deployed")
+
+    stack.declare("a").up()
+    stack.leave_as("uninstalling")
+    stack.api.delete(stack.controller())
+    recovers()
+    stack.helm("uninstall", "--keep-history")
+    recovers()
+    stack.quiet()
+
+    # In Helm, after a rollback, and not in the state.
+    stack.helm("rollback", "1")
+    [urn] = re.findall(r"urn:\S+:Release::\S+", stack.pulumi("stack", "--show-urns"))
+    stack.pulumi("state", "delete", "--yes", "--target-dependents", urn)
+    recovers()
+
+    # In the state and gone from Helm, with the role that Kubernetes wrote again during the uninstall.
+    stack.helm("uninstall")
+    stack.run("kubectl", "delete", "clusterrole/volcano-whole", "--ignore-not-found")
+    rules = [{"apiGroups": ["example.com"], "resources": ["parts"], "verbs": ["get"]}]
+    role = manifest("rbac.authorization.k8s.io/v1", "ClusterRole", "volcano-whole", rules=rules)
+    stack.apply(role, flags=["--field-manager=clusterrole-aggregation-controller"])
+    recovers()
+
+
+def test_up_is_not_green_until_what_kais_operator_makes_is_available(one_chart):
+    stack, shard = one_chart, manifest("kai.scheduler/v1", "SchedulingShard", "default")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": schema,
+        "subresources": {"status": {}},
+    }
+    names = {"kind": "SchedulingShard", "plural": "schedulingshards"}
+    spec = {"group": "kai.scheduler", "scope": "Cluster", "names": names, "versions": [version]}
+    crd = "schedulingshards.kai.scheduler"
+    stack.apply(manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", crd, spec=spec))
+
+    def report(status, message):
+        live = eventually(lambda: stack.api.get(shard))
+        condition = {"type": "Available", "status": status, "message": message}
+        condition["observedGeneration"] = live["metadata"]["generation"]
+        patch = json.dumps({"status": {"conditions": [condition]}})
+        stack.run("kubectl", "patch", crd, "default", "--subresource=status", "--type=merge", "-p", patch)
+
+    stack.declare("a", operator="kai")
+    program = stack.folder / "stacks/__main__.py"
+    program.write_text(IMPATIENT_PROGRAM.replace("_TIMEOUT_SECONDS = 60", "_OPERAND_SECONDS = 3"))
+    process = stack.start_up()
+    report("False", "no image for the scheduler")
+    assert "no image for the scheduler" in process.communicate()[0]
+    assert process.returncode
+    assert "no image for the scheduler" in stack.up(fails=True)
+    report("True", "")
+    stack.up()
+
+    # The chart keeps its shard, and Helm would adopt that with the old values.
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    process = stack.declare("b", operator="kai").start_up()
+    eventually(lambda: (stack.api.get(shard) or {}).get("spec") == {"edition": "b"})
+    report("True", "")
+    assert process.wait() == 0, process.communicate()[0]
+    process.communicate()

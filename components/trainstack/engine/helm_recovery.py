@@ -1,59 +1,126 @@
-"""Bring Helm's records of a release to a state from which the next install or upgrade works."""
+"""Bring what Helm has of a release to a state from which its next install, upgrade or uninstall works."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import pulumi
 
 from trainstack.engine.connection import Connection
+from trainstack.findings import Manifest
+from trainstack.kube.objects import annotation
 from trainstack.live import jobs
+from trainstack.live.api import Api
 from trainstack.live.snapshot import Denied
-from trainstack.operators import history
+from trainstack.operators import history, ownership
 from trainstack.operators.charts import HelmRelease
 from trainstack.operators.history import Record
+from trainstack.runs.permissions import Permissions
+
+#: Helm's command gives up after 5 minutes, unless it is told otherwise.
+_LONGEST_HELM_RUN = timedelta(minutes=30)
+_DELETION_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class HelmRecovery:
-    """The hooks that clear what a killed `up` left in Helm's records of a release."""
+    """The work of the hooks that run before Helm does."""
 
     connection: Connection
-    #: The stack, as the annotation on its objects names it.
-    owner: str
+    permissions: Permissions
 
-    def _records(self, name: str, namespace: str, *, unsuccessful: bool = False) -> list[Record]:
-        selector = history.selector(name, unsuccessful=unsuccessful)
-        return list(
-            map(Record.of, self.connection.require().list("v1", "Secret", namespace, labelSelector=selector))
+    @property
+    def _api(self) -> Api:
+        return self.connection.require()
+
+    def _secrets(self, name: str, namespace: str) -> list[Manifest]:
+        """The metadata of a release's records, oldest first. Each whole record holds the whole chart."""
+        found = self._api.list(
+            "v1", "Secret", namespace, metadata_only=True, labelSelector=history.selector(name)
         )
+        return sorted(found, key=history.revision)
+
+    def _records(self, secrets: list[Manifest]) -> list[Record]:
+        return [Record.of(whole) for each in secrets if (whole := self._api.get(each))]
 
     def description(self, release: HelmRelease) -> str:
         """Give the release's `description` input."""
         try:
-            records = (
-                self._records(release.name, release.namespace, unsuccessful=True)
-                if self.connection.api
-                else []
-            )
+            secrets = self._secrets(release.name, release.namespace) if self.connection.api else []
         except Denied:
             # A user who may not read Helm's records can preview, and cannot run Helm.
-            records = []
-        return history.description(self.owner, records)
+            secrets = []
+        return history.description(self.permissions.owner, secrets)
 
-    def before_install(self, args: pulumi.ResourceHookArgs) -> None:
-        """Free the name of a release of ours that Pulumi does not know. The install adopts its objects."""
-        inputs, api = args.new_inputs or {}, self.connection.require()
-        records = self._records(inputs["name"], inputs["namespace"])
-        if records and history.made_by(self.owner, records):
+    def before_install(self, release: HelmRelease) -> None:
+        """Free the name of a release of ours that Pulumi does not know, and let the install adopt its objects."""
+        name, namespace = release.name, release.namespace
+        if records := self._records(self._secrets(name, namespace)):
+            if not history.may_be_dropped([self.permissions.owner, *self.permissions.adopt], records):
+                raise pulumi.RunError(
+                    f"{namespace} has a Helm release {name}, and this stack did not install it "
+                    f"[{ownership.OPERATOR_EXISTS.name}]\n  {ownership.remedy(release.operator)}"
+                )
             for record in records:
-                api.delete(record.secret)
-            jobs.poll(lambda: not self._records(inputs["name"], inputs["namespace"]), 120)
+                self._api.delete(record.secret)
+            jobs.poll(lambda: not self._secrets(name, namespace), _DELETION_SECONDS)
+        self._clear_leftovers(release)
 
-    def before_upgrade(self, args: pulumi.ResourceHookArgs) -> None:
-        """Lift the lock that a killed upgrade holds.
+    def _clear_leftovers(self, release: HelmRelease) -> None:
+        """Hand the release what an uninstall has kept, perhaps in another namespace, or else delete it."""
+        roles = list(self._api.list("rbac.authorization.k8s.io/v1", "ClusterRole", metadata_only=True))
+        crds = list(self._api.list(*ownership.CRDS, metadata_only=True))
+        for kept in self._left_behind(release, [*crds, *roles]):
+            if annotation(kept, ownership.RELEASE_NAMESPACE) != release.namespace:
+                self._api.patch(kept, ownership.as_part_of(release))
+        rewritten = [role for role in roles if ownership.is_rewritten_role(release, role)]
+        # Helm would adopt a custom resource with the old values, and not update it.
+        operands = list(self._left_behind(release, list(filter(None, map(self._api.get, release.operands)))))
+        for each in (*rewritten, *operands):
+            self._api.delete(each)
+        jobs.poll(lambda: not any(map(self._api.get, operands)), _DELETION_SECONDS)
 
-        This `up` holds Pulumi's lock, so the killed one is no longer running.
-        """
-        inputs = args.new_inputs or {}
-        for record in self._records(inputs["name"], inputs["namespace"], unsuccessful=True):
-            if record.holds_our_lock:
-                self.connection.require().patch(record.secret, history.as_failed(record))
+    def _left_behind(self, release: HelmRelease, objects: list[Manifest]) -> Iterator[Manifest]:
+        """The objects from a release of that name, unless it is still installed in their namespace."""
+        left = [each for each in objects if ownership.is_left_by(release, each)]
+        homes = {annotation(each, ownership.RELEASE_NAMESPACE) for each in left}
+        in_use = {home for home in homes if home and self._secrets(release.name, home)}
+        return (each for each in left if annotation(each, ownership.RELEASE_NAMESPACE) not in in_use)
+
+    def before_upgrade(self, release: HelmRelease) -> None:
+        """Mark a last revision that did not succeed as failed, and amend what Helm will compare with."""
+        secrets = self._secrets(release.name, release.namespace)
+        if not secrets:
+            raise pulumi.RunError(
+                f"Helm no longer has {release.name}\n  run `pulumi refresh`, and then `pulumi up`"
+            )
+        for last in self._records(secrets[-1:]):
+            # This `up` holds Pulumi's lock, so an `up` that holds Helm's is no longer running.
+            if last.holds_anothers_lock and _age(last) < _LONGEST_HELM_RUN:
+                raise pulumi.RunError(
+                    f"someone's Helm is at work on {release.name}, or was killed in the last half hour\n"
+                    f"  wait, or undo it with `helm rollback {release.name} -n {release.namespace}`"
+                )
+            if last.status != "deployed":
+                self._api.patch(last.secret, history.as_failed(last))
+        self._amend(
+            [each for each in secrets if each["metadata"]["labels"]["status"] == "deployed"] or secrets[-1:]
+        )
+
+    def before_uninstall(self, name: str, namespace: str) -> None:
+        """Have Helm keep what it must, also if an earlier trainstack or a user's Helm wrote the last revision."""
+        self._amend(self._secrets(name, namespace)[-1:])
+
+    def _amend(self, secrets: list[Manifest]) -> None:
+        for record in self._records(secrets):
+            if patch := history.as_amended(record):
+                self._api.patch(record.secret, patch)
+
+    def mark_failed(self, release: HelmRelease) -> None:
+        """Have the next `up` upgrade a release that Helm and Pulumi take for deployed."""
+        for last in self._records(self._secrets(release.name, release.namespace)[-1:]):
+            self._api.patch(last.secret, history.as_failed(last))
+
+
+def _age(record: Record) -> timedelta:
+    return datetime.now(UTC) - datetime.fromisoformat(record.release["info"]["last_deployed"])

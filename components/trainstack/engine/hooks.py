@@ -83,7 +83,7 @@ class Hooks:
             )
 
         self.guard = hook("guard", self._before_deletion, preview=True)
-        self.guard_operator = hook("guard-operator", _in_thread(guards.operator), preview=True)
+        self.guard_operator = hook("guard-operator", _in_thread(self._before_uninstall), preview=True)
         self.guard_nodes = hook("guard-nodes", _in_thread(guards.nodes), preview=True)
         self.announce = hook("announce", self._announce, preview=True)
         self.clear_way = hook("clear-way", _in_thread(self._clear_way))
@@ -97,9 +97,7 @@ class Hooks:
         self.suspend_or_resume = hook("switch", _in_thread(self._suspend_or_resume))
         self.delete_namespace = hook("sweep", _in_thread(self._delete_namespace))
         self.retry = pulumi.ErrorHook(f"{prefix}-retry", retry_while_transient(webhook_advice))
-        self.helm = HelmRecovery(connection, history.permissions.owner)
-        self.recover_install = hook("recover-install", _in_thread(self.helm.before_install))
-        self.recover_upgrade = hook("recover-upgrade", _in_thread(self.helm.before_upgrade))
+        self.helm = HelmRecovery(connection, history.permissions)
         hook(earlier_releases.RETIRED_GUARD, self._before_deletion, preview=True)
         for name in earlier_releases.RETIRED_HOOKS:
             hook(name, lambda _: asyncio.sleep(0))
@@ -152,6 +150,14 @@ class Hooks:
             self._record_deletion(live)
             if self._recorder and earlier_releases.is_deleted_in_foreground(doomed):
                 jobs.finish_deletion_in_background(self._api, live)
+
+    def _before_uninstall(self, args: _Args) -> None:
+        """Guard the deletion of a release, or of an object that it needs."""
+        self._guards.operator(args)
+        doomed = _old(args)
+        if "chart" in doomed and not self._guards.is_preview:
+            with writes.explained(f"prepare the uninstall of {doomed['name']}"):
+                self.helm.before_uninstall(doomed["name"], doomed["namespace"])
 
     def _before_own_deletion(self, live: Manifest, urn: str) -> None:
         """Guard our deletion of an object that Pulumi's state does not have."""

@@ -1,24 +1,31 @@
 """Register the operators' Helm releases."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pulumi
 import pulumi_kubernetes as kubernetes
 from pulumi import Resource
 
+from trainstack.engine import post_renderer, writes
 from trainstack.engine.applier import Applier
 from trainstack.engine.connection import in_sandbox
+from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.hooks import Hooks, retry_while_transient
+from trainstack.engine.waiting import in_thread
 from trainstack.findings import Manifest
-from trainstack.operators.charts import KEEP_CRDS, HelmRelease, upgrade_refusal
+from trainstack.live import jobs
+from trainstack.operators.charts import HelmRelease, upgrade_refusal, why_unavailable
 from trainstack.plan import Plan
 from trainstack.runs import platform
 
 #: Long enough for an autoscaler to bring up a system node and for it to pull the images.
 _TIMEOUT_SECONDS = 900
+#: The same, for the pods that an operator makes once Helm has finished.
+_OPERAND_SECONDS = 900
 
 
 def register(applier: Applier, plan: Plan, nodes: list[Resource]) -> list[Resource]:
@@ -44,11 +51,28 @@ def install_operators(
 ) -> list[pulumi.Resource]:
     """Register the releases, and return what must exist before their APIs are used.
 
-    Call it even with none: releases that are being removed still name the hook that it registers.
+    Call it even with none: releases that are being removed still name the hooks that it registers.
 
     They are helm.v3.Release, as helm.v4.Chart drops hooks: a webhook's certificate may come from one.
     """
     on_error = [pulumi.ErrorHook(f"{prefix}-operator-retry", retry_while_transient(hooks.webhook_advice))]
+    by_name = {release.name: release for release in releases}
+
+    # Pulumi's settings, which have the project's folder, do not reach a hook's thread.
+    script = post_renderer.path()
+
+    def hook(name: str, *actions: Callable[[HelmRelease], None]) -> pulumi.ResourceHook:
+        async def run(args: pulumi.ResourceHookArgs) -> None:
+            release = by_name[(args.new_inputs or {})["name"]]
+            with writes.explained(f"install {release.name}"):
+                for action in actions:
+                    await in_thread(action, release)
+
+        return pulumi.ResourceHook(f"{prefix}-{name}", run)
+
+    before_install = hook("recover-install", hooks.helm.before_install, lambda _: post_renderer.write(script))
+    before_upgrade = hook("recover-upgrade", hooks.helm.before_upgrade, lambda _: post_renderer.write(script))
+    await_operands = hook("await-operands", partial(_await_operands, hooks.helm))
     previous: list[pulumi.Resource] = []
     for release in releases:
         name = f"{prefix}-{release.operator}"
@@ -58,15 +82,36 @@ def install_operators(
                 _prerequisite(name, manifest, opts.merge(pulumi.ResourceOptions(depends_on=list(needs))))
             )
         own = pulumi.ResourceOptions(
+            # In another namespace too, the new release has the old one's cluster-wide objects.
+            delete_before_replace=True,
             depends_on=[*previous, *needs],
             hooks=pulumi.ResourceHookBinding(
-                before_create=[hooks.recover_install],
-                before_update=[_upgrade_check(name, release), hooks.recover_upgrade],
+                before_create=[before_install],
+                before_update=[_upgrade_check(name, release), before_upgrade],
+                after_create=[await_operands] if release.operands else None,
+                after_update=[await_operands] if release.operands else None,
                 on_error=on_error,
             ),
         )
         previous = [_release(name, release, hooks.helm.description(release), opts.merge(own))]
     return previous
+
+
+def _await_operands(helm: HelmRecovery, release: HelmRelease) -> None:
+    """Wait for what the release's operator makes, of which Helm knows nothing."""
+    api = helm.connection.require()
+
+    def reasons() -> list[str]:
+        # The chart's values may turn one off.
+        found = filter(None, map(api.get, release.operands))
+        return list(filter(None, map(why_unavailable, found)))
+
+    if not jobs.poll(lambda: not reasons(), _OPERAND_SECONDS, pause=1) and (left := reasons()):
+        helm.mark_failed(release)
+        headline = f"{release.name} is installed, and does not work after {_OPERAND_SECONDS} s"
+        raise pulumi.RunError(
+            "\n  ".join([headline, *left, f"see `kubectl get pods -n {release.namespace}`"])
+        )
 
 
 def _release(
@@ -85,7 +130,7 @@ def _release(
         description=description,
         # Providers before 4.30 drop nulls without this option, and later ones warn of it on every run.
         allow_null_values=_has_null(release.values) or None,
-        postrender=_portable(KEEP_CRDS),
+        postrender=_portable(post_renderer.path()),
         # A failed install would hold on to the release's name, and no retry could have it.
         atomic=True,
         timeout=_TIMEOUT_SECONDS,
@@ -120,10 +165,8 @@ def _portable(path: Path) -> str:
 
     The provider runs in the program's folder.
     """
-    root = Path(pulumi.get_root_directory()).resolve()
-    inside = (root / "Pulumi.yaml").is_file() and all(
-        p.resolve().is_relative_to(root) for p in (path, Path())
-    )
+    root = post_renderer.project_root()
+    inside = root and path.resolve().is_relative_to(root)
     return os.path.join(".", os.path.relpath(path.resolve())) if inside else str(path)
 
 

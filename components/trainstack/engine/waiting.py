@@ -22,6 +22,8 @@ from trainstack.status.observation import Observation, ObservedJob
 _POLL_SECONDS = 1.0
 #: A refusal counts once it has lasted so long: a webhook whose cache lags refuses a new job for a moment.
 _REFUSAL_SECONDS = 15
+#: The same for a webhook that gives no answer, as while its operator restarts or awaits its certificate.
+_OUTAGE_SECONDS = 300
 #: Not the loop's own threads: registrations can fill them all while the engine waits for a hook.
 _THREADS = ThreadPoolExecutor(max_workers=256)
 
@@ -81,7 +83,8 @@ class Waiter:
             now = time.monotonic()
             if seen.cause != "refused":
                 last_unrefused = now
-            is_hopeless = seen.state in ("failed", "absent") or now - last_unrefused > _REFUSAL_SECONDS
+            patience = _OUTAGE_SECONDS if "failed calling webhook" in seen.detail else _REFUSAL_SECONDS
+            is_hopeless = seen.state in ("failed", "absent") or now - last_unrefused > patience
             if is_hopeless or now > deadline or self._has_given_up:
                 raise pulumi.RunError(_failure(namespace, name, goal, seen, is_late=not is_hopeless))
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Manifest
 from trainstack.kube import documents, names
 from trainstack.kube.merge import nest
+from trainstack.kube.objects import reference
 from trainstack.kube.pods import REQUIRED_AFFINITY, requiring, value_at
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import Spec
@@ -17,13 +17,25 @@ from trainstack.spec.cluster import Spec
 #: The contents of recipes/operators.yaml.
 Registry = Mapping[str, Mapping[str, Any]]
 
-#: The post-renderer that keeps a chart's CRDs when its release goes.
-KEEP_CRDS = Path(__file__).with_name("keep-crds.sh")
-
+_APPLY = "kubectl apply --server-side --force-conflicts"
 _TRAINER_CRDS = " ".join(
     f"{plural}.trainer.kubeflow.org"
     for plural in ("trainjobs", "trainingruntimes", "clustertrainingruntimes")
 )
+
+
+@dataclass(frozen=True)
+class ChartPart:
+    """An operator that a release installs, and how to find one on a cluster."""
+
+    #: The key under `operators` whose `installed` leaves it out.
+    operator: str
+    #: The label selector of its controller's Deployment.
+    controller: str
+    #: The name of one of its CRDs.
+    crd: str
+    #: Whether its CRDs are among the chart's templates, and not in a crds/ folder.
+    templated_crds: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,9 @@ class HelmRelease:
     same_crds: tuple[str, ...] = ()
     #: What must exist first and the chart omits: RBAC, or a quota and its namespace.
     prerequisites: tuple[Manifest, ...] = ()
+    parts: tuple[ChartPart, ...] = ()
+    #: The custom resources from which its operator makes the programs that do the work.
+    operands: tuple[Manifest, ...] = ()
 
 
 def minor(version: str) -> tuple[int, ...]:
@@ -98,7 +113,11 @@ def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | 
         return None
     source = release.chart if release.local else f"{release.chart} --version {wanted}"
     source += f" --repo {release.repository}" if release.repository else ""
-    steps = [f"helm show crds {source} | kubectl apply --server-side --force-conflicts -f -"]
+    steps = (
+        _trainer_crd_steps(release, source, wanted)
+        if trainer
+        else [f"helm show crds {source} | {_APPLY} -f -"]
+    )
     if trainer and minor(installed) < (2, 3) <= minor(wanted):
         # The CRDs become templates in 2.3, and Helm takes over only objects marked as the release's.
         steps += [
@@ -106,6 +125,8 @@ def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | 
             f"kubectl annotate --overwrite crd {_TRAINER_CRDS} meta.helm.sh/release-name={release.name}"
             f" meta.helm.sh/release-namespace={release.namespace}",
         ]
+    if not steps:
+        return None
     return "\n".join(
         [
             f"{change} yet: Helm would leave its CRDs at the old version. Run",
@@ -113,6 +134,35 @@ def upgrade_refusal(release: HelmRelease, installed: str, wanted: str) -> str | 
             f'and then set operators.{release.operator}.crdsApplied to "{wanted}".',
         ]
     )
+
+
+def _trainer_crd_steps(release: HelmRelease, source: str, version: str) -> list[str]:
+    """The commands that apply the crds/ folders of Trainer's chart, and of those subcharts that it installs.
+
+    `helm show crds` would print those of every subchart, and so overwrite another owner's.
+    """
+    has_cache = bool(lookup(release.values, "dataCache.enabled"))
+    has_lws = has_cache and lookup(release.values, "dataCache.lws.install") is not False
+    is_installed = {
+        "crds": minor(version) < (2, 3),
+        "charts/jobset/crds": lookup(release.values, "jobset.install"),
+        "charts/lws/crds": has_lws,
+    }
+    folders = [f'-f "$chart"/*/{folder}' for folder, wanted in is_installed.items() if wanted]
+    options = "--include-crds" + (" --set dataCache.enabled=true" if has_lws else "")
+    render = f'chart=$(mktemp -d) && helm template {source} {options} --output-dir "$chart"'
+    return [render, " ".join([_APPLY, *folders])] if folders else []
+
+
+def why_unavailable(operand: Manifest) -> str | None:
+    """Why the operator has yet to call the present spec of one of a release's operands available."""
+    for condition in lookup(operand, "status.conditions") or ():
+        is_current = condition.get("observedGeneration") == operand["metadata"].get("generation")
+        if condition["type"] == "Available" and is_current:
+            return (
+                None if condition["status"] == "True" else f"{reference(operand)}: {condition.get('message')}"
+            )
+    return f"{reference(operand)}: its operator has not reported on it"
 
 
 def lookup(values: Any, path: str) -> Any:

@@ -1,6 +1,7 @@
 """Decide which operators to install, describe the release of each, and check the `operators` section."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from trainstack.clouds import CLOUDS, NETWORKS
 from trainstack.clouds.pool import Pool, system_pool
@@ -8,6 +9,7 @@ from trainstack.clouds.protocol import Cloud
 from trainstack.findings import Finding, Manifest, Rule, suggest
 from trainstack.kube.objects import manifest
 from trainstack.operators.charts import (
+    ChartPart,
     HelmRelease,
     Registry,
     chart_values,
@@ -161,7 +163,16 @@ def _release(
         crds_applied=given.crds_applied,
         same_crds=() if given.chart else (entry["version"], *entry.get("byKubernetes", {}).values()),
         prerequisites=prerequisites,
+        parts=tuple(_parts(entry, version, values)),
+        operands=tuple(manifest(*each) for each in entry.get("operands", ())),
     )
+
+
+def _parts(entry: Mapping[str, Any], version: str, values: Manifest) -> Iterator[ChartPart]:
+    for operator, part in entry.get("parts", {}).items():
+        if "switch" not in part or lookup(values, part["switch"]):
+            is_templated = "templatedFrom" in part and minor(version) >= minor(part["templatedFrom"])
+            yield ChartPart(operator, part["controller"], part["crd"], is_templated)
 
 
 def _critical_quota(release: str, namespace: str) -> tuple[Manifest, ...]:

@@ -10,6 +10,7 @@ from itertools import chain
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.objects import manifest, reference
 from trainstack.live.snapshot import KUBERNETES_VERSION, Query, Read, Snapshot
+from trainstack.operators import ownership
 from trainstack.plan import DeclaredJob, JobPlan, Plan, kubernetes_version, pipeline, workspaces
 from trainstack.plan.renames import Renames
 from trainstack.plan.result import once_per_sweep, with_runs
@@ -96,6 +97,7 @@ def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Sna
         *platform.queries(plan, past.permissions),
         *removals.queries(plan),
         *platform.upgrade_queries(plan),
+        *ownership.queries(plan.releases),
         *exposure.queue_queries(plan),
         *(query for name in plan.runtimes for query in runtime_queries(plan, name, program)),
         *job_queries(plan, plan.planned, past, program),
@@ -121,6 +123,12 @@ def _secrets_of_runtime(plan: Plan, name: str, program: Program) -> list[Manifes
     owner = ("runtimes", name)
     spaces = history.namespaces(plan) if program.has_secret(owner) else ()
     return [manifest("v1", "Secret", revision.secret_name(owner), namespace=each) for each in spaces]
+
+
+def _was_up(past: History, snapshot: Snapshot) -> bool:
+    """Whether the cluster has the stack's record of runs, or an object of an `up` from before there was one."""
+    seen = snapshot.list(*snapshot.allowed(snapshot.answers))
+    return bool(past.begun) or any(map(past.permissions.made, seen))
 
 
 def compare(plan: Plan, past: History, snapshot: Snapshot, program: Program) -> "Comparison":
@@ -169,6 +177,7 @@ class Comparison:
             *past.findings,
             *renamed_teams.notes(plan.renames),
             *platform.upgrade_refusals(plan, past, snapshot),
+            *ownership.of_others(plan.releases, snapshot, was_up=_was_up(past, snapshot)),
             *platform.refusals(plan, past.permissions, snapshot, awaits_others=self._awaits_others),
             *(exposure.refusals(plan, changed_queues, snapshot) if changed_queues else ()),
         ]

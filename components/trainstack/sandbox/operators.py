@@ -256,6 +256,8 @@ def _register(layout: Layout, client: Client, operators: Sequence[Operator]) -> 
     crds = [api.create(client, crd)["metadata"]["name"] for crd in cloud.crds()]
     for operator in operators:
         for crd in crds_of(operator.program, operator.webhook_url, ca_bundle):
+            # So that a preview does not take it for the CRD of an operator that someone has installed.
+            crd["metadata"].setdefault("annotations", {})["sandbox.trainstack.dev/placeholder"] = "true"
             crds.append(api.create(client, crd)["metadata"]["name"])
         for configuration in webhook_configurations(operator.program, operator.webhook_url, ca_bundle):
             api.create(client, configuration)

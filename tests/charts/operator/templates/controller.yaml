@@ -20,7 +20,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: controller
-  labels: {edition: {{ .Values.testEdition | default "first" | quote }}}
+  labels:
+    edition: {{ .Values.testEdition | default "first" | quote }}
+    app: {{ .Release.Name }}-scheduler
 spec:
   replicas: 1
   # Helm counts a rolling update's unavailable allowance as ready.
@@ -35,3 +37,4 @@ spec:
       nodeSelector: {{ toJson $placement.nodeSelector }}
       tolerations: {{ toJson $placement.tolerations }}
       containers: [{name: main, image: example.com/controller}]
+      volumes: [{name: settings, configMap: {name: settings}}]
