@@ -64,12 +64,8 @@ def on(node, since=1, until=None):
     return {"nodeName": node}, {"phase": "Succeeded", "conditions": [placed], "containerStatuses": ended}
 
 
-def unplaced(priority=0):
-    waits = {
-        "type": "PodScheduled",
-        "status": "False",
-        "message": "0/2 nodes are available: 2 Insufficient cpu",
-    }
+def unplaced(priority=0, message="0/2 nodes are available: 2 Insufficient cpu"):
+    waits = {"type": "PodScheduled", "status": "False", "message": message}
     return {"priority": priority}, {"phase": "Pending", "conditions": [waits]}
 
 
@@ -293,6 +289,29 @@ def test_unplaced_pods_are_told_when_others_hold_the_gpus(others, state, detail)
     found = jobs(planned(), *others, *job("j", unplaced()))["j"]
     assert (found["state"], found["cause"]) == (state, "capacity")
     assert detail in found["detail"]
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        # As kube-scheduler, Volcano and KAI word it when the GPU nodes are cordoned, beside a system node.
+        (
+            "0/3 nodes are available: 1 node(s) had untolerated taint, 2 node(s) were unschedulable.",
+            "cordoned",
+        ),
+        (
+            "0/3 nodes are unavailable: 1 Insufficient nvidia.com/gpu, 2 node(s) were unschedulable.",
+            "cordoned",
+        ),
+        ("1 node(s) didn't have enough resources: GPUs. \n2 node is unschedulable.", "cordoned"),
+        # The system node is cordoned, and the GPU nodes are full.
+        ("0/3 nodes are available: 1 node(s) were unschedulable, 2 Insufficient cpu.", "capacity"),
+        ("2/2 tasks in gang unschedulable: 0/3 nodes are unavailable: 3 Insufficient cpu.", "capacity"),
+    ],
+)
+def test_the_cause_is_that_of_the_nodes_that_would_suit(message, cause):
+    found = jobs(planned(), *job("j", unplaced(message=message)))["j"]
+    assert (found["state"], found["cause"]) == ("stuck", cause)
 
 
 def test_a_gang_that_counts_a_deleted_initializer_is_stuck():

@@ -1,5 +1,6 @@
 """Decide a job's state and, for one that is stuck, the cause. Nothing here reads the cluster."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,11 +8,16 @@ from trainstack.schedulers.observer import Standing
 from trainstack.status.observation import Observation, ObservedJob, Pod
 
 State = Literal["absent", "held", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
-Cause = Literal["", "queue", "taint", "capacity", "selector", "refused", "pod", "evicted", "after"]
+Cause = Literal[
+    "", "queue", "cordoned", "taint", "capacity", "selector", "refused", "pod", "evicted", "after"
+]
 
-#: A scheduler lists every node's reason. The node that got furthest has the one to fix, so its word is first.
-_CAUSE_BY_WORD: dict[str, Cause] = {
+#: A scheduler lists every node's reason. The node that got furthest has the one to fix, so it comes first.
+_CAUSE_BY_PATTERN: dict[str, Cause] = {
     "queue": "queue",
+    # kube-scheduler looks at a node's room last. The batch schedulers begin with that.
+    "nodes are available:.*insufficient": "capacity",
+    "(were|node is) unschedulable": "cordoned",
     "insufficient": "capacity",
     "taint": "taint",
     "selector": "selector",
@@ -119,6 +125,8 @@ def _unplaced(pod_message: str, standing: Standing) -> Status:
         if is_repeated
         else " ".join(dict.fromkeys(filter(None, (pod_message, standing.unplaced))))
     )
-    causes: list[Cause] = [cause for word, cause in _CAUSE_BY_WORD.items() if word in detail.lower()]
+    causes: list[Cause] = [
+        cause for pattern, cause in _CAUSE_BY_PATTERN.items() if re.search(pattern, detail.lower())
+    ]
     cause = causes[0] if causes else "capacity"
     return Status("queued" if cause == "queue" else "stuck", cause, detail)
