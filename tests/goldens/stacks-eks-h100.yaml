@@ -844,6 +844,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -870,10 +874,6 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
-                  securityContext:
-                    capabilities:
-                      add:
-                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1055,6 +1055,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1081,10 +1085,6 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
-                  securityContext:
-                    capabilities:
-                      add:
-                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1269,6 +1269,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1295,10 +1299,6 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
-                  securityContext:
-                    capabilities:
-                      add:
-                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1611,13 +1611,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-6de4aa5ba7
+  name: deepspeed-distributed-a43de55543
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-6de4aa5ba7
+    trainstack.dev/runtime: deepspeed-distributed-a43de55543
 spec:
   template:
     spec:
@@ -1849,6 +1849,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1875,10 +1879,6 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
-                  securityContext:
-                    capabilities:
-                      add:
-                      - IPC_LOCK
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1933,7 +1933,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-6de4aa5ba7
+    name: deepspeed-distributed-a43de55543
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -1247,6 +1247,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1659,6 +1663,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -2074,6 +2082,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -2618,13 +2630,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-701d768195
+  name: deepspeed-distributed-3e3ea0c75f
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-701d768195
+    trainstack.dev/runtime: deepspeed-distributed-3e3ea0c75f
 spec:
   template:
     spec:
@@ -2956,6 +2968,10 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
+                  securityContext:
+                    capabilities:
+                      add:
+                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -3141,7 +3157,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-701d768195
+    name: deepspeed-distributed-3e3ea0c75f
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

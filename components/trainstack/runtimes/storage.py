@@ -10,7 +10,7 @@ from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import manifest
 from trainstack.spec.jobs import JobSpec, RuntimeSpec, Workspace
 from trainstack.trainer import initializers, templates
-from trainstack.trainer.build import NODE
+from trainstack.trainer.build import LAUNCHER, NODE
 
 STORAGE_CONFLICT = Rule(
     "storage-conflict",
@@ -33,6 +33,8 @@ _CLAIM_POLICIES = ("template", "spec", "volumeClaimPolicies")
 _OF_A_NEW_CLAIM = ("size", "storage_class", "disposable", "resume", "generation")
 #: Kinds of volume that a pod has to itself or cannot write, so that no initializer can fill them.
 _UNSHARED = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
+#: Does to a folder what `fsGroup` would. A server that refuses root may let the user write all the same.
+_OPEN_TO_GROUP = 'chgrp "$0" "$1" && chmod g+rwxs "$1" || echo "$1 is left as it is"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,7 +206,38 @@ def _with_workspace(
         patch |= {"volumes": [{"name": VOLUME, **source}]} if source else {}
         return templates.patched(job, {"spec": patch})
 
-    return templates.each(spec, mount), findings
+    spec = templates.each(spec, mount)
+    is_ours_under_mpi = not source and "mpi" in spec.get("mlPolicy", {})
+    return templates.each(spec, _with_workspace_opened) if is_ours_under_mpi else spec, findings
+
+
+def _with_workspace_opened(job: Manifest) -> Manifest:
+    """Have MPI's launcher, as root, first let its pods' group write to a new workspace.
+
+    A volume of several nodes, such as NFS, often ignores `fsGroup`. A pod that forbids root, as it must under
+    the Pod Security level `restricted`, is left as it is.
+    """
+    pod, main = templates.pod(job), _main_container(job)
+    group = pods.dig(pod, "securityContext", "fsGroup")
+    forbids_root = any(
+        pods.dig(each, "securityContext", "runAsNonRoot") for each in (pod, *pods.containers(pod))
+    )
+    if job["name"] != LAUNCHER or not group or forbids_root or "image" not in main:
+        return job
+    others = pod.get("initContainers", [])
+    opener = {
+        "name": "open-workspace",
+        "image": main["image"],
+        "command": ["/bin/sh", "-c", _OPEN_TO_GROUP, str(group), MOUNT_PATH],
+        "securityContext": {"runAsUser": 0, "allowPrivilegeEscalation": False},
+        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT_PATH}],
+    }
+    # Under a ResourceQuota every container must state amounts. These add nothing to the pod's.
+    if amounts := next(
+        (each["resources"] for each in others if "resources" in each and "restartPolicy" not in each), None
+    ):
+        opener["resources"] = amounts
+    return templates.with_pod(job, {**pod, "initContainers": [opener, *others]})
 
 
 def _main_container(job: Manifest) -> Manifest:
