@@ -80,7 +80,7 @@ gpu-feature-discovery:
 dra-driver:
   chart: dra-driver-nvidia-gpu
   repository: oci://registry.k8s.io/dra-driver-nvidia/charts
-  version: "0.4.0"
+  version: "0.4.1"
   namespace: dra-driver-nvidia-gpu
   criticalPods: true
   controllers:

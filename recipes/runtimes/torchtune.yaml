@@ -1,6 +1,6 @@
 # Fine-tuning with torchtune. A runtime named torchtune-MODEL tunes that model; one that names none, the first.
 # LoRA arguments switch the command to the LoRA recipe and config.
-stockImage: {arm: true, cuda: true}
+stockImage: {arm: false, cuda: true}
 spec:
   mlPolicy: {torch: {}}
   template:

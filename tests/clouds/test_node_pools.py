@@ -165,6 +165,16 @@ def test_guards_are_on_the_group_alone(cloud, kind):
     assert [name for name, request in requests.items() if request.deleteBeforeReplace] == [kind]
 
 
+def test_a_new_gke_pool_gets_the_latest_driver_and_an_old_one_keeps_its_own():
+    recorder = register(on_gke(L4))
+    [accelerator] = recorder.inputs["NodePool"]["nodeConfig"]["guestAccelerators"]
+    assert accelerator["gpuDriverInstallationConfig"] == {"gpuDriverVersion": "LATEST"}
+    driver = "nodeConfig.guestAccelerators[0].gpuDriverInstallationConfig"
+    assert driver in recorder.requests["NodePool"].ignoreChanges
+    # A fast network needs the latest, also on a pool that had other machines before.
+    assert driver not in register(on_gke()).requests["NodePool"].ignoreChanges
+
+
 def test_a_gke_pool_has_its_gpus_nics_and_reservation():
     labels = {"team": "ml", "cloud.google.com/gke-nodepool": "gpu"}
     inputs = register(on_gke(MEGA | {"labels": labels}, reservation="ours")).inputs["NodePool"]

@@ -112,7 +112,7 @@ def test_an_old_volcano_would_allocate_no_channel():
     assert rules(plan(data)) == {"operator-version"}
 
 
-@pytest.mark.parametrize(("recipe", "refused"), [("torch", True), ("jax", False)])
+@pytest.mark.parametrize(("recipe", "refused"), [("torch", True), ("torchtune", True), ("jax", False)])
 def test_a_stock_image_needs_an_arm_build(recipe, refused):
     result = plan(
         on("gke", "a4x-highgpu-4g", runtime={"recipe": recipe}, image=None, command=["python3", "a.py"])

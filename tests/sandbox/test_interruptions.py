@@ -58,6 +58,7 @@ JOBS = {
     "crashing": job(
         "plain", "sh", "-c", 'test "$JOB_COMPLETION_INDEX" = 1 && exit 3; sleep 600', maxRestarts=1
     ),
+    "deleted": job("plain", "sh", "-c", UNTIL_RESTARTED, numNodes=1, workspace=SHARED, maxRestarts=1),
     "download": downloading("s3://models/one"),
     "entrypoint": job("plain", image="example.com/polite:1", numNodes=1, workspace=SHARED, maxRestarts=1),
     "piped": job(
@@ -137,6 +138,13 @@ def test_a_job_with_one_restart_survives_five_drains_whose_peers_crash_first(tra
 def test_a_crash_still_counts(training):
     assert training.wait("crashing", lambda: training.ending("crashing")) == "Failed"
     assert (training.restarts("crashing"), counted(training, "crashing")) == (1, 1)
+
+
+def test_a_plain_delete_with_a_seconds_grace_restarts_the_job_and_counts(training):
+    [pod] = training.stalled("deleted", 1)
+    training.run("kubectl", "delete", "pod", "-n", "research", pod["metadata"]["name"], "--grace-period=1")
+    assert training.results("deleted") == ["resumed"]
+    assert (training.restarts("deleted"), counted(training, "deleted")) == (1, 1)
 
 
 def test_only_a_partial_download_or_another_uri_is_downloaded_again(training):

@@ -32,6 +32,9 @@ def resources(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[
     """Describe the pool's node pool."""
     # A change of the initial count would replace the pool.
     ignored = ("initialNodeCount", *(["nodeCount"] if node_groups.autoscales(pool) else []))
+    if pool.machine and pool.machine.gpus and not pool.network:
+        # Another driver would replace the nodes, so a pool keeps the one that it was made with.
+        ignored += ("nodeConfig.guestAccelerators[0].gpuDriverInstallationConfig",)
     return [CloudResource("container.NodePool", _node_pool(cluster, pool, labels), ignored, holds_nodes=True)]
 
 
@@ -86,7 +89,8 @@ def _node_config(pool: Pool, labels: dict[str, str]) -> Manifest:
         config["service_account"] = group.service_account
         config["oauth_scopes"] = ["https://www.googleapis.com/auth/cloud-platform"]
     if machine.gpus:
-        driver = {"gpu_driver_version": "LATEST" if pool.network else "DEFAULT"}
+        # GKE's default can be too old for a fast network, and for images with CUDA 13.
+        driver = {"gpu_driver_version": "LATEST"}
         config["guest_accelerators"] = [
             {"type": machine.gpu_model, "count": machine.gpus, "gpu_driver_installation_config": driver}
         ]
