@@ -21,6 +21,12 @@ NOW = datetime.now(UTC)
 COMPLETE = {"type": "Complete", "status": "True"}
 
 
+@pytest.fixture(autouse=True)
+def _from_now(monkeypatch):
+    """The module is imported minutes before its tests run, and running pods would have aged by that."""
+    monkeypatch.setitem(globals(), "NOW", datetime.now(UTC))
+
+
 def ago(hours):
     return (NOW - timedelta(hours=hours)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
