@@ -131,11 +131,11 @@ files:
       review:
         runs-on: ubuntu-latest
         steps:
-          - uses: actions/checkout@v4
+          - uses: actions/checkout@v7
             with:
               fetch-depth: 0
               persist-credentials: false
-          - uses: actions/setup-python@v5
+          - uses: actions/setup-python@v7
             with:
               python-version: "3.12"
           - run: pip install -r requirements.txt

@@ -280,6 +280,62 @@ def test_base_ref_shows_a_branchs_own_changes_before_they_are_committed(cli, pro
     assert len(project.git("worktree", "list").splitlines()) == 1
 
 
+def ships(project, folder):
+    """Put a job on the base branch that ships the folder, and begin a change of nothing."""
+    entry = job(files={"/app": f"../../{folder}"}, command=["python3", "/app/train.py"])
+    project.commit(jobs(a=entry))
+    project.base = project.git("rev-parse", "HEAD")
+    project.git("switch", "-C", "change")
+    project.commit({"README": "no change of the cluster"})
+
+
+def against_main(cli, project):
+    return cli("plan", project.folder / "stacks/dev.yaml", "--base-ref", "main").out
+
+
+def test_the_base_downloads_nothing_from_git_lfs(cli, project, github, tmp_path):
+    # Like git-lfs without credentials, the filter passes a pointer on only if it is told not to download.
+    pointer = "sed 's/^weights/pointer/'"
+    for key, value in {
+        "clean": pointer,
+        "smudge": 'test "$GIT_LFS_SKIP_SMUDGE" && cat',
+        "required": "true",
+    }.items():
+        project.git("config", f"filter.lfs.{key}", value)
+    project.git("switch", "main")
+    project.commit({".gitattributes": "*.pt filter=lfs", "src/train.py": "pass", "src/a.pt": "weights 1"})
+    ships(project, "src")
+    assert (project.run(checkout="change").returncode, github.comments) == (0, [])
+    assert "earlier runtime" not in against_main(cli, project)
+    project.commit({"src/a.pt": "weights 2"})
+    assert "earlier runtime" in against_main(cli, project)
+
+    project.git("config", "filter.lfs.smudge", "false")
+    failure = project.run(checkout="change").stderr
+    assert ("git worktree failed" in failure, "fetch-depth" in failure) == (True, False)
+
+
+def test_the_base_has_its_own_commit_of_each_submodule(cli, project, github, tmp_path):
+    (tmp_path / "library").mkdir()
+    library = Repository(tmp_path / "library", github)
+    library.commit({"src/train.py": "pass"})
+    project.git("switch", "main")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.folder), "vendor")
+    ships(project, "vendor/src")
+    assert "earlier runtime" not in against_main(cli, project)
+    assert (project.run().returncode, github.comments) == (0, [])
+    (project.folder / "vendor/src/train.py").write_text("print()")
+    project.git("-C", "vendor", "commit", "--all", "--amend", "-m", "edit")
+    project.commit({})
+    assert "earlier runtime" in against_main(cli, project)
+    assert len(project.git("-C", "vendor", "worktree", "list").splitlines()) == 1
+
+    project.git("-C", "vendor", "remote", "remove", "origin")
+    project.git("-C", "vendor", "reflog", "expire", "--expire=now", "--all")
+    project.git("-C", "vendor", "gc", "--prune=now")
+    assert "submodule vendor lacks the base's commit" in against_main(cli, project)
+
+
 @pytest.mark.parametrize("ref", ["no-such-branch", "--all", ""])
 def test_base_ref_refuses_what_is_no_commit(cli, project, ref):
     result = cli("plan", project.folder / "stacks/dev.yaml", f"--base-ref={ref}")

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         text, annotations, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
     except committed.GitError as error:
-        return refuse(f"{error}. Run on pull_request, and give actions/checkout `fetch-depth: 0`")
+        return refuse(str(error))
     print(annotations, end="")
     print(text)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -61,7 +61,7 @@ def _review(file: Path, base: str, head: str) -> tuple[str, str, bool]:
     """The comment, the annotations of its errors, and whether there is anything to tell."""
     try:
         read = source.read(file)
-        earlier = baseline.read_commit(file, committed.base_commit(file.parent, base, head))
+        earlier = baseline.read_commit(file, _base_commit(file, base, head))
         plan = plan_source(read, earlier.plan)
     except Invalid as error:
         return as_markdown.failure(error.findings), for_ci.github(error.findings), True
@@ -70,6 +70,14 @@ def _review(file: Path, base: str, head: str) -> tuple[str, str, bool]:
     mask = job_table.name_masker(plan, earlier.plan) or str
     errors = [each for each in plan.findings if each.severity == "error"]
     return mask(as_markdown.comment(review)), mask(for_ci.github(errors)), bool(review.items or errors)
+
+
+def _base_commit(file: Path, base: str, head: str) -> str:
+    try:
+        return committed.base_commit(file.parent, base, head)
+    except committed.GitError as error:
+        advice = "Run on pull_request, and give actions/checkout `fetch-depth: 0`"
+        raise committed.GitError(f"{error}. {advice}") from None
 
 
 def _is_read_only(response: requests.Response | None) -> bool:

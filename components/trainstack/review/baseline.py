@@ -58,10 +58,15 @@ def read_commit(file: Path, commit: str) -> Baseline:
     """Plan a file as a git commit has it. Raises `committed.GitError` if that cannot be checked out."""
     from trainstack.spec import committed
 
-    with committed.earlier_version(file, commit) as (tree, path):
-        earlier = read(path)
+    with committed.earlier_version(file, commit) as checkout:
+        earlier = read(checkout.file)
+    if checkout.lacking:
+        message = f"submodule {checkout.lacking[0]} lacks the base's commit, so what comes from it may be shown as changed"
+        remedy = "fetch the submodule's whole history"
+        return earlier._replace(note=replace(BAD_BASE.at((), message, remedy), file=str(file)))
     if earlier.note and earlier.note.file:
-        return earlier._replace(note=replace(earlier.note, file=os.path.relpath(earlier.note.file, tree)))
+        relative = os.path.relpath(earlier.note.file, checkout.top)
+        return earlier._replace(note=replace(earlier.note, file=relative))
     return earlier
 
 

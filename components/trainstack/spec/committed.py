@@ -1,11 +1,18 @@
 """A cluster file as it was before a pull request, from git."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from trainstack.limits import SHIPPED_BYTES
+
+_SUBMODULE_MODE = "160000"
+_IN_LFS = ":(attr:filter=lfs)"
 
 
 class GitError(Exception):
@@ -13,7 +20,10 @@ class GitError(Exception):
 
 
 def _git(folder: Path, *words: str) -> str:
-    result = subprocess.run(["git", *words], cwd=folder, capture_output=True)
+    # A temporary checkout runs no hook and downloads nothing: a workflow has no credentials for that.
+    command = ["git", "-c", f"core.hooksPath={os.devnull}", *words]
+    env = os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True)
     if result.returncode:
         raise GitError(f"git {words[0]} failed: {os.fsdecode(result.stderr).strip() or 'no such history'}")
     return os.fsdecode(result.stdout).removesuffix("\n")
@@ -35,9 +45,19 @@ def fork_point(folder: Path, ref: str) -> str:
     return _git(folder, "merge-base", "--end-of-options", "HEAD", ref)
 
 
+class Checkout(NamedTuple):
+    """A commit's files, in a temporary folder."""
+
+    top: Path
+    #: The cluster file: an empty one if it is new.
+    file: Path
+    #: The submodules that are empty, as their local clones lack the commit's version of them.
+    lacking: list[Path]
+
+
 @contextmanager
-def earlier_version(file: Path, commit: str) -> Iterator[tuple[Path, Path]]:
-    """Check a commit out, and yield its top folder and the file in it: an empty one if the file is new.
+def earlier_version(file: Path, commit: str) -> Iterator[Checkout]:
+    """Check a commit out, from what is on this machine.
 
     It is the whole tree, so that the file's includes and `files` are the earlier ones too.
     """
@@ -45,11 +65,39 @@ def earlier_version(file: Path, commit: str) -> Iterator[tuple[Path, Path]]:
     name = _git(file.parent, "rev-parse", "--show-prefix") + file.name
     fields = _git(top, "diff", "--name-status", "-z", "--find-renames", "--diff-filter=R", commit).split("\0")
     earlier_names = dict(zip(fields[2::3], fields[1::3], strict=True))
-    with TemporaryDirectory() as temporary:
+    with TemporaryDirectory() as temporary, ExitStack() as cleanup:
         tree = Path(temporary, "base")
-        _git(top, "worktree", "add", "--detach", str(tree), commit)
-        try:
-            earlier = tree / earlier_names.get(name, name)
-            yield tree, earlier if earlier.exists() else Path(os.devnull)
-        finally:
-            _git(top, "worktree", "remove", "--force", str(tree))
+        lacking = [each.relative_to(tree) for each in _check_out(top, commit, tree, cleanup)]
+        earlier = tree / earlier_names.get(name, name)
+        yield Checkout(tree, earlier if earlier.exists() else Path(os.devnull), lacking)
+
+
+def _check_out(repository: Path, commit: str, tree: Path, cleanup: ExitStack) -> list[Path]:
+    """Fill a folder with a commit, and with the submodules that the repository has checked out.
+
+    Returns the folders of those whose commit is not there.
+    """
+    _git(repository, "worktree", "add", "--detach", str(tree), commit)
+    cleanup.callback(_git, repository, "worktree", "remove", "--force", str(tree))
+    _copy_unchanged_lfs_files(repository, commit, tree)
+    lacking = []
+    for entry in _git(tree, "ls-tree", "-r", "-d", "-z", commit).split("\0"):
+        described, _, path = entry.partition("\t")
+        if described.startswith(_SUBMODULE_MODE) and (repository / path / ".git").exists():
+            pinned = described.split()[2]
+            if _git(repository / path, "rev-list", "--ignore-missing", "--no-walk", pinned):
+                lacking += _check_out(repository / path, pinned, tree / path, cleanup)
+            else:
+                lacking.append(tree / path)
+    return lacking
+
+
+def _copy_unchanged_lfs_files(repository: Path, commit: str, tree: Path) -> None:
+    """Give the tree the working copy of each unchanged file of Git LFS, or its pointer would pass for an edit."""
+    if pointers := _git(tree, "ls-files", "-z", "--", _IN_LFS):
+        changed = _git(repository, "diff", "--name-only", "--no-renames", "-z", commit).split("\0")
+        for name in set(pointers.split("\0")) - {*changed, ""}:
+            working = repository / name
+            # No plan reads a larger file.
+            if working.is_file() and not working.is_symlink() and working.stat().st_size <= SHIPPED_BYTES:
+                shutil.copyfile(working, tree / name)
