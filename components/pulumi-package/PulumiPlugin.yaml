@@ -1,2 +1,3 @@
 # `TrainingPlatform` for programs in other languages: see docs/languages.md.
 runtime: python
+requiredPulumiVersion: ">=3.244.0"

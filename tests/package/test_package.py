@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import pulumi
 import pytest
+import yaml
 from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime import rpc
 from pydantic import Field, create_model
@@ -14,6 +15,7 @@ from pydantic import Field, create_model
 from builders import GPU, ROOT, cluster, job, tool
 from trainstack import TrainingPlatform
 from trainstack.engine.arguments import JobSummary
+from trainstack.engine.deployment import PULUMI_CLI
 from trainstack.output import json_schema
 from trainstack.package import schema, server
 from trainstack.spec.cluster import Spec
@@ -179,3 +181,8 @@ def test_the_packages_folder_installs_this_checkout():
     folder = ROOT / "components/pulumi-package"
     requirement = (folder / "requirements.txt").read_text().splitlines()[-1]
     assert (folder / requirement.partition("[")[0]).resolve() == ROOT
+
+
+def test_the_package_and_the_components_ask_for_the_same_pulumi():
+    plugin = yaml.safe_load((ROOT / "components/pulumi-package/PulumiPlugin.yaml").read_text())
+    assert plugin["requiredPulumiVersion"] == PULUMI_CLI

@@ -1,4 +1,4 @@
-"""Kubeconfigs and Kubernetes versions, on a bare API server that the product takes for a real cluster."""
+"""Kubeconfigs and the versions of Kubernetes and Pulumi, on a bare API server that the product takes for a real cluster."""
 
 import base64
 import json
@@ -85,3 +85,13 @@ def test_the_preview_and_a_live_plan_judge_the_version_that_the_server_acts_as(b
         assert "the file states Kubernetes 1.34, and the cluster has 1.33" in output
     # A rehearsal stands in for a cluster of any version.
     stack.run("trainstack", "plan", "stacks/cluster.yaml", "--live")
+
+
+def test_an_old_pulumi_is_refused_before_anything_is_made(box, tmp_path):
+    later = "from trainstack.engine import deployment; deployment.PULUMI_CLI = '>=99.0.0'\n"
+    program = later + (builders.ROOT / "stacks/__main__.py").read_text()
+    stack = Rehearsal(box, tmp_path, "old").write(
+        DATA | {"teams": {"old": {}}}, program, with_placeholders=False
+    )
+    assert "fix: install Pulumi >=99.0.0" in stack.up(fails=True)
+    assert not stack.api.get(builders.manifest("v1", "Namespace", "old"))

@@ -438,3 +438,29 @@ def test_a_dry_run_stores_nothing_and_gives_the_servers_words(stack):
     assert stack.api.dry_run_create(wanted).admitted
     assert stack.api.get(wanted) is None
     assert 'unknown field "dta"' in stack.api.dry_run_create(wanted | {"dta": {}}).message
+
+
+def test_a_saved_plan_applies_although_jobs_have_ended_since(stack):
+    jobs = {
+        "completes": job(workspace={"size": "1Gi"}, labels={"study": "a"}, **SMALL),
+        "fails": job(args=["fail"], maxRestarts=0, **SMALL),
+    }
+    data, saved, env = platform(jobs=jobs), stack.folder / "plan.json", {"PULUMI_EXPERIMENTAL": "true"}
+    stack.started(data)
+    # With these two, enough jobs have finished to be archived.
+    archiving = "import trainstack.runs.archive\ntrainstack.runs.archive.BATCH = 2\n"
+    program = archiving + (builders.ROOT / "stacks/__main__.py").read_text()
+    jobs["new"] = job(args=["new"], **SMALL)
+    stack.write(data, program).pulumi("preview", f"--save-plan={saved}", env=env)
+    stack.end("completes")
+    stack.end("fails", code=1)
+    stack.up("--plan", str(saved), env=env)
+    stack.running("new", 1)
+
+    # A finished job still takes no edit, and a plan may hold the second half of archiving.
+    del jobs["completes"]["labels"]
+    jobs["fails"]["suspend"] = True
+    stack.write(data).quiet()
+    assert "2 finished jobs will be archived" in stack.write(data, program).up()
+    stack.pulumi("preview", f"--save-plan={saved}", env=env)
+    stack.up("--plan", str(saved), env=env)

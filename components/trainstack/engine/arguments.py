@@ -144,6 +144,11 @@ def is_partial_operation() -> bool:
     return not _PARTIAL.isdisjoint(_command_line())
 
 
+def has_saved_plan() -> bool:
+    """Tell whether the `pulumi` that runs the program saves a plan of the update, or is bound by one."""
+    return not _command_line().isdisjoint(("--save-plan", "--plan", "--strict"))
+
+
 def is_destroy() -> bool:
     """Tell whether the program is known to run for a `pulumi destroy`. That may also be a stack's name."""
     return "destroy" in _command_line() and _command_line().isdisjoint(("up", "update", "preview"))

@@ -34,6 +34,19 @@ from trainstack.spec.source import Source
 
 #: Warnings and notes beyond these are left to `trainstack plan`.
 _MOST_LOGGED = 30
+#: Before 3.244 most errors of a provider reach no hook that could retry. Before 3.238 a failed `waitFor` fails no `up`.
+PULUMI_CLI = ">=3.244.0"
+
+
+def _require_recent_pulumi() -> None:
+    """Raise RunError under a CLI that is too old. It is installed apart from the SDK, which pip bounds."""
+    # The engine of Pulumi's mocks lacks this call.
+    if internals.is_mocked():
+        return
+    try:
+        pulumi.require_pulumi_version(PULUMI_CLI)
+    except Exception as error:  # The SDK raises nothing narrower.
+        raise pulumi.RunError(f"{error}\n  fix: install Pulumi {PULUMI_CLI}") from None
 
 
 class Deployment:
@@ -59,6 +72,7 @@ class Deployment:
         `make_plan` is called again if a team had another name. A program that `is_composed` by hand adds its
         runtimes and jobs later.
         """
+        _require_recent_pulumi()
         self.plan = make_plan(Renames())
         if has_errors(self.plan.platform_findings):
             raise Invalid(finding for finding in self.plan.findings if finding.severity == "error")
@@ -235,7 +249,9 @@ class Deployment:
     def archive(self, *, is_protected: bool) -> archive.Archive:
         """Choose what leaves Pulumi's state. `protect` reaches only what is in the state."""
         jobs = [] if is_protected else list(self.comparison.jobs.values())
-        return archive.decide(jobs, self._reader.everything(), self._owner)
+        # A saved plan fixes which resources are registered, and a job that ends later may complete a batch.
+        may_begin = not arguments.has_saved_plan()
+        return archive.decide(jobs, self._reader.everything(), self._owner, may_begin=may_begin)
 
     def finish(self, root: pulumi.Resource, claim_aliases: Sequence[pulumi.Alias] = ()) -> None:
         """Register what follows from all the jobs together, once each is registered or held."""

@@ -128,16 +128,16 @@ class TrainJobs:
         live, run = kept.job, kept.run
         manifest = SCHEDULERS[self._plan.spec.scheduler.kind].as_updated(run.job, live.manifest)
         read_back, current = self._applier.inputs.as_read_back, live.manifest["spec"]
+        # A saved plan fixes what is ignored, so a job's end changes that only if there is an edit to hold back.
+        is_frozen = live.finished and not _is_as_applied(manifest, live)
         # An update of a finished job applies its whole spec, a queue's patch included, and so comes to own it.
         # A stack that later takes the job into its state with less would prune the rest, which is refused.
-        fixed_keys = {*current, *manifest["spec"]} if live.finished else _FIXED_JOB_FIELDS
+        fixed_keys = {*current, *manifest["spec"]} if is_frozen else _FIXED_JOB_FIELDS
         free = {key: value for key, value in manifest["spec"].items() if key not in fixed_keys}
         fixed = {key: read_back(value) for key, value in current.items() if key in fixed_keys}
         marks = {key: value for key in _GIVEN_AT_SUBMISSION if (value := annotation(live.manifest, key))}
         manifest = annotated({**manifest, "spec": free | fixed}, marks if live.owner else _marks(live))
-        ignored = (
-            ["spec", "metadata.labels"] if live.finished else [f"spec.{key}" for key in _FIXED_JOB_FIELDS]
-        )
+        ignored = ["spec", "metadata.labels"] if is_frozen else [f"spec.{key}" for key in _FIXED_JOB_FIELDS]
         # A job that was submitted with `--target` has parts that the state lacks until the next whole `up`.
         after = writes.unless_skipped(parts, needs, ()) if is_partial_operation() else [*parts, *needs]
         job = self._train_job(manifest, parent, after, self._hooks_of(run), ignore_changes=ignored)
@@ -249,6 +249,20 @@ class TrainJobs:
             for moment in ("before_create", "before_update"):
                 bound[moment] = [*bound.get(moment, ()), self._hooks.announce]
         return self._applier.apply(manifest, parent, needs, bound, **options, **_ON_NEW_REVISION)
+
+
+def _is_as_applied(wanted: Manifest, live: LiveJob) -> bool:
+    """Whether applying the TrainJob would neither set nor prune a label, or a field that may change."""
+    managers = live.manifest["metadata"].get("managedFields", ())
+    owned = next((each.get("fieldsV1") for each in managers if each.get("manager") == writes.MANAGER), None)
+    if not owned:
+        return False
+    for path, fixed in ((("metadata", "labels"), ()), (("spec",), _FIXED_JOB_FIELDS)):
+        asked, current = (dig(each, *path) or {} for each in (wanted, live.manifest))
+        applied = {key.removeprefix("f:") for key in dig(owned, *(f"f:{step}" for step in path)) or ()}
+        if any(key not in asked or asked[key] != current.get(key) for key in {*asked, *applied} - {*fixed}):
+            return False
+    return True
 
 
 def _marks(job: LiveJob) -> dict[str, str]:

@@ -67,8 +67,13 @@ def unwanted_runtimes(history: History, wanted: Collection[str]) -> list[Manifes
     return [each for each in unwanted if is_archived(each, owner) or reference(each) not in used]
 
 
-def decide(jobs: Sequence[ComparedJob], live: Mapping[str, Manifest], owner: str) -> Archive:
-    """Choose what to archive, given all the stack's jobs and, by reference, the objects that were read."""
+def decide(
+    jobs: Sequence[ComparedJob], live: Mapping[str, Manifest], owner: str, *, may_begin: bool = True
+) -> Archive:
+    """Choose what to archive, given all the stack's jobs and, by reference, the objects that were read.
+
+    Without `may_begin`, that is only what an earlier `up` has begun to archive.
+    """
     marked = {name: each for name, each in live.items() if is_archived(each, owner)}
     with_any_mark = {name for name, each in live.items() if annotation(each, names.ARCHIVED)}
     in_use = {name for each in jobs if not _can_leave(each) for name in _parts(each)}
@@ -78,7 +83,7 @@ def decide(jobs: Sequence[ComparedJob], live: Mapping[str, Manifest], owner: str
 
     idle_by_job = [list(filter(is_idle, _parts(each))) for each in jobs if _can_leave(each)]
     jobs_to_archive = sum(any(name not in marked for name in idle) for idle in idle_by_job)
-    is_due = jobs_to_archive >= BATCH
+    is_due = may_begin and jobs_to_archive >= BATCH
     kept = [name for idle in idle_by_job for name in idle if is_due or name in with_any_mark]
     # Pulumi never deletes a kept claim. A rerun that took one back might show as replacing the volume.
     kept += (name for name in in_use & marked.keys() if marked[name]["kind"] == "PersistentVolumeClaim")
