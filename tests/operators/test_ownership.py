@@ -95,6 +95,8 @@ def test_our_own_operators_and_kept_crds_are_not_someone_elses(found):
 def test_only_a_role_that_kubernetes_alone_wrote_for_the_release_is_debris(role, is_rewritten):
     kueue = builders.plan(builders.cluster("kueue")).releases[-1]
     assert ownership.is_rewritten_role(kueue, {"metadata": role}) == is_rewritten
+    # Rules that no known writer has put there are someone's.
+    assert not ownership.is_rewritten_role(kueue, {"metadata": role | {"managedFields": []}, "rules": [{}]})
 
 
 def record(status, description="", rendered=CLOSING_LINE):

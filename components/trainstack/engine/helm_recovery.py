@@ -68,7 +68,7 @@ class HelmRecovery:
 
     def _clear_leftovers(self, release: HelmRelease) -> None:
         """Hand the release what an uninstall has kept, perhaps in another namespace, or else delete it."""
-        roles = list(self._api.list("rbac.authorization.k8s.io/v1", "ClusterRole", metadata_only=True))
+        roles = list(self._api.list("rbac.authorization.k8s.io/v1", "ClusterRole"))
         crds = list(self._api.list(*ownership.CRDS, metadata_only=True))
         for kept in self._left_behind(release, [*crds, *roles]):
             if annotation(kept, ownership.RELEASE_NAMESPACE) != release.namespace:

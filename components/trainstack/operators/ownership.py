@@ -76,8 +76,9 @@ def _check_controllers(
         yield OPERATOR_EXISTS.at(path, message, f"{remedy(part.operator)}; or else uninstall it")
     elif not was_up:
         # Only Pulumi's state could tell for certain.
-        message = f"{found}, and another stack seems to have installed it"
-        yield OPERATOR_EXISTS.at(path, message, remedy(part.operator), severity="warning")
+        message = f"{found}, and nothing there shows that this stack installed it"
+        advice = f"if this stack did, go on; if not, set operators.{part.operator}.installed to true"
+        yield OPERATOR_EXISTS.at(path, message, advice, severity="warning")
 
 
 def _check_crd(release: HelmRelease, part: ChartPart, crd: Manifest) -> Iterator[Finding]:
@@ -118,4 +119,10 @@ def is_rewritten_role(release: HelmRelease, role: Manifest) -> bool:
     """Whether Kubernetes alone has written a ClusterRole, after an uninstall had deleted the release's."""
     metadata, prefix = role["metadata"], str(release.values.get("fullnameOverride") or release.name)
     is_bare = not metadata.get("labels") and not metadata.get("annotations")
-    return is_bare and metadata["name"].startswith(f"{prefix}-") and _writers(role) <= {_AGGREGATOR}
+    # A role has no writer once the last of its rules has gone.
+    is_empty = not (_writers(role) or role.get("rules") or role.get("aggregationRule"))
+    return (
+        is_bare
+        and metadata["name"].startswith(f"{prefix}-")
+        and (is_empty or _writers(role) == {_AGGREGATOR})
+    )
