@@ -70,10 +70,6 @@ spec:
                           /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                             -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                           wait $!
-                      # The stock image's sshd has this as a file capability, and Linux refuses to start it
-                      # without. Named here, it survives the `drop: [ALL]` that the restricted level asks for.
-                      securityContext:
-                        capabilities: {add: [NET_BIND_SERVICE]}
                       readinessProbe:
                         tcpSocket: {port: 2222}
 values:

@@ -1338,10 +1338,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1368,6 +1364,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1784,13 +1784,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-9884847932
+  name: deepspeed-h100-4b8a5fab77
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-9884847932
+    trainstack.dev/runtime: deepspeed-h100-4b8a5fab77
 spec:
   template:
     spec:
@@ -2017,10 +2017,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -2047,6 +2043,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -2093,7 +2093,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-9884847932
+    name: deepspeed-h100-4b8a5fab77
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -308,10 +308,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -338,6 +334,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -374,13 +374,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-9304ad4033
+  name: mpi-5f65883faa
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-9304ad4033
+    trainstack.dev/runtime: mpi-5f65883faa
 spec:
   template:
     spec:
@@ -606,10 +606,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -636,6 +632,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -679,7 +679,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-9304ad4033
+    name: mpi-5f65883faa
   trainer:
     numNodes: 2
     command:

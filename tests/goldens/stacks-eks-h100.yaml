@@ -844,10 +844,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -874,6 +870,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1055,10 +1055,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1085,6 +1081,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1269,10 +1269,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1299,6 +1295,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                   lifecycle:
                     preStop:
                       sleep:
@@ -1611,13 +1611,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-a43de55543
+  name: deepspeed-distributed-6de4aa5ba7
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-a43de55543
+    trainstack.dev/runtime: deepspeed-distributed-6de4aa5ba7
 spec:
   template:
     spec:
@@ -1849,10 +1849,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1879,6 +1875,10 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  securityContext:
+                    capabilities:
+                      add:
+                      - IPC_LOCK
                 restartPolicy: Never
                 volumes:
                 - name: shm
@@ -1933,7 +1933,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-a43de55543
+    name: deepspeed-distributed-6de4aa5ba7
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -1247,10 +1247,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -1663,10 +1659,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -2082,10 +2074,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -2630,13 +2618,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-3e3ea0c75f
+  name: deepspeed-distributed-701d768195
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-3e3ea0c75f
+    trainstack.dev/runtime: deepspeed-distributed-701d768195
 spec:
   template:
     spec:
@@ -2968,10 +2956,6 @@ spec:
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
-                  securityContext:
-                    capabilities:
-                      add:
-                      - NET_BIND_SERVICE
                   readinessProbe:
                     tcpSocket:
                       port: 2222
@@ -3157,7 +3141,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-3e3ea0c75f
+    name: deepspeed-distributed-701d768195
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

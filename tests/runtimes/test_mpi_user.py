@@ -42,6 +42,17 @@ def test_sshd_keeps_its_capability_under_the_restricted_level():
     assert not refused(workers, "restricted")
 
 
+@pytest.mark.parametrize(("keys", "more"), [({}, []), ({"podSpec": CONFINED}, ["NET_BIND_SERVICE"])])
+def test_workers_keep_the_capability_that_efa_needs(keys, more):
+    data = cluster(
+        runtime={"recipe": "mpi"}, jobs={"sft": job(numNodes=2, command=["mpirun", "train"], **keys)}
+    )
+    data["cluster"]["cloud"] = "eks"
+    data["pools"]["h100"] = {"machine": "p5.48xlarge", "nodes": 2}
+    workers = templates.pod(templates.jobs(plan(data).jobs["sft"].run.runtime["spec"])[-1])
+    assert workers["containers"][0]["securityContext"]["capabilities"]["add"] == ["IPC_LOCK", *more]
+
+
 @pytest.mark.parametrize("recipe", ["mpi", "deepspeed"])
 def test_the_workspace_is_opened_within_the_baseline_level(recipe):
     launcher = stages(recipe, workspace=WORKSPACE)["launcher"]

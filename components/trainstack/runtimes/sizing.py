@@ -208,6 +208,8 @@ def size(runtime: Runtime, job: JobSpec | None, patches: list[Manifest]) -> Size
             replicated = _with_resources(replicated, pool, asked, fill=bool(runtime.base.recipe))
             if nodes > 1 or not job:
                 replicated, slow_network = _with_network(replicated, pool)
+        if mpi is not None and runtime.base.recipe and replicated["name"] == NODE:
+            replicated = _with_sshd_capability(replicated)
         if mpi is not None and not job and replicated["name"] == NODE:
             workers = max(1, nodes - bool(mpi.get("runLauncherAsNode")))
             replicated = merge(replicated, nest(workers, "template", "spec", "parallelism"))
@@ -230,6 +232,19 @@ def _with_time_to_save(job: Manifest) -> Manifest:
     if seconds <= 30 or pods.named(pods.dig(pods.named(pod["containers"], NODE), "env"), variable):
         return job
     return _patch_node(job, {"env": [{"name": variable, "value": str(seconds)}]})
+
+
+def _with_sshd_capability(workers: Manifest) -> Manifest:
+    """Keep NET_BIND_SERVICE for MPI's workers if they drop all capabilities, as the restricted level allows.
+
+    The stock image's sshd has it as a file capability, and Linux refuses to start it without.
+    """
+    container = pods.named(templates.pod(workers)["containers"], NODE)
+    capabilities = pods.dig(container, "securityContext", "capabilities") or {}
+    if "ALL" not in capabilities.get("drop", ()):
+        return workers
+    added = list(dict.fromkeys([*capabilities.get("add", ()), "NET_BIND_SERVICE"]))
+    return _patch_node(workers, nest(added, "securityContext", "capabilities", "add"))
 
 
 def _placed(pod: Manifest, pool: Pool, trains: bool) -> Manifest:
