@@ -1,11 +1,12 @@
 # Each target sets up what it needs. Python 3.11 or later, make and git are enough.
 PYTHON ?= python3
 BIN := .venv/bin
+UV := .venv/uv/bin/uv
 SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 histories chaos bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos bench args docs goldens recipes
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test quick differential chaos bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -50,6 +51,23 @@ schema: .venv/dev  ## Derive kube/schema.json again from the sandbox's API serve
 trainer-2.4: .venv/dev  ## Generated jobs and an upgrade against the real Trainer 2.4, which it builds first
 	$(BIN)/pytest tests/sandbox/slow_trainer_2_4.py -s
 
+# The unit tests, and on the real engine what leans most on Pulumi's SDK.
+ON_OTHER_VERSIONS = .venv/$@/bin/pytest -q -m "not sandbox" && .venv/$@/bin/pytest -q \
+	$(addprefix tests/sandbox/,test_connection.py test_composition.py test_languages.py::test_yaml)
+
+floors: .venv/uv  ## Those tests on the oldest release of each dependency that pyproject.toml allows
+	$(UV) venv --quiet --clear --seed --python $(BIN)/python .venv/$@
+	$(UV) pip compile --quiet --python .venv/$@ --resolution lowest-direct --extra aws --extra gcp pyproject.toml > .venv/$@/pins.txt
+	$(UV) pip install --quiet --python .venv/$@ --constraints .venv/$@/pins.txt --editable ".[dev]"
+	$(ON_OTHER_VERSIONS)
+
+newest: .venv/uv  ## The same on the newest releases, with Pulumi's SDK past its bound. If they pass, raise that
+	$(UV) venv --quiet --clear --seed --python $(BIN)/python .venv/$@
+	echo pulumi > .venv/$@/overrides.txt
+	$(UV) pip install --quiet --python .venv/$@ --upgrade --overrides .venv/$@/overrides.txt --editable ".[dev]"
+	$(UV) pip list --quiet --python .venv/$@ | grep ^pulumi
+	$(ON_OTHER_VERSIONS)
+
 histories: .venv/dev  ## 10,000 histories of edits, kills and deletions on a made-up cluster; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/histories
 
@@ -75,6 +93,9 @@ goldens: .venv/dev  ## Rewrite tests/goldens and the README's comment, after a c
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $@ uv
 
 .venv/run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .

@@ -318,6 +318,7 @@ def install(monkeypatch, plan_source):
     for name, value in of_pulumi.items():
         monkeypatch.setattr(pulumi, name, value)
     monkeypatch.setattr(pulumi.runtime, "is_dry_run", lambda: engine.is_preview)
+    monkeypatch.setattr(pulumi, "require_pulumi_version", lambda versions: None)
     for method in ("__init__", "register_outputs"):
         monkeypatch.setattr(pulumi.ComponentResource, method, lambda *arguments: None)
     of_trainstack = {
