@@ -20,7 +20,8 @@ _CODE = (
 
 def project_root() -> Path | None:
     """The Pulumi project's folder, if this program runs inside it, as the provider then does too."""
-    root = Path(pulumi.get_root_directory()).resolve()
+    # Pulumi tells a package no root, and starts it in the program's folder.
+    root = Path(pulumi.get_root_directory() or ".").resolve()
     return root if (root / "Pulumi.yaml").is_file() and Path().resolve().is_relative_to(root) else None
 
 
