@@ -6,10 +6,10 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
-test quick differential chaos bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
+test quick differential chaos nodes bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -73,6 +73,9 @@ histories: .venv/dev  ## 10,000 histories of edits, kills and deletions on a mad
 
 chaos: .venv/dev  ## 300 steps of such histories on the real engine, and killed Helm installs; `test` runs a slice
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py tests/sandbox/chaos_helm.py -s
+
+nodes: .venv/dev  ## On real kubelets, with the upstream charts; needs root. ONLY=kueue runs one scheduler's round
+	$(BIN)/pytest --numprocesses $(if $(ONLY),0,3) --dist loadgroup --durations 0 -k "$(ONLY)" tests/nodes/slow_*.py
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s

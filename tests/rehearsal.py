@@ -36,9 +36,12 @@ def eventually(condition, seconds=90, pause=0.25, describe=str):
 
 
 class Rehearsal:
+    context = "sandbox"
+    seconds_for_a_command = 900
+
     def __init__(self, box, folder=None, stack="test"):
         self.box, self.folder, self.stack = box, folder, stack
-        self.api = Api(find_target(ClusterSpec(name="sandbox", kubeconfig=str(box.kubeconfig))))
+        self.api = Api(find_target(ClusterSpec(name=self.context, kubeconfig=str(box.kubeconfig))))
 
     def write(self, cluster=None, program=None, *, with_placeholders=True):
         stacks = self.folder / "stacks"
@@ -64,7 +67,7 @@ class Rehearsal:
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=900,
+            timeout=self.seconds_for_a_command,
             **options,
         )
         assert fails is None or bool(result.returncode) == fails, result.stdout
