@@ -75,7 +75,7 @@ chaos: .venv/dev  ## 300 steps of such histories on the real engine, and killed 
 	TRAINSTACK_FULL=1 $(BIN)/pytest tests/sandbox/test_chaos.py tests/sandbox/chaos_helm.py -s
 
 nodes: .venv/dev  ## On real kubelets, with the upstream charts; needs root. ONLY=kueue runs one scheduler's round
-	$(BIN)/pytest --numprocesses $(if $(ONLY),0,3) --dist loadgroup --durations 0 -k "$(ONLY)" tests/nodes/slow_*.py
+	$(BIN)/pytest --numprocesses $(if $(ONLY),0,5) --dist loadgroup --durations 0 --durations-min 5 -k "$(ONLY)" tests/nodes/slow_*.py
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s

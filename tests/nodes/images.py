@@ -1,9 +1,11 @@
 """Container images, assembled from Debian's packages, the programs that we build and the sandbox's environments."""
 
 import hashlib
+import inspect
 import io
 import json
 import platform
+import struct
 import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,10 @@ PAUSE = "registry.k8s.io/pause:3.10"
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NON_ROOT = "65532:65532"
+#: The stock MPI image's sshd has a file capability. Ours starts through a copy of `env` that has it.
+_WITH_CAPABILITY = "/usr/sbin/with-capability"
+#: Effective and permitted, in the format of version 2.
+_NET_BIND_SERVICE = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0).decode()
 #: Of a conda environment, what no program reads as it runs.
 _UNUSED = ("/include", "/conda-meta", "/share/doc", "/share/man", ".a")
 
@@ -79,9 +85,9 @@ def _stock(name):
     prefix = install.environment_prefix(stock.source)
     files = {str(prefix): prefix}
     files |= {path.format(prefix=prefix): text.format(prefix=prefix) for path, text in stock.files.items()}
-    files |= {
-        f"/usr/sbin/{each}": f'#!/bin/sh\nexec {prefix}/bin/{each} "$@"\n' for each in stock.system_programs
-    }
+    if "sshd" in stock.system_programs:
+        files[_WITH_CAPABILITY] = root_file_system("image") / "usr/bin/env"
+        files["/usr/sbin/sshd"] = f'#!/bin/sh\nexec {_WITH_CAPABILITY} {prefix}/bin/sshd "$@"\n'
     env = {"PATH": f"{prefix}/bin:{_PATH}", **stock.variables}
     return [Image(stock.patterns[0], (), files, "", stock.working_dir, env, dict(stock.users))]
 
@@ -118,6 +124,10 @@ def _layer(files, homes=()):
 
     def as_in_an_image(entry):
         entry.uname = entry.gname = ""
+        # The sandbox's environments lie in root's home, where another user must reach them.
+        entry.mode |= 0o055 if entry.isdir() else 0
+        if f"/{entry.name}" == _WITH_CAPABILITY:
+            entry.pax_headers = {"SCHILY.xattr.security.capability": _NET_BIND_SERVICE}
         entry.uid = entry.gid = next((uid for uid, home in homes if f"/{entry.name}".startswith(home)), 0)
         return None if entry.name.endswith(_UNUSED) else entry
 
@@ -136,7 +146,7 @@ def _layer(files, homes=()):
             (folder / "digest").write_text(f"sha256:{hashlib.file_digest(written, 'sha256').hexdigest()}")
 
     # The cache's folders are named after what they hold, so a path stands for its content.
-    key = hashlib.sha256(repr((files, homes, _UNUSED)).encode()).hexdigest()[:12]
+    key = hashlib.sha256(repr((files, homes, inspect.getsource(_layer), _UNUSED)).encode()).hexdigest()[:12]
     folder = cached(f"nodes-layer-{key}", f"Packing {next(iter(files))}", fill)
     return (folder / "digest").read_text(), folder / "layer.tar"
 

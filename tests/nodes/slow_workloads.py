@@ -19,20 +19,22 @@ def test_the_preview_sees_a_job_set_that_someone_else_installed(stack):
     on_system_node = '--set-json=controller.tolerations=[{"key": "dedicated", "value": "system"}]'
     where = [f"--repo={SERVER}/jobset", "--namespace=jobset-system", "--create-namespace"]
     stack.run("helm", "install", "jobset", "jobset", *where, on_system_node)
-    assert "jobset: {installed: true}" in stack.pulumi("preview", fails=True)
+    assert "set operators.jobset.installed to true" in stack.pulumi("preview", fails=True)
 
     stack.data["operators"]["jobset"] = {"installed": True}
     stack.deploy()
     assert stack.releases() == ["jobset", "kubeflow-trainer", "kueue"]
 
 
-def test_mpi_sums_over_two_nodes_and_writes_its_workspace(stack):
+def test_mpi_sums_over_two_nodes_without_capabilities_and_writes_its_workspace(stack):
     stack.data["runtimes"]["mpi"] = {"recipe": "mpi", "pool": "gpu"}
     each_rank = "echo $TEXT >/workspace/$OMPI_COMM_WORLD_RANK; exec python sum_mpi.py"
     command = ["mpirun", "sh", "-c", each_rank]
     stack.data["jobs"]["sum"] = job(
         "mpi", *command, gpus=5, numProcPerNode=2, env={"TEXT": "seen"}, workspace=WORKSPACE
     )
+    confined = {"name": "node", "securityContext": {"capabilities": {"drop": ["ALL"]}}}
+    stack.data["jobs"]["sum"]["podSpec"] = {"containers": [confined]}
     stack.pulumi("up", "--yes")
     [result] = stack.results("sum")
     assert [(rank["host"], rank["sum"]) for rank in result["ranks"]] == [("sum-launcher-0-0", 10)] * 2 + [
