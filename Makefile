@@ -27,7 +27,7 @@ up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model tr
 down: .venv/run
 	$(SANDBOX) down
 
-test: lint  ## Everything, the sandbox tests included
+test: lint  ## The unit tests and the sandbox tests
 	$(BIN)/pytest $(IN_PARALLEL)
 
 quick: lint  ## Without the sandbox tests
