@@ -176,7 +176,8 @@ trainer:
   namespace: kubeflow-system
   parts:
     trainer:
-      controller: app.kubernetes.io/name in (kubeflow-trainer,trainer)
+      # By its name alone, many a user's Deployment would pass for it.
+      controller: app.kubernetes.io/name in (kubeflow-trainer,trainer),app.kubernetes.io/component=manager
       crd: trainjobs.trainer.kubeflow.org
       templatedFrom: "2.3"
     jobset: {controller: app.kubernetes.io/name=jobset, crd: jobsets.jobset.x-k8s.io, switch: jobset.install}

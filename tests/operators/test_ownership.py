@@ -1,5 +1,7 @@
 """Whose an operator, a CRD or a Helm release on the cluster is."""
 
+import re
+
 import pytest
 
 import builders
@@ -30,8 +32,8 @@ def crd(name, *by):
     return written(manifest(*ownership.CRDS, name), *by)
 
 
-def controller(name, *by):
-    labels = {"app.kubernetes.io/name": name}
+def controller(name, *by, component="manager"):
+    labels = {"app.kubernetes.io/name": name, "app.kubernetes.io/component": component}
     return written(manifest("apps/v1", "Deployment", name, namespace=by[0], labels=labels), *by)
 
 
@@ -42,8 +44,9 @@ def found(monkeypatch):
 
     def select(self, *scope, **selectors):
         def is_selected(each):
-            values = selectors["labelSelector"].replace("(", "=").rstrip(")").partition("=")[2].split(",")
-            return each["metadata"]["labels"]["app.kubernetes.io/name"] in values
+            terms = re.findall(r"([\w./-]+)(?:=([\w-]+)| in \((.*?)\))", selectors["labelSelector"])
+            labels = each["metadata"]["labels"]
+            return all(labels.get(key) in (one or several).split(",") for key, one, several in terms)
 
         listed = unselected(self, *scope, **selectors)
         return [each for each in listed if each["kind"] != "Deployment" or is_selected(each)]
@@ -74,6 +77,10 @@ def found(monkeypatch):
 def test_what_someone_else_installed_leads_to_the_key(found, live, operator, severity):
     assert found(live) == [(operator, severity)]
     assert found(live, operators={operator: {"installed": True}}) == []
+
+
+def test_a_users_deployment_named_trainer_is_no_operator(found):
+    assert found(controller("trainer", "kubectl", component="worker")) == []
 
 
 def test_our_own_operators_and_kept_crds_are_not_someone_elses(found):
