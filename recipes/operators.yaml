@@ -12,6 +12,7 @@
 #   daemons       Value paths that get the tolerations of the pools that the operator serves.
 #   documents     Value paths that the chart wants as YAML text. They are merged as mappings first.
 #   staleCrds     The chart or a subchart has a crds/ folder, which Helm installs once and never upgrades.
+#   sameCrds      Earlier versions with the CRDs of `version`, which need no `crdsApplied` to reach it.
 #   criticalPods  Its pods have a system-critical priority class, which some clouds admit only under a quota.
 #   parts         By its key, each operator in the chart that a cluster may have already: the labels of its
 #                 `controller`, one `crd`, the chart version that the CRD is `templatedFrom`, and the value
@@ -81,6 +82,7 @@ dra-driver:
   chart: dra-driver-nvidia-gpu
   repository: oci://registry.k8s.io/dra-driver-nvidia/charts
   version: "0.4.1"
+  sameCrds: ["0.4.0"]
   namespace: dra-driver-nvidia-gpu
   criticalPods: true
   controllers:

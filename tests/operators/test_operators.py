@@ -281,6 +281,13 @@ def test_an_upgrade_is_refused_until_its_crds_are_applied():
     assert upgrade_refusal(releases()["kueue"], "0.18.0", "0.19.2") is None
 
 
+def test_the_dra_driver_leaves_its_earlier_pin_with_no_step_by_hand():
+    pools = {"system": SYSTEM, "gpu": GPU | {"machine": "p6e-gb200.36xlarge", "nodes": 18}}
+    driver = releases(pools=pools)["dra-driver"]
+    assert upgrade_refusal(driver, "0.4.0", driver.version) is None
+    assert "crdsApplied" in upgrade_refusal(driver, "0.3.0", driver.version)
+
+
 def test_only_the_crds_of_what_the_release_installs_are_to_be_applied():
     def steps(installed, wanted, **operators):
         return upgrade_refusal(releases(operators=operators)["trainer"], installed, wanted)

@@ -161,11 +161,15 @@ def _release(
         local=bool(given.chart),
         stale_crds=entry.get("staleCrds", False),
         crds_applied=given.crds_applied,
-        same_crds=() if given.chart else (entry["version"], *entry.get("byKubernetes", {}).values()),
+        same_crds=() if given.chart else _with_same_crds(entry),
         prerequisites=prerequisites,
         parts=tuple(_parts(entry, version, values)),
         operands=tuple(manifest(*each) for each in entry.get("operands", ())),
     )
+
+
+def _with_same_crds(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    return (entry["version"], *entry.get("sameCrds", ()), *entry.get("byKubernetes", {}).values())
 
 
 def _parts(entry: Mapping[str, Any], version: str, values: Manifest) -> Iterator[ChartPart]:
