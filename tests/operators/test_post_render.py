@@ -1,6 +1,8 @@
 """What the post-renderer changes in a chart's manifests, and what it leaves."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -93,3 +95,26 @@ def test_the_script_needs_no_environment_and_git_ignores_it(tmp_path):
     )
     assert done.stdout.decode() == amend(text), done.stderr
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=root) == b""
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """The folder of a project whose program is running."""
+    monkeypatch.setattr(post_renderer.pulumi, "get_root_directory", lambda: str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["Pulumi.yaml", "Pulumi.yml", "Pulumi.json"])
+def test_the_script_lies_in_the_project_however_its_file_is_spelt(root, name):
+    (root / name).touch()
+    assert post_renderer.path() == root / ".trainstack/post-render"
+
+
+@pytest.mark.parametrize("closed", [".", ".trainstack"])
+def test_the_script_goes_elsewhere_if_its_folder_cannot_be_written(root, monkeypatch, closed):
+    (root / "Pulumi.yaml").touch()
+    (root / closed).mkdir(exist_ok=True)
+    # Modes would not do, as they bind no root.
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path) != root / closed)
+    assert not post_renderer.path().is_relative_to(root)

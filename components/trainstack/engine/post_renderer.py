@@ -12,6 +12,7 @@ from tempfile import NamedTemporaryFile
 
 import pulumi
 
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 _CODE = (
     "import sys; from trainstack.operators.post_render import amend; "
     "sys.stdout.buffer.write(amend(sys.stdin.buffer.read().decode()).encode())"
@@ -22,14 +23,17 @@ def project_root() -> Path | None:
     """The Pulumi project's folder, if this program runs inside it, as the provider then does too."""
     # Pulumi tells a package no root, and starts it in the program's folder.
     root = Path(pulumi.get_root_directory() or ".").resolve()
-    return root if (root / "Pulumi.yaml").is_file() and Path().resolve().is_relative_to(root) else None
+    is_project = any((root / name).is_file() for name in _PROJECT_FILES)
+    return root if is_project and Path().resolve().is_relative_to(root) else None
 
 
 def path() -> Path:
     """Where the script is written: in the project, or in the user's cache if there is none to write in."""
-    root = project_root()
-    if root and os.access(root, os.W_OK):
-        return root / ".trainstack" / "post-render"
+    if root := project_root():
+        folder = root / ".trainstack"
+        # Another user may have made the folder, as root does in a container.
+        if os.access(folder if folder.exists() else root, os.W_OK):
+            return folder / "post-render"
     import platformdirs
 
     return platformdirs.user_cache_path("trainstack") / "helm" / "post-render"
