@@ -48,6 +48,13 @@ def test_what_cannot_work_on_a_version_is_refused(data, refused, accepted, rule,
     assert not rules(plan(stating(data, accepted)), "error") | rules(plan(data), "error")
 
 
+@pytest.mark.parametrize(("data", "stale"), [(cluster(), "1.30"), (on("eks", "p6e-gb200.36xlarge"), "1.33")])
+def test_a_refusal_that_rests_on_the_stated_version_names_that_key(data, stale):
+    [stated] = [each for each in plan(stating(data, stale)).findings if each.severity == "error"]
+    [read] = errors(compared(data, kubernetes=stale))
+    assert ["cluster.kubernetesVersion" in each.remedy for each in (stated, read)] == [True, False]
+
+
 def test_a_chosen_ami_is_trusted_and_an_old_cluster_can_be_waived():
     assert not errors(compared(with_karpenter(amiAlias="al2023@v20261218"), *CRDS, kubernetes="1.37"))
     assert not errors(compared(cluster(ignore=["kubernetes-too-old"]), kubernetes="1.30"))

@@ -41,7 +41,11 @@ def choose_charts(plan: Plan, version: str | None) -> None:
 def stated_findings(plan: Plan) -> list[Finding]:
     """Find what cannot work on the version that the file states."""
     stated = plan.spec.cluster.kubernetes_version
-    return list(_findings(plan, stated)) if stated else []
+    if not stated:
+        return []
+    # The key is easily forgotten when the cluster is upgraded.
+    unless_stale = f"; if the cluster no longer has {stated}, correct cluster.kubernetesVersion"
+    return [replace(each, remedy=each.remedy + unless_stale) for each in _findings(plan, stated)]
 
 
 def live_findings(plan: Plan, version: str | None) -> Iterator[Finding]:
