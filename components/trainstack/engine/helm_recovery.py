@@ -1,8 +1,8 @@
 """Bring what Helm has of a release to a state from which its next install, upgrade or uninstall works."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pulumi
 
@@ -33,7 +33,7 @@ class HelmRecovery:
     def _api(self) -> Api:
         return self.connection.require()
 
-    def _secrets(self, name: str, namespace: str) -> list[Manifest]:
+    def _secrets(self, name: str, namespace: str | None) -> list[Manifest]:
         """The metadata of a release's records, oldest first. Each whole record holds the whole chart."""
         found = self._api.list(
             "v1", "Secret", namespace, metadata_only=True, labelSelector=history.selector(name)
@@ -64,28 +64,28 @@ class HelmRecovery:
             for record in records:
                 self._api.delete(record.secret)
             jobs.poll(lambda: not self._secrets(name, namespace), _DELETION_SECONDS)
-        self._clear_leftovers(release)
+        if not self._is_installed_anywhere(name):
+            self._clear_leftovers(release)
+
+    def _is_installed_anywhere(self, name: str) -> bool:
+        """Whether Helm has a release of that name. Its records need not be where its objects are, as under Flux."""
+        statuses = {each["metadata"]["labels"]["status"] for each in self._secrets(name, None)}
+        return bool(statuses - {"superseded", "uninstalled"})
 
     def _clear_leftovers(self, release: HelmRelease) -> None:
         """Hand the release what an uninstall has kept, perhaps in another namespace, or else delete it."""
         roles = list(self._api.list("rbac.authorization.k8s.io/v1", "ClusterRole"))
         crds = list(self._api.list(*ownership.CRDS, metadata_only=True))
-        for kept in self._left_behind(release, [*crds, *roles]):
+        is_left = partial(ownership.is_left_by, release)
+        for kept in filter(is_left, [*crds, *roles]):
             if annotation(kept, ownership.RELEASE_NAMESPACE) != release.namespace:
                 self._api.patch(kept, ownership.as_part_of(release))
         rewritten = [role for role in roles if ownership.is_rewritten_role(release, role)]
         # Helm would adopt a custom resource with the old values, and not update it.
-        operands = list(self._left_behind(release, list(filter(None, map(self._api.get, release.operands)))))
+        operands = [live for live in map(self._api.get, release.operands) if live and is_left(live)]
         for each in (*rewritten, *operands):
             self._api.delete(each)
         jobs.poll(lambda: not any(map(self._api.get, operands)), _DELETION_SECONDS)
-
-    def _left_behind(self, release: HelmRelease, objects: list[Manifest]) -> Iterator[Manifest]:
-        """The objects from a release of that name, unless it is still installed in their namespace."""
-        left = [each for each in objects if ownership.is_left_by(release, each)]
-        homes = {annotation(each, ownership.RELEASE_NAMESPACE) for each in left}
-        in_use = {home for home in homes if home and self._secrets(release.name, home)}
-        return (each for each in left if annotation(each, ownership.RELEASE_NAMESPACE) not in in_use)
 
     def before_upgrade(self, release: HelmRelease) -> None:
         """Mark a last revision that did not succeed as failed, and amend what Helm will compare with."""
