@@ -7,6 +7,7 @@ from functools import partial
 import pulumi
 
 from trainstack.engine.connection import Connection
+from trainstack.engine.writes import DELETION_SECONDS
 from trainstack.findings import Manifest
 from trainstack.kube.objects import annotation
 from trainstack.live import jobs
@@ -19,7 +20,6 @@ from trainstack.runs.permissions import Permissions
 
 #: Helm's command gives up after 5 minutes, unless it is told otherwise.
 _LONGEST_HELM_RUN = timedelta(minutes=30)
-_DELETION_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class HelmRecovery:
                 )
             for record in records:
                 self._api.delete(record.secret)
-            jobs.poll(lambda: not self._secrets(name, namespace), _DELETION_SECONDS)
+            jobs.poll(lambda: not self._secrets(name, namespace), DELETION_SECONDS)
         if not self._is_installed_anywhere(name):
             self._clear_leftovers(release)
 
@@ -85,7 +85,7 @@ class HelmRecovery:
         operands = [live for live in map(self._api.get, release.operands) if live and is_left(live)]
         for each in (*rewritten, *operands):
             self._api.delete(each)
-        jobs.poll(lambda: not any(map(self._api.get, operands)), _DELETION_SECONDS)
+        jobs.poll(lambda: not any(map(self._api.get, operands)), DELETION_SECONDS)
 
     def before_upgrade(self, release: HelmRelease) -> None:
         """Mark a last revision that did not succeed as failed, and amend what Helm will compare with."""

@@ -31,7 +31,6 @@ from trainstack.runs.recorder import Recorder
 from trainstack.schedulers import SCHEDULERS
 
 _Args = pulumi.ResourceHookArgs
-_DELETION_SECONDS = 600
 #: Refusals that pass once a webhook serves, or its cache has caught up. Its pods are ready before that.
 _TRANSIENT = re.compile(
     "failed calling webhook|conversion webhook|must be created before|unable to find queue|with state `Open`"
@@ -185,12 +184,12 @@ class Hooks:
                 and live["metadata"]["uid"] == seen["metadata"]["uid"]
             ):
                 self._before_own_deletion(live, args.urn)
-                writes.delete_and_wait(self._api, live, _DELETION_SECONDS)
+                writes.delete_and_wait(self._api, live, writes.DELETION_SECONDS)
             if wanted["kind"] == "TrainJob" and not jobs.wait_until_gone(
-                self._api, _new_job(args), _DELETION_SECONDS
+                self._api, _new_job(args), writes.DELETION_SECONDS
             ):
                 raise pulumi.RunError(
-                    f"the earlier run of {args.name} still has pods after {_DELETION_SECONDS} s, as on a lost node\n"
+                    f"the earlier run of {args.name} still has pods after {writes.DELETION_SECONDS} s, as on a lost node\n"
                     "  run `pulumi up` again once they have gone"
                 )
 

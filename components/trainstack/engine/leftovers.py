@@ -22,7 +22,6 @@ from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
 
 _PARALLEL_REQUESTS = 32
-_DELETION_SECONDS = 600
 
 
 class Leftovers:
@@ -161,7 +160,7 @@ class Leftovers:
             live = api.get(seen)
             if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
                 self._guard(live, urn)
-                writes.delete_and_wait(api, live, _DELETION_SECONDS)
+                writes.delete_and_wait(api, live, writes.DELETION_SECONDS)
                 files = api.get(stub) if (stub := pinning.files_of(live)) else None
                 if files and self._history.permissions.made(files):
                     api.delete(files)

@@ -23,6 +23,8 @@ from trainstack.runs.record import Key
 
 #: The field manager of Pulumi's writes. It is fixed, so that a later `up` owns what a killed one wrote.
 MANAGER = "trainstack"
+#: How long an object may take to go, with its pods and finalizers.
+DELETION_SECONDS = 600
 _WEBHOOK_LAG_SECONDS = 15
 #: What Kubernetes itself keeps in every namespace.
 _BUILT_IN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
