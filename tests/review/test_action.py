@@ -280,6 +280,17 @@ def test_base_ref_shows_a_branchs_own_changes_before_they_are_committed(cli, pro
     assert len(project.git("worktree", "list").splitlines()) == 1
 
 
+def test_base_ref_in_a_git_hook_leaves_the_commit_whole(project):
+    hook = project.folder / ".git/hooks/pre-commit"
+    hook.write_text("#!/bin/sh\ntrainstack plan stacks/dev.yaml --base-ref main\n")
+    hook.chmod(0o755)
+    (project.folder / "stacks/jobs/team.yaml").write_text(
+        documents.dump([{"jobs": {"a": job(), "b": job()}}])
+    )
+    project.git("commit", "--all", "--allow-empty", "-m", "edit")
+    assert project.git("show", "--name-only", "--format=") == "stacks/jobs/team.yaml"
+
+
 def ships(project, folder):
     """Put a job on the base branch that ships the folder, and begin a change of nothing."""
     entry = job(files={"/app": f"../../{folder}"}, command=["python3", "/app/train.py"])

@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from trainstack import limits, secrets
 from trainstack.findings import Finding, KeyPath, Rule, first_few
 from trainstack.runtimes.files import Bundle, File, Mount
+from trainstack.spec.committed import git_environment
 
 if TYPE_CHECKING:
     from pathspec import Pattern
 
 
-#: A git hook sets these for its own folder, and they would mislead git in any other.
-_OF_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 #: Ends each pattern and each path. pathspec would let a folder's pattern match all that is below it, where
 #: git judges each name by itself. No file's name has it.
 _END = "\0"
@@ -172,7 +171,7 @@ def _check_ignore(folder: Path, names: Collection[str]) -> set[str] | None:
             # With ./ before it, a name that starts with a colon is no instruction to git.
             input=os.fsencode("".join(f"./{name}\0" for name in names)),
             cwd=folder,
-            env={name: value for name, value in os.environ.items() if name not in _OF_HOOKS},
+            env=git_environment(),
             capture_output=True,
         )
     except OSError:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from trainstack.limits import SHIPPED_BYTES
 
+#: A git hook sets these for its own folder, and they would mislead git in any other.
+_OF_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _SUBMODULE_MODE = "160000"
 _IN_LFS = ":(attr:filter=lfs)"
 
@@ -19,10 +21,15 @@ class GitError(Exception):
     """The checkout cannot tell what the pull request changes."""
 
 
+def git_environment() -> dict[str, str]:
+    """The variables for a git that is to go by the folder that it runs in."""
+    return {name: value for name, value in os.environ.items() if name not in _OF_HOOKS}
+
+
 def _git(folder: Path, *words: str) -> str:
     # A temporary checkout runs no hook and downloads nothing: a workflow has no credentials for that.
     command = ["git", "-c", f"core.hooksPath={os.devnull}", *words]
-    env = os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}
+    env = git_environment() | {"GIT_LFS_SKIP_SMUDGE": "1"}
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True)
     if result.returncode:
         raise GitError(f"git {words[0]} failed: {os.fsdecode(result.stderr).strip() or 'no such history'}")
