@@ -42,6 +42,12 @@ def test_sshd_keeps_its_capability_under_the_restricted_level():
     assert not refused(workers, "restricted")
 
 
+def test_all_capabilities_are_dropped_in_lower_case_too():
+    confined = {"containers": [{"name": "node", "securityContext": {"capabilities": {"drop": ["all"]}}}]}
+    [worker] = stages(podSpec=confined)["node"]["containers"]
+    assert worker["securityContext"]["capabilities"].get("add") == ["NET_BIND_SERVICE"]
+
+
 @pytest.mark.parametrize(("keys", "more"), [({}, []), ({"podSpec": CONFINED}, ["NET_BIND_SERVICE"])])
 def test_workers_keep_the_capability_that_efa_needs(keys, more):
     data = cluster(

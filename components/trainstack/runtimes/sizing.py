@@ -241,7 +241,8 @@ def _with_sshd_capability(workers: Manifest) -> Manifest:
     """
     container = pods.named(templates.pod(workers)["containers"], NODE)
     capabilities = pods.dig(container, "securityContext", "capabilities") or {}
-    if "ALL" not in capabilities.get("drop", ()):
+    # containerd reads the word in any case.
+    if "ALL" not in map(str.upper, capabilities.get("drop", ())):
         return workers
     added = list(dict.fromkeys([*capabilities.get("add", ()), "NET_BIND_SERVICE"]))
     return _patch_node(workers, nest(added, "securityContext", "capabilities", "add"))
