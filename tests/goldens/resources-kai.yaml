@@ -86,7 +86,7 @@
     - p-kai-upgrade
     - p-recover-upgrade
     after_update:
-    - p-await-operands
+    - p-await-upgraded-operands
     before_delete:
     - p-guard-operator
     on_error:

@@ -368,6 +368,22 @@ def test_recovery_from_whatever_helm_was_left_in(one_chart):
     recovers()
 
 
+def test_nothing_is_green_while_helm_has_lost_a_release(one_chart):
+    stack = one_chart
+    stack.declare("a").up()
+    # That Helm has nothing in a new namespace is no loss.
+    stack.moved_to = "elsewhere"
+    stack.declare("a").pulumi("preview")
+    stack.moved_to = None
+
+    stack.declare("a").helm("uninstall")
+    for output in (stack.pulumi("preview", fails=True), stack.up(fails=True)):
+        assert "Helm no longer has volcano" in output
+    stack.pulumi("refresh", "--yes", "--skip-preview", "--run-program")
+    stack.up()
+    assert stack.statuses() == ["deployed"]
+
+
 def test_up_is_not_green_until_what_kais_operator_makes_is_available(one_chart):
     stack, shard = one_chart, manifest("kai.scheduler/v1", "SchedulingShard", "default")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -390,9 +406,14 @@ def test_up_is_not_green_until_what_kais_operator_makes_is_available(one_chart):
         patch = json.dumps({"status": {"conditions": [condition]}})
         stack.run("kubectl", "patch", crd, "default", "--subresource=status", "--type=merge", "-p", patch)
 
+    def is_waiting():
+        labels = stack.records()[-1]["metadata"]["labels"]
+        return labels.get("trainstack.dev/interrupted") == labels["version"]
+
     stack.declare("a", operator="kai")
     program = stack.folder / "stacks/__main__.py"
-    program.write_text(IMPATIENT_PROGRAM.replace("_TIMEOUT_SECONDS = 60", "_OPERAND_SECONDS = 3"))
+    gives_up_soon = IMPATIENT_PROGRAM.replace("_TIMEOUT_SECONDS = 60", "_OPERAND_SECONDS = 3")
+    program.write_text(gives_up_soon)
     process = stack.start_up()
     report("False", "no image for the scheduler")
     assert "no image for the scheduler" in process.communicate()[0]
@@ -400,6 +421,17 @@ def test_up_is_not_green_until_what_kais_operator_makes_is_available(one_chart):
     assert "no image for the scheduler" in stack.up(fails=True)
     report("True", "")
     stack.up()
+
+    # Helm has finished, and a refresh takes the new values for applied.
+    process = stack.declare("killed", operator="kai").start_up()
+    eventually(lambda: stack.api.get(shard)["spec"]["edition"] == "killed" and is_waiting())
+    stack.kill(process)
+    stack.recover()
+    program.write_text(gives_up_soon)
+    assert "has not reported" in stack.up(fails=True)
+    report("True", "")
+    stack.up()
+    stack.quiet()
 
     # The chart keeps its shard, and Helm would adopt that with the old values.
     stack.pulumi("destroy", "--yes", "--skip-preview")

@@ -149,9 +149,14 @@ def has_saved_plan() -> bool:
     return not _command_line().isdisjoint(("--save-plan", "--plan", "--strict"))
 
 
+def is_update() -> bool:
+    """Tell whether the program is known to run for an `up` or a preview. That may also be a stack's name."""
+    return not _command_line().isdisjoint(("up", "update", "preview"))
+
+
 def is_destroy() -> bool:
     """Tell whether the program is known to run for a `pulumi destroy`. That may also be a stack's name."""
-    return "destroy" in _command_line() and _command_line().isdisjoint(("up", "update", "preview"))
+    return "destroy" in _command_line() and not is_update()
 
 
 @cache

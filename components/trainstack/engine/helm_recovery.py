@@ -1,5 +1,7 @@
 """Bring what Helm has of a release to a state from which its next install, upgrade or uninstall works."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -87,13 +89,17 @@ class HelmRecovery:
             self._api.delete(each)
         jobs.poll(lambda: not any(map(self._api.get, operands)), DELETION_SECONDS)
 
+    def refuse_if_lost(self, name: str, namespace: str) -> None:
+        """Raise RunError if Helm has no record of a release that Pulumi's state has."""
+        with suppress(Denied):
+            if self.connection.api and not self._secrets(name, namespace):
+                raise _lost(name)
+
     def before_upgrade(self, release: HelmRelease) -> None:
         """Mark a last revision that did not succeed as failed, and amend what Helm will compare with."""
         secrets = self._secrets(release.name, release.namespace)
         if not secrets:
-            raise pulumi.RunError(
-                f"Helm no longer has {release.name}\n  run `pulumi refresh`, and then `pulumi up`"
-            )
+            raise _lost(release.name)
         for last in self._records(secrets[-1:]):
             # This `up` holds Pulumi's lock, so an `up` that holds Helm's is no longer running.
             if last.holds_anothers_lock and _age(last) < _LONGEST_HELM_RUN:
@@ -116,10 +122,23 @@ class HelmRecovery:
             if patch := history.as_amended(record):
                 self._api.patch(record.secret, patch)
 
+    @contextmanager
+    def unfinished(self, release: HelmRelease) -> Iterator[None]:
+        """Count the last revision as interrupted until the block has ended well, so also if `up` is killed in it."""
+        last = self._secrets(release.name, release.namespace)[-1]
+        mark, unmark = history.as_interrupted(last)
+        self._api.patch(last, mark)
+        yield
+        self._api.patch(last, unmark)
+
     def mark_failed(self, release: HelmRelease) -> None:
         """Have the next `up` upgrade a release that Helm and Pulumi take for deployed."""
         for last in self._records(self._secrets(release.name, release.namespace)[-1:]):
             self._api.patch(last.secret, history.as_failed(last))
+
+
+def _lost(name: str) -> pulumi.RunError:
+    return pulumi.RunError(f"Helm no longer has {name}\n  run `pulumi refresh`, and then `pulumi up`")
 
 
 def _age(record: Record) -> timedelta:

@@ -12,6 +12,7 @@ from pulumi import Resource
 
 from trainstack.engine import post_renderer, writes
 from trainstack.engine.applier import Applier
+from trainstack.engine.arguments import is_update
 from trainstack.engine.connection import in_sandbox
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.hooks import Hooks, retry_while_transient
@@ -72,7 +73,8 @@ def install_operators(
 
     before_install = hook("recover-install", hooks.helm.before_install, lambda _: post_renderer.write(script))
     before_upgrade = hook("recover-upgrade", hooks.helm.before_upgrade, lambda _: post_renderer.write(script))
-    await_operands = hook("await-operands", partial(_await_operands, hooks.helm))
+    after_install = hook("await-operands", partial(_await_operands, hooks.helm))
+    after_upgrade = hook("await-upgraded-operands", partial(_await_upgraded_operands, hooks.helm))
     previous: list[pulumi.Resource] = []
     for release in releases:
         name = f"{prefix}-{release.operator}"
@@ -88,13 +90,27 @@ def install_operators(
             hooks=pulumi.ResourceHookBinding(
                 before_create=[before_install],
                 before_update=[_upgrade_check(name, release), before_upgrade],
-                after_create=[await_operands] if release.operands else None,
-                after_update=[await_operands] if release.operands else None,
+                after_create=[after_install] if release.operands else None,
+                after_update=[after_upgrade] if release.operands else None,
                 on_error=on_error,
             ),
         )
-        previous = [_release(name, release, hooks.helm.description(release), opts.merge(own))]
+        registered = _release(name, release, hooks.helm.description(release), opts.merge(own))
+        # A destroy or a refresh may be the way out of such a state.
+        if is_update():
+            registered.id.apply(partial(_refuse_if_lost, hooks.helm))
+        previous = [registered]
     return previous
+
+
+def _refuse_if_lost(helm: HelmRecovery, release_id: str) -> None:
+    """Fail for a release that only Pulumi's state has. It has no step to take, so no hook would run.
+
+    The id is unknown for one that is yet to be installed, or that a refresh has just dropped.
+    """
+    namespace, _, name = release_id.partition("/")
+    with writes.explained(f"read Helm's records of {name}"):
+        helm.refuse_if_lost(name, namespace)
 
 
 def _await_operands(helm: HelmRecovery, release: HelmRelease) -> None:
@@ -114,9 +130,18 @@ def _await_operands(helm: HelmRecovery, release: HelmRelease) -> None:
         )
 
 
+def _await_upgraded_operands(helm: HelmRecovery, release: HelmRelease) -> None:
+    """Wait so that the next `up` waits again if this one is killed.
+
+    A killed install starts over anyway. After a killed upgrade, a refresh takes the new values for applied.
+    """
+    with helm.unfinished(release):
+        _await_operands(helm, release)
+
+
 def _release(
     name: str, release: HelmRelease, description: str, opts: pulumi.ResourceOptions
-) -> pulumi.Resource:
+) -> pulumi.CustomResource:
     return kubernetes.helm.v3.Release(
         name,
         name=release.name,

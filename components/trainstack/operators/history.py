@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from trainstack.findings import Manifest
 from trainstack.operators import post_render
 
-#: A label with the last revision that we marked as failed. Helm hands a record's labels on to the next.
+#: A label with the last revision that we know did not succeed. Helm hands a record's labels on to the next.
 _INTERRUPTED = "trainstack.dev/interrupted"
 _SIGNATURE = "Managed by "
 
@@ -98,6 +98,15 @@ def as_failed(record: Record) -> Manifest:
     info = record.release["info"] | {"status": "failed"}
     labels = {"status": "failed", _INTERRUPTED: str(revision(record.secret))}
     return {"metadata": {"labels": labels}, "data": _data(record.release | {"info": info})}
+
+
+def as_interrupted(secret: Manifest) -> tuple[Manifest, Manifest]:
+    """Make the patch that has `description` count a revision as interrupted, and the one that undoes it."""
+    earlier = secret["metadata"]["labels"].get(_INTERRUPTED)
+    return (
+        {"metadata": {"labels": {_INTERRUPTED: str(revision(secret))}}},
+        {"metadata": {"labels": {_INTERRUPTED: earlier}}},
+    )
 
 
 def as_amended(record: Record) -> Manifest | None:
