@@ -21,6 +21,8 @@ trainingJob:
         restartPolicy: Never
         containers:
           - name: node
+            # A failed container's last lines are then in the pod's status.
+            terminationMessagePolicy: FallbackToLogsOnError
             volumeMounts:
               - {name: shm, mountPath: /dev/shm}
         volumes:

@@ -1104,6 +1104,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1272,6 +1273,7 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1341,6 +1343,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1470,6 +1473,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1571,13 +1575,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-h100-cd193e6c9c
+  name: torch-h100-7c34834fe4
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-h100-cd193e6c9c
+    trainstack.dev/runtime: torch-h100-7c34834fe4
 spec:
   template:
     spec:
@@ -1600,6 +1604,7 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/sft:1.4
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1766,7 +1771,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-h100-cd193e6c9c
+    name: torch-h100-7c34834fe4
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1784,13 +1789,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-4b8a5fab77
+  name: deepspeed-h100-88434da0f4
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-4b8a5fab77
+    trainstack.dev/runtime: deepspeed-h100-88434da0f4
 spec:
   template:
     spec:
@@ -1950,6 +1955,7 @@ spec:
                       fi
                       while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2020,6 +2026,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2093,7 +2100,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-4b8a5fab77
+    name: deepspeed-h100-88434da0f4
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0
@@ -2109,13 +2116,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-l40s-d5c8b78e5f
+  name: torch-l40s-deece14e6f
   namespace: vision
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: l40s
-    trainstack.dev/runtime: torch-l40s-d5c8b78e5f
+    trainstack.dev/runtime: torch-l40s-deece14e6f
 spec:
   template:
     spec:
@@ -2138,6 +2145,7 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/detector:0.9
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2193,7 +2201,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-l40s-d5c8b78e5f
+    name: torch-l40s-deece14e6f
   trainer:
     numNodes: 1
     image: registry.example.com/ml/detector:0.9

@@ -200,6 +200,7 @@ spec:
                 containers:
                 - name: node
                   image: nvcr.io/nvidia/jax:25.10-py3
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -259,13 +260,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: jax-c69394512f
+  name: jax-72a4159fde
   namespace: research
   labels:
     trainer.kubeflow.org/framework: jax
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: jax-c69394512f
+    trainstack.dev/runtime: jax-72a4159fde
 spec:
   template:
     spec:
@@ -288,6 +289,7 @@ spec:
                 containers:
                 - name: node
                   image: nvcr.io/nvidia/jax:25.10-py3
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -449,7 +451,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: jax-c69394512f
+    name: jax-72a4159fde
   trainer:
     numNodes: 2
     command:

@@ -243,6 +243,7 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -311,6 +312,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -374,13 +376,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-5f65883faa
+  name: mpi-d434c15b19
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-5f65883faa
+    trainstack.dev/runtime: mpi-d434c15b19
 spec:
   template:
     spec:
@@ -540,6 +542,7 @@ spec:
                       fi
                       while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -609,6 +612,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -679,7 +683,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-5f65883faa
+    name: mpi-d434c15b19
   trainer:
     numNodes: 2
     command:

@@ -200,6 +200,7 @@ spec:
                 containers:
                 - name: node
                   image: python:3.12-slim
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -258,13 +259,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: plain-74353466c4
+  name: plain-7120590aed
   namespace: research
   labels:
     trainer.kubeflow.org/framework: plain
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: plain-74353466c4
+    trainstack.dev/runtime: plain-7120590aed
 spec:
   template:
     spec:
@@ -287,6 +288,7 @@ spec:
                 containers:
                 - name: node
                   image: python:3.12-slim
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -447,7 +449,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: plain-74353466c4
+    name: plain-7120590aed
   trainer:
     numNodes: 2
     command:

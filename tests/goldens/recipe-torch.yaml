@@ -200,6 +200,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -259,13 +260,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-ef865cbc5f
+  name: torch-becee03425
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-ef865cbc5f
+    trainstack.dev/runtime: torch-becee03425
 spec:
   template:
     spec:
@@ -288,6 +289,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -449,7 +451,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-ef865cbc5f
+    name: torch-becee03425
   trainer:
     numNodes: 2
     command:

@@ -489,6 +489,7 @@ spec:
                   - checkpointer.checkpoint_dir=/workspace/model
                   - output_dir=/workspace/output
                   - tokenizer.path=/workspace/model/original/tokenizer.model
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -586,13 +587,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torchtune-2395c523a8
+  name: torchtune-3911555cbd
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torchtune
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torchtune-2395c523a8
+    trainstack.dev/runtime: torchtune-3911555cbd
 spec:
   template:
     spec:
@@ -912,6 +913,7 @@ spec:
                   - checkpointer.checkpoint_dir=/workspace/model
                   - output_dir=/workspace/output
                   - tokenizer.path=/workspace/model/original/tokenizer.model
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -974,6 +976,6 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torchtune-2395c523a8
+    name: torchtune-3911555cbd
   trainer:
     numNodes: 1

@@ -200,6 +200,7 @@ spec:
                 containers:
                 - name: node
                   image: ghcr.io/kubeflow/trainer/xgboost-runtime:v2.3.0
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -312,13 +313,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: xgboost-20e4848ee5
+  name: xgboost-cf9d97c6a0
   namespace: research
   labels:
     trainer.kubeflow.org/framework: xgboost
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: xgboost-20e4848ee5
+    trainstack.dev/runtime: xgboost-cf9d97c6a0
 spec:
   template:
     spec:
@@ -341,6 +342,7 @@ spec:
                 containers:
                 - name: node
                   image: ghcr.io/kubeflow/trainer/xgboost-runtime:v2.3.0
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -519,7 +521,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: xgboost-20e4848ee5
+    name: xgboost-cf9d97c6a0
   trainer:
     numNodes: 2
     command:

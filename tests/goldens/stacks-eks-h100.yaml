@@ -409,6 +409,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -499,6 +500,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -592,6 +594,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -773,6 +776,7 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -847,6 +851,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -984,6 +989,7 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1058,6 +1064,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1198,6 +1205,7 @@ spec:
                     value: "1"
                   - name: FI_EFA_USE_DEVICE_RDMA
                     value: "1"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1272,6 +1280,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1392,13 +1401,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-44be59bea3
+  name: torch-distributed-2f638307ab
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-44be59bea3
+    trainstack.dev/runtime: torch-distributed-2f638307ab
 spec:
   template:
     spec:
@@ -1421,6 +1430,7 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/sft:1.4
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1593,7 +1603,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-44be59bea3
+    name: torch-distributed-2f638307ab
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1611,13 +1621,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-6de4aa5ba7
+  name: deepspeed-distributed-5bae13cdbd
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-6de4aa5ba7
+    trainstack.dev/runtime: deepspeed-distributed-5bae13cdbd
 spec:
   template:
     spec:
@@ -1777,6 +1787,7 @@ spec:
                       fi
                       while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1852,6 +1863,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1933,7 +1945,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-6de4aa5ba7
+    name: deepspeed-distributed-5bae13cdbd
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -409,6 +409,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -600,6 +601,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -794,6 +796,7 @@ spec:
                 containers:
                 - name: node
                   image: pytorch/pytorch:2.10.0-cuda12.8-cudnn9-runtime
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1154,6 +1157,7 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1250,6 +1254,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1566,6 +1571,7 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1662,6 +1668,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -1981,6 +1988,7 @@ spec:
                     value: "0"
                   - name: NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS
                     value: "600000"
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2077,6 +2085,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2298,13 +2307,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-a530f3f91f
+  name: torch-distributed-04ed722e88
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-a530f3f91f
+    trainstack.dev/runtime: torch-distributed-04ed722e88
 spec:
   template:
     spec:
@@ -2327,6 +2336,7 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/sft:1.4
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2600,7 +2610,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-a530f3f91f
+    name: torch-distributed-04ed722e88
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2618,13 +2628,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-701d768195
+  name: deepspeed-distributed-e67cc38ed8
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-701d768195
+    trainstack.dev/runtime: deepspeed-distributed-e67cc38ed8
 spec:
   template:
     spec:
@@ -2862,6 +2872,7 @@ spec:
                       fi
                       while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
                       exit $((_code ? _code : _stop))
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -2959,6 +2970,7 @@ spec:
                   readinessProbe:
                     tcpSocket:
                       port: 2222
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -3141,7 +3153,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-701d768195
+    name: deepspeed-distributed-e67cc38ed8
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -244,6 +244,7 @@ spec:
                 containers:
                 - name: node
                   image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -349,13 +350,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-b4e227515f
+  name: torch-distributed-cc3e50c906
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-b4e227515f
+    trainstack.dev/runtime: torch-distributed-cc3e50c906
 spec:
   template:
     spec:
@@ -378,6 +379,7 @@ spec:
                 containers:
                 - name: node
                   image: registry.example.com/ml/sft:1.4
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -546,7 +548,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-b4e227515f
+    name: torch-distributed-cc3e50c906
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -582,10 +584,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-5b7d2bcf8a-files
+  name: torch-distributed-28342ad07c-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-5b7d2bcf8a
+    trainstack.dev/runtime: torch-distributed-28342ad07c
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -706,13 +708,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-5b7d2bcf8a
+  name: torch-distributed-28342ad07c
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-5b7d2bcf8a
+    trainstack.dev/runtime: torch-distributed-28342ad07c
 spec:
   template:
     spec:
@@ -735,6 +737,7 @@ spec:
                 containers:
                 - name: node
                   image: public.ecr.aws/deep-learning-containers/pytorch-training:2.9.0-gpu-py312-cu130-ubuntu22.04-ec2
+                  terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
                     mountPath: /dev/shm
@@ -871,7 +874,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-5b7d2bcf8a-files
+                    name: torch-distributed-28342ad07c-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -918,7 +921,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-5b7d2bcf8a
+    name: torch-distributed-28342ad07c
   trainer:
     numNodes: 2
     command:
