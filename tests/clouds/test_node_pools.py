@@ -175,6 +175,19 @@ def test_a_new_gke_pool_gets_the_latest_driver_and_an_old_one_keeps_its_own():
     assert driver not in register(on_gke()).requests["NodePool"].ignoreChanges
 
 
+@pytest.mark.parametrize(
+    ("case", "kind", "setting", "repair"),
+    [
+        (on_eks(), "NodeGroup", "nodeRepairConfig", {"enabled": True}),
+        (on_gke(), "NodePool", "management", {"autoRepair": True}),
+    ],
+)
+def test_a_new_group_gets_its_clouds_repair_and_an_old_one_stays_as_it_is(case, kind, setting, repair):
+    recorder = register(case)
+    assert recorder.inputs[kind][setting] == repair
+    assert setting in recorder.requests[kind].ignoreChanges
+
+
 def test_a_gke_pool_has_its_gpus_nics_and_reservation():
     labels = {"team": "ml", "cloud.google.com/gke-nodepool": "gpu"}
     inputs = register(on_gke(MEGA | {"labels": labels}, reservation="ours")).inputs["NodePool"]

@@ -29,12 +29,12 @@ def resources(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[
         placement = OutputOf("ec2.PlacementGroup", "name")
     # A fixed group's size must follow its bounds, or EKS refuses the new ones.
     autoscaled = ("scalingConfig.desiredSize",) if node_groups.autoscales(pool) else ()
+    # Repair replaces nodes, so a group that exists keeps the setting that it was made with.
+    ignored = (*autoscaled, "nodeRepairConfig")
     return [
         *described,
         CloudResource(_TEMPLATE, _launch_template(pool, placement) | where),
-        CloudResource(
-            "eks.NodeGroup", _node_group(cluster, pool, labels) | where, autoscaled, holds_nodes=True
-        ),
+        CloudResource("eks.NodeGroup", _node_group(cluster, pool, labels) | where, ignored, holds_nodes=True),
     ]
 
 
@@ -93,6 +93,8 @@ def _node_group(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> Man
         "ami_type": f"AL2023_{'ARM_64' if pool.machine.arch == 'arm64' else 'x86_64'}_{image}",
         "capacity_type": pool.labels["eks.amazonaws.com/capacityType"],
         "scaling_config": {"min_size": least, "desired_size": least, "max_size": pool.spec.nodes},
+        # A node that stops answering holds its gang until something removes it.
+        "node_repair_config": {"enabled": True},
         "labels": labels,
         "taints": node_groups.taints(pool, machines.taints(pool.name, pool.spec, pool.machine)),
         # A number, because $Latest differs from the saved version on every run.

@@ -35,6 +35,9 @@ def resources(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> list[
     if pool.machine and pool.machine.gpus and not pool.network:
         # Another driver would replace the nodes, so a pool keeps the one that it was made with.
         ignored += ("nodeConfig.guestAccelerators[0].gpuDriverInstallationConfig",)
+    if not pool.on_request:
+        # Repair replaces nodes, so a pool that exists keeps the setting that it has.
+        ignored += ("management",)
     return [CloudResource("container.NodePool", _node_pool(cluster, pool, labels), ignored, holds_nodes=True)]
 
 
@@ -46,6 +49,8 @@ def _node_pool(cluster: ClusterSpec, pool: Pool, labels: dict[str, str]) -> Mani
         "location": cluster.location,
         "node_locations": locations,
         "node_config": _node_config(pool, labels),
+        # A node that stops answering holds its gang until something removes it.
+        "management": {"auto_repair": True},
     }
     if node_groups.autoscales(pool):
         least = node_groups.min_nodes(pool)
