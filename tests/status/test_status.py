@@ -47,6 +47,9 @@ class Cluster:
         of_kind = (each for each in self.objects if (each["apiVersion"], each["kind"]) == (api_version, kind))
         return [each for each in of_kind if namespace in (None, each["metadata"].get("namespace"))]
 
+    def log(self, pod, patience=None, /, **options):
+        return []
+
     def get(self, wanted):
         found = self.list(wanted["apiVersion"], wanted["kind"], wanted["metadata"].get("namespace"))
         return next((each for each in found if each["metadata"]["name"] == wanted["metadata"]["name"]), None)
@@ -180,7 +183,13 @@ def test_use_is_added_up_by_pod_job_and_team():
         "other": (8, 80),
     }
     assert [each["notCounted"] for each in found["jobs"]] == [[], [], []]
-    assert found["pools"][1] == {"name": "h100", "gpus": 16, "gpusInUse": 12}
+    assert found["pools"][1] == {
+        "name": "h100",
+        "gpus": 16,
+        "gpusInUse": 12,
+        "gpusReserved": 0,
+        "gpusOutOfService": 0,
+    }
 
 
 @pytest.mark.parametrize(

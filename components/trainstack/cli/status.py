@@ -18,7 +18,7 @@ from trainstack.output.as_text import refuse
 from trainstack.plan import plan_source
 from trainstack.spec import source
 from trainstack.status import overview, tables
-from trainstack.status.overview import Watcher
+from trainstack.status.overview import Overview, Watcher
 
 _WATCH_SECONDS = 2
 _FRAME_SECONDS = 0.2
@@ -66,10 +66,23 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "json":
         print(as_text.inert_json(json.dumps(tables.as_json(found, offers=args.claims), indent=2)))
     else:
-        tables.print_text(found, expand=args.expand)
+        _print(found, expand=args.expand)
         if args.claims and not found.kept_claims:
             print("There are no kept claims.")
     return int(any(job.source == "file" and job.status.state in ("failed", "stuck") for job in found.jobs))
+
+
+def _print(found: Overview, *, expand: bool) -> None:
+    # The commands that delete claims must stay whole, so their table is never fitted.
+    if not sys.stdout.isatty() or found.kept_claims:
+        tables.print_text(found, expand=expand)
+        return
+    from rich.console import Console
+
+    from trainstack.status import dashboard
+
+    console = Console(soft_wrap=True)
+    console.print(*dashboard.page(found, console.width, expand=expand), sep="\n")
 
 
 def _watch(file: ClusterFile, args: argparse.Namespace) -> int:

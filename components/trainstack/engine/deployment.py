@@ -1,6 +1,7 @@
 """Compare a plan with the cluster, and register it only if nothing is wrong."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import pulumi
 
@@ -31,6 +32,7 @@ from trainstack.runs.recorder import Recorder
 from trainstack.runs.shared_runtimes import SharedRuntime
 from trainstack.spec.cluster import Spec
 from trainstack.spec.source import Source
+from trainstack.status import tails
 
 #: Warnings and notes beyond these are left to `trainstack plan`.
 _MOST_LOGGED = 30
@@ -231,7 +233,7 @@ class Deployment:
 
         def begin() -> None:
             if api and not begun:
-                begun.append(Recorder(api, self.history))
+                begun.append(Recorder(api, self.history, partial(tails.for_record, api)))
                 with writes.explained("write the record of runs"):
                     begun[0].begin(parts)
 

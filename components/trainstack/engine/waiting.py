@@ -14,8 +14,9 @@ import pulumi
 from trainstack.engine.connection import Connection
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
+from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan
-from trainstack.status import observation
+from trainstack.status import observation, tails
 from trainstack.status.diagnosis import Status, status_of
 from trainstack.status.observation import Observation, ObservedJob
 
@@ -86,6 +87,11 @@ class Waiter:
             patience = _OUTAGE_SECONDS if "failed calling webhook" in seen.detail else _REFUSAL_SECONDS
             is_hopeless = seen.state in ("failed", "absent") or now - last_unrefused > patience
             if is_hopeless or now > deadline or self._has_given_up:
+                if seen.failure:
+                    with_logs = await in_thread(
+                        tails.explained, self._connection.require(), {name: reading[name]}
+                    )
+                    seen = status_of(with_logs, name)
                 raise pulumi.RunError(_failure(namespace, name, goal, seen, is_late=not is_hopeless))
 
     async def _next_reading(self, namespace: str) -> Observation:
@@ -111,8 +117,11 @@ def _has_nodes(job: ObservedJob | None) -> bool:
 
 def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bool) -> str:
     late = f" after {goal.seconds} s" if is_late else ""
-    detail = f"See `kubectl describe trainjob -n {namespace} {name}`" if goal.hides_details else seen.detail
-    return f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {detail}"
+    explanation = seen.explanation
+    if goal.hides_details:
+        heading = f"{seen.failure.heading}. " if seen.failure else ""
+        explanation = f"{heading}See `kubectl describe trainjob -n {namespace} {name}`"
+    return printable(f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {explanation}")
 
 
 #: A job that has no nodes by then may be waiting for the autoscaler, and is first in line already.

@@ -140,12 +140,17 @@ class Api:
                     for item in self._pages(path, {}, metadata_only=True):
                         yield {**item, "kind": resource["kind"]}
 
-    def log(self, pod: Manifest, **options: str) -> Iterator[str]:
-        """The lines of a container's log, as they arrive; none if the pod is gone."""
+    def log(self, pod: Manifest, patience_seconds: float | None = None, /, **options: str) -> Iterator[str]:
+        """The lines of a container's log, as they arrive; none if the pod is gone.
+
+        By default it waits for the next one without limit.
+        """
         path = f"{_path_of(pod)}/log"
         with (
             self._transport.errors(f"GET /{path}"),
-            closing(self._transport.request("GET", path, options, stream=True)) as response,
+            closing(
+                self._transport.request("GET", path, options, stream=True, patience_seconds=patience_seconds)
+            ) as response,
         ):
             if response.status == 404:
                 return

@@ -18,6 +18,8 @@ _POLL_SECONDS = 0.25
 #: How long after a hook Pulumi's deletion may come. It does not at all for a job that is protected.
 _DELETION_DELAY_SECONDS = 60
 _STOP_SECONDS = 600
+#: Job names in one label selector, which travels in the URL.
+_NAMES_AT_ONCE = 100
 
 
 def stub(namespace: str, name: str) -> Manifest:
@@ -31,6 +33,15 @@ def read(api: Api, namespaces: Sequence[str | None], *, runtimes: bool = False) 
     scopes = [("ClusterTrainingRuntime", None), *(("TrainingRuntime", each) for each in namespaces)]
     found = (each for kind, scope in scopes for each in api.list(names.TRAINER_API, kind, scope))
     return with_runtimes(jobs, found if runtimes and jobs else ())
+
+
+def pods(api: Api, namespace: str, job_names: Sequence[str]) -> list[Manifest]:
+    """List the pods of some jobs of a namespace."""
+    found: list[Manifest] = []
+    for start in range(0, len(job_names), _NAMES_AT_ONCE):
+        selector = f"{names.JOB_SET_LABEL} in ({','.join(job_names[start : start + _NAMES_AT_ONCE])})"
+        found += api.list("v1", "Pod", namespace, labelSelector=selector)
+    return found
 
 
 def wait_until_gone(api: Api, job: LiveJob, seconds: float) -> bool:

@@ -177,8 +177,12 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         *,
         stream: bool = False,
+        patience_seconds: float | None = 60,
     ) -> BaseHTTPResponse:
-        """The server's last answer, whatever its status. Call it within `errors`."""
+        """The server's last answer, whatever its status. Call it within `errors`.
+
+        `patience_seconds` is how long the server may be silent; None sets no limit.
+        """
         url = f"{self._server}/{quote(path)}" + (f"?{urlencode(query)}" if query else "")
         content = None if body is None else json.dumps(body).encode()
 
@@ -197,7 +201,7 @@ class Transport:
                 redirect=False,
                 retries=_RETRIES,
                 preload_content=not stream,
-                timeout=urllib3.Timeout(connect=10, read=None if stream else 60),
+                timeout=urllib3.Timeout(connect=10, read=patience_seconds),
             )
 
         credentials = self._login.credentials()

@@ -33,6 +33,8 @@ _IN_NAMESPACE = [
     _rule("trainer.kubeflow.org", "trainjobs", [*_READ, "create", "update", "patch", "delete"]),
     _rule("trainer.kubeflow.org", "trainingruntimes", _READ),
     _rule("", "pods pods/log events persistentvolumeclaims", _READ),
+    # The record of runs. A member's own job could mount any of these.
+    _rule("", "configmaps", _READ),
     # kubectl opens a WebSocket, which is a `get`, and falls back on a `create`.
     _rule("", "pods/exec", ["get", "create"]),
     _rule("batch", "jobs", _READ),
@@ -46,6 +48,7 @@ _IN_NAMESPACE = [
 ]
 _IN_CLUSTER = [
     _rule("trainer.kubeflow.org", "clustertrainingruntimes", _READ),
+    _rule("", "nodes", _READ),
     *(
         _rule(group, " ".join(resources), _READ)
         for scheduler in SCHEDULERS.values()

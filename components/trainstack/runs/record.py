@@ -55,7 +55,9 @@ class Entry:
     claims: tuple[str, ...] = ()
     #: Its TrainJob was found on the cluster, as after a killed `up`, and may be missing from Pulumi's state.
     stray: bool = False
-    #: What later releases add, such as what it used and why it failed. It is written back as it was read.
+    #: Why it failed, as `status.failure` spells that, in at most 300 bytes.
+    failure: Mapping[str, Any] = field(default_factory=dict)
+    #: What later releases add. It is written back as it was read.
     more: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -92,7 +94,7 @@ class Entry:
 
 _STORED = [each.name for each in fields(Entry) if each.name not in ("namespace", "name", "revision", "more")]
 #: The fields that never change once they are known.
-_FACTS = ("submitted", "team", "work", "sweep", "variables", "files", "claims", "more")
+_FACTS = ("submitted", "team", "work", "sweep", "variables", "files", "claims", "failure", "more")
 
 
 def _on(time: str) -> str:

@@ -1,6 +1,6 @@
 """The one writer of the record of runs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
@@ -13,7 +13,10 @@ from trainstack.live.snapshot import Denied
 from trainstack.runs import record
 from trainstack.runs.history import History, as_seen
 from trainstack.runs.live_job import LiveJob
-from trainstack.runs.record import Entry, Page
+from trainstack.runs.record import Entry, Key, Page
+
+#: Finds out why jobs have failed. The answer has, by job, an entry's `failure`.
+Explain = Callable[[list[LiveJob]], Mapping[Key, Manifest]]
 
 
 class Store(Protocol):
@@ -32,8 +35,8 @@ class Recorder:
     Its methods raise Unreachable, and may be called from several threads.
     """
 
-    def __init__(self, store: Store, history: History) -> None:
-        self._history = history
+    def __init__(self, store: Store, history: History, explain: Explain = lambda jobs: {}) -> None:
+        self._history, self._explain = history, explain
         #: By key, every entry, with what this `up` has seen since it began.
         self.entries = dict(history.entries)
         self._copies = {
@@ -45,6 +48,7 @@ class Recorder:
     def begin(self, platform: list[str]) -> None:
         """Write what the `up` has found, and note the platform's parts at home. This comes before any change."""
         self.write(list(self.entries.values()))
+        self._enter_failures(self._history.jobs.values())
         stored, writer = self._history.copies[self._history.home], self._copies[self._history.home]
         if not stored.is_whole or stored.platform != platform:
             writer.annotate({names.PLATFORM: " ".join(platform)})
@@ -75,13 +79,24 @@ class Recorder:
 
     def seen(self, jobs: Iterable[LiveJob]) -> None:
         """Enter how the stack's TrainJobs are doing now."""
-        self.write([self._as_seen(job) for job in jobs if self._is_ours(job)])
+        ours = list(filter(self._is_ours, jobs))
+        self.write(list(map(self._as_seen, ours)))
+        self._enter_failures(ours)
 
     def deleting(self, job: LiveJob, now: str) -> None:
         """Enter how a run has ended whose TrainJob is about to be deleted: as it did, or else as stopped."""
         if self._is_ours(job):
             entry = self._as_seen(job)
             self.write([entry if entry.outcome else replace(entry, outcome="stopped", ended=now)])
+            self._enter_failures([job])
+
+    def _enter_failures(self, jobs: Iterable[LiveJob]) -> None:
+        """Add the cause to each failed run that lacks it, while its pods can still tell."""
+        failed = (job for job in jobs if job.outcome == "failed" and self._is_ours(job))
+        if unexplained := [job for job in failed if not self._as_seen(job).failure]:
+            causes = self._explain(unexplained)
+            explained = (job for job in unexplained if job.key in causes)
+            self.write([replace(self._as_seen(job), failure=causes[job.key]) for job in explained])
 
     def _is_ours(self, job: LiveJob) -> bool:
         return bool(job.revision) and self._history.permissions.made(job.manifest)

@@ -1,5 +1,6 @@
-"""The screen of `status --watch`, fitted to the terminal's size. Only that command imports it, and so rich."""
+"""`status` and `status --watch`, fitted to a terminal's size. Only they import it, and so rich."""
 
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -14,20 +15,26 @@ from trainstack.status.overview import Overview
 from trainstack.status.tables import Table
 
 #: The columns that give way on a narrow terminal, the first first.
-_DISPENSABLE = ("cause", "from", "restarts", "namespace", "gpu-hours", "waiting", "cost", "pods", "place")
+_DISPENSABLE = (
+    *("cause", "from", "gpu-hours", "namespace", "cost", "restarts", "waiting", "for", "gpus", "jobs"),
+    *("age", "pods", "place", "reserved", "out of service", "silent"),
+)
 #: The columns that are cut short once no more can go.
-_ELASTIC = ("job", "state", "team", "pool", "gpus in use")
+_ELASTIC = ("job", "state", "team", "node", "pool", "gpus in use")
 _FIGURES = ("gpu-hours", "cost", "restarts")
 _STYLES = {
     "running|complete": "green",
-    "queued|starting": "yellow",
-    "stuck|failed": "bold red",
+    "queued|starting|cordoned|tainted": "yellow",
+    "stuck|failed|unreachable|not-ready|unhealthy": "bold red",
     "held|suspended|absent": "dim",
 }
 _GAP = 2
 #: With less room than this beside the other columns, a job's detail gets a line of its own.
 _LEAST_DETAIL = 45
 _LEAST_COLUMN = 6
+#: The most lines that a detail takes on the screen of `--watch`.
+_DETAIL_LINES = 4
+_NO_LIMIT = sys.maxsize
 #: The lines that are kept for the heading, the jobs and the notes.
 _LEAST_FOR_JOBS = 10
 
@@ -37,13 +44,14 @@ def screen(overview: Overview | None, problem: str | None, size: tuple[int, int]
     width, height = size
     lines = [_heading(overview)]
     if problem:
-        wrapped = textwrap.wrap(_plain(problem), max(width, 10), max_lines=3, placeholder=" …")
-        lines += (Text(line, "bold red") for line in wrapped)
+        lines += (Text(line, "bold red") for line in _wrapped(_plain(problem), width, 3))
     if overview:
         pools = _block(tables.pools(overview, bar_width=max(5, min(20, width // 5))), width, height // 5)
         teams = _block(tables.teams(overview), width, height // 4)
+        nodes = _block(tables.nodes(overview), width, height // 5, detail_lines=0)
         # On a low terminal they give way to the jobs.
-        summary = next((each for each in (pools + teams, pools) if height - len(each) >= _LEAST_FOR_JOBS), [])
+        choices = (pools + teams + nodes, pools + nodes, pools)
+        summary = next((each for each in choices if height - len(each) >= _LEAST_FOR_JOBS), [])
         notes = [Text(_plain(note), "dim") for note in _footnotes(overview)]
         room = height - len(lines) - len(summary) - len(notes)
         table = tables.jobs(overview, expand=expand, by_urgency=True)
@@ -51,6 +59,27 @@ def screen(overview: Overview | None, problem: str | None, size: tuple[int, int]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return Group(*lines[:height])
+
+
+def page(overview: Overview, width: int, *, expand: bool) -> list[Text]:
+    """Lay out all that plain `status` prints. Details are whole, and go below their rows where they must."""
+    lines: list[Text] = []
+    for table in tables.of_overview(overview, expand=expand):
+        if table.rows:
+            lines += [*_block(table, width, _NO_LIMIT, detail_lines=_NO_LIMIT)[1:], Text()]
+    lines += (Text(as_text.printable(line)) for line in tables.last_lines(overview))
+    for note in tables.notes(overview):
+        lines += map(Text, _wrapped(_plain(note), width, _NO_LIMIT))
+    return lines
+
+
+def _wrapped(text: str, width: int, most_lines: int) -> list[str]:
+    """Break a text between words. Without a limit, a command at its end gets a line of its own, fit to copy."""
+    words, kubectl, arguments = text.partition(" kubectl ") if most_lines == _NO_LIMIT else (text, "", "")
+    lines = textwrap.wrap(
+        words, max(width, 10), max_lines=most_lines, placeholder=" …", break_on_hyphens=False
+    )
+    return [*lines, f"kubectl {arguments}"] if kubectl else lines
 
 
 def _plain(text: str) -> str:
@@ -71,7 +100,7 @@ def _footnotes(overview: Overview) -> list[str]:
     return notes
 
 
-def _block(table: Table, width: int, height: int) -> list[Text]:
+def _block(table: Table, width: int, height: int, detail_lines: int = _DETAIL_LINES) -> list[Text]:
     """A blank line, the titles, and as many rows as fit the height, with a count of the rest."""
     if not table.rows:
         return []
@@ -84,10 +113,14 @@ def _block(table: Table, width: int, height: int) -> list[Text]:
     body: list[Text] = []
     shown = 0
     for row in rows:
-        lines = [_line(row, widths)]
-        if row.get("detail") and "detail" not in widths:
-            lines.append(Text(f"  {row['detail']}", "dim"))
+        detail = row.get("detail", "")
+        is_beside = cell_len(detail) <= widths.get("detail", 0) or not detail_lines
+        lines = [_line(row if is_beside else row | {"detail": ""}, widths)]
         is_last = shown + 1 == len(table.rows)
+        if not is_beside:
+            left = max(room - len(body) - 1 - (not is_last), 1)
+            most = detail_lines if height == _NO_LIMIT else min(detail_lines, left)
+            lines += (Text(f"  {line}", "dim") for line in _wrapped(detail, width - 2, most))
         if len(body) + len(lines) > room - (not is_last):
             break
         body += lines

@@ -1,15 +1,18 @@
 """Decide a job's state and, for one that is stuck, the cause. Nothing here reads the cluster."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from trainstack.findings import in_a_line
 from trainstack.schedulers.observer import Standing
+from trainstack.status.failure import Failure, first_of
 from trainstack.status.observation import Observation, ObservedJob, Pod
 
 State = Literal["absent", "held", "queued", "suspended", "stuck", "starting", "running", "complete", "failed"]
 Cause = Literal[
-    "", "queue", "cordoned", "taint", "capacity", "selector", "refused", "pod", "evicted", "after"
+    "", "queue", "cordoned", "taint", "capacity", "selector", "refused", "pod", "node", "evicted", "after"
 ]
 
 #: A scheduler lists every node's reason. The node that got furthest has the one to fix, so it comes first.
@@ -26,6 +29,8 @@ _INCOMPLETE_GANG = (
     "its gang counts an initializer's pod that has been deleted, perhaps with its node, and can never be "
     "complete. Delete the job and submit it again"
 )
+#: With this taint on a node that is not ready, Kubernetes removes the node's pods without the kubelet's word.
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,22 @@ class Status:
     pods: int = 0
     #: Of the whole gang.
     restarts: int = 0
+    #: Of a job that has failed, or whose container keeps failing; None if no pod is left to tell.
+    failure: Failure | None = None
+
+    @property
+    def last_lines(self) -> list[str]:
+        """The failed pod's last lines, marked as a quotation."""
+        return [f"  | {line}" for line in self.failure.last_lines] if self.failure else []
+
+    @property
+    def explanation(self) -> str:
+        """The detail, and below it the last lines. `waitFor` and `logs` end with this."""
+        return "\n".join([self.detail, *self.last_lines])
 
 
-def status_of(observation: Observation, name: str) -> Status:
-    """The status of the namespace's job of that name."""
+def status_of(observation: Observation, name: str, down_nodes: Container[str] = ()) -> Status:
+    """The status of the namespace's job of that name. `down_nodes` are those that are known not to be ready."""
     job = observation.get(name)
     if job is None:
         return Status("absent")
@@ -51,9 +68,10 @@ def status_of(observation: Observation, name: str) -> Status:
     if job.is_complete:
         status = _completed(job, str(restarts))
     elif job.failure is not None:
-        status = Status("failed", detail=job.failure)
+        first = first_of(job.failed_pods)
+        status = Status("failed", detail=first.summary if first else job.failure, failure=first)
     else:
-        status = _unfinished(job)
+        status = _unfinished(job, down_nodes)
     return replace(status, restarts=restarts)
 
 
@@ -66,15 +84,28 @@ def _completed(job: ObservedJob, last_attempt: str) -> Status:
     return Status("complete")
 
 
-def _unfinished(job: ObservedJob) -> Status:
+def _unfinished(job: ObservedJob, down_nodes: Container[str]) -> Status:
     pods = [pod for pod in job.pods if pod.is_active]
-    if job.refusal is not None and _refusal_stands(job, has_pods=bool(pods)):
+    if lost := [pod for pod in pods if pod.node and (pod.node in down_nodes or pod.is_cut_off)]:
+        status = _on_lost_nodes(lost)
+    elif job.refusal is not None and _refusal_stands(job, has_pods=bool(pods)):
         status = Status("stuck", "refused", job.refusal)
     elif job.is_suspended:
         return _held(job.standing)
     else:
         status = _progress(job, pods)
     return replace(status, running=sum(pod.phase == "Running" for pod in pods), pods=len(pods))
+
+
+def _on_lost_nodes(pods: list[Pod]) -> Status:
+    """The status of a job with these pods on nodes that are down. Kubernetes waits for them without limit."""
+    nodes = sorted({str(pod.node) for pod in pods})
+    what = f"node {nodes[0]} is" if len(nodes) == 1 else f"nodes {in_a_line(nodes, 3)} are"
+    detail = (
+        f"{what} not ready, and the job cannot restart while it has a pod there. Make sure that the machine is "
+        f"off, and then free the job: kubectl taint node {' '.join(nodes)} {_OUT_OF_SERVICE}"
+    )
+    return Status("stuck", "node", detail)
 
 
 def _refusal_stands(job: ObservedJob, *, has_pods: bool) -> bool:
@@ -111,8 +142,10 @@ def _progress(job: ObservedJob, pods: list[Pod]) -> Status:
                 return Status("stuck", "pod", _INCOMPLETE_GANG)
             return _unplaced(pod.unplaced, job.standing)
         if pod.blocked:
-            return Status("stuck", "pod", pod.blocked)
-    return Status("starting")
+            crash = first_of(each for each in job.failed_pods if each.manifest is pod.manifest)
+            detail = f"it keeps failing. {crash.summary}" if crash else pod.blocked
+            return Status("stuck", "pod", detail, failure=crash)
+    return Status("starting", detail=next((pod.pulling for pod in pods if pod.pulling), ""))
 
 
 def _unplaced(pod_message: str, standing: Standing) -> Status:

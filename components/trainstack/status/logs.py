@@ -10,19 +10,18 @@ from dataclasses import dataclass
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
 from trainstack.kube.names import JOB_SET_LABEL
+from trainstack.live import jobs as live_jobs
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
+from trainstack.status.failure import never_started
+from trainstack.status.tails import STAMP
 
-# A kubelet's stamps have a fixed width, so they compare as text.
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\.\d+(Z|[+-]\d\d:\d\d) ")
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 60
 #: How long a container that outlives its job may be silent before it is left.
 _LAST_WORDS_SECONDS = 2
 #: Fewer than the client has connections. Further containers are polled.
 _MOST_STREAMS = 64
-#: Job names in one label selector, which travels in the URL.
-_NAMES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class _Log:
             self._pod, container=self._container, timestamps="true", **since, **options
         ):
             self._has_failed, self.gap = False, None
-            stamp = _STAMP.match(line)
+            stamp = STAMP.match(line)
             if not stamp:
                 # The kubelet's own remark, which it repeats at each reading.
                 if not self._was_read:
@@ -105,10 +104,7 @@ class JobLogs:
 
     def pods(self) -> list[Manifest]:
         """The pods, job by job, in the order of their stages and names."""
-        found: list[Manifest] = []
-        for start in range(0, len(self._names), _NAMES_AT_ONCE):
-            selector = f"{JOB_SET_LABEL} in ({','.join(self._names[start : start + _NAMES_AT_ONCE])})"
-            found += self._api.list("v1", "Pod", self._namespace, labelSelector=selector)
+        found = live_jobs.pods(self._api, self._namespace, self._names)
         turn = {name: index for index, name in enumerate(self._names)}
 
         def order(pod: Manifest) -> tuple[int, str, str]:
@@ -204,7 +200,7 @@ class JobLogs:
 def _has_run(status: Manifest) -> bool:
     """A container of a pod that was stopped early is reported as terminated, but has no start time."""
     states = (*status.get("state", {}).values(), *status.get("lastState", {}).values())
-    return any(state.get("startedAt") for state in states)
+    return any(state.get("startedAt") and not never_started(state) for state in states)
 
 
 def _take(lines: "queue.Queue[Line | Gap]", seconds: float) -> Iterator[Line | Gap]:

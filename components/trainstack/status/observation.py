@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,11 +18,20 @@ from trainstack.live.snapshot import Denied, Query, Snapshot
 from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS, queue_label
 from trainstack.schedulers.observer import Standing
+from trainstack.status import failure
+from trainstack.status.failure import FailedPod
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 _STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 _REFUSAL_EVENTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
 _NORMAL_WAITS = ("ContainerCreating", "PodInitializing", None)
+#: The warnings of a pod whose volumes, devices or network are not ready. All that comes before any image is pulled.
+_STALL_EVENTS = (
+    *("FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedPrepareDynamicResources"),
+    *("FailedCreatePodSandBox", "FailedCreatePodContainer", "NetworkNotReady"),
+)
+#: Such a warning counts once the pod has had its node for so long. Many pods get one in their first seconds.
+_STALL_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,25 @@ class Pod:
     unplaced: str | None
     blocked: str | None
     evicted: str | None
+    manifest: Manifest
+    #: The kubelet's words for the image that it is slow to pull; None if it is not.
+    pulling: str | None = None
+
+    @property
+    def node(self) -> str | None:
+        """The name of its node."""
+        return self.spec.get("nodeName")
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the control plane has given up on its node. This takes no right to read Nodes.
+
+        The control plane then marks the pod as not ready, and leaves what the kubelet said of its containers.
+        """
+        is_overruled = condition(self.manifest, "Ready", "False") and condition(
+            self.manifest, "ContainersReady"
+        )
+        return bool(is_overruled) and not self.spec.get("readinessGates")
 
     @property
     def is_active(self) -> bool:
@@ -88,6 +117,13 @@ class ObservedJob:
     #: Why the API server refused to create its JobSet, Jobs or pods, if it did.
     refusal: str | None
     standing: Standing
+    #: The pods that have failed, the likeliest cause first.
+    failed_pods: list[FailedPod]
+
+    @property
+    def submitted(self) -> str | None:
+        """When it was submitted, in RFC 3339."""
+        return LiveJob(self.manifest).created or None
 
     @property
     def is_by_hand(self) -> bool:
@@ -139,7 +175,14 @@ def read(reader: Reader, namespace: str) -> Observation:
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
     first = _snapshot(reader, namespace)
     further = [query for each in observers for query in each.further_queries(namespace, first)]
-    return parse(Snapshot({**reader.snapshot(further).answers, **first.answers}), namespace)
+    now = datetime.now(UTC)
+    if any(_is_slow_to_start(pod, now) for pod in first.list(_Queries.of(namespace).pods)):
+        further.append(_pulls(namespace))
+    return parse(Snapshot({**reader.snapshot(further).answers, **first.answers}), namespace, now)
+
+
+def _pulls(namespace: str) -> Query:
+    return Query("v1", "Event", namespace, fields="reason=Pulling")
 
 
 def read_allowed(reader: Reader, namespaces: Iterable[str]) -> dict[str, Observation]:
@@ -165,12 +208,12 @@ def _snapshot(reader: Reader, namespace: str) -> Snapshot:
     return Snapshot({**snapshot.answers, **{each: () for each in optional if not snapshot.may_read(each)}})
 
 
-def parse(snapshot: Snapshot, namespace: str) -> Observation:
+def parse(snapshot: Snapshot, namespace: str, now: datetime) -> Observation:
     """Join each TrainJob with its JobSet, pods, events and standing."""
     queries = _Queries.of(namespace)
     train_jobs, refusals = snapshot.list(queries.train_jobs), _refusals(snapshot, queries)
     job_sets = {each["metadata"]["name"]: _job_set(each) for each in snapshot.list(queries.job_sets)}
-    pods = [_pod(each) for each in snapshot.list(queries.pods)]
+    pods = _with_slow_starts([_pod(each) for each in snapshot.list(queries.pods)], snapshot, namespace, now)
     pods_by_job = defaultdict(list)
     for pod in pods:
         pods_by_job[pod.job].append(pod)
@@ -181,16 +224,20 @@ def parse(snapshot: Snapshot, namespace: str) -> Observation:
     jobs = {}
     for job in train_jobs:
         name, stages = job["metadata"]["name"], job.get("status", {}).get("jobsStatus") or ()
+        is_complete = bool(condition(job, "Complete"))
         jobs[name] = ObservedJob(
             manifest=job,
             is_suspended=bool(job["spec"].get("suspend")),
-            is_complete=bool(condition(job, "Complete")),
+            is_complete=is_complete,
             failure=_message(condition(job, "Failed")),
             replicas_up={each["name"]: each.get("ready", 0) + each.get("succeeded", 0) for each in stages},
             job_set=job_sets.get(name),
             pods=pods_by_job[name],
             refusal=refusals.get(name),
             standing=standings[name],
+            failed_pods=[]
+            if is_complete
+            else failure.failed_pods([pod.manifest for pod in pods_by_job[name]]),
         )
     return jobs
 
@@ -213,6 +260,49 @@ def _refusals(snapshot: Snapshot, queries: _Queries) -> dict[str, str]:
         if event.get("reason") in _REFUSAL_EVENTS
         and (job := job_by_uid.get(event["involvedObject"].get("uid")))
     }
+
+
+def _is_slow_to_start(pod: Manifest, now: datetime) -> bool:
+    """Whether a pod has had its node for a while, and none of its containers has started."""
+    status, placed_at = pod.get("status", {}), _placed_at(pod)
+    if status.get("phase") != "Pending" or not placed_at:
+        return False
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    is_waiting = all("waiting" in each.get("state", {}) and not each.get("lastState") for each in containers)
+    return is_waiting and (now - datetime.fromisoformat(placed_at)).total_seconds() > _STALL_SECONDS
+
+
+def _with_slow_starts(pods: list[Pod], snapshot: Snapshot, namespace: str, now: datetime) -> list[Pod]:
+    """Add what the kubelet says of pods that are slow to start."""
+    if _pulls(namespace) not in snapshot.answers:
+        return pods
+    pulls = _last_events(snapshot.list(_pulls(namespace)), ("Pulling",))
+    warnings = _last_events(snapshot.list(_Queries.of(namespace).warnings), _STALL_EVENTS)
+
+    def explained(pod: Pod) -> Pod:
+        if pod.blocked or not _is_slow_to_start(pod.manifest, now):
+            return pod
+        # A warning's event outlasts its cause. A kubelet may report no change of the pod until a pull has ended.
+        if pull := pulls.get(pod.manifest["metadata"].get("uid")):
+            return replace(pod, pulling=pull.get("message"))
+        warning = warnings.get(pod.manifest["metadata"].get("uid"))
+        if not warning or condition(pod.manifest, "PodReadyToStartContainers"):
+            return pod
+        return replace(pod, blocked=f"{warning['reason']}: {warning.get('message', '')}")
+
+    return list(map(explained, pods))
+
+
+def _last_events(events: list[Manifest], reasons: tuple[str, ...]) -> dict[str | None, Manifest]:
+    """By the UID of its object, the latest event that has one of the reasons."""
+    wanted = [event for event in events if event.get("reason") in reasons]
+    wanted.sort(key=lambda event: event.get("lastTimestamp") or "")
+    return {event["involvedObject"].get("uid"): event for event in wanted}
+
+
+def _placed_at(pod: Manifest) -> str | None:
+    placed: str | None = (condition(pod, "PodScheduled") or {}).get("lastTransitionTime")
+    return placed or dig(pod, "status", "startTime")
 
 
 def _message(found: Manifest | None) -> str | None:
@@ -241,13 +331,14 @@ def _pod(pod: Manifest) -> Pod:
         job=labels[JOB_SET_LABEL],
         stage=labels.get(_STAGE_LABEL, ""),
         spec=pod.get("spec", {}),
-        placed_at=(condition(pod, "PodScheduled") or {}).get("lastTransitionTime") or status.get("startTime"),
+        placed_at=_placed_at(pod),
         ended_at=_end(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         phase=status.get("phase", "Pending"),
         attempt=labels.get(_ATTEMPT_LABEL),
         unplaced=_message(condition(pod, "PodScheduled", "False")),
         blocked=_blocked_container(status),
         evicted=_message(condition(pod, "DisruptionTarget")),
+        manifest=pod,
     )
 
 

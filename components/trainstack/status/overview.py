@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -16,16 +16,21 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.live.stack import ClusterFile
 from trainstack.plan import DeclaredJob, Plan, teams
+from trainstack.preflight.nodes import NODES
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
-from trainstack.status import consumption, kept_claims, observation
+from trainstack.status import consumption, failure, kept_claims, nodes, observation, tails
 from trainstack.status.consumption import Consumption, GpuDemand, PoolRoom
 from trainstack.status.diagnosis import Status, status_of
 from trainstack.status.kept_claims import KeptClaim
+from trainstack.status.nodes import AilingNode
 from trainstack.status.observation import Observation, ObservedJob
+from trainstack.status.shrunken_pools import ShrunkenPool
 
 #: A reading that takes longer than this is called late.
 _PATIENCE_SECONDS = 10
+#: The most logs that one reading asks for the time of their last line.
+MOST_SILENCES = 200
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,14 @@ class Job:
     #: While it waits in that queue: its place, from 1, and how many wait there.
     place: tuple[int, int] | None = None
     used: Consumption = field(default_factory=Consumption)
+    #: In RFC 3339.
+    submitted: str | None = None
+    #: While it runs: since any of its pods last wrote a line. None if their logs were not read.
+    silent_seconds: int | None = None
+    #: The GPUs that its queue has granted it, and that no pod of its holds on a node.
+    reserved: int = 0
+    #: The nodes on which it has pods now.
+    nodes: frozenset[str] = frozenset()
 
     @property
     def is_waiting(self) -> bool:
@@ -65,8 +78,10 @@ class Overview:
     #: The teams whose jobs are listed, and those whose namespace the user may not read.
     teams: list[str]
     hidden_teams: list[str]
-    #: By pool, for all teams.
+    #: By pool, for all teams. Those that the user's teams have only reserved are left out.
     gpus_in_use: Mapping[str, int]
+    #: The nodes of the pools and the jobs that need a look; None if the user may not read Nodes.
+    nodes: list[AilingNode] | None = None
     kept_claims: list[KeptClaim] = field(default_factory=list)
     #: What a preview of the file would find, but for its checks of whether new jobs can start.
     findings: list[Finding] = field(default_factory=list)
@@ -80,7 +95,7 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     reader, plan, spec = Reader(api), file.plan, file.plan.spec
     observed = observation.read_allowed(reader, map(spec.namespace, spec.teams))
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
-    snapshot = reader.snapshot(query for each in observers for query in each.usage_queries())
+    snapshot = reader.snapshot([NODES, *(query for each in observers for query in each.usage_queries())])
     in_queues: Counter[str] = Counter()
     for observer in observers:
         in_queues |= Counter(observer.gpus_in_use(snapshot))
@@ -88,11 +103,38 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     comparison = None if has_errors(plan.platform_findings) else stack.compare(file, reader)
     plan = comparison.plan if comparison else plan
     states = {key: each.state for key, each in comparison.jobs.items()} if comparison else {}
-    overview = describe(plan, observed, in_queues, states, datetime.now(UTC))
+    ailing = nodes.ailing(snapshot.list(NODES), plan.pools.values()) if snapshot.may_read(NODES) else None
+    observed = _with_failed_pods_logs(api, observed, spec.namespace(team) if team else None)
+    overview = describe(plan, observed, in_queues, states, datetime.now(UTC), ailing)
     findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
     kept = kept_claims.read(reader, plan, observed) if claims else []
     overview = replace(overview, findings=findings, kept_claims=kept)
-    return _of_team(overview, team) if team else overview
+    return _with_silences(api, _of_team(overview, team) if team else overview, observed)
+
+
+def _with_failed_pods_logs(
+    api: Api, observed: Mapping[str, Observation], only_namespace: str | None
+) -> dict[str, Observation]:
+    shown = [each for each in observed if only_namespace in (None, each)]
+    jobs = {(namespace, name): job for namespace in shown for name, job in observed[namespace].items()}
+    found = {namespace: dict(each) for namespace, each in observed.items()}
+    for (namespace, name), job in tails.explained(api, jobs).items():
+        found[namespace][name] = job
+    return found
+
+
+def _with_silences(api: Api, overview: Overview, observed: Mapping[str, Observation]) -> Overview:
+    """Add how long the running jobs have been silent. Those with most GPUs are asked first."""
+    running = [job for job in overview.jobs if job.status.state == "running"]
+    pods = {
+        (job.namespace, job.name): [
+            pod.manifest for pod in observed[job.namespace][job.name].pods if pod.is_active
+        ]
+        for job in sorted(running, key=lambda job: -job.gpus)
+    }
+    silences = tails.Tails(api, MOST_SILENCES).silences(pods, overview.time)
+    jobs = [replace(job, silent_seconds=silences.get((job.namespace, job.name))) for job in overview.jobs]
+    return replace(overview, jobs=jobs)
 
 
 def _of_team(overview: Overview, team: str) -> Overview:
@@ -112,24 +154,48 @@ def describe(
     in_queues: Mapping[str, int],
     states: Mapping[str, State],
     now: datetime,
+    ailing: Mapping[str, AilingNode] | None = None,
 ) -> Overview:
     """Join the file's jobs with the cluster's.
 
     `in_queues` has the GPUs that the scheduler counts, by pool, and `states` the declared jobs' states, by key.
+    `ailing` is None if the Nodes could not be read.
     """
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.items()}
-    jobs = list(_jobs(plan, observed, states, now))
+    every_node = list((ailing or {}).values())
+    jobs = list(_jobs(plan, observed, states, now, {node.name for node in every_node if node.is_down}))
     used = consumption.total(job.used for job in jobs)
     rooms = {name: PoolRoom(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
-    in_use = {name: room.in_use for name, room in rooms.items()}
+    reserved = reserved_by_pool(jobs)
+    in_use = {name: max(used.held[name], in_queues.get(name, 0) - reserved[name]) for name in plan.pools}
     jobs = [_with_gpu_shortage(job, live.get((job.namespace, job.name)), rooms) for job in jobs]
+    shrunken = {
+        name: ShrunkenPool(pool, closed, used, in_queues.get(name, 0))
+        for name, pool in plan.pools.items()
+        if (closed := [node for node in every_node if node.pool == name and not node.takes_pods])
+    }
+    jobs = [_with_closed_nodes(job, live.get((job.namespace, job.name)), shrunken) for job in jobs]
+    in_jobs = {name for job in jobs for name in job.nodes}
+    listed = None if ailing is None else [node for node in every_node if node.pool or node.name in in_jobs]
     visible = [team for team in plan.spec.teams if plan.spec.namespace(team) in observed]
     hidden = [team for team in plan.spec.teams if team not in visible]
-    return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use)
+    return Overview(plan, now, _with_places(jobs, live), visible, hidden, in_use, listed)
+
+
+def reserved_by_pool(jobs: Iterable[Job]) -> Counter[str]:
+    """The GPUs that queues have granted to the jobs, and that none of their pods holds."""
+    reserved: Counter[str] = Counter()
+    for job in (job for job in jobs if job.reserved):
+        reserved[job.pools[0]] += job.reserved
+    return reserved
 
 
 def _jobs(
-    plan: Plan, observed: Mapping[str, Observation], states: Mapping[str, State], now: datetime
+    plan: Plan,
+    observed: Mapping[str, Observation],
+    states: Mapping[str, State],
+    now: datetime,
+    down_nodes: Collection[str],
 ) -> Iterator[Job]:
     declared = {
         (job.namespace, job.name): job
@@ -137,8 +203,10 @@ def _jobs(
         if job.spec and job.team in plan.spec.teams and job.namespace in observed
     }
     for (namespace, name), planned in declared.items():
-        status = _with_state(status_of(observed[namespace], name), planned, states.get(planned.key), observed)
-        job = Job(name, namespace, planned.team, "file", status, planned.sweep)
+        state = states.get(planned.key)
+        status = _with_state(status_of(observed[namespace], name, down_nodes), planned, state, observed)
+        submitted = state.entry.submitted or None if isinstance(state, Recorded) else None
+        job = Job(name, namespace, planned.team, "file", status, planned.sweep, submitted=submitted)
         live = observed[namespace].get(name)
         job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
         yield _with_live(job, live, plan, now) if live else job
@@ -152,7 +220,7 @@ def _jobs(
     for _, namespace, name, live in sorted(others, key=lambda other: other[:3]):
         team = _team_by_queue(plan, namespace, live.queue) or hosts[namespace]
         sweep = live.manifest["metadata"].get("labels", {}).get(names.SWEEP)
-        status = status_of(observed[namespace], name)
+        status = status_of(observed[namespace], name, down_nodes)
         job = Job(name, namespace, team, "hand" if live.is_by_hand else "stack", status, sweep)
         yield _with_live(job, live, plan, now)
 
@@ -172,7 +240,9 @@ def _with_state(
             ended: Literal["complete", "failed", "absent"] = (
                 entry.outcome if entry.outcome in ("complete", "failed") else "absent"
             )
-            return Status(ended, detail=f"{story}; only the record of runs has it")
+            first = failure.from_record(entry.failure)
+            cause = f". {first.summary}" if first else ""
+            return Status(ended, detail=f"{story}; only the record of runs has it{cause}", failure=first)
         case Held(blocker) if blocker.namespace not in visible:
             unseen = f"it comes after {blocker.key}, whose namespace you may not read"
             return replace(status, detail=unseen) if is_absent else status
@@ -196,13 +266,18 @@ def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:
 def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
     """The job with the size and pool that it has on the cluster, whatever the file says by now."""
     job = replace(job, queue=live.queue, used=consumption.of_job(live, plan.pools.values(), now))
+    hosts = frozenset(pod.node for pod in live.pods if pod.is_active and pod.node)
+    job = replace(job, submitted=live.submitted, nodes=hosts)
     if not (live.job_set and live.job_set.stages):
         return job
     sizes = [(each.pods * each.gpus_per_pod, each) for each in live.job_set.stages.values()]
     # Without GPUs, the last stage: initializers come first.
     _, training = max(reversed(sizes), key=lambda size: size[0])
     pools = consumption.pools_for(training.pod_spec, plan.pools.values())
-    return replace(job, gpus=sum(gpus for gpus, _ in sizes), pools=tuple(pool.name for pool in pools))
+    gpus = sum(each for each, _ in sizes)
+    has_grant = live.standing.is_admitted and not live.is_complete and live.failure is None
+    reserved = max(gpus - job.used.held.total(), 0) if has_grant and pools else 0
+    return replace(job, gpus=gpus, pools=tuple(pool.name for pool in pools), reserved=reserved)
 
 
 def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, PoolRoom]) -> Job:
@@ -219,6 +294,15 @@ def _with_gpu_shortage(job: Job, live: ObservedJob | None, rooms: Mapping[str, P
         doubts = filter(None, (rooms[pool].doubt(demand) for pool in job.pools))
         status = replace(job.status, detail=". ".join([*doubts, job.status.detail]))
     return replace(job, status=status)
+
+
+def _with_closed_nodes(job: Job, live: ObservedJob | None, shrunken: Mapping[str, ShrunkenPool]) -> Job:
+    """Tell whether a job waits for nodes that are out of service, or for the jobs on the others."""
+    lacks_nodes = job.is_waiting or job.status.cause in ("cordoned", "taint", "selector")
+    if not (live and live.job_set and lacks_nodes and job.gpus and len(job.pools) == 1):
+        return job
+    pool = shrunken.get(job.pools[0])
+    return replace(job, status=pool.explain(job.status, live, job.used)) if pool else job
 
 
 def _with_places(jobs: list[Job], live: Mapping[tuple[str, str], ObservedJob]) -> list[Job]:

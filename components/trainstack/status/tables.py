@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 from trainstack.findings import Manifest, in_a_line
@@ -14,7 +15,8 @@ from trainstack.status import consumption
 from trainstack.status.consumption import Consumption, Gap
 from trainstack.status.diagnosis import State
 from trainstack.status.kept_claims import KeptClaim
-from trainstack.status.overview import Job, Overview
+from trainstack.status.nodes import AilingNode
+from trainstack.status.overview import MOST_SILENCES, Job, Overview, reserved_by_pool
 
 #: The states, those that most need a look first.
 URGENCY: tuple[State, ...] = (
@@ -28,6 +30,7 @@ _GAPS: dict[Gap, str] = {
     "no-price": "the cost of pods on a pool that has no `price`, or that cannot be told",
 }
 _MOST_NAMED = 3
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 class Table(NamedTuple):
@@ -42,19 +45,56 @@ def as_json(overview: Overview, *, offers: bool = False) -> Manifest:
 
     With `offers`, a kept claim that nobody needs has the command that deletes it.
     """
+    reserved = reserved_by_pool(overview.jobs)
     return {
         "jobs": [_job_as_json(job) for job in overview.jobs],
         "teams": [
-            {"name": team, "gpusInUse": used.held.total(), **_used_as_json(used)}
+            {
+                "name": team,
+                "gpusInUse": used.held.total(),
+                "gpusReserved": sum(job.reserved for job in overview.jobs if job.team == team),
+                **_used_as_json(used),
+            }
             for team, used in _used_by_team(overview).items()
         ],
         "hiddenTeams": overview.hidden_teams,
         "pools": [
-            {"name": name, "gpus": pool.gpus, "gpusInUse": overview.gpus_in_use[name]}
+            {
+                "name": name,
+                "gpus": pool.gpus,
+                "gpusInUse": overview.gpus_in_use[name],
+                "gpusReserved": reserved[name],
+                "gpusOutOfService": None if overview.nodes is None else _out_of_service(overview, name),
+            }
             for name, pool in overview.plan.pools.items()
         ],
+        "nodes": None
+        if overview.nodes is None
+        else [_node_as_json(each, overview) for each in overview.nodes],
         "keptClaims": [_claim_as_json(claim, offers=offers) for claim in overview.kept_claims],
         "findings": list(map(finding, overview.findings)),
+    }
+
+
+def _out_of_service(overview: Overview, pool: str) -> int:
+    """The GPUs of a pool's nodes that take no pods."""
+    return sum(node.gpus for node in overview.nodes or () if node.pool == pool and not node.takes_pods)
+
+
+def _jobs_on(node: AilingNode, overview: Overview) -> list[Job]:
+    return [job for job in overview.jobs if node.name in job.nodes]
+
+
+def _node_as_json(node: AilingNode, overview: Overview) -> Manifest:
+    return {
+        "name": node.name,
+        "pool": node.pool,
+        "gpus": node.gpus,
+        "state": node.state,
+        "takesPods": node.takes_pods,
+        "since": node.since,
+        "detail": node.detail,
+        "jobs": [f"{job.namespace}/{job.name}" for job in _jobs_on(node, overview)],
     }
 
 
@@ -75,7 +115,10 @@ def _job_as_json(job: Job) -> Manifest:
     return {
         "name": job.name,
         "namespace": job.namespace,
-        **asdict(job.status),
+        **vars(job.status),
+        "failure": job.status.failure and job.status.failure.as_json(),
+        "submitted": job.submitted,
+        "silentSeconds": job.silent_seconds,
         "team": job.team,
         "source": job.source,
         "sweep": job.sweep,
@@ -117,6 +160,20 @@ def _used_cells(used: Consumption) -> dict[str, str]:
     }
 
 
+def span(seconds: float) -> str:
+    """Spell a length of time in its largest unit, and the next if that tells much: 45s, 3m20s, 14h, 2d3h."""
+    whole = max(int(seconds), 0)
+    for (unit, size), (smaller, smaller_size) in pairwise(_UNITS):
+        if whole >= size:
+            count, rest = whole // size, whole % size // smaller_size
+            return f"{count}{unit}{rest}{smaller}" if count < 10 and rest else f"{count}{unit}"
+    return f"{whole}s"
+
+
+def _age(since: str | None, now: datetime) -> str:
+    return span((now - datetime.fromisoformat(since)).total_seconds()) if since else ""
+
+
 def jobs(overview: Overview, *, expand: bool, by_urgency: bool = False) -> Table:
     """A row for each job, and unless `expand` one for all the jobs of a sweep."""
     groups = defaultdict(list)
@@ -126,15 +183,16 @@ def jobs(overview: Overview, *, expand: bool, by_urgency: bool = False) -> Table
     ordered = list(groups.values())
     if by_urgency:
         ordered.sort(key=lambda group: min((_urgency(job), job.place or ()) for job in group))
-    header = ("job", "namespace", "from", "state", "pods", "restarts", "place", *_used_columns(overview))
-    return Table((*header, "cause", "detail"), [_job_row(group) for group in ordered])
+    header = ("job", "namespace", "from", "state", "pods", "restarts", "age", "silent", "place")
+    rows = [_job_row(group, overview.time) for group in ordered]
+    return Table((*header, *_used_columns(overview), "cause", "detail"), rows)
 
 
 def _urgency(job: Job) -> int:
     return URGENCY.index(job.status.state)
 
 
-def _job_row(group: list[Job]) -> dict[str, str]:
+def _job_row(group: list[Job], now: datetime) -> dict[str, str]:
     first, statuses = group[0], [job.status for job in group]
     # Of a sweep, the job that has most to explain.
     told = min(
@@ -148,6 +206,7 @@ def _job_row(group: list[Job]) -> dict[str, str]:
         name = f"{first.sweep} ({len(group)} jobs)"
         state = ", ".join(f"{counts[each]} {each}" for each in URGENCY if counts[each])
         detail = detail and f"{told.name}: {detail}"
+    silences = [job.silent_seconds for job in group if job.silent_seconds is not None]
     return {
         "job": name,
         "namespace": first.namespace,
@@ -155,6 +214,8 @@ def _job_row(group: list[Job]) -> dict[str, str]:
         "state": state,
         "pods": f"{sum(each.running for each in statuses)}/{sum(each.pods for each in statuses)}",
         "restarts": str(sum(each.restarts for each in statuses)),
+        "age": _age(min(filter(None, (job.submitted for job in group)), default=None), now),
+        "silent": span(max(silences)) if silences else "",
         "place": f"{place[0]} of {place[1]}" if place else "",
         **_used_cells(consumption.total(job.used for job in group)),
         "cause": told.status.cause,
@@ -171,22 +232,48 @@ def _waiting(jobs: Sequence[Job]) -> str:
 
 def pools(overview: Overview, bar_width: int = 20) -> Table:
     """A row for each pool of GPUs."""
+    reserved = reserved_by_pool(overview.jobs)
     rows = [
         {
             "pool": name,
             "gpus in use": as_text.bar(overview.gpus_in_use[name], pool.gpus, bar_width),
+            "reserved": str(reserved[name] or ""),
+            "out of service": str(_out_of_service(overview, name) or ""),
             "waiting": _waiting([job for job in overview.jobs if name in job.pools]),
         }
         for name, pool in overview.plan.pools.items()
         if pool.gpus
     ]
-    return Table(("pool", "gpus in use", "waiting"), rows)
+    return Table(("pool", "gpus in use", *_if_filled(rows, "reserved", "out of service"), "waiting"), rows)
+
+
+def _if_filled(rows: list[dict[str, str]], *titles: str) -> list[str]:
+    return [title for title in titles if any(row[title] for row in rows)]
+
+
+def nodes(overview: Overview) -> Table:
+    """A row for each node that needs a look."""
+    rows = [
+        {
+            "node": node.name,
+            "pool": node.pool or "",
+            "gpus": str(node.gpus),
+            "state": node.state,
+            "for": _age(node.since, overview.time),
+            "jobs": in_a_line((job.name for job in _jobs_on(node, overview)), _MOST_NAMED),
+            "detail": node.detail,
+        }
+        for node in overview.nodes or ()
+    ]
+    return Table(("node", "pool", "gpus", "state", "for", "jobs", "detail"), rows)
 
 
 def teams(overview: Overview) -> Table:
-    """A row for each team that the user may see."""
+    """A row for each team that the user may see, and one for what else the pools have in use."""
     quotas, rows = usage.teams(overview.plan), []
+    of_others = Counter(overview.gpus_in_use)
     for team, used in _used_by_team(overview).items():
+        of_others.subtract({pool: gpus for pool, gpus in used.held.items() if pool})
         shares = []
         for pool in [*overview.plan.pools, None]:
             quota = quotas[team, pool].size if pool and (team, pool) in quotas else None
@@ -194,11 +281,20 @@ def teams(overview: Overview) -> Table:
                 shares.append(
                     f"{pool or 'elsewhere'} {used.held[pool]}{'' if quota is None else f'/{quota}'}"
                 )
-        waiting = _waiting([job for job in overview.jobs if job.team == team])
+        own = [job for job in overview.jobs if job.team == team]
         rows.append(
-            {"team": team, "gpus in use": ", ".join(shares) or "-", "waiting": waiting, **_used_cells(used)}
+            {
+                "team": team,
+                "gpus in use": ", ".join(shares) or "-",
+                "reserved": str(sum(job.reserved for job in own) or ""),
+                "waiting": _waiting(own),
+                **_used_cells(used),
+            }
         )
-    return Table(("team", "gpus in use", "waiting", *_used_columns(overview)), rows)
+    header = ("team", "gpus in use", *_if_filled(rows, "reserved"), "waiting", *_used_columns(overview))
+    if rest := ", ".join(f"{pool} {gpus}" for pool, gpus in (+of_others).items()):
+        rows.append(dict.fromkeys(header, "") | {"team": "(others)", "gpus in use": rest})
+    return Table(header, rows)
 
 
 def kept_claims(overview: Overview) -> Table:
@@ -215,6 +311,15 @@ def notes(overview: Overview) -> Iterator[str]:
     """Say what the tables cannot know."""
     if overview.hidden_teams:
         yield f"You may not read the jobs of {in_a_line(overview.hidden_teams, _MOST_NAMED)}."
+    if overview.nodes is None:
+        yield "You may not read the nodes, so those that are out of service are not listed."
+    unheard = [
+        job.name for job in overview.jobs if job.status.state == "running" and job.silent_seconds is None
+    ]
+    if unheard:
+        limit = f" `status` reads at most {MOST_SILENCES}, for a few seconds; try --team."
+        is_crowded = sum(job.status.running for job in overview.jobs) > MOST_SILENCES
+        yield f"The logs of {in_a_line(unheard, _MOST_NAMED)} were not read, so no silence is shown.{limit * is_crowded}"
     if errors := [each for each in overview.findings if each.severity == "error"]:
         more = f"; `trainstack plan --live` shows all {len(errors)}" if len(errors) > 1 else ""
         yield f"The next `pulumi up` would be refused: {errors[0].heading}{more}"
@@ -229,9 +334,33 @@ def notes(overview: Overview) -> Iterator[str]:
         yield "Costs are not known: no pool has a `price`."
 
 
+def last_lines(overview: Overview) -> Iterator[str]:
+    """Quote the pods that the newest failures began with."""
+    failed = sorted(
+        (job for job in overview.jobs if job.status.last_lines), key=lambda job: job.submitted or ""
+    )
+    for job in failed[-_MOST_NAMED:]:
+        yield f"The last lines of {job.name}:"
+        yield from job.status.last_lines
+        yield ""
+    if earlier := failed[:-_MOST_NAMED]:
+        yield f"`trainstack logs` and the JSON have those of {in_a_line((job.name for job in earlier), _MOST_NAMED)}."
+
+
+def of_overview(overview: Overview, *, expand: bool) -> list[Table]:
+    """The tables that `status` prints, in their order."""
+    return [
+        jobs(overview, expand=expand),
+        teams(overview),
+        pools(overview),
+        nodes(overview),
+        kept_claims(overview),
+    ]
+
+
 def print_text(overview: Overview, *, expand: bool) -> None:
-    """Print the tables and the notes."""
-    for table in (jobs(overview, expand=expand), teams(overview), pools(overview), kept_claims(overview)):
+    """Print the tables with a line for each row, however long, and what goes below them."""
+    for table in of_overview(overview, expand=expand):
         as_text.print_table(table.header, ([row[title] for title in table.header] for row in table.rows))
-    for note in notes(overview):
-        print(as_text.printable(note))
+    for line in (*last_lines(overview), *notes(overview)):
+        print(as_text.printable(line))
