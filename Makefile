@@ -6,7 +6,7 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes
+.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes usage
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test quick differential chaos nodes bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -76,6 +76,9 @@ chaos: .venv/dev  ## 300 steps of such histories on the real engine, and killed 
 
 nodes: .venv/dev  ## On real kubelets, with the upstream charts; needs root. ONLY=kueue runs one scheduler's round
 	$(BIN)/pytest --numprocesses $(if $(ONLY),0,5) --dist loadgroup --durations 0 --durations-min 5 -k "$(ONLY)" tests/nodes/slow_*.py
+
+usage: .venv/dev  ## GPU-hours under the real Kueue and Volcano, beside an independent watch
+	$(BIN)/pytest tests/sandbox/slow_usage.py -s
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s

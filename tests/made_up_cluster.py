@@ -52,7 +52,7 @@ class Objects:
     def get(self, wanted):
         return next((m for m in self.manifests if reference(m) == reference(wanted)), None)
 
-    def list(self, api_version, kind, namespace=None, fieldSelector="", **selectors):
+    def list(self, api_version, kind, namespace=None, fieldSelector="", labelSelector="", **selectors):
         name = (
             fieldSelector.removeprefix("metadata.name=")
             if fieldSelector.startswith("metadata.name=")
@@ -64,6 +64,7 @@ class Objects:
             if m["kind"] == kind
             and namespace in (None, m["metadata"].get("namespace"))
             and name in (None, m["metadata"]["name"])
+            and (kind != "ConfigMap" or not labelSelector or labelSelector in m["metadata"].get("labels", ()))
         ]
 
 

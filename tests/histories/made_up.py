@@ -53,7 +53,10 @@ class Api:
         self.clock = 0
         self.writes_left = None
 
-    def before_write(self):
+    def before_write(self, manifest=None):
+        # No guard reads the pages of usage, so a kill just before one is the same as a kill at the next write.
+        if manifest and "trainstack.dev/usage" in manifest["metadata"].get("labels", ()):
+            return
         if self.writes_left == 0:
             raise Killed
         self.writes_left = self.writes_left and self.writes_left - 1
@@ -71,10 +74,13 @@ class Api:
 
     def list(self, api_version, kind, namespace=None, fieldSelector="", labelSelector="", **options):
         field, _, name = fieldSelector.partition("=")
+        label = labelSelector if kind == "ConfigMap" else ""
         return [
             each
             for key, each in self.objects.get(kind, {}).items()
-            if namespace in (None, key[0]) and (field != "metadata.name" or key[1] == name)
+            if namespace in (None, key[0])
+            and (field != "metadata.name" or key[1] == name)
+            and (not label or label in each["metadata"].get("labels", ()))
         ]
 
     def contents(self, namespace):
@@ -85,7 +91,7 @@ class Api:
         return manifest
 
     def create(self, manifest):
-        self.before_write()
+        self.before_write(manifest)
         namespace, name = _key(manifest)
         if namespace and (None, namespace) not in self.objects["Namespace"]:
             return None
@@ -106,7 +112,7 @@ class Api:
         return self.objects.get("TrainingRuntime", {}).get(key)
 
     def patch(self, manifest, patch):
-        self.before_write()
+        self.before_write(manifest)
         live = self.get(manifest)
         return live and self._put(_merged(live, patch))
 

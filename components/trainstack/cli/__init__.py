@@ -17,13 +17,14 @@ COMMANDS = {
     "discover": "Write the pools section from a real cluster",
     "status": "Show each job's live state, and why it is stuck",
     "logs": "Print the logs of all of a job's pods",
+    "usage": "Show the GPU-hours and cost of a period, by team, job or pool",
     "sandbox": "Run a local cluster to rehearse on",
     "init": "Start a Pulumi project",
     "schema": "Print the cluster file's JSON Schema",
 }
 _MODULES = {"import": "import_"}
 #: These build a great many objects and then exit, so collecting garbage is only a cost.
-_BATCH = ("plan", "comment", "render", "check")
+_BATCH = ("plan", "comment", "render", "check", "usage")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,6 +12,7 @@ from trainstack.engine.arguments import ComponentCall
 from trainstack.engine.connection import Connection, in_sandbox
 from trainstack.engine.hooks import Hooks
 from trainstack.engine.inputs import Inputs
+from trainstack.engine.metering import Meter
 from trainstack.engine.pipeline import Pipeline
 from trainstack.engine.train_jobs import Batches, Binding
 from trainstack.engine.workloads import Workloads
@@ -218,6 +219,7 @@ class Deployment:
             webhook_advice=CLOUDS[plan.spec.cluster.cloud].webhook_advice,
         )
         hooks.words = self._words
+        hooks.meter = Meter(connection.require(), plan, past) if recorder else None
         applier = Applier(name, root, self._owner, provider, hooks, self.inputs)
         applier.replace_outdated(self.comparison.outdated)
         self._foundation = registered = foundation.register(applier, plan, parents, self._reader.snapshot)

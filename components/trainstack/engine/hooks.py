@@ -17,6 +17,7 @@ from trainstack.engine.connection import Connection
 from trainstack.engine.guards import Guards
 from trainstack.engine.helm_recovery import HelmRecovery
 from trainstack.engine.leftovers import Leftovers
+from trainstack.engine.metering import Meter
 from trainstack.engine.waiting import in_thread
 from trainstack.engine.writes import Prerequisites
 from trainstack.findings import Manifest
@@ -70,6 +71,8 @@ class Hooks:
         self.entangled: dict[str, list[Manifest]] = {}
         #: By the reference of a TrainJob, what a preview says of it if the engine takes its step.
         self.words: dict[str, str] = {}
+        #: None in a preview.
+        self.meter: Meter | None = None
         self.prerequisites = Prerequisites(connection, history.permissions.owner)
         self.leftovers = Leftovers(connection, history, self._before_own_deletion)
         self._may_destroy, self._lock = False, Lock()
@@ -166,6 +169,8 @@ class Hooks:
             self._record_deletion(now)
 
     def _record_deletion(self, live: Manifest) -> None:
+        if self.meter:
+            self.meter.deleting(LiveJob(live))
         if self._recorder:
             with writes.explained("write the record of runs"):
                 self._recorder.deleting(LiveJob(live), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))

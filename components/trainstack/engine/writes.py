@@ -127,7 +127,8 @@ def _reason_to_keep(api: Api, namespace: str, owner: str) -> str | None:
             is_passing = kind in ("Event", "Endpoints")
             is_leaving = is_passing or metadata.get("ownerReferences") or metadata.get("deletionTimestamp")
             # The home of the stack's record has all that this copy has.
-            is_copy = dig(metadata, "labels", names.RECORD) and annotation(item, names.OWNER) == owner
+            is_own_page = dig(metadata, "labels", names.RECORD) and annotation(item, names.OWNER) == owner
+            is_copy = is_own_page or dig(metadata, "labels", names.USAGE)
             if not (is_leaving or is_copy) and (kind, metadata["name"]) not in _BUILT_IN:
                 return f"it still holds {reference(item)}"
     except Unreachable as error:

@@ -48,6 +48,8 @@ RECORD = "trainstack.dev/record"
 #: On the first of those: how many pages there are, and the parts of the platform that no object shows.
 PAGES = "trainstack.dev/pages"
 PLATFORM = "trainstack.dev/platform"
+#: A label on those pages of the record that hold usage.
+USAGE = "trainstack.dev/usage"
 #: A label on a claim that outlives its job.
 KEPT = "trainstack.dev/kept"
 #: On a claim: which of its job's volumes it is, so that the next run finds it.

@@ -187,3 +187,12 @@ def selects(selector: Manifest, labels: Mapping[str, str]) -> bool:
 def lost_tolerations(tolerations: list[Manifest], replacement: list[Manifest]) -> list[str]:
     """The keys that a pod no longer tolerates once its tolerations are replaced."""
     return [each["key"] for each in tolerations if each.get("key") and untolerated([each], replacement)]
+
+
+def ended_at(pod_status: Manifest) -> str | None:
+    """When an ended pod's last container did. A lost node reports none, and then the last condition tells."""
+    containers = (*pod_status.get("initContainerStatuses", ()), *pod_status.get("containerStatuses", ()))
+    ends = [dig(container, "state", "terminated", "finishedAt") for container in containers]
+    if not (ends and all(ends)):
+        ends += [each.get("lastTransitionTime") for each in pod_status.get("conditions", ())]
+    return max(filter(None, ends), default=None)

@@ -13,21 +13,26 @@ from trainstack.trainer import stages
 from trainstack.trainer.build import INITIALIZERS, PodSet
 
 
-def per_hour(pool: Pool, requests: Resources) -> float | None:
-    """Return the cost of holding these requests, of one pod or of many, on the pool for an hour.
+def share(pool: Pool, requests: Resources) -> float | None:
+    """Return how many of the pool's nodes these requests, of one pod or of many, count as.
 
-    They count as the largest share of a node that they take: of its GPUs, its CPUs or its memory. So a pod
-    with one GPU and every CPU pays for the whole node. None if the pool has no price, or none of those.
+    That is the largest share of a node that they take: of its GPUs, its CPUs or its memory. So a pod with one
+    GPU and every CPU pays for the whole node. None if the pool has none of those.
     """
-    if pool.spec.price is None:
-        return None
-    shares = [
+    shares = (
         nanos / pool.allocatable[name]
         for name, nanos in requests.items()
         if pool.allocatable.get(name) and (name in ("cpu", "memory") or quantity.is_accelerator(name))
-    ]
+    )
+    return max(shares, default=None)
+
+
+def per_hour(pool: Pool, requests: Resources) -> float | None:
+    """Return the cost of holding these requests on the pool for an hour; None without a price or a `share`."""
+    if pool.spec.price is None or (nodes := share(pool, requests)) is None:
+        return None
     # Rounded, so that 3 nodes at 0.1 cost 0.3.
-    return round(pool.spec.price * max(shares), 6) if shares else None
+    return round(pool.spec.price * nodes, 6)
 
 
 def of_job(plan: Plan, job: DeclaredJob) -> float | None:

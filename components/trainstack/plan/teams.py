@@ -65,6 +65,12 @@ def hosts(spec: Spec) -> dict[str, str]:
     return found
 
 
+def of_queue(spec: Spec, namespace: str, queue: str) -> str | None:
+    """Of the teams that share a namespace, the one whose name the queue's begins with."""
+    sharing = (team for team in spec.teams if spec.namespace(team) == namespace)
+    return max((team for team in sharing if f"{queue}-".startswith(f"{team}-")), key=len, default=None)
+
+
 def of_platform(platform: Platform, scheduler: BatchScheduler, renames: Renames) -> dict[str, list[Manifest]]:
     """By team, its Namespace, roles and admission policies."""
     made = {name: _namespace_and_roles(name, team) for name, team in platform.spec.teams.items()}

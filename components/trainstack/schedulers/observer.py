@@ -101,6 +101,31 @@ def _unbound(pod: Manifest) -> Manifest:
     return {key: value for key, value in pod.items() if key != "nodeName"}
 
 
+class ReservedPods(NamedTuple):
+    """Like pods for which a queue keeps room."""
+
+    pods: int
+    spec: Manifest
+    #: The pool that they are admitted to; None while they are not, or if it is none of ours.
+    pool: str | None
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """What a queue keeps for a job whenever that is admitted, and for how long it has. Times are in RFC 3339."""
+
+    #: Tells it from another of the same job, whose seconds would begin at 0 again.
+    name: str
+    pod_sets: Sequence[ReservedPods]
+    #: The sum of the admissions that are over.
+    past_seconds: int
+    #: When the last of those ended, if that is known.
+    released: str | None
+    #: When the present admission began, and when the job finished in it.
+    admitted: str | None
+    ended: str | None
+
+
 class Patch(NamedTuple):
     """A merge patch for a live object."""
 
@@ -153,6 +178,19 @@ class Observer:
             snapshot.named(query).get(f"{team}-{pool}") for query in snapshot.allowed(self.usage_queries())
         )
         return sum(quantity.gpus(quantity.parse_all(dig(each, "status", "allocated"))) for each in queues)
+
+    def reservation_queries(self, namespace: str) -> list[Query]:
+        """The queries for the objects that `reservations` reads."""
+        return []
+
+    def reservations(
+        self, objects: Sequence[Manifest], queues: Sequence[Manifest]
+    ) -> Iterator[tuple[str, Reservation]]:
+        """Each job's UID and reservation, if the scheduler times its admissions.
+
+        `queues` are the scheduler's objects in the plan.
+        """
+        yield from ()
 
     def other_job_queries(self) -> list[Query]:
         """The queries whose answers `other_jobs` needs."""

@@ -1,24 +1,33 @@
 """The GPU-hours and the money that a job has used, and whether others hold the GPUs that it needs."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from math import inf
+from typing import NamedTuple
 
 from trainstack.clouds.pool import Pool
-from trainstack.findings import Manifest
+from trainstack.findings import Manifest, in_a_line
 from trainstack.kube import pods, quantity
-from trainstack.kube.objects import condition
 from trainstack.kube.quantity import UNIT, counted
-from trainstack.plan import cost
+from trainstack.plan import Plan, cost
 from trainstack.schedulers.observer import shortage
-from trainstack.status.observation import ObservedJob, Pod
+from trainstack.status.observation import ObservedJob
+from trainstack.status.run_usage import GAPS, Gap, RunUsage
 
-#: Why a figure is too low: pods were deleted by a restart, by a suspension or an eviction, or after the job's
-#: end; or pods ran on a pool without a price, or on none that can be told.
-Gap = Literal["restarted", "interrupted", "pods-deleted", "no-price"]
+_MOST_NAMED = 3
+
+
+class Period(NamedTuple):
+    """A stretch of time, in seconds since 1970. By default it is all time."""
+
+    since: float = -inf
+    until: float = inf
+
+    def meets(self, run: RunUsage) -> bool:
+        """Whether the run may have used anything in it."""
+        return run.submitted < self.until and (run.closed or run.until) >= self.since
 
 
 @dataclass(frozen=True)
@@ -41,14 +50,35 @@ class Consumption:
         return held
 
     @property
-    def lacks_pods(self) -> bool:
-        """Whether pods that may have run are gone, so that both figures are lower bounds."""
+    def lacks_hours(self) -> bool:
+        """Whether both figures are lower bounds."""
         return bool(self.gaps - {"no-price"})
 
     @property
     def known_cost(self) -> float | None:
         """The cost; None if no part of it is known."""
         return None if "no-price" in self.gaps and not self.cost else self.cost
+
+    def lacking(self, gap: Gap) -> "Consumption":
+        """The same figures, with one more gap."""
+        return replace(self, gaps=self.gaps | {gap})
+
+    def as_json(self) -> Manifest:
+        """The figures as plain data."""
+        spent = self.known_cost
+        return {
+            "gpuHours": round(self.gpu_hours, 4),
+            "cost": None if spent is None else round(spent, 4),
+            "notCounted": sorted(self.gaps),
+        }
+
+    def cells(self) -> dict[str, str]:
+        """The figures by their columns' titles, with a + on each that is a lower bound."""
+        spent = self.known_cost
+        return {
+            "gpu-hours": f"{self.gpu_hours:,.2f}{'+' * self.lacks_hours}",
+            "cost": cost.spell(None) if spent is None else f"{spent:,.2f}{'+' * bool(self.gaps)}",
+        }
 
 
 def total(parts: Iterable[Consumption]) -> Consumption:
@@ -59,6 +89,36 @@ def total(parts: Iterable[Consumption]) -> Consumption:
         held.update(part.on_nodes)
     gaps = frozenset(gap for part in every for gap in part.gaps)
     return Consumption(sum(part.gpu_hours for part in every), sum(part.cost for part in every), gaps, held)
+
+
+def of_runs(runs: Iterable[RunUsage], pools: Mapping[str, Pool], period: Period) -> Consumption:
+    """Add up what the runs have used in a period. A pool that had no price at the time is given today's."""
+    gpu_hours, spent = 0.0, 0.0
+    gaps: set[Gap] = set()
+    for run in runs:
+        gaps |= run.gaps
+        for span in run.spans:
+            hours = max(min(span.end, period.until) - max(span.start, period.since), 0) / 3600
+            gpu_hours += span.gpus * hours
+            price = span.price
+            if price is None and (pool := pools.get(span.pool or "")):
+                price = pool.spec.price
+            if price is not None:
+                spent += price * span.nodes * hours
+            elif hours:
+                gaps.add("no-price")
+    return Consumption(gpu_hours, spent, frozenset(gaps))
+
+
+def notes(plan: Plan, named: Sequence[tuple[str, Consumption]]) -> Iterator[str]:
+    """Say what the figures of some rows lack."""
+    has_prices = cost.is_known(plan)
+    for gap, words in GAPS.items():
+        affected = [name for name, used in named if gap in used.gaps]
+        if affected and (gap != "no-price" or has_prices):
+            yield f"Not counted (+) for {in_a_line(dict.fromkeys(affected), _MOST_NAMED)}: {words}."
+    if not has_prices and any(used.gaps for _, used in named):
+        yield "Costs are not known: no pool has a `price`."
 
 
 def pools_for(pod: Manifest, pools: Iterable[Pool]) -> list[Pool]:
@@ -79,59 +139,21 @@ def pools_for(pod: Manifest, pools: Iterable[Pool]) -> list[Pool]:
     return selected or [pool for pool in able if not pods.unselected(pod, pool.labels, known_keys_only=True)]
 
 
-class _Rate(NamedTuple):
-    """What one pod holds."""
-
-    pool: str | None
-    gpus: int
-    cost_per_hour: float | None
-
-
-def _rate(pod: Pod, pools: Iterable[Pool]) -> _Rate:
-    requests, possible = pods.pod_requests(pod.spec), pools_for(pod.spec, pools)
-    if len(possible) != 1:
-        return _Rate(None, quantity.gpus(requests), None)
-    [pool] = possible
-    price = None if pool.spec.price is None else cost.per_hour(pool, requests) or 0.0
-    return _Rate(pool.name, quantity.gpus(requests), price)
-
-
-def of_job(job: ObservedJob, pools: Iterable[Pool], now: datetime) -> Consumption:
-    """Add up each pod from the moment that it got its node to its end, or to now."""
-    gpu_hours, spent, gaps = 0.0, 0.0, set(_missing_pods(job))
+def held_by(job: ObservedJob, pools: Iterable[Pool]) -> Consumption:
+    """The GPUs that a job's pods hold now."""
     held: Counter[tuple[str | None, str]] = Counter()
-    rates: dict[tuple[str, str | None], _Rate] = {}
-    for pod in job.pods:
-        if pod.placed_at is None:
-            continue
+    by_stage: dict[tuple[str, str | None], tuple[str | None, int]] = {}
+    for pod in (pod for pod in job.pods if pod.is_active and pod.placed_at):
         # The pods of a stage are alike.
-        key = pod.stage, pod.attempt
-        rate = rates[key] = rates.get(key) or _rate(pod, pools)
-        end = now if pod.is_active else datetime.fromisoformat(pod.ended_at or pod.placed_at)
-        hours = max((end - datetime.fromisoformat(pod.placed_at)).total_seconds(), 0) / 3600
-        gpu_hours += rate.gpus * hours
-        if rate.cost_per_hour is None:
-            gaps.add("no-price")
-        else:
-            spent += rate.cost_per_hour * hours
-        if pod.is_active and rate.gpus:
-            held[rate.pool, pod.spec.get("nodeName", "")] += rate.gpus
-    return Consumption(gpu_hours, spent, frozenset(gaps), held)
-
-
-def _missing_pods(job: ObservedJob) -> Iterable[Gap]:
-    if job.job_set and job.job_set.restarts:
-        yield "restarted"
-    if job.standing.evictions is not None:
-        was_interrupted = job.standing.evictions > 0
-    else:
-        # Nothing records whether a job had run before it was suspended.
-        was_interrupted = any(condition(job.manifest, "Suspended", status) for status in ("True", "False"))
-    if was_interrupted:
-        yield "interrupted"
-    has_ended = job.is_complete or job.failure is not None
-    if job.deleted_pods or (has_ended and job.job_set is None):
-        yield "pods-deleted"
+        if (key := (pod.stage, pod.attempt)) not in by_stage:
+            possible = pools_for(pod.spec, pools)
+            by_stage[key] = (
+                possible[0].name if len(possible) == 1 else None,
+                quantity.gpus(pods.pod_requests(pod.spec)),
+            )
+        pool, gpus = by_stage[key]
+        held[pool, pod.spec.get("nodeName", "")] += gpus
+    return Consumption(on_nodes=+held)
 
 
 class GpuDemand(NamedTuple):

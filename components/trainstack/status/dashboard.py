@@ -95,7 +95,7 @@ def _heading(overview: Overview | None) -> Text:
 
 def _footnotes(overview: Overview) -> list[str]:
     notes = [f"Not yours to read: {', '.join(overview.hidden_teams)}"] if overview.hidden_teams else []
-    if any(job.used.lacks_pods or (job.used.gaps and job.used.cost) for job in overview.jobs):
+    if any(job.used.lacks_hours or (job.used.gaps and job.used.cost) for job in overview.jobs):
         notes.append("+ is a lower bound; plain `status` says why")
     return notes
 

@@ -42,9 +42,8 @@ class Pod:
     job: str
     stage: str
     spec: Manifest
-    #: When it got its node and when it ended, in RFC 3339; None if it has yet to.
+    #: When it got its node, in RFC 3339; None if it has yet to.
     placed_at: str | None
-    ended_at: str | None
     phase: str
     #: Which restart of the gang it belongs to.
     attempt: str | None
@@ -332,7 +331,6 @@ def _pod(pod: Manifest) -> Pod:
         stage=labels.get(_STAGE_LABEL, ""),
         spec=pod.get("spec", {}),
         placed_at=_placed_at(pod),
-        ended_at=_end(status) if status.get("phase") in ("Succeeded", "Failed") else None,
         phase=status.get("phase", "Pending"),
         attempt=labels.get(_ATTEMPT_LABEL),
         unplaced=_message(condition(pod, "PodScheduled", "False")),
@@ -340,15 +338,6 @@ def _pod(pod: Manifest) -> Pod:
         evicted=_message(condition(pod, "DisruptionTarget")),
         manifest=pod,
     )
-
-
-def _end(pod_status: Manifest) -> str | None:
-    """When an ended pod's last container did. A lost node reports none, and then the last condition tells."""
-    containers = (*pod_status.get("initContainerStatuses", ()), *pod_status.get("containerStatuses", ()))
-    ends = [dig(container, "state", "terminated", "finishedAt") for container in containers]
-    if not (ends and all(ends)):
-        ends += [each.get("lastTransitionTime") for each in pod_status.get("conditions", ())]
-    return max(filter(None, ends), default=None)
 
 
 def _blocked_container(pod_status: Manifest) -> str | None:

@@ -19,13 +19,14 @@ from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.preflight.nodes import NODES
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
-from trainstack.status import consumption, failure, kept_claims, nodes, observation, tails
+from trainstack.status import consumption, failure, kept_claims, nodes, observation, tails, usage
 from trainstack.status.consumption import Consumption, GpuDemand, PoolRoom
 from trainstack.status.diagnosis import Status, status_of
 from trainstack.status.kept_claims import KeptClaim
 from trainstack.status.nodes import AilingNode
 from trainstack.status.observation import Observation, ObservedJob
 from trainstack.status.shrunken_pools import ShrunkenPool
+from trainstack.status.usage import UsageReading
 
 #: A reading that takes longer than this is called late.
 _PATIENCE_SECONDS = 10
@@ -83,6 +84,8 @@ class Overview:
     #: The nodes of the pools and the jobs that need a look; None if the user may not read Nodes.
     nodes: list[AilingNode] | None = None
     kept_claims: list[KeptClaim] = field(default_factory=list)
+    #: What all the runs of each team have used, also those that are gone.
+    used_by_team: Mapping[str, Consumption] = field(default_factory=dict)
     #: What a preview of the file would find, but for its checks of whether new jobs can start.
     findings: list[Finding] = field(default_factory=list)
 
@@ -106,6 +109,7 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     ailing = nodes.ailing(snapshot.list(NODES), plan.pools.values()) if snapshot.may_read(NODES) else None
     observed = _with_failed_pods_logs(api, observed, spec.namespace(team) if team else None)
     overview = describe(plan, observed, in_queues, states, datetime.now(UTC), ailing)
+    overview = _with_usage(overview, usage.read(plan, reader.snapshot))
     findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
     kept = kept_claims.read(reader, plan, observed) if claims else []
     overview = replace(overview, findings=findings, kept_claims=kept)
@@ -137,6 +141,16 @@ def _with_silences(api: Api, overview: Overview, observed: Mapping[str, Observat
     return replace(overview, jobs=jobs)
 
 
+def _with_usage(overview: Overview, reading: UsageReading) -> Overview:
+    """Give each job the hours of all its runs, and each team those of all its jobs."""
+    by_job, jobs = reading.by_job(overview.plan), []
+    for job in overview.jobs:
+        used = consumption.total([job.used, by_job.get((job.namespace, job.name), Consumption())])
+        is_unread = job.source != "hand" and job.namespace in reading.ledger.unread
+        jobs.append(replace(job, used=used.lacking("record-unread") if is_unread else used))
+    return replace(overview, jobs=jobs, used_by_team=reading.by_team(overview.plan))
+
+
 def _of_team(overview: Overview, team: str) -> Overview:
     namespace = overview.plan.spec.namespace(team)
     return replace(
@@ -163,7 +177,7 @@ def describe(
     """
     live = {(namespace, name): job for namespace, each in observed.items() for name, job in each.items()}
     every_node = list((ailing or {}).values())
-    jobs = list(_jobs(plan, observed, states, now, {node.name for node in every_node if node.is_down}))
+    jobs = list(_jobs(plan, observed, states, {node.name for node in every_node if node.is_down}))
     used = consumption.total(job.used for job in jobs)
     rooms = {name: PoolRoom(pool, used, in_queues.get(name, 0)) for name, pool in plan.pools.items()}
     reserved = reserved_by_pool(jobs)
@@ -194,7 +208,6 @@ def _jobs(
     plan: Plan,
     observed: Mapping[str, Observation],
     states: Mapping[str, State],
-    now: datetime,
     down_nodes: Collection[str],
 ) -> Iterator[Job]:
     declared = {
@@ -209,7 +222,7 @@ def _jobs(
         job = Job(name, namespace, planned.team, "file", status, planned.sweep, submitted=submitted)
         live = observed[namespace].get(name)
         job = replace(job, pools=(planned.pool,) if planned.pool else (), gpus=planned.report.gpus)
-        yield _with_live(job, live, plan, now) if live else job
+        yield _with_live(job, live, plan) if live else job
     others = [
         (live.manifest["metadata"].get("creationTimestamp", ""), namespace, name, live)
         for namespace, each in observed.items()
@@ -218,11 +231,11 @@ def _jobs(
     ]
     hosts = teams.hosts(plan.spec)
     for _, namespace, name, live in sorted(others, key=lambda other: other[:3]):
-        team = _team_by_queue(plan, namespace, live.queue) or hosts[namespace]
+        team = teams.of_queue(plan.spec, namespace, live.queue) or hosts[namespace]
         sweep = live.manifest["metadata"].get("labels", {}).get(names.SWEEP)
         status = status_of(observed[namespace], name, down_nodes)
         job = Job(name, namespace, team, "hand" if live.is_by_hand else "stack", status, sweep)
-        yield _with_live(job, live, plan, now)
+        yield _with_live(job, live, plan)
 
 
 def _with_state(
@@ -257,15 +270,9 @@ def _with_state(
     return status
 
 
-def _team_by_queue(plan: Plan, namespace: str, queue: str) -> str | None:
-    """Of the teams that share a namespace, the one whose name the queue's begins with."""
-    sharing = (team for team in plan.spec.teams if plan.spec.namespace(team) == namespace)
-    return max((team for team in sharing if f"{queue}-".startswith(f"{team}-")), key=len, default=None)
-
-
-def _with_live(job: Job, live: ObservedJob, plan: Plan, now: datetime) -> Job:
+def _with_live(job: Job, live: ObservedJob, plan: Plan) -> Job:
     """The job with the size and pool that it has on the cluster, whatever the file says by now."""
-    job = replace(job, queue=live.queue, used=consumption.of_job(live, plan.pools.values(), now))
+    job = replace(job, queue=live.queue, used=consumption.held_by(live, plan.pools.values()))
     hosts = frozenset(pod.node for pod in live.pods if pod.is_active and pod.node)
     job = replace(job, submitted=live.submitted, nodes=hosts)
     if not (live.job_set and live.job_set.stages):

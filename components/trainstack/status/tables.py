@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from trainstack.output import as_text, usage
 from trainstack.output.as_json import finding
 from trainstack.plan import cost
 from trainstack.status import consumption
-from trainstack.status.consumption import Consumption, Gap
+from trainstack.status.consumption import Consumption
 from trainstack.status.diagnosis import State
 from trainstack.status.kept_claims import KeptClaim
 from trainstack.status.nodes import AilingNode
@@ -23,12 +24,6 @@ URGENCY: tuple[State, ...] = (
     *("stuck", "running", "starting", "queued", "failed"),
     *("held", "suspended", "absent", "complete"),
 )
-_GAPS: dict[Gap, str] = {
-    "restarted": "the pods from before a restart",
-    "interrupted": "any pods from before a suspension or an eviction",
-    "pods-deleted": "pods that have been deleted",
-    "no-price": "the cost of pods on a pool that has no `price`, or that cannot be told",
-}
 _MOST_NAMED = 3
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -53,7 +48,7 @@ def as_json(overview: Overview, *, offers: bool = False) -> Manifest:
                 "name": team,
                 "gpusInUse": used.held.total(),
                 "gpusReserved": sum(job.reserved for job in overview.jobs if job.team == team),
-                **_used_as_json(used),
+                **used.as_json(),
             }
             for team, used in _used_by_team(overview).items()
         ],
@@ -127,16 +122,7 @@ def _job_as_json(job: Job) -> Manifest:
         "queue": job.queue or None,
         "place": place,
         "queueLength": waiting,
-        **_used_as_json(job.used),
-    }
-
-
-def _used_as_json(used: Consumption) -> Manifest:
-    known = used.known_cost
-    return {
-        "gpuHours": round(used.gpu_hours, 4),
-        "cost": None if known is None else round(known, 4),
-        "notCounted": sorted(used.gaps),
+        **job.used.as_json(),
     }
 
 
@@ -144,20 +130,14 @@ def _used_by_team(overview: Overview) -> dict[str, Consumption]:
     parts = defaultdict(list)
     for job in overview.jobs:
         parts[job.team].append(job.used)
-    return {team: consumption.total(parts[team]) for team in overview.teams}
+    return {
+        team: replace(overview.used_by_team[team], on_nodes=consumption.total(parts[team]).on_nodes)
+        for team in overview.teams
+    }
 
 
 def _used_columns(overview: Overview) -> tuple[str, ...]:
     return ("gpu-hours", "cost") if cost.is_known(overview.plan) else ("gpu-hours",)
-
-
-def _used_cells(used: Consumption) -> dict[str, str]:
-    """The figures, with a + on each that is a lower bound."""
-    spent = used.known_cost
-    return {
-        "gpu-hours": f"{used.gpu_hours:,.2f}{'+' * used.lacks_pods}",
-        "cost": cost.spell(None) if spent is None else f"{spent:,.2f}{'+' * bool(used.gaps)}",
-    }
 
 
 def span(seconds: float) -> str:
@@ -217,7 +197,7 @@ def _job_row(group: list[Job], now: datetime) -> dict[str, str]:
         "age": _age(min(filter(None, (job.submitted for job in group)), default=None), now),
         "silent": span(max(silences)) if silences else "",
         "place": f"{place[0]} of {place[1]}" if place else "",
-        **_used_cells(consumption.total(job.used for job in group)),
+        **consumption.total(job.used for job in group).cells(),
         "cause": told.status.cause,
         "detail": detail,
     }
@@ -288,7 +268,7 @@ def teams(overview: Overview) -> Table:
                 "gpus in use": ", ".join(shares) or "-",
                 "reserved": str(sum(job.reserved for job in own) or ""),
                 "waiting": _waiting(own),
-                **_used_cells(used),
+                **used.cells(),
             }
         )
     header = ("team", "gpus in use", *_if_filled(rows, "reserved"), "waiting", *_used_columns(overview))
@@ -323,15 +303,13 @@ def notes(overview: Overview) -> Iterator[str]:
     if errors := [each for each in overview.findings if each.severity == "error"]:
         more = f"; `trainstack plan --live` shows all {len(errors)}" if len(errors) > 1 else ""
         yield f"The next `pulumi up` would be refused: {errors[0].heading}{more}"
-    if not any(job.used.gpu_hours or job.used.gaps for job in overview.jobs):
-        return
-    yield "The figures count the pods that still exist, so not those of deleted jobs. A + marks a lower bound."
-    for gap, words in _GAPS.items():
-        affected = [job.name for job in overview.jobs if gap in job.used.gaps]
-        if affected and (gap != "no-price" or cost.is_known(overview.plan)):
-            yield f"Not counted for {in_a_line(affected, _MOST_NAMED)}: {words}."
-    if not cost.is_known(overview.plan):
-        yield "Costs are not known: no pool has a `price`."
+    of_jobs = [(job.name, job.used) for job in overview.jobs]
+    explained = {gap for job in overview.jobs for gap in job.used.gaps}
+    of_teams = [
+        (f"team {team}", replace(used, gaps=used.gaps - explained))
+        for team, used in _used_by_team(overview).items()
+    ]
+    yield from consumption.notes(overview.plan, [*of_jobs, *of_teams])
 
 
 def last_lines(overview: Overview) -> Iterator[str]:

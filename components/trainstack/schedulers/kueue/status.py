@@ -16,7 +16,17 @@ from trainstack.live.snapshot import Query, Snapshot
 from trainstack.schedulers.kueue import by_hand, names, rules
 from trainstack.schedulers.kueue.accounts import open_accounts
 from trainstack.schedulers.kueue.model import FlavorResource, QuotaSpec
-from trainstack.schedulers.observer import Holder, Observer, OtherJob, Patch, Standing, Stoppage, shortage
+from trainstack.schedulers.observer import (
+    Holder,
+    Observer,
+    OtherJob,
+    Patch,
+    Reservation,
+    ReservedPods,
+    Standing,
+    Stoppage,
+    shortage,
+)
 
 _JOB_UID_LABEL = f"{names.GROUP}/job-uid"
 #: The evictions after which a Workload queues as if it were new.
@@ -207,6 +217,17 @@ class KueueObserver(WorkloadSuspension):
         own = filter(None, [snapshot.named(queues).get(team)])
         return LiveQuota([*own, *snapshot.list(flavors)]).gpus_by_pool()[pool]
 
+    def reservation_queries(self, namespace: str) -> list[Query]:
+        return [_workloads(namespace)]
+
+    def reservations(
+        self, objects: Sequence[Manifest], queues: Sequence[Manifest]
+    ) -> Iterator[tuple[str, Reservation]]:
+        flavors = (each for each in queues if each["kind"] == "ResourceFlavor")
+        pools = {each["metadata"]["name"]: annotation(each, FOR_POOL) for each in flavors}
+        for workload in (each for each in objects if each["kind"] == "Workload"):
+            yield job_uid(workload), _reservation(workload, pools)
+
     def other_job_queries(self) -> list[Query]:
         return [_workloads(None)]
 
@@ -264,6 +285,27 @@ def _other_job(name: str, workload: Manifest, flavors: Mapping[str, Manifest]) -
         admitted_at=dig(condition(workload, "QuotaReserved"), "lastTransitionTime"),
         has_started=bool(condition(workload, "PodsReady")),
         labels=labels,
+    )
+
+
+def _reservation(workload: Manifest, pool_of_flavor: Mapping[str, str | None]) -> Reservation:
+    """Read a Workload. Kueue adds an admission to its sum when `Admitted` turns false, which finishing does not do."""
+    assignments = dig(workload, "status", "admission", "podSetAssignments") or ()
+    flavors = {each["name"]: next(iter(each.get("flavors", {}).values()), "") for each in assignments}
+    pod_sets = []
+    for pod_set in workload["spec"]["podSets"]:
+        name, spec = pod_set.get("name", ""), pod_set["template"]["spec"]
+        # An initializer is soon over, and the training's own GPUs are reserved meanwhile.
+        if not name.endswith("initializer") or quantity.gpus(pods.pod_requests(spec)):
+            pool = pool_of_flavor.get(flavors.get(name, ""))
+            pod_sets.append(ReservedPods(pod_set.get("count", 1), spec, pool))
+    return Reservation(
+        name=workload["metadata"]["uid"][:8],
+        pod_sets=pod_sets,
+        past_seconds=dig(workload, "status", "accumulatedPastExecutionTimeSeconds") or 0,
+        released=dig(condition(workload, "Admitted", "False"), "lastTransitionTime"),
+        admitted=dig(condition(workload, "Admitted"), "lastTransitionTime"),
+        ended=dig(condition(workload, "Finished"), "lastTransitionTime"),
     )
 
 
