@@ -201,6 +201,11 @@ def test_the_last_lines_end_with_the_programs_own_exception_and_hold_no_credenti
     assert found["lastLines"] == ["100%", "using hf_(hidden)", "[rank1]: ValueError: nan"]
 
 
+def test_the_end_of_torchruns_report_is_not_passed_off_as_the_programs_lines():
+    found = only_job(*failed(ended(message="Root Cause (first observed failure):\n[0]:\n======\n")))
+    assert (found["detail"], found["failure"]["lastLines"]) == ("crash: pod j-0 on a, exit code 1", [])
+
+
 def test_a_hang_has_the_scripts_words_and_the_lines_before_them():
     said = "trainstack: no progress for 300 s"
     written = ["step 7", said, "trainstack: stacks of process 9 (python):", '  File "train.py", line 3']

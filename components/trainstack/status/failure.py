@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from trainstack import secrets
@@ -46,6 +47,7 @@ _COMMAND_ENDED = "trainstack: exit status "
 _SCRIPT_SAYS = "trainstack: "
 #: The line with which torchrun begins its report, which says only that a process has failed.
 _TORCHRUN_REPORT = re.compile(r"\] failed \(exitcode: (-?\d+)\) local_rank")
+_END_OF_TORCHRUN_REPORT = "Root Cause (first observed failure):"
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: ?)?[\w.]*(?:Error|Exception)(?::|$)")
 #: What gloo, NCCL and PyTorch's store raise in a rank whose peer has gone.
 _LOST_PEER = re.compile(
@@ -146,15 +148,30 @@ class FailedPod:
         """Whether its container ran at all."""
         return bool(self.container) and not never_started(self.ending)
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """What its program wrote last."""
+        return _own_lines(self)
+
+    @cached_property
+    def cause(self) -> tuple[Reason, str]:
+        """Why it has failed, and the cluster's words for that."""
+        return _cause(self)
+
 
 def failed_pods(pods: Sequence[Manifest]) -> list[FailedPod]:
-    """The pods of a job's last attempt that have failed, the likeliest cause first."""
+    """The pods of a job's last attempt that have failed."""
     last_attempt = max(map(_attempt, pods), default=0)
     pods = [pod for pod in pods if _attempt(pod) == last_attempt]
     # An initializer is tried again by itself, and its failed pods stay.
     made_good = {_slot(pod) for pod in pods if dig(pod, "status", "phase") == "Succeeded"}
     found = (_failed(pod) for pod in pods if _slot(pod) not in made_good)
-    return sorted(filter(None, found), key=_turn)
+    return list(filter(None, found))
+
+
+def likeliest_first(pods: Iterable[FailedPod]) -> list[FailedPod]:
+    """Sort a job's failed pods, so that the cause comes before what it brought down."""
+    return sorted(pods, key=_turn)
 
 
 def first_of(pods: Iterable[FailedPod]) -> Failure | None:
@@ -162,9 +179,9 @@ def first_of(pods: Iterable[FailedPod]) -> Failure | None:
     first = min(pods, key=_turn, default=None)
     if first is None:
         return None
-    reason, message = _reason(first)
+    reason, message = first.cause
     # Before any is cut, since a private key is known only by its first line.
-    lines = secrets.concealed_settings("\n".join(_own_lines(first))).split("\n")
+    lines = secrets.concealed_settings("\n".join(first.lines)).split("\n")
     return Failure(
         pod=first.manifest["metadata"]["name"],
         node=dig(first.manifest, "spec", "nodeName"),
@@ -211,8 +228,7 @@ def _failed(pod: Manifest) -> FailedPod | None:
 
 
 def _turn(pod: FailedPod) -> tuple[bool, bool, bool, str, str, str]:
-    """A key by which the cause comes before what it brought down."""
-    reason, _ = _reason(pod)
+    reason, _ = pod.cause
     # The Job deletes the pods that still run when it fails.
     was_stopped = "deletionTimestamp" in pod.manifest["metadata"] and reason in ("crash", "killed")
     # A pod outlasts its command by the hold, which is not as long in every pod.
@@ -230,8 +246,7 @@ def never_started(ending: Manifest) -> bool:
     return ending.get("reason") in ("StartError", "ContainerCannotRun")
 
 
-def _reason(pod: FailedPod) -> tuple[Reason, str]:
-    """Why a pod has failed, and the cluster's words for it."""
+def _cause(pod: FailedPod) -> tuple[Reason, str]:
     status, ending = pod.manifest.get("status", {}), pod.ending
     if ending.get("reason") == "OOMKilled":
         spec = pod.manifest.get("spec", {})
@@ -254,8 +269,7 @@ def _reason(pod: FailedPod) -> tuple[Reason, str]:
         return "no shell" if shell_of([missing[1]]) else "no such command", f"the image has no {missing[1]}"
     if ending.get("exitCode") == _NOT_FOUND:
         return "no such command", ""
-    lines = _own_lines(pod)
-    if any(map(_LOST_PEER.search, lines)) and not any(map(_is_own_exception, lines)):
+    if _LOST_PEER.search("\n".join(pod.lines)) and not any(map(_is_own_exception, pod.lines)):
         return "lost a peer", ""
     return "killed" if ending.get("exitCode") == _KILLED else "crash", ""
 
@@ -295,7 +309,8 @@ def _own_lines(pod: FailedPod) -> list[str]:
     for index in reversed(range(len(lines))):
         if report := _TORCHRUN_REPORT.search(lines[index]):
             return _up_to_exception(lines[: index + 1], was_signalled=int(report[1]) < 0)
-    return lines
+    # The 2 KiB of a pod's status may hold nothing but the end of that report.
+    return [] if _END_OF_TORCHRUN_REPORT in lines else lines
 
 
 def _up_to_exception(lines: list[str], *, was_signalled: bool) -> list[str]:

@@ -116,7 +116,7 @@ class ObservedJob:
     #: Why the API server refused to create its JobSet, Jobs or pods, if it did.
     refusal: str | None
     standing: Standing
-    #: The pods that have failed, the likeliest cause first.
+    #: The pods that have failed.
     failed_pods: list[FailedPod]
 
     @property

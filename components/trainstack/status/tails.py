@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from typing import TypeVar
 
 from trainstack.findings import Manifest
@@ -34,7 +35,9 @@ _SECONDS, _PATIENCE_SECONDS = 4, 3
 _PARALLEL_REQUESTS = _JOBS_AT_ONCE = 16
 #: Enough for a traceback from each of a pod's eight workers, and torchrun's report.
 _FAILURE_LINES = 300
-_MOST_FAILED_LOGS, _MOST_PODS_OF_A_JOB = 64, 16
+#: The most logs of failed pods that are read to be shown, and for the record, which asks once for each run.
+_MOST_TO_SHOW, _MOST_TO_RECORD = 64, 1000
+_MOST_PODS_OF_A_JOB = 16
 #: A job whose first pod has written so lately is not silent, whatever its other pods do.
 _RECENT_SECONDS = 5
 
@@ -51,17 +54,17 @@ class Tails:
         self._deadline = time.monotonic() + _SECONDS
 
     def of_failed(self, jobs: Mapping[K, Sequence[FailedPod]]) -> dict[K, list[FailedPod]]:
-        """Give each job's failed pods their logs. The first jobs come first, and so do a job's first pods."""
-        wanted = [
-            (key, index)
-            for key, pods in jobs.items()
-            for index, pod in enumerate(pods[:_MOST_PODS_OF_A_JOB])
-            if pod.has_log
-        ]
-        options = {"tailLines": str(_FAILURE_LINES)}
-        pods = (jobs[key][index] for key, index in wanted)
-        logs = self._read([(pod.manifest, pod.container, options) for pod in pods])
+        """Give each job's failed pods their logs. The first jobs come first, and in each the likeliest pods."""
         found = {key: list(pods) for key, pods in jobs.items()}
+        wanted: list[tuple[K, int]] = []
+        for key in islice((key for key, pods in jobs.items() if pods), self._left):
+            found[key] = failure.likeliest_first(jobs[key])
+            wanted += (
+                (key, index) for index, pod in enumerate(found[key][:_MOST_PODS_OF_A_JOB]) if pod.has_log
+            )
+        options = {"tailLines": str(_FAILURE_LINES)}
+        pods = (found[key][index] for key, index in wanted)
+        logs = self._read([(pod.manifest, pod.container, options) for pod in pods])
         for (key, index), log in zip(wanted, logs, strict=True):
             found[key][index] = replace(found[key][index], log=log or ())
         return found
@@ -131,7 +134,7 @@ def explained(api: Api, jobs: Mapping[K, ObservedJob]) -> dict[K, ObservedJob]:
     """The jobs, with the logs of their failed pods. The newest come first; the others have their pods' statuses."""
     failed = [key for key, job in jobs.items() if job.failed_pods]
     failed.sort(key=lambda key: jobs[key].submitted or "", reverse=True)
-    with_logs = Tails(api, _MOST_FAILED_LOGS).of_failed({key: jobs[key].failed_pods for key in failed})
+    with_logs = Tails(api, _MOST_TO_SHOW).of_failed({key: jobs[key].failed_pods for key in failed})
     return {**jobs, **{key: replace(jobs[key], failed_pods=pods) for key, pods in with_logs.items()}}
 
 
@@ -147,7 +150,7 @@ def for_record(api: Api, jobs: Sequence[LiveJob]) -> dict[Key, Manifest]:
                 pods[namespace, dig(pod, "metadata", "labels", JOB_SET_LABEL)].append(pod)
     failed = {job.key: failure.failed_pods(pods[job.key]) for job in jobs}
     firsts = {
-        key: failure.first_of(each) for key, each in Tails(api, _MOST_FAILED_LOGS).of_failed(failed).items()
+        key: failure.first_of(each) for key, each in Tails(api, _MOST_TO_RECORD).of_failed(failed).items()
     }
     return {key: first.for_record() for key, first in firsts.items() if first}
 
