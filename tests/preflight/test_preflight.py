@@ -222,6 +222,12 @@ def test_taints_on_real_nodes():
     assert verdict(one(), "node.kubernetes.io/not-ready", 2) == ("waits", {"job-waits"})
 
 
+def test_a_job_that_waits_for_cordoned_nodes_is_not_told_to_wait_for_other_jobs():
+    result, _ = revised(one(), nodes=changed_nodes(one(), tainted("node.kubernetes.io/unschedulable"), 2))
+    [note] = result.findings
+    assert "back in service" in note.remedy
+
+
 def test_gpus_that_the_stacks_own_plugin_will_advertise():
     data = one()
     nodes = changed_nodes(data, lambda node: node["status"]["allocatable"].pop(GPU, None))

@@ -248,16 +248,19 @@ def test_wait_for_and_the_logs_of_a_job_by_hand_end_with_the_words_of_status(cli
     assert "there is no job 'k'" in cli("logs", tmp_path / "cluster.yaml", "k").err
 
 
-def test_the_cause_outlasts_the_pods_in_the_record():
+@pytest.mark.parametrize("gone", [("Pod",), ("Pod", "TrainJob")])
+def test_the_cause_outlasts_the_pods_in_the_record(gone):
     data = builders.cluster("none", jobs={"j": builders.job()})
     live = made_up_cluster.deployed(data, status=made_up_cluster.FAILED)
+    for each in live:
+        each["metadata"].setdefault("uid", "1")
     [*_, pod] = failed(ended(code=3, message=f"HF_TOKEN={TOKEN}\nValueError: nan"))
     api = made_up_cluster.Objects(*live, pod)
     api.log = WithLogs().log
     past = history.read(builders.plan(data), made_up_cluster.OWNER, Reader(api).snapshot)
     Recorder(api, past, partial(tails.for_record, api)).begin([])
 
-    left = [each for each in api.manifests if each["kind"] not in ("TrainJob", "Pod")]
+    left = [each for each in api.manifests if each["kind"] not in gone]
     assert TOKEN not in json.dumps(left)
     # Another `up` has passed since.
     left = made_up_cluster.deployed(data, *left)

@@ -96,12 +96,13 @@ def _show(api: Api, title: str, live: list[Manifest], follow: bool) -> int:
     logs = JobLogs(api, live)
 
     def state() -> str:
-        seen = observation.read(Reader(api), namespace)
-        if len(live) == 1:
-            seen = tails.explained(
-                api, {name: job for name, job in seen.items() if name == live[0]["metadata"]["name"]}
-            )
-        return _summary([_state(seen, each["metadata"]["name"], logs.deleted) for each in live])
+        reader, names = Reader(api), [each["metadata"]["name"] for each in live]
+        seen = observation.read(reader, namespace)
+        # Of a sweep, only the counts are told.
+        if len(names) == 1:
+            own = {name: seen[name] for name in names if name in seen}
+            seen = tails.explained(api, observation.with_recorded_failures(reader, namespace, own))
+        return _summary([_state(seen, name, logs.deleted) for name in names])
 
     if follow and all(each["spec"].get("suspend") for each in live) and not logs.pods():
         _say(f"waiting for {title}, which {state()}")

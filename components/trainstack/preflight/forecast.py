@@ -218,7 +218,10 @@ class Forecast:
         self._busy |= {pool: self._why_busy(pool) for pool in pools if pool not in self._busy}
         reasons = [reason for pool in pools if (reason := self._busy[pool])]
         message = f"{job.name} will wait for nodes or quota of {'; or of '.join(reasons)}"
-        return WAITS.at(job.path, message) if reasons else None
+        remedy = None
+        if any(self.pools[pool].out_of_service for pool in pools):
+            remedy = "it starts once there is room, which may take nodes back in service; `trainstack status` lists them"
+        return WAITS.at(job.path, message, remedy) if reasons else None
 
     def _why_busy(self, pool: str) -> str | None:
         holders, closed = +self._gpus[pool], self.pools[pool].out_of_service

@@ -68,11 +68,19 @@ def status_of(observation: Observation, name: str, down_nodes: Container[str] = 
     if job.is_complete:
         status = _completed(job, str(restarts))
     elif job.failure is not None:
-        first = first_of(job.failed_pods)
+        first = _first_failure(job)
         status = Status("failed", detail=first.summary if first else job.failure, failure=first)
     else:
         status = _unfinished(job, down_nodes)
     return replace(status, restarts=restarts)
+
+
+def _first_failure(job: ObservedJob) -> Failure | None:
+    """What the pods tell; or what the record does, once the pod that it names is gone, as with its node."""
+    recorded = job.recorded_failure
+    if recorded and all(pod.name != recorded.pod for pod in job.pods):
+        return recorded
+    return first_of(job.failed_pods)
 
 
 def _completed(job: ObservedJob, last_attempt: str) -> Status:

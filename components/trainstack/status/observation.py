@@ -15,11 +15,12 @@ from trainstack.kube.objects import condition
 from trainstack.kube.pods import dig, pod_requests
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Denied, Query, Snapshot
+from trainstack.runs import record
 from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS, queue_label
 from trainstack.schedulers.observer import Standing
 from trainstack.status import failure
-from trainstack.status.failure import FailedPod
+from trainstack.status.failure import FailedPod, Failure
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 _STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
@@ -118,6 +119,8 @@ class ObservedJob:
     standing: Standing
     #: The pods that have failed.
     failed_pods: list[FailedPod]
+    #: Why it failed, as an `up` saw that. Only `with_recorded_failures` looks for it.
+    recorded_failure: Failure | None = None
 
     @property
     def submitted(self) -> str | None:
@@ -194,6 +197,19 @@ def read_allowed(reader: Reader, namespaces: Iterable[str]) -> dict[str, Observa
         with suppress(Denied):
             found[namespace] = read(reader, namespace)
     return found or {namespace: read(reader, namespace) for namespace in wanted}
+
+
+def with_recorded_failures(reader: Reader, namespace: str, jobs: Observation) -> Observation:
+    """Give the failed jobs their causes from the record of runs, if the user may read it. Raises Unreachable."""
+    failed = (LiveJob(job.manifest) for job in jobs.values() if job.failure is not None)
+    name_by_key = {record.Entry(*job.key, job.revision).key: job.name for job in failed if job.revision}
+    snapshot = reader.snapshot([record.all_pages(namespace)] if name_by_key else [])
+    found = dict(jobs)
+    for page in snapshot.list(*snapshot.allowed(snapshot.answers)):
+        for key in name_by_key.keys() & (page.get("data") or {}).keys():
+            if cause := failure.from_record(record.parse(key, page["data"][key]).failure):
+                found[name_by_key[key]] = replace(jobs[name_by_key[key]], recorded_failure=cause)
+    return found
 
 
 def _of_schedulers(namespace: str) -> list[Query]:

@@ -107,6 +107,9 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     plan = comparison.plan if comparison else plan
     states = {key: each.state for key, each in comparison.jobs.items()} if comparison else {}
     ailing = nodes.ailing(snapshot.list(NODES), plan.pools.values()) if snapshot.may_read(NODES) else None
+    observed = {
+        name: observation.with_recorded_failures(reader, name, each) for name, each in observed.items()
+    }
     observed = _with_failed_pods_logs(api, observed, spec.namespace(team) if team else None)
     overview = describe(plan, observed, in_queues, states, datetime.now(UTC), ailing)
     overview = _with_usage(overview, usage.read(plan, reader.snapshot))
