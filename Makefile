@@ -6,7 +6,7 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes usage
+.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes usage forecast
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test quick differential chaos nodes bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -79,6 +79,9 @@ nodes: .venv/dev  ## On real kubelets, with the upstream charts; needs root. ONL
 
 usage: .venv/dev  ## GPU-hours under the real Kueue and Volcano, beside an independent watch
 	$(BIN)/pytest tests/sandbox/slow_usage.py -s
+
+forecast: .venv/dev  ## 100 seeded queues of timed jobs on the real Kueue, against the start times of `status`
+	$(BIN)/pytest tests/sandbox/slow_forecast.py -s
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s

@@ -444,6 +444,10 @@ class PodOptionsArgs(TypedDict, total=False):
     """A strategic merge patch of the training pods."""
     podSpec: Mapping[str, Any] | None
     """A strategic merge patch of the training pods."""
+    expected_duration: Input[str] | None
+    """For how long it holds its GPUs, such as 6h. Only forecasts read it."""
+    expectedDuration: Input[str] | None
+    """For how long it holds its GPUs, such as 6h. Only forecasts read it."""
     ignore: Sequence[Input[Scalar]] | None
     """Rules to silence here."""
 

@@ -50,6 +50,7 @@ EVERY_KEY = {
     "imagePullSecrets": ["p"], "maxRestarts": 1, "topology": {"required": "rack"}, "podSpec": {"hostIPC": True},
     "initializer": {"model": {"storageUri": "hf://a/b"}}, "priority": "p", "activeDeadlineSeconds": 9, "run": 2,
     "labels": {"a": "b"}, "suspend": True, "waitFor": "start", "waitSeconds": 9, "ignore": ["x"], "after": ["j"],
+    "expectedDuration": "6h",
 }  # fmt: skip
 
 
@@ -77,7 +78,7 @@ def test_what_replaces_a_job_is_pinned():
         for key, rest in without.items()
         if revision.revision(JobSpec.model_validate(rest)) == "d54685f5d1"
     }
-    assert in_place == {"labels", "suspend", "waitFor", "waitSeconds", "ignore", "after"}
+    assert in_place == {"labels", "suspend", "waitFor", "waitSeconds", "ignore", "after", "expectedDuration"}
 
 
 def test_an_invalid_spec_registers_nothing_and_names_the_call(register):

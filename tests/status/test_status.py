@@ -406,7 +406,7 @@ def swept():
 def test_a_sweep_is_one_row_unless_it_is_expanded():
     row, by_hand = tables.jobs(swept(), expand=False).rows
     assert (row["job"], row["state"], row["pods"]) == ("lr (3 jobs)", "1 running, 1 queued, 1 absent", "2/3")
-    assert row["detail"].endswith(": needs 8 GPUs; pool h100 has 16 of its 16 in use")
+    assert ": needs 8 GPUs; pool h100 has 16 of its 16 in use. Held by " in row["detail"]
     assert (row["from"], by_hand["from"]) == ("file", "hand")
     assert len(tables.jobs(swept(), expand=True).rows) == 4
 

@@ -38,6 +38,7 @@ _GIVEN_AT_SUBMISSION = (
     names.STOP_SERIAL,
     names.GROUP_QUEUE,
     names.SUBMITTED_AS,
+    names.EXPECTED_DURATION,
     names.TARGETED,
     names.IDENTITY,
     names.DELETION_POLICY,
@@ -180,6 +181,7 @@ class TrainJobs:
             names.STOP_SERIAL: new.stop_serial,
             names.GROUP_QUEUE: dig(run.pod_group, "spec", "queue"),
             names.SUBMITTED_AS: new.entry.team,
+            names.EXPECTED_DURATION: new.expected_duration,
             names.TARGETED: "true" if is_partial_operation() else None,
         }
         marks = _marks(wanted) | {key: value for key, value in optional.items() if value}

@@ -62,6 +62,8 @@ STOP_SERIAL = "trainstack.dev/stop-serial"
 GROUP_QUEUE = "trainstack.dev/group-queue"
 #: On a TrainJob: the team's name that its revision is a hash of, for a record that a kill has left behind it.
 SUBMITTED_AS = "trainstack.dev/submitted-as"
+#: On a TrainJob: its `expectedDuration`, for the forecasts of those whose cluster file does not have the job.
+EXPECTED_DURATION = "trainstack.dev/expected-duration"
 #: On a TrainJob that was submitted with `--target`, so that Pulumi's state may not know what it depends on.
 TARGETED = "trainstack.dev/targeted"
 #: On a pinned runtime that was edited by hand and restored: its generation after that.

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, one_line
@@ -19,6 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _LEADING_COLONS = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
 _COMMAND_MARK = re.compile(r"#(#(?:vso)?\[)")
 SIZE_COLUMNS = ("pods", "gang", "gpus")
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {"starts": _GREEN, "waits": _YELLOW, "never": _RED, "restart": _RED, "delete": _RED}
 
@@ -51,6 +52,16 @@ def bar(used: int, of: int, width: int = 20) -> str:
     """Draw a bar of how much is used, with the figures."""
     filled = min(width, -(-used * width // of)) if of else 0
     return f"[{'#' * filled}{'.' * (width - filled)}] {used}/{of}"
+
+
+def span(seconds: float) -> str:
+    """Spell a length of time in its largest unit, and the next if that tells much: 45s, 3m20s, 14h, 2d3h."""
+    whole = max(int(seconds), 0)
+    for (unit, size), (smaller, smaller_size) in pairwise(_UNITS):
+        if whole >= size:
+            count, rest = whole // size, whole % size // smaller_size
+            return f"{count}{unit}{rest}{smaller}" if count < 10 and rest else f"{count}{unit}"
+    return f"{whole}s"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -171,7 +171,7 @@ def comment(review: Review) -> str:
     fresh = [each for each in milder if (each.kind, each.path, each.message) not in known]
     fresh.sort(key=lambda finding: finding.severity == "note")
 
-    notes = {"money": wording.costs(), "other": wording.left_behind()}
+    notes = {"money": [*wording.costs(), *wording.delays()], "other": wording.left_behind()}
     use, lists = _use(review), [_findings("Errors", errors)]
     for consequence, title in TITLES.items():
         items = (item for item in review.items if item.consequence == consequence)

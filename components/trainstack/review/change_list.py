@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from trainstack import secrets
+from trainstack.analysis.clock import MOST_JOBS
 from trainstack.findings import dotted, in_a_line
 from trainstack.kube.quantity import counted
-from trainstack.output.as_text import tally
+from trainstack.output.as_text import span, tally
 from trainstack.plan import DeclaredJob, JobPlan, Plan, cost
 from trainstack.plan.changes import GRAVEST_FIRST, Change
 from trainstack.review.edits import Consequence, Edit
@@ -222,6 +223,26 @@ class Wording:
         left_out = f" Not counted, for lack of a price: {self.names(unpriced)}." if unpriced else ""
         return [f"An hour costs {'; '.join(parts)}.{left_out}"]
 
+    def delays(self) -> list[str]:
+        """Tell how much longer other teams' jobs wait, and for which teams that is not known."""
+        found, told = self._review.delays, []
+        delayed = sorted((each for each in found.teams if each.jobs), key=lambda each: -each.jobs[0][1])
+        for each in delayed[:_MOST_NAMES]:
+            by_how_much = "by" if each.jobs[0][1] == each.jobs[-1][1] else "by up to"
+            jobs = self.names(job.sweep or job.name for job, _ in each.jobs)
+            told.append(
+                f"It delays team {self._quote(each.team)} {by_how_much} {span(each.jobs[0][1])}: {jobs}."
+            )
+        if rest := delayed[_MOST_NAMES:]:
+            told.append(f"It delays {counted(len(rest), 'more team')} by up to {span(rest[0].jobs[0][1])}.")
+        if unknown := [each.team for each in found.teams if each.unknown]:
+            why = f"a forecast takes at most {MOST_JOBS:,} jobs, which must all get their turn"
+            if found.undated:
+                lacking = self.names(job.sweep or job.key for job in found.undated)
+                why = f"there is no {self._quote('expectedDuration')} for {lacking}"
+            told.append(f"How long it delays the waiting jobs of {self.names(unknown)} is not known: {why}.")
+        return told
+
     def left_behind(self) -> list[str]:
         """Name the jobs that an edit of their runtime, pool or files does not reach."""
         jobs = [change.job for change in self._review.jobs.values() if change.earlier_runtime]
@@ -280,7 +301,7 @@ def _sums(plan: Plan, jobs: Sequence[DeclaredJob]) -> dict[str, str]:
 def text(review: Review, quote: Callable[[str], str]) -> Iterator[str]:
     """Yield the lines that tell a whole review in a terminal."""
     wording = Wording(review, quote)
-    notes = {"money": wording.costs(), "other": wording.left_behind()}
+    notes = {"money": [*wording.costs(), *wording.delays()], "other": wording.left_behind()}
     for consequence, title in TITLES.items():
         lines = [f"  {note}" for note in notes.get(consequence, ())]
         for item in review.items:

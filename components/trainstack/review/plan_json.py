@@ -32,7 +32,12 @@ def of_review(review: Review, findings: list[Finding]) -> str:
         if cost.is_known(review.base, review.plan)
         else None
     )
-    return as_json.document(jobs, findings, changes=_changes(review), costPerHour=costs)
+    delays = [
+        {"name": job.name, "namespace": job.namespace, "team": delay.team, "seconds": seconds}
+        for delay in review.delays.teams
+        for job, seconds in (*delay.jobs, *((job, None) for job in delay.unknown))
+    ]
+    return as_json.document(jobs, findings, changes=_changes(review), costPerHour=costs, delays=delays)
 
 
 def _job(plan: Plan, job: DeclaredJob, **more: Any) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from trainstack.findings import KeyPath
 from trainstack.plan import DeclaredJob, JobPlan, Plan, changes, cost
 from trainstack.plan.changes import Change, Kind
 from trainstack.plan.result import by_entry
-from trainstack.review import baseline, edits
+from trainstack.review import baseline, delays, edits
 from trainstack.review.baseline import Baseline
+from trainstack.review.delays import Delays
 from trainstack.review.edits import Consequence, Edit
 from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import Source
@@ -65,6 +66,11 @@ class Review:
 
             found = foreseen.findings(self.base, self.plan, self.jobs.values())
             self.plan.platform_findings += map(self._source.locate, found)
+
+    @cached_property
+    def delays(self) -> Delays:
+        """How much longer the change makes other teams wait."""
+        return delays.of_change(self.base, self.plan, self.jobs.values())
 
     @cached_property
     def items(self) -> list[Item]:

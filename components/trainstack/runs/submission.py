@@ -46,6 +46,7 @@ class NewRun:
     #: An earlier run has had its name, and may have left pods.
     has_namesake: bool = False
     stop_serial: str | None = None
+    expected_duration: str | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -126,6 +127,7 @@ def new(plan: Plan, job: JobPlan, history: History, snapshot: Snapshot, program:
         lent_claims=claims.lent(live, run.claims, history) if live else [],
         has_namesake=bool(live or history.runs_of(key)),
         stop_serial=permissions.unused_serial(revision.token(*key, run.revision)),
+        expected_duration=plan.spec.expected_duration_of(job.spec),
         findings=findings,
     )
 

@@ -238,6 +238,14 @@ class Queues:
         """The value of the job's priority; 0 if it has none, or that is not known."""
         return self._priority_classes.get(build.main.pod.get("priorityClassName"), 0) if build.main else 0
 
+    def line_of(self, build: Build) -> Hashable:
+        """What the job waits in. Once room comes free, each line in turn sends its first. Default: one for all."""
+        return None
+
+    def precedence(self, granted: Granted) -> float:
+        """Of the jobs that several lines send, the one with the lowest goes first; then by priority and age."""
+        return 0
+
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:

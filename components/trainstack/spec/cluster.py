@@ -206,6 +206,11 @@ class Spec(Model):
     ignore: list[Text] = Field([], description="Rules to silence")
     include: list[Text] = Field([], description="More files of this shape; patterns relative to this file")
 
+    def expected_duration_of(self, job: JobSpec) -> str | None:
+        """The job's `expectedDuration`, or else its runtime's."""
+        runtime = self.runtimes.get(job.runtime)
+        return job.expected_duration or (runtime.expected_duration if runtime else None)
+
     def priority_of(self, job: JobSpec | None) -> int:
         """Return the value of the job's priority, or 0 if it has none."""
         return self.scheduler.priorities.get((job and job.priority) or "", 0)

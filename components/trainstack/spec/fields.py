@@ -19,6 +19,7 @@ CLOUD_EFFECTS: dict[str, Effect] = {
     "PREFER_NO_SCHEDULE": "PreferNoSchedule",
     "NO_EXECUTE": "NoExecute",
 }
+DURATION = re.compile(r"([0-9]{1,6}[hms]){1,3}")
 _DECIMAL = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -72,6 +73,12 @@ def _price(value: Any) -> float:
     return float(text)
 
 
+def seconds(duration: str) -> int:
+    """The length of a `Duration`."""
+    units = {"h": 3600, "m": 60, "s": 1}
+    return sum(int(count) * units[unit] for count, unit in re.findall("([0-9]+)([hms])", duration))
+
+
 def _scalar(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
@@ -95,7 +102,7 @@ DottedName = Annotated[Text, _matching(names.DNS_SUBDOMAIN, "lower-case letters,
 LabelKey = Annotated[str, _matching(names.LABEL_KEY, "a key such as team or example.com/team")]
 LabelValue = Annotated[Text, _matching(names.LABEL_VALUE, "at most 63 letters, digits and inner - _ .")]
 EnvName = Annotated[str, _matching(names.ENV_NAME, "printable ASCII without =")]
-Duration = Annotated[Text, _matching(re.compile(r"([0-9]{1,6}[hms]){1,3}"), "a duration such as 90m or 2h")]
+Duration = Annotated[Text, _matching(DURATION, "a duration such as 90m or 2h")]
 Version = Annotated[
     Text, _matching(re.compile(r"v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?"), "a version such as 2.3 or 2.3.0")
 ]

@@ -11,6 +11,7 @@ from trainstack.spec.fields import (
     AbsolutePath,
     Count,
     DottedName,
+    Duration,
     EnvName,
     Flag,
     Host,
@@ -197,6 +198,9 @@ class PodOptions(Model):
         None, description="Annotations of every pod, initializers included"
     )
     pod_spec: dict[str, Any] | None = Field(None, description="A strategic merge patch of the training pods")
+    expected_duration: Duration | None = Field(
+        None, description="For how long it holds its GPUs, such as 6h. Only forecasts read it"
+    )
     ignore: list[Text] | None = Field(None, description="Rules to silence here")
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from trainstack.spec.jobs import JobSpec
 
 #: These can change under a running job.
-IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore", "after"}
+IN_PLACE = {"suspend", "labels", "wait_for", "wait_seconds", "ignore", "after", "expected_duration"}
 #: The keys of a workspace that say what becomes of its claim, and nothing of the run.
 _OF_THE_CLAIM = {"disposable", "resume"}
 _NOT_HASHED: dict[str, Any] = {**dict.fromkeys(IN_PLACE, True), "workspace": _OF_THE_CLAIM}

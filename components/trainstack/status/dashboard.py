@@ -17,7 +17,7 @@ from trainstack.status.tables import Table
 #: The columns that give way on a narrow terminal, the first first.
 _DISPENSABLE = (
     *("cause", "from", "gpu-hours", "namespace", "cost", "restarts", "waiting", "for", "gpus", "jobs"),
-    *("age", "pods", "place", "reserved", "out of service", "silent"),
+    *("age", "pods", "place", "start", "reserved", "out of service", "silent"),
 )
 #: The columns that are cut short once no more can go.
 _ELASTIC = ("job", "state", "team", "node", "pool", "gpus in use")

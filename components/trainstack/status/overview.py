@@ -19,12 +19,13 @@ from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.preflight.nodes import NODES
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
-from trainstack.status import consumption, failure, kept_claims, nodes, observation, tails, usage
+from trainstack.status import consumption, failure, kept_claims, nodes, observation, outlook, tails, usage
 from trainstack.status.consumption import Consumption, GpuDemand, PoolRoom
 from trainstack.status.diagnosis import Status, status_of
 from trainstack.status.kept_claims import KeptClaim
 from trainstack.status.nodes import AilingNode
 from trainstack.status.observation import Observation, ObservedJob
+from trainstack.status.outlook import Contender, Outlook, Situation
 from trainstack.status.shrunken_pools import ShrunkenPool
 from trainstack.status.usage import UsageReading
 
@@ -61,6 +62,8 @@ class Job:
     reserved: int = 0
     #: The nodes on which it has pods now.
     nodes: frozenset[str] = frozenset()
+    #: While it waits: who holds its GPUs, and when it should start.
+    outlook: Outlook | None = None
 
     @property
     def is_waiting(self) -> bool:
@@ -112,7 +115,8 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     }
     observed = _with_failed_pods_logs(api, observed, spec.namespace(team) if team else None)
     overview = describe(plan, observed, in_queues, states, datetime.now(UTC), ailing)
-    overview = _with_usage(overview, usage.read(plan, reader.snapshot))
+    reading = usage.read(plan, reader.snapshot)
+    overview = _with_outlooks(_with_usage(overview, reading), observed, reading, in_queues, reader)
     findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
     kept = kept_claims.read(reader, plan, observed) if claims else []
     overview = replace(overview, findings=findings, kept_claims=kept)
@@ -152,6 +156,27 @@ def _with_usage(overview: Overview, reading: UsageReading) -> Overview:
         is_unread = job.source != "hand" and job.namespace in reading.ledger.unread
         jobs.append(replace(job, used=used.lacking("record-unread") if is_unread else used))
     return replace(overview, jobs=jobs, used_by_team=reading.by_team(overview.plan))
+
+
+def _with_outlooks(
+    overview: Overview,
+    observed: Mapping[str, Observation],
+    reading: UsageReading,
+    in_queues: Mapping[str, int],
+    reader: Reader,
+) -> Overview:
+    contenders = [
+        Contender(live, job.pools, job.gpus, job.is_waiting, is_stuck=job.status.state == "stuck")
+        for job in overview.jobs
+        if job.status.state not in ("complete", "failed") and (live := observed[job.namespace].get(job.name))
+    ]
+    closed = [(node.pool, node.name) for node in overview.nodes or () if node.pool and not node.takes_pods]
+    counted = {run.key: run for run in reading.fresh}
+    situation = Situation(overview.plan, reading.time, contenders, counted, in_queues, closed)
+    found = outlook.of_waiting_jobs(situation, reader.snapshot)
+    return replace(
+        overview, jobs=[replace(job, outlook=found.get((job.namespace, job.name))) for job in overview.jobs]
+    )
 
 
 def _of_team(overview: Overview, team: str) -> Overview:

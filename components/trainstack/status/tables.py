@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import pairwise
 from typing import NamedTuple
 
 from trainstack.findings import Manifest, in_a_line
 from trainstack.kube.quantity import counted
 from trainstack.output import as_text, usage
 from trainstack.output.as_json import finding
+from trainstack.output.as_text import span
 from trainstack.plan import cost
-from trainstack.status import consumption
+from trainstack.status import consumption, outlook_text
 from trainstack.status.consumption import Consumption
 from trainstack.status.diagnosis import State
 from trainstack.status.kept_claims import KeptClaim
@@ -25,7 +25,6 @@ URGENCY: tuple[State, ...] = (
     *("held", "suspended", "absent", "complete"),
 )
 _MOST_NAMED = 3
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 class Table(NamedTuple):
@@ -122,6 +121,7 @@ def _job_as_json(job: Job) -> Manifest:
         "queue": job.queue or None,
         "place": place,
         "queueLength": waiting,
+        **outlook_text.as_json(job.outlook),
         **job.used.as_json(),
     }
 
@@ -140,16 +140,6 @@ def _used_columns(overview: Overview) -> tuple[str, ...]:
     return ("gpu-hours", "cost") if cost.is_known(overview.plan) else ("gpu-hours",)
 
 
-def span(seconds: float) -> str:
-    """Spell a length of time in its largest unit, and the next if that tells much: 45s, 3m20s, 14h, 2d3h."""
-    whole = max(int(seconds), 0)
-    for (unit, size), (smaller, smaller_size) in pairwise(_UNITS):
-        if whole >= size:
-            count, rest = whole // size, whole % size // smaller_size
-            return f"{count}{unit}{rest}{smaller}" if count < 10 and rest else f"{count}{unit}"
-    return f"{whole}s"
-
-
 def _age(since: str | None, now: datetime) -> str:
     return span((now - datetime.fromisoformat(since)).total_seconds()) if since else ""
 
@@ -165,7 +155,7 @@ def jobs(overview: Overview, *, expand: bool, by_urgency: bool = False) -> Table
         ordered.sort(key=lambda group: min((_urgency(job), job.place or ()) for job in group))
     header = ("job", "namespace", "from", "state", "pods", "restarts", "age", "silent", "place")
     rows = [_job_row(group, overview.time) for group in ordered]
-    return Table((*header, *_used_columns(overview), "cause", "detail"), rows)
+    return Table((*header, *_if_filled(rows, "start"), *_used_columns(overview), "cause", "detail"), rows)
 
 
 def _urgency(job: Job) -> int:
@@ -197,9 +187,10 @@ def _job_row(group: list[Job], now: datetime) -> dict[str, str]:
         "age": _age(min(filter(None, (job.submitted for job in group)), default=None), now),
         "silent": span(max(silences)) if silences else "",
         "place": f"{place[0]} of {place[1]}" if place else "",
+        "start": outlook_text.start([job.outlook for job in group if job.outlook], now),
         **consumption.total(job.used for job in group).cells(),
         "cause": told.status.cause,
-        "detail": detail,
+        "detail": outlook_text.detail(detail, told.outlook, now),
     }
 
 

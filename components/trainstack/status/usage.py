@@ -62,6 +62,8 @@ def worth_saving(ledger: Ledger, runs: Iterable[RunUsage], *, to_the_second: boo
 class UsageReading:
     """The usage of every run that the user may see, up to the moment of reading."""
 
+    #: In seconds since 1970.
+    time: int
     runs: list[RunUsage]
     #: Those that were counted just now.
     fresh: list[RunUsage]
@@ -110,7 +112,9 @@ def read(plan: Plan, read: Read) -> UsageReading:
         if usage.until and not usage.closed and usage.namespace not in namespaces:
             # Its namespace has left the file, so nobody counts it any more.
             shown[index] = replace(usage, closed=usage.until, gaps=usage.gaps | {"deleted"})
-    return UsageReading([usage for usage in shown if usage.namespace not in hidden], fresh, ledger, hidden)
+    return UsageReading(
+        now, [usage for usage in shown if usage.namespace not in hidden], fresh, ledger, hidden
+    )
 
 
 def _unseen(

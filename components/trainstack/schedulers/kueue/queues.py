@@ -207,6 +207,21 @@ class KueueQueues(Queues):
         named = build.labels.get(names.PRIORITY_LABEL)
         return self._priority_values.get(named, 0) if named else super().priority(build)
 
+    def line_of(self, build: Build) -> Hashable:
+        return self._account_of(build)
+
+    def precedence(self, granted: Granted) -> float:
+        """Follows pkg/scheduler: a job that would not borrow goes first, or with fair sharing the least share."""
+        charged = cast(list[tuple[str, FlavorResource]], list(granted.charges))
+        if not charged:
+            return 0
+        account = self._accounts[charged[0][0]]
+        *_, below_root = [account, *account.ancestors()[:-1]]
+        self.hold(granted)
+        precedence = below_root.share if self._shares_fairly else account.borrows(key for _, key in charged)
+        self.release(granted)
+        return precedence
+
     def sees_nodes(self, build: Build) -> bool:
         return any(each.topology for flavors in (self.flavors_of(build) or {}).values() for each in flavors)
 
