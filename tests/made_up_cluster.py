@@ -110,6 +110,7 @@ def deployed(data, *before, status=None, owner=OWNER):
             if made["kind"] == "TrainingRuntime":
                 marks[names.SPEC_HASH] = revision.digest(made["spec"])
             if made["kind"] == "TrainJob":
+                made["metadata"]["uid"] = f"uid-{reference(made)}"
                 made["status"] = (status or {}).get(
                     each.job.name, status if "conditions" in (status or {}) else {}
                 )

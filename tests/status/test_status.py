@@ -360,7 +360,7 @@ def test_someone_of_no_team_is_refused():
 
 def test_requests_do_not_grow_with_the_jobs():
     plan, counts = planned("kueue"), []
-    for number in (1, 1000):
+    for number in (2, 1000):
         cluster = Cluster(
             *queues(plan, other=16), *(each for index in range(number) for each in in_kueue(f"j{index}"))
         )

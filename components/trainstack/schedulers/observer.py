@@ -179,8 +179,8 @@ class Observer:
         )
         return sum(quantity.gpus(quantity.parse_all(dig(each, "status", "allocated"))) for each in queues)
 
-    def reservation_queries(self, namespace: str) -> list[Query]:
-        """The queries for the objects that `reservations` reads."""
+    def reservation_queries(self, jobs: Sequence[Manifest]) -> list[Query]:
+        """The queries for the objects that `reservations` reads, for some TrainJobs of one namespace."""
         return []
 
     def reservations(

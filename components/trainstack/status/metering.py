@@ -71,11 +71,10 @@ def _team(plan: Plan, job: LiveJob, before: RunUsage) -> str | None:
 def _read_traces(plan: Plan, jobs: Mapping[str, list[LiveJob]], read: Read) -> dict[tuple[str, str], _Traces]:
     """Read the reservations, and the JobSets and pods of the namespaces in which some job has none."""
     observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
-    queries = {
-        namespace: [query for each in observers for query in each.reservation_queries(namespace)]
-        for namespace in jobs
-    }
-    snapshot = read(query for each in queries.values() for query in each)
+    manifests = [[job.manifest for job in each] for each in jobs.values()]
+    snapshot = read(
+        query for own in manifests for each in observers for query in each.reservation_queries(own)
+    )
     objects = snapshot.list(*snapshot.allowed(snapshot.answers))
     by_uid = {uid: found for each in observers for uid, found in each.reservations(objects, plan.queues)}
     traces = {

@@ -217,8 +217,11 @@ class KueueObserver(WorkloadSuspension):
         own = filter(None, [snapshot.named(queues).get(team)])
         return LiveQuota([*own, *snapshot.list(flavors)]).gpus_by_pool()[pool]
 
-    def reservation_queries(self, namespace: str) -> list[Query]:
-        return [_workloads(namespace)]
+    def reservation_queries(self, jobs: Sequence[Manifest]) -> list[Query]:
+        # An `up` counts each job that it deletes by itself, and must not list the namespace each time.
+        return (
+            [_workloads(jobs[0]["metadata"]["namespace"])] if jobs[1:] else self.suspension_queries(jobs[0])
+        )
 
     def reservations(
         self, objects: Sequence[Manifest], queues: Sequence[Manifest]
