@@ -370,6 +370,23 @@ class WorkspaceArgs(TypedDict, total=False):
     """Raise it for a fresh claim; the earlier one stays. Default: 1."""
 
 
+class ProgressArgs(TypedDict, total=False):
+    """What shows that a job is not hung, and how often it must."""
+
+    every: Required[Input[str]]
+    """The longest time without progress, once there has been some."""
+    first_within: Input[str] | None
+    """The longest time from the command's start to its first progress. Default: no limit."""
+    firstWithin: Input[str] | None
+    """The longest time from the command's start to its first progress. Default: no limit."""
+    log: Input[str] | None
+    """A regular expression for the lines that are progress. Default: any output."""
+    file: Input[str] | None
+    """In place of `log`: a file or folder whose change is progress."""
+    pod: Input[int]
+    """The index of the pod that applies `firstWithin`, and all else without `log`."""
+
+
 class TopologyArgs(TypedDict, total=False):
     """A level of the pool's topology that the gang must, or should, stay within."""
 
@@ -430,6 +447,12 @@ class PodOptionsArgs(TypedDict, total=False):
     """Restarts of the whole gang. Recipes default to 3."""
     interruptions: Input[Literal["counted", "free"]] | None
     """Whether a drain, a lost node or an eviction uses up one of `maxRestarts`. Default: free where the command cannot exit 0 on SIGTERM, which `free` vouches for."""
+    progress: ProgressArgs | None
+    """Restart the job if it hangs. A job's replaces its runtime's whole."""
+    lost_node_seconds: Input[int] | None
+    """Give up on a silent node after so long, and restart elsewhere. Default: never."""
+    lostNodeSeconds: Input[int] | None
+    """Give up on a silent node after so long, and restart elsewhere. Default: never."""
     topology: TopologyArgs | None
     """How close together the pods must be."""
     pod_labels: Mapping[str, Input[Scalar]] | None

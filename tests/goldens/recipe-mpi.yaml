@@ -392,13 +392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-d434c15b19
+  name: mpi-261c7e003e
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-d434c15b19
+    trainstack.dev/runtime: mpi-261c7e003e
 spec:
   template:
     spec:
@@ -467,97 +467,208 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70
-                      _began=0; read _began _ 2>/dev/null </proc/uptime
-                      exec 3<&0
-                      _env="/usr/bin/env --default-signal=INT,QUIT"
-                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
-                        read -r _line <"/proc/$1/stat" || return 1
-                        _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
-                        _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
+                      read -r _line <"/proc/$1/stat" || return 1
+                      _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
+                      _parent=$2 _reaped=$9 _caught=${32}; [ $1 != Z ]
                       }
                       _any() { for _p; do _stat $_p && return 0; done; return 1; }
-                      _nap() { PATH=$PATH:/usr/bin:/bin sleep $1; }
-                      _await() { while _any "$@"; do _nap 0.1 || _nap 1; done; }
-                      _scan() { _tree=; for _p in /proc/[0-9]*; do _stat ${_p#/proc/} && _tree="$_tree $_parent:${_p#/proc/}"; done; }
+                      _scan() {
+                      _tree=
+                      for _p in /proc/[0-9]*; do
+                      _p=${_p#/proc/}
+                      case "$_helpers " in *" $_p "*) ;; *) _stat $_p && _tree="$_tree $_parent:$_p";; esac
+                      done
+                      }
+                      _classify() {
+                      _exe=; read -r _ _ _ _ _ _exe <"/proc/$1/maps"
+                      case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
+                      case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
+                      case $_exe in */busybox) case $_tree in *" $1:"*) ;; *) _kind=program;; esac;; esac
+                      }
+                      _clock() { _now=; read -r _now _ 2>/dev/null </proc/uptime; _now=${_now%.*}; }
+                      _nap() { sleep 0.1 || sleep 1; }
+                      _has() { for _tool; do command -v $_tool >/dev/null || return 1; done; }
+                      _say() { printf 'trainstack: %s\n' "$1" >&7; }
+                      _give_reason() {
+                      [ ! -f "$_message_file" ] || printf 'trainstack: %s\n' "$1" 2>/dev/null >"$_message_file"
+                      _say "$1"
+                      }
+                      _ignore_signals() { trap '' HUP INT QUIT TERM USR1 USR2 PIPE; }
+                      _helper() {
+                      (_ignore_signals; export LC_ALL=C; exec </dev/null >/dev/null 2>&1 3<&- 5>&- 6>&- 7>&-; "$@") &
+                      _helpers="$_helpers $!"
+                      }
+                      _is_lost() {
+                      kill -0 $1 && return 1
+                      for _p in $(jobs -pr); do [ $_p = $1 ] && return 0; done; return 1
+                      } 2>/dev/null
+                      _join() {
+                      _status=143
+                      until _woken=; ${2:-false} || _is_lost $1 || { wait $1 2>/dev/null; _status=$?; [ -z "$_woken" ]; }; do :; done
+                      }
+                      _await() { while _any "$@"; do _nap; done; }
                       _sent() {
-                        for _p; do while read -r _key _mask; do
-                          [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
-                        done <"/proc/$_p/status"; done; return 1
+                      for _p; do while read -r _key _mask; do
+                      [ "$_key" = ShdPnd: ] && [ $((0x${_mask#????????} & 0x4a07)) != 0 ] && return 0
+                      done <"/proc/$_p/status"; done; return 1
                       }
                       _reads() {
-                        [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
-                          [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
-                        done; done; return 1
+                      [ -p /proc/$1/fd/0 ] && for _p in $_tree; do for _fd in 1 2 63; do
+                      [ /proc/$1/fd/0 -ef /proc/${_p#*:}/fd/$_fd ] && return 0
+                      done; done; return 1
                       }
                       _sort() {
-                        for _edge in $_tree; do
-                          _pid=${_edge#*:}
-                          [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
-                          _exe=; read -r _ _ _ _ _ _exe <"/proc/$_pid/maps"
-                          case ${_exe##*/} in sh|bash|dash|ash|zsh|ksh|busybox) _kind=shell;; *) _kind=program;; esac
-                          case $_name in tini|dumb-init|catatonit|docker-init|time|timeout|uv|conda) _kind=prefix;; make) _kind=shell _caught=0;; esac
-                          case $_exe in */busybox) case $_tree in *" $_pid:"*) ;; *) _kind=program;; esac;; esac
-                          if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
-                          case $_kind:$((_caught & 0x4020)) in
-                            reader:*) _readers="$_readers $_pid";;
-                            shell:16384) _traps="$_traps $_pid";;
-                            shell:16416) _exits="$_exits $_pid";;
-                            shell:*) _shells="$_shells $_pid";;
-                            program:16384|program:16416) _savers="$_savers $_pid"; continue;;
-                            program:*) _others="$_others $_pid";;
-                          esac
-                          _sort $_pid
-                        done
+                      for _edge in $_tree; do
+                      _pid=${_edge#*:}
+                      [ ${_edge%:*} = $1 -a $_pid != $_own ] && _stat $_pid || continue
+                      _classify $_pid
+                      if [ $((_caught & 0x4000)) = 0 ] && _reads $_pid; then _kind=reader; fi
+                      case $_kind:$((_caught & 0x4020)) in
+                      reader:*) _readers="$_readers $_pid";;
+                      shell:16384) _traps="$_traps $_pid";;
+                      shell:16416) _exits="$_exits $_pid";;
+                      shell:*) _shells="$_shells $_pid";;
+                      program:16384|program:16416) _savers="$_savers $_pid"; continue;;
+                      program:*) _others="$_others $_pid";;
+                      esac
+                      _sort $_pid
+                      done
                       }
                       _work() {
-                        _scan; _done=
-                        for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
-                          for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
-                        done
+                      _scan; _done=
+                      for _p in $_traps; do _stat $_p && _done="$_done $_reaped"
+                      for _edge in $_tree; do [ ${_edge%:*} != $_p ] || _done="$_done $_edge"; done
+                      done
                       }
                       _terminate() {
-                        trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
-                        read -r _own _ </proc/self/stat && _stat $_own || { kill -TERM $_pids; return; }
-                        _root=$_parent; _scan; _sort $_root
-                        if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
-                        kill -STOP $_shells
-                        _due="$_others $_savers"
-                        if [ "$_traps" ]; then
-                          kill -STOP $_due; _nap 0.1; _work; _before=$_done
-                          kill -TERM $_traps; _nap 1; _work
-                          _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
-                          _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
-                          if _any $_traps && ! _sent $_shells; then
-                            _spared=$_due _due=
-                            [ "$_done" = "$_before" ] || _unsent=
-                          fi
-                          kill -TERM $_due $_unsent; kill -CONT $_others $_savers
-                        else kill -TERM $_due; fi
-                        while _any $_spared && _any $_traps; do _nap 1; done; kill -TERM $_spared
-                        _await $_savers $_others
-                        kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
-                        for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && _nap $_i; done
+                      trap '' TERM; _readers= _traps= _exits= _shells= _savers= _others= _spared=
+                      read -r _own _ </proc/self/stat || { kill -TERM $_pids; return 0; }
+                      _scan; _sort $_self
+                      if [ "$_savers" ]; then _shells="$_shells $_exits"; else _traps="$_traps $_exits"; fi
+                      kill -STOP $_shells
+                      _due="$_others $_savers"
+                      if [ "$_traps" ]; then
+                      kill -STOP $_due; sleep 0.1; _work; _before=$_done
+                      kill -TERM $_traps; sleep 1; _work
+                      _due=; for _pid in $_others; do _sent $_pid || _due="$_due $_pid"; done
+                      _unsent=; for _pid in $_savers; do _sent $_pid || _unsent="$_unsent $_pid"; done
+                      if _any $_traps && ! _sent $_shells; then
+                      _spared=$_due _due=
+                      [ "$_done" = "$_before" ] || _unsent=
+                      fi
+                      kill -TERM $_due $_unsent; kill -CONT $_others $_savers
+                      else kill -TERM $_due; fi
+                      while _any $_spared && _any $_traps; do sleep 1; done; kill -TERM $_spared
+                      _await $_savers $_others
+                      kill -TERM $_shells; kill -CONT $_shells; _await $_shells $_traps
+                      for _i in 0.1 0.4 0.5 1 2 3 3; do _any $_readers && sleep $_i; done
                       }
-                      _stop=0 _stopper=
-                      _on_term() { _woken=1; [ $_stop = 0 ] || return 0; _stop=143; _terminate >/dev/null 2>&1 & _stopper=$!; }
-                      _pids=
+                      _measure_node() {
+                      _shortage=
+                      while read -r _key _kib _; do
+                      [ "$_key" = MemAvailable: ] && [ $_kib -lt 102400 ] && _shortage=memory
+                      done </proc/meminfo
+                      set -- $(stat -f -c '%a %b' "$_message_file")
+                      [ $# = 2 ] && [ $(($1 * 10)) -lt $2 ] && _shortage=disk
+                      }
+                      _exit_if_exhausted() {
+                      _measure_node 2>/dev/null
+                      [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      _give_reason "the pod was stopped after its node ran out of $_shortage"
+                      _exit $_exhausted_status
+                      }
+                      _on_term() {
+                      _woken=1
+                      [ $_stop = 0 ] || return 0
+                      _stop=143
+                      kill -STOP $_witnesses 2>/dev/null
+                      kill -KILL $_holder 2>/dev/null
+                      [ "$_pids" ] || return 0
+                      [ -z "$_restarts_free" ] || _exit_if_exhausted
+                      _terminate >/dev/null 2>&1 & _stopper=$!
+                      }
+                      _become_command() {
+                      trap - INT QUIT
+                      _env="/usr/bin/env --default-signal=INT,QUIT"
+                      case $1 in *=*) _env=;; *) $_env /bin/sh -c : 2>/dev/null || _env=;; esac
+                      if [ "$_every" ]; then
+                      export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" PYTHONFAULTHANDLER="${PYTHONFAULTHANDLER-1}"
+                      ulimit -S -c 0
+                      fi
+                      PATH=$_path
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      }
+                      _start_command() {
+                      _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
+                      while [ $_rank -lt $_copies -a $_stop = 0 ]; do
+                      _device=${_devices%%,*} _devices=${_devices#*,}
+                      (
+                      [ $_copies = 1 ] || export DMLC_TASK_ID=$((DMLC_TASK_ID * _copies + _rank)) CUDA_VISIBLE_DEVICES="${_device:-$_rank}"
+                      _become_command "$@"
+                      ) &
+                      _pids="$_pids $!" _rank=$((_rank + 1))
+                      done
+                      }
+                      _is_hung() { [ "$_alarm" -a $_stop = 0 ]; }
+                      _is_over() { [ "$_alarm" -o $_stop != 0 ]; }
+                      _await_copies() {
+                      while [ "$_pids" ] && [ $_code = 0 -o $_stop != 0 ]; do
+                      _is_hung && return 0
+                      sleep 1 & wait $! 2>/dev/null
+                      _alive=
+                      for _pid in $_pids; do
+                      if kill -0 $_pid 2>/dev/null; then _alive="$_alive $_pid"; else _join $_pid; _code=$((_status ? _status : _code)); fi
+                      done
+                      _pids=$_alive
+                      done
+                      kill -TERM $_pids 2>/dev/null
+                      }
+                      _hold_failure() {
+                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_hold -le $_limit ] || _hold=$_limit
+                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
+                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _holder=$!
+                      _join $_holder _is_over
+                      }
+                      _exit() {
+                      exec 2>/dev/null
+                      kill -KILL $_helpers
+                      [ -z "$_local" ] || rm -rf "$_local"
+                      exit $1
+                      }
+                      _path=$PATH PATH=$PATH:/usr/bin:/bin
+                      _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
+                      _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
+                      [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
+                      exec 3<&0 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
-                      (trap - INT QUIT; exec $_env "$@") <&3 3<&- & _pids=$!
-                      until _woken=; wait $_pids 2>/dev/null; _code=$?; [ -z "$_woken" ]; do :; done
-                      if [ $_code != 0 -a $_stop = 0 ]; then
-                        _now=$_hold; read _now _ 2>/dev/null </proc/uptime
-                        _limit=$((${_now%.*} - ${_began%.*} + 10))
-                        [ $_hold -le $_limit ] || _hold=$_limit
-                        echo "trainstack: exit status $_code; waiting $_hold s in case another pod was interrupted" >&2
-                        (PATH=$PATH:/usr/bin:/bin; exec sleep $_hold) <&- >&- 2>&- & _pids=$!
-                        [ $_stop != 0 ] || wait $_pids
-                        kill $_pids 2>/dev/null
+                      read -r _self _ 2>/dev/null </proc/self/stat
+                      _clock; _began=$_now
+                      [ -z "$_restarts_free" ] || { _measure_node 2>/dev/null; _first_shortage=$_shortage; }
+                      [ -z "$_every$_workspace" ] || _make_local_folder
+                      if [ "$_every" -a -z "$_file" ] || { [ "$_workspace" ] && [ ! -t 1 ]; }; then _record_output; fi
+                      if [ "$_workspace" -a "$_tees" ]; then _helper _keep_saving_logs; _saver=$!; fi
+                      [ -z "$_every" ] || trap '_woken=1 _alarm=1' ALRM
+                      if [ "$_workspace" -a $_pods -gt 1 ] && _has sleep mkdir; then _helper _attend; _attendant=$! _witnesses=$!; fi
+                      [ -z "$_every" ] || _start_watch
+                      _start_command "$@"
+                      if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
+                      _pids=
+                      exec 5>&2 2>/dev/null
+                      kill -STOP $_watcher
+                      if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
+                      if _is_hung; then _end_hang; fi
+                      [ -z "$_stopper" ] || _join $_stopper
+                      [ -z "$_tees" ] || _flush_output
+                      if [ "$_saver" ]; then
+                      kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
+                      [ $_status = 0 ] || _say "this attempt's logs could not be saved in $_logs"
                       fi
-                      while [ "$_stopper" ] && kill -0 $_stopper 2>/dev/null; do wait $_stopper; done
-                      exit $((_code ? _code : _stop))
+                      _exit $((_code ? _code : _stop))
                   terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - name: shm
@@ -601,6 +712,11 @@ spec:
             backoffLimit: 0
             podFailurePolicy:
               rules:
+              - action: Count
+                onExitCodes:
+                  operator: In
+                  values:
+                  - 212
               - action: FailJob
                 onPodConditions:
                 - type: DisruptionTarget
@@ -678,6 +794,11 @@ spec:
             backoffLimit: 0
             podFailurePolicy:
               rules:
+              - action: Count
+                onExitCodes:
+                  operator: In
+                  values:
+                  - 212
               - action: FailJob
                 onPodConditions:
                 - type: DisruptionTarget
@@ -699,7 +820,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-d434c15b19
+    name: mpi-261c7e003e
   trainer:
     numNodes: 2
     command:

@@ -183,7 +183,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-8aeb3d461c
+  name: main/research/torch-distributed-301d6292ac
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

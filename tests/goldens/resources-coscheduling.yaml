@@ -220,7 +220,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-0a2a17fd55
+  name: p/research/torch-b108163c5f
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

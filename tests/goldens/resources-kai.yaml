@@ -276,7 +276,7 @@
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-d5ed455736
+  name: p/research/torch-dfebef5dcb
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -290,7 +290,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-ebda56d80d
+  name: p/research/torch-720a8a641f
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -193,7 +193,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-73250dc2ae
+  name: p/research/torch-1d89f0a455
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -254,7 +254,7 @@
   - spec.template.spec.replicatedJobs[*].dependsOn
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: p/research/torch-8648322f29
+  name: p/research/torch-eb75525f1d
   parent: trainstack:index:TrainingPlatform::p
   hooks:
     before_delete:

@@ -9,7 +9,9 @@ import pytest
 
 from builders import check, cluster, job, plan, replicated, rules, runtime_spec
 from trainstack.kube import expansion, pods
-from trainstack.trainer import initializers, templates, wrappers
+from trainstack.runtimes import launch_script
+from trainstack.runtimes.launch_script import ScriptSettings
+from trainstack.trainer import initializers, templates
 
 PYTHON, TORCHRUN = ["python3", "train.py"], ["torchrun", "train.py"]
 KEPT = {"storageClass": "shared"}
@@ -79,8 +81,11 @@ def test_a_specs_own_failure_rules_stay_and_are_told_from_ours():
     spec = runtime_spec(stage, job_set={"failurePolicy": {"rules": [give_up]}})
     rendered = pinned(planned({"spec": spec}, interruptions="free"))
     ours, theirs = rendered["template"]["spec"]["failurePolicy"]["rules"]
-    assert (ours["onJobFailureMessagePatterns"], theirs) == (["DisruptionTarget"], give_up)
-    assert templates.jobs(rendered)[0]["template"]["spec"]["podFailurePolicy"]["rules"][1:] == [fatal]
+    assert (ours["onJobFailureMessagePatterns"], theirs) == (
+        ["DisruptionTarget", "TerminatedByKueue"],
+        give_up,
+    )
+    assert templates.jobs(rendered)[0]["template"]["spec"]["podFailurePolicy"]["rules"][2:] == [fatal]
 
 
 def test_asking_for_what_cannot_be_had_is_an_error():
@@ -101,7 +106,8 @@ def test_asking_for_what_cannot_be_had_is_an_error():
 )
 def test_a_failure_is_held_for_the_grace_period_where_a_peer_may_be_its_cause(keys, hold):
     run = planned(command=TORCHRUN, **keys).jobs["sft"].run
-    command, script = wrappers.through_variable(wrappers.wrap(TORCHRUN, 1, hold or 0))
+    settings = ScriptSettings(hold_seconds=hold or 0, restarts_free=True)
+    command, script = launch_script.through_variable(launch_script.wrap(TORCHRUN, 1, settings))
     assert run.job["spec"]["trainer"]["command"] == (command if hold else TORCHRUN)
     assert (script in templates.trainer(run.runtime["spec"]).get("env", ())) == bool(hold)
 
@@ -121,7 +127,7 @@ def as_the_kubelet_runs(shell, words, **options):
 @pytest.mark.parametrize("copies", [1, 2])
 def test_a_held_failure_keeps_its_status_and_ends_on_sigterm(shell, copies):
     def start(status, hold):
-        words = wrappers.wrap(["sh", "-c", f"exit {status}"], copies, hold)
+        words = launch_script.wrap(["sh", "-c", f"exit {status}"], copies, ScriptSettings(hold_seconds=hold))
         return as_the_kubelet_runs(shell, words, env={**os.environ, "DMLC_TASK_ID": "0"})
 
     began, succeeding, brief, long = time.monotonic(), start(0, 600), start(3, 2), start(4, 600)

@@ -14,6 +14,8 @@ import yaml
 import builders
 from builders import GPU, check, cluster, job, plan, rules, runtime, runtime_spec, train_job
 from trainstack.kube import documents, expansion
+from trainstack.runtimes import launch_script
+from trainstack.runtimes.launch_script import ScriptSettings
 from trainstack.trainer import commands, templates, torchtune, wrappers
 
 PYTHON = ["python3", "train.py"]
@@ -63,8 +65,8 @@ def kubelet(text, variables):
 
 
 def start(shell, program, *args, copies=1, env=None):
-    words = wrappers.wrap([sys.executable, "-uc", "import os, signal, sys, time\n" + program, *args], copies)
-    words, script = wrappers.through_variable(words)
+    command = [sys.executable, "-uc", "import os, signal, sys, time\n" + program, *args]
+    words, script = launch_script.through_variable(launch_script.wrap(command, copies, ScriptSettings()))
     env = {script["name"]: kubelet(script["value"], {}), **(env or {})}
     return subprocess.Popen(
         [shell, *(kubelet(word, {}) for word in words[1:4]), *words[4:]],
@@ -135,7 +137,8 @@ def test_one_failing_xgboost_worker_fails_the_pod(shell):
         ("xgboost", {}, {"command": ["sh", "-c", "for i in 0 1; do DMLC_TASK_ID=$i w & done"]}, 1),
         ("torch", {}, {"command": ["python3", *["x"] * 127]}, 1),
         ("torch", {}, {"command": ["torchrun", "train.py"]}, None),
-        ("torchtune", {}, {}, None),
+        ("torchtune", {}, {}, 1),
+        ("torchtune", {}, {"image": "a/b:1"}, None),
         ("torch", {}, {"args": ["--for-the-entrypoint"]}, None),
         ("torch", {"command": PYTHON}, {"command": []}, None),
         ("torch", {}, {"command": PYTHON, "env": {"log.level": "1"}}, None),
@@ -177,7 +180,7 @@ def test_xgboost_that_cannot_be_wrapped_is_reported_unless_it_has_one_gpu():
         builders.replicated(container={"resources": builders.resources(4)}), policy={"xgboost": {}}
     )
     assert rules(check(runtime(spec), train_job(command=PYTHON))) == {"xgboost-workers-missing"}
-    assert not rules(check(runtime(spec), train_job(command=wrappers.wrap(PYTHON, 4))))
+    assert not rules(check(runtime(spec), train_job(command=launch_script.wrap(PYTHON, 4, ScriptSettings()))))
     assert errors(planned(None, {"spec": spec}, command=PYTHON))
 
 

@@ -11,6 +11,9 @@ import pytest
 
 from builders import check, cluster, job, plan, replicated, rules, runtime_spec
 from trainstack.kube import expansion, pods
+from trainstack.runtimes import launch_script
+from trainstack.runtimes.launch_script import ScriptSettings
+from trainstack.spec.jobs import Progress
 from trainstack.trainer import templates, wrappers
 
 #: Counts the signals themselves: Python's handlers would merge two that come close together.
@@ -100,10 +103,12 @@ def stopped(processes, copies=1):
     return [(process.communicate()[0], process.returncode) for process in processes]
 
 
-@pytest.mark.parametrize("shell", ["/bin/sh", "bash"])
-def test_the_trainer_gets_the_signal_once_and_its_time_to_save(shell, tmp_path):
+@pytest.mark.parametrize(("shell", "has_helpers"), [("/bin/sh", False), ("/bin/sh", True), ("bash", True)])
+def test_the_trainer_gets_the_signal_once_and_its_time_to_save(shell, has_helpers, tmp_path):
+    helpers = {"has_workspace": True, "workspace": str(tmp_path), "pods": 2, "progress": Progress(every="1m")}
+    settings = ScriptSettings(hold_seconds=70, restarts_free=True, **(helpers if has_helpers else {}))
     processes = [
-        start(shell, wrappers.wrap([shell, "-c", script], hold_seconds=70), tmp_path / str(number))
+        start(shell, launch_script.wrap([shell, "-c", script], 1, settings), tmp_path / str(number))
         for number, script in enumerate(SCRIPTS)
     ]
     outputs, statuses = zip(*stopped(processes), strict=True)
@@ -112,7 +117,8 @@ def test_the_trainer_gets_the_signal_once_and_its_time_to_save(shell, tmp_path):
 
 
 def test_so_does_each_xgboost_worker(tmp_path):
-    process = start("/bin/sh", wrappers.wrap(["sh", "-c", "train | tee -a log"], 2), tmp_path / "pod")
+    words = launch_script.wrap(["sh", "-c", "train | tee -a log"], 2, ScriptSettings())
+    process = start("/bin/sh", words, tmp_path / "pod")
     assert stopped([process], 2) == [(ONCE * 2, 143)]
 
 

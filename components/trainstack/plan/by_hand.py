@@ -67,7 +67,10 @@ def publish(
     unprepared: Manifest,
 ) -> Published:
     """Make a runtime's objects from its ClusterTrainingRuntime, which has yet to get the scheduler's part."""
-    anyone = Destination(runtime.pool, runtime.num_nodes, runtime.declared.topology)
+    declared = runtime.declared
+    anyone = Destination(
+        runtime.pool, runtime.num_nodes, declared.topology, lost_node_seconds=declared.lost_node_seconds
+    )
     spec = scheduler.prepare_runtime(platform, anyone, unprepared["spec"]).spec
     shared, copies = {**unprepared, "spec": spec}, []
     namespaces_with: dict[PolicyFault, list[str]] = defaultdict(list)

@@ -134,6 +134,7 @@ class Planner:
             findings = self._publish(runtime, patches)
             findings += fallback.beyond_reach(self._platform, self._source, path, pool)
         findings += pod_metadata.literal_credentials(path, declared)
+        findings += rules.lost_nodes(self._platform, self._scheduler, path, declared)
         kept = self._kept(self._with_mismatches(findings, mismatches), declared.ignore)
         # A fault that leaves nothing to render is the platform's: no job can be registered without it.
         if name in self._runtimes:
@@ -154,7 +155,8 @@ class Planner:
             default_size=runtime.base.workspace_size,
             templates_work=self._platform.release.claim_templates,
         )
-        started = launch.of_shared_runtime(runtime, stored.spec, self.plan.spec.cluster)
+        conditions = self._scheduler.interruption_conditions
+        started = launch.of_shared_runtime(runtime, stored.spec, self.plan.spec.cluster, conditions)
         spec = started.spec
         bundle, findings = self._renderer.bundle(spec, {path: declared})
         if bundle:
@@ -217,6 +219,7 @@ class Planner:
             findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
             findings += self._downloads.add(plan)
             self.pipeline.end(plan)
+        findings += rules.lost_nodes(self._platform, self._scheduler, path, job)
         findings = self._with_mismatches(findings, mismatches) + self._credentials[path]
         plan.findings = self._kept(findings, job.ignore, runtime.declared.ignore if runtime else None)
         return plan

@@ -9,7 +9,7 @@ from trainstack.kube import names
 from trainstack.plan import rules, workspaces
 from trainstack.plan.result import DeclaredJob, Plan
 from trainstack.plan.run import Run, render_run
-from trainstack.runtimes import launch, sizing, storage
+from trainstack.runtimes import interruptions, launch, sizing, storage
 from trainstack.runtimes.files import Bundle
 from trainstack.runtimes.local_files import FilesEntry, LocalFiles
 from trainstack.runtimes.sizing import Runtime, Sized, Sizer
@@ -65,7 +65,8 @@ class Renderer:
         bundle, unshipped = self.bundle(
             stored.spec, {("runtimes", runtime.name): runtime.declared, job.path: spec}
         )
-        started = launch.of_job(runtime, job.path, spec, stored.spec, self._platform.spec.cluster)
+        cluster, conditions = self._platform.spec.cluster, self._scheduler.interruption_conditions
+        started = launch.of_job(runtime, job.path, spec, stored.spec, cluster, conditions)
         run = render_run(
             self._platform,
             self._scheduler,
@@ -86,8 +87,9 @@ class Renderer:
         pool, nodes = runtime.pool, spec.num_nodes or runtime.num_nodes
         topology = spec.topology or runtime.declared.topology or nvlink.default_topology(pool, nodes)
         queue = self._plan.renames.queue_name(spec.team)
+        lost_node = interruptions.lost_node_seconds(runtime, spec)
         return Destination(
-            pool, nodes, topology, job.name, queue, job.namespace, spec.priority, spec.preemptible
+            pool, nodes, topology, job.name, queue, job.namespace, spec.priority, spec.preemptible, lost_node
         )
 
     def bundle(

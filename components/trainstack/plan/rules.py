@@ -152,6 +152,20 @@ def overlap(platform: Platform, pool: Pool) -> Iterator[Finding]:
             )
 
 
+def lost_nodes(
+    platform: Platform, scheduler: BatchScheduler, path: KeyPath, options: PodOptions
+) -> Iterator[Finding]:
+    """Refuse a `lostNodeSeconds` that the scheduler cannot honour."""
+    if options.lost_node_seconds is None:
+        return
+    path = (*path, "lostNodeSeconds")
+    if scheduler.frees_lost_pods:
+        yield from scheduler.refuse_lost_nodes(platform, path)
+    else:
+        message = f"scheduler {platform.spec.scheduler.kind} cannot remove the pods of a silent node"
+        yield UNSUPPORTED.at(path, message, f"use {those_with('frees_lost_pods')}, or remove the key")
+
+
 def topology(
     platform: Platform, scheduler: BatchScheduler, path: KeyPath, options: PodOptions, pool: Pool
 ) -> Iterator[Finding]:

@@ -7,10 +7,12 @@ With a podFailurePolicy the Job waits for an evicted pod's exit status, and take
 are a default only where the command cannot exit 0 after SIGTERM. `stopped_pods` covers the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import pods
+from trainstack.runtimes import storage
+from trainstack.runtimes.launch_script import EXHAUSTED_STATUS
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.jobs import JobSpec
 from trainstack.trainer import templates
@@ -42,8 +44,8 @@ GRACE_EXCEEDS_NOTICE = Rule(
 
 _FAILURE_POLICY = ("template", "spec", "failurePolicy")
 _DISRUPTED = "DisruptionTarget"
-# Not Ignore, which would replace one rank while the others run on.
-_POD_RULE = {"action": "FailJob", "onPodConditions": [{"type": _DISRUPTED, "status": "True"}]}
+# The kubelet's eviction from a node that the pod has filled has that condition too. The launch script tells.
+_EXHAUSTED_RULE = {"action": "Count", "onExitCodes": {"operator": "In", "values": [EXHAUSTED_STATUS]}}
 _JOB_SET_RULE = {
     "name": "trainstackInterrupted",
     "action": "RestartJobSetAndIgnoreMaxRestarts",
@@ -53,6 +55,10 @@ _JOB_SET_RULE = {
 _REPORTING_SECONDS = 10
 #: The most that Kubernetes takes to fail the pods of a deleted node: 40 s of quarantine, checked every 20 s.
 _ORPHAN_SECONDS = 60
+#: A node is tainted as unreachable after 50 s without a heartbeat, which is checked every 5 s.
+_UNREACHABLE_SECONDS = 55
+#: How long after its grace period a scheduler fails a pod of such a node.
+_FORCING_SECONDS = 60
 #: The kinds of volume that are gone with their pod or their node, or that cannot be written.
 _TRANSIENT = {"emptyDir", "ephemeral", "hostPath", "configMap", "secret", "projected", "downwardAPI", "image"}
 
@@ -82,33 +88,55 @@ def stops_by_sigterm(spec: Manifest) -> bool:
     )
 
 
-def hold_seconds(spec: Manifest) -> int:
-    """How long a pod whose command has failed must stay, for an evicted or lost peer to be seen first."""
-    return max(_ORPHAN_SECONDS, *map(pods.grace_seconds, _training_pods(spec))) + _REPORTING_SECONDS
+def lost_node_seconds(runtime: Runtime, job: JobSpec | None) -> int | None:
+    """How long a silent node is waited for; None for ever."""
+    own = job.lost_node_seconds if job else None
+    return runtime.declared.lost_node_seconds if own is None else own
 
 
-def with_rules(spec: Manifest) -> Manifest:
-    """The spec with the rules, ahead of any that it has."""
-    has_own_rules = False
+def hold_seconds(spec: Manifest, lost_node: int | None = None) -> int:
+    """How long a pod whose command has failed must stay, for an evicted or lost peer to be seen first.
+
+    With `lost_node`, that covers a peer whose node is given up after so many seconds of silence.
+    """
+    grace = max(map(pods.grace_seconds, _training_pods(spec)))
+    silent = 0 if lost_node is None else _UNREACHABLE_SECONDS + lost_node + grace + _FORCING_SECONDS
+    return max(_ORPHAN_SECONDS, grace, silent) + _REPORTING_SECONDS
+
+
+def with_rules(spec: Manifest, of_scheduler: Iterable[str]) -> Manifest:
+    """The spec with the rules, ahead of any that it has.
+
+    `of_scheduler` are the conditions with which the scheduler marks a pod that it interrupts.
+    """
+    has_own_rules, conditions = False, [_DISRUPTED, *of_scheduler]
+    pod_rules = [_EXHAUSTED_RULE, _failing_on(conditions)]
+    # An imported spec may have the rules already.
+    known = [*pod_rules, _failing_on([_DISRUPTED])]
 
     def add(job: Manifest) -> Manifest:
         nonlocal has_own_rules
         job_spec = job["template"]["spec"]
-        own = [rule for rule in pods.dig(job_spec, "podFailurePolicy", "rules") or () if rule != _POD_RULE]
+        own = [rule for rule in pods.dig(job_spec, "podFailurePolicy", "rules") or () if rule not in known]
         has_own_rules |= bool(own)
         if not templates.runs_code(spec, job):
             return job
-        job_spec = {**job_spec, "podFailurePolicy": {"rules": [_POD_RULE, *own]}}
+        job_spec = {**job_spec, "podFailurePolicy": {"rules": [*pod_rules, *own]}}
         job = {**job, "template": {**job["template"], "spec": job_spec}}
         return templates.with_pod(job, {**templates.pod(job), "restartPolicy": "Never"})
 
     result = templates.each(spec, add)
     # Every FailJob rule gives the same reason, and only the Job's message says which one matched.
-    ours = _JOB_SET_RULE | ({"onJobFailureMessagePatterns": [_DISRUPTED]} if has_own_rules else {})
+    ours = _JOB_SET_RULE | ({"onJobFailureMessagePatterns": conditions} if has_own_rules else {})
     policy = pods.dig(spec, *_FAILURE_POLICY) or {}
     rules = [ours, *(rule for rule in policy.get("rules", ()) if rule["name"] != ours["name"])]
     job_set = {**result["template"]["spec"], "failurePolicy": {**policy, "rules": rules}}
     return {**result, "template": {**result["template"], "spec": job_set}}
+
+
+def _failing_on(conditions: list[str]) -> Manifest:
+    # Not Ignore, which would replace one rank while the others run on.
+    return {"action": "FailJob", "onPodConditions": [{"type": each, "status": "True"} for each in conditions]}
 
 
 def _are_free(spec: Manifest) -> bool:
@@ -154,11 +182,25 @@ def _refused(path: KeyPath, asked: bool | None, spec: Manifest) -> Iterator[Find
         yield CANNOT_BE_FREE.at((*path, "interruptions"), "the spec has no trainer step", remedy)
 
 
+def has_workspace(spec: Manifest) -> bool:
+    """Whether the training pods can write to a volume at /workspace that outlives them."""
+    volume, _ = storage.at_workspace(spec)
+    mount = storage.workspace_mount(templates.trainer(spec) or {})
+    if not (volume and mount):
+        return False
+    is_made_by_job_set = volume.keys() == {"name"}
+    return not mount.get("readOnly") if is_made_by_job_set else _writes_durably([mount], [volume])
+
+
 def _has_durable_volume(pod: Manifest) -> bool:
-    """Whether a container can write to a volume that another node would see again."""
-    mounts = (mount for container in pod["containers"] for mount in container.get("volumeMounts", ()))
+    mounts = [mount for container in pod["containers"] for mount in container.get("volumeMounts", ())]
+    return _writes_durably(mounts, pod.get("volumes", ()))
+
+
+def _writes_durably(mounts: Iterable[Manifest], volumes: Iterable[Manifest]) -> bool:
+    """Whether one of the mounts can write to a volume that another node would see again."""
     written = {mount["name"] for mount in mounts if not mount.get("readOnly")}
-    for volume in pod.get("volumes", ()):
+    for volume in volumes:
         sources = [source for kind, source in volume.items() if kind != "name" and kind not in _TRANSIENT]
         if volume["name"] in written and any(not pods.dig(source, "readOnly") for source in sources):
             return True

@@ -1,10 +1,12 @@
 """How the training container starts: its image, command, arguments and variables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import expansion, pods, quantity
-from trainstack.runtimes import interruptions, launch_rules, options, stopped_pods
+from trainstack.runtimes import interruptions, launch_rules, launch_script, options, stopped_pods
+from trainstack.runtimes.launch_script import ScriptSettings
 from trainstack.runtimes.sizing import Runtime
 from trainstack.spec.cluster import ClusterSpec
 from trainstack.spec.jobs import JobSpec, PodOptions
@@ -28,11 +30,25 @@ class Launch:
     findings: list[Finding] = field(default_factory=list)
 
 
-def of_shared_runtime(runtime: Runtime, spec: Manifest, cluster: ClusterSpec) -> Launch:
-    """Decide how jobs that are submitted by hand start. `spec` is the runtime, sized."""
+@dataclass(frozen=True, slots=True)
+class _Start:
+    """A runtime's spec with its training container's final command."""
+
+    spec: Manifest
+    #: The TrainJob's command and args.
+    words: Manifest
+    #: Whether that command cannot exit 0 after SIGTERM.
+    is_guarded: bool = False
+    has_script: bool = False
+
+
+def of_shared_runtime(
+    runtime: Runtime, spec: Manifest, cluster: ClusterSpec, conditions: Sequence[str]
+) -> Launch:
+    """Decide how jobs that are submitted by hand start. The arguments are those of `of_job`."""
     if runtime.base.recipe and "xgboost" in spec["mlPolicy"]:
         spec = _with_one_gpu(runtime, spec)
-    spec, _, _ = _start(runtime, None, spec)
+    spec = _start(runtime, None, spec, conditions).spec
     # A job may bring any command.
     spec = stopped_pods.with_pause(spec, cluster, guarded=())
     return Launch(
@@ -40,25 +56,34 @@ def of_shared_runtime(runtime: Runtime, spec: Manifest, cluster: ClusterSpec) ->
     )
 
 
-def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest, cluster: ClusterSpec) -> Launch:
+def of_job(
+    runtime: Runtime,
+    path: KeyPath,
+    job: JobSpec,
+    spec: Manifest,
+    cluster: ClusterSpec,
+    conditions: Sequence[str],
+) -> Launch:
     """Decide how a declared job starts.
 
-    `path` is its entry's, and `spec` is the runtime, sized for it.
+    `path` is its entry's, and `spec` is the runtime, sized for it. `conditions` are those with which the
+    scheduler marks a pod that it interrupts.
     """
-    spec, words, is_guarded = _start(runtime, job, spec)
-    guarded = _guarded_stages(runtime, job, spec, is_guarded=is_guarded)
-    spec = stopped_pods.with_pause(spec, cluster, guarded)
+    start = _start(runtime, job, spec, conditions)
+    guarded = _guarded_stages(runtime, job, start.spec, is_guarded=start.is_guarded)
+    spec = stopped_pods.with_pause(start.spec, cluster, guarded)
     fields = {
         # Always present: without numNodes Trainer injects nothing, or panics.
         "numNodes": job.num_nodes or runtime.num_nodes,
         "numProcPerNode": job.num_proc_per_node or _uncounted_accelerators(runtime, spec),
         "image": job.image,
-        **words,
+        **start.words,
         "env": options.env(job.env, job.secret_env),
     }
     trainer = {key: value for key, value in fields.items() if value}
     findings = [
         *launch_rules.of_job(runtime, path, job, spec),
+        *launch_rules.unwatched(runtime, path, job, spec, has_script=start.has_script),
         *interruptions.of_job(runtime, path, job, spec),
         *stopped_pods.findings(path, spec, cluster, guarded),
     ]
@@ -89,12 +114,12 @@ def _uncounted_accelerators(runtime: Runtime, spec: Manifest) -> int | None:
     return quantity.gpus(requests) if any(map(requests.get, uncounted)) else None
 
 
-def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manifest, Manifest, bool]:
-    """The spec, the TrainJob's command and args, and whether that command cannot exit 0 after SIGTERM."""
+def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Sequence[str]) -> _Start:
+    """Put the launch script in front of the command where it can stand, and add the failure rules."""
     words = {key: _escaped(typed) for key in _WORDS if job and (typed := getattr(job, key))}
     sized = templates.trainer(spec)
     if sized is None:
-        return spec, words, False
+        return _Start(spec, words)
     container = _with_runtime_words(sized, runtime.declared, job)
     patched_command = any("command" in options.patched(given) for given in (runtime.declared, job) if given)
     args = words.get("args") or container.get("args", [])
@@ -105,28 +130,62 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest) -> tuple[Manif
 
     command = words.get("command") or container.get("command", [])
     protected = commands.fails_on_sigterm([*command, *args]) if command else False
+    progress = launch_rules.progress_of(runtime, job)
     # A command in a podSpec is the way to run an image that has no shell.
     stated = "command" in words or (command and not patched_command)
-    has_shell = bool(stated) and _shell_is_safe(runtime, job, container)
+    is_flux = "flux" in spec["mlPolicy"]
+    # Whoever asks for a watch vouches for the shell that it takes.
+    has_shell = bool(progress and not is_flux) or _has_shell(runtime, job, container)
+    shell_is_safe = bool(stated) and has_shell and _keeps_variables(job, container)
     # A command that is a shell shows that the image has one. Flux joins the words into a script of its own.
-    own_shell = None if "flux" in spec["mlPolicy"] else wrappers.shell_of(command)
-    shell = "/bin/sh" if has_shell else own_shell
+    own_shell = None if is_flux else wrappers.shell_of(command)
+    shell = "/bin/sh" if shell_is_safe else own_shell
     # An MPI worker's own command cannot exit 0 either, unless a podSpec has replaced it.
     is_guarded = (protected or bool(shell)) and not (patched_command and templates.mpi(spec) is not None)
     restarts_free = _restarts_free(runtime, job, spec, is_guarded=is_guarded)
-    has_peers = job is None or (job.num_nodes or runtime.num_nodes) > 1
-    hold = interruptions.hold_seconds(spec) if restarts_free and has_peers else 0
-    if shell and (not protected or (hold and _takes_script(command))):
-        copies = _copies(spec, container, [*command, *args]) if has_shell else 1
-        wrapped = wrappers.wrap(command, copies, hold, shell)
+    settings = _settings(runtime, job, spec, restarts_free=restarts_free)
+    # torchrun gets the script only where that is of use, as an image of the user's own may have no shell.
+    is_of_use = (
+        settings.hold_seconds or progress or (settings.has_workspace and _is_stock(runtime, job, container))
+    )
+    is_wrapped = bool(shell and (not protected or (is_of_use and _takes_script(command))))
+    if shell and is_wrapped:
+        copies = _copies(spec, container, [*command, *args]) if shell_is_safe else 1
+        wrapped = launch_script.wrap(command, copies, settings, shell)
+        variables = launch_script.variables(settings)
         if "command" in words and not len(command) <= _LONGEST_COMMAND < len(wrapped):
-            words["command"], script = wrappers.through_variable(wrapped)
-            container["env"] = [*container.get("env", ()), script]
+            words["command"], script = launch_script.through_variable(wrapped)
+            variables.append(script)
         else:
             words.pop("command", None)
             container["command"] = wrapped
+        if variables:
+            container["env"] = [*container.get("env", ()), *variables]
     spec = spec if container == sized else _with_container(spec, sized, container)
-    return (interruptions.with_rules(spec) if restarts_free else spec), words, is_guarded
+    spec = interruptions.with_rules(spec, conditions) if restarts_free else spec
+    return _Start(spec, words, is_guarded, is_wrapped)
+
+
+def _settings(
+    runtime: Runtime, job: JobSpec | None, spec: Manifest, *, restarts_free: bool
+) -> ScriptSettings:
+    """What the launch script is to do for this job, or for any that is submitted to this runtime by hand."""
+    nodes = (job.num_nodes or runtime.num_nodes) if job else None
+    has_workspace, progress = interruptions.has_workspace(spec), launch_rules.progress_of(runtime, job)
+    holds = restarts_free and nodes != 1
+    # MPI's workers have no script that could answer.
+    can_call_roll = has_workspace and nodes not in (None, 1) and templates.mpi(spec) is None
+    # Without a roll call, every true crash would wait as long as a silent node takes.
+    lost_node = interruptions.lost_node_seconds(runtime, job) if can_call_roll else None
+    return ScriptSettings(
+        hold_seconds=interruptions.hold_seconds(spec, lost_node) if holds else 0,
+        restarts_free=restarts_free,
+        has_workspace=has_workspace,
+        pods=nodes if nodes and can_call_roll and (holds or progress) else 0,
+        progress=progress,
+        message_file=pods.dig(templates.trainer(spec), "terminationMessagePath")
+        or launch_script.MESSAGE_FILE,
+    )
 
 
 def _takes_script(command: list[str]) -> bool:
@@ -170,15 +229,19 @@ def _with_runtime_words(container: Manifest, declared: PodOptions, job: JobSpec 
     return container
 
 
-def _shell_is_safe(runtime: Runtime, job: JobSpec | None, container: Manifest) -> bool:
-    """Whether the image is known to have a shell, and that shell would pass on every variable."""
-    if runtime.base.recipe is None:
-        return False
-    if runtime.base.any_image:
-        # A job that is submitted by hand may bring any image.
-        stock = templates.trainer(runtime.base.spec) or {}
-        if job is None or (job.image or container.get("image")) != stock.get("image"):
-            return False
+def _is_stock(runtime: Runtime, job: JobSpec | None, container: Manifest) -> bool:
+    """Whether the image is the recipe's. A job that is submitted by hand may bring any."""
+    stock = templates.trainer(runtime.base.spec) or {}
+    return bool(job and runtime.base.recipe and (job.image or container.get("image")) == stock.get("image"))
+
+
+def _has_shell(runtime: Runtime, job: JobSpec | None, container: Manifest) -> bool:
+    """Whether the image is known to have a shell, or its recipe asks for one."""
+    return _is_stock(runtime, job, container) if runtime.base.any_image else runtime.base.recipe is not None
+
+
+def _keeps_variables(job: JobSpec | None, container: Manifest) -> bool:
+    """Whether a shell would pass on every variable."""
     own = (*(job.env or ()), *(job.secret_env or ())) if job else ()
     return wrappers.pass_on((*own, *(entry["name"] for entry in container.get("env", ()))))
 

@@ -9,7 +9,7 @@ from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import pods
 from trainstack.runtimes import options
 from trainstack.runtimes.sizing import Runtime
-from trainstack.spec.jobs import JobSpec, PodOptions, SourceSpec
+from trainstack.spec.jobs import JobSpec, PodOptions, Progress, SourceSpec
 from trainstack.trainer import commands, policies, templates, torchtune
 from trainstack.trainer.build import NODE
 
@@ -25,6 +25,12 @@ OTHER_MODEL = Rule(
     "A torchtune runtime would tune another model than its name, its arguments or the job's download says.",
     f"name the runtime torchtune-MODEL, with one of {', '.join(torchtune.MODELS)}; "
     "for any other, give the runtime a command and its jobs an initializer.model",
+)
+NOT_WATCHED = Rule(
+    "progress-not-watched",
+    "error",
+    "`progress` needs the launch script in the pod that it names, so a hang would go unnoticed.",
+    "state `command`, outside any podSpec, and name variables as a shell does; or remove `progress`",
 )
 
 #: The ML policies that read a TrainJob's numProcPerNode.
@@ -67,6 +73,29 @@ def of_job(runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest) -> Ite
         )
     if runtime.base.recipe == "torchtune":
         yield from _other_model_in_job(path, runtime, job)
+
+
+def progress_of(runtime: Runtime, job: JobSpec | None) -> Progress | None:
+    """The job's `progress`, or else its runtime's."""
+    return (job and job.progress) or runtime.declared.progress
+
+
+def unwatched(
+    runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest, *, has_script: bool
+) -> Iterator[Finding]:
+    """Refuse a `progress` that no pod of the job would apply."""
+    if not (progress := progress_of(runtime, job)):
+        return
+    place = (*path, "progress" if job.progress else "runtime")
+    # Under MPI only the launcher has the script.
+    watching = (job.num_nodes or runtime.num_nodes) if templates.mpi(spec) is None else 1
+    if not has_script:
+        yield NOT_WATCHED.at(
+            place, "the job's pods get no launch script, which is what watches its `progress`"
+        )
+    elif progress.pod >= watching:
+        message = f"`progress` names pod {progress.pod}, and the last that can watch is {watching - 1}"
+        yield NOT_WATCHED.at(place, message, f"set progress.pod to at most {watching - 1}")
 
 
 def _given_twice(path: KeyPath, given: PodOptions | SourceSpec) -> Iterator[Finding]:

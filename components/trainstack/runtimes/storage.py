@@ -197,7 +197,7 @@ def _with_workspace(
 
     def mount(job: Manifest) -> Manifest:
         container = _main_container(job)
-        if _workspace_mount(container):
+        if workspace_mount(container):
             return job
         mounts = [{"name": VOLUME, "mountPath": MOUNT_PATH, **({"subPath": sub_path} if sub_path else {})}]
         # A volume that is not made for the job may serve others too.
@@ -245,14 +245,15 @@ def _main_container(job: Manifest) -> Manifest:
     return pods.named(containers, NODE) or next(iter(containers), {"name": NODE})
 
 
-def _workspace_mount(container: Manifest) -> Manifest | None:
+def workspace_mount(container: Manifest) -> Manifest | None:
+    """The container's mount at /workspace, if it has one."""
     return next((m for m in container.get("volumeMounts", ()) if _is_workspace(m["mountPath"])), None)
 
 
 def at_workspace(spec: Manifest) -> tuple[Manifest | None, str | None]:
     """The volume that the training pods mount at /workspace already, and the mount's subPath."""
     for job in templates.jobs(spec):
-        if templates.runs_code(spec, job) and (mount := _workspace_mount(_main_container(job))):
+        if templates.runs_code(spec, job) and (mount := workspace_mount(_main_container(job))):
             volume = pods.named(templates.pod(job).get("volumes"), mount["name"])
             return volume or {"name": mount["name"]}, mount.get("subPath")
     return None, None

@@ -47,6 +47,8 @@ class Destination:
     priority: str | None = None
     #: It may borrow, and be evicted. Only under `scheduler.reclaim`.
     preemptible: bool = False
+    #: How long its pods stay on a node that has stopped answering; None for ever.
+    lost_node_seconds: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

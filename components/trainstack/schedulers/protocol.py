@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from trainstack.findings import Finding, Manifest
+from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import names
 from trainstack.kube.admission_policy import PolicyFault
 from trainstack.kube.objects import manifest
@@ -86,6 +86,10 @@ class BatchScheduler:
     requests_nodes = False
     #: Whether, on a pool with a topology, it admits a job only to nodes that exist.
     admits_to_existing_nodes = False
+    #: Whether it serves `lostNodeSeconds`: it can remove the pods of a node that has stopped answering.
+    frees_lost_pods = False
+    #: The conditions, besides DisruptionTarget, with which it fails a pod through no fault of the job's.
+    interruption_conditions: tuple[str, ...] = ()
     #: Its key under a runtime's podGroupPolicy.
     gang_policy: str | None = None
     #: The apiVersion of the PodGroups that `prepare_runtime` may return.
@@ -152,6 +156,10 @@ class BatchScheduler:
 
     def fallback_obstacles(self, platform: Platform, pool: Pool, spec: Manifest) -> Iterator[Obstacle]:
         """What keeps a scheduler that `falls_back` from doing so among the pool's `choices`, for this spec."""
+        yield from ()
+
+    def refuse_lost_nodes(self, platform: Platform, path: KeyPath) -> Iterator[Finding]:
+        """What keeps a scheduler that `frees_lost_pods` from doing so on this cluster. `path` is the key's."""
         yield from ()
 
     def prepare_runtime(

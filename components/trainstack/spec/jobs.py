@@ -27,7 +27,9 @@ from trainstack.spec.fields import (
     Quantity,
     RelativePath,
     Text,
+    seconds,
 )
+from trainstack.spec.patterns import LinePattern
 
 
 def _exactly_one(model: Model, *fields: str) -> None:
@@ -163,6 +165,37 @@ class Topology(Model):
         return self
 
 
+class Progress(Model):
+    """What shows that a job is not hung, and how often it must."""
+
+    every: Duration = Field(description="The longest time without progress, once there has been some")
+    first_within: Duration | None = Field(
+        None, description="The longest time from the command's start to its first progress. Default: no limit"
+    )
+    log: LinePattern | None = Field(
+        None, description="A regular expression for the lines that are progress. Default: any output"
+    )
+    file: AbsolutePath | None = Field(
+        None, description="In place of `log`: a file or folder whose change is progress"
+    )
+    pod: Count = Field(
+        0, description="The index of the pod that applies `firstWithin`, and all else without `log`"
+    )
+
+    @field_validator("every", "first_within")
+    @classmethod
+    def _is_not_zero(cls, duration: str | None) -> str | None:
+        if duration and not seconds(duration):
+            raise BadValue("no job makes progress in no time", "use a duration such as 5m")
+        return duration
+
+    @model_validator(mode="after")
+    def _has_one_sign(self) -> Self:
+        if self.log and self.file:
+            _exactly_one(self, "log", "file")
+        return self
+
+
 class PodOptions(Model):
     """What a runtime sets for its training pods, and a job may add to or override."""
 
@@ -191,6 +224,12 @@ class PodOptions(Model):
         None,
         description="Whether a drain, a lost node or an eviction uses up one of `maxRestarts`. "
         "Default: free where the command cannot exit 0 on SIGTERM, which `free` vouches for",
+    )
+    progress: Progress | None = Field(
+        None, description="Restart the job if it hangs. A job's replaces its runtime's whole"
+    )
+    lost_node_seconds: Count | None = Field(
+        None, description="Give up on a silent node after so long, and restart elsewhere. Default: never"
     )
     topology: Topology | None = Field(None, description="How close together the pods must be")
     pod_labels: Labels | None = Field(None, description="Labels of every pod, initializers included")

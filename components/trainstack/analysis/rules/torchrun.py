@@ -10,7 +10,7 @@ from trainstack.trainer import commands, launchers, shell
 from trainstack.trainer.build import LAUNCHER, NODE, Build, PodSet
 from trainstack.trainer.checks import Findings, job_check
 from trainstack.trainer.launchers import DeepSpeed, Launcher, Mpirun, Setting, Torchrun
-from trainstack.trainer.wrappers import SCRIPT_VARIABLE
+from trainstack.trainer.wrappers import VARIABLE_PREFIX
 
 LAUNCHER_OPTION_INVALID = Rule(
     "launcher-option-invalid",
@@ -59,7 +59,7 @@ MPI_ENV_NOT_FORWARDED = Rule(
 )
 
 #: Open MPI passes these on by itself, or the container runtime or our script reads them before any rank starts.
-_NEED_NO_FORWARDING = ("OMPI_", "PRTE_", "PMIX_", "NVIDIA_", "JOB_COMPLETION_INDEX", SCRIPT_VARIABLE)
+_NEED_NO_FORWARDING = ("OMPI_", "PRTE_", "PMIX_", "NVIDIA_", "JOB_COMPLETION_INDEX", VARIABLE_PREFIX)
 #: Signs that a worker saves its variables for its logins.
 _SAVES_VARIABLES = re.compile(r"export -p|declare -[px]|\b(print)?env\b|environ|SetEnv|bashrc|profile")
 

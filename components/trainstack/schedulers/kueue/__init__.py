@@ -7,13 +7,14 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from trainstack.findings import Finding, Manifest
-from trainstack.kube.merge import nest
+from trainstack.kube.merge import merge, nest
 from trainstack.kube.names import CHANNEL_CLASS, CHANNEL_RESOURCE
 from trainstack.kube.objects import annotation
 from trainstack.schedulers.kueue import (
     admitted_pods,
     by_hand,
     fallback,
+    lost_nodes,
     model,
     names,
     objects,
@@ -46,6 +47,9 @@ class Kueue(BatchScheduler):
     requests_nodes = True
     admits_to_existing_nodes = True
     falls_back = True
+    frees_lost_pods = True
+    # For a pod whose node, which Kueue chose by topology, has been tainted since.
+    interruption_conditions = ("TerminatedByKueue",)
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
     gates = (f"{names.GROUP}/topology", f"{names.GROUP}/admission")
@@ -70,6 +74,7 @@ class Kueue(BatchScheduler):
     config_file = ConfigFile("controller_manager_config.yaml", f"{names.CONFIG_GROUP}/v1beta2")
     team_resources = MappingProxyType({names.GROUP: ("workloads", "localqueues")})
     fallback_obstacles = staticmethod(fallback.obstacles)
+    refuse_lost_nodes = staticmethod(lost_nodes.refusals)
     faults_in_team = staticmethod(by_hand.of_team)
     faults_on_runtime = staticmethod(by_hand.of_runtime)
 
@@ -83,7 +88,8 @@ class Kueue(BatchScheduler):
         if spec.scheduler.reclaim and trainer and releases.shares_fairly(trainer):
             strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
             settings["fairSharing"] = {"preemptionStrategies": strategies}
-        return dict(nest(settings, "managerConfig", "controllerManagerConfigYaml"))
+        values = nest(settings, "managerConfig", "controllerManagerConfigYaml")
+        return dict(merge(values, lost_nodes.chart_values(spec)))
 
     def objects(self, platform: Platform) -> list[Manifest]:
         return objects.of_platform(platform)
@@ -98,7 +104,8 @@ class Kueue(BatchScheduler):
     def prepare_runtime(
         self, platform: Platform, destination: Destination, spec: Manifest
     ) -> PreparedRuntime:
-        return PreparedRuntime(objects.bound_to_flavor(platform, destination, spec))
+        spec = objects.bound_to_flavor(platform, destination, spec)
+        return PreparedRuntime(lost_nodes.prepared(spec, destination.lost_node_seconds))
 
     def job_fields(self, destination: Destination, *, suspend: bool) -> JobFields:
         queue = preemptible_queue(str(destination.team)) if destination.preemptible else destination.team
