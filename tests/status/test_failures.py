@@ -392,6 +392,16 @@ def test_a_job_on_a_silent_node_is_stuck_and_told_how_to_get_free(may_read_nodes
     assert (found["nodes"] and found["nodes"][0]["jobs"]) == (["research/j"] if may_read_nodes else None)
 
 
+def test_a_job_with_lost_node_seconds_is_said_to_free_itself():
+    runtime = planned("kueue", jobs={"j": builders.job(lostNodeSeconds=60)}).jobs["j"].run.runtime
+    [stage] = runtime["spec"]["template"]["spec"]["replicatedJobs"]
+    *objects, pod = job("j", on("b"))
+    lost = node("b", ready="Unknown")
+    assert "by itself" not in only_job(lost, *objects, pod)["detail"]
+    pod["metadata"]["annotations"] = stage["template"]["spec"]["template"]["metadata"]["annotations"]
+    assert "restarts elsewhere by itself" in only_job(lost, *objects, pod)["detail"]
+
+
 @pytest.mark.parametrize(
     ("pods", "state", "cause", "detail"),
     [

@@ -154,6 +154,10 @@ class Observer:
         """The standing of each of the TrainJobs that this scheduler deals with, by name."""
         return {}
 
+    def removes_if_lost(self, pod: Manifest) -> bool:
+        """Whether the scheduler removes a live pod if its node stays silent, as `lostNodeSeconds` asks."""
+        return False
+
     def usage_queries(self) -> list[Query]:
         """The queries whose answers `gpus_in_use` needs."""
         return []

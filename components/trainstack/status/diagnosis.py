@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from trainstack.findings import in_a_line
+from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.observer import Standing
 from trainstack.status.failure import Failure, first_of
 from trainstack.status.observation import Observation, ObservedJob, Pod
@@ -106,13 +107,16 @@ def _unfinished(job: ObservedJob, down_nodes: Container[str]) -> Status:
 
 
 def _on_lost_nodes(pods: list[Pod]) -> Status:
-    """The status of a job with these pods on nodes that are down. Kubernetes waits for them without limit."""
+    """The status of a job with these pods on nodes that are down. By default Kubernetes waits for them for ever."""
     nodes = sorted({str(pod.node) for pod in pods})
     what = f"node {nodes[0]} is" if len(nodes) == 1 else f"nodes {in_a_line(nodes, 3)} are"
-    detail = (
-        f"{what} not ready, and the job cannot restart while it has a pod there. Make sure that the machine is "
-        f"off, and then free the job: kubectl taint node {' '.join(nodes)} {_OUT_OF_SERVICE}"
-    )
+    observers = [scheduler.observer for scheduler in SCHEDULERS.values()]
+    if all(any(each.removes_if_lost(pod.manifest) for each in observers) for pod in pods):
+        outlook = "With `lostNodeSeconds` the job restarts elsewhere by itself. If it does not, make"
+    else:
+        outlook = "The job cannot restart while it has a pod there. Make"
+    command = f"kubectl taint node {' '.join(nodes)} {_OUT_OF_SERVICE}"
+    detail = f"{what} not ready. {outlook} sure that the machine is off, and then free the job: {command}"
     return Status("stuck", "node", detail)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube.documents import as_typed
 from trainstack.kube.merge import nest
+from trainstack.kube.objects import annotation
 from trainstack.kube.pods import dig, named, value_at
 from trainstack.schedulers.kueue import names, releases
 from trainstack.schedulers.platform import Platform
@@ -109,3 +110,8 @@ def prepared(spec: Manifest, lost_node_seconds: int | None) -> Manifest:
         return templates.patched(job, patch)
 
     return templates.each(spec, allow)
+
+
+def is_removable(pod: Manifest) -> bool:
+    """Whether a live pod has given Kueue leave to remove it from a silent node."""
+    return annotation(pod, _ANNOTATION) == "true"

@@ -13,7 +13,7 @@ from trainstack.kube.names import FOR_POOL
 from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import dig
 from trainstack.live.snapshot import Query, Snapshot
-from trainstack.schedulers.kueue import by_hand, names, rules
+from trainstack.schedulers.kueue import by_hand, lost_nodes, names, rules
 from trainstack.schedulers.kueue.accounts import open_accounts
 from trainstack.schedulers.kueue.model import FlavorResource, QuotaSpec
 from trainstack.schedulers.observer import (
@@ -186,6 +186,7 @@ class KueueObserver(WorkloadSuspension):
     """Reads Workloads and, while one waits, the queues."""
 
     cluster_resources = MappingProxyType({names.GROUP: ("clusterqueues", "cohorts", "resourceflavors")})
+    removes_if_lost = staticmethod(lost_nodes.is_removable)
 
     def queries(self, namespace: str) -> list[Query]:
         return [_workloads(namespace)]
