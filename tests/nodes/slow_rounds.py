@@ -127,7 +127,7 @@ def test_reclaim_goes_on_and_quotas_change(stack):
     resumes = "test -e /workspace/$HOSTNAME || { touch /workspace/$HOSTNAME; exec sleep 900; }"
     jobs["borrower"] = shell_job(resumes, 8, team="vision", numNodes=2, preemptible=True, workspace=WORKSPACE)
     stack.deploy()
-    stack.wait("borrower", lambda: len(list(stack.workspace("borrower").iterdir())) == 2)
+    stack.wait("borrower", lambda: len(list(stack.workspace("borrower").glob("borrower-*"))) == 2)
 
     jobs["owner"] = shell_job("true", 8, waitFor="finish")
     stack.pulumi("up", "--yes")
