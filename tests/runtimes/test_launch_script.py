@@ -103,8 +103,9 @@ def crash(job, pod):
     return pod.says("exit status 3; waiting")
 
 
-def test_a_crash_ends_once_every_peer_has_answered_and_before_those_that_it_took_along(sft):
-    gang = GANG | {"pods": 3}
+def test_a_crash_ends_once_every_peer_has_answered_or_finished_and_before_those_that_it_took_along(sft):
+    gang = GANG | {"pods": 4}
+    assert sft.start(sh("sleep 0.5"), 3, **gang).status() == 0
     first, running = sft.start(CRASHING, **gang).says("ready"), sft.start(STEPPING, 1, **gang)
     follower = sft.start(
         sh("until [ -s .trainstack/roll-call/sft/call ]; do sleep 0.1; done; exit 1"), 2, **gang
@@ -128,7 +129,7 @@ def test_a_crash_is_held_while_a_peer_is_being_stopped_or_is_gone(new_job):
     jobs["later-attempt"].start(saving, 1, attempt=1, **GANG).says("ready")
     for fault, pod in crashing.items():
         crash(jobs[fault], pod)
-    # Longer than an answer takes, and shorter than the shortest hold.
+    # Longer than an answer takes.
     time.sleep(4)
     assert {fault: pod.process.poll() for fault, pod in crashing.items()} == dict.fromkeys(jobs)
     for pod in crashing.values():

@@ -117,6 +117,19 @@ def test_the_roll_is_called_where_all_pods_can_write_to_one_workspace(keys, answ
     assert (found["pods"], found["hold"]) == (answering, hold)
 
 
+@pytest.mark.parametrize(
+    ("pod_spec", "answering"),
+    [(None, "3"), ({"containers": [{"name": "node", "command": ["sh", "a.sh"]}]}, "0")],
+)
+def test_mpis_workers_answer_unless_their_command_is_the_users(pod_spec, answering):
+    on_runtime = {"recipe": "mpi", "podSpec": pod_spec, "interruptions": "free"}
+    result = planned(on_runtime, command=["mpirun", *PYTHON], numNodes=3, workspace=KEPT, env={"LR": "1"})
+    [worker] = templates.pod(pods.named(templates.jobs(pinned(result)), "node"))["containers"]
+    assert settings(result)["pods"] == answering
+    assert any("_pods=3" in word for word in worker["command"]) == (pod_spec is None)
+    assert pod_spec or not rules(result) | rules(check(*result.manifests), "error")
+
+
 @pytest.mark.parametrize(("scheduler", "moved"), [("kueue", ["TerminatedByKueue"]), ("volcano", [])])
 def test_an_exhausted_node_counts_and_a_move_by_kueue_does_not(scheduler, moved):
     [stage] = templates.jobs(pinned(planned(scheduler=scheduler)))

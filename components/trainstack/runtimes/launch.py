@@ -1,7 +1,7 @@
 """How the training container starts: its image, command, arguments and variables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trainstack.findings import Finding, KeyPath, Manifest
 from trainstack.kube import expansion, pods, quantity
@@ -162,6 +162,8 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Se
         if variables:
             container["env"] = [*container.get("env", ()), *variables]
     spec = spec if container == sized else _with_container(spec, sized, container)
+    if is_wrapped and settings.pods and templates.mpi(spec) is not None:
+        spec = _with_answering_workers(spec, settings)
     spec = interruptions.with_rules(spec, conditions) if restarts_free else spec
     return _Start(spec, words, is_guarded, is_wrapped)
 
@@ -173,8 +175,9 @@ def _settings(
     nodes = (job.num_nodes or runtime.num_nodes) if job else None
     has_workspace, progress = interruptions.has_workspace(spec), launch_rules.progress_of(runtime, job)
     holds = restarts_free and nodes != 1
-    # MPI's workers have no script that could answer.
-    can_call_roll = has_workspace and nodes not in (None, 1) and templates.mpi(spec) is None
+    # Every pod must have the script to answer, which an MPI worker gets only with the recipe's own command.
+    all_can_answer = templates.mpi(spec) is None or _has_stock_workers(runtime, spec)
+    can_call_roll = has_workspace and nodes not in (None, 1) and all_can_answer
     # Without a roll call, every true crash would wait as long as a silent node takes.
     lost_node = interruptions.lost_node_seconds(runtime, job) if can_call_roll else None
     return ScriptSettings(
@@ -186,6 +189,27 @@ def _settings(
         message_file=pods.dig(templates.trainer(spec), "terminationMessagePath")
         or launch_script.MESSAGE_FILE,
     )
+
+
+def _mpi_worker(spec: Manifest) -> Manifest:
+    workers = pods.named(templates.jobs(spec), NODE)
+    return (workers and pods.named(templates.pod(workers)["containers"], NODE)) or {}
+
+
+def _has_stock_workers(runtime: Runtime, spec: Manifest) -> bool:
+    """Whether MPI's workers run the recipe's command, which is a shell."""
+    stock = _mpi_worker(runtime.base.spec).get("command")
+    return runtime.base.recipe is not None and _mpi_worker(spec).get("command") == stock
+
+
+def _with_answering_workers(spec: Manifest, of_launcher: ScriptSettings) -> Manifest:
+    """Put the script in front of MPI's workers too. Their ranks' output and status go to the launcher."""
+    settings = replace(of_launcher, hold_seconds=0, progress=None)
+    command = launch_script.wrap(_mpi_worker(spec)["command"], 1, settings)
+    patch = {
+        "spec": {"containers": [{"name": NODE, "command": command, "env": launch_script.variables(settings)}]}
+    }
+    return templates.each(spec, lambda job: templates.patched(job, patch) if job["name"] == NODE else job)
 
 
 def _takes_script(command: list[str]) -> bool:
@@ -254,7 +278,7 @@ def _copies(spec: Manifest, container: Manifest, words: list[str]) -> int:
 
 
 def _with_container(spec: Manifest, old: Manifest, new: Manifest) -> Manifest:
-    def replace(job: Manifest) -> Manifest:
+    def swap(job: Manifest) -> Manifest:
         if templates.step(job) != TRAINER:
             return job
         pod = templates.pod(job)
@@ -262,7 +286,7 @@ def _with_container(spec: Manifest, old: Manifest, new: Manifest) -> Manifest:
             job, {**pod, "containers": [new if c is old else c for c in pod["containers"]]}
         )
 
-    return templates.each(spec, replace)
+    return templates.each(spec, swap)
 
 
 def _with_one_gpu(runtime: Runtime, spec: Manifest) -> Manifest:

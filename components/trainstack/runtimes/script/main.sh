@@ -55,13 +55,18 @@ _await_copies() {
 
 # A rank that loses an evicted peer crashes, often before that peer's pod has ended, and a Job fails for the
 # first failure that it sees. So a pod whose command fails unasked stays for a while: if a peer was evicted,
-# the Job fails for that, and this pod gets SIGTERM. A command that fails at its start is held only briefly.
+# the Job fails for that, and this pod gets SIGTERM.
+# Where no roll call can cut that short, a command that fails at its start is held only briefly.
 _hold_failure() {
-  _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-  [ $_hold -le $_limit ] || _hold=$_limit
-  _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-  if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+  _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+  [ $_blind -le $_hold ] || _blind=$_hold
+  if [ "$_attendant" ]; then
+    _length="at most $_hold"; _helper _await_peers $_blind
+  else
+    _length=$_blind; _helper exec sleep $_blind
+  fi
   _holder=$!
+  _say "exit status $_code; waiting $_length s in case another pod was interrupted"
   _join $_holder _is_over
 }
 
@@ -103,6 +108,7 @@ if _is_hung; then _end_hang; fi
 
 # The container ends with the script, which therefore outlasts a trainer whose shell has gone.
 [ -z "$_stopper" ] || _join $_stopper
+if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
 [ -z "$_tees" ] || _flush_output
 if [ "$_saver" ]; then
   kill -STOP $_saver; _helper _within 5 _save_logs; _join $!

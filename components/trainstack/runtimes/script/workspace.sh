@@ -31,6 +31,9 @@ _keep_saving_logs() {
 # `call`, and every pod that runs and has had no SIGTERM copies that into its answer. If all answer, none was
 # interrupted. A call that goes astray only leaves the pod to wait for its whole hold.
 
+# _answer NAME: a pod that has finished leaves the attempt's name, which answers every call.
+_answer() { echo "$1" >"$_roll/answers/$_member"; }
+
 # _attend: answer this attempt's calls. A call that goes on after the pod's name announces a hang.
 # The file is made beforehand, since NFS would remember for a while that it is missing.
 _attend() {
@@ -38,8 +41,8 @@ _attend() {
   _answered=
   while sleep 1; do
     read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-    [ -z "$_hang" ] || _declare_hang "$_hang"
-    [ "$_caller" = "$_answered" ] || { echo "$_caller" >"$_roll/answers/$_member" && _answered=$_caller; }
+    [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+    [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
   done
 }
 
@@ -54,8 +57,8 @@ _call_first() {
 
 _await_answers() {
   while _present=0; do
-    for _answer in "$_roll"/answers/*; do
-      read -r _caller <"$_answer" && [ "$_caller" = "$TRAINSTACK_POD" ] && _present=$((_present + 1))
+    for _answer_file in "$_roll"/answers/*; do
+      read -r _name <"$_answer_file" && case $_name in "$TRAINSTACK_POD"|"$_attempt") _present=$((_present + 1));; esac
     done
     [ $_present -lt $_pods ] || return 0
     sleep 0.5 || sleep 1
