@@ -6,10 +6,10 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench args docs goldens recipes usage forecast
+.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench recovery args docs goldens recipes usage forecast
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
-test quick differential chaos nodes bench goldens: export TRAINSTACK_PULUMI_SOURCE := build
+test quick differential chaos nodes bench recovery goldens: export TRAINSTACK_PULUMI_SOURCE := build
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -89,6 +89,10 @@ recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test
 bench: .venv/run  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/engine.py
+
+recovery: .venv/dev  ## 50 healthy runs and 10 silent nodes; then the times to recover, beside a stock runtime's
+	$(BIN)/pytest tests/sandbox/slow_recovery.py
+	$(BIN)/python benchmarks/recovery.py
 
 args: .venv/run  ## Rewrite the components' argument types, after a change of the cluster file's keys
 	$(BIN)/python tools/write_args.py > components/trainstack/args.py

@@ -4,6 +4,7 @@ import pytest
 
 from rehearsal import eventually
 from training import SHARED, Training, job
+from trainstack.runtimes.launch_script import EXHAUSTED_STATUS
 
 DRAINS = [5, 10, 15, 20, 25]
 UNTIL_RESTARTED = """
@@ -30,6 +31,18 @@ if os.path.exists("/workspace/saved"):
 def save(*_):
     time.sleep(1); print("saving"); open("/workspace/saved", "w"); sys.exit()
 signal.signal(signal.SIGTERM, save); print("RESULT false"); time.sleep(600)"""
+
+HANG_ONCE = """
+import os, time
+if os.environ["TRAINSTACK_ATTEMPT"] != "0":
+    raise SystemExit(print('RESULT "resumed"'))
+def stuck_here():
+    time.sleep(600)
+if os.environ["JOB_COMPLETION_INDEX"] == "0":
+    stuck_here()
+print("step 1"); time.sleep(600)"""
+#: As the launch script ends on a node that has run out of disk.
+EXHAUSTED = UNTIL_RESTARTED.replace("exit 0", f"exit {EXHAUSTED_STATUS}")
 
 
 def fitting(drains):
@@ -59,6 +72,16 @@ JOBS = {
         "plain", "sh", "-c", 'test "$JOB_COMPLETION_INDEX" = 1 && exit 3; sleep 600', maxRestarts=1
     ),
     "deleted": job("plain", "sh", "-c", UNTIL_RESTARTED, numNodes=1, workspace=SHARED, maxRestarts=1),
+    "hung": job(
+        "plain",
+        "python",
+        "-c",
+        HANG_ONCE,
+        workspace=SHARED,
+        maxRestarts=1,
+        progress={"every": "2s", "log": "step"},
+    ),
+    "exhausted": job("plain", "sh", "-c", EXHAUSTED, numNodes=1, workspace=SHARED, maxRestarts=1),
     "download": downloading("s3://models/one"),
     "entrypoint": job("plain", image="example.com/polite:1", numNodes=1, workspace=SHARED, maxRestarts=1),
     "piped": job(
@@ -138,6 +161,22 @@ def test_a_job_with_one_restart_survives_five_drains_whose_peers_crash_first(tra
 def test_a_crash_still_counts(training):
     assert training.wait("crashing", lambda: training.ending("crashing")) == "Failed"
     assert (training.restarts("crashing"), counted(training, "crashing")) == (1, 1)
+
+
+def test_a_hang_counts_and_leaves_the_stacks_of_a_silent_rank_in_the_workspace(training):
+    assert training.results("hung") == ["resumed"] * 2
+    assert (training.restarts("hung"), counted(training, "hung")) == (1, 1)
+    [log] = training.box.claims()["research/hung-workspace"].glob(
+        ".trainstack/logs/hung-node-0-0/attempt-0-*.err"
+    )
+    assert "no progress for 2 s in hung-node-0-1" in log.read_text()
+    assert "in stuck_here" in log.read_text()
+
+
+def test_an_eviction_counts_if_the_pod_says_that_its_node_was_exhausted(training):
+    training.evict(training.stalled("exhausted", 1)[0])
+    assert training.results("exhausted") == ["resumed"]
+    assert (training.restarts("exhausted"), counted(training, "exhausted")) == (1, 1)
 
 
 def test_a_plain_delete_with_a_seconds_grace_restarts_the_job_and_counts(training):

@@ -11,13 +11,16 @@ from pathlib import Path
 from lightkube import ApiError, Client
 
 from . import claims, cloud, stand_in
-from .api import KINDS, Manifest, connect, create
+from .api import KINDS, Manifest, connect, create, timestamp
 from .executor import logs
 from .executor.pod import Node, PodWorker, was_executed
 from .executor.settings import Settings
 from .layout import Layout, remove_tree
 
 _VOLUME_PREFIX = "sandbox-"
+_CLUSTER_WIDE = ("Node", "PersistentVolume")
+#: A node with this taint acts as one that has stopped answering.
+_UNREACHABLE = "node.kubernetes.io/unreachable"
 
 Action = Callable[[Client, Manifest], None]
 
@@ -36,6 +39,8 @@ class Pods:
             return
         if worker := self._workers.get(metadata["uid"]):
             worker.update(pod)
+        if pod["spec"]["nodeName"] in self._node.silent:
+            return
         if phase in ("Succeeded", "Failed"):
             if metadata.get("deletionGracePeriodSeconds"):
                 client.delete(KINDS["Pod"], metadata["name"], namespace=metadata["namespace"], grace_period=0)
@@ -49,6 +54,17 @@ class Pods:
             else:
                 stand_in.advance(client, pod)
 
+    def node_changed(self, client: Client, node: Manifest) -> None:
+        """Fall silent for a node that is tainted as unreachable, and catch up once it no longer is."""
+        name = node["metadata"]["name"]
+        if any(taint["key"] == _UNREACHABLE for taint in node.get("spec", {}).get("taints", ())):
+            self._node.silent.add(name)
+        elif name in self._node.silent:
+            self._node.silent.remove(name)
+            for pod in client.list(KINDS["Pod"], namespace="*", fields={"spec.nodeName": name}):
+                # A change brings the pod to the one thread that acts on pods.
+                _attempt(_touch, client, pod)
+
     def deleted(self, client: Client, pod: Manifest) -> None:
         """Stop a deleted pod's containers, and remove its files."""
         uid = pod["metadata"]["uid"]
@@ -56,6 +72,12 @@ class Pods:
             worker.update(None)
         if not (worker and worker.thread.is_alive()):
             remove_tree(self._layout.pod(uid))
+
+
+def _touch(client: Client, pod: Manifest) -> None:
+    metadata = pod["metadata"]
+    patch = {"metadata": {"annotations": {"sandbox.trainstack.dev/node-returned": timestamp()}}}
+    client.patch(KINDS["Pod"], metadata["name"], patch, namespace=metadata["namespace"])
 
 
 def _provision(layout: Layout, client: Client, claim: Manifest) -> None:
@@ -82,7 +104,7 @@ def _reclaim(layout: Layout, client: Client, volume: Manifest) -> None:
 
 def _follow(kubeconfig: Path, kind: str, on_change: Action, on_delete: Action | None) -> None:
     client = connect(kubeconfig)
-    namespace = None if kind == "PersistentVolume" else "*"
+    namespace = None if kind in _CLUSTER_WIDE else "*"
     while True:
         try:
             # A new watch begins with every object that exists, so nothing is lost over an outage.
@@ -114,6 +136,7 @@ def main(layout: Layout) -> None:
     pods = Pods(layout)
     duties: dict[str, tuple[Action, Action | None]] = {
         "Pod": (pods.changed, pods.deleted),
+        "Node": (pods.node_changed, None),
         "PersistentVolumeClaim": (partial(_provision, layout), None),
         "PersistentVolume": (partial(_reclaim, layout), None),
         "ProvisioningRequest": (cloud.provision, None),

@@ -214,6 +214,11 @@ class Container:
         if is_first_call:
             threading.Thread(target=terminate, daemon=True).start()
 
+    def send_to_all(self, number: signal.Signals) -> None:
+        """Signal each of its processes, as a fault of the node would reach them."""
+        if self._process:
+            self._process.send_to_all(number)
+
     def kill(self) -> None:
         """End it at once."""
         if process := self._process:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -32,9 +33,11 @@ _RESYNC_SECONDS = 10
 
 
 class Node:
-    """What all executed pods share: the network and the installed environments."""
+    """What all executed pods share: the network, the installed environments, and which nodes are silent."""
 
     def __init__(self) -> None:
+        #: The names of the nodes whose pods stand still, and are not reported on.
+        self.silent: set[str] = set()
         self._lock = threading.Lock()
         self._network: PodNetwork | None = None
         self._installs: dict[Packages, Future[None]] = {}
@@ -147,6 +150,7 @@ class PodWorker:
         while True:
             self._wake.clear()
             try:
+                self._stand_still_while_silent()
                 finished = finished or self._step()
                 if finished and self._endpoint:
                     self._node.network(self._settings).leave(self._endpoint)
@@ -160,6 +164,21 @@ class PodWorker:
             self._wake.wait(_TICK_SECONDS)
         if self._gone:
             remove_tree(self._folder)
+
+    def _stand_still_while_silent(self) -> None:
+        """Freeze the containers until the pod's node answers again, or the pod is removed without it."""
+
+        def is_silent() -> bool:
+            return self._pod["spec"]["nodeName"] in self._node.silent and not self._gone
+
+        if not is_silent():
+            return
+        for container in self._all:
+            container.send_to_all(signal.SIGSTOP)
+        while is_silent():
+            time.sleep(_TICK_SECONDS)
+        for container in self._all:
+            container.send_to_all(signal.SIGKILL if self._gone else signal.SIGCONT)
 
     def _step(self) -> bool:
         """Do what is due, and tell whether the pod has ended."""

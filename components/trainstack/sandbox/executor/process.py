@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from ..api import Manifest
 from ..errors import SandboxError
 from ..processes import end_tree
@@ -88,6 +90,14 @@ class Process:
         if self._pid and not self.ended.is_set():
             with suppress(ProcessLookupError):
                 os.kill(self._pid, number)
+
+    def send_to_all(self, number: signal.Signals) -> None:
+        """Signal the command and all that it has started."""
+        self.send(number)
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(self._bubblewrap.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
 
     def perform(self, handler: Manifest, container: Manifest, timeout: float | None) -> bool:
         """Carry out the action of a probe or a lifecycle hook, and tell whether it succeeded."""
