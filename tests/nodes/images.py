@@ -116,6 +116,10 @@ _IMAGES = {
     ],
     "kai": _kai,
     "initializer": _initializer,
+    # A layer removes a file of the layers below with such a name.
+    "no-shell": lambda: [Image("no-shell", files={"/bin/.wh.sh": ""})],
+    # Its last layer is its own, so that a test can hold its pull up.
+    "large": lambda: [Image("large", files={"/large": ""})],
 }
 
 

@@ -99,6 +99,21 @@ def test_no_log_is_an_error_with_its_cause(stack, name, status, message):
     assert message in done.stderr
 
 
+def test_a_job_that_the_file_lacks_is_followed_to_its_failure(stack):
+    crashes = job(command=["sh", "-c", "echo no data; exit 3"], maxRestarts=0)
+    run = (
+        builders.plan(builders.cluster("none", runtime={"recipe": "plain"}, jobs={"crashes": crashes}))
+        .jobs["crashes"]
+        .run
+    )
+    stack.apply(run.runtime)
+    stack.submit(run.job)
+    output = stack.run("trainstack", "logs", "cluster.yaml", "crashes", "--follow")
+    [pod] = stack.pods("crashes")
+    heading = f"crash: pod {pod['metadata']['name']} on {pod['spec']['nodeName']}, exit code 3"
+    assert output.endswith(f"job crashes has failed. {heading}: no data\n  | no data\n")
+
+
 def test_the_kubeflow_sdk_reads_a_declared_jobs_logs(stack):
     planned = builders.plan(
         builders.cluster("none", runtime={"recipe": "plain"}, jobs={"greets": job(command=["echo", "hi"])})
