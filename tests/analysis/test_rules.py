@@ -1140,6 +1140,8 @@ def test_every_rule_about_a_job_has_a_case():
     about_jobs -= {"exit-status-lost"}
     # These need a cluster file, and have their cases in tests/schedulers/test_reclaim.py.
     about_jobs -= {"reclaim-unsupported", "reclaim-blind-to-nodes", "no-fair-sharing"}
+    # tests/runtimes/test_recovery_keys.py has this one.
+    about_jobs -= {"lost-pods-stay"}
     # tests/schedulers/test_kai.py has these.
     about_jobs -= {
         "kai-quota-uncounted",

@@ -64,6 +64,8 @@ def test_what_replaces_a_job_is_pinned():
         "envFrom": [{"secretRef": {"name": "s"}}],
         "podLabels": {"a": "b"},
         "podAnnotations": {"a": "b"},
+        "progress": {"every": "5m"},
+        "lostNodeSeconds": 60,
     }
     for key, value in later_keys.items():
         assert revision.revision(JobSpec.model_validate(EVERY_KEY | {key: value})) != "d54685f5d1"

@@ -392,13 +392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-261c7e003e
+  name: mpi-eeb7a5f8d4
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-261c7e003e
+    trainstack.dev/runtime: mpi-eeb7a5f8d4
 spec:
   template:
     spec:
@@ -626,11 +626,15 @@ spec:
                       kill -TERM $_pids 2>/dev/null
                       }
                       _hold_failure() {
-                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                      [ $_hold -le $_limit ] || _hold=$_limit
-                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_blind -le $_hold ] || _blind=$_hold
+                      if [ "$_attendant" ]; then
+                      _length="at most $_hold"; _helper _await_peers $_blind
+                      else
+                      _length=$_blind; _helper exec sleep $_blind
+                      fi
                       _holder=$!
+                      _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                       _join $_holder _is_over
                       }
                       _exit() {
@@ -663,6 +667,7 @@ spec:
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
                       [ -z "$_stopper" ] || _join $_stopper
+                      if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                       [ -z "$_tees" ] || _flush_output
                       if [ "$_saver" ]; then
                       kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -820,7 +825,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-261c7e003e
+    name: mpi-eeb7a5f8d4
   trainer:
     numNodes: 2
     command:

@@ -603,13 +603,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torchtune-645f2fcb97
+  name: torchtune-27126e97e3
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torchtune
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torchtune-645f2fcb97
+    trainstack.dev/runtime: torchtune-27126e97e3
 spec:
   template:
     spec:
@@ -1110,13 +1110,14 @@ spec:
                     [ "$_sizes" = "$_saved" ] || { _save_logs && _saved=$_sizes; }
                     done
                     }
+                    _answer() { echo "$1" >"$_roll/answers/$_member"; }
                     _attend() {
                     mkdir -p "$_roll/answers"; true >>"$_roll/call"
                     _answered=
                     while sleep 1; do
                     read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-                    [ -z "$_hang" ] || _declare_hang "$_hang"
-                    [ "$_caller" = "$_answered" ] || { echo "$_caller" >"$_roll/answers/$_member" && _answered=$_caller; }
+                    [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+                    [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
                     done
                     }
                     _call() { mkdir -p "$_roll/answers" && echo "$_attempt $TRAINSTACK_POD $1" >"$_roll/call"; }
@@ -1126,8 +1127,8 @@ spec:
                     }
                     _await_answers() {
                     while _present=0; do
-                    for _answer in "$_roll"/answers/*; do
-                    read -r _caller <"$_answer" && [ "$_caller" = "$TRAINSTACK_POD" ] && _present=$((_present + 1))
+                    for _answer_file in "$_roll"/answers/*; do
+                    read -r _name <"$_answer_file" && case $_name in "$TRAINSTACK_POD"|"$_attempt") _present=$((_present + 1));; esac
                     done
                     [ $_present -lt $_pods ] || return 0
                     sleep 0.5 || sleep 1
@@ -1178,11 +1179,15 @@ spec:
                     kill -TERM $_pids 2>/dev/null
                     }
                     _hold_failure() {
-                    _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                    [ $_hold -le $_limit ] || _hold=$_limit
-                    _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                    if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                    _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                    [ $_blind -le $_hold ] || _blind=$_hold
+                    if [ "$_attendant" ]; then
+                    _length="at most $_hold"; _helper _await_peers $_blind
+                    else
+                    _length=$_blind; _helper exec sleep $_blind
+                    fi
                     _holder=$!
+                    _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                     _join $_holder _is_over
                     }
                     _exit() {
@@ -1215,6 +1220,7 @@ spec:
                     if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                     if _is_hung; then _end_hang; fi
                     [ -z "$_stopper" ] || _join $_stopper
+                    if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                     [ -z "$_tees" ] || _flush_output
                     if [ "$_saver" ]; then
                     kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -1321,6 +1327,6 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torchtune-645f2fcb97
+    name: torchtune-27126e97e3
   trainer:
     numNodes: 1

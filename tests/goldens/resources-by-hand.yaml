@@ -183,7 +183,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-301d6292ac
+  name: main/research/torch-distributed-719e484ed6
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

@@ -2339,13 +2339,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-9040686cd9
+  name: torch-distributed-ed91346631
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-9040686cd9
+    trainstack.dev/runtime: torch-distributed-ed91346631
 spec:
   template:
     spec:
@@ -2600,11 +2600,15 @@ spec:
                       kill -TERM $_pids 2>/dev/null
                       }
                       _hold_failure() {
-                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                      [ $_hold -le $_limit ] || _hold=$_limit
-                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_blind -le $_hold ] || _blind=$_hold
+                      if [ "$_attendant" ]; then
+                      _length="at most $_hold"; _helper _await_peers $_blind
+                      else
+                      _length=$_blind; _helper exec sleep $_blind
+                      fi
                       _holder=$!
+                      _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                       _join $_holder _is_over
                       }
                       _exit() {
@@ -2637,6 +2641,7 @@ spec:
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
                       [ -z "$_stopper" ] || _join $_stopper
+                      if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                       [ -z "$_tees" ] || _flush_output
                       if [ "$_saver" ]; then
                       kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -2758,7 +2763,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-9040686cd9
+    name: torch-distributed-ed91346631
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -2776,13 +2781,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-51e1c2eb8d
+  name: deepspeed-distributed-ace9d83951
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-51e1c2eb8d
+    trainstack.dev/runtime: deepspeed-distributed-ace9d83951
 spec:
   template:
     spec:
@@ -3088,11 +3093,15 @@ spec:
                       kill -TERM $_pids 2>/dev/null
                       }
                       _hold_failure() {
-                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                      [ $_hold -le $_limit ] || _hold=$_limit
-                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_blind -le $_hold ] || _blind=$_hold
+                      if [ "$_attendant" ]; then
+                      _length="at most $_hold"; _helper _await_peers $_blind
+                      else
+                      _length=$_blind; _helper exec sleep $_blind
+                      fi
                       _holder=$!
+                      _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                       _join $_holder _is_over
                       }
                       _exit() {
@@ -3125,6 +3134,7 @@ spec:
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
                       [ -z "$_stopper" ] || _join $_stopper
+                      if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                       [ -z "$_tees" ] || _flush_output
                       if [ "$_saver" ]; then
                       kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -3422,7 +3432,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-51e1c2eb8d
+    name: deepspeed-distributed-ace9d83951
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -350,13 +350,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-a44deb3b6e
+  name: torch-distributed-55ddb2adea
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-a44deb3b6e
+    trainstack.dev/runtime: torch-distributed-55ddb2adea
 spec:
   template:
     spec:
@@ -565,11 +565,15 @@ spec:
                       kill -TERM $_pids 2>/dev/null
                       }
                       _hold_failure() {
-                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                      [ $_hold -le $_limit ] || _hold=$_limit
-                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_blind -le $_hold ] || _blind=$_hold
+                      if [ "$_attendant" ]; then
+                      _length="at most $_hold"; _helper _await_peers $_blind
+                      else
+                      _length=$_blind; _helper exec sleep $_blind
+                      fi
                       _holder=$!
+                      _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                       _join $_holder _is_over
                       }
                       _exit() {
@@ -602,6 +606,7 @@ spec:
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
                       [ -z "$_stopper" ] || _join $_stopper
+                      if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                       [ -z "$_tees" ] || _flush_output
                       if [ "$_saver" ]; then
                       kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -666,7 +671,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-a44deb3b6e
+    name: torch-distributed-55ddb2adea
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -702,10 +707,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-1f1c62e973-files
+  name: torch-distributed-bf32dc8ae4-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-1f1c62e973
+    trainstack.dev/runtime: torch-distributed-bf32dc8ae4
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -826,13 +831,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-1f1c62e973
+  name: torch-distributed-bf32dc8ae4
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-1f1c62e973
+    trainstack.dev/runtime: torch-distributed-bf32dc8ae4
 spec:
   template:
     spec:
@@ -1095,13 +1100,14 @@ spec:
                       [ "$_sizes" = "$_saved" ] || { _save_logs && _saved=$_sizes; }
                       done
                       }
+                      _answer() { echo "$1" >"$_roll/answers/$_member"; }
                       _attend() {
                       mkdir -p "$_roll/answers"; true >>"$_roll/call"
                       _answered=
                       while sleep 1; do
                       read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-                      [ -z "$_hang" ] || _declare_hang "$_hang"
-                      [ "$_caller" = "$_answered" ] || { echo "$_caller" >"$_roll/answers/$_member" && _answered=$_caller; }
+                      [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+                      [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
                       done
                       }
                       _call() { mkdir -p "$_roll/answers" && echo "$_attempt $TRAINSTACK_POD $1" >"$_roll/call"; }
@@ -1111,8 +1117,8 @@ spec:
                       }
                       _await_answers() {
                       while _present=0; do
-                      for _answer in "$_roll"/answers/*; do
-                      read -r _caller <"$_answer" && [ "$_caller" = "$TRAINSTACK_POD" ] && _present=$((_present + 1))
+                      for _answer_file in "$_roll"/answers/*; do
+                      read -r _name <"$_answer_file" && case $_name in "$TRAINSTACK_POD"|"$_attempt") _present=$((_present + 1));; esac
                       done
                       [ $_present -lt $_pods ] || return 0
                       sleep 0.5 || sleep 1
@@ -1163,11 +1169,15 @@ spec:
                       kill -TERM $_pids 2>/dev/null
                       }
                       _hold_failure() {
-                      _clock; _limit=$((${_now:-$_hold} - ${_began:-0} + 10))
-                      [ $_hold -le $_limit ] || _hold=$_limit
-                      _say "exit status $_code; waiting ${_attendant:+at most }$_hold s in case another pod was interrupted"
-                      if [ "$_attendant" ]; then _helper _await_peers $_hold; else _helper exec sleep $_hold; fi
+                      _clock; _blind=$((${_now:-$_hold} - ${_began:-0} + 10))
+                      [ $_blind -le $_hold ] || _blind=$_hold
+                      if [ "$_attendant" ]; then
+                      _length="at most $_hold"; _helper _await_peers $_blind
+                      else
+                      _length=$_blind; _helper exec sleep $_blind
+                      fi
                       _holder=$!
+                      _say "exit status $_code; waiting $_length s in case another pod was interrupted"
                       _join $_holder _is_over
                       }
                       _exit() {
@@ -1200,6 +1210,7 @@ spec:
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
                       [ -z "$_stopper" ] || _join $_stopper
+                      if [ "$_attendant" -a $_code$_stop = 00 ]; then kill -STOP $_attendant; _helper _within 3 _answer $_attempt; _join $!; fi
                       [ -z "$_tees" ] || _flush_output
                       if [ "$_saver" ]; then
                       kill -STOP $_saver; _helper _within 5 _save_logs; _join $!
@@ -1220,7 +1231,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-1f1c62e973-files
+                    name: torch-distributed-bf32dc8ae4-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -1274,7 +1285,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-1f1c62e973
+    name: torch-distributed-bf32dc8ae4
   trainer:
     numNodes: 2
     command:
