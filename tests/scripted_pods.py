@@ -37,7 +37,7 @@ def until(condition, seconds=60):
 class ScriptedPod:
     """One run of the script. Its output and its termination message are files."""
 
-    def __init__(self, folder, name, words, env):
+    def __init__(self, folder, name, words, env, stdout=None):
         self.name, self.files = name, folder / name
         with self._file("out").open("wb") as out, self._file("err").open("wb") as err:
             self.process = subprocess.Popen(
@@ -45,7 +45,7 @@ class ScriptedPod:
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=out,
+                stdout=stdout or out,
                 stderr=err,
                 start_new_session=True,
             )
@@ -91,6 +91,7 @@ class ScriptedJob:
         progress=None,
         shell=SHELL,
         has_tools=True,
+        stdout=None,
         **settings,
     ):
         name = f"sft-node-0-{index}-x{len(self.pods)}"
@@ -112,7 +113,7 @@ class ScriptedJob:
             **(env or {}),
         }
         words = [*shell.split(), option, expansion.expand(script, variables.get), *rest]
-        self.pods.append(ScriptedPod(self.folder, name, words, variables))
+        self.pods.append(ScriptedPod(self.folder, name, words, variables, stdout))
         return self.pods[-1]
 
     def saved_logs(self, index=0):

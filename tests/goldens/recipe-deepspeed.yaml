@@ -392,13 +392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-1dd9706289
+  name: deepspeed-3c7978c56a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-1dd9706289
+    trainstack.dev/runtime: deepspeed-3c7978c56a
 spec:
   template:
     spec:
@@ -576,6 +576,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -598,7 +599,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -647,7 +648,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -662,7 +663,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -825,7 +826,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-1dd9706289
+    name: deepspeed-3c7978c56a
   trainer:
     numNodes: 2
     command:

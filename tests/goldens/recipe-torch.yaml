@@ -276,13 +276,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-33ca2b5a75
+  name: torch-21f490d922
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-33ca2b5a75
+    trainstack.dev/runtime: torch-21f490d922
 spec:
   template:
     spec:
@@ -441,6 +441,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -463,7 +464,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -512,7 +513,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -527,7 +528,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -588,7 +589,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-33ca2b5a75
+    name: torch-21f490d922
   trainer:
     numNodes: 2
     command:

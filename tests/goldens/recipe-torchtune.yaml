@@ -603,13 +603,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torchtune-27126e97e3
+  name: torchtune-481158310a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torchtune
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torchtune-27126e97e3
+    trainstack.dev/runtime: torchtune-481158310a
 spec:
   template:
     spec:
@@ -1027,6 +1027,7 @@ spec:
                     _exit_if_exhausted() {
                     _measure_node 2>/dev/null
                     [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                    exec 7>&5
                     _give_reason "the pod was stopped after its node ran out of $_shortage"
                     _exit $_exhausted_status
                     }
@@ -1076,7 +1077,7 @@ spec:
                     _record_stream() {
                     : >"$_local/$1"
                     _helper _record "$_local/$1"; _recorders="$_recorders $!"
-                    (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 6>&- 7>&-) &
+                    (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 5>&- 6>&- 7>&-) &
                     _helpers="$_helpers $!" _tees="$_tees $!"
                     }
                     _record_output() {
@@ -1085,7 +1086,12 @@ spec:
                     _record_stream out 1; _record_stream err 2
                     exec 6>"$_local/out.pipe" 7>"$_local/err.pipe"
                     }
-                    _cut_off_output() { sleep 3; kill -KILL $_tees; }
+                    _is_written_to() {
+                    for _fd in /proc/[0-9]*/fd/[12]; do
+                    [ $_fd -ef "$_local/out.pipe" -o $_fd -ef "$_local/err.pipe" ] && return 0
+                    done; return 1
+                    }
+                    _cut_off_output() { sleep 3; _is_written_to || sleep 12; kill -KILL $_tees; }
                     _flush_output() {
                     exec 6>&1 7>&5
                     _helper _cut_off_output
@@ -1113,10 +1119,13 @@ spec:
                     _answer() { echo "$1" >"$_roll/answers/$_member"; }
                     _attend() {
                     mkdir -p "$_roll/answers"; true >>"$_roll/call"
+                    read -r _of _caller _past_hang <"$_roll/call"
+                    if [ "$_of ${_caller%-*}" = "$_attempt $_member" -a "$_caller" != "$TRAINSTACK_POD" ]; then true >"$_roll/call"; fi
                     _answered=
                     while sleep 1; do
                     read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-                    [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+                    [ "$_hang" ] || _past_hang=
+                    [ "$_hang" = "$_past_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
                     [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
                     done
                     }
@@ -1151,7 +1160,7 @@ spec:
                     ulimit -S -c 0
                     fi
                     PATH=$_path
-                    exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                    exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                     }
                     _start_command() {
                     _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -1200,7 +1209,7 @@ spec:
                     _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                     _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                     [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                    exec 3<&0 6>&1 7>&2
+                    exec 3<&0 5>&2 6>&1 7>&2
                     trap _on_term TERM
                     for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                     read -r _self _ 2>/dev/null </proc/self/stat
@@ -1215,7 +1224,7 @@ spec:
                     _start_command "$@"
                     if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                     _pids=
-                    exec 5>&2 2>/dev/null
+                    exec 2>/dev/null
                     kill -STOP $_watcher
                     if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                     if _is_hung; then _end_hang; fi
@@ -1327,6 +1336,6 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torchtune-27126e97e3
+    name: torchtune-481158310a
   trainer:
     numNodes: 1

@@ -1433,13 +1433,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-83708d3536
+  name: torch-distributed-06b770ceea
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-83708d3536
+    trainstack.dev/runtime: torch-distributed-06b770ceea
 spec:
   template:
     spec:
@@ -1598,6 +1598,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -1620,7 +1621,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -1669,7 +1670,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -1684,7 +1685,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -1756,7 +1757,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-83708d3536
+    name: torch-distributed-06b770ceea
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1774,13 +1775,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-7e22d089cd
+  name: deepspeed-distributed-d9c2b7d933
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-7e22d089cd
+    trainstack.dev/runtime: deepspeed-distributed-d9c2b7d933
 spec:
   template:
     spec:
@@ -1958,6 +1959,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -1980,7 +1982,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -2029,7 +2031,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -2044,7 +2046,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -2224,7 +2226,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-7e22d089cd
+    name: deepspeed-distributed-d9c2b7d933
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

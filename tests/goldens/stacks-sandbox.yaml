@@ -350,13 +350,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-55ddb2adea
+  name: torch-distributed-636c4fbd8d
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-55ddb2adea
+    trainstack.dev/runtime: torch-distributed-636c4fbd8d
 spec:
   template:
     spec:
@@ -515,6 +515,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -537,7 +538,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -586,7 +587,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -601,7 +602,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -671,7 +672,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-55ddb2adea
+    name: torch-distributed-636c4fbd8d
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -707,10 +708,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-bf32dc8ae4-files
+  name: torch-distributed-8c798f2318-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-bf32dc8ae4
+    trainstack.dev/runtime: torch-distributed-8c798f2318
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -831,13 +832,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-bf32dc8ae4
+  name: torch-distributed-8c798f2318
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-bf32dc8ae4
+    trainstack.dev/runtime: torch-distributed-8c798f2318
 spec:
   template:
     spec:
@@ -1017,6 +1018,7 @@ spec:
                       _exit_if_exhausted() {
                       _measure_node 2>/dev/null
                       [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+                      exec 7>&5
                       _give_reason "the pod was stopped after its node ran out of $_shortage"
                       _exit $_exhausted_status
                       }
@@ -1066,7 +1068,7 @@ spec:
                       _record_stream() {
                       : >"$_local/$1"
                       _helper _record "$_local/$1"; _recorders="$_recorders $!"
-                      (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 6>&- 7>&-) &
+                      (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 5>&- 6>&- 7>&-) &
                       _helpers="$_helpers $!" _tees="$_tees $!"
                       }
                       _record_output() {
@@ -1075,7 +1077,12 @@ spec:
                       _record_stream out 1; _record_stream err 2
                       exec 6>"$_local/out.pipe" 7>"$_local/err.pipe"
                       }
-                      _cut_off_output() { sleep 3; kill -KILL $_tees; }
+                      _is_written_to() {
+                      for _fd in /proc/[0-9]*/fd/[12]; do
+                      [ $_fd -ef "$_local/out.pipe" -o $_fd -ef "$_local/err.pipe" ] && return 0
+                      done; return 1
+                      }
+                      _cut_off_output() { sleep 3; _is_written_to || sleep 12; kill -KILL $_tees; }
                       _flush_output() {
                       exec 6>&1 7>&5
                       _helper _cut_off_output
@@ -1103,10 +1110,13 @@ spec:
                       _answer() { echo "$1" >"$_roll/answers/$_member"; }
                       _attend() {
                       mkdir -p "$_roll/answers"; true >>"$_roll/call"
+                      read -r _of _caller _past_hang <"$_roll/call"
+                      if [ "$_of ${_caller%-*}" = "$_attempt $_member" -a "$_caller" != "$TRAINSTACK_POD" ]; then true >"$_roll/call"; fi
                       _answered=
                       while sleep 1; do
                       read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-                      [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+                      [ "$_hang" ] || _past_hang=
+                      [ "$_hang" = "$_past_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
                       [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
                       done
                       }
@@ -1141,7 +1151,7 @@ spec:
                       ulimit -S -c 0
                       fi
                       PATH=$_path
-                      exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+                      exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
                       }
                       _start_command() {
                       _rank=0 _devices=${CUDA_VISIBLE_DEVICES:+$CUDA_VISIBLE_DEVICES,}
@@ -1190,7 +1200,7 @@ spec:
                       _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
                       _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
                       [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-                      exec 3<&0 6>&1 7>&2
+                      exec 3<&0 5>&2 6>&1 7>&2
                       trap _on_term TERM
                       for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
                       read -r _self _ 2>/dev/null </proc/self/stat
@@ -1205,7 +1215,7 @@ spec:
                       _start_command "$@"
                       if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
                       _pids=
-                      exec 5>&2 2>/dev/null
+                      exec 2>/dev/null
                       kill -STOP $_watcher
                       if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
                       if _is_hung; then _end_hang; fi
@@ -1231,7 +1241,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-bf32dc8ae4-files
+                    name: torch-distributed-8c798f2318-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -1285,7 +1295,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-bf32dc8ae4
+    name: torch-distributed-8c798f2318
   trainer:
     numNodes: 2
     command:

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -69,6 +70,9 @@ def test_an_unfinished_line_is_passed_on_at_once_and_little_stays_on_the_node(sf
 def test_only_the_last_five_attempts_are_kept(sft):
     for attempt in range(7):
         assert sft.start(sh(f"echo try {attempt}"), attempt=attempt, has_workspace=True).status() == 0
+        # BusyBox sorts by whole seconds.
+        for path in sft.folder.glob(f".trainstack/logs/*/attempt-{attempt}-*"):
+            os.utime(path, (attempt, attempt))
     kept = {f"attempt-{n}-x{n}.out": f"try {n}\n" for n in range(2, 7)}
     assert sft.saved_logs() == kept | {name.replace(".out", ".err"): "" for name in kept}
 
@@ -76,6 +80,15 @@ def test_only_the_last_five_attempts_are_kept(sft):
 def test_a_process_that_is_left_behind_does_not_keep_the_pod(sft):
     pod = sft.start(sh("sleep 600 & echo done"), has_workspace=True)
     assert (pod.status(), pod.read("out"), pod.read("err")) == (0, "done\n", "")
+
+
+def test_the_last_output_waits_for_a_node_that_is_slow_to_take_it(sft):
+    # More than one pipe holds, and less than two.
+    pod = sft.start(sh("head -c 100000 /dev/zero; echo done >&2"), has_workspace=True, stdout=subprocess.PIPE)
+    pod.says("done")
+    time.sleep(5)
+    with pod.process.stdout as output:
+        assert (len(output.read()), pod.status()) == (100_000, 0)
 
 
 def test_a_workspace_that_cannot_be_written_costs_only_the_logs(sft):
@@ -135,6 +148,20 @@ def test_a_crash_is_held_while_a_peer_is_being_stopped_or_is_gone(new_job):
     for pod in crashing.values():
         pod.process.terminate()
     assert [pod.status() for pod in crashing.values()] == [3, 3, 3]
+
+
+def test_a_call_from_before_a_suspension_is_forgotten(sft):
+    # A resumed job has new pods, but the same attempt.
+    call = sft.folder / ".trainstack/roll-call/sft/call"
+    call.parent.mkdir(parents=True)
+    call.write_text("5f1c/0 sft-node-0-1-gone the job hung\n")
+    keys = GANG | {"progress": {"every": "1h"}}
+    crashing = sft.start(CRASHING, **keys).says("ready")
+    until(lambda: crashing.process.poll() or [*call.parent.glob("answers/*")])
+    assert crashing.process.poll() is None
+    sft.start(STEPPING, 1, **keys)
+    until(lambda: not call.read_text())
+    assert crash(sft, crashing).status() == 3
 
 
 # Hangs
@@ -288,10 +315,10 @@ def test_a_stop_counts_if_the_nodes_disk_has_filled_since_the_start(sft, at_firs
     command = python(
         "signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)); print('ready', flush=True); time.sleep(600)"
     )
-    pod = sft.start(command, restarts_free=True, env={"PATH": f"{sft.folder}:{os.environ['PATH']}"}).says(
-        "ready"
-    )
+    env = {"PATH": f"{sft.folder}:{os.environ['PATH']}"}
+    pod = sft.start(command, restarts_free=True, has_workspace=True, env=env).says("ready")
     (sft.folder / "free").write_text(str(at_last))
     pod.process.send_signal(signal.SIGTERM)
     assert pod.status() == status
     assert ("ran out of disk" in pod.read("message")) == (status == EXHAUSTED_STATUS)
+    assert pod.read("err") == pod.read("message")

@@ -4,7 +4,7 @@
 # launch_script.py puts the settings and the other parts in front of this one, and drops the comments.
 # The script needs only a POSIX shell: what takes a tool is left out where the image lacks it.
 # The kubelet rewrites a doubled dollar sign, so there is none. Names begin with an underscore, to leave the
-# command's variables alone. Descriptors 3, 6 and 7 are the command's input, output and error.
+# command's variables alone. Descriptors 3, 6 and 7 are the command's input, output and error; 5 is the pod's error.
 
 # A shell runs traps only while its command is in the background. There the command would lose its input
 # and ignore SIGINT and SIGQUIT. bash can give those signals back with `trap`; dash needs GNU env to.
@@ -18,7 +18,7 @@ _become_command() {
     ulimit -S -c 0
   fi
   PATH=$_path
-  exec $_env "$@" <&3 >&6 2>&7 3<&- 6>&- 7>&-
+  exec $_env "$@" <&3 >&6 2>&7 3<&- 5>&- 6>&- 7>&-
 }
 
 # Several copies are XGBoost's workers. Trainer gives each pod its index as DMLC_TASK_ID.
@@ -82,7 +82,7 @@ _path=$PATH PATH=$PATH:/usr/bin:/bin
 _code=0 _stop=0 _copies=1 _self= _pids= _helpers= _witnesses= _alarm= _local=
 _stopper= _holder= _watcher= _attendant= _saver= _tees= _recorders=
 [ "$0" != trainstack-workers ] || { _copies=$1; shift; }
-exec 3<&0 6>&1 7>&2
+exec 3<&0 5>&2 6>&1 7>&2
 trap _on_term TERM
 for _sig in HUP INT QUIT USR1 USR2; do trap "_woken=1; kill -$_sig \$_pids 2>/dev/null" $_sig; done
 read -r _self _ 2>/dev/null </proc/self/stat
@@ -100,8 +100,8 @@ if [ "$_workspace" -a $_pods -gt 1 ] && _has sleep mkdir; then _helper _attend; 
 _start_command "$@"
 if [ $_copies = 1 -a "$_pids" ]; then _join $_pids _is_hung; _code=$_status; else _await_copies; fi
 _pids=
-# bash would report each process that the script kills. Descriptor 5 is the pod's standard error from here.
-exec 5>&2 2>/dev/null
+# bash would report each process that the script kills.
+exec 2>/dev/null
 kill -STOP $_watcher
 if [ $_code != 0 -a $_stop = 0 -a $_hold != 0 ] && ! _is_hung; then _hold_failure; fi
 if _is_hung; then _end_hang; fi

@@ -55,7 +55,7 @@ _make_local_folder() {
 _record_stream() {
   : >"$_local/$1"
   _helper _record "$_local/$1"; _recorders="$_recorders $!"
-  (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 6>&- 7>&-) &
+  (_ignore_signals; exec tee "$_local/$1.copy" <"$_local/$1.pipe" >&$2 2>/dev/null 3<&- 5>&- 6>&- 7>&-) &
   _helpers="$_helpers $!" _tees="$_tees $!"
 }
 
@@ -67,9 +67,18 @@ _record_output() {
   exec 6>"$_local/out.pipe" 7>"$_local/err.pipe"
 }
 
-_cut_off_output() { sleep 3; kill -KILL $_tees; }
+# _is_written_to: whether the output of some process still goes to the recorders.
+_is_written_to() {
+  for _fd in /proc/[0-9]*/fd/[12]; do
+    [ $_fd -ef "$_local/out.pipe" -o $_fd -ef "$_local/err.pipe" ] && return 0
+  done; return 1
+}
 
-# _flush_output: wait for the last bytes. A process that the command left behind may keep the pipes open for ever.
+# A process that the command left behind may keep the pipes open for ever. Without one, the delay is the node's,
+# which is slow to take the last lines, and those are the ones that explain a failure.
+_cut_off_output() { sleep 3; _is_written_to || sleep 12; kill -KILL $_tees; }
+
+# _flush_output: wait for the last bytes.
 _flush_output() {
   exec 6>&1 7>&5
   _helper _cut_off_output

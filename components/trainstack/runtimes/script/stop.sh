@@ -100,6 +100,8 @@ _measure_node() {
 _exit_if_exhausted() {
   _measure_node 2>/dev/null
   [ "$_shortage" -a "$_shortage" != "$_first_shortage" ] || return 0
+  # Past the recorders, which there is no time to wait for.
+  exec 7>&5
   _give_reason "the pod was stopped after its node ran out of $_shortage"
   _exit $_exhausted_status
 }

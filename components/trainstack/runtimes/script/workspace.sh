@@ -38,10 +38,15 @@ _answer() { echo "$1" >"$_roll/answers/$_member"; }
 # The file is made beforehand, since NFS would remember for a while that it is missing.
 _attend() {
   mkdir -p "$_roll/answers"; true >>"$_roll/call"
+  # A job that is resumed, or a container that restarts in place, keeps its attempt. So a hang that was announced
+  # before this start is over, and so is a call by the pod that this one replaces.
+  read -r _of _caller _past_hang <"$_roll/call"
+  if [ "$_of ${_caller%-*}" = "$_attempt $_member" -a "$_caller" != "$TRAINSTACK_POD" ]; then true >"$_roll/call"; fi
   _answered=
   while sleep 1; do
     read -r _of _caller _hang <"$_roll/call" && [ "$_of" = "$_attempt" ] || continue
-    [ -z "$_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
+    [ "$_hang" ] || _past_hang=
+    [ "$_hang" = "$_past_hang" ] || [ -z "$_every" ] || _declare_hang "$_hang"
     [ "$_caller" = "$_answered" ] || { _answer "$_caller" && _answered=$_caller; }
   done
 }
