@@ -61,12 +61,14 @@ spec:
                       # sshd starts each login with a clean environment, so the container's is saved, in
                       # memory, and read before mpirun's daemon starts. What mpirun sets for a rank comes
                       # later and wins. sshd itself exits 0 on SIGTERM, which would count as finished.
+                      # Behind the launch script a trap would keep sshd's port open for another second, in
+                      # which the next attempt's launcher could take this worker for its own.
                       command:
                         - /bin/sh
                         - -c
                         - |
                           (umask 077; export -p >/dev/shm/pod.env) || exit
-                          trap 'exit 143' TERM
+                          [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                           /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                             -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                           wait $!

@@ -1384,7 +1384,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -1961,13 +1961,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-26c4c02c42
+  name: deepspeed-h100-274949fba8
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-26c4c02c42
+    trainstack.dev/runtime: deepspeed-h100-274949fba8
 spec:
   template:
     spec:
@@ -2315,7 +2315,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -2403,7 +2403,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-26c4c02c42
+    name: deepspeed-h100-274949fba8
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

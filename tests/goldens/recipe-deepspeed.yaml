@@ -321,7 +321,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -392,13 +392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-3c7978c56a
+  name: deepspeed-2d916db75c
   namespace: research
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-3c7978c56a
+    trainstack.dev/runtime: deepspeed-2d916db75c
 spec:
   template:
     spec:
@@ -743,7 +743,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -826,7 +826,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-3c7978c56a
+    name: deepspeed-2d916db75c
   trainer:
     numNodes: 2
     command:

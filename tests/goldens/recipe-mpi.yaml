@@ -321,7 +321,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -392,13 +392,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: mpi-d576653999
+  name: mpi-7d78e7d679
   namespace: research
   labels:
     trainer.kubeflow.org/framework: mpi
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: mpi-d576653999
+    trainstack.dev/runtime: mpi-7d78e7d679
 spec:
   template:
     spec:
@@ -743,7 +743,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -826,7 +826,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: mpi-d576653999
+    name: mpi-7d78e7d679
   trainer:
     numNodes: 2
     command:

@@ -876,7 +876,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -1089,7 +1089,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -1305,7 +1305,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -1775,13 +1775,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-d9c2b7d933
+  name: deepspeed-distributed-8a0d4245ee
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-d9c2b7d933
+    trainstack.dev/runtime: deepspeed-distributed-8a0d4245ee
 spec:
   template:
     spec:
@@ -2132,7 +2132,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -2226,7 +2226,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-d9c2b7d933
+    name: deepspeed-distributed-8a0d4245ee
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

@@ -1279,7 +1279,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -1693,7 +1693,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -2110,7 +2110,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -2782,13 +2782,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-86f22370c2
+  name: deepspeed-distributed-ceb03f667c
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-86f22370c2
+    trainstack.dev/runtime: deepspeed-distributed-ceb03f667c
 spec:
   template:
     spec:
@@ -3239,7 +3239,7 @@ spec:
                   - -c
                   - |
                     (umask 077; export -p >/dev/shm/pod.env) || exit
-                    trap 'exit 143' TERM
+                    [ "$TRAINSTACK_POD" ] || trap 'exit 143' TERM
                     /usr/sbin/sshd -De -f /home/mpiuser/.sshd_config \
                       -o 'ForceCommand=. /dev/shm/pod.env; eval "${SSH_ORIGINAL_COMMAND:-sh}"' &
                     wait $!
@@ -3434,7 +3434,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-86f22370c2
+    name: deepspeed-distributed-ceb03f667c
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

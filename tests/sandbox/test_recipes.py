@@ -9,6 +9,10 @@ RESUMABLE = {"workspace": SHARED, "maxRestarts": 1}
 UNTIL_RESTARTED = """
 test -e /workspace/$HOSTNAME && exec echo 'RESULT "resumed"'
 touch /workspace/$HOSTNAME; echo 'RESULT "stalled"'; sleep 600"""
+CRASH_ONCE = """
+test $TRAINSTACK_ATTEMPT = 0 && exit 3
+echo 'RESULT "resumed"'
+"""
 JOBS = {
     "torch": job("torch", "torchrun", "fit_torch.py", workspace=SHARED),
     "killed": job("torch", "torchrun", "fit_torch.py", env={"STALL_AT": 5}, **RESUMABLE),
@@ -22,6 +26,7 @@ JOBS = {
         env={f"T_{index}": text for index, text in enumerate(TEXTS)},
     ),
     "drained": job("mpi", "mpirun", "sh", "-c", UNTIL_RESTARTED, **RESUMABLE),
+    "crashed": job("mpi", "mpirun", "sh", "-c", CRASH_ONCE, **RESUMABLE),
     "evicted": job("plain", "python", "save_on_sigterm.py", numNodes=1, **RESUMABLE),
 }
 
@@ -68,6 +73,13 @@ def test_an_evicted_mpi_worker_restarts_the_gang(training):
     training.evict(worker)
     assert training.results("drained") == ["resumed"] * 2
     assert training.restarts("drained") == 1
+
+
+def test_mpis_workers_answer_the_roll_call_of_a_launcher_that_has_crashed(training):
+    assert training.results("crashed") == ["resumed"] * 2
+    roll = training.box.claims()["research/crashed-workspace"] / ".trainstack/roll-call/crashed"
+    assert (roll / "answers/crashed-node-0-0").read_text().startswith("crashed-launcher-0-0-")
+    assert training.restarts("crashed") == 1
 
 
 def test_jax_processes_gather_from_each_other(training):
