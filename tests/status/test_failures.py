@@ -14,7 +14,7 @@ from rich.cells import cell_len
 import builders
 import made_up_cluster
 from builders import GPU, manifest
-from status.test_status import Cluster, in_kueue, job, on, planned, queues, read, unplaced
+from status.test_status import Cluster, in_kueue, job, on, planned, pod_spec, queues, read, unplaced
 from trainstack.cli import logs as logs_command
 from trainstack.engine import waiting
 from trainstack.kube import documents
@@ -248,19 +248,68 @@ def test_wait_for_and_the_logs_of_a_job_by_hand_end_with_the_words_of_status(cli
     assert "there is no job 'k'" in cli("logs", tmp_path / "cluster.yaml", "k").err
 
 
-@pytest.mark.parametrize("gone", [("Pod",), ("Pod", "TrainJob")])
-def test_the_cause_outlasts_the_pods_in_the_record(gone):
-    data = builders.cluster("none", jobs={"j": builders.job()})
-    live = made_up_cluster.deployed(data, status=made_up_cluster.FAILED)
+def after_an_up(data, pod, status=made_up_cluster.FAILED):
+    """The cluster's objects, once an `up` has seen that the file's job has failed with this pod."""
+    live = made_up_cluster.deployed(data, status=status)
     for each in live:
         each["metadata"].setdefault("uid", "1")
-    [*_, pod] = failed(ended(code=3, message=f"HF_TOKEN={TOKEN}\nValueError: nan"))
     api = made_up_cluster.Objects(*live, pod)
     api.log = WithLogs().log
     past = history.read(builders.plan(data), made_up_cluster.OWNER, Reader(api).snapshot)
     Recorder(api, past, partial(tails.for_record, api)).begin([])
+    return api.manifests
 
-    left = [each for each in api.manifests if each["kind"] not in gone]
+
+def recorded(pod, **options):
+    objects = after_an_up(builders.cluster("none", jobs={"j": builders.job()}), pod, **options)
+    [text] = {text for each in objects if each["kind"] == "ConfigMap" for text in each["data"].values()}
+    return json.loads(text).get("failure")
+
+
+def test_a_pod_that_its_deadline_has_stopped_is_not_blamed():
+    late = FAILED | {"reason": "DeadlineExceeded", "message": "TrainJob exceeded its active deadline"}
+    objects = job("j", ended(code=143), conditions=[late])
+    found = only_job(*objects)
+    assert (found["detail"], found["failure"]) == (late["message"], None)
+    assert recorded(objects[-1], status={"conditions": [late]}) is None
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"env": [{"name": "DB", "valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}}]},
+        {"envFrom": [{"secretRef": {"name": "db"}}]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("pod", "lines"),
+    [
+        (ended(message="using swordfish\n[rank0]: OSError: bad swordfish"), ["[rank0]: OSError: (hidden)"]),
+        (ended(message="unrecognized arguments: swordfish"), None),
+        (ended(code=128, reason="StartError", message=NOT_IN_IMAGE.format("swordfish")), None),
+    ],
+)
+def test_the_record_does_not_quote_a_pod_that_was_given_a_secret(source, pod, lines):
+    spec = pod_spec()
+    spec["containers"][0] |= source
+    cause = recorded(failed(pod, spec=spec)[-1])
+    assert (cause["pod"], cause.get("lastLines"), cause.get("message")) == ("j-0", lines, None)
+
+
+def test_wait_for_does_not_quote_a_job_that_has_secret_outputs(monkeypatch):
+    api = WithLogs(*failed(ended(code=3)), logs={"j-0": [(60, "OSError: bad swordfish")]})
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 0)
+    waiter = waiting.Waiter(SimpleNamespace(require=lambda: api))
+    with pytest.raises(pulumi.RunError, match=r"exit code 3: OSError: \(hidden\)") as raised:
+        asyncio.run(waiter.wait("research", "j", waiting.Goal("finish", 60, hides_output=True)))
+    assert "swordfish" not in str(raised.value)
+
+
+@pytest.mark.parametrize("gone", [("Pod",), ("Pod", "TrainJob")])
+def test_the_cause_outlasts_the_pods_in_the_record(gone):
+    data = builders.cluster("none", jobs={"j": builders.job()})
+    [*_, pod] = failed(ended(code=3, message=f"HF_TOKEN={TOKEN}\nValueError: nan"))
+    left = [each for each in after_an_up(data, pod) if each["kind"] not in gone]
     assert TOKEN not in json.dumps(left)
     # Another `up` has passed since.
     left = made_up_cluster.deployed(data, *left)

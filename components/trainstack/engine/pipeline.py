@@ -191,7 +191,9 @@ class Pipeline:
             return failure if await self._ask_if_whole_up() else None
         if not await self._is_submitted(job):
             return None
-        goal = Goal(job.spec.wait_for, job.spec.wait_seconds, self._applier.inputs.shows_secrets(job.run))
+        inputs = self._applier.inputs
+        has_secrets = inputs.has_secret(job.path) or inputs.has_secret(("runtimes", job.runtime.name))
+        goal = Goal(job.spec.wait_for, job.spec.wait_seconds, inputs.shows_secrets(job.run), has_secrets)
         try:
             await self._waiter.wait(job.namespace, job.name, goal)
         except pulumi.RunError as error:

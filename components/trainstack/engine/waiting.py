@@ -45,6 +45,8 @@ class Goal:
     seconds: int
     #: Whether to leave out the cluster's words, which may quote a secret image.
     hides_details: bool = False
+    #: Whether to leave out what the job wrote, which may quote a secret variable or argument.
+    hides_output: bool = False
 
 
 class Waiter:
@@ -121,6 +123,8 @@ def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bo
     if goal.hides_details:
         heading = f"{seen.failure.heading}. " if seen.failure else ""
         explanation = f"{heading}See `kubectl describe trainjob -n {namespace} {name}`"
+    elif goal.hides_output and seen.failure:
+        explanation = f"{seen.failure.without_output().summary}. `trainstack logs` has its lines"
     return printable(f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {explanation}")
 
 

@@ -17,6 +17,9 @@ ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
 FRAMEWORK = "trainer.kubeflow.org/framework"
 #: On the Jobs, pods and claims that a JobSet makes: its name, which is the TrainJob's.
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+#: On a pod: the replicatedJob that it is of, and which restart of the gang.
+STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
+ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 

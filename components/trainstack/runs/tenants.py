@@ -20,7 +20,6 @@ from trainstack.schedulers.observer import Holder, OtherJob
 PODS = Query("v1", "Pod", fields="status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=")
 TRAIN_JOBS = Query(names.TRAINER_API, "TrainJob")
 _RUNTIMES = [Query(names.TRAINER_API, kind) for kind in names.RUNTIME_KINDS]
-_STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def _train_job(analysis: Analysis, job: LiveJob, pods: list[Manifest]) -> Iterat
     elif is_held_back:
         resumed = dig(condition(job.manifest, "Suspended", "False"), "lastTransitionTime")
         wanted = Counter({each.name: each.pods for each in gang.training})
-        placed = Counter(dig(pod, "metadata", "labels", _STAGE_LABEL) for pod in pods)
+        placed = Counter(dig(pod, "metadata", "labels", names.STAGE_LABEL) for pod in pods)
         yield Tenant(job, gang, resumed or job.created or "unknown", {} if job.started else wanted - placed)
     elif gang.queues and not is_suspended:
         yield Tenant(job, gang, _first_placed(gang, pods))
@@ -125,5 +124,5 @@ def _other_job(analysis: Analysis, other: OtherJob, pods: list[Manifest]) -> Ten
 def _first_placed(gang: Gang, pods: list[Manifest]) -> str | None:
     """When the first of the training pods that have a node was made."""
     stages = {each.name for each in gang.training}
-    training = (pod for pod in pods if dig(pod, "metadata", "labels", _STAGE_LABEL) in stages)
+    training = (pod for pod in pods if dig(pod, "metadata", "labels", names.STAGE_LABEL) in stages)
     return min((pod["metadata"].get("creationTimestamp", "unknown") for pod in training), default=None)

@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 
 from trainstack import secrets
 from trainstack.findings import Manifest
+from trainstack.kube import names
 from trainstack.kube.objects import annotation, condition
-from trainstack.kube.pods import dig, named
+from trainstack.kube.pods import containers, dig, named
 from trainstack.runtimes.launch_script import EXHAUSTED_STATUS, HUNG_STATUS
 from trainstack.trainer.wrappers import shell_of
 
@@ -34,7 +35,6 @@ Reason = Literal[
 
 #: The reasons that may follow from another pod's failure. The others are a pod's own.
 _MAY_BE_SECOND_HAND = ("crash", "killed", "hang")
-_ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 _NOT_FOUND, _KILLED = 127, 137
 _MOST_LINES, _LONGEST_LINE = 10, 300
 #: A page of the record of runs has about 1,000 bytes for each run, and the rest of an entry may take 700.
@@ -88,6 +88,17 @@ class Failure:
     def summary(self) -> str:
         """The heading, with the cluster's words or else the last line."""
         return ": ".join(filter(None, (self.heading, self.message or "".join(self.last_lines[-1:]).strip())))
+
+    def without_output(self) -> "Failure":
+        """The failure without the words in which a secret of any form may be: of the lines, only the error's type."""
+        raised = _EXCEPTION.match("".join(self.last_lines[-1:]))
+        # The kubelet fills a command's variables in, and the container runtime quotes the result.
+        quotes_command = self.reason in ("no such command", "cannot start")
+        return replace(
+            self,
+            message="" if quotes_command else self.message,
+            last_lines=[f"{raised[0].removesuffix(':')}: {secrets.HIDDEN}"] if raised else [],
+        )
 
     def as_json(self) -> Manifest:
         """The failure as plain data."""
@@ -148,6 +159,15 @@ class FailedPod:
         """Whether its container ran at all."""
         return bool(self.container) and not never_started(self.ending)
 
+    @property
+    def has_secrets(self) -> bool:
+        """Whether any of its variables comes from a Secret."""
+        return any(
+            dig(source, "valueFrom", "secretKeyRef") or "secretRef" in source
+            for container in containers(self.manifest.get("spec", {}))
+            for source in (*container.get("env", ()), *container.get("envFrom", ()))
+        )
+
     @cached_property
     def lines(self) -> list[str]:
         """What its program wrote last."""
@@ -159,8 +179,11 @@ class FailedPod:
         return _cause(self)
 
 
-def failed_pods(pods: Sequence[Manifest]) -> list[FailedPod]:
-    """The pods of a job's last attempt that have failed."""
+def failed_pods(job: Manifest, pods: Sequence[Manifest]) -> list[FailedPod]:
+    """The pods of a TrainJob's last attempt that have failed."""
+    # At its deadline Trainer stops pods that are sound, and its own message tells why.
+    if condition(job, "Complete") or dig(condition(job, "Failed"), "reason") == "DeadlineExceeded":
+        return []
     last_attempt = max(map(_attempt, pods), default=0)
     pods = [pod for pod in pods if _attempt(pod) == last_attempt]
     # An initializer is tried again by itself, and its failed pods stay.
@@ -197,7 +220,7 @@ def _cut(text: str) -> str:
 
 
 def _attempt(pod: Manifest) -> int:
-    label = dig(pod, "metadata", "labels", _ATTEMPT_LABEL) or ""
+    label = dig(pod, "metadata", "labels", names.ATTEMPT_LABEL) or ""
     return int(label) if label.isdecimal() else 0
 
 
@@ -249,8 +272,7 @@ def never_started(ending: Manifest) -> bool:
 def _cause(pod: FailedPod) -> tuple[Reason, str]:
     status, ending = pod.manifest.get("status", {}), pod.ending
     if ending.get("reason") == "OOMKilled":
-        spec = pod.manifest.get("spec", {})
-        container = named([*spec.get("initContainers", ()), *spec.get("containers", ())], pod.container)
+        container = named(containers(pod.manifest.get("spec", {})), pod.container)
         limit = dig(container, "resources", "limits", "memory")
         return "out of memory", f"OOMKilled, with {f'a limit of {limit}' if limit else 'no limit of its own'}"
     if status.get("reason"):

@@ -22,8 +22,6 @@ from trainstack.schedulers.observer import Standing
 from trainstack.status import failure
 from trainstack.status.failure import FailedPod, Failure
 
-_ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
-_STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 _REFUSAL_EVENTS = ("TrainJobResourcesCreationFailed", "JobCreationFailed", "FailedCreate")
 _NORMAL_WAITS = ("ContainerCreating", "PodInitializing", None)
 #: The warnings of a pod whose volumes, devices or network are not ready. All that comes before any image is pulled.
@@ -227,7 +225,7 @@ def parse(snapshot: Snapshot, namespace: str, now: datetime) -> Observation:
     """Join each TrainJob with its JobSet, pods, events and standing."""
     queries = _Queries.of(namespace)
     train_jobs, refusals = snapshot.list(queries.train_jobs), _refusals(snapshot, queries)
-    job_sets = {each["metadata"]["name"]: _job_set(each) for each in snapshot.list(queries.job_sets)}
+    job_sets = {each["metadata"]["name"]: parse_job_set(each) for each in snapshot.list(queries.job_sets)}
     pods = _with_slow_starts([_pod(each) for each in snapshot.list(queries.pods)], snapshot, namespace, now)
     pods_by_job = defaultdict(list)
     for pod in pods:
@@ -239,20 +237,17 @@ def parse(snapshot: Snapshot, namespace: str, now: datetime) -> Observation:
     jobs = {}
     for job in train_jobs:
         name, stages = job["metadata"]["name"], job.get("status", {}).get("jobsStatus") or ()
-        is_complete = bool(condition(job, "Complete"))
         jobs[name] = ObservedJob(
             manifest=job,
             is_suspended=bool(job["spec"].get("suspend")),
-            is_complete=is_complete,
+            is_complete=bool(condition(job, "Complete")),
             failure=_message(condition(job, "Failed")),
             replicas_up={each["name"]: each.get("ready", 0) + each.get("succeeded", 0) for each in stages},
             job_set=job_sets.get(name),
             pods=pods_by_job[name],
             refusal=refusals.get(name),
             standing=standings[name],
-            failed_pods=[]
-            if is_complete
-            else failure.failed_pods([pod.manifest for pod in pods_by_job[name]]),
+            failed_pods=failure.failed_pods(job, [pod.manifest for pod in pods_by_job[name]]),
         )
     return jobs
 
@@ -325,7 +320,8 @@ def _message(found: Manifest | None) -> str | None:
     return None if found is None else str(found.get("message") or found.get("reason") or "")
 
 
-def _job_set(job_set: Manifest) -> JobSet:
+def parse_job_set(job_set: Manifest) -> JobSet:
+    """Read a live JobSet."""
     spec = job_set.get("spec", {})
     return JobSet(
         is_suspended=bool(spec.get("suspend")),
@@ -344,11 +340,11 @@ def _pod(pod: Manifest) -> Pod:
     return Pod(
         name=pod["metadata"]["name"],
         job=labels[JOB_SET_LABEL],
-        stage=labels.get(_STAGE_LABEL, ""),
+        stage=labels.get(names.STAGE_LABEL, ""),
         spec=pod.get("spec", {}),
         placed_at=_placed_at(pod),
         phase=status.get("phase", "Pending"),
-        attempt=labels.get(_ATTEMPT_LABEL),
+        attempt=labels.get(names.ATTEMPT_LABEL),
         unplaced=_message(condition(pod, "PodScheduled", "False")),
         blocked=_blocked_container(status),
         evicted=_message(condition(pod, "DisruptionTarget")),

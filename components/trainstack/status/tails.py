@@ -148,11 +148,14 @@ def for_record(api: Api, jobs: Sequence[LiveJob]) -> dict[Key, Manifest]:
                 api, namespace, [job.name for job in jobs if job.namespace == namespace]
             ):
                 pods[namespace, dig(pod, "metadata", "labels", JOB_SET_LABEL)].append(pod)
-    failed = {job.key: failure.failed_pods(pods[job.key]) for job in jobs}
-    firsts = {
-        key: failure.first_of(each) for key, each in Tails(api, _MOST_TO_RECORD).of_failed(failed).items()
-    }
-    return {key: first.for_record() for key, first in firsts.items() if first}
+    failed = {job.key: failure.failed_pods(job.manifest, pods[job.key]) for job in jobs}
+    causes = {}
+    for key, of_job in Tails(api, _MOST_TO_RECORD).of_failed(failed).items():
+        if first := failure.first_of(of_job):
+            # The record is kept for good, so a secret that got into it could not be taken back.
+            has_secrets = any(pod.has_secrets for pod in of_job)
+            causes[key] = (first.without_output() if has_secrets else first).for_record()
+    return causes
 
 
 def _main_container(pod: Manifest) -> Manifest:
