@@ -7,6 +7,7 @@ import pytest
 import builders
 from builders import GPU, manifest
 from made_up_cluster import Objects, cluster_file
+from status.test_status import Cluster, job, on, unplaced
 from trainstack.kube import names
 from trainstack.live.snapshot import Denied
 from trainstack.status import overview, tables
@@ -140,7 +141,14 @@ def test_without_a_duration_or_past_it_the_start_is_not_known(first, why):
     assert f"Its start is not known: {why}" in row["detail"]
 
 
-@pytest.mark.parametrize(("stated", "hours"), [("3h", 2), ("soon", None)])
+def test_a_deadline_that_is_meant_as_none_is_taken_so():
+    cluster = full({})
+    cluster.get(cluster.plan.jobs["first"].run.job)["spec"]["activeDeadlineSeconds"] = 10**12
+    hours, job, _ = cluster.outlook()
+    assert (hours, job["heldBy"][0]["expectedEnd"]) == (None, None)
+
+
+@pytest.mark.parametrize(("stated", "hours"), [("3h", 2), ("soon", None), ("999999h", None)])
 def test_a_job_that_the_file_lacks_may_state_its_own(stated, hours):
     jobs = {"first": builders.job(), "waits": builders.job()}
     cluster = Busy(jobs, research={"quota": {"h100": 8}})
@@ -159,6 +167,24 @@ def test_a_member_gets_a_time_unless_it_turns_on_another_team(research, hours):
         [("first", 8), (None, 8)],
     )
     assert ("no end is known of workloads that you cannot see" in row["detail"]) == (hours is None)
+
+
+def test_without_queues_a_member_cannot_tell_what_other_teams_hold():
+    data = builders.cluster("none", nodes=2, teams={"research": {}, "other": {}})
+    data["runtimes"]["torch"]["expectedDuration"] = "2h"
+    runtimes = [each for each in builders.plan(data).manifests if each["kind"] == "ClusterTrainingRuntime"]
+    waits = job("waits", unplaced(), unplaced())
+    waits[0]["spec"]["trainer"] = {"numNodes": 2}
+
+    class Member(Cluster):
+        def list(self, api_version, kind, namespace=None, **selectors):
+            return super().list(api_version, kind, namespace or (kind == "Pod" and "other") or None)
+
+    objects = [*runtimes, *job("first", on("a")), *job("theirs", on("b"), namespace="other"), *waits]
+    [*_, row] = tables.jobs(
+        overview.read(Member(*objects, denied=["other"]), cluster_file(data)), expand=True
+    ).rows
+    assert (row["start"], "workloads that you cannot see" in row["detail"]) == ("not known", True)
 
 
 def test_a_job_that_waits_beside_free_gpus_is_promised_nothing():

@@ -206,6 +206,61 @@ def test_pods_that_were_seen_count_until_they_went_and_others_are_a_gap(new_worl
     assert (row["gpuHours"], row["notCounted"]) == ((16, []) if was_seen else (0, [gap]))
 
 
+@pytest.mark.parametrize(("loss", "gap"), [("restart", "restarted"), ("fail", "pods-deleted")])
+def test_a_count_that_saw_only_some_pods_does_not_vouch_for_the_others(new_world, loss, gap):
+    world = new_world("none")
+    run = Run(world).start()
+    late = run.pods[1]
+    late["status"] = {"phase": "Pending", "conditions": []}
+    world.now += 1
+    world.up()
+    run._set(late, "PodScheduled")
+    world.now += HOUR
+    getattr(run, loss)()
+    assert world.rows()["research"]["notCounted"] == [gap]
+
+
+def test_the_pods_that_an_earlier_job_of_its_name_has_left_are_not_its_own(new_world):
+    world = new_world("volcano")
+    first = Run(world).start()
+    world.now += HOUR
+    assert world.hours() == 16
+    first.delete()
+    world.manifests += first.pods
+    Run(world)
+    world.now += 10
+    assert world.hours() == 16
+
+
+def test_a_long_up_keeps_what_others_have_counted_meanwhile(new_world):
+    world = new_world("volcano")
+    run = Run(world).start()
+    world.now += 1
+    meter = world.up()
+    for _ in range(3):
+        world.now += HOUR
+        run.restart()
+        world.now += 1
+        counted = world.hours()
+    meter.deleting(LiveJob(run.job))
+    run.delete()
+    assert world.hours() == counted > 48
+
+
+def test_status_passes_over_a_team_whose_jobs_may_be_read_and_not_their_pods(new_world, monkeypatch):
+    world = new_world("volcano")
+    Run(world).start()
+    listing = world.list
+
+    def as_viewer(api_version, kind, namespace=None, **selectors):
+        if kind == "Pod" and namespace != "other":
+            raise Denied("403 forbidden")
+        return listing(api_version, kind, namespace, **selectors)
+
+    monkeypatch.setattr(world, "list", as_viewer)
+    assert world.status()["hiddenTeams"] == ["research"]
+
+
 def test_status_has_the_same_hours_through_a_rerun_and_writes_nothing(new_world):
     world = new_world()
     first = Run(world).start()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from threading import Lock
 
 import pulumi
 
@@ -16,6 +17,9 @@ from trainstack.runs.live_job import LiveJob
 from trainstack.status import metering, usage
 from trainstack.status.ledger import Ledger
 
+#: An `up` may wait for hours before it deletes a job, and `trainstack usage` goes on counting meanwhile.
+_STALE_SECONDS = 60
+
 
 class Meter:
     """Counts for one `up`. No run depends on its figures, so a failure is a warning, and stops nothing."""
@@ -24,14 +28,14 @@ class Meter:
         """Count every job of the stack's namespaces, whoever has submitted it, and save what is new."""
         self._api, self._plan = api, plan
         self._ledger: Ledger | None = None
+        self._read_at, self._lock = 0.0, Lock()
         self._failure: str | None = None
         # A namespace that leaves the file is counted for a last time.
-        known = {*history.namespaces, *(job.namespace for job in history.own_jobs)}
+        self._namespaces = known = {*history.namespaces, *(job.namespace for job in history.own_jobs)}
         jobs = [job for job in history.jobs.values() if job.namespace in known]
-        read = Reader(api).snapshot
         with self._noting_failure():
-            self._ledger = ledger = Ledger(sorted(known), read, with_home=plan.spec.manage == "all")
-            counted = usage.news(plan, ledger, jobs, known, read, int(time.time()))
+            ledger = self._recent_ledger()
+            counted = usage.news(plan, ledger, jobs, known, Reader(api).snapshot, int(time.time()))
             ledger.save(api, list(usage.worth_saving(ledger, counted, to_the_second=False)), restore=True)
         if self._failure:
             pulumi.log.warn(self._failure)
@@ -40,13 +44,22 @@ class Meter:
         """Count a job for the last time. This is called from a hook's thread, which cannot log."""
         if not self._ledger:
             return
-        now, first_count = int(time.time()), metering.uncounted(job)
-        before, had_failed = self._ledger.get(first_count.key) or first_count, self._failure
+        now, first_count, had_failed = int(time.time()), metering.uncounted(job), self._failure
         with self._noting_failure():
+            ledger = self._recent_ledger()
+            before = ledger.get(first_count.key) or first_count
             for last in metering.count(self._plan, [(job, before)], Reader(self._api).snapshot, now):
-                self._ledger.save(self._api, [replace(last, closed=last.closed or now)])
+                ledger.save(self._api, [replace(last, closed=last.closed or now)])
         if self._failure and not had_failed:
             print(self._failure, flush=True)
+
+    def _recent_ledger(self) -> Ledger:
+        with self._lock:
+            if not self._ledger or time.time() > self._read_at + _STALE_SECONDS:
+                read, with_home = Reader(self._api).snapshot, self._plan.spec.manage == "all"
+                self._ledger = Ledger(sorted(self._namespaces), read, with_home=with_home)
+                self._read_at = time.time()
+            return self._ledger
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

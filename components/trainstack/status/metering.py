@@ -19,9 +19,8 @@ from trainstack.runs.live_job import LiveJob
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.observer import Reservation
 from trainstack.status.consumption import pools_for
+from trainstack.status.observation import JobSet, parse_job_set
 from trainstack.status.run_usage import Gap, RunUsage, Span, seconds, steps
-
-_STAGE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
 
 #: A TrainJob, and its usage as it was last counted.
 Counted = tuple[LiveJob, RunUsage]
@@ -31,7 +30,7 @@ class _Traces(NamedTuple):
     """What the cluster has of a job."""
 
     reservation: Reservation | None
-    job_set: Manifest | None
+    job_set: JobSet | None
     pods: Sequence[Manifest]
 
 
@@ -88,11 +87,13 @@ def _read_traces(plan: Plan, jobs: Mapping[str, list[LiveJob]], read: Read) -> d
     for each in snapshot.list(*snapshot.answers):
         metadata = each["metadata"]
         if each["kind"] == "JobSet":
-            job_sets[metadata["namespace"], metadata["name"]] = each
+            job_sets[metadata["namespace"], metadata["name"]] = parse_job_set(each)
         else:
             pods_of[metadata["namespace"], dig(metadata, "labels", names.JOB_SET_LABEL)].append(each)
     for job in (job for each in others for job in each):
-        traces[job.key] = _Traces(None, job_sets.get(job.key), pods_of[job.key])
+        # An earlier job of its name may have left pods, which are counted already.
+        its_pods = [pod for pod in pods_of[job.key] if pod["metadata"]["creationTimestamp"] >= job.created]
+        traces[job.key] = _Traces(None, job_sets.get(job.key), its_pods)
     return traces
 
 
@@ -120,7 +121,7 @@ def _counted(
     )
     if traces.reservation:
         return _from_reservation(traces.reservation, before, usage, pools)
-    usage = replace(usage, restarts=dig(traces.job_set, "status", "restarts") or before.restarts)
+    usage = replace(usage, restarts=max(traces.job_set.restarts if traces.job_set else 0, before.restarts))
     return _from_pods(job, traces, before, usage, pools)
 
 
@@ -193,7 +194,7 @@ def _lives(of_job: Iterable[Manifest], pools: Mapping[str, Pool], until: int) ->
     """A span for each pod that has had a node."""
     by_stage: dict[str, Span] = {}
     for pod in of_job:
-        status, stage = pod.get("status", {}), dig(pod, "metadata", "labels", _STAGE_LABEL)
+        status, stage = pod.get("status", {}), dig(pod, "metadata", "labels", names.STAGE_LABEL)
         placed = dig(condition(pod, "PodScheduled"), "lastTransitionTime") or status.get("startTime")
         if placed:
             held = by_stage[stage] = by_stage.get(stage) or _held(1, pod["spec"], None, pools)
@@ -221,16 +222,16 @@ def _first_sign_of_loss(job: LiveJob, of_job: Iterable[Manifest], since: int) ->
 
 def _missed_pods(job: LiveJob, traces: _Traces, before: RunUsage, usage: RunUsage) -> Iterator[Gap]:
     """Find the pods that have come and gone since the last count, or whose end cannot be told."""
-    seen_attempts = 1 if before.holding else 0
+    stages = traces.job_set.stages.values() if traces.job_set else ()
+    # A count that came during a download, or before the whole gang had nodes, has not seen the attempt.
+    gpus = sum(stage.pods * stage.gpus_per_pod for stage in stages)
+    seen_attempts = 1 if before.holding and sum(span.gpus for span in before.holding) >= gpus else 0
     if usage.restarts - before.restarts > seen_attempts:
         yield "restarted"
     # Only suspending and resuming change a TrainJob's spec, and the API server counts the changes.
     changes, is_suspended = usage.generation - before.generation, bool(job.manifest["spec"].get("suspend"))
     if changes > 1 or (changes == 1 and is_suspended and not seen_attempts):
         yield "interrupted"
-    stages = dig(traces.job_set, "spec", "replicatedJobs") or ()
-    expected = sum(
-        each.get("replicas", 1) * (dig(each, "template", "spec", "parallelism") or 1) for each in stages
-    )
+    expected = sum(stage.pods for stage in stages)
     if job.finished and not seen_attempts and (traces.job_set is None or len(traces.pods) < expected):
         yield "pods-deleted"

@@ -35,6 +35,8 @@ from trainstack.trainer.build import Build
 
 #: A job that has run so much longer than expected is no longer taken to end any moment.
 _GRACE_SECONDS = 60
+#: A longer deadline or duration is a way to write "none". Added up, such times would run past the calendar.
+_LONGEST_SECONDS = 365 * 86400
 _MOST_HOLDERS, _MOST_NAMED = 10, 3
 _UNSEEN = "workloads that you cannot see"
 
@@ -106,6 +108,8 @@ class Situation:
     in_queues: Mapping[str, int]
     #: The pool and the name of each node that takes no pods.
     closed_nodes: Sequence[tuple[str, str]]
+    #: Whether there are teams whose jobs the user may not read.
+    has_hidden_teams: bool
 
 
 def of_waiting_jobs(situation: Situation, read: Read) -> dict[Key, Outlook]:
@@ -162,6 +166,8 @@ class _Stage:
         found_runtimes, self._pod_groups, found_queues, every_pod = (
             snapshot.list(*snapshot.allowed(each)) for each in (runtimes, pod_groups, queues, [tenants.PODS])
         )
+        #: Neither pods nor queues tell what the hidden teams hold.
+        self._is_blind = situation.has_hidden_teams and not (found_queues or snapshot.may_read(tenants.PODS))
         planned = set(map(identity, self._plan.queues))
         self._queues = [each for each in found_queues if identity(each) in planned]
         joined = with_runtimes((job.live.manifest for job in self._jobs), found_runtimes)
@@ -184,21 +190,23 @@ class _Stage:
         uncounted = metering.uncounted(LiveJob(job.live.manifest))
         return self._situation.usage.get(uncounted.key, uncounted)
 
-    def _expected_duration(self, job: Contender) -> str | None:
+    def _expected_seconds(self, job: Contender) -> int | None:
         """From the file, else from the TrainJob, else from the runtime of the file that it names."""
         manifest, spec = job.live.manifest, self._plan.spec
         if (declared := self._plan.job_named(*job.key)) and declared.spec:
-            return spec.expected_duration_of(declared.spec)
-        stated = annotation(manifest, names.EXPECTED_DURATION) or ""
-        runtime = spec.runtimes.get(manifest["spec"]["runtimeRef"]["name"])
-        return stated if fields.DURATION.fullmatch(stated) else runtime.expected_duration if runtime else None
+            stated = spec.expected_duration_of(declared.spec)
+        elif not fields.DURATION.fullmatch(stated := annotation(manifest, names.EXPECTED_DURATION) or ""):
+            runtime = spec.runtimes.get(manifest["spec"]["runtimeRef"]["name"])
+            stated = runtime.expected_duration if runtime else None
+        return fields.seconds(stated) if stated and fields.seconds(stated) <= _LONGEST_SECONDS else None
 
     def _times_of(self, job: Contender) -> _Times:
         manifest, left = job.live.manifest, None
-        if (expected := self._expected_duration(job)) and not (job.is_stuck and not job.is_waiting):
-            left = fields.seconds(expected) - self._usage_of(job).held_seconds
+        if (expected := self._expected_seconds(job)) and not (job.is_stuck and not job.is_waiting):
+            left = expected - self._usage_of(job).held_seconds
             left = max(left, 0) if left > -_GRACE_SECONDS else None
-        if not (deadline := manifest["spec"].get("activeDeadlineSeconds")):
+        deadline = manifest["spec"].get("activeDeadlineSeconds")
+        if not deadline or deadline > _LONGEST_SECONDS:
             return _Times(left)
         if job.live.is_suspended:
             return _Times(left, deadline)
@@ -234,14 +242,16 @@ class _Stage:
         """Say what keeps a start on these pools from being known; empty if nothing does."""
         if len(self._jobs) > clock.MOST_JOBS:
             return f"there are more than {clock.MOST_JOBS:,} jobs"
+        if self._is_blind:
+            return f"no queue tells of {_UNSEEN}"
         rivals = (job for job in self._jobs if set(job.pools).intersection(pools))
         others = [each.title for each in self._holders if each.pool in pools and each.key not in self._times]
         undated = [job for job in rivals if self._times[job.key] == _Times()]
         # A job that waits bears only on those behind it, so it is named only if no holder explains the doubt.
         if others or any(job.holds for job in undated):
             undated = [job for job in undated if job.holds]
-        overdue = ["/".join(job.key) for job in undated if self._expected_duration(job)]
-        lacking = ["/".join(job.key) for job in undated if not self._expected_duration(job)]
+        overdue = ["/".join(job.key) for job in undated if self._expected_seconds(job)]
+        lacking = ["/".join(job.key) for job in undated if not self._expected_seconds(job)]
         groups = {
             "no `expectedDuration` for": lacking,
             "overdue or stuck:": overdue,
@@ -251,7 +261,7 @@ class _Stage:
 
     def starts(self) -> dict[Hashable, float]:
         """By key, in how many seconds each job starts, where that is known."""
-        if len(self._jobs) > clock.MOST_JOBS or set(self._times.values()) == {_Times()}:
+        if self._is_blind or len(self._jobs) > clock.MOST_JOBS or set(self._times.values()) == {_Times()}:
             return {}
         return {key: start.time for key, start in clock.starts(self._scene).items()}
 

@@ -115,7 +115,7 @@ def read(api: Api, file: ClusterFile, team: str | None = None, *, claims: bool =
     }
     observed = _with_failed_pods_logs(api, observed, spec.namespace(team) if team else None)
     overview = describe(plan, observed, in_queues, states, datetime.now(UTC), ailing)
-    reading = usage.read(plan, reader.snapshot)
+    reading = usage.read(plan, reader.snapshot, only=observed)
     overview = _with_outlooks(_with_usage(overview, reading), observed, reading, in_queues, reader)
     findings = list(map(file.source.locate, comparison.findings)) if comparison else plan.findings
     kept = kept_claims.read(reader, plan, observed) if claims else []
@@ -172,7 +172,9 @@ def _with_outlooks(
     ]
     closed = [(node.pool, node.name) for node in overview.nodes or () if node.pool and not node.takes_pods]
     counted = {run.key: run for run in reading.fresh}
-    situation = Situation(overview.plan, reading.time, contenders, counted, in_queues, closed)
+    situation = Situation(
+        overview.plan, reading.time, contenders, counted, in_queues, closed, bool(overview.hidden_teams)
+    )
     found = outlook.of_waiting_jobs(situation, reader.snapshot)
     return replace(
         overview, jobs=[replace(job, outlook=found.get((job.namespace, job.name))) for job in overview.jobs]

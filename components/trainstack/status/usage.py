@@ -92,11 +92,14 @@ class UsageReading:
         return {name: consumption.of_runs(runs, plan.pools, Period()) for name, runs in groups.items()}
 
 
-def read(plan: Plan, read: Read) -> UsageReading:
-    """Read the stored usage and the teams' jobs, and count what is new. Raises Unreachable."""
+def read(plan: Plan, read: Read, only: Collection[str] | None = None) -> UsageReading:
+    """Read the stored usage and the jobs of the teams' namespaces, or `only` of some, and count what is new.
+
+    Raises Unreachable.
+    """
     now, spec = int(time.time()), plan.spec
     namespaces = sorted(set(map(spec.namespace, spec.teams)))
-    listings = [Query(names.TRAINER_API, "TrainJob", each) for each in namespaces]
+    listings = [Query(names.TRAINER_API, "TrainJob", each) for each in (namespaces if only is None else only)]
     snapshot = read(listings)
     listed = [str(query.namespace) for query in snapshot.allowed(listings)]
     jobs = list(map(LiveJob, snapshot.list(*snapshot.allowed(listings))))
