@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import signal
 from types import SimpleNamespace
 
 import pulumi
@@ -11,6 +12,12 @@ from trainstack.cli import main
 
 # No test, and no program that one starts, asks GitHub for Pulumi's releases.
 os.environ["TRAINSTACK_PULUMI_SOURCE"] = "build"
+
+# `nohup` and a shell's `&` ignore these, and every program that a test starts would inherit that.
+# A handler is not inherited, so those programs begin as a container's do.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
