@@ -56,7 +56,6 @@ def stack(box, tmp_path, request):
     """A new stack on the module's `box`, which is emptied afterwards."""
     stack = Rehearsal(box, tmp_path, re.sub(r"[\W_]+", "-", request.node.name)[:60])
     yield stack
-    box.start_api_server()
     stack.delete_jobs("--all", "-A")
     kinds = "trainingruntimes,clustertrainingruntimes,localqueues,clusterqueues,cohorts,resourceflavors,topologies"
     stack.run("kubectl", "delete", kinds, "--all", "-A")

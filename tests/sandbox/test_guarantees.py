@@ -215,7 +215,9 @@ def test_a_job_that_started_without_kueue_stays_outside_it(stack):
     eventually(lambda: not stack.pods("sft"))
 
 
-def test_a_killed_up_and_an_outage_are_mended(stack):
+def test_a_killed_up_and_an_outage_are_mended(start_sandbox, tmp_path):
+    # A sandbox of its own: Kubernetes' garbage collector can miss Jobs that were made as an outage began.
+    stack = Rehearsal(start_sandbox(nodes_of(builders.plan(platform())), ["kueue"], []), tmp_path)
     data = platform(jobs={f"job-{n}": job(**SMALL) for n in range(12)})
     process = stack.write(data).start_up()
     eventually(stack.jobs, pause=0.01)
@@ -235,6 +237,7 @@ def test_a_killed_up_and_an_outage_are_mended(stack):
     stack.box.start_api_server()
     stack.write(data).quiet()
     assert stack.identity("job-0") == before
+    stack.box.down()
 
 
 def test_what_others_made_is_neither_adopted_nor_deleted(stack):
