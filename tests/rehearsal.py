@@ -1,6 +1,7 @@
 """A Pulumi project and its cluster in the sandbox, for tests."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -71,7 +72,8 @@ class Rehearsal:
             **options,
         )
         assert fails is None or bool(result.returncode) == fails, result.stdout
-        assert "Traceback" not in result.stdout, result.stdout
+        # A failed job's last lines may hold one. They come after a bar, or in JSON's quotes.
+        assert not re.search(r'(?m)^[^|"\n]*Traceback', result.stdout), result.stdout
         return result.stdout
 
     def pulumi(self, *words, **options):
