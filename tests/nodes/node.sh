@@ -55,5 +55,6 @@ containerd >containerd.log 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
 "$programs/kubelet" --config /etc/kubelet.yaml --kubeconfig /etc/kubelet.kubeconfig \
   --node-labels "$(</etc/node-labels)" --node-ip "$(</etc/node-ip)" >kubelet.log 2>&1 &
-"$programs/kube-proxy" --config /etc/kube-proxy.yaml >kube-proxy.log 2>&1 &
+# As its DaemonSet would, start kube-proxy again: it can exit while the node is being registered.
+until "$programs/kube-proxy" --config /etc/kube-proxy.yaml; do sleep 1; done >kube-proxy.log 2>&1 &
 wait -n

@@ -4,6 +4,7 @@ import pytest
 
 from nodes.node_files import SERVER
 from nodes.stack import WORKSPACE, from_our_server, new_stack, shell_job
+from rehearsal import STAGE
 from training import job
 
 pytestmark = pytest.mark.xdist_group("workloads")
@@ -58,7 +59,10 @@ def test_another_scheduler_takes_over_and_an_initializer_fills_a_workspace(stack
     )
     stack.pulumi("up", "--yes")
     assert stack.results("tune") == ["downloaded"] * 2
-    assert {pod["spec"]["schedulerName"] for pod in stack.pods("tune")} == {"volcano"}
+    schedulers = {
+        pod["metadata"]["labels"][STAGE]: pod["spec"]["schedulerName"] for pod in stack.pods("tune")
+    }
+    assert schedulers == {"model-initializer": "default-scheduler", "node": "volcano"}
 
 
 def test_destroy_leaves_the_job_set_that_is_not_ours(stack):
