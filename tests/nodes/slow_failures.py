@@ -141,7 +141,8 @@ def test_a_pod_that_fills_its_disk_is_said_to(stack):
 
 
 def test_a_job_by_hand_is_explained_too(stack):
-    trainer = {"command": ["sh", "-c", "echo no data; exit 3"], "resourcesPerNode": {"limits": {GPU: 1}}}
+    one_gpu = {side: {GPU: 1} for side in ("requests", "limits")}
+    trainer = {"command": ["sh", "-c", "echo no data; exit 3"], "resourcesPerNode": one_gpu}
     metadata = {"namespace": "research"}
     spec = {"runtimeRef": {"name": "plain"}, "trainer": trainer}
     stack.apply(builders.manifest(builders.API, "TrainJob", "by-hand", metadata, spec=spec), env=stack.member)
