@@ -39,7 +39,7 @@ TARGETS = {
     "start-never-ends": FIRST_WITHIN + 30,
 }
 #: A failure is held for no longer than the command has run, so these strike a job that is past that.
-AFTER_A_MINUTE = ("deleted-node", "crash-no-workspace")
+HELD_IN_FULL = ("deleted-node", "crash-no-workspace")
 SIDES = ("ours", "stock")
 PROGRAM = ["torchrun", "--nproc-per-node=1", "/app/faulty_training.py"]
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -176,9 +176,9 @@ class Cluster:
         name = f"{side}-{fault}"
         try:
             folder = self.submit(side, fault)
-            if fault in (*AFTER_A_MINUTE, "silent-node"):
+            if fault in (*HELD_IN_FULL, "silent-node"):
                 is_idle.set()
-            time.sleep(60 if fault in AFTER_A_MINUTE else 2)
+            time.sleep(80 if fault in HELD_IN_FULL else 2)
             struck = self.strike(name, fault, folder)
             resumed = folder / "resumed"
             wait(resumed.exists, 45)

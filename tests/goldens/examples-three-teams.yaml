@@ -1623,13 +1623,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-h100-f5543e3eca
+  name: torch-h100-c8bb7e4ad2
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-h100-f5543e3eca
+    trainstack.dev/runtime: torch-h100-c8bb7e4ad2
 spec:
   template:
     spec:
@@ -1679,7 +1679,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -1943,7 +1943,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-h100-f5543e3eca
+    name: torch-h100-c8bb7e4ad2
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1961,13 +1961,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-h100-274949fba8
+  name: deepspeed-h100-50ff42eb57
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-h100-274949fba8
+    trainstack.dev/runtime: deepspeed-h100-50ff42eb57
 spec:
   template:
     spec:
@@ -2036,7 +2036,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -2403,7 +2403,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-h100-274949fba8
+    name: deepspeed-h100-50ff42eb57
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

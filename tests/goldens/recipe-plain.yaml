@@ -275,13 +275,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: plain-1031eb9def
+  name: plain-940ecca222
   namespace: research
   labels:
     trainer.kubeflow.org/framework: plain
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: plain-1031eb9def
+    trainstack.dev/runtime: plain-940ecca222
 spec:
   template:
     spec:
@@ -331,7 +331,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -587,7 +587,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: plain-1031eb9def
+    name: plain-940ecca222
   trainer:
     numNodes: 2
     command:

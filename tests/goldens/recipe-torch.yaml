@@ -276,13 +276,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-21f490d922
+  name: torch-0bacaa1733
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-21f490d922
+    trainstack.dev/runtime: torch-0bacaa1733
 spec:
   template:
     spec:
@@ -332,7 +332,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -589,7 +589,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-21f490d922
+    name: torch-0bacaa1733
   trainer:
     numNodes: 2
     command:

@@ -329,13 +329,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: xgboost-74c3d93630
+  name: xgboost-ff43db102e
   namespace: research
   labels:
     trainer.kubeflow.org/framework: xgboost
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: xgboost-74c3d93630
+    trainstack.dev/runtime: xgboost-ff43db102e
 spec:
   template:
     spec:
@@ -385,7 +385,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -642,7 +642,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: xgboost-74c3d93630
+    name: xgboost-ff43db102e
   trainer:
     numNodes: 2
     command:

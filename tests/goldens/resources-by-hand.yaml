@@ -183,7 +183,7 @@
   - metadata.annotations["trainstack.dev/revision"]
   deleteBeforeReplace: true
 - type: kubernetes:trainer.kubeflow.org/v1alpha1:TrainingRuntime
-  name: main/research/torch-distributed-63bb16acc3
+  name: main/research/torch-distributed-3d257f40e7
   parent: trainstack:index:Scheduler::main
   hooks:
     before_delete:

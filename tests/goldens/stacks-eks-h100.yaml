@@ -1433,13 +1433,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-06b770ceea
+  name: torch-distributed-2b9667083a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-06b770ceea
+    trainstack.dev/runtime: torch-distributed-2b9667083a
 spec:
   template:
     spec:
@@ -1489,7 +1489,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -1757,7 +1757,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-06b770ceea
+    name: torch-distributed-2b9667083a
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -1775,13 +1775,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: deepspeed-distributed-8a0d4245ee
+  name: deepspeed-distributed-555d7fb679
   namespace: applied
   labels:
     trainer.kubeflow.org/framework: deepspeed
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: deepspeed-distributed-8a0d4245ee
+    trainstack.dev/runtime: deepspeed-distributed-555d7fb679
 spec:
   template:
     spec:
@@ -1850,7 +1850,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -2226,7 +2226,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: deepspeed-distributed-8a0d4245ee
+    name: deepspeed-distributed-555d7fb679
   trainer:
     numNodes: 2
     image: registry.example.com/ml/ranker:2.0

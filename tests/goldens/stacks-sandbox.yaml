@@ -350,13 +350,13 @@ spec:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-636c4fbd8d
+  name: torch-distributed-0c9f1a8c7a
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-636c4fbd8d
+    trainstack.dev/runtime: torch-distributed-0c9f1a8c7a
 spec:
   template:
     spec:
@@ -406,7 +406,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace='' _pods=0 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -672,7 +672,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-636c4fbd8d
+    name: torch-distributed-0c9f1a8c7a
   trainer:
     numNodes: 4
     image: registry.example.com/ml/sft:1.4
@@ -708,10 +708,10 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: torch-distributed-8c798f2318-files
+  name: torch-distributed-7df43630c2-files
   namespace: research
   annotations:
-    trainstack.dev/runtime: torch-distributed-8c798f2318
+    trainstack.dev/runtime: torch-distributed-7df43630c2
 data:
   2e22f53236-train.py: |
     """Trains a small character-level language model on every rank that torchrun starts.
@@ -832,13 +832,13 @@ data:
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainingRuntime
 metadata:
-  name: torch-distributed-8c798f2318
+  name: torch-distributed-7df43630c2
   namespace: research
   labels:
     trainer.kubeflow.org/framework: torch
   annotations:
     trainstack.dev/pool: h100
-    trainstack.dev/runtime: torch-distributed-8c798f2318
+    trainstack.dev/runtime: torch-distributed-7df43630c2
 spec:
   template:
     spec:
@@ -909,7 +909,7 @@ spec:
                   - name: TRAINSTACK_GUARD
                     value: |
                       unset TRAINSTACK_GUARD
-                      _hold=70 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace=/workspace/.trainstack _pods=2 _every='' _pattern=''
+                      _hold=90 _restarts_free=yes _exhausted_status=212 _message_file=/dev/termination-log _workspace=/workspace/.trainstack _pods=2 _every='' _pattern=''
                       _stat() {
                       read -r _line <"/proc/$1/stat" || return 1
                       _name=${_line#*\(}; _name=${_name%\)*}; set -- ${_line##*\) }
@@ -1241,7 +1241,7 @@ spec:
                     claimName: tiny-lm-workspace
                 - name: trainstack-files-0
                   configMap:
-                    name: torch-distributed-8c798f2318-files
+                    name: torch-distributed-7df43630c2-files
                     items:
                     - key: 2e22f53236-train.py
                       path: train.py
@@ -1295,7 +1295,7 @@ metadata:
 spec:
   runtimeRef:
     kind: TrainingRuntime
-    name: torch-distributed-8c798f2318
+    name: torch-distributed-7df43630c2
   trainer:
     numNodes: 2
     command:

@@ -98,7 +98,7 @@ def test_asking_for_what_cannot_be_had_is_an_error():
 @pytest.mark.parametrize(
     ("keys", "hold"),
     [
-        ({"numNodes": 2}, 70),
+        ({"numNodes": 2}, 90),
         ({"numNodes": 2, "podSpec": {"terminationGracePeriodSeconds": 90}}, 100),
         ({"numNodes": 1}, None),
         ({"numNodes": 2, "interruptions": "counted"}, None),

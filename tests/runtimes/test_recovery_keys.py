@@ -103,12 +103,12 @@ def at_workspace(**volume):
 @pytest.mark.parametrize(
     ("keys", "answering", "hold"),
     [
-        ({"workspace": KEPT}, "2", "70"),
-        (at_workspace(claimName="mine"), "2", "70"),
+        ({"workspace": KEPT}, "2", "90"),
+        (at_workspace(claimName="mine"), "2", "90"),
         ({"workspace": KEPT, "lostNodeSeconds": 60}, "2", "215"),
-        ({"lostNodeSeconds": 60}, "0", "70"),
-        (at_workspace(claimName="mine", readOnly=True), "0", "70"),
-        (at_workspace(emptyDir={}), "0", "70"),
+        ({"lostNodeSeconds": 60}, "0", "90"),
+        (at_workspace(claimName="mine", readOnly=True), "0", "90"),
+        (at_workspace(emptyDir={}), "0", "90"),
         ({"workspace": KEPT, "interruptions": "counted", "command": PYTHON}, "0", "0"),
     ],
 )

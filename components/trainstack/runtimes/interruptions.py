@@ -54,7 +54,8 @@ _JOB_SET_RULE = {
 #: For the kubelet to report an evicted pod's end, and the controllers to act on it.
 _REPORTING_SECONDS = 10
 #: The most that Kubernetes takes to fail the pods of a deleted node: 40 s of quarantine, checked every 20 s.
-_ORPHAN_SECONDS = 60
+#: The quarantine begins at a check and so ends at one, which can just miss it.
+_ORPHAN_SECONDS = 80
 #: A node is tainted as unreachable after 50 s without a heartbeat, which is checked every 5 s.
 _UNREACHABLE_SECONDS = 55
 #: How long after its grace period a scheduler fails a pod of such a node.
