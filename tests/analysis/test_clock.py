@@ -66,6 +66,20 @@ def test_under_kueue_a_queues_first_goes_before_an_older_job_that_is_second_in_i
     assert [name for name, time in found.items() if time == 100 + GAP] == [first]
 
 
+def test_under_kueue_a_job_that_its_own_quota_would_hold_keeps_borrowers_back_for_a_round():
+    teams = {
+        "research": {"quota": {"h100": 16}},
+        "other": {"quota": {"h100": 0}, "borrow": {"h100": 16}},
+    }
+    jobs = {"short": {"team": "other", "seconds": 100}, "long": {"team": "other", "seconds": 900}}
+    jobs |= {"wide": {"numNodes": 2, "seconds": 1}, "narrow": {"seconds": 9}}
+    jobs |= {"borrower": {"team": "other", "seconds": 9}}
+    # Teams have no CPUs or memory of their own, so it takes a job that lacks only GPUs.
+    size = {"resourcesPerNode": {builders.GPU: 8, "cpu": 1, "memory": "1Gi"}}
+    found = times({name: keys | size for name, keys in jobs.items()}, teams=teams)
+    assert (found["narrow"], found["borrower"]) == (100 + GAP, 109 + 2 * GAP)
+
+
 def test_with_fair_sharing_the_team_that_borrows_least_goes_first():
     teams = {team: {"quota": {"h100": 0}, "borrow": {"h100": 16}} for team in ("research", "other")}
     seconds = {"short": 100, "long": 900, "old": 9, "young": 9}

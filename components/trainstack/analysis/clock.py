@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trainstack.analysis.simulation import Admitted, Answers, Gang, Simulation
 from trainstack.kube.placement import Demand
-from trainstack.schedulers.queues import Granted
+from trainstack.schedulers.queues import Granted, Queues
 
 #: From a job's end to the next start. The Job controller gathers its pods' changes for a second before it reports
 #: them, and a scheduler takes as long to look at its queues again.
@@ -77,6 +77,29 @@ def starts(scene: Scene) -> dict[Hashable, Start]:
 
 #: Jobs that are alike but for their age, as a heap of their places in their line.
 _Alike = list[tuple[tuple[bool, int], int, TimedJob]]
+
+
+class _Turn(NamedTuple):
+    """A line's first job, and what its queues say of it at the beginning of a round."""
+
+    alike: _Alike
+    job: TimedJob
+    answers: Answers
+    #: If it does not fit, the quota that it keeps from the rest of the round.
+    reserved: Sequence[tuple[Queues, Granted]]
+    #: The lowest goes first.
+    order: tuple[float, tuple[bool, int], int]
+
+    @classmethod
+    def of_first(cls, alike: _Alike) -> "_Turn":
+        rank, age, job = alike[0]
+        assert job.gang
+        answers = job.gang.ask()
+        granted = [(queues, answer) for queues, answer in answers if isinstance(answer, Granted)]
+        refusing = (queues for queues, answer in answers if not isinstance(answer, Granted))
+        reserved = [(queues, kept) for queues in refusing if (kept := queues.reserved_by(job.gang.build))]
+        precedence = max((queues.precedence(each) for queues, each in (*granted, *reserved)), default=0)
+        return cls(alike, job, answers, reserved, (precedence, rank, age))
 
 
 class _Clock:
@@ -192,20 +215,25 @@ class _Clock:
         """
         passed_over: set[int] = set()
         while heads := list(filter(None, (self._head(each, passed_over) for each in self._lines.values()))):
-            asked = [(alike, alike[0], gang.ask()) for alike in heads if (gang := alike[0][2].gang)]
-            asked.sort(key=lambda each: (_precedence(each[2]), *each[1][:2]))
+            turns = sorted(map(_Turn.of_first, heads), key=lambda turn: turn.order)
             has_changed = False
-            for alike, (_, _, job), answers in asked:
+            for turn in turns:
+                job = turn.job
                 assert job.gang
                 self._tries += 1
-                had_quota = all(isinstance(answer, Granted) for _, answer in answers)
+                had_quota = all(isinstance(answer, Granted) for _, answer in turn.answers)
                 if self._is_in_line(job):
-                    self._simulation.arrive(job.gang, job.gang.ask() if has_changed else answers)
+                    self._simulation.arrive(job.gang, job.gang.ask() if has_changed else turn.answers)
                 if not self._is_in_line(job):
                     has_changed = True
                 elif not (had_quota and has_changed):
                     # One whose room another has just taken is first again in the next round.
-                    passed_over.add(id(alike))
+                    passed_over.add(id(turn.alike))
+                for queues, reserved in turn.reserved:
+                    queues.hold(reserved)
+                    has_changed = True
+            for queues, reserved in (each for turn in turns for each in turn.reserved):
+                queues.release(reserved)
 
     def _is_in_line(self, job: TimedJob) -> bool:
         return job in self._waiting_since and not (job.gang and job.gang.is_stranded)
@@ -217,7 +245,3 @@ class _Clock:
                 heapq.heappop(alike)
         left = (alike for alike in line.values() if alike and id(alike) not in passed_over)
         return min(left, key=lambda alike: alike[0][:2], default=None)
-
-
-def _precedence(answers: Answers) -> float:
-    return max((queues.precedence(each) for queues, each in answers if isinstance(each, Granted)), default=0)

@@ -246,6 +246,10 @@ class Queues:
         """Of the jobs that several lines send, the one with the lowest goes first; then by priority and age."""
         return 0
 
+    def reserved_by(self, build: Build) -> Granted | None:
+        """What a line's first job, which does not fit, keeps from those after it until each line has had its turn."""
+        return None
+
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:

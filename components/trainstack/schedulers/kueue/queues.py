@@ -222,6 +222,26 @@ class KueueQueues(Queues):
         self.release(granted)
         return precedence
 
+    def reserved_by(self, build: Build) -> Granted | None:
+        """Follows pkg/scheduler: a job no larger than its queue's own quota, if that queue cannot take it back."""
+        local, account = (
+            self._local_queue(build.namespace, self.queue_of(build) or ""),
+            self._account_of(build),
+        )
+        if local is None or account is None or account.spec.reclaims:
+            return None
+        spec = account.spec
+        wanted = self._assigner.assign(
+            build.pod_sets, spec, lambda key: max(spec.nominal.get(key, 0), account.available(key))
+        )
+        if not isinstance(wanted, Assignment):
+            return None
+        charges: dict[Hashable, int] = {}
+        for key, nanos in wanted.charges.items():
+            ceiling = spec.nominal.get(key, 0) + spec.borrowing_limit.get(key, inf)
+            charges[local.cluster_queue, key] = int(max(0, min(nanos, ceiling - account.used.get(key, 0))))
+        return Granted(charges)
+
     def sees_nodes(self, build: Build) -> bool:
         return any(each.topology for flavors in (self.flavors_of(build) or {}).values() for each in flavors)
 
