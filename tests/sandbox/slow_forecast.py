@@ -1,6 +1,6 @@
 """Seeded queues of timed jobs on the real Kueue: each must start when `trainstack status` said that it would.
 
-A queue is a pool with jobs of three teams, and many run side by side. One forecast is made once all jobs are
+A queue is a pool with three teams of its own, and many run side by side. One forecast is made once all jobs are
 submitted. From then on the test only ends each job when its pods have run for its `expectedDuration`.
 """
 
@@ -20,7 +20,6 @@ from trainstack.cli.sandbox import scheduler_values
 
 FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
 QUEUES, AT_ONCE = int(os.environ.get("TRAINSTACK_QUEUES", "100")), 10
-TEAMS = ("ada", "bo", "cy")
 TOLERANCE_SECONDS, GOAL = 5, 0.95
 #: No job ends before so long after the file is written, which leaves time for the forecast.
 LEAD_SECONDS = 20
@@ -28,8 +27,7 @@ LEAD_SECONDS = 20
 
 def generated(seeds, reclaim):
     """A cluster file with a pool for each seed, and without durations."""
-    data = builders.cluster("kueue", teams={team: {"quota": {}, "borrow": {}} for team in TEAMS}, jobs={})
-    data |= {"pools": {}, "runtimes": {}}
+    data = builders.cluster("kueue") | {"pools": {}, "teams": {}, "runtimes": {}, "jobs": {}}
     data["scheduler"] |= {"priorities": {"urgent": 100}, "reclaim": reclaim}
     for seed in seeds:
         rng, pool = random.Random(seed), f"pool-{seed}"
@@ -40,12 +38,13 @@ def generated(seeds, reclaim):
         data["pools"][pool] = {"allocatable": size, "nodes": nodes, "labels": {"pool": pool}}
         data["runtimes"][pool] = {"recipe": "torch", "pool": pool}
         cuts = sorted(rng.randint(0, slots) for _ in range(2))
-        owned = dict(zip(TEAMS, (cuts[0], cuts[1] - cuts[0], slots - cuts[1]), strict=True))
+        teams = [f"team-{seed}-{letter}" for letter in "abc"]
+        owned = dict(zip(teams, (cuts[0], cuts[1] - cuts[0], slots - cuts[1]), strict=True))
         for team, own in owned.items():
-            data["teams"][team]["quota"][pool] = own * gpus
-            data["teams"][team]["borrow"][pool] = rng.choice([1, slots, slots]) * gpus
+            borrowed = rng.choice([1, slots, slots])
+            data["teams"][team] = {"quota": {pool: own * gpus}, "borrow": {pool: borrowed * gpus}}
         for index in range(rng.randint(5, 7)):
-            team, pods = rng.choice(TEAMS), rng.choice([1, 1, 2, 2, 3])
+            team, pods = rng.choice(teams), rng.choice([1, 1, 2, 2, 3])
             pods = min(pods, slots, owned[team] + data["teams"][team]["borrow"][pool] // gpus)
             data["jobs"][f"s{seed}-j{index}"] = builders.job(
                 team=team,
