@@ -6,10 +6,10 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench recovery args docs goldens recipes usage forecast
+.PHONY: up down test long quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench recovery args docs goldens recipes usage forecast
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
-test quick differential chaos nodes bench recovery goldens: export TRAINSTACK_PULUMI_SOURCE := build
+test long quick differential chaos nodes bench recovery goldens: export TRAINSTACK_PULUMI_SOURCE := build
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
@@ -27,8 +27,11 @@ up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model tr
 down: .venv/run
 	$(SANDBOX) down
 
-test: lint  ## The unit tests and the sandbox tests
-	$(BIN)/pytest $(IN_PARALLEL)
+test: lint  ## The unit tests and most sandbox tests
+	$(BIN)/pytest $(IN_PARALLEL) -m "not long" --durations 20
+
+long: .venv/dev  ## The other sandbox tests: Helm, KAI, other languages, and the longest of the rest
+	$(BIN)/pytest $(IN_PARALLEL) -m long
 
 quick: lint  ## Without the sandbox tests
 	$(BIN)/pytest $(IN_PARALLEL) -m "not sandbox"

@@ -18,6 +18,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.sandbox)
+            if "[kai-" in item.name:  # KAI's five programs take five minutes to build
+                item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(scope="module")

@@ -62,6 +62,7 @@ def test_a_later_up_submits_it_and_none_does_after_a_failure(stack):
     assert uids(stack) == before
 
 
+@pytest.mark.long
 def test_a_held_job_keeps_its_earlier_run_and_reads_the_new_workspace(stack):
     def pipeline(run):
         results = {"results": {"mountPath": "/results", "workspaceOf": "train"}}
@@ -163,6 +164,7 @@ if PUBLISH:
 """
 
 
+@pytest.mark.long
 def test_hand_composed_jobs_and_depends_on(stack: Rehearsal):
     def write(run, publish):
         return stack.write(program=f"RUN, PUBLISH = {run}, {publish}\n{PROGRAM}")

@@ -46,6 +46,7 @@ def placed(stack, name):
     return [pod for pod in stack.pods(name) if pod["spec"].get("nodeName") and GPU in requests_of(pod)]
 
 
+@pytest.mark.long
 def test_under_volcano_the_sdk_gets_the_network_the_gang_and_the_quota(stack):
     data = platform("volcano")
     stack.write(data).up()

@@ -14,6 +14,8 @@ from rehearsal import Rehearsal, nodes_of
 from trainstack.cli.sandbox import scheduler_values
 from trainstack.clouds import nvlink
 
+pytestmark = pytest.mark.long
+
 IDS = {"subnets": ["subnet-0a1b"], "securityGroups": ["sg-0c1d"]}
 
 

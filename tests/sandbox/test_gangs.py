@@ -149,6 +149,7 @@ def test_a_cloud_stack_comes_up_with_its_fast_network(new_sandbox, name):
 
 
 @pytest.mark.parametrize("scheduler", ["kueue", "volcano"])
+@pytest.mark.long
 def test_a_required_topology_keeps_the_gang_in_one_domain(start_sandbox, tmp_path, scheduler):
     rack = "example.com/rack"
     within = {"topology": {"required": rack}}

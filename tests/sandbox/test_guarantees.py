@@ -78,6 +78,7 @@ def test_a_job_from_kubectl_keeps_its_queue_and_runtime(stack):
     assert runtime["spec"]["template"]["spec"]["failurePolicy"]["maxRestarts"] == 7
 
 
+@pytest.mark.long
 def test_platform_edits_restart_nothing(stack):
     data = platform(
         jobs={"sft": job(numNodes=2), "done": job(**SMALL)}, teams={"research": {"quota": {"h100": 24}}}
@@ -104,6 +105,7 @@ def test_platform_edits_restart_nothing(stack):
     stack.quiet()
 
 
+@pytest.mark.long
 def test_what_the_server_keeps_from_changing_is_replaced(stack):
     data = platform(jobs={})
     data["pools"]["h100"]["topology"] = {"rack": 4}
@@ -378,6 +380,7 @@ def test_status_names_the_cause(stack):
     eventually(lambda: causes() == expected, describe=causes)
 
 
+@pytest.mark.long
 def test_a_teams_stack_runs_on_the_platforms(stack):
     team = Rehearsal(stack.box, stack.folder / "team", "team").write(
         platform(manage="jobs", jobs={"sft": job(**SMALL)})
@@ -393,6 +396,7 @@ def test_a_teams_stack_runs_on_the_platforms(stack):
     assert stack.list("kueue.x-k8s.io/v1beta2", "ClusterQueue")
 
 
+@pytest.mark.long
 def test_jobs_move_to_another_stack_and_do_not_run_again(stack):
     data = platform(jobs={"sft": job(**SMALL), "done": job(run=2, **SMALL)})
     before = stack.started(data)["sft"]
@@ -405,6 +409,7 @@ def test_jobs_move_to_another_stack_and_do_not_run_again(stack):
     assert stack.identity("sft") == before
 
 
+@pytest.mark.long
 def test_components_composed_by_hand(stack):
     program = (builders.ROOT / "examples/by-hand/__main__.py").read_text()
     stack.write(program=program).pulumi("up", "--yes")
@@ -443,6 +448,7 @@ def test_a_dry_run_stores_nothing_and_gives_the_servers_words(stack):
     assert 'unknown field "dta"' in stack.api.dry_run_create(wanted | {"dta": {}}).message
 
 
+@pytest.mark.long
 def test_a_saved_plan_applies_although_jobs_have_ended_since(stack):
     jobs = {
         "completes": job(workspace={"size": "1Gi"}, labels={"study": "a"}, **SMALL),

@@ -18,6 +18,8 @@ from rehearsal import Rehearsal, eventually
 from trainstack.kube.objects import manifest
 from trainstack.sandbox.processes import Daemon
 
+pytestmark = pytest.mark.long
+
 CHART = Path(__file__).parents[1] / "charts" / "operator"
 WIDGETS = "widgets.kubeflow-trainer.example.com"
 NODES = [

@@ -12,6 +12,8 @@ from members import Member, by_name, dataset, platform
 from rehearsal import Rehearsal, eventually, nodes_of
 from trainstack.cli.sandbox import scheduler_values
 
+pytestmark = pytest.mark.long
+
 QUEUE, PREEMPTIBILITY = "kai.scheduler/queue", "kai.scheduler/preemptibility"
 RACK = "example.com/rack"
 

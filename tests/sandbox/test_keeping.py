@@ -196,6 +196,7 @@ def test_a_runtimes_secret_leaves_a_team_once_no_job_there_reads_it(stack):
     stack.run("kubectl", "delete", "namespace", "speech", "vision")
 
 
+@pytest.mark.long
 def test_topology_for_a_busy_pool_is_refused_before_anything_changes(stack):
     data = platform(jobs={"long": job(**SMALL)})
     before = stack.started(data)["long"]

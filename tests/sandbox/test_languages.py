@@ -10,6 +10,8 @@ from rehearsal import Rehearsal, nodes_of
 from trainstack.plan import plan_file
 from trainstack.sandbox import Sandbox
 
+pytestmark = pytest.mark.long
+
 SECRET = "not-for-the-state"
 
 

@@ -75,6 +75,7 @@ def test_a_runtime_is_shared_kept_for_its_jobs_and_deleted_after_the_last(stack,
     stack.quiet()
 
 
+@pytest.mark.long
 def test_one_job_can_be_targeted(stack):
     stack.write(with_jobs({})).up()
     jobs = {"chosen": job(**STAGED), "other": job(numNodes=2, workspace={"storageClass": "fsx"}, **SMALL)}
@@ -137,6 +138,7 @@ def test_finished_jobs_leave_the_state_and_stay_on_the_cluster(stack, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_an_archived_job_goes_before_its_runtime(stack):
     def with_kueue(jobs):
         return builders.cluster("kueue", team={"quota": {"h100": 16}}, jobs=jobs)

@@ -13,6 +13,8 @@ from scenarios import RECLAIMING
 from training import SHARED, Training
 from trainstack.cli.sandbox import scheduler_values
 
+pytestmark = pytest.mark.long
+
 #: Kueue suspends a victim. The others delete its pods, so one of them is enough for a short run.
 KINDS = RECLAIMING if "TRAINSTACK_FULL" in os.environ else ["kueue", "volcano"]
 #: Slow until it has been interrupted, so that it cannot finish first.

@@ -23,6 +23,7 @@ def uids(stack, namespace):
     return {name: job["metadata"]["uid"] for name, job in stack.jobs(namespace).items()}
 
 
+@pytest.mark.long
 def test_the_example_prints_the_best_of_four_and_widening_touches_no_other_job(box, tmp_path):
     for folder in ("stacks", "examples/sweep"):
         shutil.copytree(builders.ROOT / folder, tmp_path / folder)

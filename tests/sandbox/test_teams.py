@@ -38,6 +38,7 @@ def is_placed(stack, name, namespace):
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.long
 def test_a_renamed_team_keeps_its_runs_and_its_quota(box, tmp_path, scheduler):
     stack, namespace = Rehearsal(box, tmp_path, f"rename-{scheduler}"), f"ml-{scheduler}"
 

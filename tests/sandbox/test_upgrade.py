@@ -321,6 +321,7 @@ def test_a_busy_stack_of_the_second_release_goes_on(stack, second_release):
 
 
 @pytest.mark.parametrize("first_step", ["up", "edit", "destroy"])
+@pytest.mark.long
 def test_a_stack_between_the_archiving_ups(stack, second_release, first_step):
     names = ("archived", "archived-too", "failed", "failed-too")
     data = builders.cluster("kueue", jobs={name: small(name, workspace={"size": "1Gi"}) for name in names})
@@ -388,6 +389,7 @@ def test_the_second_releases_documented_programs_still_register_their_jobs(regis
 
 
 @pytest.mark.parametrize("release", [FIRST, SECOND])
+@pytest.mark.long
 def test_an_upgrade_on_another_machine_replaces_nothing(stack, released_program, second_release, release):
     """The releases stored the kubeconfig's path. A rehearsal still does, so this passes for a real cluster."""
     installed = {"trainer": {"installed": True}}
