@@ -141,7 +141,8 @@ def test_a_pod_that_fills_its_disk_is_said_to(stack):
 
 
 def test_a_job_by_hand_is_explained_too(stack):
-    one_gpu = {side: {GPU: 1} for side in ("requests", "limits")}
+    # Without amounts of its own it would keep the runtime's, which are a whole node's.
+    one_gpu = {side: {GPU: 1, "cpu": "100m", "memory": "256Mi"} for side in ("requests", "limits")}
     trainer = {"command": ["sh", "-c", "echo no data; exit 3"], "resourcesPerNode": one_gpu}
     metadata = {"namespace": "research"}
     spec = {"runtimeRef": {"name": "plain"}, "trainer": trainer}
