@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -54,6 +55,16 @@ def machine():
     return settings, Path("/proc/self/mountinfo").read_text(), set(psutil.net_if_addrs())
 
 
+def living(processes):
+    """The name of each process that has not ended. Any of them may end while it is looked at."""
+    names = {}
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            if each.is_running() and each.status() != psutil.STATUS_ZOMBIE:
+                names[each] = each.name()
+    return names
+
+
 @pytest.mark.parametrize("with_keeper", [False, True])
 def test_nothing_outlives_a_kill(with_keeper):
     before = machine()
@@ -63,12 +74,12 @@ def test_nothing_outlives_a_kill(with_keeper):
         try:
             _, folder, keeper_pid = next(line for line in tests.stdout if line.startswith("RESULT")).split()
             folder = Path(folder)
-            processes = psutil.Process(tests.pid).children(recursive=True)
-            assert {"kubelet", "containerd", "sleep"} <= {each.name() for each in processes}
+            processes = living(psutil.Process(tests.pid).children(recursive=True))
+            assert {"kubelet", "containerd", "sleep"} <= set(processes.values())
             assert keeper.cgroups_of(folder)
             assert machine() == before
-            for each in processes:
-                if each.name() in ("kubelet", "kube-apiserver"):
+            for each, name in processes.items():
+                if name in ("kubelet", "kube-apiserver"):
                     routes = [
                         line.split()[1]
                         for line in Path(f"/proc/{each.pid}/net/route").read_text().splitlines()
@@ -79,11 +90,7 @@ def test_nothing_outlives_a_kill(with_keeper):
         finally:
             tests.kill()
 
-    eventually(
-        lambda: (
-            not [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
-        )
-    )
+    eventually(lambda: not living(processes))
     if with_keeper:
         # The next keeper removes what this one could not.
         subprocess.run([sys.executable, "-P", cluster.HERE / "keeper.py"], input=b"", capture_output=True)
