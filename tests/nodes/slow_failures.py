@@ -157,6 +157,7 @@ def test_wait_for_names_the_rank_that_failed_and_not_its_peer(stack):
     command = ["torchrun", "--no-python", "python", "-c", SECOND_RANK_FAILS]
     stack.data["jobs"]["peers"] = job("torch", *command, numProcPerNode=1, waitFor="finish")
     output = stack.up(fails=True)
+    assert "peers" in stack.jobs(), output
     found = failed(stack, "peers")
     assert found["failure"]["pod"].startswith("peers-node-0-1-")
     assert found["detail"].endswith("ValueError: the loss is nan")
