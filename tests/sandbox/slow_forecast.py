@@ -17,6 +17,7 @@ import builders
 from builders import GPU
 from rehearsal import JOB_SET, Rehearsal, eventually, nodes_of
 from trainstack.cli.sandbox import scheduler_values
+from trainstack.schedulers.kueue import names as kueue
 
 FIRST_SEED = int(os.environ.get("TRAINSTACK_SEED", "0"))
 QUEUES, AT_ONCE = int(os.environ.get("TRAINSTACK_QUEUES", "100")), 10
@@ -86,6 +87,22 @@ class Timer:
             )
 
 
+def submit_in_turns(cluster, jobs):
+    """Submit each queue's jobs in different seconds.
+
+    A Workload's age is in whole seconds, and between two teams Kueue settles a tie by chance.
+    """
+    turns = defaultdict(list)
+    for job in jobs:
+        turns[int(job["metadata"]["name"].rpartition("-j")[2])].append(job)
+    submitted = 0
+    for _, turn in sorted(turns.items()):
+        cluster.submit(*turn)
+        submitted += len(turn)
+        eventually(lambda count=submitted: len(cluster.list(kueue.API, "Workload")) == count)
+        time.sleep(1)
+
+
 def play(start_sandbox, folder, seeds, reclaim):
     """By waiting job, how many seconds after its forecast it started; None if there was no forecast."""
     data = generated(seeds, reclaim)
@@ -103,7 +120,7 @@ def play(start_sandbox, folder, seeds, reclaim):
         )
         return {job["name"]: job for job in json.loads(output)["jobs"]}
 
-    cluster.submit(*(job.run.job for job in plan.planned))
+    submit_in_turns(cluster, [job.run.job for job in plan.planned])
     last = None
 
     def is_at_rest():
