@@ -227,6 +227,10 @@ class TeamArgs(TypedDict, total=False):
     """Idle GPUs per pool that it may use beyond its quota."""
     groups: Sequence[Input[Scalar]]
     """Groups that may submit and watch the team's jobs."""
+    self_service: Input[bool]
+    """Whether its groups get the rights that `trainstack run`, `stop` and `cp` need."""
+    selfService: Input[bool]
+    """Whether its groups get the rights that `trainstack run`, `stop` and `cp` need."""
     namespace: Input[str] | None
     """Where its jobs run. Default: the team's name."""
     create_namespace: Input[bool]
@@ -544,6 +548,8 @@ class TrainJobKeywords(PodOptionsArgs, total=False):
     """Fail the job after so long. Trainer 2.2 or later."""
     activeDeadlineSeconds: Input[int] | None
     """Fail the job after so long. Trainer 2.2 or later."""
+    template: Input[bool]
+    """Check it, and never submit it: it is there for `trainstack run`."""
     suspend: Input[bool]
     """Stop its pods, and keep the job."""
     run: Input[int]

@@ -244,6 +244,8 @@ _MEANINGS = (
     Meaning("pools.spot", "stops", "the cloud can take its nodes from running jobs", _turned_on),
     Meaning("pools.nodes", "stops", "it loses nodes", _lowered),
     Meaning("teams.groups", "access", "these groups can submit, watch and delete its jobs"),
+    Meaning("teams.selfService", "access", "its groups can run their own code without a review", _turned_on),
+    Meaning("teams.selfService", "access"),
     Meaning("runtimes.teams", "access", "these teams can use it, and get its secrets and files"),
     Meaning("teams.namespace teams.createNamespace adopt", "access"),
     Meaning("cluster.name cluster.context cluster.kubeconfig", "access"),

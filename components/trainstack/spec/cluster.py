@@ -155,6 +155,9 @@ class TeamSpec(Model):
     quota: dict[str, Count] | None = Field(None, description="GPUs per pool. Without it, no limit")
     borrow: dict[str, Count] = Field({}, description="Idle GPUs per pool that it may use beyond its quota")
     groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
+    self_service: Flag = Field(
+        False, description="Whether its groups get the rights that `trainstack run`, `stop` and `cp` need"
+    )
     namespace: Name | None = Field(None, description="Where its jobs run. Default: the team's name")
     create_namespace: Flag = Field(True, description="False uses an existing namespace without owning it")
     formerly: Name | None = Field(

@@ -316,6 +316,9 @@ class JobSpec(PodOptions):
     active_deadline_seconds: Positive | None = Field(
         None, description="Fail the job after so long. Trainer 2.2 or later"
     )
+    template: Flag = Field(
+        False, description="Check it, and never submit it: it is there for `trainstack run`"
+    )
     suspend: Flag = Field(False, description="Stop its pods, and keep the job")
     run: Positive = Field(1, description="Raise it to run a finished job again")
     wait_for: Literal["start", "finish"] | None = Field(None, description="What `pulumi up` waits for")
