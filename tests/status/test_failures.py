@@ -15,7 +15,7 @@ import builders
 import made_up_cluster
 from builders import GPU, manifest
 from status.test_status import Cluster, in_kueue, job, on, planned, pod_spec, queues, read, unplaced
-from trainstack.cli import logs as logs_command
+from trainstack.cli import lookup
 from trainstack.engine import waiting
 from trainstack.kube import documents
 from trainstack.live.reader import Reader
@@ -240,8 +240,8 @@ def test_wait_for_and_the_logs_of_a_job_by_hand_end_with_the_words_of_status(cli
         asyncio.run(waiter.wait("research", "j", waiting.Goal("finish", 60, hides_details=True)))
 
     (tmp_path / "cluster.yaml").write_text(documents.dump([builders.cluster("none")]))
-    monkeypatch.setattr(logs_command, "find_target", lambda cluster: None)
-    monkeypatch.setattr(logs_command, "Api", lambda target: api)
+    monkeypatch.setattr(lookup, "find_target", lambda cluster: None)
+    monkeypatch.setattr(lookup, "Api", lambda target: api)
     done = cli("logs", tmp_path / "cluster.yaml", "j", "--follow")
     assert (done.status, done.out.splitlines()[-1]) == (0, "[j-0] ValueError: nan")
     assert done.err.endswith(f"job j has failed. {words}\n")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
 from trainstack.kube.names import JOB_SET_LABEL
+from trainstack.kube.objects import condition
 from trainstack.live import jobs as live_jobs
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
@@ -101,6 +102,7 @@ class JobLogs:
         self._logs: dict[tuple[str, str], _Log] = {}
         #: The names of those that were deleted or replaced while they were followed.
         self.deleted: set[str] = set()
+        self._completed = {job["metadata"]["name"] for job in jobs if condition(job, "Complete")}
 
     def pods(self) -> list[Manifest]:
         """The pods, job by job, in the order of their stages and names."""
@@ -117,6 +119,11 @@ class JobLogs:
     def found_any(self) -> bool:
         """Whether any container had started."""
         return bool(self._logs)
+
+    @property
+    def all_completed(self) -> bool:
+        """Whether each job has been seen to be complete."""
+        return self._completed.issuperset(self._names)
 
     @property
     def has_gaps(self) -> bool:
@@ -173,6 +180,8 @@ class JobLogs:
                 self.deleted.add(metadata["name"])
             elif not finished(live):
                 return False
+            elif condition(live, "Complete"):
+                self._completed.add(metadata["name"])
             self._pending.pop()
         return True
 

@@ -1,0 +1,115 @@
+"""Find the TrainJobs that a name stands for, as users type it: NAME or TEAM/NAME, of a job or a sweep."""
+
+from dataclasses import dataclass
+
+from trainstack.findings import BadValue, Manifest, suggest
+from trainstack.kube.names import DNS_SUBDOMAIN, LABEL_VALUE, SWEEP, TRAINER_API
+from trainstack.live.api import Api, find_target
+from trainstack.live.jobs import stub
+from trainstack.live.reader import Reader
+from trainstack.live.snapshot import Query, Unreachable
+from trainstack.plan import DeclaredJob, Plan, teams
+from trainstack.spec import job_names
+
+
+class UnknownJob(BadValue):
+    """Neither the file nor the cluster has a job or a sweep of the name."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A job or a sweep, as the file and the cluster have it."""
+
+    #: A client of the file's cluster.
+    api: Api
+    team: str
+    namespace: str
+    name: str
+    is_sweep: bool
+    #: Its jobs in the file. None of a one-off job, or of one that was submitted by hand or by another stack.
+    declared: list[DeclaredJob]
+    #: Its TrainJobs. Only a declared job or sweep can have none.
+    live: list[Manifest]
+
+    @property
+    def title(self) -> str:
+        """What messages call it: `job NAME` or `sweep NAME`."""
+        return f"{'sweep' if self.is_sweep else 'job'} {self.name}"
+
+
+def find(plan: Plan, reference: str) -> Found:
+    """Look a name up in the file, and then in those of the teams' namespaces that the user may read.
+
+    Raises UnknownJob, BadValue if the name is ambiguous, and Unreachable.
+    """
+    name, team = job_names.name_of(reference), job_names.team_of(reference)
+    declaring = plan.names.teams_with(name)
+    if team in declaring if team else declaring:
+        return _declared(plan, reference)
+    try:
+        found = _undeclared(plan, reference)
+    except Unreachable as error:
+        unknown = _unknown(plan, reference)
+        problem = f"{unknown.message} in the file, and the cluster cannot be read ({error})"
+        raise BadValue(problem, unknown.remedy) from None
+    if not found:
+        raise _unknown(plan, reference)
+    if len(found) > 1:
+        raise ambiguous(name, [each.team for each in found])
+    return found[0]
+
+
+def places(plan: Plan, reference: str) -> dict[str, str]:
+    """By namespace in which a job of this name may be, the team that it belongs to."""
+    team = job_names.team_of(reference)
+    if team:
+        return {plan.spec.namespace(team): team} if team in plan.spec.teams else {}
+    return teams.hosts(plan.spec)
+
+
+def ambiguous(name: str, owners: list[str]) -> BadValue:
+    """The error for a bare name that several teams use."""
+    choices = " or ".join(job_names.qualified(team, name) for team in owners)
+    return BadValue(f"{len(owners)} teams have a job {name!r}", f"write {choices}")
+
+
+def _unknown(plan: Plan, reference: str) -> UnknownJob:
+    name = job_names.name_of(reference)
+    namesakes = [job_names.qualified(team, name) for team in plan.names.teams_with(name)]
+    known = {each: None for job in plan.jobs.values() for each in (job.sweep, job.name) if each}
+    return UnknownJob(f"there is no job {reference!r}", suggest(reference, namesakes or known))
+
+
+def _declared(plan: Plan, reference: str) -> Found:
+    jobs, name = plan.find(reference), job_names.name_of(reference)
+    first = jobs[0]
+    if not (first.spec and first.team in plan.spec.teams):
+        raise BadValue(f"job {reference} has errors that hide its namespace", "see `trainstack plan`")
+    api, is_sweep = Api(find_target(plan.spec.cluster)), name == first.sweep
+    query = _of_sweep(first.namespace, name) if is_sweep else Query.of(stub(first.namespace, name))
+    by_name = Reader(api).snapshot([query]).named(query)
+    live = [by_name[job.name] for job in jobs if job.name in by_name]
+    return Found(api, first.team, first.namespace, name, is_sweep, jobs, live)
+
+
+def _undeclared(plan: Plan, reference: str) -> list[Found]:
+    """What each namespace has under the name. A job comes before a sweep."""
+    name, team_by_namespace = job_names.name_of(reference), places(plan, reference)
+    if not DNS_SUBDOMAIN.fullmatch(name):
+        return []
+    queries = [Query.of(stub(namespace, name)) for namespace in team_by_namespace]
+    if LABEL_VALUE.fullmatch(name):
+        queries += [_of_sweep(namespace, name) for namespace in team_by_namespace]
+    api = Api(find_target(plan.spec.cluster))
+    snapshot = Reader(api).snapshot(queries)
+    found: dict[str, Found] = {}
+    for query in snapshot.allowed(queries):
+        if live := snapshot.list(query):
+            namespace, is_sweep = str(query.namespace), not query.name
+            team = team_by_namespace[namespace]
+            found.setdefault(namespace, Found(api, team, namespace, name, is_sweep, [], live))
+    return list(found.values())
+
+
+def _of_sweep(namespace: str, name: str) -> Query:
+    return Query(TRAINER_API, "TrainJob", namespace, labels=f"{SWEEP}={name}")
