@@ -1,9 +1,12 @@
 name: trainstack review
-description: Comment on a pull request with all that it changes in a cluster file
+description: >-
+  Comment on a pull request with all that it changes in some cluster files.
+  Where an earlier step has put a file's context into the kubeconfig, with the reading rights,
+  the comment is made against that cluster. Otherwise it counts every job as unfinished, and says so.
 
 inputs:
   file:
-    description: The cluster file, such as stacks/prod.yaml
+    description: The cluster file, such as stacks/prod.yaml. Several, one to a line, share one comment
     required: true
   token:
     description: A token that may write comments on pull requests
@@ -22,4 +25,8 @@ runs:
           echo "::error::Install trainstack in an earlier step: pip install -r requirements.txt"
           exit 2
         fi
-        trainstack comment -- "$FILE"
+        files=()
+        while IFS=$' \t\r' read -r file; do
+          if [ -n "$file" ]; then files+=("$file"); fi
+        done <<< "$FILE"
+        trainstack comment -- "${files[@]}"
