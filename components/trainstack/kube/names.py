@@ -35,8 +35,8 @@ RUN = "trainstack.dev/run"
 SWEEP = "trainstack.dev/sweep"
 #: A label on a one-off job and on all that it needs: the name under which it was run. Members may write no others.
 ONE_OFF = "trainstack.dev/one-off"
-#: How the names of such objects begin, but for the TrainJob's and its PodGroup's. No other object of ours has it.
-ONE_OFF_PREFIX = "one-off."
+#: How the names of its runtime, files and claims begin. Trainer counts the dashes in the name of a torchtune runtime.
+ONE_OFF_PREFIX = "oneoff."
 #: On a one-off TrainJob: who submitted it, as the API server knows them.
 RUN_BY = "trainstack.dev/run-by"
 #: What an object serves, so that its deletion can be checked against running jobs.
