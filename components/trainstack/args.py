@@ -231,6 +231,12 @@ class TeamArgs(TypedDict, total=False):
     """Whether its groups get the rights that `trainstack run`, `stop` and `cp` need."""
     selfService: Input[bool]
     """Whether its groups get the rights that `trainstack run`, `stop` and `cp` need."""
+    jobs_from: Sequence[Input[Scalar]] | None
+    """The only files that may declare its jobs, which may then hold nothing else. Patterns relative to this file. Default: any file."""
+    jobsFrom: Sequence[Input[Scalar]] | None
+    """The only files that may declare its jobs, which may then hold nothing else. Patterns relative to this file. Default: any file."""
+    priorities: Sequence[Input[Scalar]] | None
+    """The only names of `scheduler.priorities` that its declared jobs may take. Default: any."""
     namespace: Input[str] | None
     """Where its jobs run. Default: the team's name."""
     create_namespace: Input[bool]

@@ -270,7 +270,7 @@ def test_all_findings_come_at_once_with_their_lines(tmp_path):
         ("other.yaml", "include: [main.yaml]", "bad-include"),
         ("absent.yaml", "", "bad-include"),
         ("jbos/*.yaml", "", "bad-include"),
-        ("other.yaml", "teams: {research: {}}", "duplicate-key"),
+        ("other.yaml", "cluster: {name: other}", "duplicate-key"),
         ("'*.yaml'", "teams: {applied: }", None),
         ("'job-*.yaml'", "", None),
     ],

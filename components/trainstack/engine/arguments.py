@@ -18,12 +18,11 @@ from trainstack.engine.inputs import Inputs
 from trainstack.engine.internals import is_mocked, wait
 from trainstack.findings import Invalid, KeyPath, dotted
 from trainstack.kube.names import NOT_KNOWN
-from trainstack.live.kubeconfig import is_text
 from trainstack.live.snapshot import Unreachable
 from trainstack.output.as_text import printable
 from trainstack.plan import JobPlan
 from trainstack.spec import validation
-from trainstack.spec.source import INVALID_VALUE, Source
+from trainstack.spec.source import INVALID_VALUE, Source, is_kubeconfig_text
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -240,7 +239,7 @@ def follow_provider(
             message = f"the Kubernetes provider has another {key}"
             raise call.error(("cluster", key), message, "give it in one place")
     # The SDK gives a provider without a kubeconfig this machine's KUBECONFIG, which is our default too.
-    if kubeconfig and (kubeconfig != os.environ.get("KUBECONFIG") or is_text(kubeconfig)):
+    if kubeconfig and (kubeconfig != os.environ.get("KUBECONFIG") or is_kubeconfig_text(kubeconfig)):
         cluster["kubeconfig"] = inputs.resolve(vars(provider)["kubeconfig"], ("cluster", "kubeconfig"))
     if context:
         cluster["context"] = context
@@ -259,7 +258,7 @@ def _setting(provider: pulumi.ProviderResource, key: str) -> Any:
 
 def _context_of_text(kubeconfig: str | None) -> str | None:
     """Return the current context of a kubeconfig given as text. A file's can change at any time."""
-    if not kubeconfig or not is_text(kubeconfig):
+    if not kubeconfig or not is_kubeconfig_text(kubeconfig):
         return None
     try:
         return str(yaml.safe_load(kubeconfig)["current-context"])

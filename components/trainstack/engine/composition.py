@@ -15,7 +15,9 @@ from trainstack.engine.foundation import Parents
 from trainstack.plan import Planner, pipeline
 from trainstack.runs.comparison import ComparedJob
 from trainstack.spec import job_names
+from trainstack.spec.fences import Fences
 from trainstack.spec.jobs import JobSpec
+from trainstack.spec.source import JobPart
 
 JOB_TYPE = "trainstack:index:TrainJob"
 #: A program that awaits something which depends on a held job would never end.
@@ -30,6 +32,7 @@ class Composition:
     ) -> None:
         self.planner, self.deployment, self.workloads = planner, deployment, deployment.workloads
         self._root, self._parts = root, parts
+        self._fences = Fences(planner.plan.spec, deployment.source)
         #: Where a job that has left the program may have had its parent.
         self._job_parents = {None, deployment.opts.parent}
         #: By name of a job, the team whose call came first.
@@ -44,6 +47,10 @@ class Composition:
         self.deployment.inputs.note_options(call.path, opts)
         if arguments.kubernetes_provider(opts) is not self.workloads.provider:
             self.deployment.refuse_other_provider(call, opts)
+
+    def check_fence(self, call: ComponentCall, team: str) -> None:
+        """Refuse a job's call from a file that the teams' `jobs_from` do not let declare it."""
+        self.deployment.report(self._fences.of_job(JobPart(call.origin, str(call.path[1]), {}), team))
 
     def require_part(
         self, call: ComponentCall, key: str, path: tuple[str, str], part: pulumi.Resource

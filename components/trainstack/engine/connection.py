@@ -13,9 +13,10 @@ from trainstack.findings import Manifest
 from trainstack.kube import admission_policy
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.live.api import Api, find_target, sandbox_kubeconfig
-from trainstack.live.kubeconfig import Target, is_text
+from trainstack.live.kubeconfig import Target
 from trainstack.live.snapshot import Unreachable
 from trainstack.spec.cluster import ClusterSpec
+from trainstack.spec.source import is_kubeconfig_text
 
 _SYSTEM_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}}
 #: As a provider's `kubeconfig`, has it look where kubectl does. For None, the SDK would store KUBECONFIG's value.
@@ -92,7 +93,7 @@ class Connection:
         """Register the provider of every Kubernetes object, for the cluster that the guards read."""
         cluster, target = self._cluster, self._target
         source = self._source(kubeconfig)
-        if not isinstance(source, str) or is_text(source):
+        if not isinstance(source, str) or is_kubeconfig_text(source):
             source = pulumi.Output.secret(source)
         return kubernetes.Provider(
             name,
@@ -122,7 +123,7 @@ class Connection:
         if target.path and (stated or in_sandbox()):
             return _as_provider_reads(target.path)
         # The provider takes no list of files. Under a sandbox, a real cluster's text never gets this far.
-        return (given or stated) if stated and is_text(stated) else target.text
+        return (given or stated) if stated and is_kubeconfig_text(stated) else target.text
 
 
 def _shares_environment() -> bool:

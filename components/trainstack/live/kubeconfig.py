@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from trainstack.live.snapshot import Unreachable
+from trainstack.spec.source import is_kubeconfig_text
 
 _SECTIONS = ("context", "cluster", "user")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -113,14 +114,9 @@ class _File(NamedTuple):
     current_context: str | None
 
 
-def is_text(kubeconfig: str) -> bool:
-    """Whether this is a kubeconfig itself, rather than a list of paths."""
-    return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
-
-
 def load(kubeconfig: str | None, context: str | None, default_context: str = "") -> Target:
     """Find a context in text, in a list of paths, or else where kubectl looks. Raises Unreachable."""
-    if kubeconfig and is_text(kubeconfig):
+    if kubeconfig and is_kubeconfig_text(kubeconfig):
         # Text that a program hands over describes the one cluster that it made.
         given = _parse(kubeconfig)
         return _select([given], context or given.current_context or default_context)

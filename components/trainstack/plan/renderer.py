@@ -98,7 +98,8 @@ class Renderer:
         """Read the `files` of a runtime and then of its job, whose entries win."""
         mounted = {
             posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): FilesEntry(
-                self._source.folder_of(path) / local, (*path, "files", mount_path)
+                self._source.folder_of((*path, "files", mount_path, "path")) / local,
+                (*path, "files", mount_path),
             )
             for path, options in owners.items()
             for mount_path, local in (options.files or {}).items()

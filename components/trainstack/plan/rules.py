@@ -24,6 +24,7 @@ from trainstack.schedulers import SCHEDULERS, those_with
 from trainstack.schedulers.platform import Platform, gpu_limits
 from trainstack.schedulers.protocol import BatchScheduler
 from trainstack.schedulers.queues import CANNOT_RECLAIM
+from trainstack.spec import fences
 from trainstack.spec.cluster import Spec
 from trainstack.spec.jobs import JobSpec, PodOptions
 from trainstack.trainer import templates
@@ -200,6 +201,7 @@ def job_settings(platform: Platform, path: KeyPath, job: JobSpec) -> Iterator[Fi
     if job.priority and job.priority not in priorities:
         remedy = suggest(job.priority, priorities) if priorities else "declare it in scheduler.priorities"
         yield UNKNOWN_NAME.at((*path, "priority"), f"there is no priority {job.priority!r}", remedy)
+    yield from fences.priority_faults(platform.spec, path, job)
     if job.preemptible and not platform.spec.scheduler.reclaim:
         remedy = "set scheduler.reclaim: true, or remove this"
         yield NO_EFFECT.at((*path, "preemptible"), "without reclaim no job is evicted", remedy)

@@ -22,8 +22,9 @@ TITLES: dict[Consequence, str] = {
     "money": "Money and GPUs",
     "other": "Other changes",
 }
+_FENCES = ("jobsFrom", "priorities")
 #: Lists whose order means nothing, so that only what they gain and lose is told.
-_SETS = ("groups", "allowStop", "adopt", "ignore")
+_SETS = (*_FENCES, "groups", "allowStop", "adopt", "ignore")
 #: Two values longer than this are shown from shortly before their first difference to shortly after their last.
 _LONG_VALUE, _CONTEXT = 100, 30
 #: A sentence names so many jobs or runs, and counts the rest.
@@ -182,7 +183,9 @@ class Wording:
     def _edit(self, edit: Edit, key: str, *, is_new: bool) -> list[str]:
         quote, (path, before, after) = self._quote, edit
         start = f"{quote(key)} "
-        if path[-1] in _SETS and all(isinstance(side, list | None) for side in (before, after)):
+        # A fence that is not set allows everything, so it has no items to gain or lose.
+        listed = list if path[-1] in _FENCES else list | None
+        if path[-1] in _SETS and all(isinstance(side, listed) for side in (before, after)):
             old, new = (dict.fromkeys(map(spell, side or ())) for side in (before, after))
             told = [f"{start}gains {quote(each)}" for each in new if each not in old]
             told += (f"{start}loses {quote(each)}" for each in old if each not in new)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 from pydantic import BaseModel
@@ -19,7 +20,7 @@ from trainstack.spec import revision
 from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Taint
 from trainstack.spec.jobs import Workspace
-from trainstack.spec.source import Source
+from trainstack.spec.source import Source, moved_kubeconfig
 
 #: Mappings whose order means something.
 _ORDERED = ("topology",)
@@ -154,7 +155,7 @@ def _shown(value: Any, is_secret: bool) -> Any:
 
 def of_platform(earlier: Baseline, plan: Plan, source: Source) -> Iterator[Edit]:
     """Yield the edits of the platform. Without an earlier plan, every key that is set is one."""
-    base, new = earlier.plan, plan.spec.model_copy(update={"jobs": {}})
+    base, new = earlier.plan, _platform_of(plan.spec, source)
     old = None
     if base:
         renamed = renamed_teams(base.spec, new)
@@ -163,14 +164,8 @@ def of_platform(earlier: Baseline, plan: Plan, source: Source) -> Iterator[Edit]
         for was, now in renamed.items():
             # It has the namespace that it had, although that may have to be written out now.
             teams[now] = teams.pop(was).model_copy(update={"namespace": new.teams[now].namespace})
-        old = base.spec.model_copy(update={"jobs": {}, "teams": teams})
-    for edit in between(old, new):
-        if edit.path[0] == "operators" and edit.path[2:] == ("chart",):
-            # These were made absolute, and the two files may be in different checkouts.
-            edit = Edit(edit.path, _relative(edit.before, earlier.source), _relative(edit.after, source))
-            if edit.before == edit.after:
-                continue
-        yield edit
+        old = _platform_of(base.spec, earlier.source or Source()).model_copy(update={"teams": teams})
+    yield from between(old, new)
     if not base:
         return
     # No release is chosen while a pool is broken.
@@ -189,8 +184,17 @@ def renamed_teams(old: Spec, new: Spec) -> dict[str, str]:
     return {name: added[namespace] for namespace, name in gone.items() if namespace in added}
 
 
-def _relative(path: str | None, source: Source | None) -> str | None:
-    return os.path.relpath(path, source.folder_of(())) if path and source else path
+def _platform_of(spec: Spec, source: Source) -> Spec:
+    """The spec without its jobs, and with paths relative to the cluster file, which may be in any checkout."""
+    folder, kubeconfig = source.folder_of(()), spec.cluster.kubeconfig
+    cluster = {"kubeconfig": kubeconfig and moved_kubeconfig(kubeconfig, Path(), folder)}
+    operators = {
+        name: each.model_copy(update={"chart": each.chart and os.path.relpath(each.chart, folder)})
+        for name, each in spec.operators.items()
+    }
+    return spec.model_copy(
+        update={"jobs": {}, "cluster": spec.cluster.model_copy(update=cluster), "operators": operators}
+    )
 
 
 def _has_all_pools(plan: Plan, source: Source | None) -> bool:
@@ -213,6 +217,10 @@ class Meaning(NamedTuple):
 
 def _turned_on(edit: Edit) -> bool:
     return edit.after is True
+
+
+def _unset(edit: Edit) -> bool:
+    return edit.after is None
 
 
 def _not_kept(edit: Edit) -> bool:
@@ -246,6 +254,10 @@ _MEANINGS = (
     Meaning("teams.groups", "access", "these groups can submit, watch and delete its jobs"),
     Meaning("teams.selfService", "access", "its groups can run their own code without a review", _turned_on),
     Meaning("teams.selfService", "access"),
+    Meaning("teams.jobsFrom", "access", "any file can now declare its jobs", _unset),
+    Meaning("teams.jobsFrom", "access", "which files can declare its jobs"),
+    Meaning("teams.priorities", "access", "its jobs can now take any priority", _unset),
+    Meaning("teams.priorities", "access", "which priorities its jobs can take"),
     Meaning("runtimes.teams", "access", "these teams can use it, and get its secrets and files"),
     Meaning("teams.namespace teams.createNamespace adopt", "access"),
     Meaning("cluster.name cluster.context cluster.kubeconfig", "access"),

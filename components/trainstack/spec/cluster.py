@@ -16,6 +16,7 @@ from trainstack.spec.fields import (
     JobKey,
     LabelKey,
     Labels,
+    LocalPath,
     Model,
     Name,
     Positive,
@@ -157,6 +158,15 @@ class TeamSpec(Model):
     groups: list[Text] = Field([], description="Groups that may submit and watch the team's jobs")
     self_service: Flag = Field(
         False, description="Whether its groups get the rights that `trainstack run`, `stop` and `cp` need"
+    )
+    jobs_from: list[LocalPath] | None = Field(
+        None,
+        description="The only files that may declare its jobs, which may then hold nothing else. "
+        "Patterns relative to this file. Default: any file",
+    )
+    priorities: list[Text] | None = Field(
+        None,
+        description="The only names of `scheduler.priorities` that its declared jobs may take. Default: any",
     )
     namespace: Name | None = Field(None, description="Where its jobs run. Default: the team's name")
     create_namespace: Flag = Field(True, description="False uses an existing namespace without owning it")

@@ -36,6 +36,14 @@ def _git(folder: Path, *words: str) -> str:
     return os.fsdecode(result.stdout).removesuffix("\n")
 
 
+def is_ignored(path: Path) -> bool:
+    """Whether git ignores a file or a folder. False outside a repository, and without git."""
+    try:
+        return bool(_git(path.parent, "-c", "core.fsmonitor=", "check-ignore", "--", f"./{path.name}"))
+    except (GitError, OSError):
+        return False
+
+
 def base_commit(folder: Path, base: str, head: str) -> str:
     """Find the commit that differs from the checkout by just the pull request, whose ends are given."""
     parents = _git(folder, "rev-parse", "HEAD^@").split()

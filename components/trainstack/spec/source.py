@@ -1,11 +1,12 @@
-"""A cluster file with its includes joined, remembering where each part was written."""
+"""A cluster file with its includes joined, remembering where each key was written."""
 
 import glob
 import os
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainstack import limits, secrets
 from trainstack.findings import Finding, Invalid, KeyPath, Rule
@@ -23,40 +24,65 @@ INVALID_VALUE = Rule(
     "invalid-value", "error", "A value has the wrong type or form, or is missing.", "correct the value"
 )
 
+#: A file, and a document of it. A program's call stands in for a document.
+Origin = tuple[str, Any]
+
+
+class JobPart(NamedTuple):
+    """What one document says of a job."""
+
+    origin: Origin
+    #: As the document spells it: NAME or TEAM/NAME.
+    key: str
+    entry: Any
+
+    @property
+    def team(self) -> str:
+        """The team that it names. Empty if it leaves that to another part."""
+        return job_names.team_of(self.key, self.entry)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it would be a job by itself."""
+        return bool(self.team) and isinstance(self.entry, dict) and "runtime" in self.entry
+
 
 @dataclass
 class Source:
     """The data of a cluster file and its includes, before it is validated."""
 
     data: dict[str, Any] = field(default_factory=dict)
-    #: For a top-level key, and for each entry under it, the file and its document.
-    origins: dict[KeyPath, tuple[str, Any]] = field(default_factory=dict)
+    #: Where a key was written. One that is not listed was written with the nearest key above it that is.
+    origins: dict[KeyPath, Origin] = field(default_factory=dict)
     #: The data came from Python, whose keys may be snake_case.
     from_python: bool = False
     findings: list[Finding] = field(default_factory=list)
-    #: The jobs that `data` has as TEAM/NAME, and their files as NAME, since another team has that name too.
-    qualified: set[KeyPath] = field(default_factory=set)
-    tally: documents.Tally = field(default_factory=documents.Tally)
+    #: Every document, with the keys that it has, in the order of reading.
+    written: list[tuple[Origin, dict[str, Any]]] = field(default_factory=list)
+    #: By key under `jobs`, the parts that the job was joined from.
+    job_parts: dict[str, list[JobPart]] = field(default_factory=dict)
+    #: For an item of a top-level list, its index in its own document.
+    _own_index: dict[KeyPath, int] = field(default_factory=dict)
     #: By the entry that has them, the credentials that its findings must not quote.
     _credentials: dict[KeyPath, secrets.Known] = field(default_factory=dict)
 
-    def _origin(self, path: KeyPath) -> tuple[str, Any] | None:
-        return next((self.origins[path[:n]] for n in (2, 1, 0) if path[:n] in self.origins), None)
+    def origin_of(self, path: KeyPath) -> Origin | None:
+        """Return the file and the document in which a key was written."""
+        lengths = range(len(path), -1, -1)
+        return next((self.origins[path[:n]] for n in lengths if path[:n] in self.origins), None)
 
     def folder_of(self, path: KeyPath) -> Path:
         """Return the folder of the file in which a key was written."""
-        origin = self._origin(path)
+        origin = self.origin_of(path)
         return Path(origin[0]).parent if origin else Path()
 
     def locate(self, finding: Finding) -> Finding:
         """Give a finding the file and line of its path."""
-        origin = self._origin(finding.path)
+        origin = self.origin_of(finding.path)
         if finding.file or not origin:
             return finding
-        path = self._as_written(finding.path)
-        line = documents.line_of(origin[1], path) or 1
-        finding = finding.concealed(self._credentials_of(finding.path[:2]))
-        return replace(finding, path=path, file=origin[0], line=line, subject=None)
+        path = self._as_written(finding.path, origin)
+        return placed(replace(finding.concealed(self._credentials_of(finding.path[:2])), path=path), origin)
 
     def _credentials_of(self, entry: KeyPath) -> secrets.Known:
         if entry not in self._credentials:
@@ -66,51 +92,206 @@ class Source:
             )
         return self._credentials[entry]
 
-    def _as_written(self, path: KeyPath) -> KeyPath:
-        return (path[0], job_names.name_of(path[1]), *path[2:]) if path[:2] in self.qualified else path
+    def _as_written(self, path: KeyPath, origin: Origin) -> KeyPath:
+        """A path of the joined data, as one document spells it."""
+        if path[:2] in self._own_index:
+            return (path[0], self._own_index[path[:2]], *path[2:])
+        parts = self.job_parts.get(str(path[1]), ()) if path[1:] and path[0] == "jobs" else ()
+        return next((("jobs", part.key, *path[2:]) for part in parts if part.origin is origin), path)
+
+
+def placed(finding: Finding, origin: Origin) -> Finding:
+    """Give a finding the line that its path has in a document."""
+    file, document = origin
+    return replace(finding, file=file, line=documents.line_of(document, finding.path) or 1, subject=None)
+
+
+def is_for_anchors(key: object) -> bool:
+    """Whether a top-level key, such as x-defaults, is only there to hold anchors."""
+    return str(key).startswith(("x-", "."))
+
+
+def fixed_start(pattern: str) -> Path:
+    """Return the part of a pattern before its first wildcard."""
+    return Path(*takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
+
+
+def shortened(path: Path) -> Path:
+    """Return a path without inner `..`. After a link, that is not the same as dropping the part before it."""
+    short = Path(os.path.normpath(path))
+    if ".." not in path.parts or os.path.realpath(short) == os.path.realpath(path):
+        return short
+    return Path(os.path.relpath(os.path.realpath(path)))
 
 
 def read(path: Path) -> Source:
     """Read a cluster file and its includes."""
-    source = Source()
-    _read(source, path, (), set())
-    return source
+    joiner = _Joiner(Source())
+    joiner.read(shortened(path), ())
+    return joiner.finish()
 
 
-def of_mapping(data: dict[str, Any], origin: tuple[str, Any]) -> Source:
+def of_mapping(data: dict[str, Any], origin: Origin) -> Source:
     """Join a program's mapping with the files that it includes, which are relative to the program's file."""
-    source = Source({key: value for key, value in data.items() if key != "include"}, {(): origin}, True)
-    for key, value in source.data.items():
-        entries = value if isinstance(value, dict) else ()
-        source.origins |= dict.fromkeys([(key,), *((key, name) for name in entries)], origin)
-    program = Path(origin[0])
-    _include_all(source, origin, data.get("include"), (program.resolve(),), set(), program.parent)
-    return source
+    joiner, program = _Joiner(Source(origins={(): origin}, from_python=True)), Path(origin[0])
+    joiner.source.written.append((origin, data))
+    for key, value in data.items():
+        if key != "include":
+            joiner.add(origin, key, value)
+    joiner.include_all(origin, data.get("include"), (program.resolve(),))
+    return joiner.finish()
 
 
-def _found(
-    rule: Rule, file: str, document: Any, path: KeyPath, message: str, remedy: str | None = None
-) -> Finding:
-    return replace(rule.at(path, message, remedy), file=file, line=documents.line_of(document, path) or 1)
+class _Joiner:
+    """Reads files into a Source. Mappings are merged key by key, and no value may be set twice."""
 
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._tally = documents.Tally()
+        self._seen: set[Path] = set()
+        #: Jobs are joined last, since a later file may be the one that names a job's team.
+        self._job_parts: list[JobPart] = []
 
-def _read(source: Source, path: Path, chain: tuple[Path, ...], seen: set[Path]) -> None:
-    file = os.path.normpath(path)
-    seen.add(resolved := path.resolve())
-    try:
-        found = documents.parse(documents.read_bytes(path), file, source.tally)
-    except Invalid as error:
-        raise Invalid(map(_with_namesake_remedy, error.findings)) from None
-    if not chain:
-        source.origins[()] = (file, found[0] if found else None)
-    for document in found:
-        if not isinstance(document, Map):
-            message = "a cluster file is a mapping with keys such as cluster, pools and jobs"
-            raise Invalid(
-                [_found(INVALID_VALUE, file, document, (), message, "start from `trainstack init`")]
-            )
-        _join(source, file, document, path.parent)
-        _include_all(source, (file, document), document.get("include"), (*chain, resolved), seen, path.parent)
+    def read(self, path: Path, chain: tuple[Path, ...]) -> None:
+        """Add a file, and then those that it includes. `chain` are the files that led to it."""
+        file = str(path)
+        self._seen.add(resolved := path.resolve())
+        try:
+            found = documents.parse(documents.read_bytes(path), file, self._tally)
+        except Invalid as error:
+            raise Invalid(map(_with_namesake_remedy, error.findings)) from None
+        if not chain:
+            self.source.origins[()] = (file, found[0] if found else None)
+        for document in found:
+            origin = (file, document)
+            if not isinstance(document, Map):
+                message = "a cluster file is a mapping with keys such as cluster, pools and jobs"
+                raise Invalid([placed(INVALID_VALUE.at((), message, "start from `trainstack init`"), origin)])
+            self.source.written.append((origin, document))
+            _anchor_paths(document, path.parent)
+            for key, value in document.items():
+                if key != "include" and value is not None and not is_for_anchors(key):
+                    self.add(origin, self._as_program_spells(key), value)
+            self.include_all(origin, document.get("include"), (*chain, resolved))
+
+    def _as_program_spells(self, key: str) -> str:
+        """A file's `allowStop` adds to a program's `allow_stop`. No other top-level key has two spellings."""
+        has_other = key == "allowStop" and self.source.from_python and "allow_stop" in self.source.data
+        return "allow_stop" if has_other else key
+
+    def include_all(self, origin: Origin, patterns: Any, chain: tuple[Path, ...]) -> None:
+        """Add the files of a document's `include`."""
+        listed = patterns if isinstance(patterns, list) else [patterns]
+        for index, pattern in enumerate(listed if patterns else ()):
+            if problem := self._include(Path(origin[0]).parent, str(pattern), chain):
+                rule, message = problem
+                self.source.findings.append(placed(rule.at(("include", index), message), origin))
+
+    def _include(self, folder: Path, pattern: str, chain: tuple[Path, ...]) -> tuple[Rule, str] | None:
+        if "\0" in pattern or len(chain) > limits.NESTING:
+            return INPUT_LIMIT, f"includes are nested deeper than {limits.NESTING}, or this is no path"
+        wild = glob.has_magic(pattern)
+        matches = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]
+        # A folder may be empty of jobs. A misspelt one must not look as if they had all been removed.
+        if not matches and not (wild and (folder / fixed_start(pattern)).is_dir()):
+            return BAD_INCLUDE, f"{pattern} matches no file"
+        for match in matches:
+            resolved = match.resolve()
+            if resolved in chain and not (wild and resolved == chain[-1]):
+                return BAD_INCLUDE, f"include cycle: {os.path.normpath(match)} leads back to itself"
+            if len(self._seen) >= limits.FILES:
+                return INPUT_LIMIT, f"more than {limits.FILES:,} files are included"
+            if resolved not in self._seen and not (wild and match.is_dir()):
+                try:
+                    self.read(shortened(match), chain)
+                except OSError as error:
+                    return BAD_INCLUDE, f"cannot read {match}: {error.strerror}"
+        return None
+
+    def add(self, origin: Origin, key: str, value: Any) -> None:
+        """Add a document's top-level key. At this level, lists add up."""
+        source, joined = self.source, self.source.data.get(key)
+        if isinstance(value, dict) and isinstance(joined, dict | None):
+            source.origins.setdefault((key,), origin)
+            source.data[key] = joined = joined or {}
+            if key == "jobs":
+                self._job_parts += (JobPart(origin, name, entry) for name, entry in value.items())
+            else:
+                for name, entry in value.items():
+                    self._set(joined, (key, name), entry, origin)
+        elif isinstance(value, list) and isinstance(joined, list):
+            for index in range(len(value)):
+                path = (key, len(joined) + index)
+                source.origins[path], source._own_index[path] = origin, index
+            source.data[key] = [*joined, *value]
+        elif joined is None:
+            source.data[key] = value
+            source.origins[(key,)] = origin
+        else:
+            self._refuse_twice((key,), origin)
+
+    def _set(self, joined: dict[Any, Any], path: KeyPath, value: Any, origin: Origin) -> None:
+        """Set the last key of the path in its mapping, or merge the value with what is there."""
+        key = path[-1]
+        if key not in joined:
+            joined[key], self.source.origins[path] = value, origin
+            return
+        # An entry that is only named, as in `research:`, is an empty one.
+        earlier, later = ({} if each is None and len(path) == 2 else each for each in (joined[key], value))
+        if isinstance(earlier, dict) and isinstance(later, dict):
+            # A copy, since through an anchor other entries may have the same mapping.
+            joined[key] = merged = dict(earlier)
+            for inner, item in later.items():
+                self._set(merged, (*path, inner), item, origin)
+        else:
+            self._refuse_twice(path, origin)
+
+    def _refuse_twice(self, path: KeyPath, origin: Origin) -> None:
+        first = self.source.locate(DUPLICATE_KEY.at(path, ""))
+        message = f"duplicate key {path[-1]!r}, first given at {first.file}:{first.line}"
+        remedy = "set it in one file only" + "; if these are two jobs, rename one" * (path[0] == "jobs")
+        finding = DUPLICATE_KEY.at(self.source._as_written(path, origin), message, remedy)
+        self.source.findings.append(placed(finding, origin))
+
+    def finish(self) -> Source:
+        """Join the jobs' parts, and return the source."""
+        source, parts = self.source, self._job_parts
+        counts = Counter(job_names.name_of(part.key) for part in parts)
+
+        def turn(part: JobPart) -> int:
+            """A job's key, and its place among the others, come from the part that says most."""
+            is_alone = counts[job_names.name_of(part.key)] == 1
+            return 0 if is_alone or part.is_whole else 1 if part.team else 2
+
+        keys: dict[str, dict[str, str]] = defaultdict(dict)
+        for part in sorted(parts, key=turn):
+            key = self._key_of(part, keys[job_names.name_of(part.key)])
+            if key is None:
+                continue
+            source.job_parts.setdefault(key, []).append(part)
+            if part.is_whole and key in source.data["jobs"]:
+                self._refuse_twice(("jobs", key), part.origin)
+            else:
+                self._set(source.data["jobs"], ("jobs", key), part.entry, part.origin)
+        return source
+
+    def _key_of(self, part: JobPart, by_team: dict[str, str]) -> str | None:
+        """Return the key of the job that a part belongs to, given those of its name so far. None if unclear."""
+        name = job_names.name_of(part.key)
+        if not part.team and len(by_team) > 1:
+            choices = " or ".join(job_names.qualified(team, name) for team in list(by_team)[:30])
+            message = f"{len(by_team)} teams have a job {name!r}, and this names none of them"
+            finding = INVALID_VALUE.at(("jobs", part.key), message, f"write the key as {choices}")
+            self.source.findings.append(placed(finding, part.origin))
+            return None
+        key = by_team.get(part.team) if part.team else next(iter(by_team.values()), None)
+        # In one document, NAME and TEAM/NAME are two jobs, whose names collide.
+        if key and not any(each.origin is part.origin for each in self.source.job_parts[key]):
+            return key
+        is_taken = part.key in self.source.job_parts and part.team and not job_names.team_of(part.key)
+        key = job_names.qualified(part.team, name) if is_taken else part.key
+        by_team.setdefault(part.team, key)
+        return key
 
 
 def _with_namesake_remedy(finding: Finding) -> Finding:
@@ -120,90 +301,31 @@ def _with_namesake_remedy(finding: Finding) -> Finding:
     return finding
 
 
-def _include_all(
-    source: Source,
-    origin: tuple[str, Any],
-    patterns: Any,
-    chain: tuple[Path, ...],
-    seen: set[Path],
-    folder: Path,
-) -> None:
-    if not patterns:
-        return
-    listed = patterns if isinstance(patterns, list) else [patterns]
-    for index, pattern in enumerate(listed):
-        if problem := _include(source, folder, str(pattern), chain, seen):
-            rule, message = problem
-            source.findings.append(_found(rule, *origin, ("include", index), message))
-
-
-def _include(
-    source: Source, folder: Path, pattern: str, chain: tuple[Path, ...], seen: set[Path]
-) -> tuple[Rule, str] | None:
-    if "\0" in pattern or len(chain) > limits.NESTING:
-        return INPUT_LIMIT, f"includes are nested deeper than {limits.NESTING}, or this is no path"
-    wild = glob.has_magic(pattern)
-    matches = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]
-    # A folder may be empty of jobs. A misspelt one must not look as if they had all been removed.
-    fixed = Path(*takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
-    if not matches and not (wild and (folder / fixed).is_dir()):
-        return BAD_INCLUDE, f"{pattern} matches no file"
-    for match in matches:
-        resolved = match.resolve()
-        if resolved in chain and not (wild and resolved == chain[-1]):
-            return BAD_INCLUDE, f"include cycle: {os.path.normpath(match)} leads back to itself"
-        if len(seen) >= limits.FILES:
-            return INPUT_LIMIT, f"more than {limits.FILES:,} files are included"
-        if resolved not in seen and not (wild and match.is_dir()):
-            try:
-                _read(source, match, chain, seen)
-            except OSError as error:
-                return BAD_INCLUDE, f"cannot read {match}: {error.strerror}"
-    return None
-
-
-def _join(source: Source, file: str, document: Map, folder: Path) -> None:
-    """Add a document's keys to the source. Entries add up across files, and none may be given twice."""
-    for key, value in document.items():
-        # Keys such as x-defaults only hold anchors.
-        if key == "include" or key.startswith(("x-", ".")) or value is None:
-            continue
-        if key == "operators" and isinstance(value, dict):
-            _make_chart_paths_absolute(value, folder)
-        source.origins.setdefault((key,), (file, document))
-        joined = source.data.get(key)
-        if isinstance(value, dict) and isinstance(joined, dict | None):
-            joined = source.data.setdefault(key, {})
-            for name, entry in value.items():
-                own_key = _job_key(joined, name, entry) if key == "jobs" else name
-                if own_key in joined:
-                    source.findings.append(_twice(source, file, document, (key, name), (key, own_key)))
-                    continue
-                joined[own_key], source.origins[key, own_key] = entry, (file, document)
-                if own_key != name:
-                    source.qualified.add((key, own_key))
-        elif isinstance(value, list) and isinstance(joined, list):
-            source.data[key] = [*joined, *value]
-        elif joined is None:
-            source.data[key] = value
-        else:
-            source.findings.append(_twice(source, file, document, (key,), (key,)))
-
-
-def _job_key(jobs: dict[str, Any], name: str, entry: Any) -> str:
-    """The key for a job: as written, or TEAM/NAME where a job of another team has that key."""
-    team = job_names.team_of(name, entry)
-    is_namesake = name in jobs and team and team != job_names.team_of(name, jobs[name])
-    return job_names.qualified(team, name) if is_namesake else name
-
-
-def _twice(source: Source, file: str, document: Map, path: KeyPath, earlier: KeyPath) -> Finding:
-    first = source.locate(DUPLICATE_KEY.at(earlier, ""))
-    message = f"duplicate key {path[-1]!r}, first given at {first.file}:{first.line}"
-    return _found(DUPLICATE_KEY, file, document, path, message)
-
-
-def _make_chart_paths_absolute(operators: dict[str, Any], folder: Path) -> None:
-    for operator in operators.values():
+def _anchor_paths(document: Map, folder: Path) -> None:
+    """Make a document's charts and kubeconfig, which are relative to its folder, usable from this process."""
+    operators, cluster = document.get("operators"), document.get("cluster")
+    for operator in operators.values() if isinstance(operators, dict) else ():
         if isinstance(operator, dict) and isinstance(operator.get("chart"), str):
             operator["chart"] = os.path.abspath(folder / operator["chart"])
+    if isinstance(cluster, dict) and isinstance(cluster.get("kubeconfig"), str):
+        cluster["kubeconfig"] = moved_kubeconfig(cluster["kubeconfig"], folder, Path())
+
+
+def is_kubeconfig_text(kubeconfig: str) -> bool:
+    """Whether this is a kubeconfig itself, rather than a list of paths."""
+    return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
+
+
+def moved_kubeconfig(kubeconfig: str, old_folder: Path, new_folder: Path) -> str:
+    """Respell a kubeconfig's relative paths for another folder.
+
+    They stay relative, as Pulumi's state holds them and other machines read that.
+    """
+    if is_kubeconfig_text(kubeconfig) or old_folder.resolve() == new_folder.resolve():
+        return kubeconfig
+    return os.pathsep.join(
+        os.path.relpath(old_folder.resolve() / each, new_folder.resolve())
+        if each and not (each.startswith("~") or os.path.isabs(each))
+        else each
+        for each in kubeconfig.split(os.pathsep)
+    )

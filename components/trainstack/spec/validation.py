@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from trainstack import limits
 from trainstack.findings import BadValue, Finding, Invalid, KeyPath, Rule, suggest
 from trainstack.kube.documents import INPUT_LIMIT, as_typed
-from trainstack.spec import job_names, sweeps
+from trainstack.spec import fences, job_names, sweeps
 from trainstack.spec.cluster import Spec
 from trainstack.spec.source import INVALID_VALUE, Source
 
@@ -62,6 +62,7 @@ def validate(source: Source) -> tuple[Spec, list[Finding], set[KeyPath]]:
     if (total := sum(sizes)) > limits.JOBS:
         message = f"with their sweeps there are {total:,} jobs; a cluster may have {limits.JOBS:,}"
         raise Invalid([source.locate(INPUT_LIMIT.at(("jobs",), message))])
+    findings += (*fences.Fences(spec, source).faults(), *fences.unknown_priorities(spec))
     return spec, findings, broken
 
 
