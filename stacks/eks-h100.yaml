@@ -1,6 +1,5 @@
+include: [shared.yaml]
 cluster: {name: eks-h100, cloud: eks, context: eks-h100}
-trainer: {version: "2.3"}
-scheduler: {kind: volcano}
 pools:
   system:
     machine: m7i.2xlarge
@@ -12,10 +11,10 @@ pools:
     nodes: 8
     labels: {nodeGroup: gpu-worker}
     taints: [dedicated=worker-workload:NoSchedule, dedicated=worker-workload:NoExecute]
+# Each cloud names the same groups in its own way.
 teams:
   research: {quota: {h100: 32}, borrow: {h100: 16}, groups: [ml-research]}
   applied: {quota: {h100: 24}, borrow: {h100: 8}, groups: [ml-applied]}
 runtimes:
-  torch-distributed: {recipe: torch, pool: h100}
-  deepspeed-distributed: {recipe: deepspeed, pool: h100}
-include: [jobs/*.yaml]
+  torch-distributed: {pool: h100}
+  deepspeed-distributed: {pool: h100}
