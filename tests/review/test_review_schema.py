@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from trainstack.plan import Plan, entries
-from trainstack.review import as_markdown, change_list, plan_json
+from trainstack.review import as_markdown, joint, plan_json
 from trainstack.review.baseline import Baseline
 from trainstack.review.summary import Review
 from trainstack.spec.cluster import Spec
@@ -65,7 +65,7 @@ def built(model, /, **values):
 def planned(spec):
     plan = Plan(spec)
     for key, job in spec.jobs.items():
-        entries.declare(plan, key, job)
+        entries.declare(plan, key, job, key)
     return plan
 
 
@@ -89,7 +89,7 @@ def test_every_key_shows_up_in_every_format(is_new):
         review = Review(earlier, planned(new), Source())
         outputs = (
             as_markdown.comment(review),
-            "\n".join(change_list.text(review, str)),
+            "\n".join(joint.text([review], str)),
             json.dumps(json.loads(plan_json.of_review(review, []))["changes"]),
         )
         if is_new and is_default(new, keys):

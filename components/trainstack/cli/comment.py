@@ -7,19 +7,26 @@ from pathlib import Path
 
 import requests
 
-from trainstack.findings import Invalid
-from trainstack.output import for_ci, job_table
-from trainstack.output.as_text import refuse
-from trainstack.plan import plan_source
+from trainstack.cli import reviewing
+from trainstack.cli.reviewing import PlannedFile
+from trainstack.findings import BadValue, Invalid
+from trainstack.live.api import Api, find_target
+from trainstack.live.snapshot import Unreachable
+from trainstack.output import for_ci
+from trainstack.output.as_text import refuse, visible
 from trainstack.review import as_markdown, baseline
+from trainstack.review.baseline import Baseline
 from trainstack.review.pull_request import PullRequest
 from trainstack.review.summary import Review
-from trainstack.spec import committed, source
+from trainstack.spec import committed, source, validation
+from trainstack.spec.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `comment`."""
-    parser.add_argument("file", type=Path, help="the cluster file, in the pull request's checkout")
+    parser.add_argument(
+        "files", type=Path, nargs="+", metavar="FILE", help="a cluster file, in the pull request's checkout"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if not pull:
         return refuse("this runs in GitHub Actions, on pull_request; elsewhere use `plan --base-ref main`")
     try:
-        text, annotations, is_news = _review(args.file, pull["base"]["sha"], pull["head"]["sha"])
+        text, annotations, is_news = _comment(args.files, pull["base"]["sha"], pull["head"]["sha"])
     except committed.GitError as error:
         return refuse(str(error))
     print(annotations, end="")
@@ -46,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         api, os.environ["GITHUB_REPOSITORY"], pull["number"], os.environ.get("GITHUB_TOKEN", "")
     )
     try:
-        pull_request.publish(os.path.normpath(args.file), text, only_update=not is_news)
+        pull_request.publish(os.path.normpath(args.files[0]), text, only_update=not is_news)
     except requests.RequestException as error:
         if not _is_read_only(error.response):
             return refuse(f"cannot comment on the pull request: {error}")
@@ -57,19 +64,40 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(annotations))
 
 
-def _review(file: Path, base: str, head: str) -> tuple[str, str, bool]:
+def _comment(files: list[Path], base: str, head: str) -> tuple[str, str, bool]:
     """The comment, the annotations of its errors, and whether there is anything to tell."""
+    results = {os.path.normpath(file): _review(file, base, head) for file in reviewing.each_once(files)}
+    reviews, mask = list(reviewing.reviews(results)), reviewing.masker(results.values()) or str
+    errors = dict.fromkeys(error for each in reviews for error in as_markdown.errors_of(each))
+    is_news = bool(errors) or any(each.items for each in reviews if isinstance(each, Review))
+    return mask(as_markdown.comment(*reviews, says_basis=True)), mask(for_ci.github(errors)), is_news
+
+
+def _review(file: Path, base: str, head: str) -> PlannedFile | Invalid:
+    """Review a file against its cluster, or without it if that cannot be read."""
     try:
         read = source.read(file)
-        earlier = baseline.read_commit(file, _base_commit(file, base, head))
-        plan = plan_source(read, earlier.plan)
+        with baseline.of_commit(file, _base_commit(file, base, head)) as earlier:
+            try:
+                planned = _against_cluster(file, read, earlier)
+            except (Unreachable, BadValue) as error:
+                print(visible(f"The cluster of {file} is not read: {error}"))
+                planned = reviewing.offline(read, earlier)
     except Invalid as error:
-        return as_markdown.failure(error.findings), for_ci.github(error.findings), True
-    review = Review(earlier, plan, read)
-    review.add_foreseen_findings()
-    mask = job_table.name_masker(plan, earlier.plan) or str
-    errors = [each for each in plan.findings if each.severity == "error"]
-    return mask(as_markdown.comment(review)), mask(for_ci.github(errors)), bool(review.items or errors)
+        return error
+    planned.compare()
+    return planned
+
+
+def _against_cluster(file: Path, read: Source, earlier: Baseline) -> PlannedFile:
+    """Plan a file against its cluster. Raises Unreachable or BadValue if that does not show its runs."""
+    cluster = validation.validate(read)[0].cluster
+    # Always the runner's kubeconfig: a pull request's could name any program as its credential plugin.
+    reader = Api(find_target(cluster.model_copy(update={"kubeconfig": None})))
+    planned = reviewing.live(file, read, earlier, reader=reader)
+    if planned.history is None:
+        raise Unreachable(planned.unread_because)
+    return planned
 
 
 def _base_commit(file: Path, base: str, head: str) -> str:

@@ -2,31 +2,44 @@
 
 import argparse
 import io
+import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+from trainstack.cli import reviewing
+from trainstack.cli.reviewing import PlannedFile
 from trainstack.findings import BadValue, Finding, Invalid, has_errors
 from trainstack.output import as_json, as_text, job_table, usage
 from trainstack.output.as_text import refuse
-from trainstack.plan import Plan, plan_source
-from trainstack.review import baseline
+from trainstack.plan import Plan
+from trainstack.review import baseline, grouping
 from trainstack.review.baseline import Baseline
 from trainstack.spec import source
+
+#: By file, its plan, or why there is none.
+_Results = dict[str, PlannedFile | Invalid]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `plan`."""
-    parser.add_argument("file", type=Path, help="the cluster file")
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="a cluster file")
     base = parser.add_mutually_exclusive_group()
-    base.add_argument("--base", type=Path, metavar="OLD_FILE", help="show what changes against this version")
+    base.add_argument(
+        "--base",
+        type=Path,
+        action="append",
+        metavar="OLD_FILE",
+        help="show what changes against this version; give it once for each file, in their order",
+    )
     base.add_argument(
         "--base-ref", metavar="BRANCH", help="show what a pull request into this git branch would change"
     )
     parser.add_argument(
         "--live",
         action="store_true",
-        help="judge the file against its cluster as it is now, as a preview does",
+        help="judge each file against its cluster as it is now, as a preview does",
     )
     parser.add_argument("--stack", help="with --live: the stack that deploys the file, if that is not clear")
     parser.add_argument("--expand", action="store_true", help="show each job of a sweep in a row of its own")
@@ -34,85 +47,114 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Plan a cluster file, and print its jobs, usage and findings. Exits 1 on an error."""
+    """Plan cluster files, and print their jobs, usage and findings. Exits 1 on an error."""
     if args.format == "markdown" and isinstance(sys.stdout, io.TextIOWrapper):
         # It is for GitHub, whatever the encoding of this terminal.
         sys.stdout.reconfigure(encoding="utf-8")
+    files = reviewing.each_once(args.files)
     if args.stack and not args.live:
         return refuse("--stack has no effect without --live")
+    if args.stack and files[1:]:
+        return refuse("--stack names the stack of one file; plan that file alone")
+    if args.base and len(args.base) != len(files):
+        return refuse("give --base once for each file, in their order; or use --base-ref")
+    pairs = zip(files, args.base or [None] * len(files), strict=True)
     try:
-        read = source.read(args.file)
-        earlier = _baseline(args)
-        # With --live, the cluster tells which jobs hold GPUs.
-        plan = plan_source(read, None if args.live else earlier.plan)
-    except Invalid as error:
-        _print_failure(error.findings, args.format)
-        return 1
-    if args.live and not has_errors(plan.platform_findings):
-        from trainstack.live.stack import ClusterFile
-        from trainstack.preflight import live_plan
-
-        try:
-            plan = live_plan.revise(ClusterFile(args.file, read, plan, args.stack), earlier.plan)
-        except BadValue as error:
-            return refuse(str(error))
-    mask, printed = job_table.name_masker(plan, earlier.plan), io.StringIO()
+        results = {os.path.normpath(file): _plan(file, base, args) for file, base in pairs}
+    except BadValue as error:
+        return refuse(str(error))
+    mask, printed = reviewing.masker(results.values()), io.StringIO()
     with redirect_stdout(printed if mask else sys.stdout):
-        status = _report(earlier, plan, read, args)
+        if args.format == "text":
+            _print_text(results, expand=args.expand)
+        else:
+            print(_json(results) if args.format == "json" else _markdown(results))
     print(mask(printed.getvalue()) if mask else "", end="")
-    return status
+    return int(any(has_errors(_findings(each)) for each in results.values()))
 
 
-def _report(earlier: Baseline, plan: Plan, read: source.Source, args: argparse.Namespace) -> int:
-    """Print the plan, with what it changes if there is a base, and return the exit status."""
-    review = None
+def _plan(file: Path, base: Path | None, args: argparse.Namespace) -> PlannedFile | Invalid:
+    try:
+        read = source.read(file)
+        with _baseline(file, base, args.base_ref) as earlier:
+            live = reviewing.live(file, read, earlier, stack=args.stack) if args.live else None
+            planned = live or reviewing.offline(read, earlier)
+    except Invalid as error:
+        return error
     if earlier.is_comparable or args.format == "markdown":
-        from trainstack.review import as_markdown, change_list, summary
-
-        review = summary.Review(earlier, plan, read, expand=args.expand)
-        if not args.live:
-            review.add_foreseen_findings()
-    findings = [*filter(None, [earlier.note]), *plan.findings]
-    if review and args.format == "markdown":
-        print(as_markdown.comment(review))
-    elif args.format == "json":
-        from trainstack.review import plan_json
-
-        print(plan_json.of_review(review, findings) if review else plan_json.of_plan(plan, findings))
-    else:
-        job_table.print_jobs(plan, review.jobs if review else {}, expand=args.expand)
-        _print_use(plan)
-        if review:
-            print("\n".join(change_list.text(review, as_text.visible)))
-        _print_findings(findings)
-    return int(has_errors(findings))
+        planned.compare(expand=args.expand)
+    return planned
 
 
-def _baseline(args: argparse.Namespace) -> Baseline:
-    if args.base_ref is None:
-        return baseline.read(args.base) if args.base else Baseline()
+@contextmanager
+def _baseline(file: Path, base: Path | None, ref: str | None) -> Iterator[Baseline]:
+    if ref is None:
+        yield baseline.read(base) if base else Baseline()
+        return
     from trainstack.spec import committed
 
     try:
-        return baseline.read_commit(args.file, committed.fork_point(args.file.parent, args.base_ref))
+        with baseline.of_commit(file, committed.fork_point(file.parent, ref)) as earlier:
+            yield earlier
     except committed.GitError as error:
-        raise SystemExit(refuse(f"--base-ref {args.base_ref}: {error}")) from None
+        raise SystemExit(refuse(f"--base-ref {ref}: {error}")) from None
 
 
-def _print_failure(findings: list[Finding], form: str) -> None:
-    if form == "json":
-        print(as_json.document([], findings))
-    elif form == "markdown":
-        from trainstack.review import as_markdown
-
-        print(as_markdown.failure(findings))
-    else:
-        _print_findings(findings)
+def _findings(result: PlannedFile | Invalid) -> list[Finding]:
+    if isinstance(result, Invalid):
+        return result.findings
+    return [*filter(None, [result.earlier.note]), *result.plan.findings]
 
 
-def _print_findings(findings: list[Finding]) -> None:
-    for finding in findings:
-        print(as_text.printable(str(finding)), end="\n\n")
+def _cluster(result: PlannedFile | Invalid) -> str | None:
+    return None if isinstance(result, Invalid) else result.plan.spec.cluster.name
+
+
+def _markdown(results: _Results) -> str:
+    from trainstack.review import as_markdown
+
+    return as_markdown.comment(*reviewing.reviews(results))
+
+
+def _json(results: _Results) -> str:
+    """A file's document; for several, a list of theirs under `clusters`."""
+    from trainstack.review import plan_json
+
+    def document(result: PlannedFile | Invalid) -> str:
+        if isinstance(result, Invalid):
+            return as_json.document([], result.findings)
+        if result.review:
+            return plan_json.of_review(result.review, _findings(result))
+        return plan_json.of_plan(result.plan, _findings(result))
+
+    if len(results) == 1:
+        return document(*results.values())
+    return plan_json.of_clusters((file, _cluster(each), document(each)) for file, each in results.items())
+
+
+def _print_text(results: _Results, *, expand: bool) -> None:
+    """Print each cluster's tables, and then the changes and the findings of all, each once."""
+    are_several = len(results) > 1
+    for file, result in results.items():
+        if are_several:
+            title = (
+                f"{file} cannot be planned" if isinstance(result, Invalid) else f"{_cluster(result)} ({file})"
+            )
+            print(as_text.visible(f"== {title}"), end="\n\n")
+        if isinstance(result, PlannedFile):
+            job_table.print_jobs(result.plan, result.review.jobs if result.review else {}, expand=expand)
+            _print_use(result.plan)
+    if are_several:
+        print("== All clusters", end="\n\n")
+    if any(isinstance(each, PlannedFile) and each.review for each in results.values()):
+        from trainstack.review import joint
+
+        print("\n".join(joint.text(list(reviewing.reviews(results)), as_text.visible)))
+    names = grouping.names_of([(file, _cluster(result)) for file, result in results.items()])
+    findings = grouping.once(dict(zip(names, map(_findings, results.values()), strict=True)))
+    for finding, where in findings.items():
+        some = grouping.among(where, len(names), as_text.visible)
+        print(as_text.printable(str(finding)) + (f"\n  on: {some}" if some else ""), end="\n\n")
     print(as_text.summary(findings))
 
 

@@ -29,6 +29,8 @@ class Change:
     earlier_runtime: bool = False
     #: The jobs that it is evicted for, each as NAMESPACE/NAME.
     evicted_for: tuple[str, ...] = ()
+    #: The `allowStop` entry that it needs while the job is unfinished.
+    stops: str | None = None
 
     @property
     def job(self) -> DeclaredJob:
@@ -36,14 +38,6 @@ class Change:
         job = self.after or self.before
         assert job
         return job
-
-    @property
-    def stops(self) -> str | None:
-        """The `allowStop` entry that this change needs while the job is unfinished."""
-        old = self.before
-        if self.kind in ("restart", "delete") and isinstance(old, JobPlan):
-            return revision.token(old.namespace, old.name, old.run.revision)
-        return None
 
 
 def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
@@ -64,6 +58,9 @@ def compare(base: Plan, plan: Plan, source: Source) -> dict[str, Change]:
         # Another team's job may have the key now.
         key = qualified(job.team, job.name) if job.key in changes else job.key
         changes[key] = Change("delete", job, None)
+    for change in changes.values():
+        if change.kind in ("restart", "delete") and isinstance(old := change.before, JobPlan):
+            change.stops = revision.token(old.namespace, old.name, old.run.revision)
     return changes
 
 

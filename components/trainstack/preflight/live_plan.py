@@ -1,6 +1,9 @@
 """A plan against its cluster as it is now, without Pulumi or its state."""
 
-from trainstack.findings import Finding, Manifest
+from contextlib import suppress
+from typing import NamedTuple
+
+from trainstack.findings import BadValue, Finding, Invalid, Manifest, has_errors
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, manifest
 from trainstack.live import stack
@@ -22,31 +25,60 @@ from trainstack.schedulers import SCHEDULERS
 from trainstack.trainer import model
 
 
-def revise(file: ClusterFile, base: Plan | None = None, api: Api | None = None) -> Plan:
-    """Return the file's plan with the verdicts and findings that a preview would give.
+class Revised(NamedTuple):
+    """A change of a cluster file, as the cluster sees it."""
 
-    In the plan of an earlier file, `base`, the runs that have ended are marked too.
+    plan: Plan
+    #: The plan of the earlier file.
+    base: Plan | None
+    #: None if the cluster's runs could not be read, and then why.
+    history: History | None
+    unread_because: str = ""
+
+
+def revise(file: ClusterFile, api: Api | None = None) -> Plan:
+    """Return the file's plan with the verdicts and findings that a preview would give."""
+    return revise_change(file, None, api).plan
+
+
+def revise_change(
+    file: ClusterFile, base: ClusterFile | None, api: Api | None = None, *, only_reads: bool = False
+) -> Revised:
+    """Revise a file's plan and that of its earlier version, so that they differ only by the change.
+
+    With `only_reads`, no dry run is made and no Secret is looked at, and the earlier plan stays as it is
+    unless all the runs can be read.
     """
+    earlier = base.plan if base else None
     try:
         api = api or Api(find_target(file.plan.spec.cluster))
         reader = Reader(api)
-        comparison = stack.compare(file, reader)
+        plan, history = _revised(file, api, reader, only_reads=only_reads)
     except Unreachable as error:
-        return _unchecked(file, uncertain.unreachable(str(error)))
+        return Revised(_unchecked(file, uncertain.unreachable(str(error))), earlier, None, str(error))
+    if base and not has_errors(base.plan.platform_findings) and not (only_reads and history.unread):
+        # What is wrong with the earlier file must not keep a change from mending it.
+        with suppress(Unreachable, BadValue, Invalid):
+            earlier, _ = _revised(base, api, reader, only_reads=only_reads)
+    if history.unread:
+        why = f"you may not read the jobs or the record of runs in namespace {min(history.unread)}"
+        return Revised(plan, earlier, None, why)
+    return Revised(plan, earlier, history)
+
+
+def _revised(file: ClusterFile, api: Api, reader: Reader, *, only_reads: bool) -> tuple[Plan, History]:
+    comparison = stack.compare(file, reader)
     plan, jobs = comparison.plan, list(comparison.jobs.values())
     for each in jobs:
         _follow_state(plan, each, comparison.history)
-    preflight = Preflight(plan, api, reader, Program(), provisions=sandbox_kubeconfig() is None)
+    provisions = sandbox_kubeconfig() is None
+    preflight = Preflight(plan, api, reader, Program(), provisions=provisions, only_reads=only_reads)
     preflight.check(jobs)
     for each in jobs:
         if isinstance(each.state, Held):
             each.job.report.delay()
     _judge_absent_queues(comparison, preflight, reader)
-    for job in base.planned if base else ():
-        entry = comparison.history.entry(job.namespace, job.name, job.run.revision)
-        if entry and comparison.history.has_ended(entry):
-            job.report.seen = "ended"
-    return plan.with_only(map(file.source.locate, comparison.findings))
+    return plan.with_only(map(file.source.locate, comparison.findings)), comparison.history
 
 
 def _unchecked(file: ClusterFile, why: Finding) -> Plan:

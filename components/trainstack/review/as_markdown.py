@@ -2,21 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from trainstack.findings import Finding
+from trainstack.findings import Finding, in_a_line
 from trainstack.output import as_text, usage
 from trainstack.output.usage import Use
 from trainstack.plan.rules import EARLIER_RUNTIME
 from trainstack.review.change_list import TITLES, Wording, shift
+from trainstack.review.edits import Consequence
+from trainstack.review.grouping import Where, joined, once
+from trainstack.review.joint import Joint, Telling, Unreviewed
 from trainstack.review.summary import Item, Review
 
 #: GitHub refuses a comment over 65,536 characters. The difference is for headings and what frames the lists.
 _LIST_BYTES = 56_000
 _ITEM_BYTES = 6_000
 _VALUE_CHARACTERS = 1_000
+_MOST_IN_TITLE = 10
+_UNPLANNED = "**The file cannot be planned, so its changes are not shown.**"
+_LIVE = "Made against the cluster. Secrets and admission policies are left for the `up` to check."
+_OFFLINE = "The cluster was not read, so this counts every job as unfinished. The run's log says why."
 
 
 def _code(text: str) -> str:
@@ -43,6 +50,8 @@ class _List:
     header: Sequence[str] = ()
     #: A longer list has the rest folded, so that it does not push the next one out of sight.
     open_lines: int = 15
+    #: Its entries are paragraphs, each with a blank line of its own.
+    is_prose: bool = False
 
     @cached_property
     def _written(self) -> list[str]:
@@ -70,7 +79,8 @@ class _List:
         yield from (f"### {self.title}", "") if self.title else ()
         yield from (*self.above, "") if self.above else ()
         folded = shown[self.open_lines :]
-        yield from (*self.header, *shown[: self.open_lines], "") if shown else ()
+        yield from (*self.header, *shown[: self.open_lines]) if shown else ()
+        yield from ("",) if shown and not self.is_prose else ()
         if folded:
             yield from (f"<details><summary>{len(folded):,} more</summary>", "", *self.header, *folded)
             yield from ("", "</details>", "")
@@ -97,19 +107,26 @@ def _fitted(lists: Iterable[_List]) -> Iterator[str]:
         yield from each.lines(shares[id(each)])
 
 
-def _item(wording: Wording, item: Item) -> str:
-    details, room = wording.details(item), _ITEM_BYTES
+def _bullet(telling: Telling, indent: str) -> str:
+    room = _ITEM_BYTES
     shown: list[str] = []
-    for detail in details:
+    for detail in telling.details:
         room -= _size(detail)
         if room < 0:
-            shown.append(f"**{len(details) - len(shown):,} more, left out to fit**")
+            shown.append(f"**{len(telling.details) - len(shown):,} more, left out to fit**")
             break
         shown.append(detail)
-    subject, effects, keys = wording.subject(item), wording.effects(item), ", ".join(shown)
-    if effects and keys:
-        return f"- {subject}: {effects}\n  - {keys}"
-    return f"- {': '.join(filter(None, (subject, effects, keys)))}"
+    keys = ", ".join(shown)
+    if telling.effects and keys:
+        return f"{indent}- {telling.head}: {telling.effects}\n{indent}  - {keys}"
+    return f"{indent}- {joined(telling.head, telling.effects, keys)}"
+
+
+def _item(joint: Joint, items: Mapping[str, Item]) -> str:
+    first, *others = joint.tell(items)
+    if not any(first):
+        return "\n".join(_bullet(each, "") for each in others)
+    return "\n".join([_bullet(first, ""), *(_bullet(each, "  ") for each in others)])
 
 
 def _label(item: Item) -> str:
@@ -128,67 +145,117 @@ def _use_cells(before: Use | None, after: Use | None) -> Iterator[str]:
     return map(shift, cells(before), cells(after))
 
 
-def _use(review: Review) -> _List:
+def _changed_use(review: Review) -> Iterator[tuple[str, ...]]:
     """The GPUs of each pool, and of each team's part of it, where they change."""
     old, new = (
         {(name, ""): use for name, use in usage.pools(plan).items() if use.size}
         | {(pool, review.renamed.get(team, team)): use for (team, pool), use in usage.teams(plan).items()}
         for plan in (review.base, review.plan)
     )
-
-    def row(pool: str, team: str) -> str:
-        cells = _use_cells(old.get((pool, team)), new.get((pool, team)))
-        return f"| {' | '.join([_code(pool), _code(team) if team else 'all', *cells])} |"
-
-    changed = sorted((key for key in new | old if old.get(key) != new.get(key)), key=lambda key: key[0])
-    header = ("| Pool | Team | GPUs | Starting | Waiting |", "|---|---|---|---|---|")
-    return _List(None, [("rows", partial(row, *key)) for key in changed], header=header)
+    for key in sorted((key for key in new | old if old.get(key) != new.get(key)), key=lambda key: key[0]):
+        yield (*key, *_use_cells(old.get(key), new.get(key)))
 
 
-def _finding(finding: Finding) -> str:
+def _use(joint: Joint) -> _List:
+    is_shared = len(joint.files) > 1
+
+    def row(cells: tuple[str, ...], where: Where) -> str:
+        pool, team, *figures = cells
+        # In a table, a bar ends the cell even within a code span.
+        clusters = [joint.among(where).replace("|", "\\|") or "each"] if is_shared else []
+        return f"| {' | '.join([*clusters, _code(pool), _code(team) if team else 'all', *figures])} |"
+
+    rows = once({name: _changed_use(review) for name, review in joint.reviews.items()})
+    titles = [*["Cluster"] * is_shared, "Pool", "Team", "GPUs", "Starting", "Waiting"]
+    header = (f"| {' | '.join(titles)} |", "|---" * len(titles) + "|")
+    return _List(None, [("rows", partial(row, *each)) for each in rows.items()], header=header)
+
+
+def _finding(finding: Finding, on: str) -> str:
     place = ":".join(str(part) for part in (finding.file, finding.line) if part)
-    problem = ": ".join(filter(None, (finding.dotted_path, finding.message)))
-    start = f"- {finding.severity.capitalize()} {_code(finding.rule)}{f' at {_code(place)}' if place else ''}"
-    return f"{start}: {_code(problem)}\n  - Fix: {_code(finding.remedy)}"
+    problem = joined(finding.dotted_path, finding.message)
+    start = f"{finding.severity.capitalize()} {_code(finding.rule)}{f' at {_code(place)}' if place else ''}"
+    return f"- {joined(on, start, _code(problem))}\n  - Fix: {_code(finding.remedy)}"
 
 
-def _findings(title: str, found: Iterable[Finding]) -> _List:
-    return _List(title, [(f"{each.severity}s", partial(_finding, each)) for each in found], open_lines=5)
+def _findings(title: str, joint: Joint, by_cluster: Mapping[str, list[Finding]]) -> _List:
+    found = sorted(once(by_cluster).items(), key=lambda each: each[0].severity == "note")
+    return _List(
+        title,
+        [(f"{each.severity}s", partial(_finding, each, joint.on(where))) for each, where in found],
+        open_lines=5,
+    )
 
 
-def failure(findings: list[Finding]) -> str:
-    """The comment for a file that cannot be planned."""
-    start = ["## trainstack plan", "", "**The file cannot be planned, so its changes are not shown.**", ""]
-    return "\n".join([*start, *_fitted([_findings("Errors", findings)])])
+def errors_of(file: Review | Unreviewed) -> list[Finding]:
+    """What makes a file's review red."""
+    if isinstance(file, Unreviewed):
+        return file.findings
+    return [each for each in file.plan.findings if each.severity == "error"]
 
 
-def comment(review: Review) -> str:
-    """The whole comment: errors, every change by its consequence, and the warnings that the change brings."""
-    wording, found = Wording(review, _code), review.plan.findings
-    errors = [each for each in found if each.severity == "error"]
+def _milder(review: Review) -> tuple[list[Finding], int]:
+    """The warnings and notes that the change brings, and how many the base has too."""
+    found = review.plan.findings
     milder = [each for each in found if each.severity != "error" and each.kind is not EARLIER_RUNTIME]
     known = {(each.kind, each.path, each.message) for each in review.base.findings}
     fresh = [each for each in milder if (each.kind, each.path, each.message) not in known]
-    fresh.sort(key=lambda finding: finding.severity == "note")
+    return fresh, len(milder) - len(fresh)
 
-    notes = {"money": [*wording.costs(), *wording.delays()], "other": wording.left_behind()}
-    use, lists = _use(review), [_findings("Errors", errors)]
-    for consequence, title in TITLES.items():
-        items = (item for item in review.items if item.consequence == consequence)
-        entries = [(_label(item), partial(_item, wording, item)) for item in items]
-        lists.append(_List(title, list(entries), notes.get(consequence, ())))
-        if consequence == "money":
-            use.title = None if entries or notes["money"] else title
-            lists.append(use)
-    lists.append(_findings("New warnings and notes", fresh))
 
+def _summary(review: Review, wording: Wording, known: int) -> str:
     is_lost = review.earlier.note and not review.earlier.is_comparable
     headline = "Nothing to compare with, so the whole file is shown" if is_lost else wording.headline()
-    summary = f"**{headline}.** {as_text.summary(found)}"
-    if len(fresh) < len(milder):
-        summary += f"; {len(milder) - len(fresh):,} that the base has too not shown"
-    start = [f"## trainstack plan: {_code(review.plan.spec.cluster.name[:100])}", "", f"{summary}.", ""]
-    if note := review.earlier.note:
-        start += ["**This is not a full comparison:** some of what is shown as new may be there already.", ""]
-        start += [_finding(replace(note, message=note.message[:300])), ""]
-    return "\n".join([*start, *_fitted(lists)])
+    not_shown = f"; {known:,} that the base has too not shown" if known else ""
+    return f"**{headline}.** {as_text.summary(review.plan.findings)}{not_shown}."
+
+
+def _paragraphs(texts: Iterable[str]) -> _List:
+    """Sentences that may be as many as the clusters, and so have to share the room."""
+    return _List(None, [("lines", partial(str, f"{text}\n")) for text in texts], is_prose=True)
+
+
+def _opening(joint: Joint, known: Mapping[str, int], *, says_basis: bool) -> Iterator[str]:
+    """The paragraphs under the title. `known` counts, by cluster, the findings that are not shown."""
+    reviews = joint.reviews
+    summaries = {name: [_summary(each, joint.wordings[name], known[name])] for name, each in reviews.items()}
+    yield from joint.sentences({name: summaries.get(name, [_UNPLANNED]) for name in joint.files})
+    if says_basis:
+        yield from joint.sentences(
+            {name: [_LIVE if each.is_live else _OFFLINE] for name, each in reviews.items()}
+        )
+    if notes := once({name: [each.earlier.note] for name, each in reviews.items() if each.earlier.note}):
+        yield "**This is not a full comparison:** some of what is shown as new may be there already."
+        for note, where in notes.items():
+            yield _finding(replace(note, message=note.message[:300]), joint.on(where))
+
+
+def _section(joint: Joint, consequence: Consequence) -> list[_List]:
+    title, notes = TITLES[consequence], joint.notes(consequence)
+    entries = ((next(iter(items.values())), items) for items in joint.items(consequence))
+    lists = [
+        _paragraphs(notes) if len(joint.files) > 1 else _List(None, [], notes),
+        _List(None, [(_label(first), partial(_item, joint, items)) for first, items in entries]),
+        *([_use(joint)] if consequence == "money" else []),
+    ]
+    present = [each for each in lists if each.entries or each.above]
+    return [replace(present[0], title=title), *present[1:]] if present else []
+
+
+def comment(*files: Review | Unreviewed, says_basis: bool = False) -> str:
+    """The whole comment: errors, every change by its consequence, and the warnings that the change brings.
+
+    With `says_basis`, it tells whether each cluster was read.
+    """
+    joint = Joint(files, _code)
+    milder = {name: _milder(review) for name, review in joint.reviews.items()}
+    known = {name: count for name, (_, count) in milder.items()}
+    lists = [
+        _paragraphs(_opening(joint, known, says_basis=says_basis)),
+        _findings("Errors", joint, {name: errors_of(each) for name, each in joint.files.items()}),
+        *(each for consequence in TITLES for each in _section(joint, consequence)),
+        _findings("New warnings and notes", joint, {name: fresh for name, (fresh, _) in milder.items()}),
+    ]
+    names = in_a_line((_code(name[:100]) for name in joint.files), _MOST_IN_TITLE)
+    title = joined("## trainstack plan", names if joint.reviews or files[1:] else "")
+    return "\n".join([title, "", *_fitted(lists)])

@@ -1,6 +1,8 @@
 """The earlier version of a cluster file, which may itself be broken."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -54,20 +56,23 @@ def read(path: Path) -> Baseline:
     return Baseline(plan, earlier, _note(faults[0], partly) if faults else None)
 
 
-def read_commit(file: Path, commit: str) -> Baseline:
-    """Plan a file as a git commit has it. Raises `committed.GitError` if that cannot be checked out."""
+@contextmanager
+def of_commit(file: Path, commit: str) -> Iterator[Baseline]:
+    """Plan a file as a git commit has it. Its files are there for as long as the context lasts.
+
+    Raises `committed.GitError` if the commit cannot be checked out.
+    """
     from trainstack.spec import committed
 
     with committed.earlier_version(file, commit) as checkout:
         earlier = read(checkout.file)
-    if checkout.lacking:
-        message = f"submodule {checkout.lacking[0]} lacks the base's commit, so what comes from it may be shown as changed"
-        remedy = "fetch the submodule's whole history"
-        return earlier._replace(note=replace(BAD_BASE.at((), message, remedy), file=str(file)))
-    if earlier.note and earlier.note.file:
-        relative = os.path.relpath(earlier.note.file, checkout.top)
-        return earlier._replace(note=replace(earlier.note, file=relative))
-    return earlier
+        note = earlier.note
+        if checkout.lacking:
+            message = f"submodule {checkout.lacking[0]} lacks the base's commit, so what comes from it may be shown as changed"
+            note = replace(BAD_BASE.at((), message, "fetch the submodule's whole history"), file=str(file))
+        elif note and note.file:
+            note = replace(note, file=os.path.relpath(note.file, checkout.top))
+        yield earlier._replace(note=note)
 
 
 def _note(fault: Finding, effect: str) -> Finding:

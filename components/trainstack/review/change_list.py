@@ -75,7 +75,9 @@ class Wording:
         """`quote` is given all text that comes from the files, and makes it harmless."""
         self._review, self._quote = review, quote
         # An entry may end in a serial number, which only the cluster knows.
-        self._allowed = {entry.partition(".")[0] for entry in review.plan.spec.allow_stop}
+        self._allowed = {
+            entry if review.is_live else entry.partition(".")[0] for entry in review.plan.spec.allow_stop
+        }
 
     def headline(self) -> str:
         """Count the changes: "1 job to restart, 2 to create, 1 other change"."""
@@ -90,7 +92,7 @@ class Wording:
         others = {
             item.entry
             for item in self._review.items
-            if item.entry[0] != "jobs" or (item.kind == "same" and item.edits)
+            if item.entry[0] != "jobs" or item.is_template or (item.kind == "same" and item.edits)
         }
         if others:
             parts.append(counted(len(others), "other change" if parts else "change"))
@@ -100,7 +102,8 @@ class Wording:
         """Name the item's entry, and say what becomes of it; nothing for a section without entries."""
         if len(item.entry) == 1:
             return ""
-        noun = "sweep" if item.is_sweep else str(item.entry[0]).removesuffix("s")
+        section = "template" if item.is_template else str(item.entry[0]).removesuffix("s")
+        noun = "sweep" if item.is_sweep else section
         name = self._quote(str(item.entry[1]))
         verb = {"create": "Adds", "delete": "Removes", "restart": "Restarts"}.get(item.kind)
         if item.is_main and verb:
@@ -109,10 +112,10 @@ class Wording:
             return f"Evicts {noun} {name}"
         return f"{'New ' + noun if item.kind == 'create' else noun.capitalize()} {name}"
 
-    def effects(self, item: Item) -> str:
-        """Say what the change does to the item's jobs; nothing for an item without any."""
+    def effects(self, item: Item) -> list[str]:
+        """Say in sentences what the change does to the item's jobs; nothing for an item without any."""
         if not item.jobs or item.consequence == "other":
-            return ""
+            return []
         kept = [change.after for change in item.jobs if change.after]
         earlier = [change.before for change in item.jobs if change.before]
         facts = [_members(item.jobs) if item.is_sweep else "", self._size(earlier, kept)]
@@ -125,14 +128,8 @@ class Wording:
         told = {edit.path[2] for edit, _ in item.edits}
         if untold := [key for change in item.jobs for key in change.keys if key not in told]:
             facts.append(f"changed {self.names(untold)}")
-        return " ".join(
-            [
-                f"{'; '.join(filter(None, facts))}.",
-                *self._evictions(item),
-                *_workspace(item),
-                *self._stops(item),
-            ]
-        )
+        summary = f"{'; '.join(filter(None, facts))}."
+        return [summary, *self._evictions(item), *_workspace(item), *self._stops(item)]
 
     def _size(self, earlier: list[DeclaredJob], kept: list[DeclaredJob]) -> str:
         old, new = _sums(self._review.base, earlier), _sums(self._review.plan, kept)
@@ -159,11 +156,15 @@ class Wording:
         needed = [token for token in tokens if token not in self._allowed]
         if len(needed) < len(tokens):
             yield f"allowStop lets {f'{len(tokens) - len(needed)} of them' if item.is_sweep else 'it'} be stopped."
+        start = "Unfinished, so" if self._review.is_live else "If unfinished,"
         if len(needed) > _MOST_NAMES:
-            yield f"If unfinished, {len(needed)} runs need allowStop; {self._quote('--expand')} lists them."
+            yield f"{start} {len(needed)} runs need allowStop; {self._quote('--expand')} lists them."
         elif needed:
             entry = f"allowStop: [{', '.join(needed)}]"
-            yield f"If unfinished, this needs {self._quote(entry)}."
+            yield f"{start} this needs {self._quote(entry)}."
+        ending = (change.before for change in item.jobs if change.kind in ("restart", "delete"))
+        if finished := sum(job.report.verdict == "finished" for job in ending if job):
+            yield f"{finished} of them had finished." if item.is_sweep else "Its last run has finished."
 
     def names(self, names: Iterable[str]) -> str:
         """List the first few names, and count the others."""
@@ -200,6 +201,12 @@ class Wording:
         if spell(before) == spell(after) and secrets.HIDDEN in spell(after):
             return [f"{start}changes {secrets.HIDDEN}"]
         return [start + " → ".join(map(quote, _around_difference(spell(before), spell(after))))]
+
+    def notes(self, consequence: Consequence) -> list[str]:
+        """The sentences that lead a section."""
+        if consequence == "money":
+            return [*self.costs(), *self.delays()]
+        return self.left_behind() if consequence == "other" else []
 
     def costs(self) -> list[str]:
         """Tell how the cost of an hour changes, if anything bears on it and a pool has a price."""
@@ -299,18 +306,3 @@ def _sums(plan: Plan, jobs: Sequence[DeclaredJob]) -> dict[str, str]:
     }
     costs = [cost.of_job(plan, job) for job in jobs]
     return sums if None in costs else sums | {"an hour": cost.spell(sum(filter(None, costs)))}
-
-
-def text(review: Review, quote: Callable[[str], str]) -> Iterator[str]:
-    """Yield the lines that tell a whole review in a terminal."""
-    wording = Wording(review, quote)
-    notes = {"money": [*wording.costs(), *wording.delays()], "other": wording.left_behind()}
-    for consequence, title in TITLES.items():
-        lines = [f"  {note}" for note in notes.get(consequence, ())]
-        for item in review.items:
-            if item.consequence == consequence:
-                head = ": ".join(filter(None, (wording.subject(item), wording.effects(item))))
-                lines += [f"  {head}"] if head else []
-                lines += (f"{'    ' if head else '  '}{detail}" for detail in wording.details(item))
-        yield from (title.upper(), *lines, "") if lines else ()
-    yield from (f"{wording.headline()}.", "")

@@ -185,7 +185,7 @@ def renamed_teams(old: Spec, new: Spec) -> dict[str, str]:
 
 
 def _platform_of(spec: Spec, source: Source) -> Spec:
-    """The spec without its jobs, and with paths relative to the cluster file, which may be in any checkout."""
+    """The spec with no jobs but its templates, and with paths relative to the cluster file, which may be in any checkout."""
     folder, kubeconfig = source.folder_of(()), spec.cluster.kubeconfig
     cluster = {"kubeconfig": kubeconfig and moved_kubeconfig(kubeconfig, Path(), folder)}
     operators = {
@@ -193,7 +193,7 @@ def _platform_of(spec: Spec, source: Source) -> Spec:
         for name, each in spec.operators.items()
     }
     return spec.model_copy(
-        update={"jobs": {}, "cluster": spec.cluster.model_copy(update=cluster), "operators": operators}
+        update={"jobs": spec.templates, "cluster": spec.cluster.model_copy(update=cluster), "operators": operators}
     )
 
 

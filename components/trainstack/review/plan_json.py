@@ -1,10 +1,12 @@
 """The JSON form of a cluster file's plan, and of its review."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trainstack.findings import Finding, dotted
 from trainstack.output import as_json
+from trainstack.output.as_text import inert_json
 from trainstack.plan import DeclaredJob, Plan, cost
 from trainstack.review.edits import Edit
 from trainstack.review.summary import Review
@@ -12,7 +14,7 @@ from trainstack.review.summary import Review
 
 def of_plan(plan: Plan, findings: list[Finding]) -> str:
     """The document of a plan by itself."""
-    return as_json.document((_job(plan, job) for job in plan.jobs.values()), findings)
+    return as_json.document((_job(plan, job) for job in plan.checked), findings)
 
 
 def of_review(review: Review, findings: list[Finding]) -> str:
@@ -37,11 +39,24 @@ def of_review(review: Review, findings: list[Finding]) -> str:
         for delay in review.delays.teams
         for job, seconds in (*delay.jobs, *((job, None) for job in delay.unknown))
     ]
-    return as_json.document(jobs, findings, changes=_changes(review), costPerHour=costs, delays=delays)
+    templates = (_job(review.plan, job) for job in review.plan.templates.values())
+    return as_json.document(
+        [*jobs, *templates], findings, changes=_changes(review), costPerHour=costs, delays=delays
+    )
+
+
+def of_clusters(documents: Iterable[tuple[str, str | None, str]]) -> str:
+    """Join the documents of several files. Each comes after its file and its cluster's name, and gains both."""
+    named = (
+        f"{json.dumps({'file': file, 'cluster': cluster}).removesuffix('}')},\n {text.removeprefix('{')}"
+        for file, cluster, text in documents
+    )
+    return inert_json('{"clusters": [\n' + ",\n".join(named) + "]}")
 
 
 def _job(plan: Plan, job: DeclaredJob, **more: Any) -> dict[str, Any]:
     more |= {"sweep": job.sweep, "values": as_json.variables(job.values)} if job.sweep else {}
+    more |= {"template": True} if job.is_template else {}
     return as_json.job(job.report, pool=job.pool, costPerHour=cost.of_job(plan, job), **more)
 
 

@@ -13,6 +13,7 @@ from trainstack.review import baseline, delays, edits
 from trainstack.review.baseline import Baseline
 from trainstack.review.delays import Delays
 from trainstack.review.edits import Consequence, Edit
+from trainstack.runs.history import History
 from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import Source
 
@@ -41,13 +42,26 @@ class Item:
     #: What becomes of the entry's job, or of each job of its sweep.
     jobs: list[Change] = field(default_factory=list)
     is_sweep: bool = False
+    is_template: bool = False
 
 
 class Review:
     """A plan beside an earlier one."""
 
-    def __init__(self, earlier: Baseline, plan: Plan, source: Source, *, expand: bool = False) -> None:
-        """Compare the jobs. With `expand`, each job of a sweep is an entry of its own."""
+    def __init__(
+        self,
+        earlier: Baseline,
+        plan: Plan,
+        source: Source,
+        history: History | None = None,
+        *,
+        expand: bool = False,
+    ) -> None:
+        """Compare the jobs. With `expand`, each job of a sweep is an entry of its own.
+
+        `history` is what the cluster has shown, if it was read.
+        """
+        self.file, self.is_live = (source.origin_of(()) or ("",))[0], history is not None
         self.earlier, self.plan, self._source, self._expand = earlier, plan, source, expand
         #: The earlier plan, or an empty one. A price that only one of the two has counts for both.
         self.base = (
@@ -56,6 +70,9 @@ class Review:
             else Plan(plan.spec.model_copy(update={"teams": {}, "jobs": {}}))
         )
         self.jobs = changes.compare(self.base, plan, source)
+        for change in self.jobs.values():
+            if history and change.stops:
+                change.stops = _live_entry(change, history)
         #: By earlier name, the new name of each team that keeps its namespace.
         self.renamed = edits.renamed_teams(self.base.spec, plan.spec)
 
@@ -91,7 +108,8 @@ class Review:
                 kind = "update" if entry in renamed else self._kind_of(entry)
                 consequence = _WHOLE_ENTRIES.get((kind, entry[0]), "other")
                 is_main = kind != "update" and len(entry) == 2
-                yield from _split(Item(consequence, entry, kind, is_main=is_main), found)
+                item = Item(consequence, entry, kind, is_main=is_main, is_template=entry[0] == "jobs")
+                yield from _split(item, found)
 
     def _kind_of(self, entry: KeyPath) -> Kind:
         if not self.earlier.plan:
@@ -99,7 +117,8 @@ class Review:
         # An operator without an entry has the default settings.
         if len(entry) == 1 or entry[0] == "operators":
             return "update"
-        was, stays = (entry[1] in getattr(plan.spec, str(entry[0])) for plan in (self.base, self.plan))
+        section = "templates" if entry[0] == "jobs" else str(entry[0])
+        was, stays = (entry[1] in getattr(plan.spec, section) for plan in (self.base, self.plan))
         return "update" if was and stays else "create" if stays else "delete"
 
     def _job_items(self) -> Iterator[Item]:
@@ -133,7 +152,25 @@ class Review:
         return job.spec if self._expand else plan.spec.jobs.get(job.path[1])
 
 
+def _live_entry(change: Change, history: History) -> str | None:
+    """The `allowStop` entry of the run that a change would stop, if the cluster has one that needs it."""
+    assert change.before
+    live = history.jobs.get((change.before.namespace, change.before.name))
+    if (
+        not live
+        or live.finished
+        or live.key in history.unstarted
+        or not history.permissions.made(live.manifest)
+    ):
+        return None
+    # The change may take back an edit that was never applied.
+    stays = isinstance(change.after, JobPlan) and change.after.run.revision == live.revision
+    return None if stays else live.token
+
+
 def _consequence(change: Change) -> Consequence:
+    if change.kind == "restart" and change.before and change.before.report.verdict == "finished":
+        return "money"
     if change.kind in ("restart", "delete") or change.evicted_for:
         return "stops"
     if not (change.before and change.after):
@@ -147,8 +184,9 @@ def _consequence(change: Change) -> Consequence:
 def _split(main: Item, found: Iterable[Edit]) -> Iterator[Item]:
     """Give each edit to the entry's item of its consequence, which is `main` where the edit has none of its own."""
     items = {main.consequence: main}
+    can_stop = main.kind not in ("create", "delete") and not main.is_template
     for edit in found:
-        meaning = edits.meaning_of(edit, len(main.entry), can_stop=main.kind not in ("create", "delete"))
+        meaning = edits.meaning_of(edit, len(main.entry), can_stop=can_stop)
         consequence = meaning.consequence if meaning else main.consequence
         # Of what goes as a whole, only a loss of access needs spelling out.
         if main.kind == "delete" and (consequence != "access" or main.entry[0] != "teams"):
