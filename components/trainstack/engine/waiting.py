@@ -1,6 +1,7 @@
 """Wait for jobs to start or complete, and for their turn to be submitted. No wait holds a thread."""
 
 import asyncio
+import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
@@ -15,6 +16,7 @@ from trainstack.engine.connection import Connection
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.output.as_text import printable
+from trainstack.output.for_ci import HIDE_JOB_OUTPUT
 from trainstack.plan import JobPlan
 from trainstack.status import observation, tails
 from trainstack.status.diagnosis import Status, status_of
@@ -123,7 +125,7 @@ def _failure(namespace: str, name: str, goal: Goal, seen: Status, *, is_late: bo
     if goal.hides_details:
         heading = f"{seen.failure.heading}. " if seen.failure else ""
         explanation = f"{heading}See `kubectl describe trainjob -n {namespace} {name}`"
-    elif goal.hides_output and seen.failure:
+    elif (goal.hides_output or os.environ.get(HIDE_JOB_OUTPUT)) and seen.failure:
         explanation = f"{seen.failure.without_output().summary}. `trainstack logs` has its lines"
     return printable(f"{namespace}/{name} did not {goal.event}: it is {seen.state}{late}. {explanation}")
 

@@ -9,6 +9,8 @@ from urllib.parse import quote
 from trainstack.findings import Finding, Rule
 from trainstack.output.as_text import inert_json, printable
 
+#: Where this variable is set, an `up` does not quote what a job has written.
+HIDE_JOB_OUTPUT = "TRAINSTACK_HIDE_JOB_OUTPUT"
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
