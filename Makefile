@@ -13,7 +13,7 @@ test long quick differential chaos nodes bench recovery goldens: export TRAINSTA
 
 up: .venv/run  ## Start the sandbox, run `pulumi up`, and watch a small model train on two pods
 	$(SANDBOX) up stacks/sandbox.yaml --execute
-	$(SANDBOX) exec -- pulumi up --stack sandbox --yes
+	$(SANDBOX) exec -- pulumi up --stack sandbox --yes --suppress-outputs
 	@# Without user namespaces no container runs, and the job would never end.
 	@if $(SANDBOX) exec -- sh -c 'test "$$TRAINSTACK_SANDBOX_EXECUTES" = 1'; then \
 		$(SANDBOX) exec -- trainstack logs stacks/sandbox.yaml tiny-lm --follow && \
@@ -89,8 +89,9 @@ forecast: .venv/dev  ## 100 seeded queues of timed jobs on the real Kueue, again
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s
 
-bench: .venv/run  ## The ratios of docs/performance.md
+bench: .venv/dev  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/engine.py
 
 recovery: .venv/dev  ## 50 healthy runs and 10 silent nodes; then the times to recover, beside a stock runtime's

@@ -83,11 +83,18 @@ class Member:
     def kubectl(self, *words, **options):
         return self.stack.run("kubectl", "--kubeconfig", self.kubeconfig, "-n", "research", *words, **options)
 
-    def status(self):
+    def file(self):
+        """The stack's cluster file, with the member's credentials."""
         data = yaml.safe_load((self.stack.folder / "stacks/cluster.yaml").read_text())
         data["cluster"]["kubeconfig"] = self.kubeconfig
-        (self.stack.folder / "member.yaml").write_text(documents.dump([data]))
-        return json.loads(self.stack.run("trainstack", "status", "member.yaml", "--format", "json"))
+        (self.stack.folder / "stacks/member.yaml").write_text(documents.dump([data]))
+        return "stacks/member.yaml"
+
+    def trainstack(self, command, *words, **options):
+        return self.stack.run("trainstack", command, self.file(), *words, **options)
+
+    def status(self):
+        return json.loads(self.trainstack("status", "--format", "json"))
 
     def try_job(self, runtime="torch", spec=None, metadata=None, output="", **trainer):
         """What kubectl says to a dry run of a TrainJob."""

@@ -34,7 +34,8 @@ ORDER = (
         "schedulers",
         "operators",
     ),
-    *("analysis", "plan", "manifests", "runs", "live", "output", "preflight", "review", "status"),
+    *("analysis", "plan", "manifests", "runs", "live", "output", "preflight", "review", "status", "one_off"),
+    "deploy",
     *("engine", *COMPONENTS, "package"),
     *("cli", "__main__", "__init__"),
 )

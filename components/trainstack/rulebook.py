@@ -10,7 +10,7 @@ from trainstack.findings import Rule
 #: The packages that declare rules.
 _PACKAGES = (
     *("kube", "trainer", "spec", "clouds", "runtimes", "schedulers", "operators"),
-    *("analysis", "plan", "manifests", "runs", "preflight", "review"),
+    *("analysis", "plan", "manifests", "runs", "preflight", "review", "one_off"),
 )
 
 

@@ -8,6 +8,7 @@ import pulumi
 from trainstack.args import TrainJobKeywords
 from trainstack.engine.arguments import ComponentCall, as_run_errors, summary
 from trainstack.engine.composition import JOB_TYPE, Composition
+from trainstack.plan.result import with_runs
 from trainstack.spec import job_names
 from trainstack.spec.jobs import JobSpec
 from trainstack.team import Team
@@ -68,21 +69,23 @@ class TrainJob(pulumi.ComponentResource):
             key = composition.key_of_job(team.name, name)
             call.path = ("jobs", key)
             composition.declare(call, opts)
+            composition.check_fence(call, team.name)
             keys = {**settings, "team": team.name, "runtime": runtime.name}
             keys |= {} if after is None else {"after": _references(call, after, composition)}
             spec = composition.with_implied_after(call, call.parse(JobSpec, keys, deployment.inputs), opts)
             jobs = composition.planner.declare(key, spec)
             composition.planner.pipeline.link(jobs)
-            compared = deployment.add_jobs([composition.planner.add_job(job) for job in jobs])
+            planned = [composition.planner.add_job(job) for job in jobs]
+            compared = deployment.add_jobs(planned)
 
             composition.workloads.runtimes.serve(runtime.name)
             super().__init__(JOB_TYPE, key, None, composition.options_of_jobs(compared, opts))
             registered = deployment.pipeline.register(compared, self)
-            self.job_names = {job.name: registered[job.key] for job in jobs}
+            self.job_names = {each.job.name: registered[each.job.key] for each in compared}
         self.name = job_names.name_of(name)
         self._composition, self._reference = composition, job_names.qualified(team.name, self.name)
         self.job_name = pulumi.Output.all(*self.job_names.values()).apply(lambda _: self.name)
-        vars(self).update(outputs := summary(compared[0].job))
+        vars(self).update(outputs := summary(with_runs(planned)[0]))
         self.register_outputs(dict(outputs))
 
 

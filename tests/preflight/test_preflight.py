@@ -105,6 +105,35 @@ def test_requests_grow_with_shapes_and_not_with_jobs(scheduler):
     assert requests(60, 3) <= requests(10, 1) + 4
 
 
+@pytest.mark.parametrize(
+    ("others_gpus", "nodes", "verdict"),
+    [
+        (0, 4, "starts"),
+        (1, 3, "starts"),
+        (2, 3, "unknown"),
+        (8, 3, "unknown"),
+        (9, 3, "waits"),
+        (1, 4, "waits"),
+    ],
+)
+def test_for_a_member_the_queues_stand_in_for_other_teams_pods(others_gpus, nodes, verdict):
+    class OfMember(FakeApi):
+        def list(self, api_version, kind, namespace=None, **selectors):
+            if kind == "Pod" and not namespace:
+                raise Denied("403")
+            return super().list(api_version, kind, namespace, **selectors)
+
+    data = cluster(nodes=4, jobs={"sft": job(numNodes=nodes)})
+    result, marks = plan(data), {"annotations": {names.FOR_POOL: "h100"}}
+    queue = manifest(
+        volcano_names.API, "Queue", "other-h100", marks, status={"allocated": {GPU: str(others_gpus)}}
+    )
+    namespace = manifest("v1", "Namespace", "research", {"annotations": {names.OWNER: OWNER}})
+    queue["metadata"].pop("namespace", None)
+    seen = live_plan.revise(cluster_file(data, result), api=OfMember([*nodes_of(result), namespace, queue]))
+    assert seen.jobs["sft"].report.verdict == verdict
+
+
 def test_a_missing_object_can_be_waived_or_be_optional():
     assert judged(one(**SECRET)) == MISSING
     assert judged(one(**SECRET, ignore=["object-missing"])) == STARTS

@@ -11,15 +11,20 @@ from importlib import import_module
 COMMANDS = {
     "plan": "Show each job's gang, pool, quota and verdict",
     "comment": "In GitHub Actions, comment on a pull request with what it changes",
+    "deploy": "Run `pulumi up` if there is anything to do, as a workflow does after a merge and on a timer",
+    "rights": "Print the roles that deploying or reviewing a stack takes",
     "render": "Print a cluster file's manifests",
     "check": "Find what is wrong with Trainer manifests",
     "import": "Turn Trainer manifests into a cluster file",
     "discover": "Write the pools section from a real cluster",
+    "run": "Submit a one-off copy of a job, from the working tree",
+    "stop": "End a one-off job",
     "status": "Show each job's live state, and why it is stuck",
     "logs": "Print the logs of all of a job's pods",
+    "cp": "Copy a file or a folder from a job's workspace",
     "usage": "Show the GPU-hours and cost of a period, by team, job or pool",
     "sandbox": "Run a local cluster to rehearse on",
-    "init": "Start a Pulumi project",
+    "init": "Start a Pulumi project, or add a stack to one",
     "schema": "Print the cluster file's JSON Schema",
 }
 _MODULES = {"import": "import_"}

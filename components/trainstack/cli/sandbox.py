@@ -167,7 +167,9 @@ def _describe_images(sandbox: Sandbox, plan: "Plan", own_images: Mapping[str, st
 
 def _pod_specs(plan: "Plan") -> Iterator[Manifest]:
     """The pods of the plan's jobs, with the image and command that Trainer puts on the training container."""
-    for job in plan.planned:
+    from trainstack.plan.result import with_runs
+
+    for job in with_runs(plan.checked):
         trainer = job.run.job["spec"].get("trainer", {})
         stated = {key: trainer[key] for key in ("image", "command", "args") if key in trainer}
         for pod_set in job.report.pod_sets:

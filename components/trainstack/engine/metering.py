@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from threading import Lock
 
 import pulumi
@@ -14,7 +13,7 @@ from trainstack.live.snapshot import Unreachable
 from trainstack.plan import Plan
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob
-from trainstack.status import metering, usage
+from trainstack.status import usage
 from trainstack.status.ledger import Ledger
 
 #: An `up` may wait for hours before it deletes a job, and `trainstack usage` goes on counting meanwhile.
@@ -44,12 +43,12 @@ class Meter:
         """Count a job for the last time. This is called from a hook's thread, which cannot log."""
         if not self._ledger:
             return
-        now, first_count, had_failed = int(time.time()), metering.uncounted(job), self._failure
+        now, had_failed = int(time.time()), self._failure
         with self._noting_failure():
             ledger = self._recent_ledger()
-            before = ledger.get(first_count.key) or first_count
-            for last in metering.count(self._plan, [(job, before)], Reader(self._api).snapshot, now):
-                ledger.save(self._api, [replace(last, closed=last.closed or now)])
+            ledger.save(
+                self._api, usage.last_counts(self._plan, ledger, [job], Reader(self._api).snapshot, now)
+            )
         if self._failure and not had_failed:
             print(self._failure, flush=True)
 

@@ -12,7 +12,7 @@ from trainstack.engine.connection import Connection
 from trainstack.findings import Manifest
 from trainstack.kube import names, quantity
 from trainstack.kube.merge import merge, nest
-from trainstack.kube.objects import annotation, reference
+from trainstack.kube.objects import annotation, owned_by, reference
 from trainstack.kube.pods import dig
 from trainstack.live import jobs
 from trainstack.live.api import Api
@@ -52,9 +52,8 @@ def make_if_missing(api: Api, owner: str, wanted: Manifest) -> None:
 
 def owned_by_job(wanted: Manifest, name: str, uid: object) -> Manifest:
     """The manifest, as an object that Kubernetes deletes with that TrainJob."""
-    owner = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "name": name, "uid": uid}
-    owned: Manifest = merge(wanted, nest([owner], "metadata", "ownerReferences"))
-    return owned
+    job = {"apiVersion": names.TRAINER_API, "kind": "TrainJob", "metadata": {"name": name, "uid": uid}}
+    return owned_by(wanted, [job])
 
 
 def restore_runtime(api: Api, live: Manifest, spec: Manifest) -> None:

@@ -1,10 +1,10 @@
-"""Admission policies, with which the API server itself refuses or mends a TrainJob that is submitted by hand.
+"""Admission policies, with which the API server itself refuses or mends what people submit by hand.
 
-They are written in CEL, in which `object` is the TrainJob.
+They are written in CEL, in which `object` is what was submitted.
 """
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainstack.findings import Manifest
@@ -64,7 +64,6 @@ def objects(
     """
     if not (faults and namespaces):
         return []
-    in_namespaces = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": sorted(namespaces)}
     # Never an update: a job that exists, and the controllers that write it, must be left alone.
     new_train_jobs = {
         "apiGroups": [names.TRAINER_API.partition("/")[0]],
@@ -79,7 +78,7 @@ def objects(
         # An expression that cannot be evaluated leaves the job as it would be without the policy.
         "failurePolicy": "Ignore",
         "matchConstraints": {
-            "namespaceSelector": {"matchExpressions": [in_namespaces]},
+            "namespaceSelector": _selector(namespaces),
             "resourceRules": [new_train_jobs],
         },
         "matchConditions": [
@@ -97,6 +96,53 @@ def objects(
     if mutations:
         made += _bound("Mutating", name, {**scope, "reinvocationPolicy": "Never", "mutations": mutations})
     return made
+
+
+def guard(
+    name: str,
+    namespace: str,
+    resources: Mapping[str, Sequence[str]],
+    applies: str,
+    variables: Mapping[str, str],
+    faults: Sequence[PolicyFault],
+) -> list[Manifest]:
+    """Make the policy, with its binding, that forbids these faults in any write of a namespace's `resources`.
+
+    `resources` are by API group. The policy bounds a right, so whatever it cannot evaluate is forbidden too.
+    """
+    rules = [
+        {
+            "apiGroups": [group],
+            "apiVersions": ["*"],
+            "resources": list(listed),
+            "operations": ["CREATE", "UPDATE", "DELETE"],
+            "scope": "Namespaced",
+        }
+        for group, listed in resources.items()
+    ]
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"namespaceSelector": _selector([namespace]), "resourceRules": rules},
+        "matchConditions": [{"name": "applies", "expression": applies}],
+        **(
+            {"variables": [{"name": key, "expression": each} for key, each in variables.items()]}
+            if variables
+            else {}
+        ),
+        "validations": [
+            {"expression": f"!({each.found})", "messageExpression": each.message, "reason": "Forbidden"}
+            for each in faults
+        ],
+    }
+    return _bound("Validating", name, spec, validationActions=["Deny"])
+
+
+def _selector(namespaces: Collection[str]) -> Manifest:
+    return {
+        "matchExpressions": [
+            {"key": "kubernetes.io/metadata.name", "operator": "In", "values": sorted(namespaces)}
+        ]
+    }
 
 
 def is_mutating(made: Manifest) -> bool:

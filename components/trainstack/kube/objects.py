@@ -1,7 +1,8 @@
 """Kubernetes objects as plain data: making one, reading its metadata and conditions, and its size in etcd."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trainstack.findings import KeyPath, Manifest
@@ -38,6 +39,11 @@ def manifest(
     }
 
 
+def resource_of(kind: str) -> str:
+    """The name of a kind in the API's paths and in roles, such as `priorityclasses`."""
+    return re.sub("(?<![aeiou])y$", "ie", re.sub("s$", "se", kind.lower())) + "s"
+
+
 def annotation(manifest: Mapping[str, object] | None, key: str) -> str | None:
     """The value of one of an object's annotations."""
     return dig(manifest, "metadata", "annotations", key)  # type: ignore[no-any-return]
@@ -52,6 +58,19 @@ def reference(manifest: Manifest) -> str:
     """The object as Kind/[namespace/]name, which is how `adopt` and messages name it."""
     metadata = manifest["metadata"]
     return "/".join(filter(None, (manifest["kind"], metadata.get("namespace"), metadata["name"])))
+
+
+def owned_by(manifest: Manifest, owners: Iterable[Manifest]) -> Manifest:
+    """The object, as one that Kubernetes deletes once all these live objects are gone."""
+    references = [
+        {
+            "apiVersion": each["apiVersion"],
+            "kind": each["kind"],
+            **{key: each["metadata"][key] for key in ("name", "uid")},
+        }
+        for each in owners
+    ]
+    return manifest | {"metadata": manifest.get("metadata", {}) | {"ownerReferences": references}}
 
 
 def condition(manifest: Manifest | None, kind: str, status: str = "True") -> Manifest | None:

@@ -1,6 +1,6 @@
 """Compare a cluster file with its cluster without Pulumi, as the stack that deploys the file would."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from trainstack.findings import BadValue, Invalid
 from trainstack.kube import documents, names
 from trainstack.kube.pods import dig
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Query, Snapshot
+from trainstack.live.snapshot import Query, Read, Snapshot
 from trainstack.plan import Plan, plan_source
 from trainstack.runs import comparison, history, record
 from trainstack.runs.comparison import Comparison
@@ -34,15 +34,21 @@ def compare(file: ClusterFile, reader: Reader) -> Comparison:
 
     Raises Unreachable, and BadValue if it is not clear which stack the file is of.
     """
-
-    def read(queries: Iterable[Query]) -> Snapshot:
-        return replace(reader.snapshot(queries), is_lenient=True)
-
-    owner = _owner(file, _owners_on_cluster(file.plan, read(_traces(file.plan))))
+    read = leniently(reader)
     plan, past = comparison.read(
-        file.plan, lambda renames: plan_source(file.source, renames=renames), owner, read
+        file.plan, lambda renames: plan_source(file.source, renames=renames), owner_of_file(file, read), read
     )
     return comparison.compare(plan, past, comparison.snapshot_for(plan, past, read, Program()), Program())
+
+
+def leniently(reader: Reader) -> Read:
+    """Read so that what the user may not see looks empty."""
+    return lambda queries: replace(reader.snapshot(queries), is_lenient=True)
+
+
+def owner_of_file(file: ClusterFile, read: Read) -> str:
+    """The stack that deploys the file, as its objects name it. Raises BadValue if that is not clear."""
+    return _owner(file, _owners_on_cluster(file.plan, read(_traces(file.plan))))
 
 
 def _traces(plan: Plan) -> list[Query]:

@@ -20,17 +20,18 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
     """Print a row for each job or sweep; with `expand`, for each job of a sweep too."""
     change_of = {id(change.job): change for change in changes.values()}
     jobs = [change.job for change in changes.values()] or list(plan.jobs.values())
+    jobs += plan.templates.values()
     is_priced = cost.is_known(plan)
     shows_values = expand and any(job.sweep for job in jobs)
     rows = []
     for group in ([job] for job in jobs) if expand else by_entry(jobs):
-        changed = [change_of[id(job)] for job in group if changes]
+        changed = [change_of[id(job)] for job in group if id(job) in change_of]
         # A sweep is as large as the jobs that it keeps.
         kept = [change.job for change in changed if change.after] or group
         first, reports = kept[0], [job.report for job in kept]
         title = f"{first.sweep} ({counted(len(kept), 'job')})" if first.sweep and not expand else None
         row = [
-            title or first.name,
+            (title or first.name) + (" (template)" if first.is_template else ""),
             *([_values(first)] if shows_values else []),
             first.namespace,
             first.pool or "-",
@@ -39,9 +40,8 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
             *([_each(cost.spell(cost.of_job(plan, job)) for job in kept)] if is_priced else []),
             as_text.tally([report.verdict for report in reports]),
         ]
-        rows.append(
-            row + ([as_text.tally([change.kind for change in changed]), _why(changed)] if changed else [])
-        )
+        kinds = as_text.tally([change.kind for change in changed]) or "-"
+        rows.append(row + ([kinds, _why(changed)] if changes else []))
     header = [
         "job",
         *(["values"] if shows_values else []),
@@ -58,7 +58,7 @@ def print_jobs(plan: Plan, changes: dict[str, Change], *, expand: bool) -> None:
 def name_masker(*plans: Plan | None) -> Callable[[str], str] | None:
     """A function that crosses out the values in the names of jobs that sweep a credential, if any does."""
     masks = {}
-    for job in (job for plan in plans if plan for job in plan.jobs.values()):
+    for job in (job for plan in plans if plan for job in plan.checked):
         if any(secrets.concealed_value(variable, value) != value for variable, value in job.values.items()):
             start, _, digest = job.name.rpartition("-")
             masks[job.name] = f"{job.sweep}-".ljust(len(start), "x") + f"-{digest}"

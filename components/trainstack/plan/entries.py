@@ -29,12 +29,12 @@ KEY_AS_VARIABLE = Rule(
 _JOB_KEYS = {field.alias for field in JobSpec.model_fields.values()}
 
 
-def declare(plan: Plan, key: str, job: JobSpec) -> tuple[list[DeclaredJob], list[Finding]]:
-    """Add an entry's jobs to the plan, yet to be rendered, and return them.
+def declare(plan: Plan, key: str, job: JobSpec, name: str) -> tuple[list[DeclaredJob], list[Finding]]:
+    """Add an entry's jobs to the plan under a name, yet to be rendered, and return them.
 
     An entry with a fault of its own is added as one job without a spec, and returned with those faults.
     """
-    path, name, namespace = ("jobs", key), job_names.name_of(key), _namespace(plan, job.team)
+    path, namespace = ("jobs", key), _namespace(plan, job.team)
     faults = [*sweeps.faults(path, job), *_too_many(plan, path, job)]
     members = [] if faults else sweeps.members(name, job)
     faults = faults or _collisions(plan, path, namespace, [name, *(member.name for member in members)])

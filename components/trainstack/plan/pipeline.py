@@ -116,6 +116,12 @@ class Succession:
                 yield index, predecessor(self._plan, reference, job.team)
             except BadValue as error:
                 remedy = f"{error.remedy.rstrip('?')}; or, if it has run and was removed, remove it here too"
+                if any(
+                    name_of(reference) in (each.name, each.sweep) for each in self._plan.templates.values()
+                ):
+                    remedy = (
+                        f"no `up` submits a template: remove `template` from {reference}, or remove it here"
+                    )
                 self.faults[job.path].append(
                     UNKNOWN_NAME.at((*job.path, "after", index), error.message, remedy)
                 )

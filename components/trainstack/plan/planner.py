@@ -1,6 +1,6 @@
 """Plan a platform, then its runtimes and jobs one at a time; or a whole cluster file."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple, replace
 
 from trainstack import operators
@@ -21,6 +21,7 @@ from trainstack.plan import (
     pod_metadata,
     resolve,
     rules,
+    self_service,
     size_limits,
     teams,
 )
@@ -68,10 +69,11 @@ class Planner:
         queues = self._scheduler.objects(self._queued)
         self.plan = plan = Plan(spec, pools, queues=queues, platform=self._platform, renames=renames)
         self._renderer = Renderer(plan, self._queued, self._scheduler, source)
-        plan.teams = teams.of_platform(self._platform, self._scheduler, renames)
+        plan.teams = teams.of_platform(self._platform, self._scheduler, renames, queues)
         findings += rules.reclaim_findings(self._platform)
         findings += rules.quotas(self._platform, self._scheduler, self._broken)
         findings += rules.unused_platform_keys(spec, self._scheduler)
+        findings += self_service.findings(spec)
         findings += teams.collisions(plan.platform_manifests)
         findings += size_limits.oversized_platform(plan)
         findings += job_findings.pools_on_request(self._platform, self._scheduler)
@@ -185,9 +187,12 @@ class Planner:
         findings += size_limits.too_many_volumes(runtime, path)
         return findings + published.findings
 
-    def declare(self, key: str, job: JobSpec) -> list[DeclaredJob]:
-        """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`."""
-        jobs, faults = entries.declare(self.plan, key, job)
+    def declare(self, key: str, job: JobSpec, name: str | None = None) -> list[DeclaredJob]:
+        """List the jobs of an entry under `jobs` in the plan, and return them for `add_job`.
+
+        They are named for the entry's key, unless there is a `name`.
+        """
+        jobs, faults = entries.declare(self.plan, key, job, name or job_names.name_of(key))
         self._limits.add_jobs(self.plan, jobs)
         jobs[0].findings += self._kept(faults)
         self._credentials[jobs[0].path] = pod_metadata.literal_credentials(jobs[0].path, job)
@@ -217,7 +222,7 @@ class Planner:
             plan = self.plan.give_run(plan, rendered.run, rendered.runtime)
             self._limits.add_job_files(plan, rendered.bundle)
             findings = self._judge(plan, rendered, earlier, refused=bool(mismatches))
-            findings += self._downloads.add(plan)
+            findings += () if job.template else self._downloads.add(plan)
             self.pipeline.end(plan)
         findings += rules.lost_nodes(self._platform, self._scheduler, path, job)
         findings = self._with_mismatches(findings, mismatches) + self._credentials[path]
@@ -238,7 +243,7 @@ class Planner:
         """
         run, spec = rendered.run, self.plan.spec
         outlasting = earlier and order.outlasting_run(earlier, plan)
-        is_due = self.pipeline.begin(plan)
+        is_due = self.pipeline.begin(plan) and not plan.is_template
         plan.report = report = self._analyse(plan, hold=is_due and not (refused or outlasting))
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or rules.refuses_a_claim(run.claims):
@@ -280,23 +285,36 @@ class Planner:
         return report
 
 
-def plan_source(source: Source, base: Plan | None = None, renames: Renames | None = None) -> Plan:
+def plan_source(
+    source: Source,
+    base: Plan | None = None,
+    renames: Renames | None = None,
+    names: Mapping[str, str] | None = None,
+) -> Plan:
     """Validate a cluster file, and plan its platform, its runtimes and its jobs, by priority.
 
-    The jobs that `base` has too are taken to be on the cluster already.
+    The jobs that `base` has too are taken to be on the cluster already. `names` has, by key, the entries whose
+    jobs get another name.
     """
-    planner = declare_source(source, renames)
+    planner = declare_source(source, renames, names)
     plan = planner.plan
-    planner.pipeline.link(plan.jobs.values())
+    planner.pipeline.link(plan.checked)
+    # A template is judged on an empty cluster, unless it needs the jobs that it comes after.
+    for template in [each for each in plan.templates.values() if not each.after]:
+        planner.add_job(template)
     if base and _surroundings(base) == _surroundings(plan):
         planner.analysis.reuse(job.report for job in base.jobs.values())
     placed = [(planner.add_job(job, earlier), earlier) for job, earlier in order.of_jobs(plan, base)]
     if base:
         order.drop_past_evictions(placed)
+    for template in [each for each in plan.templates.values() if each.after]:
+        planner.add_job(template)
     return plan
 
 
-def declare_source(source: Source, renames: Renames | None = None) -> Planner:
+def declare_source(
+    source: Source, renames: Renames | None = None, names: Mapping[str, str] | None = None
+) -> Planner:
     """Validate a cluster file, plan its platform and its runtimes, and list its jobs without rendering any."""
     spec, findings, broken = validation.validate(source)
     findings = [*source.findings, *findings]
@@ -311,7 +329,7 @@ def declare_source(source: Source, renames: Renames | None = None) -> Planner:
     # All are declared before any is judged, so that the plan lists them in the order of the file.
     for key, entry in source.data.get("jobs", {}).items():
         if key in spec.jobs:
-            planner.declare(key, spec.jobs[key])
+            planner.declare(key, spec.jobs[key], (names or {}).get(key))
         else:
             entries.declare_malformed(plan, key, job_names.team_of(key, entry))
     plan.qualify_namesakes()

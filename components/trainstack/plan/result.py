@@ -68,6 +68,11 @@ class DeclaredJob:
         return self.report.namespace
 
     @property
+    def is_template(self) -> bool:
+        """Whether it is only checked, and no `up` submits it."""
+        return bool(self.spec and self.spec.template)
+
+    @property
     def pool(self) -> str | None:
         """The pool that it gets now; if it waits, the first that could take it."""
         return None
@@ -125,6 +130,8 @@ class Plan:
     runtime_findings: dict[str, list[Finding]] = field(default_factory=dict)
     #: By `DeclaredJob.key`, in the order of the files, with every sweep expanded.
     jobs: dict[str, DeclaredJob] = field(default_factory=dict)
+    #: Likewise the jobs with `template`. They are no part of the stack, so nothing else lists them.
+    templates: dict[str, DeclaredJob] = field(default_factory=dict)
     names: JobNames[DeclaredJob] = field(default_factory=JobNames)
     #: Those that belong to no one job or runtime.
     platform_findings: list[Finding] = field(default_factory=list)
@@ -136,8 +143,11 @@ class Plan:
 
     def add(self, job: DeclaredJob) -> None:
         """List a job, under a key that no other has."""
-        if job.key in self.jobs:
+        if job.key in self.jobs or job.key in self.templates:
             job.key = qualified(job.team, job.name)
+        if job.is_template:
+            self.templates[job.key] = job
+            return
         self.jobs[job.key] = job
         for name in filter(None, (job.name, job.sweep)):
             self.names.add(job.team, name, job)
@@ -145,6 +155,9 @@ class Plan:
     def give_run(self, job: DeclaredJob, run: Run, runtime: Runtime) -> JobPlan:
         """Put a job with its run in the declared one's place, for those that come after it too."""
         planned = JobPlan(**vars(job), run=run, runtime=runtime, made_for=runtime.pool)
+        if job.is_template:
+            self.templates[job.key] = planned
+            return planned
         self.jobs[job.key] = self.find(qualified(job.team, job.name))[0] = planned
         if job.sweep:
             self.find(qualified(job.team, job.sweep))[job.place] = planned
@@ -154,6 +167,11 @@ class Plan:
     def planned(self) -> list[JobPlan]:
         """The jobs that have a run."""
         return with_runs(self.jobs.values())
+
+    @property
+    def checked(self) -> list[DeclaredJob]:
+        """The jobs, and then the templates."""
+        return [*self.jobs.values(), *self.templates.values()]
 
     def qualify_namesakes(self) -> None:
         """Put every job whose name several teams use under TEAM/NAME, so that the bare name picks none."""
@@ -216,15 +234,20 @@ class Plan:
 
         Jobs on one faulty runtime all report its fault.
         """
-        of_jobs = once_per_sweep((job, job.findings) for job in self.jobs.values())
+        of_jobs = once_per_sweep((job, job.findings) for job in self.checked)
         parts = (self.platform_findings, *self.runtime_findings.values(), *of_jobs)
         every = dict.fromkeys(finding for part in parts for finding in part)
         return sorted(every, key=lambda finding: (finding.file or "", finding.line or 0))
 
     def with_only(self, findings: Iterable[Finding]) -> "Plan":
         """Return the plan with these findings in place of all its own."""
-        jobs = {key: replace(job, findings=[]) for key, job in self.jobs.items()}
-        return replace(self, jobs=jobs, runtime_findings={}, platform_findings=list(findings))
+        jobs, templates = (
+            {key: replace(job, findings=[]) for key, job in each.items()}
+            for each in (self.jobs, self.templates)
+        )
+        return replace(
+            self, jobs=jobs, templates=templates, runtime_findings={}, platform_findings=list(findings)
+        )
 
     @property
     def cloud_pools(self) -> list[Pool]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import admission_policy, names
 from trainstack.kube.objects import identity, manifest
+from trainstack.plan import self_service
 from trainstack.plan.renames import Renames
 from trainstack.plan.rules import NAME_COLLISION
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
@@ -71,18 +72,43 @@ def of_queue(spec: Spec, namespace: str, queue: str) -> str | None:
     return max((team for team in sharing if f"{queue}-".startswith(f"{team}-")), key=len, default=None)
 
 
-def of_platform(platform: Platform, scheduler: BatchScheduler, renames: Renames) -> dict[str, list[Manifest]]:
-    """By team, its Namespace, roles and admission policies."""
-    made = {name: _namespace_and_roles(name, team) for name, team in platform.spec.teams.items()}
+def of_platform(
+    platform: Platform, scheduler: BatchScheduler, renames: Renames, queues: list[Manifest]
+) -> dict[str, list[Manifest]]:
+    """By team, its Namespace, roles and admission policies. `queues` are the scheduler's objects."""
+    extra = _for_self_service(platform, scheduler)
+    made = {
+        name: _namespace_and_roles(name, team, *(extra if team.self_service else ([], [])))
+        for name, team in platform.spec.teams.items()
+    }
     for namespace, team in hosts(platform.spec).items():
         faults = list(scheduler.faults_in_team(renames.for_scheduler(platform), renames.queue_name(team)))
         name = f"trainstack-team-{namespace}"
         made[team] += admission_policy.objects(name, [namespace], faults, mutates=platform.mutates)
+        made[team] += self_service.policies(platform, scheduler, queues, team)
     return made
 
 
-def _namespace_and_roles(name: str, team: TeamSpec) -> list[Manifest]:
-    """Make a team's Namespace, and the roles and bindings of its groups."""
+def _for_self_service(platform: Platform, scheduler: BatchScheduler) -> tuple[list[Manifest], list[Manifest]]:
+    """The rules that `selfService` adds: in the team's namespace, and in the cluster."""
+    in_namespace = [
+        # Never `update`: by that the policy tells a wider role.
+        *(
+            _rule(group, " ".join(resources), ["get", "list", "create", "patch", "delete"])
+            for group, resources in self_service.writable(platform, scheduler).items()
+        ),
+        # The preflight tries a job's pods, and `cp` makes one.
+        _rule("", "pods", ["create", "delete"]),
+        _rule("", "namespaces resourcequotas limitranges serviceaccounts", ["get", "list"]),
+    ]
+    readable = self_service.readable_in_cluster(scheduler)
+    return in_namespace, [_rule(group, " ".join(each), ["get", "list"]) for group, each in readable.items()]
+
+
+def _namespace_and_roles(
+    name: str, team: TeamSpec, in_namespace: list[Manifest], in_cluster: list[Manifest]
+) -> list[Manifest]:
+    """Make a team's Namespace, and the roles and bindings of its groups, with these rules beside the usual ones."""
     namespace, role = team.namespace or name, f"trainstack-{name}"
     result = []
     if team.create_namespace:
@@ -90,7 +116,11 @@ def _namespace_and_roles(name: str, team: TeamSpec) -> list[Manifest]:
     subjects = [{"apiGroup": _GROUP, "kind": "Group", "name": group} for group in team.groups]
     if not subjects:
         return result
-    for kind, scope, rules in (("Role", namespace, _IN_NAMESPACE), ("ClusterRole", None, _IN_CLUSTER)):
+    roles = (
+        ("Role", namespace, _IN_NAMESPACE + in_namespace),
+        ("ClusterRole", None, _IN_CLUSTER + in_cluster),
+    )
+    for kind, scope, rules in roles:
         reference = {"apiGroup": _GROUP, "kind": kind, "name": role}
         result += [
             manifest(f"{_GROUP}/v1", kind, role, namespace=scope, rules=rules),

@@ -26,7 +26,7 @@ REFUSED = Rule(
 ELSEWHERE = "default"
 _BY_POLICY = re.compile(r"ValidatingAdmissionPolicy|admission webhook .* denied")
 #: Trainer's and the queues' webhooks look up the pinned runtime, which does not exist yet.
-_LACKS_RUNTIME = re.compile(r"admission webhook.*runtime", re.IGNORECASE | re.DOTALL)
+LACKS_RUNTIME = re.compile(r"admission webhook.*runtime", re.IGNORECASE | re.DOTALL)
 #: These say nothing of the object: a new namespace lacks its account and its quota's status for a moment.
 _INCONCLUSIVE = re.compile(
     r'does not support dry run|serviceaccount "default" not found|status unknown for quota'
@@ -76,7 +76,8 @@ def trials(
         yield Trial(pod, _shape(pod["metadata"], _outline(pod["spec"], free), job.name), pod_set)
     for each in (job.run.job, *claims):
         # The name is another, in case an earlier run has it still.
-        metadata = each["metadata"] | {"namespace": namespace, "name": f"{job.name[:30].rstrip('-')}-trial"}
+        name = f"{each['metadata']['name'][:30].rstrip('.-')}-trial"
+        metadata = each["metadata"] | {"namespace": namespace, "name": name}
         outline = _without(each["spec"], ("runtimeRef", "initializer"))
         outline["trainer"] = _outline_of_container(outline.get("trainer", {}), free)
         yield Trial(each | {"metadata": metadata}, _shape(metadata, outline, job.name), None)
@@ -179,7 +180,7 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
     if _INCONCLUSIVE.search(refusal):
         return None if is_elsewhere else inconclusive(job.namespace, refusal)
     kind, is_by_policy = trial.manifest["kind"], bool(_BY_POLICY.search(refusal))
-    if kind == "TrainJob" and (not is_by_policy or _LACKS_RUNTIME.search(refusal)):
+    if kind == "TrainJob" and (not is_by_policy or LACKS_RUNTIME.search(refusal)):
         return None
     if (is_elsewhere and not is_by_policy) or waits_for_quota(job, trial, answer):
         return None

@@ -8,9 +8,11 @@ from functools import cached_property
 from trainstack.analysis.rules.named_objects import PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING
 from trainstack.analysis.simulation import Admitted, Gang
 from trainstack.analysis.verdicts import Analysis, Report
+from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
 from trainstack.kube import pods, quantity, references
 from trainstack.kube.packing import Placement, Slot
+from trainstack.kube.quantity import Resources
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.preflight import nodes, uncertain
@@ -41,6 +43,7 @@ _RUNTIME_CLASSES = Query(references.API_VERSIONS["RuntimeClass"], "RuntimeClass"
 #: A class that the cluster lacks is an error of `named_objects`.
 SUPERSEDED = (PRIORITY_CLASS_MISSING, RUNTIME_CLASS_MISSING)
 _MOST_LISTED = 5
+_OTHER_TEAMS: Holder = ("", "jobs whose pods you cannot see")
 
 
 def of_namespace(namespace: str) -> list[Query]:
@@ -63,6 +66,12 @@ def queries(plan: Plan, namespaces: list[str]) -> list[Query]:
     return [nodes.NODES, PODS, *_context_queries(namespaces), *of_queues]
 
 
+def queries_without_pods(plan: Plan, namespaces: list[str]) -> list[Query]:
+    """What a Forecast needs too, if the user may not read all pods: their own, and what the queues have counted."""
+    of_queues = SCHEDULERS[plan.spec.scheduler.kind].observer.usage_queries()
+    return [*(PODS._replace(namespace=each) for each in namespaces), *of_queues]
+
+
 class Forecast:
     """Judges new jobs against the cluster's real objects, and beside what runs there now.
 
@@ -83,8 +92,18 @@ class Forecast:
         self._gpus: dict[str, Counter[Holder]] = defaultdict(Counter)
         #: By pool, who keeps it busy, in words. Every job that waits is told the same.
         self._busy: dict[str, str | None] = {}
-        on_node = defaultdict(list)
-        for pod in read(PODS):
+        kind, on_node = plan.spec.scheduler.kind, defaultdict(list)
+        in_their_place = [] if snapshot.may_read(PODS) else queries_without_pods(plan, namespaces)
+        observer = SCHEDULERS[kind].observer
+        is_counted = (
+            in_their_place and observer.usage_queries() and all(map(snapshot.may_read, in_their_place))
+        )
+        #: By pool, the GPUs that the queues have counted, if they stand in for pods that the user may not read.
+        self._counted = observer.gpus_in_use(snapshot) if is_counted else None
+        self._unseen_pods = uncertain.denied(snapshot, PODS)
+        #: By pool, the nodes that are empty however those pods are spread; only where there are such pods.
+        self._surely_empty: dict[str, int] = {}
+        for pod in read(PODS, *(query for query in in_their_place if query.kind == "Pod")):
             # A pool's allocatable allows for the daemons already.
             if not any(
                 owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", ())
@@ -92,10 +111,9 @@ class Forecast:
                 on_node[pod["spec"].get("nodeName")].append(pod)
         for pool in self.pools.values():
             self._occupy(pool, on_node)
-        kind = plan.spec.scheduler.kind
         self._queues = self._analysis.cluster.queues[kind]
         for queue in read(*_queue_queries(plan, namespaces)):
-            self._queues.hold(Granted(SCHEDULERS[kind].observer.charges(queue)))
+            self._queues.hold(Granted(observer.charges(queue)))
         #: Under reclaim, the cluster's jobs that wait, and what the others hold.
         self._waiting: dict[Holder, Gang] = {}
         self._admitted: dict[Holder, Admitted] = {}
@@ -144,7 +162,40 @@ class Forecast:
                 parts.append(requests)
             loads.append(quantity.total((1, part) for part in parts))
         loads += [group.allocatable] * pool.lacking
-        self._analysis.simulation.nodes.occupy(group, loads)
+        self._analysis.simulation.nodes.occupy(group, self._with_unseen_pods(pool.pool, loads))
+
+    def _with_unseen_pods(self, pool: Pool, loads: list[Resources]) -> list[Resources]:
+        """Add the GPUs that only the queues tell of, as close together as they can be: a job that waits then, waits."""
+        unseen = (self._counted or {}).get(pool.name, 0) - self._gpus[pool.name].total()
+        if unseen <= 0 or not pool.gpu_resource:
+            return loads
+        loads = sorted(loads + [{}] * (pool.spec.nodes - len(loads)), key=quantity.gpus, reverse=True)
+        # At worst each GPU is of another pod, which fills another node.
+        self._surely_empty[pool.name] = sum(not quantity.gpus(load) for load in loads) - unseen
+        self._gpus[pool.name][_OTHER_TEAMS] = unseen
+        for index, load in enumerate(loads):
+            taken = max(min(unseen, pool.gpus_per_node - quantity.gpus(load)), 0)
+            loads[index] = quantity.total([(1, load), (taken, {pool.gpu_resource: quantity.UNIT})])
+            unseen -= taken
+        return loads
+
+    def _doubts(self, job: JobPlan, report: Report) -> list[Finding]:
+        """The notes on what the user may not read, if that could change the verdict."""
+        if self._counted is None or not report.gpus:
+            return self._unseen_pods + (self._unseen_victims if report.verdict == "waits" else [])
+        if report.verdict != "starts":
+            return self._unseen_victims if report.verdict == "waits" else []
+        if job.pool not in self._surely_empty:
+            return []
+        self._surely_empty[job.pool] -= report.pods
+        message = (
+            f"pool {job.pool} has enough free GPUs; whether they are on few enough nodes is unknown, "
+            "as you may not read other teams' pods"
+        )
+        note = uncertain.NOT_READ.at(
+            ("cluster",), message, "none; `trainstack status` tells once it is submitted"
+        )
+        return [note] if self._surely_empty[job.pool] < 0 else []
 
     @cached_property
     def _on_empty_cluster(self) -> Analysis:
@@ -194,7 +245,7 @@ class Forecast:
             if each not in job.report.findings and each.kind not in SUPERSEDED
         ]
         findings = [*map(job.blame, new), *self._evictions(job, report)]
-        return report, findings + (self._unseen_victims if report.verdict == "waits" else [])
+        return report, findings + self._doubts(job, report)
 
     def _evictions(self, job: JobPlan, report: Report) -> list[Finding]:
         """Name the job's victims, and revise what was said of the jobs before it."""
@@ -226,7 +277,7 @@ class Forecast:
     def _why_busy(self, pool: str) -> str | None:
         holders, closed = +self._gpus[pool], self.pools[pool].out_of_service
         listed = ", ".join(
-            f"{space}/{name} ({gpus})" for (space, name), gpus in holders.most_common(_MOST_LISTED)
+            f"{'/'.join(filter(None, holder))} ({gpus})" for holder, gpus in holders.most_common(_MOST_LISTED)
         )
         size = self._plan.pools[pool].gpus
         reasons = [f"{holders.total()} of its {size} GPUs are held by {listed}"] if holders else []

@@ -31,11 +31,22 @@ class Preflight:
     Each question is asked once, however many jobs have it.
     """
 
-    def __init__(self, plan: Plan, api: Api, reader: Reader, program: Program, *, provisions: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        api: Api,
+        reader: Reader,
+        program: Program,
+        *,
+        provisions: bool,
+        only_reads: bool = False,
+    ) -> None:
         """Prepare to judge the plan's jobs.
 
         `provisions` says that `up` makes the plan's node groups and operators, as a rehearsal does not.
+        `only_reads` leaves out the dry runs and the Secrets, for which a review has no rights.
         """
+        self._only_reads = only_reads
         self._plan, self._api, self._reader, self._namespaces = plan, api, reader, namespaces(plan)
         self._program, self._provisions = program, provisions and plan.spec.manage == "all"
         self._forecast: Forecast | None = None
@@ -74,12 +85,16 @@ class Preflight:
     def _judge(self, jobs: list[JobPlan], replaced: list[LiveJob]) -> dict[str, list[Finding]]:
         plan = self._plan
         needs = {
-            job.key: [each for each in named_objects.needs(job) if not self._is_ours(each)] for job in jobs
+            job.key: [each for each in named_objects.needs(job) if self._is_checked(each)] for job in jobs
         }
         wanted = [query for job in jobs for query in self._queries(job, needs[job.key])]
         if self._forecast is None:
             wanted += forecast.queries(plan, self._namespaces)
         snapshot = self._reader.snapshot(wanted)
+        if self._forecast is None and not snapshot.may_read(forecast.PODS):
+            snapshot = self._reader.snapshot(
+                [*wanted, *forecast.queries_without_pods(plan, self._namespaces)]
+            )
         self._forecast = view = self._forecast or Forecast(plan, self._namespaces, snapshot)
         view.replace(*replaced)
         trials = {job.key: self._trials(job, needs[job.key], snapshot) for job in jobs}
@@ -100,7 +115,7 @@ class Preflight:
             *self._admission(job, trials),
             *self._nodes(job, trials, view, snapshot),
             *queues.faults(self._plan, job, relied_on, snapshot),
-            *uncertain.denied(snapshot, nodes.NODES, forecast.PODS, *forecast.of_namespace(job.namespace)),
+            *uncertain.denied(snapshot, nodes.NODES, *forecast.of_namespace(job.namespace)),
             *uncertain.denied(snapshot, *map(Query.of, relied_on)),
         ]
         findings = self._plan.unwaived(job, [*missing, *(self._unless_mended(job, each) for each in others)])
@@ -120,6 +135,9 @@ class Preflight:
         job.report.has_room = report.has_room
         self.absent_queues |= {reference(each): (job, each) for each in queues.absent(relied_on, snapshot)}
         return list(dict.fromkeys(findings))
+
+    def _is_checked(self, need: Need) -> bool:
+        return not (self._is_ours(need) or (self._only_reads and need.reference.kind == "Secret"))
 
     def _is_ours(self, need: Need) -> bool:
         kind, _, name = need.identity
@@ -210,6 +228,8 @@ class Preflight:
                 self._answers.update(zip(new, pool.map(self._dry_run, new.values()), strict=True))
 
     def _dry_run(self, trial: Trial) -> Answer:
+        if self._only_reads:
+            return Answer()
         kind, namespace = trial.manifest["kind"], trial.manifest["metadata"]["namespace"]
         try:
             result = self._api.dry_run_create(trial.manifest)

@@ -11,6 +11,7 @@ from trainstack.kube.objects import Identity, annotation, identity, manifest
 from trainstack.live import kubeconfig
 from trainstack.live.api import Api
 from trainstack.plan import Plan
+from trainstack.plan.result import with_runs
 from trainstack.preflight import named_objects
 from trainstack.runs.claims import STORAGE_CLASSES
 
@@ -37,13 +38,14 @@ def default_storage_class() -> Manifest:
 def of_plan(plan: Plan) -> list[Manifest]:
     """The objects that the plan's jobs name and the plan does not make, after the namespaces that hold them."""
     keys: dict[Identity, list[str]] = defaultdict(list)
-    for job in (job for job in plan.planned if job.report.accepted):
+    for job in (job for job in with_runs(plan.checked) if job.report.accepted):
         for need in named_objects.needs(job):
             keys[need.identity] += (key for key, _ in need.reference.keys)
         for claim in named_objects.claims_to_be_made(job, job.run.claims):
             if claim.class_name:
                 keys["StorageClass", None, claim.class_name] = []
-    for made in (*plan.platform_manifests, *plan.manifests):
+    of_templates = (each for job in with_runs(plan.templates.values()) for each in job.run.manifests)
+    for made in (*plan.platform_manifests, *plan.manifests, *of_templates):
         keys.pop(identity(made), None)
     namespaces = dict.fromkeys(namespace for _, namespace, _ in keys if namespace)
     return [

@@ -191,7 +191,7 @@ class Comparison:
         of_runtimes = (each for shared in self.runtimes.values() for each in shared.findings)
         every = [*self._platform_findings, *self.removal_findings, *of_runtimes]
         kept = [each for each in every if each.severity == "error" or each.rule not in self.plan.spec.ignore]
-        return list(dict.fromkeys([*kept, *self.findings_of(self.plan.jobs.values())]))
+        return list(dict.fromkeys([*kept, *self.findings_of(self.plan.checked)]))
 
     def findings_of(self, jobs: Iterable[DeclaredJob]) -> list[Finding]:
         """The findings of some jobs, each once for a sweep. A job without a run has only the plan's."""
@@ -222,6 +222,7 @@ class Comparison:
 
         Renames are refused only if the jobs `are_all`: until then, the earlier name may yet be declared.
         """
+        declared = [job for job in declared if not job.is_template]
         jobs, ordered = with_runs(declared), with_runs(pipeline.in_order(declared))
         if not self._is_blind:
             self._gates.decide(ordered)

@@ -90,6 +90,11 @@ class LiveJob:
         return "" if is_copy else annotation(self.manifest, names.REVISION) or ""
 
     @property
+    def user(self) -> str:
+        """Who ran it, if it is a one-off job; else empty."""
+        return "" if self.owner else annotation(self.manifest, names.RUN_BY) or ""
+
+    @property
     def run(self) -> int:
         """The `run` that it was submitted with."""
         return run_number(annotation(self.manifest, names.RUN))

@@ -106,6 +106,12 @@ class BatchScheduler:
     gates: tuple[str, ...] = ()
     #: The annotation with which a runtime's JobSet names its queue.
     queue_annotation: str | None = None
+    #: The labels and annotations that name one of its queues, if a pod of any namespace can name any.
+    queue_keys: tuple[str, ...] = ()
+    #: The CEL for whether a Pod goes through one of those queues.
+    is_in_queue: str | None = None
+    #: The label that gives a job or a pod its priority, beside `priorityClassName`.
+    priority_label: str | None = None
     #: The kinds that `objects` returns. Those that are referred to come in the order of their making.
     kinds: tuple[Kind, ...] = (PRIORITY_CLASS,)
     #: By API group and kind, the objects that its `queues` read, and the fields that they read of them.

@@ -19,7 +19,7 @@ from trainstack.spec.jobs import JobSpec
 from trainstack.spec.source import INVALID_VALUE
 
 #: What the longest pod name of a recipe leaves of 63 characters.
-_LONGEST_NAME = 63 - len("-dataset-initializer-0-0-xxxxx")
+LONGEST_NAME = 63 - len("-dataset-initializer-0-0-xxxxx")
 #: The hash must tell a few jobs apart where the name shows the values, and a whole sweep's where it cannot.
 _SHORT_HASH, _LONG_HASH = 5, 10
 #: The keys in which Kubernetes can replace a $(NAME), and the sweep itself.
@@ -123,9 +123,9 @@ def member_name(sweep: str, values: Mapping[str, str]) -> str:
     ]
     for words in (labelled, bare):
         name = "-".join([sweep, *words, digest[:_SHORT_HASH]])
-        if all(words) and len(name) <= _LONGEST_NAME:
+        if all(words) and len(name) <= LONGEST_NAME:
             return name
-    start = "-".join(filter(None, [sweep, *bare]))[: _LONGEST_NAME - _LONG_HASH - 1]
+    start = "-".join(filter(None, [sweep, *bare]))[: LONGEST_NAME - _LONG_HASH - 1]
     return f"{start.rstrip('-')}-{digest[:_LONG_HASH]}"
 
 

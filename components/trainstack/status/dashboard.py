@@ -16,7 +16,7 @@ from trainstack.status.tables import Table
 
 #: The columns that give way on a narrow terminal, the first first.
 _DISPENSABLE = (
-    *("cause", "from", "gpu-hours", "namespace", "cost", "restarts", "waiting", "for", "gpus", "jobs"),
+    *("cause", "from", "gpu-hours", "namespace", "cost", "restarts", "by", "waiting", "for", "gpus", "jobs"),
     *("age", "pods", "place", "start", "reserved", "out of service", "silent"),
 )
 #: The columns that are cut short once no more can go.

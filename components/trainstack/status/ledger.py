@@ -2,7 +2,8 @@
 
 They lie apart from the pages of `runs.record`, and belong to no stack: jobs by hand are in them, `usage` writes
 them while an `up` may be running, and no guard rests on them. Each namespace has its own runs, and the
-platform's home has a copy of all.
+platform's home has a copy of all. Members may write neither. They have pages of their own for one-off jobs, which
+the next `up` copies.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from trainstack.status import run_usage
 from trainstack.status.run_usage import RunUsage
 
 _PREFIX = "trainstack-usage-"
+_PREFIX_OF_MEMBERS = f"{names.ONE_OFF_PREFIX}usage-"
 #: A ConfigMap holds 1 MiB. A page takes new runs up to the first size, and lets them grow up to the second.
 #: The rest is for what another writer adds at the same moment.
 _BYTES_FOR_NEW, _BYTES_FOR_GROWTH = 400_000, 800_000
@@ -40,11 +42,17 @@ class Ledger:
             for place, query in queries.items()
             if snapshot.may_read(query)
         }
+        self._of_members = {
+            place: _Pages(place, snapshot.list(queries[place]), of_members=True)
+            for place in namespaces
+            if place in self._copies
+        }
         #: The namespaces of which no copy may be read.
         self.unread = {each for each in namespaces if not self._copies_of(each)}
         #: By key, the text of the copy that is counted furthest.
         self._texts: dict[str, str] = {}
-        for key, text in (item for copy in self._copies.values() for item in copy.items()):
+        every_copy = (*self._copies.values(), *self._of_members.values())
+        for key, text in (item for copy in every_copy for item in copy.items()):
             known = self._texts.setdefault(key, text)
             if known != text:
                 readable = filter(None, (run_usage.parse(key, each) for each in (known, text)))
@@ -88,15 +96,31 @@ class Ledger:
                 if not copies:
                     raise Denied(f"you may not list the ConfigMaps of namespace {namespace}")
                 if all(copy in refusals for copy in copies):
-                    raise refusals[copies[-1]]
+                    of_namespace = {
+                        key: text for key, text in texts.items() if key.startswith(f"{namespace}.")
+                    }
+                    if not self._save_as_member(store, namespace, of_namespace):
+                        raise refusals[copies[-1]]
+
+    def _save_as_member(self, store: Store, namespace: str, texts: dict[str, str]) -> bool:
+        """Write those of a namespace's runs that members may, and return whether those were all."""
+        if not (pages := self._of_members.get(namespace)):
+            return False
+        for key in filter(pages.takes, texts):
+            pages.want(key, texts[key])
+        pages.flush(store)
+        return all(map(pages.takes, texts))
 
 
 class _Pages:
     """The pages of one namespace."""
 
-    def __init__(self, place: str, config_maps: Iterable[Manifest]) -> None:
-        self._place = place
-        numbered = ((each["metadata"]["name"].removeprefix(_PREFIX), each) for each in config_maps)
+    def __init__(self, place: str, config_maps: Iterable[Manifest], *, of_members: bool = False) -> None:
+        self._place, self._prefix = place, _PREFIX_OF_MEMBERS if of_members else _PREFIX
+        self._labels = {names.USAGE: "true"} | ({names.ONE_OFF: "usage"} if of_members else {})
+        own_keys = f"{place}.{names.ONE_OFF_PREFIX}" if of_members else f"{place}."
+        self._key_start = "" if place == PLATFORM_HOME and not of_members else own_keys
+        numbered = ((each["metadata"]["name"].removeprefix(self._prefix), each) for each in config_maps)
         self._pages: dict[int, Page] = {
             int(number): dict(each.get("data") or {}) for number, each in numbered if number.isdecimal()
         }
@@ -105,10 +129,13 @@ class _Pages:
         self._last = max(self._pages, default=1)
         self._unwritten: dict[int, Page] = {}
 
+    def takes(self, key: str) -> bool:
+        """Whether a run belongs here. Those who may write these pages have no say in any other's usage."""
+        return key.startswith(self._key_start)
+
     def items(self) -> Iterator[tuple[str, str]]:
-        """Its keys and texts. Those who may write a team's namespace have no say in another's usage."""
-        prefix = "" if self._place == PLATFORM_HOME else f"{self._place}."
-        return (item for page in self._pages.values() for item in page.items() if item[0].startswith(prefix))
+        """Its keys and texts."""
+        return (item for page in self._pages.values() for item in page.items() if self.takes(item[0]))
 
     def want(self, key: str, text: str) -> None:
         """Have the next `flush` write a run. One that outgrows its page goes on in the last."""
@@ -127,8 +154,8 @@ class _Pages:
     def flush(self, store: Store) -> None:
         """Write what is wanted, unless the namespace does not exist."""
         for number in sorted(self._unwritten):
-            name, content = f"{_PREFIX}{number}", {"data": self._unwritten[number]}
-            page = manifest("v1", "ConfigMap", name, namespace=self._place, labels={names.USAGE: "true"})
+            name, content = f"{self._prefix}{number}", {"data": self._unwritten[number]}
+            page = manifest("v1", "ConfigMap", name, namespace=self._place, labels=self._labels)
             if not store.patch(page, content):
                 try:
                     store.create(page | {"data": dict(self._pages[number])})

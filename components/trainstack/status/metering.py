@@ -36,7 +36,7 @@ class _Traces(NamedTuple):
 
 def uncounted(job: LiveJob) -> RunUsage:
     """The usage of a TrainJob that was never counted."""
-    return RunUsage(job.namespace, job.name, seconds(job.created))
+    return RunUsage(job.namespace, job.name, seconds(job.created), user=job.user)
 
 
 def count(plan: Plan, jobs: Iterable[Counted], read: Read, now: int) -> Iterator[RunUsage]:
@@ -63,7 +63,7 @@ def _is_settled(job: LiveJob, usage: RunUsage) -> bool:
 def _team(plan: Plan, job: LiveJob, before: RunUsage) -> str | None:
     if declared := plan.job_named(*job.key):
         return declared.team
-    submitted_as = annotation(job.manifest, names.SUBMITTED_AS) if job.revision else None
+    submitted_as = annotation(job.manifest, names.SUBMITTED_AS) if job.revision or job.user else None
     return before.team or submitted_as or teams.of_queue(plan.spec, job.namespace, job.queue or "")
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from trainstack.findings import Finding, has_errors
 from trainstack.kube import names
+from trainstack.kube.objects import annotation
 from trainstack.live import stack
 from trainstack.live.api import Api
 from trainstack.live.reader import Reader
@@ -17,6 +18,7 @@ from trainstack.live.snapshot import Unreachable
 from trainstack.live.stack import ClusterFile
 from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.preflight.nodes import NODES
+from trainstack.runs.live_job import LiveJob
 from trainstack.runs.states import Held, New, Recorded, State
 from trainstack.schedulers import SCHEDULERS
 from trainstack.status import consumption, failure, kept_claims, nodes, observation, outlook, tails, usage
@@ -42,8 +44,8 @@ class Job:
     name: str
     namespace: str
     team: str
-    #: It is declared in this file, was submitted by a stack that this file does not show, or by hand.
-    source: Literal["file", "stack", "hand"]
+    #: It is declared in this file, was submitted by a stack that this file does not show, by `run`, or by hand.
+    source: Literal["file", "stack", "run", "hand"]
     status: Status
     sweep: str | None = None
     #: Those that it may run on.
@@ -64,6 +66,8 @@ class Job:
     nodes: frozenset[str] = frozenset()
     #: While it waits: who holds its GPUs, and when it should start.
     outlook: Outlook | None = None
+    #: Who ran it, if it is a one-off job.
+    user: str | None = None
 
     @property
     def is_waiting(self) -> bool:
@@ -153,7 +157,7 @@ def _with_usage(overview: Overview, reading: UsageReading) -> Overview:
     by_job, jobs = reading.by_job(overview.plan), []
     for job in overview.jobs:
         used = consumption.total([job.used, by_job.get((job.namespace, job.name), Consumption())])
-        is_unread = job.source != "hand" and job.namespace in reading.ledger.unread
+        is_unread = job.source in ("file", "stack") and job.namespace in reading.ledger.unread
         jobs.append(replace(job, used=used.lacking("record-unread") if is_unread else used))
     return replace(overview, jobs=jobs, used_by_team=reading.by_team(overview.plan))
 
@@ -261,11 +265,15 @@ def _jobs(
     ]
     hosts = teams.hosts(plan.spec)
     for _, namespace, name, live in sorted(others, key=lambda other: other[:3]):
-        team = teams.of_queue(plan.spec, namespace, live.queue) or hosts[namespace]
+        user, stated = LiveJob(live.manifest).user, annotation(live.manifest, names.SUBMITTED_AS)
+        is_known = user and stated in plan.spec.teams and plan.spec.namespace(stated) == namespace
+        team = (
+            str(stated) if is_known else teams.of_queue(plan.spec, namespace, live.queue) or hosts[namespace]
+        )
         sweep = live.manifest["metadata"].get("labels", {}).get(names.SWEEP)
         status = status_of(observed[namespace], name, down_nodes)
         job = Job(name, namespace, team, "hand" if live.is_by_hand else "stack", status, sweep)
-        yield _with_live(job, live, plan)
+        yield _with_live(replace(job, source="run", user=user) if user else job, live, plan)
 
 
 def _with_state(

@@ -8,6 +8,8 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from trainstack.kube.names import ONE_OFF_PREFIX
+
 #: Why a figure is too low.
 Gap = Literal["restarted", "interrupted", "pods-deleted", "deleted", "unseen", "record-unread", "no-price"]
 #: For each, what was not counted.
@@ -64,11 +66,13 @@ class RunUsage:
     generation: int = 1
     reservation: str = ""
     reserved_seconds: int = 0
+    #: Who ran it, if it is a one-off job.
+    user: str = ""
 
     @property
     def key(self) -> str:
-        """Its key in a page."""
-        return key_of(self.namespace, self.name, self.submitted)
+        """Its key in a page. That of a one-off job is one that no other job can have, as members may write it."""
+        return key_of(self.namespace, ONE_OFF_PREFIX + self.name if self.user else self.name, self.submitted)
 
     @property
     def holding(self) -> list[Span]:
@@ -87,6 +91,7 @@ class RunUsage:
         """Its value in a page."""
         stored = {"team": self.team, "until": self.until, "closed": self.closed, "spans": self.spans}
         stored |= {"gaps": sorted(self.gaps)} if self.gaps else {}
+        stored |= {"user": self.user} if self.user else {}
         stored |= {"counters": (self.restarts, self.generation, self.reservation, self.reserved_seconds)}
         return json.dumps(stored, separators=(",", ":"))
 
@@ -105,7 +110,7 @@ def parse(key: str, text: str) -> RunUsage | None:
         restarts, generation, reservation, reserved_seconds = stored["counters"]
         return RunUsage(
             namespace,
-            name,
+            name.removeprefix(ONE_OFF_PREFIX),
             int(submitted),
             str(stored["team"]),
             tuple(_span(*each) for each in stored["spans"]),
@@ -116,6 +121,7 @@ def parse(key: str, text: str) -> RunUsage | None:
             int(generation),
             str(reservation),
             int(reserved_seconds),
+            (str(stored["user"]) or "?") if name.startswith(ONE_OFF_PREFIX) else "",
         )
     except (ValueError, TypeError, KeyError, OverflowError):
         return None

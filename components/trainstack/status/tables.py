@@ -115,6 +115,7 @@ def _job_as_json(job: Job) -> Manifest:
         "silentSeconds": job.silent_seconds,
         "team": job.team,
         "source": job.source,
+        "user": job.user,
         "sweep": job.sweep,
         "pools": job.pools,
         "gpus": job.gpus,
@@ -153,8 +154,9 @@ def jobs(overview: Overview, *, expand: bool, by_urgency: bool = False) -> Table
     ordered = list(groups.values())
     if by_urgency:
         ordered.sort(key=lambda group: min((_urgency(job), job.place or ()) for job in group))
-    header = ("job", "namespace", "from", "state", "pods", "restarts", "age", "silent", "place")
     rows = [_job_row(group, overview.time) for group in ordered]
+    header = ("job", "namespace", "from", *_if_filled(rows, "by"))
+    header += ("state", "pods", "restarts", "age", "silent", "place")
     return Table((*header, *_if_filled(rows, "start"), *_used_columns(overview), "cause", "detail"), rows)
 
 
@@ -181,6 +183,7 @@ def _job_row(group: list[Job], now: datetime) -> dict[str, str]:
         "job": name,
         "namespace": first.namespace,
         "from": first.source,
+        "by": first.user or "",
         "state": state,
         "pods": f"{sum(each.running for each in statuses)}/{sum(each.pods for each in statuses)}",
         "restarts": str(sum(each.restarts for each in statuses)),

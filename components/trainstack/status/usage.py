@@ -38,6 +38,13 @@ def news(
             yield replace(usage, closed=now, gaps=usage.gaps | {"deleted"})
 
 
+def last_counts(plan: Plan, ledger: Ledger, jobs: Sequence[LiveJob], read: Read, now: int) -> list[RunUsage]:
+    """Count jobs that are about to be deleted."""
+    stored = (ledger.get(usage.key) or usage for usage in map(metering.uncounted, jobs))
+    counted = metering.count(plan, zip(jobs, stored, strict=True), read, now)
+    return [replace(usage, closed=usage.closed or now) for usage in counted]
+
+
 def worth_saving(ledger: Ledger, runs: Iterable[RunUsage], *, to_the_second: bool) -> Iterator[RunUsage]:
     """Leave out the runs of which there is nothing new. Unless `to_the_second`, a few more minutes are not."""
 

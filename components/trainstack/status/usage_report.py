@@ -1,4 +1,4 @@
-"""What `trainstack usage` shows: the runs of a period, added up by team, job or pool."""
+"""What `trainstack usage` shows: the runs of a period, added up by team, job, pool or user."""
 
 import csv
 import io
@@ -15,12 +15,13 @@ from trainstack.status.consumption import Consumption, Period
 from trainstack.status.run_usage import RunUsage
 from trainstack.status.usage import UsageReading
 
-Grouping = Literal["team", "job", "pool"]
+Grouping = Literal["team", "job", "pool", "user"]
 #: By grouping, the columns that name a row.
 COLUMNS: dict[Grouping, tuple[str, ...]] = {
     "team": ("team",),
-    "job": ("team", "namespace", "job"),
+    "job": ("team", "namespace", "user", "job"),
     "pool": ("pool",),
+    "user": ("team", "user"),
 }
 _NO_TRACE = "A job that was submitted by hand and deleted between two counts leaves no trace. Each `up` and `usage` counts."
 #: A spreadsheet takes a cell that begins with one of these for a formula.
@@ -33,7 +34,7 @@ class UsageReport:
     """The figures of a period."""
 
     columns: tuple[str, ...]
-    #: By the cells that name a row, in their order. A pool that cannot be told is empty text.
+    #: By the cells that name a row, in their order. Empty text is a pool that cannot be told, or no user.
     rows: dict[tuple[str, ...], Consumption]
     notes: list[str]
 
@@ -43,7 +44,8 @@ def report(plan: Plan, reading: UsageReading, period: Period, by: Grouping) -> U
     groups: dict[tuple[str, ...], list[RunUsage]] = defaultdict(list)
     for run in filter(period.meets, reading.runs):
         if by != "pool":
-            groups[(run.team,) if by == "team" else (run.team, run.namespace, run.name)].append(run)
+            cells = {"team": run.team, "namespace": run.namespace, "user": run.user, "job": run.name}
+            groups[tuple(cells[column] for column in COLUMNS[by])].append(run)
         for pool in {span.pool for span in run.spans} or {None} if by == "pool" else ():
             on_pool = tuple(span for span in run.spans if span.pool == pool)
             groups[(pool or "",)].append(run if on_pool == run.spans else replace(run, spans=on_pool))
@@ -61,7 +63,9 @@ def report(plan: Plan, reading: UsageReading, period: Period, by: Grouping) -> U
         rows |= {name: rows[name].lacking("record-unread") for name in partial}
     rows = dict(sorted(rows.items()))
     notes = [f"You may not read the jobs of {in_a_line(hidden, _MOST_NAMED)}."] if hidden else []
-    named = [(name[-1] or "an unknown pool", used) for name, used in rows.items()]
+    named = [
+        (name[-1] or (name[0] if by == "user" else "an unknown pool"), used) for name, used in rows.items()
+    ]
     return UsageReport(COLUMNS[by], rows, [*notes, *consumption.notes(plan, named), _NO_TRACE])
 
 

@@ -34,6 +34,9 @@ class Kai(BatchScheduler):
     observer = KaiObserver()
     checks = checks_in(rules)
     queue_label = names.QUEUE_LABEL
+    queue_keys = (names.QUEUE_LABEL,)
+    is_in_queue = f'object.spec.schedulerName == "{names.SCHEDULER_NAME}" && "{names.QUEUE_LABEL}" in object.metadata.labels'
+    priority_label = names.PRIORITY_LABEL
     pod_keys = (f"{names.GROUP}/", names.PRIORITY_LABEL)
     job_labels = (names.QUEUE_LABEL, names.PREEMPTIBILITY_LABEL)
     kinds = (

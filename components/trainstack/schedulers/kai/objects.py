@@ -93,8 +93,10 @@ def of_platform(platform: Platform) -> Iterator[Manifest]:
         if pool.gpu_resource:
             yield from _of_gpu_pool(platform, pool)
     if not all(pool.gpu_resource for pool in pools):
-        for team in spec.teams:
-            yield _queue(team, UNLIMITED, UNLIMITED, marks={FOR_NAMESPACE: spec.namespace(team)})
+        for team, declared in spec.teams.items():
+            # Those who write their own runtimes could take GPUs through this Queue, past their quota.
+            gpus = 0 if declared.self_service else UNLIMITED
+            yield _queue(team, gpus, gpus, marks={FOR_NAMESPACE: spec.namespace(team)})
 
 
 def labels(destination: Destination) -> dict[str, str]:

@@ -52,6 +52,7 @@ class Kueue(BatchScheduler):
     interruption_conditions = ("TerminatedByKueue",)
     settings = ("pods_ready_timeout",)
     queue_label = names.QUEUE_LABEL
+    priority_label = names.PRIORITY_LABEL
     gates = (f"{names.GROUP}/topology", f"{names.GROUP}/admission")
     job_labels = (names.QUEUE_LABEL, names.PRIORITY_LABEL, PREEMPTIBLE)
     kinds = (

@@ -48,6 +48,11 @@ class Volcano(BatchScheduler):
     gang_policy = names.NAME
     pod_group_api = names.API
     queue_annotation = names.QUEUE_ANNOTATION
+    queue_keys = (names.QUEUE_ANNOTATION,)
+    is_in_queue = (
+        f'object.spec.schedulerName == "{names.NAME}" && object.metadata.?annotations.orValue({{}})'
+        f'.exists(key, key in ["{names.MEMBER_ANNOTATION}", "{names.QUEUE_ANNOTATION}"])'
+    )
     kinds = (PRIORITY_CLASS, Kind(names.API, "Queue", is_team_queue=True, parent_field=("spec", "parent")))
     shapes = SHAPES
     config_file = ConfigFile("volcano-scheduler.conf", names.API)

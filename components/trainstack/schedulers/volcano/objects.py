@@ -75,7 +75,10 @@ def _of_team(platform: Platform, team: str, pool: Pool) -> list[Manifest]:
     name, gpu = _queue_name(team, pool), pool.gpu_resource
     marks = {FOR_NAMESPACE: platform.spec.namespace(team)}
     if not gpu:
-        return [_queue(name, marks)]
+        # Those who write their own runtimes could take GPUs through this Queue, past their quota.
+        gpus = {each.gpu_resource: "0" for each in platform.pools.values() if each.gpu_resource}
+        is_capped = gpus and platform.spec.teams[team].self_service
+        return [_queue(name, marks, capability=gpus) if is_capped else _queue(name, marks)]
     marks[FOR_POOL] = pool.name
     own, borrow = gpu_limits(platform.spec.teams[team], pool.name)
     limits: Manifest = {}
