@@ -32,7 +32,7 @@ _FREELY_KEYED = {
 _YAML = re.compile(r"""[\w.+-]*\Z|[\[{"']""")
 
 
-class Setting(NamedTuple):
+class Override(NamedTuple):
     """One `--env` or `--set`."""
 
     #: The option and its key, as findings name their place.
@@ -42,13 +42,13 @@ class Setting(NamedTuple):
     value: Any
 
 
-def variable(text: str) -> Setting:
+def variable(text: str) -> Override:
     """Read an `--env NAME=VALUE`. Raises BadValue."""
     name, value = _halves("--env", text)
-    return Setting(f"--env {name}", ("env", name), value)
+    return Override(f"--env {name}", ("env", name), value)
 
 
-def setting(text: str) -> Setting:
+def setting(text: str) -> Override:
     """Read a `--set KEY=VALUE`. Raises BadValue."""
     key, value = _halves("--set", text)
     parts = key.split(".")
@@ -62,7 +62,7 @@ def setting(text: str) -> Setting:
         raise BadValue(
             f"--set {key}: {error.findings[0].message}", "write a list like [a, b], and quote text"
         ) from None
-    return Setting(f"--set {key}", path, parsed)
+    return Override(f"--set {key}", path, parsed)
 
 
 def _halves(option: str, text: str) -> tuple[str, str]:
@@ -87,7 +87,7 @@ class Request:
     #: The copied entry's, under `jobs`.
     key: str
     name: str
-    settings: Sequence[Setting]
+    settings: Sequence[Override]
     findings: list[Finding]
 
     def locate(self, finding: Finding) -> Finding:
@@ -104,7 +104,7 @@ class Request:
 
 
 def of_job(
-    source: Source, reference: str, settings: Sequence[Setting], name: str | None, suffix: str
+    source: Source, reference: str, settings: Sequence[Override], name: str | None, suffix: str
 ) -> Request:
     """Copy the job or sweep that NAME or TEAM/NAME stands for. Without a `name`, it gets its own with the suffix.
 
@@ -146,7 +146,7 @@ def _section(source: Source, name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def _changed(entry: dict[str, Any], settings: Sequence[Setting]) -> dict[str, Any]:
+def _changed(entry: dict[str, Any], settings: Sequence[Override]) -> dict[str, Any]:
     for each in settings:
         if each.path[0] == "env" and each.path[1:] and dig(entry, "sweep", each.path[1]) is not None:
             # One value for a variable of the sweep narrows the sweep.
@@ -180,7 +180,7 @@ def _with_value(mapping: Any, path: tuple[str, ...], value: Any) -> dict[str, An
 
 
 def _with_own_workspace(
-    key: str, entry: dict[str, Any], runtime: Any, settings: Sequence[Setting]
+    key: str, entry: dict[str, Any], runtime: Any, settings: Sequence[Override]
 ) -> tuple[dict[str, Any], list[Finding]]:
     """Replace an existing claim, which holds the declared job's checkpoints, unless the command line names it."""
     claim = dig(entry, "workspace", "claimName") or dig(runtime, "workspace", "claimName")
