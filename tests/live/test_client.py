@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from trainstack.engine import connection
-from trainstack.live import kubeconfig, transport
+from trainstack.live import kubeconfig, pod_command, transport
 from trainstack.live.api import SANDBOX, Api, find_target
 from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
 from trainstack.spec.cluster import ClusterSpec
@@ -188,6 +188,27 @@ def test_proxy_url_with_tls_server_name(serve, scheme):
     assert client(server, cluster=settings | {"server": f"https://{address}"}).get(THING) == THING
     assert proxy.seen == [(address, f"Basic {encoded(b'me:p@ss')}" if login else None)]
     assert (server.names, server.seen[0].headers["Proxy-Authorization"]) == (["api.test"], None)
+
+
+@pytest.mark.parametrize("scheme", [None, "http", "https", "socks5"])
+def test_a_websocket_takes_the_same_way_with_the_same_credentials(serve, tmp_path, scheme):
+    server, settings = serve(name="api.test"), {"tls-server-name": "api.test"}
+    if scheme:
+        proxy = serve(
+            SocksProxy if scheme == "socks5" else HttpProxy, "127.0.0.1" if scheme == "https" else None
+        )
+        proxy.upstream, login = server.server_address, "" if scheme == "socks5" else "me:p%40ss@"
+        address = f"localhost:{server.server_address[1]}"
+        settings |= {"proxy-url": f"{scheme}://{login}{proxy.address}", "server": f"https://{address}"}
+    server.answers += [(401, {}, {}), (403, {"message": f"not with {SECRET}"}, {})]
+    user = plugin(tmp_path, {"token": "old"}, {"token": SECRET}) | {"as": "ada", "as-groups": ["a", "b"]}
+    with pytest.raises(Denied, match=r"403 not with \[hidden\]"):
+        list(pod_command.output_of(client(server, user, settings), THING, "node", ["echo", "a b"]))
+    assert tokens(server) == ["Bearer old", f"Bearer {SECRET}"]
+    assert server.seen[1].path.endswith("&command=echo&command=a+b")
+    assert (server.names[1], server.seen[1].headers.get_all("Impersonate-Group")) == ("api.test", ["a", "b"])
+    if scheme:
+        assert proxy.seen[1] == (address, f"Basic {encoded(b'me:p@ss')}" if login else None)
 
 
 def test_the_environments_proxy_is_for_other_hosts_only(serve, monkeypatch):

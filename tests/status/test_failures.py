@@ -67,6 +67,9 @@ class WithLogs(Cluster):
         lines = self.logs[pod["metadata"]["name"]][-int(options.get("tailLines", 0)) :]
         return [f"{ago(age, '%Y-%m-%dT%H:%M:%S.%f000Z')} {text}" for age, text in lines]
 
+    def log_pieces(self, pod, **options):
+        return [f"{line}\n".encode() for line in self.log(pod, **options)]
+
 
 def ended(node="a", code=1, reason="Error", message="", at=60, **status):
     ending = {

@@ -11,6 +11,7 @@ from status.test_status import COMPLETE, Cluster
 from trainstack import cli
 from trainstack.cli import status
 from trainstack.kube import documents, names
+from trainstack.status.reader_pod import reader_pod
 
 RESEARCH = {"namespace": "research"}
 MOUNTS = {
@@ -63,6 +64,16 @@ def test_nothing_is_offered_unasked(shown, data, flags):
 def test_a_claim_that_nothing_needs_is_offered(shown):
     assert "kubectl delete -n research pvc/train-workspace" in shown(EMPTY, [CLAIM], "--claims")
     assert "kubectl delete" not in shown(TRAIN, [CLAIM], "--claims")
+
+
+def test_a_claim_that_is_being_copied_from_is_needed_and_an_ended_reader_goes_with_it(shown, needs):
+    reader = reader_pod(CLAIM, suffix="a", image="i")
+    name = reader["metadata"]["name"]
+    assert needs(EMPTY, CLAIM, reader | {"status": {"phase": "Running"}}) == {
+        "train-workspace": f"Pod {name}"
+    }
+    output = shown(EMPTY, [CLAIM, reader | {"status": {"phase": "Succeeded"}}], "--claims")
+    assert f"kubectl delete -n research pod/{name} pvc/train-workspace" in output
 
 
 def test_a_held_job_needs_the_claim_that_it_will_mount(needs):

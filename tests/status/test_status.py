@@ -45,6 +45,10 @@ class Cluster:
         if kind in self.denied or namespace in self.denied:
             raise Denied("403 forbidden")
         of_kind = (each for each in self.objects if (each["apiVersion"], each["kind"]) == (api_version, kind))
+        if kind == "Pod" and selectors.get("labelSelector") == "jobset.sigs.k8s.io/jobset-name":
+            of_kind = (
+                each for each in of_kind if selectors["labelSelector"] in each["metadata"].get("labels", ())
+            )
         if sweep := selectors.get("labelSelector", "").partition("trainstack.dev/sweep=")[2]:
             of_kind = (each for each in of_kind if sweep in each["metadata"].get("labels", {}).values())
         return [each for each in of_kind if namespace in (None, each["metadata"].get("namespace"))]

@@ -44,14 +44,19 @@ def find(plan: Plan, reference: str) -> Found:
     """
     name, team = job_names.name_of(reference), job_names.team_of(reference)
     declaring = plan.names.teams_with(name)
-    if team in declaring if team else declaring:
-        return _declared(plan, reference)
+    jobs = plan.find(reference) if (team in declaring if team else declaring) else []
+    if jobs and jobs[0].spec and jobs[0].team in plan.spec.teams:
+        return _declared(plan, name, jobs)
     try:
         found = _undeclared(plan, reference)
     except Unreachable as error:
+        if jobs:
+            raise
         unknown = _unknown(plan, reference)
         problem = f"{unknown.message} in the file, and the cluster cannot be read ({error})"
         raise BadValue(problem, unknown.remedy) from None
+    if jobs and not found:
+        raise BadValue(f"job {reference} has errors that hide its namespace", "see `trainstack plan`")
     if not found:
         raise _unknown(plan, reference)
     if len(found) > 1:
@@ -69,7 +74,7 @@ def places(plan: Plan, reference: str) -> dict[str, str]:
 
 def ambiguous(name: str, owners: list[str]) -> BadValue:
     """The error for a bare name that several teams use."""
-    choices = " or ".join(job_names.qualified(team, name) for team in owners)
+    choices = " or ".join(job_names.qualified(team, name) for team in sorted(owners))
     return BadValue(f"{len(owners)} teams have a job {name!r}", f"write {choices}")
 
 
@@ -80,15 +85,14 @@ def _unknown(plan: Plan, reference: str) -> UnknownJob:
     return UnknownJob(f"there is no job {reference!r}", suggest(reference, namesakes or known))
 
 
-def _declared(plan: Plan, reference: str) -> Found:
-    jobs, name = plan.find(reference), job_names.name_of(reference)
+def _declared(plan: Plan, name: str, jobs: list[DeclaredJob]) -> Found:
     first = jobs[0]
-    if not (first.spec and first.team in plan.spec.teams):
-        raise BadValue(f"job {reference} has errors that hide its namespace", "see `trainstack plan`")
     api, is_sweep = Api(find_target(plan.spec.cluster)), name == first.sweep
     query = _of_sweep(first.namespace, name) if is_sweep else Query.of(stub(first.namespace, name))
-    by_name = Reader(api).snapshot([query]).named(query)
-    live = [by_name[job.name] for job in jobs if job.name in by_name]
+    # A sweep may still have jobs for values that the file has lost. They come last.
+    place = {job.name: index for index, job in enumerate(jobs)}
+    listed = Reader(api).snapshot([query]).list(query)
+    live = sorted(listed, key=lambda each: place.get(each["metadata"]["name"], len(jobs)))
     return Found(api, first.team, first.namespace, name, is_sweep, jobs, live)
 
 

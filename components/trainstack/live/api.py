@@ -4,11 +4,11 @@ import json
 import os
 import re
 from base64 import b64decode
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from urllib3 import BaseHTTPResponse
 
@@ -18,6 +18,9 @@ from trainstack.live.kubeconfig import ApiServer, NoSuchContext, Target
 from trainstack.live.snapshot import Conflict, Denied, Unauthorized, Unreachable
 from trainstack.live.transport import Transport
 from trainstack.spec.cluster import ClusterSpec
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 #: Set by `trainstack sandbox exec`, to the sandbox's kubeconfig.
 SANDBOX = "TRAINSTACK_SANDBOX"
@@ -141,9 +144,21 @@ class Api:
                         yield {**item, "kind": resource["kind"]}
 
     def log(self, pod: Manifest, patience_seconds: float | None = None, /, **options: str) -> Iterator[str]:
-        """The lines of a container's log, as they arrive; none if the pod is gone.
+        """The lines of a container's log, as `log_pieces` reads it."""
+        rest = b""
+        for piece in self.log_pieces(pod, patience_seconds, **options):
+            # Not splitlines, which also splits at a progress bar's carriage returns.
+            *lines, rest = (rest + piece).split(b"\n")
+            yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
+        if rest:
+            yield rest.decode(errors="replace")
 
-        By default it waits for the next one without limit.
+    def log_pieces(
+        self, pod: Manifest, patience_seconds: float | None = None, /, **options: str
+    ) -> Iterator[bytes]:
+        """A container's log, as it arrives; nothing if the pod is gone.
+
+        By default it waits for the next piece without limit.
         """
         path = f"{_path_of(pod)}/log"
         with (
@@ -155,13 +170,21 @@ class Api:
             if response.status == 404:
                 return
             self._check(response)
-            rest = b""
-            while chunk := response.read1(65536):
-                # Not splitlines, which also splits at a progress bar's carriage returns.
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
-            if rest:
-                yield rest.decode(errors="replace")
+            while piece := response.read1(65536):
+                yield piece
+
+    @contextmanager
+    def websocket(
+        self, pod: Manifest, subresource: str, query: Sequence[tuple[str, str]], protocol: str
+    ) -> Iterator["ClientConnection"]:
+        """A WebSocket to a pod's subresource, such as `exec`."""
+        path = f"{_path_of(pod)}/{subresource}"
+        with self._transport.errors(f"GET /{path}"), ExitStack() as stack:
+            answer = self._transport.websocket(path, query, protocol, stack)
+            if isinstance(answer, BaseHTTPResponse):
+                self._check(answer)
+                raise Unreachable(f"{answer.status} the server did not open a WebSocket")
+            yield answer
 
     def patch(self, manifest: Manifest, patch: Manifest) -> Manifest | None:
         """Merge the patch into the live object, if there is one."""
@@ -195,9 +218,17 @@ class Api:
         """Write the whole object, unless it has changed since it was read."""
         return self._send("PUT", _path_of(manifest), _AS_MANAGER, manifest)
 
-    def delete(self, manifest: Manifest) -> None:
-        """Delete that very object, and not a later one of its name. What it owns goes afterwards."""
-        options = {"preconditions": {"uid": manifest["metadata"]["uid"]}, "propagationPolicy": "Background"}
+    def delete(self, manifest: Manifest, *, grace_seconds: int | None = None) -> None:
+        """Delete that very object, and not a later one of its name. What it owns goes afterwards.
+
+        `grace_seconds` is how long a pod may go on running, in place of its own grace period.
+        """
+        options: Manifest = {
+            "preconditions": {"uid": manifest["metadata"]["uid"]},
+            "propagationPolicy": "Background",
+        }
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
         self._send("DELETE", _path_of(manifest), None, options)
 
     def _pages(self, path: str, selectors: dict[str, str], metadata_only: bool) -> Iterator[Manifest]:

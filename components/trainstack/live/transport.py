@@ -2,20 +2,22 @@
 
 import ipaddress
 import json
+import logging
 import os
+import socket
 import ssl
 import subprocess
 import tempfile
 import threading
 import time
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 from urllib.request import getproxies
 
 import urllib3
@@ -24,6 +26,11 @@ from urllib3.exceptions import HTTPError, InsecureRequestWarning, InvalidHeader,
 
 from trainstack.live.kubeconfig import ApiServer, CredentialPlugin, Target, User
 from trainstack.live.snapshot import Unreachable
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
+
+T = TypeVar("T")
 
 _PLUGIN_APIS = [f"client.authentication.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha1")]
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
@@ -187,12 +194,8 @@ class Transport:
         content = None if body is None else json.dumps(body).encode()
 
         def send(credentials: Credentials) -> BaseHTTPResponse:
-            sent = _impersonation(self._target.user)
-            sent.update({"User-Agent": "trainstack", "Content-Type": "application/json", **(headers or {})})
-            # Like kubectl, keep credentials off a connection that is not encrypted.
-            if credentials.authorization and url.startswith("https:"):
-                sent["Authorization"] = credentials.authorization
-                self._secrets.add(credentials.authorization.partition(" ")[2])
+            sent = self._headers(credentials)
+            sent.update({"Content-Type": "application/json", **(headers or {})})
             return self._pool(credentials.key_pair).urlopen(
                 method,
                 url,
@@ -204,12 +207,65 @@ class Transport:
                 timeout=urllib3.Timeout(connect=10, read=patience_seconds),
             )
 
+        return self._logged_in(send)
+
+    def websocket(
+        self, path: str, query: Sequence[tuple[str, str]], protocol: str, closer: ExitStack
+    ) -> "ClientConnection | BaseHTTPResponse":
+        """Open a WebSocket that `closer` closes, or return the server's refusal. Call it within `errors`."""
+        from websockets import InvalidStatus, Subprotocol, WebSocketException
+        from websockets.sync.client import connect
+
+        # It would print a traceback for a broken connection, of which its caller learns anyway.
+        logging.getLogger("websockets.client").disabled = True
+        cluster = self._target.cluster
+        url = f"ws{self._server.removeprefix('http')}/{quote(path)}?{urlencode(query)}"
+
+        def send(credentials: Credentials) -> "ClientConnection | BaseHTTPResponse":
+            options = _route(cluster, self._server)
+            if url.startswith("wss:"):
+                options["ssl"] = _tls_context(cluster, credentials.key_pair)
+                options["server_hostname"] = cluster.tls_server_name or urlsplit(url).hostname
+            try:
+                connection = connect(
+                    url,
+                    subprotocols=[Subprotocol(protocol)],
+                    additional_headers=list(self._headers(credentials).items()),
+                    user_agent_header=None,
+                    compression=None,
+                    open_timeout=60,
+                    # The answer to a ping waits behind the output, for as long as that takes to store.
+                    ping_timeout=None,
+                    close_timeout=1,
+                    **options,
+                )
+                return closer.enter_context(connection)
+            except InvalidStatus as refusal:
+                return urllib3.HTTPResponse(bytes(refusal.response.body), status=refusal.response.status_code)
+            except (WebSocketException, EOFError) as error:
+                raise Unreachable(str(error)) from None
+
+        return self._logged_in(send)
+
+    def _logged_in(self, send: Callable[[Credentials], T]) -> T:
+        """Send with the present credentials, and once more with new ones if the server rejects those."""
         credentials = self._login.credentials()
-        response = send(credentials)
-        if response.status == 401 and (renewed := self._login.credentials(credentials)) != credentials:
-            response.drain_conn()
-            return send(renewed)
-        return response
+        answer = send(credentials)
+        if not (isinstance(answer, BaseHTTPResponse) and answer.status == 401):
+            return answer
+        if (renewed := self._login.credentials(credentials)) == credentials:
+            return answer
+        answer.drain_conn()
+        return send(renewed)
+
+    def _headers(self, credentials: Credentials) -> urllib3.HTTPHeaderDict:
+        headers = _impersonation(self._target.user)
+        headers["User-Agent"] = "trainstack"
+        # Like kubectl, keep credentials off a connection that is not encrypted.
+        if credentials.authorization and self._server.startswith("https:"):
+            headers["Authorization"] = credentials.authorization
+            self._secrets.add(credentials.authorization.partition(" ")[2])
+        return headers
 
     @contextmanager
     def errors(self, request: str) -> Iterator[None]:
@@ -282,10 +338,8 @@ def _connect(cluster: ApiServer, server: str, key_pair: bytes) -> urllib3.PoolMa
         "cert_reqs": context.verify_mode,
         "server_hostname": cluster.tls_server_name or None,
     }
-    proxy_url = cluster.proxy_url or _ambient_proxy(server)
-    if not proxy_url:
+    if not (proxy := _proxy(cluster, server)):
         return urllib3.PoolManager(**options)
-    proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
     address, user, password = proxy.netloc.rpartition("@")[2], proxy.username, proxy.password
     user, password = user and unquote(user), unquote(password or "")
     if proxy.scheme in ("socks5", "socks5h"):
@@ -294,10 +348,37 @@ def _connect(cluster: ApiServer, server: str, key_pair: bytes) -> urllib3.PoolMa
         # As in Go, the proxy looks the server's name up.
         return SOCKSProxyManager(f"socks5h://{address}", user, password or None, **options)
     if proxy.scheme == "https":
-        options["proxy_ssl_context"] = _tls_context(cluster, b"")
-        options["proxy_ssl_context"].load_default_certs()
+        options["proxy_ssl_context"] = _proxy_tls_context(cluster)
     headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}") if user else None
     return urllib3.ProxyManager(f"{proxy.scheme}://{address}", proxy_headers=headers, **options)
+
+
+def _route(cluster: ApiServer, server: str) -> dict[str, Any]:
+    """The options that take a WebSocket to the server by the same way as any request."""
+    url, proxy = urlsplit(server), _proxy(cluster, server)
+    address = (url.hostname, url.port or (443 if url.scheme == "https" else 80))
+    if not proxy:
+        return {"sock": socket.create_connection(address, timeout=10)}
+    if proxy.scheme in ("socks5", "socks5h"):
+        import socks
+
+        user, password = (each and unquote(each) for each in (proxy.username, proxy.password))
+        through = {"proxy_addr": proxy.hostname, "proxy_port": proxy.port}
+        login = {"proxy_username": user, "proxy_password": password}
+        return {"sock": socks.create_connection(address, 10, proxy_type=socks.SOCKS5, **through, **login)}
+    tls = {"proxy_ssl": _proxy_tls_context(cluster)} if proxy.scheme == "https" else {}
+    return {"proxy": proxy.geturl(), **tls}
+
+
+def _proxy(cluster: ApiServer, server: str) -> SplitResult | None:
+    url = cluster.proxy_url or _ambient_proxy(server)
+    return urlsplit(url if "://" in url else f"http://{url}") if url else None
+
+
+def _proxy_tls_context(cluster: ApiServer) -> ssl.SSLContext:
+    context = _tls_context(cluster, b"")
+    context.load_default_certs()
+    return context
 
 
 def _ambient_proxy(server: str) -> str | None:

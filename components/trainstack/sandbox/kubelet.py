@@ -1,10 +1,11 @@
 """The one process that acts as every node's kubelet, and as a volume provisioner."""
 
 import logging
+import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from lightkube import ApiError, Client
 
 from . import claims, cloud, stand_in
 from .api import KINDS, Manifest, connect, create, timestamp
-from .executor import logs
+from .executor import server
 from .executor.pod import Node, PodWorker, was_executed
 from .executor.settings import Settings
 from .layout import Layout, remove_tree
@@ -64,6 +65,15 @@ class Pods:
             for pod in client.list(KINDS["Pod"], namespace="*", fields={"spec.nodeName": name}):
                 # A change brings the pod to the one thread that acts on pods.
                 _attempt(_touch, client, pod)
+
+    def start_command(self, pod: Manifest, container: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        """Start a command in a container. Raises LookupError if that does not run."""
+        if not (worker := self._workers.get(pod["metadata"]["uid"])):
+            why = (
+                Settings.read(self._layout).why_stand_in(pod["spec"]) or "it has ended, or predates --execute"
+            )
+            raise LookupError(f"pod {pod['metadata']['name']} runs nothing in this sandbox: {why}")
+        return worker.container(container).start_command(command)
 
     def deleted(self, client: Client, pod: Manifest) -> None:
         """Stop a deleted pod's containers, and remove its files."""
@@ -132,7 +142,7 @@ def _attempt(act: Action, client: Client, item: Manifest) -> None:
 
 
 def main(layout: Layout) -> None:
-    """Watch pods, claims and volumes, and serve logs, until the process is killed."""
+    """Watch pods, claims and volumes, and serve logs and commands, until the process is killed."""
     pods = Pods(layout)
     duties: dict[str, tuple[Action, Action | None]] = {
         "Pod": (pods.changed, pods.deleted),
@@ -144,7 +154,7 @@ def main(layout: Layout) -> None:
     }
     for kind, actions in duties.items():
         threading.Thread(target=_follow, args=(layout.kubeconfig, kind, *actions)).start()
-    logs.serve(layout, layout.kubelet_port())
+    server.serve(layout, layout.kubelet_port(), pods.start_command)
 
 
 if __name__ == "__main__":

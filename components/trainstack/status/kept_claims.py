@@ -13,6 +13,7 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs.live_job import with_runtimes
+from trainstack.status.reader_pod import is_reader
 
 _KEPT = Query("v1", "PersistentVolumeClaim", labels=names.KEPT)
 _SHARED_RUNTIMES = Query(names.TRAINER_API, "ClusterTrainingRuntime")
@@ -41,11 +42,14 @@ class KeptClaim:
     in_use: bool
     #: Who needs it, or why that cannot be told; None if nobody does.
     needed_by: str | None
+    #: The pods that a killed `cp` has left. They have ended, and would hold up its deletion.
+    left_readers: tuple[str, ...] = ()
 
     @property
     def delete(self) -> str | None:
         """The command that deletes it; None while it may be needed."""
-        return None if self.needed_by else f"kubectl delete -n {self.namespace} pvc/{self.name}"
+        objects = " ".join([*(f"pod/{name}" for name in self.left_readers), f"pvc/{self.name}"])
+        return None if self.needed_by else f"kubectl delete -n {self.namespace} {objects}"
 
 
 def read(reader: Reader, plan: Plan, namespaces: Iterable[str]) -> list[KeptClaim]:
@@ -64,7 +68,8 @@ def read(reader: Reader, plan: Plan, namespaces: Iterable[str]) -> list[KeptClai
 def describe(plan: Plan, claims: list[Manifest], snapshot: Snapshot) -> list[KeptClaim]:
     """Say of each claim who needs it. The snapshot has the objects that can name one."""
     objects = snapshot.list(*snapshot.allowed(snapshot.answers))
-    needs = needed(_declared(plan, claims), objects)
+    left = [each for each in objects if each["kind"] == "Pod" and is_reader(each) and _has_ended(each)]
+    needs = needed(_declared(plan, claims), [each for each in objects if each not in left])
     ours = _own_stacks(plan, [*claims, *objects])
     unread = {query.namespace: query.kind for query in snapshot.answers if not snapshot.may_read(query)}
     is_incomplete = has_errors(plan.platform_findings) or len(plan.planned) < len(plan.jobs)
@@ -89,6 +94,7 @@ def describe(plan: Plan, claims: list[Manifest], snapshot: Snapshot) -> list[Kep
             size=claim["spec"]["resources"]["requests"]["storage"],
             in_use=_key(claim) in mounted,
             needed_by=needs.get(_key(claim)) or doubt(claim),
+            left_readers=tuple(_key(pod)[1] for pod in left if _mounts(pod, claim)),
         )
         for claim in claims
     ]
@@ -171,6 +177,10 @@ def _has_ended(user: Manifest) -> bool:
     """Whether a pod, a Job or a JobSet has."""
     has_stopped = dig(user, "status", "phase") in ("Succeeded", "Failed")
     return has_stopped or finished(user) or bool(condition(user, "Completed"))
+
+
+def _mounts(pod: Manifest, claim: Manifest) -> bool:
+    return _key(claim) in {(_key(pod)[0], name) for name in _named_in(pod["spec"])}
 
 
 def _key(each: Manifest) -> tuple[str, str]:

@@ -1,11 +1,14 @@
-"""The logs of all containers of a job or a sweep, as one stream of lines."""
+"""The logs of all containers of a job or a sweep, as one stream."""
 
 import queue
-import re
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+from itertools import islice
 
 from trainstack.analysis.verdicts import finished
 from trainstack.findings import Manifest
@@ -14,106 +17,75 @@ from trainstack.kube.objects import condition
 from trainstack.live import jobs as live_jobs
 from trainstack.live.api import Api
 from trainstack.live.snapshot import Unreachable
+from trainstack.status.container_log import ContainerLog, LogEvent
 from trainstack.status.failure import never_started
-from trainstack.status.tails import STAMP
+from trainstack.trainer.build import NODE
 
-_POLL_SECONDS = 0.5
+#: The pods are listed this often while they change. Then the pause doubles, the more so the more pods there are.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+_PAUSE_SECONDS_PER_POD = 0.1
 _OUTAGE_SECONDS = 60
 #: How long a container that outlives its job may be silent before it is left.
 _LAST_WORDS_SECONDS = 2
-#: Fewer than the client has connections. Further containers are polled.
-_MOST_STREAMS = 64
+_BEAT_SECONDS = 0.1
+#: Each stream takes a thread and a connection. Further containers are polled.
+MOST_STREAMS = 1000
+#: How many logs that are printed one after the other are fetched at once.
+_READ_AHEAD = 16
+#: Pieces of up to 64 KiB that wait to be printed: of all streams, and of each log that is read ahead.
+_MOST_WAITING, _MOST_WAITING_AHEAD = 256, 16
 
 
 @dataclass(frozen=True)
-class Line:
-    """One line of a container's log."""
+class Excerpt:
+    """Which part of the logs is wanted. By default, all."""
 
-    #: POD, or POD/CONTAINER for an init container and in a pod with several.
-    source: str
-    text: str
+    #: So many of each container's last lines. A container that starts later is shown whole.
+    tail: int | None = None
+    since: datetime | None = None
+    #: Each is a pod's name, the start of one with or without the job's, or the number of a training pod.
+    pods: tuple[str, ...] = ()
 
-
-@dataclass(frozen=True)
-class Gap:
-    """A log that could not be read."""
-
-    source: str
-    reason: str
+    def takes(self, pod: Manifest) -> bool:
+        """Whether the pod is among the chosen."""
+        return not self.pods or any(is_named(pod, choice) for choice in self.pods)
 
 
-class _Log:
-    """One container's log. Each reading goes on where the last one stopped."""
+def is_named(pod: Manifest, choice: str) -> bool:
+    """Whether a choice of `Excerpt.pods` fits a pod, whose name is JOB-STAGE-REPLICA-INDEX-RANDOM."""
+    name, job = pod["metadata"]["name"], pod["metadata"]["labels"][JOB_SET_LABEL]
+    start = f"{NODE}-0-{choice}-" if choice.isdecimal() else f"{choice}-"
+    return f"{name}-".startswith((start, f"{job}-{start}"))
 
-    def __init__(self, api: Api, pod: Manifest, container: str, source: str) -> None:
-        self._api, self._pod, self._container, self._source = api, pod, container, source
-        self._last_stamp: re.Match[str] | None = None
-        self._restarts = 0
-        self._was_read = False
-        self._has_failed = False
-        #: Why it cannot be read, once that is reported and until a reading succeeds.
-        self.gap: Gap | None = None
-        #: The restart count at which it was read to its end.
-        self.complete_at: int | None = None
-        self.stream: threading.Thread | None = None
 
-    def read(self, status: Manifest, follow: bool) -> Iterator[Line | Gap]:
-        try:
-            if status["restartCount"] > self._restarts and "waiting" not in status["state"]:
-                self._restarts = status["restartCount"]
-                yield from self._new_lines({"previous": "true"})
-            yield from self._new_lines({"follow": "true"} if follow else {})
-        except Unreachable as error:
-            # A stream that breaks once is simply opened again.
-            if (self._has_failed or not follow) and not self.gap:
-                self.gap = Gap(self._source, str(error))
-                yield self.gap
-            self._has_failed = True
-            return
-        self._was_read, self._has_failed, self.gap = True, False, None
-        if "running" not in status["state"]:
-            self.complete_at = status["restartCount"]
+class Lull(Enum):
+    """What `follow` reports between pieces of output."""
 
-    def _new_lines(self, options: dict[str, str]) -> Iterator[Line]:
-        shown = self._last_stamp
-        since = {"sinceTime": shown[1] + shown[2]} if shown else {}
-        for line in self._api.log(
-            self._pod, container=self._container, timestamps="true", **since, **options
-        ):
-            self._has_failed, self.gap = False, None
-            stamp = STAMP.match(line)
-            if not stamp:
-                # The kubelet's own remark, which it repeats at each reading.
-                if not self._was_read:
-                    yield Line(self._source, line)
-            elif not shown or stamp[0] > shown[0]:
-                self._last_stamp, shown = stamp, None
-                yield Line(self._source, line[stamp.end() :])
+    #: All output that has come was passed on.
+    CAUGHT_UP = 1
+    #: The jobs have no pods that run, or some that do not.
+    NOT_RUNNING = 2
+
+
+_Unread = list[tuple[ContainerLog, Manifest]]
 
 
 class JobLogs:
     """Reads the logs of all containers of some TrainJobs of one namespace."""
 
-    def __init__(self, api: Api, jobs: list[Manifest]) -> None:
-        self._api, self._namespace = api, jobs[0]["metadata"]["namespace"]
+    def __init__(self, api: Api, jobs: list[Manifest], excerpt: Excerpt) -> None:
+        self._api, self._namespace, self._excerpt = api, jobs[0]["metadata"]["namespace"], excerpt
         self._names = [job["metadata"]["name"] for job in jobs]
         #: Those that have not been seen to end.
         self._pending = list(jobs)
-        self._logs: dict[tuple[str, str], _Log] = {}
+        self._completed = {job["metadata"]["name"] for job in jobs if condition(job, "Complete")}
+        self._logs: dict[tuple[str, str], ContainerLog] = {}
+        self._streams: dict[ContainerLog, threading.Thread] = {}
+        self._tail = excerpt.tail
         #: The names of those that were deleted or replaced while they were followed.
         self.deleted: set[str] = set()
-        self._completed = {job["metadata"]["name"] for job in jobs if condition(job, "Complete")}
-
-    def pods(self) -> list[Manifest]:
-        """The pods, job by job, in the order of their stages and names."""
-        found = live_jobs.pods(self._api, self._namespace, self._names)
-        turn = {name: index for index, name in enumerate(self._names)}
-
-        def order(pod: Manifest) -> tuple[int, str, str]:
-            metadata = pod["metadata"]
-            return turn[metadata["labels"][JOB_SET_LABEL]], metadata["creationTimestamp"], metadata["name"]
-
-        return sorted(found, key=order)
+        #: As last listed, the chosen and the others: job by job, in the order of their stages and names.
+        self.pods: list[Manifest] = []
 
     @property
     def found_any(self) -> bool:
@@ -130,47 +102,65 @@ class JobLogs:
         """Whether any container's log could not be read."""
         return any(log.gap for log in self._logs.values())
 
-    def so_far(self) -> Iterator[Line | Gap]:
-        """The lines that have been written, container by container."""
-        for log, status in self._unread():
-            yield from log.read(status, follow=False)
+    def list_pods(self) -> None:
+        """Bring `pods` up to date."""
+        turn = {name: index for index, name in enumerate(self._names)}
 
-    def follow(self) -> Iterator[Line | Gap]:
-        """Lines as they are written, by pods that appear later too, until each job has ended or is gone."""
-        lines: queue.Queue[Line | Gap] = queue.Queue(maxsize=1000)
+        def order(pod: Manifest) -> tuple[int, str, str]:
+            metadata = pod["metadata"]
+            return turn[metadata["labels"][JOB_SET_LABEL]], metadata["creationTimestamp"], metadata["name"]
 
-        def stream(log: _Log, status: Manifest) -> None:
-            for line in log.read(status, follow=True):
-                lines.put(line)
+        self.pods = sorted(live_jobs.pods(self._api, self._namespace, self._names), key=order)
 
-        last_contact = time.monotonic()
+    def so_far(self) -> Iterator[LogEvent]:
+        """What the listed pods have written, container by container."""
+        return _one_after_another(self._unread())
+
+    def follow(self) -> Iterator[LogEvent | Lull]:
+        """Output as it is written, by pods that appear later too, until each job has ended or is gone."""
+        events: queue.Queue[LogEvent] = queue.Queue(_MOST_WAITING)
+        last_contact, pause = time.monotonic(), _SHORTEST_PAUSE_SECONDS
         while True:
+            before = _versions(self.pods)
             try:
-                has_ended, unread = self._has_ended(), self._unread()
-                last_contact = time.monotonic()
+                has_ended = self._has_ended()
+                self.list_pods()
+                last_contact, unread = time.monotonic(), self._unread()
             except Unreachable:
                 if time.monotonic() > last_contact + _OUTAGE_SECONDS:
                     raise
                 has_ended, unread = False, []
-            streams = self._streams()
-            for log, status in unread:
-                if "running" in status["state"] and not has_ended and streams < _MOST_STREAMS:
-                    log.stream = threading.Thread(target=stream, args=(log, status), daemon=True)
-                    log.stream.start()
-                    streams += 1
-                else:
-                    # What its stream left in the queue comes first.
-                    yield from _take(lines, 0)
-                    yield from log.read(status, follow=False)
+            running = (each for each in unread if "running" in each[1]["state"] and not has_ended)
+            to_stream = dict(islice(running, MOST_STREAMS - len(self._streams)))
+            if to_read := [(log, status) for log, status in unread if log not in to_stream]:
+                # What their streams left in the queue comes first.
+                yield from _waiting(events)
+                yield from _one_after_another(to_read)
+            for log, status in to_stream.items():
+                self._streams[log] = _in_background(log.read(status, follow=True), events)
             if has_ended:
                 break
-            yield from _take(lines, _POLL_SECONDS)
+            if not _all_run(self.pods):
+                yield Lull.NOT_RUNNING
+            longest = min(1 + _PAUSE_SECONDS_PER_POD * len(self.pods), _LONGEST_PAUSE_SECONDS)
+            is_steady = not unread and before == _versions(self.pods)
+            pause = min(2 * pause, longest) if is_steady else _SHORTEST_PAUSE_SECONDS
+            yield from self._pass_on(events, pause)
         silent_since = time.monotonic()
-        while self._streams() and time.monotonic() < silent_since + _LAST_WORDS_SECONDS:
-            for line in _take(lines, 0.1):
-                yield line
+        while self._open_streams() and time.monotonic() < silent_since + _LAST_WORDS_SECONDS:
+            for event in _arriving(events, _BEAT_SECONDS):
+                yield event
                 silent_since = time.monotonic()
-        yield from _take(lines, 0)
+        yield from _waiting(events)
+
+    def _pass_on(self, events: "queue.Queue[LogEvent]", seconds: float) -> Iterator[LogEvent | Lull]:
+        """Pass on the streams' output for a time. That is cut short when a stream ends, as its pod may have."""
+        began, streams = time.monotonic(), len(self._streams)
+        while (passed := time.monotonic() - began) < seconds:
+            if passed > _SHORTEST_PAUSE_SECONDS and self._open_streams() < streams:
+                return
+            yield from _arriving(events, _BEAT_SECONDS)
+            yield Lull.CAUGHT_UP
 
     def _has_ended(self) -> bool:
         """Whether every job has ended or is gone. It asks only as far as the first that has not."""
@@ -185,24 +175,28 @@ class JobLogs:
             self._pending.pop()
         return True
 
-    def _streams(self) -> int:
-        return sum(1 for log in self._logs.values() if log.stream and log.stream.is_alive())
+    def _open_streams(self) -> int:
+        self._streams = {log: thread for log, thread in self._streams.items() if thread.is_alive()}
+        return len(self._streams)
 
-    def _unread(self) -> list[tuple[_Log, Manifest]]:
+    def _unread(self) -> _Unread:
         """The logs that may have grown and that no stream reads, each with its container's status."""
+        self._open_streams()
         unread = []
-        for pod in self.pods():
+        for pod in filter(self._excerpt.takes, self.pods):
             name, main = pod["metadata"]["name"], pod["status"].get("containerStatuses", [])
-            for status in (*pod["status"].get("initContainerStatuses", ()), *main):
-                if not _has_run(status):
-                    continue
+            for status in filter(_has_run, (*pod["status"].get("initContainerStatuses", ()), *main)):
                 key = (pod["metadata"]["uid"], status["name"])
                 if key not in self._logs:
                     source = name if main == [status] else f"{name}/{status['name']}"
-                    self._logs[key] = _Log(self._api, pod, status["name"], source)
+                    address = {**pod, "spec": {}, "status": {}}
+                    self._logs[key] = ContainerLog(
+                        self._api, address, status["name"], source, self._tail, self._excerpt.since
+                    )
                 log = self._logs[key]
-                if log.complete_at != status["restartCount"] and not (log.stream and log.stream.is_alive()):
+                if log.complete_at != status["restartCount"] and log not in self._streams:
                     unread.append((log, status))
+        self._tail = None
         return unread
 
 
@@ -212,13 +206,59 @@ def _has_run(status: Manifest) -> bool:
     return any(state.get("startedAt") and not never_started(state) for state in states)
 
 
-def _take(lines: "queue.Queue[Line | Gap]", seconds: float) -> Iterator[Line | Gap]:
-    """What is in the queue now, and what arrives in the time."""
+def _all_run(pods: list[Manifest]) -> bool:
+    active = [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+    return bool(active) and all(condition(pod, "Ready") for pod in active)
+
+
+def _versions(pods: list[Manifest]) -> list[str | None]:
+    return [pod["metadata"].get("resourceVersion") for pod in pods]
+
+
+def _in_background(events: Iterable[LogEvent], into: "queue.Queue[LogEvent]") -> threading.Thread:
+    def pass_on() -> None:
+        for event in events:
+            into.put(event)
+
+    thread = threading.Thread(target=pass_on, daemon=True)
+    thread.start()
+    return thread
+
+
+def _one_after_another(unread: _Unread) -> Iterator[LogEvent]:
+    """What each log has now. The next few are asked for meanwhile, since a request mostly waits."""
+
+    def begin(log: ContainerLog, status: Manifest) -> "queue.Queue[LogEvent | None]":
+        events: queue.Queue[LogEvent | None] = queue.Queue(_MOST_WAITING_AHEAD)
+
+        def fetch() -> None:
+            try:
+                for event in log.read(status, follow=False):
+                    events.put(event)
+            finally:
+                events.put(None)
+
+        threading.Thread(target=fetch, daemon=True).start()
+        return events
+
+    later = (begin(*each) for each in unread)
+    begun = deque(islice(later, _READ_AHEAD))
+    while begun:
+        yield from iter(begun.popleft().get, None)
+        begun.extend(islice(later, 1))
+
+
+def _waiting(events: "queue.Queue[LogEvent]") -> Iterator[LogEvent]:
+    """What is in the queue now."""
+    for _ in range(events.qsize()):
+        yield events.get()
+
+
+def _arriving(events: "queue.Queue[LogEvent]", seconds: float) -> Iterator[LogEvent]:
+    """What the queue gives in the time."""
     deadline = time.monotonic() + seconds
-    for _ in range(lines.qsize()):
-        yield lines.get()
     while (left := deadline - time.monotonic()) > 0:
         try:
-            yield lines.get(timeout=left)
+            yield events.get(timeout=left)
         except queue.Empty:
             return

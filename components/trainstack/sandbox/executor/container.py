@@ -2,9 +2,10 @@
 
 import posixpath
 import signal
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -213,6 +214,13 @@ class Container:
 
         if is_first_call:
             threading.Thread(target=terminate, daemon=True).start()
+
+    def start_command(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        """Start a command in it, with pipes for its output. Raises LookupError if it does not run."""
+        process = self._process
+        if not (started := process and process.start_command(command, subprocess.PIPE)):
+            raise LookupError(f"container {self.spec['name']} is not running")
+        return started
 
     def send_to_all(self, number: signal.Signals) -> None:
         """Signal each of its processes, as a fault of the node would reach them."""

@@ -1,24 +1,18 @@
-"""Containers' logs, and the kubelet's endpoint from which the API server gets them for `kubectl logs`."""
+"""Containers' logs, as a container runtime writes them and a kubelet reads them."""
 
 import datetime
-import ssl
+import os
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import IO
-from urllib.parse import parse_qsl, urlsplit
 
-from lightkube import ApiError
-
-from ..api import KINDS, Manifest, connect
+from ..api import Manifest
 from ..layout import Layout
-from ..processes import LOOPBACK
 from .settings import Settings
 
-_LONGEST_RECORD = 1 << 20
+_LONGEST_RECORD = 16384
 #: The logs of the containers that are running.
 _growing: set[Path] = set()
 
@@ -37,30 +31,49 @@ class LogWriter:
         _growing.add(path)
 
     def copy(self, output: IO[bytes]) -> None:
-        """Record the output until its end."""
+        """Record the output until its end. As under CRI-O, a line need not end before it is recorded."""
         try:
-            while line := output.readline(_LONGEST_RECORD):
-                now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z")
-                tag = b"F" if line.endswith(b"\n") else b"P"
-                self._file.write(b"%s %s %s\n" % (now.encode(), tag, line.removesuffix(b"\n")))
+            while piece := os.read(output.fileno(), _LONGEST_RECORD):
+                *lines, unfinished = piece.split(b"\n")
+                records = [(b"F", line) for line in lines] + [(b"P", unfinished)] * bool(unfinished)
+                self._file.write(b"".join(b"%s %s %s\n" % (_now(), *record) for record in records))
         finally:
             self._file.close()
             _growing.discard(self._path)
 
 
+def _now() -> bytes:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z").encode()
+
+
 def read(path: Path, options: Mapping[str, str]) -> Iterator[bytes]:
-    """The log's lines, under the options of `kubectl logs`."""
+    """The log's lines and parts of lines, under the options of `kubectl logs`."""
     since = None
     if "sinceTime" in options:
         since = datetime.datetime.fromisoformat(options["sinceTime"])
     elif "sinceSeconds" in options:
         since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=int(options["sinceSeconds"]))
     tail = int(options["tailLines"]) if "tailLines" in options else None
+    begins_line = True
     for record in _records(path, tail, options.get("follow") == "true"):
         stamp, tag, text = record.split(b" ", 2)
         if since is None or datetime.datetime.fromisoformat(stamp.decode()) >= since:
-            line = text if tag == b"F" else text.removesuffix(b"\n")
-            yield stamp + b" " + line if options.get("timestamps") == "true" else line
+            piece = text if tag == b"F" else text.removesuffix(b"\n")
+            yield stamp + b" " + piece if begins_line and options.get("timestamps") == "true" else piece
+        begins_line = tag == b"F"
+
+
+def _last_lines(records: Iterator[bytes], count: int) -> Iterator[bytes]:
+    """The records of the last lines. Under containerd too, a line counts once however often it was added to."""
+    lines: deque[list[bytes]] = deque(maxlen=count)
+    line: list[bytes] = []
+    for record in records:
+        if not line:
+            lines.append(line)
+        line.append(record)
+        if record.split(b" ", 2)[1] == b"F":
+            line = []
+    return (record for each in lines for record in each)
 
 
 def _records(path: Path, tail: int | None, follow: bool) -> Iterator[bytes]:
@@ -71,67 +84,17 @@ def _records(path: Path, tail: int | None, follow: bool) -> Iterator[bytes]:
                 yield record
             file.seek(-len(record), 1)
 
-        yield from written() if tail is None else deque(written(), maxlen=tail)
+        yield from written() if tail is None else _last_lines(written(), tail)
         while follow:
             follow = path in _growing
             yield from written()
             time.sleep(0.1 if follow else 0)
 
 
-def serve(layout: Layout, port: int) -> None:
-    """Serve containers' logs for ever, to the API server alone.
-
-    It asks for a certificate, as loopback is open to the machine's other users.
-    """
-    client = connect(layout.kubeconfig)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=layout.certificate)
-    tls.load_cert_chain(layout.certificate, layout.key)
-    tls.verify_mode = ssl.CERT_REQUIRED
-
-    class Handler(BaseHTTPRequestHandler):
-        # Chunks tell a log's end from a broken connection.
-        protocol_version = "HTTP/1.1"
-
-        def handle(self) -> None:
-            with suppress(OSError):  # a reader that left, or that has no certificate
-                super().handle()
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-        def do_GET(self) -> None:
-            url = urlsplit(self.path)
-            options = dict(parse_qsl(url.query))
-            try:
-                match url.path.split("/"):
-                    case ["", "containerLogs", namespace, name, container]:
-                        pod = client.get(KINDS["Pod"], name, namespace=namespace)
-                        status, lines = 200, _lines(layout, pod, container, options)
-                    case _:
-                        status, lines = 404, iter([b"the sandbox's kubelet serves only logs"])
-            except (ApiError, LookupError) as error:
-                status, lines = 400, iter([str(error).encode()])
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain")
-            self.send_header("Transfer-Encoding", "chunked")
-            self.end_headers()
-            room = int(options["limitBytes"]) if "limitBytes" in options and status == 200 else 1 << 62
-            for line in lines:
-                if chunk := line[:room]:
-                    self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-                if not (room := room - len(chunk)):
-                    break
-            self.wfile.write(b"0\r\n\r\n")
-
-        def do_POST(self) -> None:
-            self.send_error(501, "the sandbox's kubelet serves only logs")
-
-    server = ThreadingHTTPServer((LOOPBACK, port), Handler)
-    server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-    server.serve_forever()
-
-
-def _lines(layout: Layout, pod: Manifest, container: str, options: Mapping[str, str]) -> Iterator[bytes]:
+def of_container(
+    layout: Layout, pod: Manifest, container: str, options: Mapping[str, str]
+) -> Iterator[bytes]:
+    """A container's log, under the options of `kubectl logs`. Raises LookupError if it has none yet."""
     spec, status, name = pod["spec"], pod["status"], pod["metadata"]["name"]
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     own = next((each for each in statuses if each["name"] == container), None)

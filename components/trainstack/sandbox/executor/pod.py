@@ -145,6 +145,10 @@ class PodWorker:
         self._pod, self._gone = pod or self._pod, self._gone or pod is None
         self._wake.set()
 
+    def container(self, name: str) -> Container:
+        """Its container of that name. Raises LookupError."""
+        return {each.spec["name"]: each for each in self._all}[name]
+
     def _run(self) -> None:
         finished = False
         while True:

@@ -124,17 +124,24 @@ class Process:
         dial = [*self._endpoint.enter, sys.executable, "-IS", str(Path(__file__).with_name("dial.py"))]
         return not subprocess.run(dial, input=json.dumps(arguments).encode(), capture_output=True).returncode
 
-    def _execute(self, command: Sequence[str], timeout: float | None) -> bool:
+    def start_command(self, command: Sequence[str], output: int) -> subprocess.Popen[bytes] | None:
+        """Start another command in the container; None if that has ended. `output` is as for Popen."""
         # The container's root is in place only once bubblewrap has become the command.
         while not self._has_started():
             if self.ended.is_set():
-                return False
+                return None
             time.sleep(0.02)
         namespaces = ("--user", "--mount", "--pid", "--uts", "--ipc", "--root", "--wd")
         enter = [self._tools["nsenter"], f"--target={self._pid}", *namespaces, "--preserve-credentials"]
-        quiet = subprocess.DEVNULL
         words = [*self._endpoint.enter, *enter, "--", *command]
-        with subprocess.Popen(words, env=self._variables, stdin=quiet, stdout=quiet, stderr=quiet) as process:
+        return subprocess.Popen(
+            words, env=self._variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+
+    def _execute(self, command: Sequence[str], timeout: float | None) -> bool:
+        if not (process := self.start_command(command, subprocess.DEVNULL)):
+            return False
+        with process:
             try:
                 return process.wait(timeout) == 0
             except subprocess.TimeoutExpired:
