@@ -158,6 +158,38 @@ def test_one_comment_follows_the_pull_request(project, github):
     assert github.writes == ["POST", "PATCH", "PATCH"]
 
 
+def test_several_files_share_one_comment_and_one_annotation(project, github):
+    project.git("switch", "main")
+    project.commit({"stacks/eu west.yaml": cluster(include=["jobs/*.yaml"]) | {"cluster": {"name": "eu"}}})
+    project.git("switch", "-C", "change")
+    project.commit(jobs(a=job(), b=job(args=["b"]), c=job(numNodes=99)))
+    result = project.run("stacks/dev.yaml\r\n\n  stacks/eu west.yaml\n")
+    [comment] = (each["body"] for each in github.comments)
+    assert (result.returncode, result.stdout.count("::error file=stacks/jobs/team.yaml")) == (1, 1)
+    assert "## trainstack plan: `sandbox`, `eu`" in comment
+    assert [comment.count(each) for each in ("Adds job `b`", "counts every job as unfinished")] == [1, 1]
+    assert (
+        "The cluster of stacks/eu west.yaml is not read: the kubeconfig has no context 'eu'" in result.stdout
+    )
+
+
+def test_a_pull_requests_own_kubeconfig_is_not_used(project, github, tmp_path):
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "touch",
+        "args": [str(tmp_path / "ran")],
+    }
+    kubeconfig = {
+        "clusters": [{"name": "c", "cluster": {"server": github.url}}],
+        "users": [{"name": "u", "user": {"exec": plugin}}],
+        "contexts": [{"name": "sandbox", "context": {"cluster": "c", "user": "u"}}],
+    }
+    own = {"cluster": {"name": "sandbox", "kubeconfig": json.dumps(kubeconfig)}}
+    project.commit({"stacks/dev.yaml": cluster(include=["jobs/*.yaml"]) | own})
+    assert (project.run().returncode, (tmp_path / "ran").exists()) == (0, False)
+    assert "counts every job as unfinished" in github.comments[0]["body"]
+
+
 @pytest.mark.parametrize("user", [BOT, {"login": "deployer", "type": "User"}], ids=["workflow", "personal"])
 def test_our_comment_is_found_on_a_later_page_and_no_other_is_touched(project, github, user):
     github.user = user
