@@ -219,6 +219,11 @@ class Spec(Model):
     ignore: list[Text] = Field([], description="Rules to silence")
     include: list[Text] = Field([], description="More files of this shape; patterns relative to this file")
 
+    @property
+    def templates(self) -> dict[str, JobSpec]:
+        """The entries under `jobs` that have `template`."""
+        return {key: job for key, job in self.jobs.items() if job.template}
+
     def expected_duration_of(self, job: JobSpec) -> str | None:
         """The job's `expectedDuration`, or else its runtime's."""
         runtime = self.runtimes.get(job.runtime)
