@@ -55,7 +55,7 @@ def register(applier: Applier, plan: Plan, parents: Parents, read: Read) -> Foun
     for team in plan.spec.teams:
         foundation.needs[plan.spec.namespace(team)] += applier.inputs.dependencies(("teams", team))
     if plan.spec.manage == "all":
-        _teams(applier, plan, parents, foundation)
+        _teams(applier, plan, parents, foundation, read)
         _queues(applier, plan, foundation, read)
     return foundation
 
@@ -97,7 +97,8 @@ def _node_objects(applier: Applier, plan: Plan, parents: Parents) -> list[Resour
     return made
 
 
-def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation) -> None:
+def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundation, read: Read) -> None:
+    made: dict[str, Resource] = {}
     # A team may live in a namespace that another team creates.
     for team in sorted(plan.teams, key=lambda team: not plan.spec.teams[team].create_namespace):
         parent, home = parents.get(("teams", team), applier.root), foundation.needs[plan.spec.namespace(team)]
@@ -108,8 +109,15 @@ def _teams(applier: Applier, plan: Plan, parents: Parents, foundation: Foundatio
                 namespace = applier.apply(manifest, parent, given, cleanup, retain_on_delete=True)
                 foundation.namespaces[manifest["metadata"]["name"]] = namespace
                 home.append(namespace)
+            elif "roleRef" in manifest:
+                # Only an administrator may bind a role that does not exist, as in a preview it does not yet.
+                metadata = manifest["metadata"] | {"name": manifest["roleRef"]["name"]}
+                role = {**manifest, "kind": manifest["roleRef"]["kind"], "metadata": metadata}
+                stored = read([Query.of(role)])
+                is_new = stored.visible and not stored.get(role)
+                applier.apply(manifest, parent, [*home, made[reference(role)]], skips_dry_run=is_new)
             else:
-                applier.apply(manifest, parent, home)
+                made[reference(manifest)] = applier.apply(manifest, parent, home)
 
 
 def _queues(applier: Applier, plan: Plan, foundation: Foundation, read: Read) -> None:

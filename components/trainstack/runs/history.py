@@ -169,6 +169,9 @@ def read(plan: Plan, owner: str, read: Read, home: str | None = None) -> History
     """Read a stack's history. `home` is the namespace of its whole record, if Pulumi's state has told it."""
     permissions, spaces = Permissions.of(owner, plan.spec), namespaces(plan)
     first = read(first_queries(plan, owner))
+    if plan.spec.manage == "jobs" and not plan.planned:
+        # No job shows whose stack this is, so its rights do.
+        spaces = [str(page.namespace) for page in first.allowed(record.first_pages(owner, spaces))] or spaces
     if home is None:
         home = spaces[0] if plan.spec.manage == "jobs" and spaces else record.PLATFORM_HOME
     copies = record.read_copies(owner, list(dict.fromkeys([home, *spaces])), read)
