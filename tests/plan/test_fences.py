@@ -213,6 +213,7 @@ def test_a_programs_mapping_is_a_file_like_any_other(write):
         ([], {"priority": "routine"}, "jobs.a.priority"),
         (["spare"], {}, "jobs.a"),
         (["routine"], {"podSpec": {"priorityClassName": "urgent"}}, "jobs.a.podSpec.priorityClassName"),
+        (["routine"], {"labels": {"priorityClassName": "urgent"}}, "jobs.a.labels.priorityClassName"),
         (["routin"], {}, "teams.research.priorities[0]"),
     ],
 )

@@ -55,6 +55,8 @@ NO_FOLDER = Rule(
 
 #: The last part of a pattern that stands for all that a folder has of a kind, such as *.yaml.
 _WHOLE_FOLDER = re.compile(r"\*+(\.[^/]*)?")
+#: By a job's key, what sets a priority there. KAI reads the label; the other schedulers' labels are reserved.
+_DIRECT_PRIORITIES = {"podSpec": ("priorityClassName", "priority"), "labels": ("priorityClassName",)}
 _Parts = Sequence[str]
 
 
@@ -306,7 +308,8 @@ def priority_faults(spec: Spec, path: KeyPath, job: JobSpec) -> Iterator[Finding
         yield PRIORITY.at((*path, "priority"), f"{limit}, and this is {job.priority}")
     elif not job.priority and max((known.get(name, 0) for name in allowed), default=0) < 0:
         yield PRIORITY.at(path, f"{limit}, and a job without a priority ranks higher", "add `priority`")
-    for key in ("priorityClassName", "priority"):
-        if key in (job.pod_spec or ()):
-            message = f"{limit}, and this would set the pods' priority directly"
-            yield PRIORITY.at((*path, "podSpec", key), message, "remove it, and use the job's `priority`")
+    for key, given in (("podSpec", job.pod_spec), ("labels", job.labels)):
+        for name in _DIRECT_PRIORITIES[key]:
+            if name in (given or ()):
+                message = f"{limit}, and this would set the priority directly"
+                yield PRIORITY.at((*path, key, name), message, "remove it, and use the job's `priority`")
