@@ -98,7 +98,7 @@ class Updater:
         """Mend what a killed run has left, and update the stack."""
         if live := self._live_attempt():
             return UpdateResult("locked", f"another deploy is at work on {live.host} (pid {live.pid})")
-        words = ["up", "--yes", *([] if previews else ["--skip-preview"])]
+        words = ["up", "--yes", "--suppress-outputs", *([] if previews else ["--skip-preview"])]
         if not any(attempt.state == "killed" for attempt in self._note.attempts()):
             result = self._run(words)
             if not (result.state == "locked" and self._cancel_if_ours(result)):
@@ -187,10 +187,13 @@ class Updater:
             with _Heartbeat(self._note, attempt):
                 process.stdin.write("go\n")
                 process.stdin.close()
-                for line in process.stdout:
-                    lines.append(line)
-                    self._show(line.removesuffix("\n"))
-                process.wait()
+                while process.returncode is None:
+                    # The terminal sends Ctrl-C to Pulumi too, which then ends its steps and frees the lock.
+                    with suppress(KeyboardInterrupt):
+                        for line in process.stdout:
+                            lines.append(line)
+                            self._show(line.removesuffix("\n"))
+                        process.wait()
 
         output = "".join(lines)
         ended = [each for each in earlier if each.state != "running"]
