@@ -1,6 +1,8 @@
 """A stack's life under each scheduler, from a bare cluster. Each test goes on from the one before."""
 
 import json
+import os
+import random
 from functools import reduce
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from nodes.stack import WORKSPACE, new_stack, shell_job
 from rehearsal import eventually
 from training import job
+from trainstack.kube import names
+from trainstack.status import reader_pod
 
 SCHEDULERS = ("kueue", "volcano", "kai", "coscheduling")
 CRASH = "echo $RUN >>/workspace/starts; sleep 2; exit 1"
@@ -42,6 +46,9 @@ def stack(request, tmp_path_factory):
             ),
             "crash": shell_job(CRASH, env={"RUN": "first"}, workspace=WORKSPACE),
         }
+        if request.param == "kueue":
+            members = {"groups": ["system:serviceaccounts:research"], "selfService": True}
+            stack.data["teams"]["research"] |= members
         yield stack
 
 
@@ -67,6 +74,16 @@ def certificates(stack):
     }
 
 
+def cp(stack, source, destination):
+    """The words and the variables with which a member copies."""
+    words = ["trainstack", "cp", "stacks/cluster.yaml", source, str(destination)]
+    return words, {"KUBECONFIG": str(stack.kubeconfig_of_member("research"))}
+
+
+def readers(stack):
+    return stack.list("v1", "Pod", "research", labelSelector=names.ONE_OFF)
+
+
 def test_the_preview_on_a_bare_cluster_is_green(stack):
     assert "to create" in stack.pulumi("preview")
     assert stack.releases() == []
@@ -84,6 +101,42 @@ def test_the_first_up_installs_the_operators_and_a_gang_trains_on_two_nodes(stac
         "gang": "running",
         "crash": "failed",
     }
+
+
+def test_a_member_copies_from_a_running_job_and_from_ended_ones_files_of_any_owner(stack, tmp_path):
+    # No scheduler has a part in it. Kueue is the one that might take the reader for a job.
+    if stack.scheduler != "kueue":
+        return
+    weights = random.Random(0).randbytes(50_000_000)
+
+    def copies(job, owner):
+        file = stack.workspace(job) / f"of-{owner}"
+        file.write_bytes(weights)
+        file.chmod(0o600)
+        os.chown(file, owner, owner)
+        words, member = cp(stack, f"{job}:{file.name}", tmp_path / f"{job}-{owner}")
+        stack.run(*words, env=member)
+        assert (tmp_path / f"{job}-{owner}").read_bytes() == weights
+        eventually(lambda: not readers(stack), 30)
+
+    copies("gang", 0)
+    copies("crash", 0)
+    level = ["kubectl", "label", "namespace", "research"]
+    stack.run(*level, "pod-security.kubernetes.io/enforce=restricted")
+    try:
+        copies("crash", 1000)
+    finally:
+        stack.run(*level, "pod-security.kubernetes.io/enforce-")
+
+    # A later test sees that this copy's reader has gone.
+    with (stack.workspace("crash") / "large").open("wb") as file:
+        file.truncate(2 << 30)
+    words, member = cp(stack, "crash:large", tmp_path)
+    with stack.box.popen(words, cwd=stack.folder, env=member) as copy:
+        eventually(lambda: any(each.stat().st_size for each in tmp_path.glob(".*.partial")), pause=0.05)
+        stack.kill(copy)
+    assert not (tmp_path / "large").exists()
+    assert len(readers(stack)) == 1
 
 
 def test_new_values_reach_the_operators_and_disturb_no_job(stack):
@@ -143,6 +196,7 @@ def test_reclaim_goes_on_and_quotas_change(stack):
 
 
 def test_destroy_uninstalls_the_operators_and_keeps_the_workspaces(stack):
+    eventually(lambda: not readers(stack), reader_pod.IDLE_SECONDS + 30)
     claims = stack.claims()
     stack.destroy()
     assert stack.releases() == []

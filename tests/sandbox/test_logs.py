@@ -73,30 +73,6 @@ def by_pod(output):
     return pods
 
 
-def test_following_spans_a_restart_and_an_outage_and_ends_with_the_job(stack):
-    words = ["trainstack", "logs", "cluster.yaml", "restarting", "--follow"]
-    with stack.box.popen(words, cwd=stack.folder, stdout=subprocess.PIPE, text=True) as follower:
-        try:
-            output = ""
-            while output.count("first try") < 2:
-                output += follower.stdout.readline() or pytest.fail(output)
-            stack.box.stop_api_server()
-            stack.box.start_api_server()
-            (stack.box.claims()["research/restarting-workspace"] / "go").touch()
-            eventually(lambda: follower.poll() is not None)
-            output += follower.stdout.read()
-        finally:
-            follower.kill()
-
-    first, second = (
-        ["/prepare prepared", "first try"],
-        ["/prepare prepared", r"tryond \x1b[2J", "no newline"],
-    )
-    assert sorted(by_pod(output).values()) == [first, first, second, second]
-    assert follower.returncode == 0
-    assert list(by_pod(stack.run(*words[:-1])).values()) == [second, second]
-
-
 @pytest.mark.parametrize(
     ("name", "status", "message"),
     [
@@ -230,3 +206,28 @@ def test_a_member_without_self_service_is_told_the_key(stack, member, tmp_path):
     eventually(
         lambda: "`selfService: true` set on team research" in member("cp", "saves:", tmp_path, fails=None)
     )
+
+
+# It is last, since the controllers take half a minute to recover from the outage.
+def test_following_spans_a_restart_and_an_outage_and_ends_with_the_job(stack):
+    words = ["trainstack", "logs", "cluster.yaml", "restarting", "--follow"]
+    with stack.box.popen(words, cwd=stack.folder, stdout=subprocess.PIPE, text=True) as follower:
+        try:
+            output = ""
+            while output.count("first try") < 2:
+                output += follower.stdout.readline() or pytest.fail(output)
+            stack.box.stop_api_server()
+            stack.box.start_api_server()
+            (stack.box.claims()["research/restarting-workspace"] / "go").touch()
+            eventually(lambda: follower.poll() is not None)
+            output += follower.stdout.read()
+        finally:
+            follower.kill()
+
+    first, second = (
+        ["/prepare prepared", "first try"],
+        ["/prepare prepared", r"tryond \x1b[2J", "no newline"],
+    )
+    assert sorted(by_pod(output).values()) == [first, first, second, second]
+    assert follower.returncode == 0
+    assert list(by_pod(stack.run(*words[:-1])).values()) == [second, second]

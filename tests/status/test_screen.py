@@ -12,7 +12,7 @@ from trainstack.output import log_printer
 from trainstack.output.log_printer import LogPrinter
 from trainstack.output.screen import Screen
 
-#: As tqdm 4.67 writes for transformers' Trainer: a bar, `write`, and an evaluation's bar below it.
+#: What tqdm writes for transformers' Trainer: a bar, `write`, and an evaluation's bar below it.
 TRAINER = (
     "\r  0%|    | 0/2\r 50%|██  | 1/2\r              \r{'loss': 2.5}\n\r 50%|██  | 1/2"
     "\n\r  0%| 0/3\x1b[A\n\r 33%| 1/3\x1b[A\n\r100%| 3/3\x1b[A\n\r         \x1b[A"
@@ -47,6 +47,40 @@ def shown(*pieces):
 )
 def test_output_shows_as_on_a_terminal_wherever_it_is_cut(output, rows):
     assert shown(output) == shown(*output) == rows
+
+
+def bar(step):
+    return f"\r{step // 10:3}%|{'█' * (step // 100):10}| {step}/1000 [00:02<00:06,  4.96it/s]"
+
+
+WIPE = f"\r{' ' * len(bar(999))}\r"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        f"{bar(1)}LOSS\n{WIPE}{bar(1)}",
+        f"{bar(1)}{WIPE[:-1]}LOSS\n\r{bar(1)}",
+        f"{bar(1)}{WIPE}LOSS\n{bar(1)}",
+        f"{bar(1)}{WIPE}{bar(1)}LOSS\n",
+        f"{bar(1)}\n{bar(7)}\x1b[ALOSS\n\n{WIPE[:-1]}\x1b[A",
+    ],
+)
+def test_a_line_of_the_other_stream_goes_above_the_bar_whenever_it_comes(output):
+    output += f"{bar(1000)}\n"
+    assert shown(output) == shown(*output) == ["LOSS", bar(1000)[1:]]
+
+
+def test_so_it_does_between_the_pieces_in_which_containerd_passes_a_bar_on():
+    for padding in range(80):
+        errors = (" " * padding + "".join(map(bar, range(1001))) + "\n").encode()
+        pieces = [errors[start : start + 16384] for start in range(0, len(errors), 16384)]
+        output = b"{'loss': 1}\n".join(pieces).decode(errors="surrogateescape")
+        assert shown(output) == [*["{'loss': 1}"] * (len(pieces) - 1), bar(1000)[1:]], padding
+
+
+def test_a_bar_with_words_of_its_own_at_the_end_stays_whole():
+    assert shown(f"{bar(1)} lr 1{bar(2)} lr 2\n") == [f"{bar(2)[1:]} lr 2"]
 
 
 def test_a_line_in_place_of_a_bar_is_final_at_once():
@@ -85,8 +119,8 @@ def writes(*outputs, close=True):
 
 
 def test_a_pipe_gets_the_last_state_of_each_bar_and_no_colours(monkeypatch):
-    act = writes(("a", "\r1%"), ("b", "\r\x1b[32m5%\x1b[0m"), ("a", "\r2%"), ("b", "\r6%\nsaved\n"))
-    assert printed(monkeypatch, act, terminal=False) == "[b] 6%\n[b] saved\n[a] 2%\n"
+    act = writes(("a", "\r1%"), ("b", "\r\x1b[32m5%\x1b[0m"), ("a", "\r2%"), ("b", "\r6%\nsaved\udcff\n"))
+    assert printed(monkeypatch, act, terminal=False) == "[b] 6%\n[b] saved\ufffd\n[a] 2%\n"
 
 
 def test_a_terminal_has_the_bars_below_the_lines_and_draws_them_again(monkeypatch):

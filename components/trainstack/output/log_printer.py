@@ -7,7 +7,7 @@ import time
 from itertools import groupby
 
 from trainstack.output.as_text import printable
-from trainstack.output.screen import Screen, ScreenRow
+from trainstack.output.screen import NOT_TEXT, Screen, ScreenRow
 
 #: A bar above the cursor is taken to have ended once its program has left it alone for so long.
 _PAUSE_SECONDS = 2
@@ -73,6 +73,7 @@ class LogPrinter:
 
     def _line(self, source: str, row: ScreenRow) -> str:
         text = row.text.rstrip(" ") if row.is_bar else row.text
+        text = text if text.isascii() else NOT_TEXT.sub("\ufffd", text)
         if not (self._has_colours and any(row.styles)):
             return printable(f"[{source}] {text}")
         line, start = f"[{source}] ", 0

@@ -16,7 +16,7 @@ _LONGEST_STAMP = 36
 
 @dataclass(frozen=True)
 class Written:
-    """Some of a container's output. It may end in the middle of a line."""
+    """Some of a container's output. It may end in the middle of a line, and has `surrogateescape`'s bytes."""
 
     #: POD, or POD/CONTAINER for an init container and in a pod with several.
     source: str
@@ -120,7 +120,7 @@ class ContainerLog:
 
 def _stamped(pieces: Iterable[bytes]) -> Iterator[list[tuple[str, str]]]:
     """For each piece of a log, its parts of lines, each with the stamp of its line or else an empty one."""
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape")
     stamp: str | None = None
     rest = ""
     for piece in pieces:

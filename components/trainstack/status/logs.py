@@ -143,7 +143,7 @@ class JobLogs:
             if not _all_run(self.pods):
                 yield Lull.NOT_RUNNING
             longest = min(1 + _PAUSE_SECONDS_PER_POD * len(self.pods), _LONGEST_PAUSE_SECONDS)
-            is_steady = not unread and before == _versions(self.pods)
+            is_steady = before == _versions(self.pods)
             pause = min(2 * pause, longest) if is_steady else _SHORTEST_PAUSE_SECONDS
             yield from self._pass_on(events, pause)
         silent_since = time.monotonic()
@@ -157,7 +157,7 @@ class JobLogs:
         """Pass on the streams' output for a time. That is cut short when a stream ends, as its pod may have."""
         began, streams = time.monotonic(), len(self._streams)
         while (passed := time.monotonic() - began) < seconds:
-            if passed > _SHORTEST_PAUSE_SECONDS and self._open_streams() < streams:
+            if passed > max(seconds / 4, _SHORTEST_PAUSE_SECONDS) and self._open_streams() < streams:
                 return
             yield from _arriving(events, _BEAT_SECONDS)
             yield Lull.CAUGHT_UP
