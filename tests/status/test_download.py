@@ -11,7 +11,7 @@ from trainstack.findings import BadValue
 from trainstack.live.pod_command import CommandFailed
 from trainstack.live.snapshot import Unreachable
 from trainstack.status import download
-from trainstack.status.destination import Destination
+from trainstack.status.destination import CopyDestination
 from trainstack.status.download import Download
 
 LARGE = random.Random(0).randbytes(300_000)
@@ -73,7 +73,7 @@ def copy(tmp_path, monkeypatch):
 
     def run(files, path=".", shell=LocalShell, **options):
         run.shell = shell(fill(tmp_path / "workspace", files), **options)
-        transfer = Download(run.shell, Destination(tmp_path / "copy"), lambda report: None)
+        transfer = Download(run.shell, CopyDestination(tmp_path / "copy"), lambda report: None)
         transfer.run(path)
         return transfer.report
 
@@ -245,6 +245,13 @@ def test_a_copy_that_cannot_fit_is_refused_before_it_begins(copy, tmp_path, monk
 def test_the_copy_is_named_as_by_cp(tmp_path, monkeypatch, source, destination, top):
     monkeypatch.chdir(tmp_path)
     assert cp._top(destination, source, cp._split(source)[1]) == tmp_path / top
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pipe_or_a_device_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BadValue, match="neither a file nor a folder"):
+        cp._top(str(tmp_path / "pipe"), "j:a", "a")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from trainstack.runtimes.storage import MOUNT_PATH
 from trainstack.spec import job_names, source
 from trainstack.spec.source import Source
 from trainstack.status import workspace_location
-from trainstack.status.destination import Destination
+from trainstack.status.destination import CopyDestination
 from trainstack.status.download import CopyReport, Download
 from trainstack.status.workspace_access import WorkspaceAccess
 from trainstack.status.workspace_location import WorkspaceLocation
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         job, path = _split(args.source)
-        destination = Destination(_top(args.destination, args.source, path))
+        destination = CopyDestination(_top(args.destination, args.source, path))
         api, team, location = _locate(read, plan, job, args.claim)
         pools = list(plan.pools.values())
         access = WorkspaceAccess(api, location, team=team, pools=pools, image=args.image, say=_say)
@@ -98,9 +98,10 @@ def _top(typed: str, reference: str, path: str) -> Path:
     destination, is_contents = Path(typed).resolve(), path == "." or reference.endswith("/.")
     if not destination.parent.is_dir():
         raise BadValue(f"there is no folder {destination.parent}", "make it first")
-    if typed.endswith(("/", os.sep)):
-        destination.mkdir(exist_ok=True)
-    return destination / posixpath.basename(path) if destination.is_dir() and not is_contents else destination
+    if destination.exists() and not (destination.is_dir() or destination.is_file()):
+        raise BadValue(f"{typed} is neither a file nor a folder", "name one of those")
+    is_folder = destination.is_dir() or typed.endswith(("/", os.sep))
+    return destination / posixpath.basename(path) if is_folder and not is_contents else destination
 
 
 def _locate(
@@ -161,8 +162,9 @@ def _left_behind(api: Api, namespaces: list[str], job: str, chosen: str | None) 
         names = [each["metadata"]["name"] for each in workspace_location.left_by(job, claims.values())]
         if chosen:
             names = [chosen] if chosen in claims else []
-        if len(names) > 1:
-            _say(f"reading claim {names[-1]}, the job's newest; --claim takes {in_a_line(names[:-1], 5)}")
+        if names and not chosen:
+            others = f"; with --claim, there is also {in_a_line(names[:-1], 5)}" if names[:-1] else ""
+            _say(f"reading claim {names[-1]}, which a run of job {job} has left{others}")
         found += [WorkspaceLocation(str(query.namespace), None, name) for name in names[-1:]]
     return found
 

@@ -38,7 +38,7 @@ class PartialFile:
         self._path.unlink(missing_ok=True)
 
 
-class Destination:
+class CopyDestination:
     """Makes folders, files and links at or below one path, and nowhere else. Raises OSError."""
 
     def __init__(self, top: Path) -> None:

@@ -20,7 +20,7 @@ from urllib.parse import quote
 from trainstack.findings import BadValue
 from trainstack.live.pod_command import CommandFailed
 from trainstack.live.snapshot import Denied, Unauthorized, Unreachable
-from trainstack.status.destination import Destination, PartialFile, Parts
+from trainstack.status.destination import CopyDestination, PartialFile, Parts
 from trainstack.status.reader_pod import PosixUser
 
 TOOLS = "sh, cat, find, readlink, stat and tail"
@@ -104,7 +104,7 @@ class Download:
     """One copy. `report` is up to date at each call of `on_progress`, and after an exception."""
 
     def __init__(
-        self, shell: WorkspaceShell, destination: Destination, on_progress: Callable[[CopyReport], None]
+        self, shell: WorkspaceShell, destination: CopyDestination, on_progress: Callable[[CopyReport], None]
     ) -> None:
         self._shell, self._destination, self._on_progress = shell, destination, on_progress
         self.report = CopyReport()
@@ -198,6 +198,7 @@ class Download:
 
     def _check_room(self, wanted: int) -> None:
         top = self._destination.top
+        top.parent.mkdir(exist_ok=True)
         free = shutil.disk_usage(top if top.is_dir() else top.parent).free
         if wanted > free:
             raise BadValue(

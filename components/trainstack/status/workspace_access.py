@@ -163,7 +163,8 @@ class WorkspaceAccess:
         # A reader would have the volume made in its own zone, where the job may have no nodes.
         if dig(claim, "status", "phase") != "Bound":
             raise BadValue(
-                f"claim {name} has no volume, so nothing is in it", "wait until the job has started"
+                f"claim {name} has no volume, so nothing is in it",
+                "wait until the job has started, or name an earlier run's with --claim",
             )
         return claim
 
@@ -205,6 +206,7 @@ class WorkspaceAccess:
         raise _ReaderRefused(problem, "if its image is the cause, name another with --image")
 
     def _start(self, wanted: Manifest, image: str) -> Manifest:
+        self.close()
         self._reader = self._api.create(wanted)
         self._reader = reader = self._once_running(wanted, image)
         if fault := self._fault(reader, reader_pod.CONTAINER):
