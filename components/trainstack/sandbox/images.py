@@ -55,12 +55,13 @@ class Environment:
         return [*command, *args] if command else [*self.entrypoint, *(args or self.command)]
 
 
-_PYTHON = "python=3.12"
+# Every stock image that has Python has pip, which a `setup` may need.
+_PYTHON = ("python=3.12", "pip")
 
 # The MPI operator's convention: user 1000, and sshd on port 2222.
 _MPI = Environment(
     patterns=("mpioperator/openmpi",),
-    source=Packages("mpi", (_PYTHON, "openmpi=4.1", "openssh", "mpi4py", "numpy"), imports=("numpy",)),
+    source=Packages("mpi", (*_PYTHON, "openmpi=4.1", "openssh", "mpi4py", "numpy"), imports=("numpy",)),
     users={1000: ("mpiuser", "/home/mpiuser")},
     working_dir="/home/mpiuser",
     # Every rank would report that InfiniBand's libraries are missing.
@@ -81,7 +82,7 @@ STOCK = (
         patterns=("pytorch/pytorch", "public.ecr.aws/deep-learning-containers/pytorch-training"),
         source=Packages(
             "torch",
-            (_PYTHON, "pytorch 2.* cpu_generic*", "numpy"),
+            (*_PYTHON, "pytorch 2.* cpu_generic*", "numpy"),
             imports=("torch.distributed.run", "torch._dynamo"),
         ),
         working_dir="/workspace",
@@ -92,7 +93,7 @@ STOCK = (
         patterns=("ghcr.io/kubeflow/trainer/deepspeed-runtime",),
         source=Packages(
             "deepspeed",
-            (_PYTHON, "pip", "openmpi=4.1", "openssh", "mpi4py", "pytorch 2.10.* cpu_generic*", "numpy"),
+            (*_PYTHON, "openmpi=4.1", "openssh", "mpi4py", "pytorch 2.10.* cpu_generic*", "numpy"),
             pip=("deepspeed==0.18.7",),
             imports=("deepspeed",),
         ),
@@ -102,7 +103,7 @@ STOCK = (
         # The versions in Trainer's image.
         source=Packages(
             "torchtune",
-            (_PYTHON, "pip", "pytorch 2.9.* cpu_generic*", "numpy"),
+            (*_PYTHON, "pytorch 2.9.* cpu_generic*", "numpy"),
             pip=("torchtune==0.6.1", "torchao==0.15.0"),
             imports=("torchtune.training",),
         ),
@@ -110,17 +111,19 @@ STOCK = (
     ),
     Environment(
         patterns=("nvcr.io/nvidia/jax",),
-        source=Packages("jax", (_PYTHON, "jax", "jaxlib * cpu*"), imports=("jax",)),
+        source=Packages("jax", (*_PYTHON, "jax", "jaxlib * cpu*"), imports=("jax",)),
     ),
     Environment(
         patterns=("ghcr.io/kubeflow/trainer/xgboost-runtime",),
         # The version in Trainer's image. conda-forge's workers are refused at the tracker's port.
         source=Packages(
-            "xgboost", (_PYTHON, "pip", "numpy", "scipy"), pip=("xgboost-cpu==3.0.2",), imports=("xgboost",)
+            "xgboost", (*_PYTHON, "numpy", "scipy"), pip=("xgboost-cpu==3.0.2",), imports=("xgboost",)
         ),
         working_dir="/workspace",
     ),
-    Environment(patterns=("python",), source=Packages("plain", (_PYTHON,)), command=("python3",)),
+    Environment(patterns=("python",), source=Packages("plain", _PYTHON), command=("python3",)),
+    # It fetches the `files` that name a repository, here with this machine's git.
+    Environment(patterns=("alpine/git",), source=Path("/usr"), entrypoint=("git",)),
 )
 
 BY_NAME = {each.source.name: each for each in STOCK if isinstance(each.source, Packages)}

@@ -151,11 +151,24 @@ class Container:
             *volumes.mounts(spec, pod_context.volumes, stated),
         ]
         working_dir = posixpath.join("/", spec.get("workingDir") or environment.working_dir)
+        has_read_only_root = spec.get("securityContext", {}).get("readOnlyRootFilesystem")
+        # As in an image, where root owns what is installed.
+        may_install = user.uid == 0 and not has_read_only_root
+        is_writable = may_install and filesystem.can_overlay(pod_context.tools["bwrap"], prefix)
         options = [
             *("--uid", str(user.uid), "--gid", str(user.gid), "--hostname", endpoint.hostname),
-            *filesystem.options(environment, prefix, user, working_dir, mounts, endpoint.hosts_file, scratch),
+            *filesystem.options(
+                environment,
+                prefix,
+                user,
+                working_dir,
+                mounts,
+                endpoint.hosts_file,
+                scratch,
+                is_writable=is_writable,
+            ),
         ]
-        if spec.get("securityContext", {}).get("readOnlyRootFilesystem"):
+        if has_read_only_root:
             options += ["--remount-ro", "/"]
         words = environment.command_line(command, args)
         return Process(pod_context.tools, endpoint, options, words, every, self._log, self._on_change)

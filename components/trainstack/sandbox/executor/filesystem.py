@@ -1,8 +1,10 @@
 """A container's file system, as options of bubblewrap: this machine's /usr, an environment, the volumes."""
 
 import re
+import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from ..images import Environment
@@ -31,10 +33,13 @@ def options(
     mounts: Sequence[BindMount],
     hosts_file: Path,
     scratch: Path,
+    *,
+    is_writable: bool,
 ) -> Iterator[str | Path]:
     """The root is empty and writable, and goes with the container.
 
-    `scratch` holds the generated files.
+    `scratch` holds the generated files. With `is_writable` the environment can be written too, as an image's
+    can, and what is written there also goes with the container.
     """
     files = {
         "/etc/passwd": f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:/bin/sh\n",
@@ -74,12 +79,26 @@ def options(
             generated.append(BindMount(scratch / f"file-{number}", path, True))
     layers = sorted([*installation, *generated, *mounts], key=lambda mount: mount.target.count("/"))
     for mount in layers:
-        yield from ("--bind" if mount in mounts else "--ro-bind", mount.source, mount.target)
+        if is_writable and mount.source == prefix:
+            yield from _overlay(prefix)
+        else:
+            yield from ("--bind" if mount in mounts else "--ro-bind", mount.source, mount.target)
     yield from ("--dir", working_dir, "--chdir", working_dir)
     # Only now, as a mount inside a read-only one needs its mount point made.
     for mount in mounts:
         if mount.read_only:
             yield from ("--remount-ro", mount.target)
+
+
+def _overlay(folder: Path) -> tuple[str | Path, ...]:
+    return "--overlay-src", folder, "--tmp-overlay", folder
+
+
+@cache
+def can_overlay(bubblewrap: str, folder: Path) -> bool:
+    """Whether a container can have a writable view of a folder. That takes Linux 5.11, and a suitable file system."""
+    trial = [bubblewrap, "--unshare-user", "--ro-bind", "/", "/", *_overlay(folder), "true"]
+    return subprocess.run(trial, capture_output=True).returncode == 0
 
 
 def _share(path: Path, added: Collection[Path]) -> Iterator[str | Path]:
