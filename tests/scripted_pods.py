@@ -110,6 +110,7 @@ class ScriptedJob:
             "TRAINSTACK_ATTEMPT": str(attempt),
             "JOB_COMPLETION_INDEX": str(index),
             "DMLC_TASK_ID": str(index),
+            **({"TRAINSTACK_SETUP": settings.setup} if settings.setup else {}),
             **(env or {}),
         }
         words = [*shell.split(), option, expansion.expand(script, variables.get), *rest]

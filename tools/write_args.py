@@ -15,6 +15,7 @@ from trainstack.clouds import CLOUDS
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec.cluster import ClusterSpec, SchedulerSpec, Spec
 from trainstack.spec.fields import Model, Taint
+from trainstack.spec.files import FileSource
 from trainstack.spec.jobs import JobSpec, RuntimeSpec
 
 _HEADER = '''"""The components' arguments: the cluster file's keys, in snake_case or as they are spelt there.
@@ -122,8 +123,8 @@ class _Module:
             return "Any"
         if annotation is NoneType:
             return "None"
-        if annotation is Taint:
-            return f"Input[str] | {self.add_model(Taint)}"
+        if annotation in (Taint, FileSource):
+            return f"Input[str] | {self.add_model(annotation)}"
         if issubclass(annotation, BaseModel):
             return self.add_model(annotation)
         return "Input[Scalar]" if annotation is str and is_item else f"Input[{annotation.__name__}]"

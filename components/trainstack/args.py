@@ -380,6 +380,23 @@ class WorkspaceArgs(TypedDict, total=False):
     """Raise it for a fresh claim; the earlier one stays. Default: 1."""
 
 
+class FileSourceArgs(TypedDict, total=False):
+    """What to mount: a local path, by itself or with `exclude`, or a repository at one commit."""
+
+    path: Input[str] | None
+    """A local file or folder, relative to the file that names it."""
+    exclude: Sequence[Input[Scalar]]
+    """What to leave out of the folder, as lines of a .gitignore in it."""
+    git: Input[str] | None
+    """In place of `path`: the URL of a repository, which each pod fetches."""
+    commit: Input[str] | None
+    """The whole hash of the commit to fetch."""
+    secret_ref: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret with the repository's `password` or token, and perhaps a `username`."""
+    secretRef: Mapping[Literal["name"], Input[Scalar]] | None
+    """An existing Secret with the repository's `password` or token, and perhaps a `username`."""
+
+
 class ProgressArgs(TypedDict, total=False):
     """What shows that a job is not hung, and how often it must."""
 
@@ -437,8 +454,14 @@ class PodOptionsArgs(TypedDict, total=False):
     """Volumes to mount, by name."""
     workspace: WorkspaceArgs | None
     """The volume at /workspace."""
-    files: Mapping[str, Input[Scalar]] | None
-    """Mount path to a local file or folder."""
+    files: Mapping[str, Input[str] | FileSourceArgs] | None
+    """Mount path to a local file or folder, or to a commit of a git repository."""
+    files_image: Input[str] | None
+    """The image that fetches and unpacks `files`. Default: alpine/git to fetch, and the job's to unpack."""
+    filesImage: Input[str] | None
+    """The image that fetches and unpacks `files`. Default: alpine/git to fetch, and the job's to unpack."""
+    setup: Input[str] | None
+    """Shell text that runs once in each training pod, before the command. A job's replaces its runtime's."""
     working_dir: Input[str] | None
     """The folder that the command starts in."""
     workingDir: Input[str] | None

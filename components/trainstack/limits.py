@@ -28,6 +28,13 @@ MANIFEST_BYTES = 160 * 2**20
 OVERLAY_OBJECTS = 1_000_000
 REPLICATED_JOBS = 100
 INT32 = 2**31 - 1
-#: The `files` of one job. A ConfigMap holds 1 MiB, and the runtime lists each file.
-SHIPPED_BYTES = 1_000_000
-SHIPPED_FILES = 1_000
+#: The local `files` of one job, as they are read.
+SHIPPED_BYTES = 32_000_000
+SHIPPED_FILES = 20_000
+#: Up to these they are mounted as they are, from one ConfigMap. That holds 1 MiB, and the runtime lists each file.
+CONFIG_MAP_BYTES = 1_000_000
+CONFIG_MAP_FILES = 1_000
+#: More are compressed, into at most so many ConfigMaps.
+CONFIG_MAPS = 4
+#: Characters of `setup`. Linux passes at most 128 KiB in a variable.
+SETUP_CHARACTERS = 30_000

@@ -19,6 +19,8 @@ team = Team("t", quota={"p": 8}, create_namespace=False)
 main = Scheduler("s", cluster={"name": text}, pools=[pool], teams=[team], kind="kueue", podsReadyTimeout="1h")
 torch = TrainingRuntime("r", scheduler=main, pool=pool, recipe="torch", command=words, env=variables)
 job = TrainJob("j", team=team, runtime=torch, numNodes=2, args=["--lr", 0.1, text], env={"A": text, "B": 1})
+TrainJob("j", team=team, runtime=torch, setup=text, files={"/a": "a", "/b": {"path": text, "exclude": ["c"]}})
+TrainJob("j", team=team, runtime=torch, files={"/a": {"git": "u", "commit": text, "secret_ref": {"name": "s"}}})
 platform = TrainingPlatform("p", {"cluster": {"name": "c"}, "jobs": {"j": {"team": "t", "runtime": "r"}}})
 assert_type(job.pods, int)
 assert_type(job.job_name, pulumi.Output[str])
@@ -36,6 +38,7 @@ Scheduler("s", cluster={"name": "c"}, pools=[], teams=[], jobs={})  # refused
 TrainingRuntime("r", scheduler=main, pool="p")  # refused
 TrainJob("j", team=team, runtime=torch, command=7)  # refused
 TrainJob("j", team=team, runtime=torch, initializer={"model": {"uri": "x"}})  # refused
+TrainJob("j", team=team, runtime=torch, files={"/a": {"git": "u", "branch": "main"}})  # refused
 TrainingPlatform("p", {"cluster": {"name": "c", "clod": "eks"}})  # refused
 platform.jobs["j"]["gpu"]  # refused
 trainstack.Job  # refused

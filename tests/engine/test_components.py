@@ -66,6 +66,8 @@ def test_what_replaces_a_job_is_pinned():
         "podAnnotations": {"a": "b"},
         "progress": {"every": "5m"},
         "lostNodeSeconds": 60,
+        "setup": "true",
+        "filesImage": "i",
     }
     for key, value in later_keys.items():
         assert revision.revision(JobSpec.model_validate(EVERY_KEY | {key: value})) != "d54685f5d1"

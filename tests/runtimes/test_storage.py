@@ -178,8 +178,9 @@ def project(tmp_path):
 
 def in_the_container(run):
     """By path, the content and mode of each shipped file, as a kubelet would lay them out."""
-    contents = {key: text.encode() for key, text in run.files.get("data", {}).items()}
-    contents |= {key: base64.b64decode(text) for key, text in run.files.get("binaryData", {}).items()}
+    [config_map] = run.files
+    contents = {key: text.encode() for key, text in config_map.get("data", {}).items()}
+    contents |= {key: base64.b64decode(text) for key, text in config_map.get("binaryData", {}).items()}
     pod = templates.pod(templates.jobs(run.runtime["spec"])[0])
     volumes = {volume["name"]: volume.get("configMap") for volume in pod["volumes"]}
     return {
@@ -231,15 +232,15 @@ def test_editing_a_file_changes_no_revision(project, tmp_path):
     (tmp_path / "jobs/src/train.py").write_text("pass")
     after = project().jobs["sft"].run
     assert after.on_runtime("same").job == before.on_runtime("same").job
-    assert after.files["metadata"]["name"] != before.files["metadata"]["name"]
-    assert after.files["data"] != before.files["data"]
+    assert after.files[0]["metadata"]["name"] != before.files[0]["metadata"]["name"]
+    assert after.files[0]["data"] != before.files[0]["data"]
 
 
 def test_too_much_is_refused_with_the_largest_files(project, tmp_path):
     (tmp_path / "jobs/src/weights.pt").write_bytes(bytes(limits.SHIPPED_BYTES))
     [finding] = project().findings
     assert (finding.rule, finding.dotted_path, finding.line) == ("files-too-large", "jobs.sft.files./app", 7)
-    assert "weights.pt (1,000,000 bytes)" in finding.message
+    assert "weights.pt (32,000,000 bytes)" in finding.message
 
 
 @pytest.mark.parametrize(
@@ -250,7 +251,7 @@ def test_too_much_is_refused_with_the_largest_files(project, tmp_path):
         (lambda src: (src / "key").symlink_to(src.parent / "sft.yaml"), None, "files-unreadable"),
         (lambda src: (src / "loop").symlink_to("."), None, "files-unreadable"),
         (lambda src: os.mkfifo(src / "pipe"), None, "files-unreadable"),
-        (lambda src: [(src / str(n)).touch() for n in range(1000)], None, "files-too-large"),
+        (lambda src: [(src / str(n)).touch() for n in range(limits.SHIPPED_FILES)], None, "files-too-large"),
         (lambda src: None, {"/dev/shm": "src"}, "storage-conflict"),
         (lambda src: None, {"app": "src"}, "invalid-value"),
     ],

@@ -22,7 +22,7 @@ from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Unreachable
 from trainstack.runs import history
 from trainstack.runs.recorder import Recorder
-from trainstack.runtimes.launch_script import HUNG_STATUS
+from trainstack.runtimes.launch_script import HUNG_STATUS, SETUP_STATUS
 from trainstack.status import dashboard, failure, overview, tables, tails
 
 FAILED = {
@@ -500,3 +500,25 @@ def test_on_a_narrow_terminal_details_are_whole_and_a_command_is_fit_to_copy():
     command = "  kubectl taint node b node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
     assert command in lines
     assert max(cell_len(line) for line in lines if line != command) <= 80
+
+
+@pytest.mark.parametrize(
+    ("container", "ending", "reason", "words"),
+    [
+        ("trainstack-git-1", {"message": "fatal: not found\n"}, "git fetch failed", "fatal: not found"),
+        ("trainstack-unpack", {"code": 127, "message": "no tar\n"}, "files not unpacked", "no tar"),
+        (
+            "trainstack-unpack",
+            {"code": 128, "reason": "StartError", "message": NOT_IN_IMAGE.format("/bin/sh")},
+            *("files not unpacked", "`filesImage`"),
+        ),
+        ("node", {"code": SETUP_STATUS, "message": "trainstack: the setup ended\n"}, "setup failed", "ended"),
+        ("node", {"code": SETUP_STATUS, "message": "its own status\n"}, "crash", "its own status"),
+    ],
+)
+def test_a_failure_before_the_command_says_which_step_it_was(container, ending, reason, words):
+    spec, status = ended(**ending)
+    status["containerStatuses"][0]["name"] = container
+    found = only_job(*failed((spec, status)))
+    assert found["failure"]["reason"] == reason
+    assert words in found["detail"]

@@ -117,7 +117,9 @@ class Deployment:
 
     def add_runtime(self, name: str) -> SharedRuntime:
         """Compare a runtime that a program has added to the plan. Raises Invalid."""
-        snapshot = self._reader.snapshot(comparison.runtime_queries(self.plan, name, self.inputs))
+        snapshot = self._reader.snapshot(
+            comparison.runtime_queries(self.plan, name, self.history, self.inputs)
+        )
         # Its jobs are yet to be declared, so any run of the stack's may be one of them.
         shared = self.comparison.add_runtime(name, snapshot, has_submitted_job=bool(self.history.own_jobs))
         self.report(shared.findings)
@@ -266,9 +268,9 @@ class Deployment:
 
         self.pipeline.finish(last)
 
-    def _still_used(self) -> Iterator[tuple[Manifest, Manifest | None]]:
-        """The stack's pinned runtimes that others' jobs use, each with the ConfigMap of its files."""
+    def _still_used(self) -> Iterator[tuple[Manifest, list[Manifest]]]:
+        """The stack's pinned runtimes that others' jobs use, each with the ConfigMaps of its files."""
         for runtime in pinning.still_used_by_others(self.history):
-            stub = pinning.files_of(runtime)
-            files = stub and self._reader.snapshot([Query.of(stub)]).get(stub)
-            yield runtime, files and pinning.files_as_they_are(files, self.history)
+            stubs = pinning.files_of(runtime)
+            found = filter(None, map(self._reader.snapshot(map(Query.of, stubs)).get, stubs))
+            yield runtime, [pinning.files_as_they_are(each, self.history) for each in found]

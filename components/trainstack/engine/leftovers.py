@@ -161,9 +161,9 @@ class Leftovers:
             if live and live["metadata"]["uid"] == seen["metadata"]["uid"]:
                 self._guard(live, urn)
                 writes.delete_and_wait(api, live, writes.DELETION_SECONDS)
-                files = api.get(stub) if (stub := pinning.files_of(live)) else None
-                if files and self._history.permissions.made(files):
-                    api.delete(files)
+                for files in filter(None, map(api.get, pinning.files_of(live))):
+                    if self._history.permissions.made(files):
+                        api.delete(files)
 
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             list(pool.map(delete, [job.manifest for job in train_jobs]))

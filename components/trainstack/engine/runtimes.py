@@ -34,8 +34,8 @@ class _Registered:
 
     shared: SharedRuntime
     parent: Resource
-    #: By namespace, the ConfigMap of its files and its copy.
-    files: dict[str, Manifest]
+    #: By namespace, the ConfigMaps of its files and its copy.
+    files: dict[str, list[Manifest]]
     copies: dict[str, Manifest]
     #: The namespaces that have their parts.
     served: set[str] = field(default_factory=set)
@@ -57,9 +57,11 @@ class Runtimes:
             return
         self._applier.replace_outdated(shared.outdated)
         published = self._plan.published[name]
-        self._registered[name] = _Registered(
-            shared, parent, _by_namespace(shared.files), _by_namespace(published.copies)
-        )
+        files: dict[str, list[Manifest]] = {}
+        for config_map in shared.files:
+            files.setdefault(config_map["metadata"]["namespace"], []).append(config_map)
+        copies = {each["metadata"]["namespace"]: each for each in published.copies}
+        self._registered[name] = _Registered(shared, parent, files, copies)
         parts = self.serve(name)
         needs = [*self._needs(name), *parts]
         runtime = self._runtime(published.shared, shared.held.get(None), parent, needs)
@@ -79,8 +81,7 @@ class Runtimes:
             runtime.served.add(namespace)
             parent, needs = runtime.parent, self._foundation.needs[namespace]
             self._applier.secret(("runtimes", name), namespace, {}, parent, needs)
-            config_map = runtime.files.get(namespace)
-            files = [self._applier.apply(config_map, parent, needs)] if config_map else []
+            files = [self._applier.apply(each, parent, needs) for each in runtime.files.get(namespace, ())]
             made += files
             if copy := runtime.copies.get(namespace):
                 after = [*self._needs(name), *needs, *files]
@@ -135,16 +136,12 @@ class Runtimes:
         return self._applier.apply(annotated(manifest, marks), parent, needs, **options)
 
 
-def _by_namespace(manifests: list[Manifest]) -> dict[str, Manifest]:
-    return {each["metadata"]["namespace"]: each for each in manifests}
-
-
 @dataclass
 class Pinned:
     """A pinned runtime that is registered."""
 
     resource: CustomResource
-    #: The ConfigMap of its `files`, if it has one, and then the runtime.
+    #: The ConfigMaps of its `files`, and then the runtime.
     manifests: list[Manifest]
     live: Manifest | None
     is_restored: bool = False
@@ -161,7 +158,7 @@ class PinnedRuntimes:
         self,
         wanted: Manifest,
         live: Manifest | None,
-        files: Manifest | None,
+        files: list[Manifest],
         anchor: Resource,
         parent_of_job: Resource,
     ) -> Pinned:
@@ -169,14 +166,14 @@ class PinnedRuntimes:
         if reference(wanted) not in self._registered:
             apply = self._applier.apply
             parent = parent_of_job if live and not pinning.is_for_any_job(live) else self._applier.root
-            needs = [anchor, *([apply(files, parent, [anchor])] if files else [])]
+            needs = [anchor, *(apply(each, parent, [anchor]) for each in files)]
             if live:
                 runtime = self._as_it_is(live, wanted)
                 resource = apply(runtime, parent, needs, ignore_changes=["spec"])
             else:
                 runtime = annotated(wanted, {names.SPEC_HASH: revision.digest(wanted["spec"])})
                 resource = apply(runtime, parent, needs, replace_on_changes=["spec"])
-            self._registered[reference(wanted)] = Pinned(resource, [*filter(None, [files]), runtime], live)
+            self._registered[reference(wanted)] = Pinned(resource, [*files, runtime], live)
         return self._registered[reference(wanted)]
 
     def of_job(self, job: LiveJob | None) -> list[CustomResource]:

@@ -213,7 +213,7 @@ class Workloads:
         queue = self._foundation.queues.get(queue_name or "")
         return [*self._given(job), *self._secrets[job.path], *([queue] if queue else [])]
 
-    def finish(self, leaving: list[LiveJob], still_used: Iterable[tuple[Manifest, Manifest | None]]) -> None:
+    def finish(self, leaving: list[LiveJob], still_used: Iterable[tuple[Manifest, list[Manifest]]]) -> None:
         """Register what follows from all the jobs together, once the program has declared them.
 
         `leaving` are the jobs that have left it. `still_used` are the stack's pinned runtimes that others' jobs

@@ -46,7 +46,7 @@ def of_keys(cluster: Spec, job: JobPlan, rendered: Rendered) -> list[Finding]:
     build, bundle = report.checked and report.checked.build, rendered.bundle
     return [
         *map(job.blame, growth.explained(_in_team_terms(report, cluster, spec, pool), runtime.pools)),
-        *map(job.blame, status_lost_in_files(build, bundle.texts) if build and bundle else ()),
+        *map(job.blame, status_lost_in_files(build, bundle.known) if build and bundle else ()),
         *map(job.blame_sweep, rendered.launch_findings),
         *entries.sweep_warnings(job, runtime),
         *rendered.storage_findings,

@@ -163,11 +163,12 @@ class Planner:
         bundle, findings = self._renderer.bundle(spec, {path: declared})
         if bundle:
             self._limits.add_runtime_files(path, declared, bundle)
-            config_map = revision.files_name(f"{name}-runtime")
-            spec = bundle.mounted(spec, config_map)
+            config_maps = revision.files_names(f"{name}-runtime", len(bundle.bodies))
+            spec = bundle.mounted(spec, config_maps)
             self.plan.runtime_files[name] = [
-                manifest("v1", "ConfigMap", config_map, namespace=namespace, **bundle.body)
+                manifest("v1", "ConfigMap", config_map, namespace=namespace, **body)
                 for namespace in sorted(set(map(self.plan.spec.namespace, self.plan.spec.teams)))
+                for config_map, body in zip(config_maps, bundle.bodies, strict=True)
             ]
             self.plan.note_made(self.plan.runtime_files[name])
         self.plan.published[name] = published = by_hand.publish(

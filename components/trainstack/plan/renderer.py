@@ -96,18 +96,27 @@ class Renderer:
         self, spec: Manifest, owners: dict[KeyPath, PodOptions]
     ) -> tuple[Bundle | None, list[Finding]]:
         """Read the `files` of a runtime and then of its job, whose entries win."""
-        mounted = {
+        entries = {
             posixpath.normpath(mount_path) + "/" * mount_path.endswith("/"): FilesEntry(
-                self._source.folder_of((*path, "files", mount_path, "path")) / local,
+                source,
+                self._source.folder_of((*path, "files", mount_path, "path")),
                 (*path, "files", mount_path),
             )
             for path, options in owners.items()
-            for mount_path, local in (options.files or {}).items()
+            for mount_path, source in (options.files or {}).items()
         }
-        if not mounted:
+        if not entries:
             return None, []
-        bundle = self._local_files.bundle(mounted)
+        latest_first = list(reversed(owners.values()))
+        setup = next((each.setup for each in latest_first if each.setup is not None), "")
+        image = next((each.files_image for each in latest_first if each.files_image), None)
+        # A setup such as `pip install -e .` writes beside the code.
+        bundle = self._local_files.bundle(entries, is_writable=bool(setup.strip()), image=image)
         if isinstance(bundle, Finding):
             return None, [bundle]
-        origins = [entry.origin for entry in mounted.values()]
-        return bundle, list(rules.file_mounts(spec, zip(origins, bundle.mounts, strict=True)))
+        local = iter(bundle.mounts)
+        places = [
+            (entry.origin, next(local).path if entry.source.path else posixpath.normpath(mount_path))
+            for mount_path, entry in entries.items()
+        ]
+        return bundle, list(rules.file_mounts(spec, places))

@@ -17,7 +17,6 @@ from trainstack.kube.quantity import counted
 from trainstack.kube.validation import validate
 from trainstack.kube.validation.faults import LABEL_KEY
 from trainstack.operators.charts import typed
-from trainstack.runtimes.files import Mount
 from trainstack.runtimes.sizing import Runtime
 from trainstack.runtimes.storage import STORAGE_CONFLICT
 from trainstack.schedulers import SCHEDULERS, those_with
@@ -274,16 +273,16 @@ def volumes(path: KeyPath, options: PodOptions, runtime: Runtime) -> Iterator[Fi
             yield STORAGE_CONFLICT.at((*path, "volumes", name), message, "rename the volume")
 
 
-def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, Mount]]) -> Iterator[Finding]:
+def file_mounts(spec: Manifest, mounts: Iterable[tuple[KeyPath, str]]) -> Iterator[Finding]:
     """Refuse files that would displace a volume, each other, or the container's root."""
     taken = {"/": "the image"}
     for mount in pods.dig(templates.trainer(spec), "volumeMounts") or ():
         taken[posixpath.normpath(mount["mountPath"])] = f"volume {mount['name']}"
-    for origin, files in mounts:
-        if files.path in taken:
-            message = f"{taken[files.path]} is mounted at {files.path} already"
+    for origin, mount_path in mounts:
+        if mount_path in taken:
+            message = f"{taken[mount_path]} is mounted at {mount_path} already"
             yield STORAGE_CONFLICT.at(origin, message, "mount the files elsewhere, or in a folder below it")
-        taken[files.path] = "another entry of `files`"
+        taken[mount_path] = "another entry of `files`"
 
 
 def job_storage(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from trainstack import limits
 from trainstack.clouds import nvlink
 from trainstack.findings import Manifest
 from trainstack.kube import names, pods
@@ -29,8 +30,8 @@ class Run:
     job: Manifest
     pod_group: Manifest | None
     claims: list[Manifest]
-    #: The ConfigMap of its `files`.
-    files: Manifest | None
+    #: The ConfigMaps of its `files`.
+    files: list[Manifest]
     #: What joins its nodes by NVLink.
     compute_domain: Manifest | None = None
 
@@ -41,7 +42,7 @@ class Run:
             each
             for each in (
                 *self.claims,
-                self.files,
+                *self.files,
                 self.compute_domain,
                 self.runtime,
                 self.job,
@@ -55,20 +56,24 @@ class Run:
         metadata, spec = self.runtime["metadata"], self.runtime["spec"]
         if name == metadata["name"]:
             return self
-        config_map = self.files
-        if config_map:
-            spec = files.remounted(spec, config_map["metadata"]["name"], revision.files_name(name))
-            config_map = config_map | files_stub(name, metadata["namespace"])
+        stubs = files_stubs(name, metadata["namespace"], len(self.files))
+        pairs = list(zip(self.files, stubs, strict=True))
+        if pairs:
+            spec = files.remounted(
+                spec, {old["metadata"]["name"]: new["metadata"]["name"] for old, new in pairs}
+            )
         marks = {**metadata["annotations"], names.FOR_RUNTIME: name}
         runtime = {**self.runtime, "metadata": {**metadata, "name": name, "annotations": marks}, "spec": spec}
         job = {**self.job, "spec": {**self.job["spec"], "runtimeRef": _reference_to(name)}}
-        return replace(self, runtime=runtime, job=job, files=config_map)
+        return replace(self, runtime=runtime, job=job, files=[old | new for old, new in pairs])
 
 
-def files_stub(runtime: str, namespace: str | None) -> Manifest:
-    """The ConfigMap for a pinned runtime's `files`, without their contents."""
-    marks = {names.FOR_RUNTIME: runtime}
-    return manifest("v1", "ConfigMap", revision.files_name(runtime), namespace=namespace, annotations=marks)
+def files_stubs(runtime: str, namespace: str | None, count: int = limits.CONFIG_MAPS) -> list[Manifest]:
+    """The ConfigMaps for a pinned runtime's `files`, without their contents; by default, all that it may have."""
+    return [
+        manifest("v1", "ConfigMap", name, namespace=namespace, annotations={names.FOR_RUNTIME: runtime})
+        for name in revision.files_names(runtime, count)
+    ]
 
 
 def _reference_to(runtime: str) -> Manifest:
@@ -120,7 +125,7 @@ def render_run(
     claims: list[Manifest],
     bundle: Bundle | None,
 ) -> Run:
-    """Make the TrainJob, its pinned runtime, and the PodGroup and ConfigMap that it needs."""
+    """Make the TrainJob, its pinned runtime, and the PodGroup and ConfigMaps that it needs."""
     name, namespace = str(destination.job), destination.namespace
     prepared = scheduler.prepare_runtime(platform, destination, launch.spec)
     spec, pod_group = _with_image(prepared.spec, job.image), prepared.pod_group
@@ -130,10 +135,11 @@ def render_run(
         spec = nvlink.with_channel(spec, destination.pool, revision.domain_name(name, job_revision))
     labels, marks = _framework(runtime, spec), {names.FOR_POOL: destination.pool.all_names}
     runtime_name = revision.runtime_name(runtime.name, [spec, labels, marks, bundle and bundle.identity])
-    config_map = None
+    config_maps = []
     if bundle:
-        config_map = files_stub(runtime_name, namespace) | bundle.body
-        spec = bundle.mounted(spec, config_map["metadata"]["name"])
+        stubs = files_stubs(runtime_name, namespace, len(bundle.bodies))
+        config_maps = [stub | body for stub, body in zip(stubs, bundle.bodies, strict=True)]
+        spec = bundle.mounted(spec, [stub["metadata"]["name"] for stub in stubs])
     pinned = manifest(
         names.TRAINER_API,
         "TrainingRuntime",
@@ -169,7 +175,7 @@ def render_run(
         },
     )
     domain = compute_domain(pinned, name, job_revision)
-    return Run(job_revision, pinned, train_job, pod_group, claims, config_map, domain)
+    return Run(job_revision, pinned, train_job, pod_group, claims, config_maps, domain)
 
 
 def compute_domain(pinned: Manifest, job: str, job_revision: str) -> Manifest | None:

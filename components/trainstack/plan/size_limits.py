@@ -19,7 +19,7 @@ from trainstack.spec.jobs import PodOptions, RuntimeSpec
 from trainstack.spec.source import Source
 from trainstack.trainer import templates
 
-_SPLIT = "split the jobs among several stacks, or move large values and files into the image or a volume"
+_SPLIT = "split the jobs among several stacks, fetch code with `git`, or move large values into the image or a volume"
 #: A job's keys that can reach each of its replicatedJobs.
 _FOR_PODS = {"pod_spec", "pod_labels", "pod_annotations", "volumes", "env_from", "image_pull_secrets"}
 #: About what a runtime's list of files takes for each.
@@ -79,8 +79,8 @@ class SizeLimits:
         if not (bundle and job.run.files):
             return
         size = _of_listing(bundle) if job.spec.files else 0
-        if identity(job.run.files) not in self._config_maps:
-            self._config_maps.add(identity(job.run.files))
+        if identity(job.run.files[0]) not in self._config_maps:
+            self._config_maps.add(identity(job.run.files[0]))
             size += _of_content(bundle)
         self._add((*job.path, "files"), 1, size, "the files of the jobs up to here")
 
@@ -148,8 +148,9 @@ def _of_keys(options: PodOptions, keys: Set[str]) -> int:
 
 
 def _of_content(bundle: Bundle) -> int:
-    return sum(len(file.content) for mount in bundle.mounts for file in mount.files)
+    # Base64 takes four bytes for three.
+    return len(bundle.packed) * 4 // 3 if bundle.is_packed else sum(mount.size for mount in bundle.mounts)
 
 
 def _of_listing(bundle: Bundle) -> int:
-    return _BYTES_FOR_A_FILE * sum(len(mount.files) for mount in bundle.mounts)
+    return 0 if bundle.is_packed else _BYTES_FOR_A_FILE * sum(len(mount.files) for mount in bundle.mounts)

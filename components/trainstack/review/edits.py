@@ -16,9 +16,10 @@ from trainstack import secrets
 from trainstack.findings import KeyPath, Manifest
 from trainstack.plan.result import Plan
 from trainstack.review.baseline import Baseline
-from trainstack.spec import revision
+from trainstack.runs.live_job import files_hash
 from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Taint
+from trainstack.spec.files import FileSource
 from trainstack.spec.jobs import Workspace
 from trainstack.spec.source import Source, moved_kubeconfig
 
@@ -43,6 +44,8 @@ class Edit(NamedTuple):
 
 def between(old: Any, new: Any, path: KeyPath = (), *, is_secret: bool = False) -> Iterator[Edit]:
     """Yield the edits that turn one value of a spec into another. None stands for one that is not there."""
+    if _is_bare_path(old) and _is_bare_path(new):
+        old, new = old and old.path, new and new.path
     old_parts, new_parts = _parts(old, beside=new), _parts(new, beside=old)
     if old_parts is None and new_parts is None:
         if not (old == new and isinstance(old, bool) == isinstance(new, bool)):
@@ -69,11 +72,16 @@ def between(old: Any, new: Any, path: KeyPath = (), *, is_secret: bool = False) 
                 yield from between(was, now, (*path, key), is_secret=hides)
 
 
-def of_files(entry: KeyPath, *config_maps: Manifest | None) -> Iterator[Edit]:
-    """Yield the edit of what an entry's `files` hold, as the hashes of their old and new ConfigMap."""
-    old, new = (each and (each.get("data"), each.get("binaryData")) for each in config_maps)
+def of_files(entry: KeyPath, *runtimes: Manifest) -> Iterator[Edit]:
+    """Yield the edit of what an entry's `files` hold, as the hashes that its old and its new runtime have."""
+    old, new = map(files_hash, runtimes)
     if old and new and old != new:
-        yield Edit((*entry, "files", "contents"), revision.digest(old), revision.digest(new))
+        yield Edit((*entry, "files", "contents"), old, new)
+
+
+def _is_bare_path(value: Any) -> bool:
+    """Whether it is an entry of `files` that reads best as its path alone, or is not there."""
+    return value is None or (isinstance(value, FileSource) and not (value.git or value.exclude))
 
 
 def _is_list(value: Any) -> TypeGuard[list[Any]]:
@@ -172,9 +180,9 @@ def of_platform(earlier: Baseline, plan: Plan, source: Source) -> Iterator[Edit]
     if _has_all_pools(base, earlier.source) and _has_all_pools(plan, source):
         yield from between(_releases(base), _releases(plan), ("operators",))
     for name, config_maps in plan.runtime_files.items():
-        # Each team's namespace has the same one.
+        # Without a local file, the edit of a commit says it all.
         if config_maps and base.runtime_files.get(name):
-            yield from of_files(("runtimes", name), base.runtime_files[name][0], config_maps[0])
+            yield from of_files(("runtimes", name), base.runtimes[name], plan.runtimes[name])
 
 
 def renamed_teams(old: Spec, new: Spec) -> dict[str, str]:
@@ -193,7 +201,11 @@ def _platform_of(spec: Spec, source: Source) -> Spec:
         for name, each in spec.operators.items()
     }
     return spec.model_copy(
-        update={"jobs": spec.templates, "cluster": spec.cluster.model_copy(update=cluster), "operators": operators}
+        update={
+            "jobs": spec.templates,
+            "cluster": spec.cluster.model_copy(update=cluster),
+            "operators": operators,
+        }
     )
 
 
@@ -272,6 +284,7 @@ _MEANINGS = (
     Meaning(
         _of_pods("*.host[PIN]* *.securityContext *.serviceAccountName *.secretName *.secret*Ref"), "access"
     ),
+    Meaning(_of_pods("files.*.git filesImage"), "access", "it gets the repository's credentials, if any"),
     Meaning("pools.price pools.nodes pools.nodeGroup.minNodes teams.quota teams.borrow", "money"),
     Meaning(
         "pools.machine pools.provisioner pools.taints pools.labels pools.topology pools.nodeGroup",

@@ -141,7 +141,8 @@ class Review:
                 if old != new or after.spec.workspace:
                     found += edits.between(old, new, entry)
                 if isinstance(before, JobPlan) and isinstance(after, JobPlan) and after.spec.files:
-                    found += edits.of_files(entry, before.run.files, after.run.files)
+                    runtimes = (before.run.runtime, after.run.runtime)
+                    found += edits.of_files(entry, *runtimes) if after.run.files else ()
             consequence = min(map(_consequence, changed), key=edits.ORDER.index)
             kind: Kind = "delete" if not after else "create" if not before else changes.gravest(changed)
             if found or consequence != "other":

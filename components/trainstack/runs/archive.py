@@ -109,5 +109,5 @@ def _parts(compared: ComparedJob) -> list[str]:
     parts: list[Manifest | None] = [each for each in compared.claims if claims.is_kept(each)]
     if registered := compared.due or compared.kept:
         run = registered.run
-        parts += (run.job, run.runtime, run.files, run.pod_group, *filter(claims.is_kept, run.claims))
+        parts += (run.job, run.runtime, *run.files, run.pod_group, *filter(claims.is_kept, run.claims))
     return [reference(each) for each in parts if each]

@@ -99,7 +99,7 @@ def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Sna
         *platform.upgrade_queries(plan),
         *ownership.queries(plan.releases),
         *exposure.queue_queries(plan),
-        *(query for name in plan.runtimes for query in runtime_queries(plan, name, program)),
+        *(query for name in plan.runtimes for query in runtime_queries(plan, name, past, program)),
         *job_queries(plan, plan.planned, past, program),
     ]
     snapshot = read(wanted)
@@ -107,9 +107,9 @@ def snapshot_for(plan: Plan, past: History, read: Read, program: Program) -> Sna
     return read([*wanted, *exposure.usage_queries(plan)]) if exposure.edited(plan, snapshot) else snapshot
 
 
-def runtime_queries(plan: Plan, name: str, program: Program) -> list[Query]:
+def runtime_queries(plan: Plan, name: str, past: History, program: Program) -> list[Query]:
     """The queries whose answers `Comparison.add_runtime` needs."""
-    return shared_runtimes.queries(plan, name, _secrets_of_runtime(plan, name, program))
+    return shared_runtimes.queries(plan, name, past, _secrets_of_runtime(plan, name, program))
 
 
 def job_queries(plan: Plan, jobs: Iterable[JobPlan], past: History, program: Program) -> Iterator[Query]:
@@ -327,7 +327,7 @@ class Comparison:
 
     def _other_files(self, job: JobPlan) -> bool:
         """Whether the declared run was submitted with other files than it would get today."""
-        if not (job.run.files and self._submitted(job)):
+        if not (files_hash(job.run.runtime) and self._submitted(job)):
             return False
         entry = self.history.entry(job.namespace, job.name, job.run.revision)
         return bool(entry and entry.files and entry.files != files_hash(job.run.runtime))

@@ -17,13 +17,14 @@ from trainstack.kube.pods import dig
 from trainstack.kube.quantity import Resources
 from trainstack.plan import JobPlan
 from trainstack.plan.rules import EARLIER_RUNTIME
-from trainstack.plan.run import Run, files_stub
+from trainstack.plan.run import Run, files_stubs
 from trainstack.runs import earlier_releases
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash, owner_of, pools_of
 from trainstack.runs.permissions import Permissions
 from trainstack.runs.shared_runtimes import contents
+from trainstack.runtimes.files import config_maps_of
 from trainstack.spec import revision
 from trainstack.spec.jobs import JobSpec
 from trainstack.trainer.templates import pod_specs
@@ -122,14 +123,17 @@ def is_for_any_job(live: Manifest) -> bool:
     return bool(name) and (live["kind"] != "TrainingRuntime" or name == live["metadata"]["name"])
 
 
-def files_of(runtime: Manifest) -> Manifest | None:
-    """The stub of the ConfigMap that a live pinned runtime mounts, if it has `files`."""
-    metadata = runtime["metadata"]
-    return files_stub(metadata["name"], metadata["namespace"]) if files_hash(runtime) else None
+def files_of(runtime: Manifest) -> list[Manifest]:
+    """The stubs of the ConfigMaps with a live pinned runtime's `files`."""
+    if not files_hash(runtime):
+        return []
+    metadata, mounted = runtime["metadata"], config_maps_of(runtime)
+    stubs = files_stubs(metadata["name"], metadata["namespace"])
+    return [stub for stub in stubs if stub["metadata"]["name"] in mounted]
 
 
 def files_as_they_are(live: Manifest, history: History) -> Manifest:
-    """The live ConfigMap of a pinned runtime, as it is to be registered."""
+    """A live ConfigMap of a pinned runtime, as it is to be registered."""
     name, namespace = live["metadata"]["name"], live["metadata"]["namespace"]
     stub = manifest("v1", "ConfigMap", name, namespace=namespace, annotations=marks_of(live, history))
     return stub | contents(live)

@@ -45,16 +45,29 @@ def contents(config_map: Manifest) -> Manifest:
     return {key: config_map[key] for key in ("data", "binaryData") if key in config_map}
 
 
-def _file_stubs(plan: Plan, name: str) -> list[Manifest]:
-    config_map = revision.files_name(f"{name}-runtime")
-    return [manifest("v1", "ConfigMap", config_map, namespace=each) for each in history.namespaces(plan)]
+def _file_stubs(plan: Plan, name: str, past: History) -> list[Manifest]:
+    """The ConfigMaps of its `files`, with those of earlier files if it may have to stay as it is."""
+    published = plan.published[name]
+    is_used = any(
+        job.uses(each) for job in past.jobs.values() for each in (published.shared, *published.copies)
+    )
+    config_maps = revision.files_names(f"{name}-runtime")
+    if not (is_used or has_errors(plan.runtime_findings[name])):
+        planned = {each["metadata"]["name"] for each in plan.runtime_files.get(name, ())}
+        config_maps = config_maps[: max(len(planned), 1)]
+    return [
+        manifest("v1", "ConfigMap", config_map, namespace=namespace)
+        for namespace in history.namespaces(plan)
+        for config_map in config_maps
+    ]
 
 
-def queries(plan: Plan, name: str, secrets: list[Manifest]) -> list[Query]:
+def queries(plan: Plan, name: str, past: History, secrets: list[Manifest]) -> list[Query]:
     """The queries whose answers `compare` needs."""
     if plan.spec.manage == "jobs":
         return []
-    return [Query.of(each) for each in (*plan.published[name].manifests, *secrets, *_file_stubs(plan, name))]
+    wanted = (*plan.published[name].manifests, *secrets, *_file_stubs(plan, name, past))
+    return list(map(Query.of, wanted))
 
 
 def compare(
@@ -77,7 +90,8 @@ def compare(
     if plan.spec.manage == "jobs":
         return SharedRuntime([], findings=findings)
     findings = findings + not_ours(path, [*published.manifests, *secrets, *files], past.permissions, snapshot)
-    in_use = _in_use([*secrets, *_file_stubs(plan, name), *published.copies], past, snapshot)
+    stubs = _file_stubs(plan, name, past)
+    in_use = _in_use([*secrets, *stubs, *published.copies], past, snapshot)
     outdated, holders, is_stuck = [], [], False
     for wanted in runtimes:
         if (live := snapshot.get(wanted)) and is_outdated(wanted, live):
@@ -95,7 +109,7 @@ def compare(
             "delete those TrainJobs once they have finished, and run `pulumi up` again" if is_stuck else None
         )
         findings.append(RUNTIME_HELD.at(path, message, remedy))
-    found = ((stub, snapshot.get(stub)) for stub in _file_stubs(plan, name))
+    found = ((stub, snapshot.get(stub)) for stub in stubs)
     kept = [stub | contents(each) for stub, each in found if each and past.permissions.made(each)]
     # The runtime and its copies mount the same files, so they take an edit together.
     held = {live["metadata"].get("namespace"): live for live in outdated}

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field, replace
 
 from trainstack.clouds.pool import Pool
 from trainstack.findings import Finding, Manifest, Rule
-from trainstack.kube import names
+from trainstack.kube import names, pods
 from trainstack.kube.merge import merge, nest
 from trainstack.kube.objects import manifest
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import JobPlan, Plan
 from trainstack.plan.rules import NO_DEFAULT_CLASS
-from trainstack.plan.run import Run, compute_domain, files_stub
+from trainstack.plan.run import Run, compute_domain, files_stubs
 from trainstack.runs import claims, earlier_releases, pinning, platform, reruns
 from trainstack.runs.dependents import is_outdated
 from trainstack.runs.history import History
 from trainstack.runs.live_job import LiveJob, files_hash
 from trainstack.runs.program import Program
 from trainstack.runs.record import Entry
+from trainstack.runtimes.file_containers import UNPACK
 from trainstack.schedulers import SCHEDULERS
 from trainstack.spec import revision
 from trainstack.trainer.templates import pod_specs
@@ -89,7 +90,7 @@ def queries(plan: Plan, job: JobPlan, history: History, program: Program) -> lis
     wanted: list[Query] = []
     objects: list[Manifest | None] = []
     if live and live.runtime:
-        objects += [*_group_stubs(job, live.runtime), pinning.files_of(live.runtime)]
+        objects += [*_group_stubs(job, live.runtime), *pinning.files_of(live.runtime)]
     if live and not live.finished:
         wanted += (
             query
@@ -99,7 +100,8 @@ def queries(plan: Plan, job: JobPlan, history: History, program: Program) -> lis
     if not (live and live.runtime and live.revision == run.revision):
         objects += [run.pod_group, run.compute_domain, _secret(job, program)]
         runtimes = pinning.candidates(job, history, is_private=program.shows_secrets(run.runtime))
-        objects += (files_stub(name, job.namespace) for name in (runtimes if run.files else ()))
+        for name in runtimes if run.files else ():
+            objects += files_stubs(name, job.namespace, len(run.files))
         wanted += platform.prerequisites(plan, job.namespace)
         wanted += claims.queries(job.namespace) if run.claims else []
     return [*wanted, *map(Query.of, filter(None, objects))]
@@ -116,7 +118,7 @@ def new(plan: Plan, job: JobPlan, history: History, snapshot: Snapshot, program:
     findings += stored.findings
     # A job that exists lets the runtime's faults pass as warnings. A new one does not.
     findings += (each for each in plan.runtime_findings.get(job.spec.runtime, ()) if each.severity == "error")
-    parts = (run.pod_group, run.files, run.compute_domain, _secret(job, program))
+    parts = (run.pod_group, *run.files, run.compute_domain, _secret(job, program))
     findings += platform.not_ours(job.path, filter(None, parts), permissions, snapshot)
     claim_names = tuple(each["metadata"]["name"] for each in run.claims)
     return NewRun(
@@ -192,12 +194,16 @@ def _as_other_run(job: JobPlan, live: LiveJob, history: History) -> JobPlan:
     return replace(job, run=run, spec=job.spec.model_copy(update={"run": live.run}), findings=[])
 
 
-def _files(run: Run, runtime: Manifest, history: History, snapshot: Snapshot) -> Manifest | None:
-    """The files that the job was submitted with; today's files only if that ConfigMap was deleted."""
-    if not (stub := pinning.files_of(runtime)):
-        return None
-    live = snapshot.get(stub)
-    return pinning.files_as_they_are(live, history) if live else run.files
+def _files(run: Run, runtime: Manifest, history: History, snapshot: Snapshot) -> list[Manifest]:
+    """The files that the job was submitted with; today's only in place of deleted ones of the same form."""
+    stubs = pinning.files_of(runtime)
+    found = [pinning.files_as_they_are(live, history) for live in map(snapshot.get, stubs) if live]
+    travel_alike = len(run.files) == len(stubs) and _is_unpacked(run.runtime) == _is_unpacked(runtime)
+    return run.files if len(found) < len(stubs) and travel_alike else found
+
+
+def _is_unpacked(runtime: Manifest) -> bool:
+    return any(pods.named(pod.get("initContainers"), UNPACK) for pod in pod_specs(runtime))
 
 
 def _pod_group(

@@ -84,6 +84,7 @@ def of_job(
     findings = [
         *launch_rules.of_job(runtime, path, job, spec),
         *launch_rules.unwatched(runtime, path, job, spec, has_script=start.has_script),
+        *launch_rules.not_set_up(runtime, path, job, spec, has_script=start.has_script),
         *interruptions.of_job(runtime, path, job, spec),
         *stopped_pods.findings(path, spec, cluster, guarded),
     ]
@@ -130,12 +131,12 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Se
 
     command = words.get("command") or container.get("command", [])
     protected = commands.fails_on_sigterm([*command, *args]) if command else False
-    progress = launch_rules.progress_of(runtime, job)
+    asks_for_script = bool(launch_rules.progress_of(runtime, job) or launch_rules.setup_of(runtime, job))
     # A command in a podSpec is the way to run an image that has no shell.
     stated = "command" in words or (command and not patched_command)
     is_flux = "flux" in spec["mlPolicy"]
-    # Whoever asks for a watch vouches for the shell that it takes.
-    has_shell = bool(progress and not is_flux) or _has_shell(runtime, job, container)
+    # Whoever asks for a watch or a setup vouches for the shell that it takes.
+    has_shell = (asks_for_script and not is_flux) or _has_shell(runtime, job, container)
     shell_is_safe = bool(stated) and has_shell and _keeps_variables(job, container)
     # A command that is a shell shows that the image has one. Flux joins the words into a script of its own.
     own_shell = None if is_flux else wrappers.shell_of(command)
@@ -146,7 +147,9 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Se
     settings = _settings(runtime, job, spec, restarts_free=restarts_free)
     # torchrun gets the script only where that is of use, as an image of the user's own may have no shell.
     is_of_use = (
-        settings.hold_seconds or progress or (settings.has_workspace and _is_stock(runtime, job, container))
+        settings.hold_seconds
+        or asks_for_script
+        or (settings.has_workspace and _is_stock(runtime, job, container))
     )
     is_wrapped = bool(shell and (not protected or (is_of_use and _takes_script(command))))
     if shell and is_wrapped:
@@ -162,8 +165,8 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Se
         if variables:
             container["env"] = [*container.get("env", ()), *variables]
     spec = spec if container == sized else _with_container(spec, sized, container)
-    if is_wrapped and settings.pods and templates.mpi(spec) is not None:
-        spec = _with_answering_workers(spec, settings)
+    if is_wrapped and (settings.pods or settings.setup) and templates.mpi(spec) is not None:
+        spec = _with_scripted_workers(spec, settings)
     spec = interruptions.with_rules(spec, conditions) if restarts_free else spec
     return _Start(spec, words, is_guarded, is_wrapped)
 
@@ -186,26 +189,25 @@ def _settings(
         has_workspace=has_workspace,
         pods=nodes if nodes and can_call_roll and (holds or progress) else 0,
         progress=progress,
+        setup=launch_rules.setup_of(runtime, job),
         message_file=pods.dig(templates.trainer(spec), "terminationMessagePath")
         or launch_script.MESSAGE_FILE,
     )
 
 
-def _mpi_worker(spec: Manifest) -> Manifest:
-    workers = pods.named(templates.jobs(spec), NODE)
-    return (workers and pods.named(templates.pod(workers)["containers"], NODE)) or {}
-
-
 def _has_stock_workers(runtime: Runtime, spec: Manifest) -> bool:
     """Whether MPI's workers run the recipe's command, which is a shell."""
-    stock = _mpi_worker(runtime.base.spec).get("command")
-    return runtime.base.recipe is not None and _mpi_worker(spec).get("command") == stock
+    stock = launch_rules.mpi_worker(runtime.base.spec).get("command")
+    return runtime.base.recipe is not None and launch_rules.mpi_worker(spec).get("command") == stock
 
 
-def _with_answering_workers(spec: Manifest, of_launcher: ScriptSettings) -> Manifest:
+def _with_scripted_workers(spec: Manifest, of_launcher: ScriptSettings) -> Manifest:
     """Put the script in front of MPI's workers too. Their ranks' output and status go to the launcher."""
+    worker = launch_rules.mpi_worker(spec)
+    if not worker.get("command"):
+        return spec
     settings = replace(of_launcher, hold_seconds=0, progress=None)
-    command = launch_script.wrap(_mpi_worker(spec)["command"], 1, settings)
+    command = launch_script.wrap(worker["command"], 1, settings)
     patch = {
         "spec": {"containers": [{"name": NODE, "command": command, "env": launch_script.variables(settings)}]}
     }

@@ -32,6 +32,12 @@ NOT_WATCHED = Rule(
     "`progress` needs the launch script in the pod that it names, so a hang would go unnoticed.",
     "state `command`, outside any podSpec, and name variables as a shell does; or remove `progress`",
 )
+NOT_SET_UP = Rule(
+    "setup-not-run",
+    "error",
+    "`setup` needs the launch script in each training pod, so the command would start without it.",
+    "state `command`, outside any podSpec, and name variables as a shell does; or remove `setup`",
+)
 
 #: The ML policies that read a TrainJob's numProcPerNode.
 COUNT_PROCESSES = {"torch", "mpi", "flux"}
@@ -96,6 +102,32 @@ def unwatched(
     elif progress.pod >= watching:
         message = f"`progress` names pod {progress.pod}, and the last that can watch is {watching - 1}"
         yield NOT_WATCHED.at(place, message, f"set progress.pod to at most {watching - 1}")
+
+
+def setup_of(runtime: Runtime, job: JobSpec | None) -> str:
+    """The job's `setup`, or else its runtime's; empty if there is none."""
+    text = runtime.declared.setup if job is None or job.setup is None else job.setup
+    return text if text and text.strip() else ""
+
+
+def mpi_worker(spec: Manifest) -> Manifest:
+    """The container of MPI's workers; empty if the spec has none."""
+    workers = pods.named(templates.jobs(spec), NODE) if templates.mpi(spec) is not None else None
+    return (workers and pods.named(templates.pod(workers)["containers"], NODE)) or {}
+
+
+def not_set_up(
+    runtime: Runtime, path: KeyPath, job: JobSpec, spec: Manifest, *, has_script: bool
+) -> Iterator[Finding]:
+    """Refuse a `setup` that some training pod of the job would not run."""
+    if not setup_of(runtime, job):
+        return
+    place = (*path, "setup" if job.setup else "runtime")
+    if not has_script:
+        yield NOT_SET_UP.at(place, "the job's pods get no launch script, which is what runs its `setup`")
+    elif (worker := mpi_worker(spec)) and not worker.get("command"):
+        message = "MPI's workers run their image's entrypoint, in front of which no `setup` can stand"
+        yield NOT_SET_UP.at(place, message, "state the workers' command in the runtime's spec")
 
 
 def _given_twice(path: KeyPath, given: PodOptions | SourceSpec) -> Iterator[Finding]:

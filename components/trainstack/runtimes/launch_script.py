@@ -1,4 +1,4 @@
-"""The launch script, which stands in front of a training command. Its parts are the files in `script/`."""
+"""The launch script, which stands in front of a training command. Its parts are files in `script/`."""
 
 import shlex
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from trainstack.spec.jobs import Progress
 from trainstack.trainer.initializers import RUN_VARIABLE
 from trainstack.trainer.wrappers import GUARD_NAME, WORKERS_NAME
 
-# With either status, the first line of the container's termination message says what the script saw.
+# With any of these statuses, the first line of the container's termination message says what the script saw.
 # No signal gives them, and no common tool.
 #: The script's exit status for a job that has shown no `progress` within its limit.
 HUNG_STATUS = 211
 #: Its exit status for a pod that was stopped after its node had run out of disk or memory.
 EXHAUSTED_STATUS = 212
+#: Its exit status for a `setup` that has failed.
+SETUP_STATUS = 213
 
 #: Kubernetes' default for a container's terminationMessagePath.
 MESSAGE_FILE = "/dev/termination-log"
@@ -44,6 +46,8 @@ class ScriptSettings:
     #: How many pods answer a roll call there; 0 for none.
     pods: int = 0
     progress: Progress | None = None
+    #: Shell text to run before the command.
+    setup: str = ""
     message_file: str = MESSAGE_FILE
     #: Where that volume is mounted.
     workspace: str = MOUNT_PATH
@@ -56,13 +60,17 @@ def wrap(command: list[str], copies: int, settings: ScriptSettings, shell: str =
 
 
 def variables(settings: ScriptSettings) -> list[Manifest]:
-    """The entries of the container's `env` that tell the script which pod it is in."""
-    if not (settings.has_workspace or settings.progress):
+    """The entries of the container's `env` that tell the script which pod it is in, and its setup."""
+    if not (settings.has_workspace or settings.progress or settings.setup):
         return []
     of_pod = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in _POD_FIELDS.items()
     ]
-    return [*of_pod, RUN_VARIABLE]
+    # Doubled for the kubelet: in a shell's text, $(NAME) runs a command.
+    setup = (
+        [{"name": "TRAINSTACK_SETUP", "value": settings.setup.replace("$", "$$")}] if settings.setup else []
+    )
+    return [*of_pod, RUN_VARIABLE, *setup]
 
 
 def through_variable(wrapped: list[str]) -> tuple[list[str], Manifest]:
@@ -90,11 +98,12 @@ def _script(settings: ScriptSettings) -> str:
         "output": settings.has_workspace or settings.progress,
         "workspace": settings.has_workspace,
         "progress": settings.progress,
+        "setup": settings.setup,
         "main": True,
     }
     assignments = " ".join(f"_{name}={shlex.quote(str(value))}" for name, value in _values(settings).items())
     # Doubled for the kubelet, which must not put a variable's value between the quotes.
-    return assignments.replace("$", "$$") + "\n" + "".join(_part(name) for name in needed if needed[name])
+    return assignments.replace("$", "$$") + "\n" + "".join(text_of(name) for name in needed if needed[name])
 
 
 def _values(settings: ScriptSettings) -> dict[str, object]:
@@ -109,6 +118,8 @@ def _values(settings: ScriptSettings) -> dict[str, object]:
         "every": "",
         "pattern": "",
     }
+    if settings.setup:
+        values["setup_status"] = SETUP_STATUS
     if progress := settings.progress:
         values |= {
             "every": seconds(progress.every),
@@ -122,8 +133,8 @@ def _values(settings: ScriptSettings) -> dict[str, object]:
 
 
 @cache
-def _part(name: str) -> str:
-    """A file of the script, without its comments and indentation."""
+def text_of(name: str) -> str:
+    """Read a file of `script/`, without its comments and indentation."""
     text = (files("trainstack.runtimes") / "script" / f"{name}.sh").read_text(encoding="utf-8")
     lines = (line.strip() for line in text.splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))

@@ -1,29 +1,25 @@
-"""Read the local files and folders that `files` names, less what git ignores, and refuse plain credentials."""
+"""Read the local files and folders that `files` names, less what is left out, and refuse plain credentials.
 
+`trainstack run` reads a whole repository on every command, so the work for each file is done on plain strings.
+"""
+
+import fnmatch
 import os
 import posixpath
 import re
 import stat
-import subprocess
-from codecs import BOM_UTF8
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from fnmatch import fnmatch
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 from trainstack import limits, secrets
 from trainstack.findings import Finding, KeyPath, Rule, first_few
 from trainstack.runtimes.files import Bundle, File, Mount
-from trainstack.spec.committed import git_environment
+from trainstack.runtimes.ignores import GitIgnores, IgnoreRules
+from trainstack.spec.files import FileSource
 
-if TYPE_CHECKING:
-    from pathspec import Pattern
-
-
-#: Ends each pattern and each path. pathspec would let a folder's pattern match all that is below it, where
-#: git judges each name by itself. No file's name has it.
-_END = "\0"
 BAD_FILES = Rule(
     "files-unreadable",
     "error",
@@ -33,10 +29,10 @@ BAD_FILES = Rule(
 TOO_LARGE = Rule(
     "files-too-large",
     "error",
-    "The files do not fit in a ConfigMap.",
-    "put large files in the image, on a volume or behind an initializer",
+    "The files do not fit in the ConfigMaps of a job, even when compressed.",
+    "leave some out with `exclude`, or fetch the code with `git`; put data on a volume or behind an initializer",
 )
-_LEAVE_OUT = "move it out of the folder, or list it in .gitignore and do not track it; to ship it, give it an entry of its own"
+_LEAVE_OUT = "move it out of the folder, or list it in `exclude`; to ship it, give it an entry of its own"
 CREDENTIAL = Rule(
     "files-hold-credential",
     "error",
@@ -67,9 +63,13 @@ _BY_NAME = (
         "*.pfx",
     ),
     *(".netrc", "_netrc", ".git-credentials", ".pgpass", ".htpasswd", ".vault-token", "*.keytab"),
-    *(".aws/credentials", ".aws/sso/cache/*", ".kube/config", ".docker/config.json", "kaggle.json"),
-    *("huggingface/token", "huggingface/stored_tokens", "application_default_credentials.json"),
+    *("kaggle.json", "application_default_credentials.json"),
 )
+_BY_PATH = (
+    *("/.aws/credentials", "/.kube/config", "/.docker/config.json"),
+    *("/huggingface/token", "/huggingface/stored_tokens"),
+)
+_BY_FOLDER = "/.aws/sso/cache"
 #: Files of settings that often hold one, and are read to see whether they do.
 _SETTINGS = (
     "*.env",
@@ -91,265 +91,281 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]{1,20}: [^\r\n\\]{1,100}+){1,200}+[A-Za-z0-9+/]{40}"
     r"|AGE-SECRET-KEY-1[0-9A-Z]{58}|client-key-data: *[A-Za-z0-9+/]{40}"
 )
+#: A file without one of these has no such key, and is much sooner searched for them.
+_OF_PRIVATE_KEY = (b"PRIVATE KEY", b"AGE-SECRET-KEY-1", b"client-key-data:")
+#: No access token is longer.
+_LONGEST_TOKEN = 16_384
 
 
-class _Rule(NamedTuple):
-    pattern: "Pattern"
-    folders_only: bool
-
-
-class GitIgnores:
-    """The rules for one entry of `files`. Its own folder was asked for, and so is never ignored.
-
-    Git itself is asked, so tracked files, submodules and the user's settings count. Where it cannot answer,
-    the same rules are read from the .gitignore files.
-    """
-
-    def __init__(self, root: Path) -> None:
-        """`root` and all other paths here are absolute, and without links."""
-        self._specs: dict[Path, list[_Rule]] = {}
-        self._asks_git = _repository(root) is not None and _check_ignore(root, ["."]) == set()
-
-    def among(self, folder: Path, names: Collection[str]) -> set[str]:
-        """Return those of a folder's children that are ignored. The folder itself is not."""
-        ignored = _check_ignore(folder, names) if self._asks_git else None
-        if ignored is not None:
-            return ignored
-        rules = list(self._rules(folder))
-        return {name for name in names if rules and _is_ignored(folder / name, rules)}
-
-    def _rules(self, folder: Path) -> Iterator[tuple[Path, list[_Rule]]]:
-        """The files of rules that reach a folder, the strongest first, each after the folder that it is for.
-
-        Outside a repository, as in an unpacked archive, every folder above counts.
-        """
-        top = _repository(folder)
-        bases = [each for each in (folder, *folder.parents) if top is None or each.is_relative_to(top)]
-        files = [(base, base / ".gitignore") for base in bases]
-        files += [(top, top / ".git/info/exclude")] if top else []
-        for base, file in files:
-            if file.is_file():
-                if file not in self._specs:
-                    self._specs[file] = list(_read(file))
-                yield base, self._specs[file]
-
-
-def _read(file: Path) -> Iterator[_Rule]:
-    """A file's rules, the strongest first."""
-    from pathspec import GitIgnoreSpec
-
-    # Decoded as file names are, since git compares bytes.
-    for line in map(os.fsdecode, reversed(file.read_bytes().removeprefix(BOM_UTF8).splitlines())):
-        text = line if line.endswith("\\ ") else line.rstrip(" ")
-        glob = text.removesuffix("/")
-        glob += "/*" if glob.endswith("/**") else ""
-        # Git passes over a malformed pattern too.
-        with suppress(ValueError):
-            for pattern in GitIgnoreSpec.from_lines([glob + _END]).patterns if glob.lstrip("!") else ():
-                yield _Rule(pattern, folders_only=text.endswith("/"))
-
-
-def _repository(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-
-
-def _is_ignored(path: Path, rules: list[tuple[Path, list[_Rule]]]) -> bool:
-    is_folder = path.is_dir() and not path.is_symlink()
-    for base, of_file in rules:
-        inner = path.relative_to(base).as_posix() + _END
-        for rule in of_file:
-            if (is_folder or not rule.folders_only) and rule.pattern.match_file(inner):
-                return bool(rule.pattern.include)
-    return False
-
-
-def _check_ignore(folder: Path, names: Collection[str]) -> set[str] | None:
-    """Those of the names that git ignores; None if there is no git, or it will not read the repository."""
-    try:
-        result = subprocess.run(
-            ["git", "-c", "core.fsmonitor=", "check-ignore", "--stdin", "-z"],
-            # With ./ before it, a name that starts with a colon is no instruction to git.
-            input=os.fsencode("".join(f"./{name}\0" for name in names)),
-            cwd=folder,
-            env=git_environment(),
-            capture_output=True,
-        )
-    except OSError:
-        return None
-    # It exits 1 if it ignores none.
-    if result.returncode not in (0, 1):
-        return None
-    return {name.removeprefix("./") for name in os.fsdecode(result.stdout).split("\0") if name}
+@cache
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    """A pattern that matches the names which one of the globs does."""
+    return re.compile("|".join(map(fnmatch.translate, globs)))
 
 
 class FilesEntry(NamedTuple):
     """One entry of `files`, with where it was written."""
 
-    local: Path
+    source: FileSource
+    #: The folder of the file that names it.
+    base: Path
     origin: KeyPath
+
+    @property
+    def local(self) -> Path:
+        """The file or folder of a local entry."""
+        return self.base / str(self.source.path)
 
 
 class _Refused(Exception):
     """Why a file or folder cannot be shipped, and perhaps the remedy."""
 
 
+class _TooLarge(Exception):
+    """What is too much about the files."""
+
+
 class _Found(NamedTuple):
+    #: Within the entry's folder, with forward slashes.
     inner: str
-    local: Path
+    #: Absolute, and without links.
+    real: str
     status: os.stat_result
 
 
+class _Read(NamedTuple):
+    """An entry's files, and the credentials among them: each as its real path, and what to say of it."""
+
+    mount: Mount
+    credentials: list[tuple[str, str]]
+
+
 class LocalFiles:
-    """Reads each set of entries once, however many jobs name it."""
+    """Reads each entry once, however many jobs name it."""
 
     def __init__(self) -> None:
-        self._bundles: dict[tuple[tuple[str, Path], ...], Bundle] = {}
+        self._entries: dict[object, _Read] = {}
+        self._bundles: dict[object, Bundle] = {}
         #: By the entries with their origins, which the jobs of a sweep share.
         self._refusals: dict[object, Finding] = {}
 
-    def bundle(self, entries: Mapping[str, FilesEntry]) -> Bundle | Finding:
-        """The files by mount path, or why they cannot be shipped."""
-        key = tuple((mount_path, entry.local) for mount_path, entry in entries.items())
+    def bundle(
+        self, entries: Mapping[str, FilesEntry], *, is_writable: bool, image: str | None
+    ) -> Bundle | Finding:
+        """The files by mount path, or why they cannot be shipped. The keywords are the bundle's."""
+        sources = tuple((path, entry.base, repr(entry.source)) for path, entry in entries.items())
+        key = (sources, is_writable, image)
         if key not in self._bundles:
             refusal_key = (key, tuple(entry.origin for entry in entries.values()))
-            result = self._refusals.get(refusal_key) or _bundle(entries)
+            result = self._refusals.get(refusal_key) or self._bundle(entries, is_writable, image)
             if isinstance(result, Finding):
                 self._refusals[refusal_key] = result
                 return result
             self._bundles[key] = result
         return self._bundles[key]
 
+    def _bundle(
+        self, entries: Mapping[str, FilesEntry], is_writable: bool, image: str | None
+    ) -> Bundle | Finding:
+        local = {path: entry for path, entry in entries.items() if entry.source.path}
+        repositories = {
+            posixpath.normpath(path): each.source for path, each in entries.items() if each.source.git
+        }
+        named = {os.path.realpath(entry.local) for entry in local.values()}
+        mounts: list[Mount] = []
+        try:
+            for mount_path, entry in local.items():
+                key = (mount_path, entry.local, *entry.source.exclude)
+                if key not in self._entries:
+                    self._entries[key] = _read(mount_path, entry)
+                mount, credentials = self._entries[key]
+                if found := [words for real, words in credentials if real not in named]:
+                    return CREDENTIAL.at(entry.origin, "; ".join(first_few(found, _MOST_LISTED)))
+                mounts.append(mount)
+            bundle = Bundle(mounts, repositories, is_writable, image)
+            _check_together(bundle)
+        except _TooLarge as error:
+            return TOO_LARGE.at(entry.origin, *error.args)
+        except _Refused as error:
+            return BAD_FILES.at(entry.origin, *error.args)
+        except OSError as error:
+            return BAD_FILES.at(entry.origin, f"cannot read {error.filename}: {error.strerror}")
+        return bundle
 
-def _bundle(entries: Mapping[str, FilesEntry]) -> Bundle | Finding:
-    found: dict[str, list[_Found]] = {}
-    try:
-        for mount_path, entry in entries.items():
-            found[mount_path] = _listing(entry.local)
-            if excess := _excess([each for listed in found.values() for each in listed]):
-                return TOO_LARGE.at(entry.origin, excess)
-        mounts, named = [], {Path(os.path.realpath(entry.local)) for entry in entries.values()}
-        for mount_path, entry in entries.items():
-            mounts.append(_mount(mount_path, entry.local, found[mount_path]))
-            if refusal := _credentials(entry, mounts[-1], named):
-                return refusal
-    except _Refused as error:
-        return BAD_FILES.at(entry.origin, *error.args)
-    except OSError as error:
-        return BAD_FILES.at(entry.origin, f"cannot read {error.filename}: {error.strerror}")
-    return Bundle(mounts)
+
+def _read(mount_path: str, entry: FilesEntry) -> _Read:
+    local, is_folder = entry.local, entry.local.is_dir()
+    if is_folder:
+        found = _listing(local, _Folder(local, entry.source.exclude).files())
+    else:
+        local.stat()
+        found = _listing(local.parent, [(local.name, os.path.realpath(local))])
+        if entry.source.exclude:
+            raise _Refused(f"{local} is a file, so exclude would have no effect", "remove exclude")
+        mount_path += local.name if mount_path.endswith("/") else ""
+    _check_size({each.inner: each.status.st_size for each in found})
+    files, credentials, root = [], [], local.absolute().as_posix()
+    for inner, real, status in found:
+        with open(real, "rb", buffering=0) as file:
+            content = file.read()
+        files.append(File(inner, content, bool(status.st_mode & stat.S_IXUSR)))
+        # A link has two names, and either may give it away.
+        if is_folder and (reason := credential_in({f"{root}/{inner}", real}, content)):
+            credentials.append((real, f"{os.path.normpath(local / inner)} {reason}"))
+    return _Read(Mount(posixpath.normpath(mount_path), tuple(files), is_folder), credentials)
 
 
-def _mount(mount_path: str, local: Path, found: list[_Found]) -> Mount:
-    files = tuple(File(f.inner, f.local.read_bytes(), bool(f.status.st_mode & stat.S_IXUSR)) for f in found)
-    if not local.is_dir() and mount_path.endswith("/"):
-        mount_path += local.name
-    return Mount(posixpath.normpath(mount_path), files, local.is_dir())
-
-
-def _listing(local: Path) -> list[_Found]:
-    """The files to ship, of which at most one is past the limit."""
+def _listing(folder: Path, paths: Iterable[tuple[str, str]]) -> list[_Found]:
+    """The files to ship, of which at most one is past the limit. `paths` has each one's inner and real path."""
     found = []
-    paths = _Folder(local).files() if local.is_dir() else [local]
-    for path in paths:
-        inner = path.name if path == local else path.relative_to(local).as_posix()
-        status = path.stat()
+    for inner, real in paths:
+        status = os.stat(real)
         if not stat.S_ISREG(status.st_mode):
-            raise _Refused(f"{path} is not a regular file")
+            raise _Refused(f"{folder / inner} is not a regular file")
         if inner.startswith("..") or not inner.isprintable():
             raise _Refused(f"Kubernetes cannot mount a file named {inner!r}")
-        found.append(_Found(inner, path, status))
+        found.append(_Found(inner, real, status))
         if len(found) > limits.SHIPPED_FILES:
             break
     if not found:
-        raise _Refused(f"{local} holds no file to ship, once caches and what git ignores are left out")
+        raise _Refused(
+            f"{folder} holds no file to ship, once caches and what is ignored or excluded are left out"
+        )
     return found
 
 
 class _Folder:
     """The folder of one entry, less what is left out of it."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, exclude: list[str]) -> None:
         self._root, self._real_root = root, root.resolve()
-        self._ignores = GitIgnores(self._real_root)
-        self._children: dict[Path, list[str]] = {}
+        self._ignores, self._exclude = GitIgnores(self._real_root), IgnoreRules(exclude)
+        self._start = len(os.path.join(self._real_root, ""))
+        #: By each real folder that is not left out, what it keeps, in the order of the names.
+        self._kept: dict[str, list[os.DirEntry[str]]] = {}
+        self._scan()
 
-    def files(self) -> Iterator[Path]:
-        """Yield the files to ship: a folder's own by name, and then those of its folders."""
-        pending = [self._root]
+    def _scan(self) -> None:
+        """Go down a level at a time, so that git is asked once for each level and repository, and not each folder."""
+        level, count = [(str(self._real_root), self._real_root)], 0
+        while level:
+            by_repository = defaultdict(list)
+            for folder, base in level:
+                self._kept[folder] = []
+                with os.scandir(folder) as scan:
+                    children = {entry.name: entry for entry in scan}
+                if folder == str(self._real_root) or _MARKERS.isdisjoint(children):
+                    wanted = [children[name] for name in sorted(children) if self._is_wanted(children[name])]
+                    by_repository[Path(folder) if ".git" in children else base] += wanted
+            level = []
+            for base, entries in by_repository.items():
+                ignored = self._ignores.among(base, entries) if entries else set()
+                for entry in (each for each in entries if each.path not in ignored):
+                    self._kept[entry.path[: -len(entry.name) - 1] or os.sep].append(entry)
+                    if entry.is_dir(follow_symlinks=False):
+                        level.append((entry.path, base))
+                    else:
+                        count += 1
+            if count > limits.SHIPPED_FILES:
+                raise _too_many(self._inner(entry.path) for kept in self._kept.values() for entry in kept)
+
+    def _inner(self, real: str) -> str:
+        return real[self._start :].replace(os.sep, "/")
+
+    def _is_wanted(self, entry: os.DirEntry[str]) -> bool:
+        return not (
+            _any_of(_LEFT_OUT).match(entry.name)
+            or self._exclude.ignores(self._inner(entry.path), is_folder=entry.is_dir())
+        )
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """Yield the inner and the real path of each file to ship: a folder's own by name, then those of its folders."""
+        pending = [("", str(self._real_root))]
         while pending:
-            folder = pending.pop()
-            paths = [folder / name for name in self._kept(folder.resolve())]
-            for link in filter(Path.is_symlink, paths):
-                self._check_link(link)
-            yield from (path for path in paths if not path.is_dir())
-            pending += filter(Path.is_dir, reversed(paths))
+            prefix, folder = pending.pop()
+            folders = []
+            for entry in self._kept[folder]:
+                inner = prefix + entry.name
+                real = self._target(self._root / inner) if entry.is_symlink() else entry.path
+                if real in self._kept:
+                    folders.append((f"{inner}/", real))
+                else:
+                    yield inner, real
+            pending += reversed(folders)
 
-    def _kept(self, real_folder: Path) -> list[str]:
-        if real_folder not in self._children:
-            names = os.listdir(real_folder)
-            if real_folder != self._real_root and _MARKERS.intersection(names):
-                names = []
-            wanted = {name for name in names if not any(fnmatch(name, each) for each in _LEFT_OUT)}
-            self._children[real_folder] = sorted(wanted and wanted - self._ignores.among(real_folder, wanted))
-        return self._children[real_folder]
-
-    def _check_link(self, link: Path) -> None:
-        """Refuse a link to anything that would not ship by itself, which could be any file of this machine."""
+    def _target(self, link: Path) -> str:
+        """Follow a link. One to anything that would not ship by itself is refused: that could be any file here."""
         target = Path(os.path.realpath(link))
         if not target.is_relative_to(self._real_root):
-            raise _Refused(f"{link} links out of {self._root}; give its target an entry of its own")
+            remedy = "give its target an entry of its own, or list the link in `exclude`"
+            raise _Refused(f"{link} links out of {self._root}", remedy)
         if any(parent.resolve() == target for parent in link.parents):
             raise _Refused(f"{link} links to a folder that holds it")
         if not target.exists():
             raise _Refused(f"{link} links to nothing")
-        inner = target.relative_to(self._real_root)
-        for step in (*reversed(inner.parents[:-1]), inner):
-            if step.name not in self._kept(self._real_root / step.parent):
-                raise _Refused(f"{link} links to {inner}, which is left out", _LEAVE_OUT)
+        if all(entry.name != target.name for entry in self._kept.get(str(target.parent), ())):
+            inner = target.relative_to(self._real_root)
+            raise _Refused(f"{link} links to {inner}, which is left out", _LEAVE_OUT)
+        return str(target)
 
 
-def _credentials(entry: FilesEntry, mount: Mount, named: Collection[Path]) -> Finding | None:
-    """Refuse the credentials in a folder. `named` are the files that have an entry of their own."""
-    found = []
-    for file in mount.files if mount.is_folder else ():
-        local = entry.local / file.path
-        real = local.resolve()
-        # A link has two names, and either may give it away.
-        reasons = (credential_in(each, file.content) for each in dict.fromkeys([local.absolute(), real]))
-        if real not in named and (reason := next(filter(None, reasons), None)):
-            found.append(f"{os.path.normpath(local)} {reason}")
-    return CREDENTIAL.at(entry.origin, "; ".join(first_few(found, _MOST_LISTED))) if found else None
+def _too_many(paths: Iterable[str]) -> _TooLarge:
+    folder, count = Counter(path.rpartition("/")[0] or "." for path in paths).most_common(1)[0]
+    return _TooLarge(f"there are more than {limits.SHIPPED_FILES:,} files; the folder {folder} has {count:,}")
 
 
-def _excess(found: list[_Found]) -> str | None:
-    """What is too much about the files, with the largest of them."""
-    total = sum(each.status.st_size for each in found)
-    if len(found) <= limits.SHIPPED_FILES and total <= limits.SHIPPED_BYTES:
-        return None
-    largest = sorted(found, key=lambda each: -each.status.st_size)[:5]
-    listed = ", ".join(f"{os.path.normpath(each.local)} ({each.status.st_size:,} bytes)" for each in largest)
-    if len(found) > limits.SHIPPED_FILES:
-        return f"there are more than {limits.SHIPPED_FILES:,} files; the largest of those read are {listed}"
-    return f"the files have {total:,} bytes, and {limits.SHIPPED_BYTES:,} fit; the largest are {listed}"
+def _largest(sizes: Mapping[str, int]) -> str:
+    listed = (f"{path} ({size:,} bytes)" for path, size in Counter(sizes).most_common(5))
+    return f"the largest are {', '.join(listed)}"
 
 
-def credential_in(path: PurePath, content: bytes) -> str | None:
-    """Say why a file is a credential, as a predicate; None if it is not plainly one."""
-    if any(map(path.match, _BY_NAME)):
+def _check_size(sizes: Mapping[str, int]) -> None:
+    """Refuse more files or bytes than are read. `sizes` is by path."""
+    if len(sizes) > limits.SHIPPED_FILES:
+        raise _too_many(sizes)
+    if (total := sum(sizes.values())) > limits.SHIPPED_BYTES:
+        raise _TooLarge(
+            f"the files have {total:,} bytes, and {limits.SHIPPED_BYTES:,} fit; {_largest(sizes)}"
+        )
+
+
+def _check_together(bundle: Bundle) -> None:
+    """Refuse the entries of a job if together they are too much to read, or too large once compressed."""
+    if not bundle.is_packed:
+        return
+    sizes = {path: len(file.content) for mount in bundle.mounts for path, file in mount.by_path.items()}
+    _check_size(sizes)
+    if (size := len(bundle.packed)) > (most := limits.CONFIG_MAPS * limits.CONFIG_MAP_BYTES):
+        raise _TooLarge(f"compressed, the files have {size:,} bytes, and {most:,} fit; {_largest(sizes)}")
+
+
+def credential_in(paths: Collection[str], content: bytes) -> str | None:
+    """Say why a file with these absolute paths is a credential, as a predicate; None if it is not plainly one."""
+    if any(map(_is_named_as_credential, paths)):
         return "is a file of credentials"
-    text = content.decode(errors="replace")
-    if _PRIVATE_KEY.search(text):
+    if any(each in content for each in _OF_PRIVATE_KEY) and _PRIVATE_KEY.search(
+        content.decode(errors="replace")
+    ):
         return "holds a private key"
-    if any(re.fullmatch(form, text.strip()) for form in secrets.TOKEN_FORMS):
+    if len(content) <= _LONGEST_TOKEN and _token().fullmatch(content.decode(errors="replace").strip()):
         return "is an access token"
-    if _is_settings(path) and secrets.concealed_settings(text) != text:
-        return "sets a credential"
+    if any(map(_is_settings, paths)):
+        text = content.decode(errors="replace")
+        return "sets a credential" if secrets.concealed_settings(text) != text else None
     return None
 
 
-def _is_settings(path: PurePath) -> bool:
-    name = path.name.lower()
-    is_named_for_secrets = path.suffix.lower() in _DATA_SUFFIXES and _NAMED_FOR_SECRETS.fullmatch(name)
-    return bool(
-        is_named_for_secrets or any(fnmatch(name, each) for each in _SETTINGS)
-    ) and not _SAMPLE.search(name)
+@cache
+def _token() -> re.Pattern[str]:
+    return re.compile("|".join(secrets.TOKEN_FORMS))
+
+
+def _is_named_as_credential(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return bool(_any_of(_BY_NAME).match(name)) or path.endswith(_BY_PATH) or folder.endswith(_BY_FOLDER)
+
+
+def _is_settings(path: str) -> bool:
+    name = path.rpartition("/")[2].lower()
+    is_named_for_secrets = _NAMED_FOR_SECRETS.fullmatch(name) and os.path.splitext(name)[1] in _DATA_SUFFIXES
+    return bool(is_named_for_secrets or _any_of(_SETTINGS).match(name)) and not _SAMPLE.search(name)

@@ -22,7 +22,7 @@ _COMMON_FIELDS = {
     *("runtime", "num_nodes", "image", "resources_per_node"),
     *("team", "command", "args", "env", "secret_env", "num_proc_per_node", "priority", "topology"),
     *("active_deadline_seconds", "run", "workspace", "files", "interruptions", "sweep", *IN_PLACE),
-    *("progress", "lost_node_seconds"),
+    *("progress", "lost_node_seconds", "setup", "files_image"),
 }
 
 

@@ -73,6 +73,13 @@ def _price(value: Any) -> float:
     return float(text)
 
 
+def _shell_text(text: str) -> str:
+    if len(text) > limits.SETUP_CHARACTERS or "\0" in text:
+        message = f"this takes at most {limits.SETUP_CHARACTERS:,} characters, and no NUL"
+        raise BadValue(message, "put it in a script, ship that in `files`, and run it from here")
+    return text
+
+
 def seconds(duration: str) -> int:
     """The length of a `Duration`."""
     units = {"h": 3600, "m": 60, "s": 1}
@@ -113,6 +120,8 @@ RelativePath = Annotated[
 ]
 Host = Annotated[Text, _matching(re.compile(r"[^\s/]+"), "a host name or an address, without a path")]
 LocalPath = Annotated[Text, _matching(re.compile(r"[^\0]+"), "the path of a file or folder")]
+Image = Annotated[Text, _matching(re.compile(r"\S+"), "the name of an image")]
+ShellText = Annotated[Text, AfterValidator(_shell_text)]
 Quantities = dict[LabelKey, Quantity]
 Allocatable = Annotated[Quantities, AfterValidator(_whole_devices)]
 Labels = dict[LabelKey, LabelValue]

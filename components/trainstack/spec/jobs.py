@@ -15,20 +15,22 @@ from trainstack.spec.fields import (
     EnvName,
     Flag,
     Host,
+    Image,
     JobKey,
     LabelKey,
     Labels,
     LabelValue,
-    LocalPath,
     Model,
     Name,
     Positive,
     Quantities,
     Quantity,
     RelativePath,
+    ShellText,
     Text,
     seconds,
 )
+from trainstack.spec.files import FileSource
 from trainstack.spec.patterns import LinePattern
 
 
@@ -211,8 +213,16 @@ class PodOptions(Model):
     resources_per_node: Quantities | None = Field(None, description="Set as both requests and limits")
     volumes: dict[Name, Volume] | None = Field(None, description="Volumes to mount, by name")
     workspace: Workspace | None = Field(None, description="The volume at /workspace")
-    files: dict[AbsolutePath, LocalPath] | None = Field(
-        None, description="Mount path to a local file or folder"
+    files: dict[AbsolutePath, FileSource] | None = Field(
+        None, description="Mount path to a local file or folder, or to a commit of a git repository"
+    )
+    files_image: Image | None = Field(
+        None,
+        description="The image that fetches and unpacks `files`. Default: alpine/git to fetch, and the job's to unpack",
+    )
+    setup: ShellText | None = Field(
+        None,
+        description="Shell text that runs once in each training pod, before the command. A job's replaces its runtime's",
     )
     working_dir: AbsolutePath | None = Field(None, description="The folder that the command starts in")
     service_account: DottedName | None = Field(None, description="An existing ServiceAccount for every pod")

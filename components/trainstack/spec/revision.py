@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
+from trainstack import limits
 from trainstack.findings import KeyPath
 from trainstack.kube import quantity
 from trainstack.spec.job_names import name_of
@@ -49,12 +50,17 @@ def definition(job: JobSpec) -> dict[str, Any]:
         own = {name: each for name, each in written.pop("volumes").items() if "workspaceOf" not in each}
         written |= {"volumes": own} if own else {}
     if job.files:
-        # An absolute path differs from one checkout to the next.
         written["files"] = {
-            mount: PurePath(local).name if PurePath(local).is_absolute() else local
-            for mount, local in job.files.items()
+            mount: _local_name(source.path) if source.path else written["files"][mount]
+            for mount, source in job.files.items()
         }
     return written
+
+
+def _local_name(path: str) -> str:
+    """What a local entry of `files` counts as. `exclude` is left out, as the files' contents are."""
+    # An absolute path differs from one checkout to the next.
+    return PurePath(path).name if PurePath(path).is_absolute() else path
 
 
 def revision(job: JobSpec) -> str:
@@ -116,9 +122,9 @@ def token(namespace: str, name: str, job_revision: str, serial: str | None = Non
     return f"{namespace}/{name}@{job_revision}" + (f".{serial}" if serial else "")
 
 
-def files_name(owner: str) -> str:
-    """The name of the ConfigMap with the `files` of a pinned or shared runtime."""
-    return f"{owner[:240]}-files"
+def files_names(owner: str, count: int = limits.CONFIG_MAPS) -> list[str]:
+    """The names of the ConfigMaps with the `files` of a pinned or shared runtime; by default, all that it may have."""
+    return [f"{owner[:240]}-files" + (f"-{index + 1}" if index else "") for index in range(count)]
 
 
 def domain_name(job: str, job_revision: str) -> str:

@@ -15,7 +15,8 @@ from trainstack.findings import Manifest
 from trainstack.kube import names
 from trainstack.kube.objects import annotation, condition
 from trainstack.kube.pods import containers, dig, named
-from trainstack.runtimes.launch_script import EXHAUSTED_STATUS, HUNG_STATUS
+from trainstack.runtimes.file_containers import FETCH, UNPACK
+from trainstack.runtimes.launch_script import EXHAUSTED_STATUS, HUNG_STATUS, SETUP_STATUS
 from trainstack.trainer.wrappers import shell_of
 
 Reason = Literal[
@@ -24,6 +25,9 @@ Reason = Literal[
     "no shell",
     "no such command",
     "cannot start",
+    "setup failed",
+    "git fetch failed",
+    "files not unpacked",
     "hang",
     "killed",
     "evicted for disk",
@@ -35,6 +39,8 @@ Reason = Literal[
 
 #: The reasons that may follow from another pod's failure. The others are a pod's own.
 _MAY_BE_SECOND_HAND = ("crash", "killed", "hang")
+#: By its name less any number, the reason of an init container that brings `files`.
+_OF_FILES: dict[str, Reason] = {FETCH: "git fetch failed", UNPACK: "files not unpacked"}
 _NOT_FOUND, _KILLED = 127, 137
 _MOST_LINES, _LONGEST_LINE = 10, 300
 #: A page of the record of runs has about 1,000 bytes for each run, and the rest of an entry may take 700.
@@ -278,17 +284,24 @@ def _cause(pod: FailedPod) -> tuple[Reason, str]:
     if status.get("reason"):
         return _by_kubelet(status["reason"], status.get("message") or status["reason"])
     if said := _scripts_reason(pod).removeprefix(_SCRIPT_SAYS):
+        if ending["exitCode"] == SETUP_STATUS:
+            return "setup failed", said
         exhausted: Reason = "evicted for memory" if "memory" in said else "evicted for disk"
         return "hang" if ending["exitCode"] == HUNG_STATUS else exhausted, said
     if disruption := condition(pod.manifest, "DisruptionTarget"):
         return "interrupted", disruption.get("message") or disruption.get("reason", "")
+    of_files = _OF_FILES.get(pod.container.rstrip("-0123456789"))
     if never_started(ending):
         words = ending.get("message", "")
         missing = _NO_PROGRAM.search(words)
         if not missing:
             # The runtime's layers each put their own words in front.
             return "cannot start", words.rpartition("container process: ")[2]
+        if of_files:
+            return of_files, f"the image has no {missing[1]}; name one that has in `filesImage`"
         return "no shell" if shell_of([missing[1]]) else "no such command", f"the image has no {missing[1]}"
+    if of_files:
+        return of_files, ""
     if ending.get("exitCode") == _NOT_FOUND:
         return "no such command", ""
     if _LOST_PEER.search("\n".join(pod.lines)) and not any(map(_is_own_exception, pod.lines)):
@@ -298,7 +311,7 @@ def _cause(pod: FailedPod) -> tuple[Reason, str]:
 
 def _scripts_reason(pod: FailedPod) -> str:
     """The line with which the launch script has ended the pod; empty if it has not."""
-    if pod.ending.get("exitCode") not in (HUNG_STATUS, EXHAUSTED_STATUS):
+    if pod.ending.get("exitCode") not in (HUNG_STATUS, EXHAUSTED_STATUS, SETUP_STATUS):
         return ""
     first_line: str = pod.ending.get("message", "").partition("\n")[0]
     return first_line if first_line.startswith(_SCRIPT_SAYS) else ""

@@ -83,12 +83,12 @@ def variables(build: Build, pod_set: PodSet) -> dict[str, str]:
     }
 
 
-def read(build: Build, pod_set: PodSet, files: shell.Files = ()) -> Command:
+def read(build: Build, pod_set: PodSet, files: shell.KnownFiles = shell.NO_FILES) -> Command:
     """Parse the main container's command, and those of its `files` that it runs as shell scripts.
 
     Jobs with the same words and the same relevant variables share the result.
     """
-    if pod_set.command and not files:
+    if pod_set.command and not files.by_path:
         return pod_set.command
     words = tuple(started(build, pod_set).command)
     mentioned = _names_in(words)
@@ -99,10 +99,10 @@ def read(build: Build, pod_set: PodSet, files: shell.Files = ()) -> Command:
         or name.startswith((*_LAUNCHER_PREFIXES, *shell.OPTION_VARIABLES))
         or name in mentioned
     )
-    if files:
+    if files.by_path:
         folder = ("PWD", _main_container(pod_set).get("workingDir") or UNKNOWN)
         return _parse(words, (*relevant, folder), "envFrom" in _main_container(pod_set), files)
-    pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set), ())
+    pod_set.command = _parse(words, relevant, "envFrom" in _main_container(pod_set), shell.NO_FILES)
     return pod_set.command
 
 
@@ -120,7 +120,7 @@ def _with_unknowns(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _parse(
-    words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool, files: shell.Files
+    words: tuple[str, ...], variables: tuple[tuple[str, str], ...], open_env: bool, files: shell.KnownFiles
 ) -> Command:
     env = {name: _with_unknowns(value) for name, value in variables}
 
@@ -134,7 +134,9 @@ def _parse(
 
 
 @lru_cache(maxsize=1024)
-def of_rank(words: tuple[str, ...], absent: frozenset[str], files: shell.Files = ()) -> Command:
+def of_rank(
+    words: tuple[str, ...], absent: frozenset[str], files: shell.KnownFiles = shell.NO_FILES
+) -> Command:
     """The command that mpirun gives a rank which lacks these variables."""
     return _recognise(words, shell.read(words, {}, absent, files, open_env=False))
 

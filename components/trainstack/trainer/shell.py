@@ -39,8 +39,17 @@ _SHEBANG = re.compile(r"#! *(?:\S*/env +(?:-S +)?)?(.*)")
 
 #: Where a command stands: the index of its statement in each shell around it, from the outermost.
 Place = tuple[int, ...]
-#: Files that the container has, each as its path, its text and whether it is executable. The first of a path counts.
-Files = tuple[tuple[str, str, bool], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class KnownFiles:
+    """Files that the container has. They are a part of a cache's key, and too many to hash for each job."""
+
+    #: By path, the content and whether it is executable.
+    by_path: Mapping[str, tuple[bytes, bool]]
+
+
+NO_FILES = KnownFiles({})
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class StartedShell:
 class Script:
     """The programs that a command starts, and the unset variables that would stop it."""
 
-    files: Files
+    files: KnownFiles
     calls: list[Call] = field(default_factory=list)
     #: Unset variables at which the shell is sure to stop, as with `${NAME:?}` or `set -u`.
     stops_at: list[str] = field(default_factory=list)
@@ -99,7 +108,12 @@ def received(word: str) -> str:
 
 
 def read(
-    words: Sequence[str], env: Mapping[str, str], absent: frozenset[str], files: Files = (), *, open_env: bool
+    words: Sequence[str],
+    env: Mapping[str, str],
+    absent: frozenset[str],
+    files: KnownFiles = NO_FILES,
+    *,
+    open_env: bool,
 ) -> Script:
     """Follow a command, also into those of the files that it runs as shell scripts.
 
@@ -125,8 +139,11 @@ class _Shell:
 
     def _file(self, word: str) -> tuple[str, str, bool]:
         path = "" if ".." in word else posixpath.normpath(posixpath.join(self.exported.get("PWD", ""), word))
-        known = self.script.files if len(self.script.shells) < _MOST_SHELLS else ()
-        return next((each for each in known if each[0] == path), ("", "", False))
+        known = self.script.files.by_path
+        if path not in known or len(self.script.shells) >= _MOST_SHELLS:
+            return "", "", False
+        content, is_executable = known[path]
+        return path, content.decode(errors="replace"), is_executable
 
     def start(self, words: list[str], assigned: dict[str, str], stdin: str) -> None:
         """Record a program, or follow it if it only starts others."""

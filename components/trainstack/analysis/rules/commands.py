@@ -186,7 +186,7 @@ def status_lost(build: Build, cluster: Cluster) -> Findings:
         yield STATUS_LOST.on(*commands.place(build, lead, call.program), message)
 
 
-def status_lost_in_files(build: Build, files: shell.Files) -> Findings:
+def status_lost_in_files(build: Build, files: shell.KnownFiles) -> Findings:
     """The same for a script among these files. A warning for a branch, which this job may not take."""
     lead = build.lead
     if lead and not _lost(commands.read(build, lead)) and (call := _lost(commands.read(build, lead, files))):
