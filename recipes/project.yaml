@@ -236,6 +236,8 @@ deployWorkflow: |
           with:
             # The newest commit, also if this run has waited or is run again.
             ref: $branch
+            # A job's `files` may ship one. If they ship files of Git LFS, add `lfs: true`.
+            submodules: recursive
             persist-credentials: false
         - uses: actions/setup-python@v7
           with:
