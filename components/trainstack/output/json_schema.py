@@ -19,9 +19,10 @@ def of_cluster_file() -> Schema:
     models["SchedulerSpec"]["properties"]["kind"]["enum"] = list(SCHEDULERS)
     models["RuntimeSpec"]["properties"]["recipe"]["enum"] = catalog.listing("runtimes")
     models["TeamSpec"]["type"] = ["object", "null"]
-    # A key TEAM/NAME gives the team, so only other keys require it.
+    # A key TEAM/NAME gives the team, so only other keys require it. A part of a job has no runtime either.
     models["JobSpec"]["required"].remove("team")
-    schema["properties"]["jobs"]["allOf"] = [{"patternProperties": {"^[^/]*$": {"required": ["team"]}}}]
+    with_team = {"dependentRequired": {"runtime": ["team"]}}
+    schema["properties"]["jobs"]["allOf"] = [{"patternProperties": {"^[^/]*$": with_team}}]
     return schema
 
 

@@ -237,7 +237,8 @@ class _Joiner:
             joined[key], self.source.origins[path] = value, origin
             return
         # An entry that is only named, as in `research:`, is an empty one.
-        earlier, later = ({} if each is None and len(path) == 2 else each for each in (joined[key], value))
+        unset: dict[str, Any] | None = {} if len(path) == 2 else None
+        earlier, later = (unset if each is None else each for each in (joined[key], value))
         if isinstance(earlier, dict) and isinstance(later, dict):
             # A copy, since through an anchor other entries may have the same mapping.
             joined[key] = merged = dict(earlier)
