@@ -6,7 +6,7 @@ SANDBOX := $(BIN)/trainstack sandbox
 # The tests of one file share a sandbox, so a file stays with one worker.
 IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: up down test long quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench recovery args docs goldens recipes usage forecast
+.PHONY: up down test long quick lint differential validation schema trainer-2.4 floors newest histories chaos nodes bench recovery args docs goldens recipes usage forecast lora
 
 # Tests and benchmarks never ask GitHub for Pulumi's releases. tests/conftest.py sees to that for plain pytest.
 test long quick differential chaos nodes bench recovery goldens: export TRAINSTACK_PULUMI_SOURCE := build
@@ -88,6 +88,9 @@ forecast: .venv/dev  ## 100 seeded queues of timed jobs on the real Kueue, again
 
 recipes: .venv/dev  ## torchtune, DeepSpeed and Open MPI 5 in the sandbox; `test` runs the other recipes
 	$(BIN)/pytest tests/sandbox/slow_recipes.py -s
+
+lora: .venv/dev  ## examples/lora with transformers and peft, as a member runs it; `test` does the same with tiny-lm
+	$(BIN)/pytest tests/sandbox/slow_lora.py -s
 
 bench: .venv/dev  ## The ratios of docs/performance.md
 	$(BIN)/python benchmarks/offline.py

@@ -204,6 +204,8 @@ def test_a_member_runs_and_stops_jobs_and_the_stack_does_not_change(stack):
     )
     assert is_forbidden(member, "by running another", "annotate", "trainjob/scored", f"{names.RUN_BY}-")
     scored = stack.jobs()["scored"]
+    # Kueue adds its own again.
+    del scored["spec"]["runtimePatches"]
     assert refuses(
         member, "your own name", copy_of(scored, nest("another", "metadata", "annotations", names.RUN_BY))
     )

@@ -17,6 +17,7 @@ from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.one_off import judging, request, submission
 from trainstack.output.as_text import printable, refuse
 from trainstack.plan import JobPlan, Plan, cost
+from trainstack.preflight.admission import BY_POLICY
 from trainstack.spec import job_names, source
 
 #: As in Kubernetes' generated names: no vowels, so that no words arise, and no look-alikes.
@@ -60,32 +61,36 @@ def run(args: argparse.Namespace) -> int:
         judged = judging.against_cluster(wanted, plan, args.file, api)
         for finding in judged.findings:
             _say(f"{finding}\n")
-        team = judged.jobs[0].team
-        try:
-            train_jobs = submission.submit(api, [job.run for job in judged.jobs], wanted.name)
-        except Denied as error:
-            return refuse(f"nothing was submitted: {error}{_about_rights(plan, team, error)}")
+        return _submit(api, plan, judged.jobs, wanted.name, args)
     except BadValue as error:
         return refuse(f"{args.file}: {error}")
     except Unreachable as error:
         return refuse(f"nothing was submitted: {error}")
 
-    reference = wanted.name if len(plan.spec.teams) == 1 else job_names.qualified(team, wanted.name)
-    words = shlex.join([str(args.file), reference])
+
+def _submit(api: Api, plan: Plan, jobs: list[JobPlan], name: str, args: argparse.Namespace) -> int:
+    team = jobs[0].team
+    words = shlex.join(
+        [str(args.file), job_names.qualified(team, name) if len(plan.spec.teams) > 1 else name]
+    )
     ways = f"  logs: trainstack logs {words} --follow\n  stop: trainstack stop {words}"
-    _say(_summary(plan, wanted.name, judged.jobs))
-    if not args.follow:
-        _say(ways)
-        print(wanted.name, flush=True)
+    train_jobs = None
     try:
+        train_jobs = submission.submit(api, [job.run for job in jobs], name)
+        _say(_summary(plan, name, jobs))
+        if not args.follow:
+            _say(ways)
+            print(name, flush=True)
         with suppress(Unreachable):
-            submission.clear_abandoned(api, judged.jobs[0].namespace)
-        return _follow(api, wanted.name, train_jobs) if args.follow else 0
+            submission.clear_abandoned(api, jobs[0].namespace)
+        return _follow(api, name, train_jobs) if args.follow else 0
     except KeyboardInterrupt:
-        _say(f"\n{wanted.name} goes on.\n{ways}")
+        _say(f"\n{name} goes on.\n{ways}" if train_jobs else "\nNothing was submitted.")
         return 130
     except Unreachable as error:
-        return refuse(f"cannot read the cluster: {error}\n{wanted.name} goes on.\n{ways}")
+        if train_jobs:
+            return refuse(f"cannot read the cluster: {error}\n{name} goes on.\n{ways}")
+        return refuse(f"nothing was submitted: {error}{_about_rights(plan, team, error)}")
 
 
 def _follow(api: Api, name: str, train_jobs: list[Manifest]) -> int:
@@ -95,9 +100,9 @@ def _follow(api: Api, name: str, train_jobs: list[Manifest]) -> int:
     return 0 if logs.show(api, title, train_jobs, follow=True).all_completed else 1
 
 
-def _about_rights(plan: Plan, team: str, error: Denied) -> str:
+def _about_rights(plan: Plan, team: str, error: Unreachable) -> str:
     """The fix for a missing right. A policy's refusal has its own."""
-    if "ValidatingAdmissionPolicy" in str(error) or "admission webhook" in str(error):
+    if not isinstance(error, Denied) or BY_POLICY.search(str(error)):
         return ""
     if plan.spec.teams[team].self_service:
         return f"\n  fix: log in as one of the `groups` of team {team}, and check that its `selfService` is deployed"

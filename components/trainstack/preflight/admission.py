@@ -24,7 +24,7 @@ REFUSED = Rule(
 
 #: Where a trial is made while the job's namespace does not exist. Only cluster-wide policies count there.
 ELSEWHERE = "default"
-_BY_POLICY = re.compile(r"ValidatingAdmissionPolicy|admission webhook .* denied")
+BY_POLICY = re.compile(r"ValidatingAdmissionPolicy|admission webhook .* denied")
 #: Trainer's and the queues' webhooks look up the pinned runtime, which does not exist yet.
 LACKS_RUNTIME = re.compile(r"admission webhook.*runtime", re.IGNORECASE | re.DOTALL)
 #: These say nothing of the object: a new namespace lacks its account and its quota's status for a moment.
@@ -149,7 +149,7 @@ def _shape(metadata: Manifest, outline: Manifest, job: str) -> str:
 
 def rests_on_stand_in(trial: Trial, answer: Answer, stand_ins: Collection[str]) -> bool:
     """Whether a refusal may be about a text that stands for a secret, or for a value that is not known yet."""
-    read = trial.shape if _BY_POLICY.search(answer.refusal) else answer.refusal
+    read = trial.shape if BY_POLICY.search(answer.refusal) else answer.refusal
     return any(text in read for text in (names.NOT_KNOWN, *stand_ins))
 
 
@@ -179,7 +179,7 @@ def fault(job: JobPlan, trial: Trial, answer: Answer) -> Finding | None:
         return None if is_elsewhere else answer.failure
     if _INCONCLUSIVE.search(refusal):
         return None if is_elsewhere else inconclusive(job.namespace, refusal)
-    kind, is_by_policy = trial.manifest["kind"], bool(_BY_POLICY.search(refusal))
+    kind, is_by_policy = trial.manifest["kind"], bool(BY_POLICY.search(refusal))
     if kind == "TrainJob" and (not is_by_policy or LACKS_RUNTIME.search(refusal)):
         return None
     if (is_elsewhere and not is_by_policy) or waits_for_quota(job, trial, answer):
