@@ -3,12 +3,15 @@
 import json
 import shutil
 
+import pulumi
 import pytest
 
+import trainstack
+from builders import cluster, job
 from git_server import commit, git, on_loopback
 from init_containers import LocalPod
 from runtimes.test_packed_files import planned, run_of
-from trainstack.kube import references
+from trainstack.kube import documents, references
 from trainstack.kube.names import NOT_KNOWN
 from trainstack.trainer import templates
 
@@ -152,3 +155,24 @@ def test_a_pod_that_forbids_root_fetches_as_another_user():
 def test_a_repository_displaces_no_other_mount():
     [finding] = planned({"/dev/shm": {"git": URL, "commit": SHA}}).findings
     assert finding.rule == "storage-conflict"
+
+
+@pytest.mark.parametrize("form", ["text", "json", "markdown"])
+def test_a_refused_urls_credential_is_in_no_output(cli, tmp_path, form):
+    files = {"/app": {"git": "https://s3cr3t@example.com/a.git", "commit": SHA}}
+    (tmp_path / "c.yaml").write_text(documents.dump([cluster(jobs={"j": job(files=files)})]))
+    result = cli("plan", tmp_path / "c.yaml", "--format", form)
+    assert (result.status, "secretRef" in result.out) == (1, True)
+    assert "s3cr3t" not in result.out + result.err
+
+
+def test_a_program_gives_outputs_and_snake_case(register):
+    def program():
+        files = {
+            "/app": {"git": URL, "commit": pulumi.Output.from_input(SHA), "secret_ref": {"name": "keys"}}
+        }
+        entry = job(files=files, files_image="example.com/git:1", setup="make", command=["torchrun", "a.py"])
+        trainstack.TrainingPlatform("p", cluster("none", jobs={"j": entry}))
+
+    [pinned] = [str(each.object) for each in register(program) if each.type.endswith(":TrainingRuntime")]
+    assert all(f'"{text}"' in pinned for text in (SHA, "keys", "example.com/git:1", "make"))

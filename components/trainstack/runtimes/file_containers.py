@@ -38,9 +38,12 @@ def fetching(
     arguments = [f"{_FOLDER}/{folder}", str(source.git), str(source.commit)]
     container = _container(f"{FETCH}-{number}", image or GIT_IMAGE, "fetch", arguments, pod, trainer)
     if secret := source.secret_ref:
-        keys = {"USERNAME": {"key": "username", "optional": True}, "PASSWORD": {"key": "password"}}
+        keys: dict[str, Manifest] = {
+            "USERNAME": {"key": "username", "optional": True},
+            "PASSWORD": {"key": "password"},
+        }
         container["env"] = [
-            {"name": f"TRAINSTACK_GIT_{name}", "valueFrom": {"secretKeyRef": {**secret, **key}}}
+            {"name": f"TRAINSTACK_GIT_{name}", "valueFrom": {"secretKeyRef": {"name": secret["name"], **key}}}
             for name, key in keys.items()
         ]
     return container

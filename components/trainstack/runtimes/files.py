@@ -127,7 +127,7 @@ class Bundle:
     def identity(self) -> str:
         """A hash of all that `mounted` adds to a runtime, and of what its ConfigMaps hold."""
         content = sha256(self.packed).hexdigest() if self.is_packed else self._items
-        hashed = [self.digest, content, [(m.path, m.is_folder) for m in self.mounts]]
+        hashed: list[object] = [self.digest, content, [(m.path, m.is_folder) for m in self.mounts]]
         if self.is_packed or self.repositories:
             sources = {path: source.model_dump() for path, source in self.repositories.items()}
             hashed += [sources, self.image]
@@ -137,7 +137,7 @@ class Bundle:
     def known(self) -> shell.KnownFiles:
         """The local files as a pod has them, less those that a deeper mount hides."""
         mount_paths = [*self.repositories, *(mount.path for mount in self.mounts)]
-        found = {}
+        found: dict[str, tuple[bytes, bool]] = {}
         for mount in sorted(self.mounts, key=lambda mount: len(mount.path)):
             deeper = tuple(f"{path}/" for path in mount_paths if len(path) > len(mount.path))
             found |= {

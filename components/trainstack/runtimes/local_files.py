@@ -249,7 +249,7 @@ class _Folder:
         """Go down a level at a time, so that git is asked once for each level and repository, and not each folder."""
         level, count = [(str(self._real_root), self._real_root)], 0
         while level:
-            by_repository = defaultdict(list)
+            by_repository: dict[Path, list[os.DirEntry[str]]] = defaultdict(list)
             for folder, base in level:
                 self._kept[folder] = []
                 with os.scandir(folder) as scan:
