@@ -19,7 +19,6 @@ from trainstack.review.baseline import Baseline
 from trainstack.runs.live_job import files_hash
 from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Taint
-from trainstack.spec.files import FileSource
 from trainstack.spec.jobs import Workspace
 from trainstack.spec.source import Source, moved_kubeconfig
 
@@ -44,8 +43,6 @@ class Edit(NamedTuple):
 
 def between(old: Any, new: Any, path: KeyPath = (), *, is_secret: bool = False) -> Iterator[Edit]:
     """Yield the edits that turn one value of a spec into another. None stands for one that is not there."""
-    if _is_bare_path(old) and _is_bare_path(new):
-        old, new = old and old.path, new and new.path
     old_parts, new_parts = _parts(old, beside=new), _parts(new, beside=old)
     if old_parts is None and new_parts is None:
         if not (old == new and isinstance(old, bool) == isinstance(new, bool)):
@@ -77,11 +74,6 @@ def of_files(entry: KeyPath, *runtimes: Manifest) -> Iterator[Edit]:
     old, new = map(files_hash, runtimes)
     if old and new and old != new:
         yield Edit((*entry, "files", "contents"), old, new)
-
-
-def _is_bare_path(value: Any) -> bool:
-    """Whether it is an entry of `files` that reads best as its path alone, or is not there."""
-    return value is None or (isinstance(value, FileSource) and not (value.git or value.exclude))
 
 
 def _is_list(value: Any) -> TypeGuard[list[Any]]:
