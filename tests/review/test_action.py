@@ -2,77 +2,26 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
+import github_api
 from builders import ROOT, cluster, job
+from github_api import BOT, PERSON
 from trainstack.cli import init
 from trainstack.kube import documents
 
 [STEP] = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
-BOT = {"login": "github-actions[bot]", "type": "Bot"}
-PERSON = {"login": "someone", "type": "User"}
-ISSUES = "/repos/lab/training/issues"
-
-
-class GitHub(BaseHTTPRequestHandler):
-    """The comments of pull request 7, as GitHub's REST API has them."""
-
-    def log_message(self, *_):
-        pass
-
-    def answer(self, status, body, **headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def serve(self):
-        state, url = self.server, urlsplit(self.path)
-        sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        state.writes += [self.command] if sent else []
-        if self.headers["Authorization"] != "Bearer the-token":
-            return self.answer(401, {"message": "Bad credentials"})
-        if sent and state.refusal:
-            return self.answer(state.refusal[0], {"message": state.refusal[1]})
-        if len(sent.get("body", "")) > 65_536:
-            return self.answer(422, {"message": "Body is too long"})
-        if url.path == "/user":
-            return self.answer(200, state.user) if state.user != BOT else self.answer(403, {})
-        if (self.command, url.path) == ("GET", f"{ISSUES}/7/comments"):
-            query = {name: int(value) for name, [value] in parse_qs(url.query).items()}
-            size, page = min(query.get("per_page", 30), 100), query.get("page", 1)
-            following = f'<{state.url}{url.path}?per_page={size}&page={page + 1}>; rel="next"'
-            link = {"Link": following} if page * size < len(state.comments) else {}
-            return self.answer(200, state.comments[(page - 1) * size : page * size], **link)
-        if (self.command, url.path) == ("POST", f"{ISSUES}/7/comments"):
-            state.comments.append({"id": len(state.comments), "user": state.user, **sent})
-            return self.answer(201, state.comments[-1])
-        if self.command == "PATCH" and (match := re.fullmatch(rf"{ISSUES}/comments/(\d+)", url.path)):
-            state.comments[int(match[1])].update(sent)
-            return self.answer(200, state.comments[int(match[1])])
-        return self.answer(404, {"message": "Not Found"})
-
-    do_GET = do_POST = do_PATCH = serve
 
 
 @pytest.fixture
 def github():
-    with HTTPServer(("127.0.0.1", 0), GitHub) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.comments, server.writes, server.refusal, server.user = [], [], None, BOT
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with github_api.serving() as server:
         yield server
-        server.shutdown()
 
 
 class Repository:

@@ -41,10 +41,12 @@ def test_the_whole_matrix_is_accepted(new_sandbox, version):
     box.down()
 
 
-def test_the_workflow_and_its_action_pass_actionlint(cli, tmp_path, monkeypatch):
+def test_the_workflows_and_their_action_pass_actionlint(cli, tmp_path, monkeypatch):
     # With no origin on GitHub the action is copied in, and actionlint checks it and the inputs that it is given.
     monkeypatch.setattr("trainstack.cli.init._origin", dict)
-    cli("init", tmp_path)
+    for cloud in ("eks", "gke", "generic"):
+        assert cli("init", tmp_path, "--stack", f"on-{cloud}", "--cloud", cloud).status == 0
+    assert len(list(tmp_path.glob(".github/workflows/*.yml"))) == 4
     (tmp_path / ".git").mkdir()
 
     def lint():
