@@ -149,7 +149,7 @@ def test_a_running_job_is_read_through_its_own_pod(stack, member, tmp_path):
     assert_is_copy(tmp_path / "out")
     assert "left out: out/users is a link to nothing in the workspace" in output
     assert "Copied 2 files, 20.0 MB" in output
-    assert "has no outt; it has .trainstack/, out/" in member("cp", "saves:outt", tmp_path, fails=True)
+    assert "has no out/x; out has latest" in member("cp", "saves:out/x", tmp_path, fails=True)
     assert "job held has no workspace" in member("cp", "held:out", tmp_path, fails=True)
 
 

@@ -239,7 +239,8 @@ class Transport:
                     close_timeout=1,
                     **options,
                 )
-                return closer.enter_context(connection)
+                opened: ClientConnection = closer.enter_context(connection)
+                return opened
             except InvalidStatus as refusal:
                 return urllib3.HTTPResponse(bytes(refusal.response.body), status=refusal.response.status_code)
             except (WebSocketException, EOFError) as error:

@@ -357,7 +357,8 @@ class Download:
 
 def _parse(output: Iterable[bytes]) -> tuple[list[RemoteFile], str]:
     """The entries of a listing, and what the command complained of."""
-    entries, rest = [], b""
+    entries: list[RemoteFile] = []
+    rest = b""
     try:
         for piece in output:
             *records, rest = (rest + piece).split(_END_OF_RECORD)

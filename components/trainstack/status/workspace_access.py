@@ -219,7 +219,7 @@ class WorkspaceAccess:
     def _once_running(self, wanted: Manifest, image: str) -> Manifest:
         name, began, told = wanted["metadata"]["name"], time.monotonic(), ""
         while pod := self._api.get(wanted):
-            state = next(iter(dig(pod, "status", "containerStatuses") or ()), {}).get("state", {})
+            state = dig(named(dig(pod, "status", "containerStatuses"), reader_pod.CONTAINER), "state") or {}
             if "running" in state:
                 return pod
             details = state.get("waiting") or state.get("terminated") or pod["status"]

@@ -63,7 +63,7 @@ def left_by(job: str, claims: Iterable[Manifest]) -> list[Manifest]:
         if annotation(claim, names.FOR_JOB) == job:
             return volume_of(claim) in (storage.VOLUME, "")
         is_job_sets = dig(claim, "metadata", "labels", names.JOB_SET_LABEL) == job
-        return is_job_sets and claim["metadata"]["name"] == f"{storage.VOLUME}-{job}"
+        return bool(is_job_sets and claim["metadata"]["name"] == f"{storage.VOLUME}-{job}")
 
     def age(claim: Manifest) -> tuple[str, str]:
         return claim["metadata"].get("creationTimestamp", ""), claim["metadata"]["name"]
