@@ -7,6 +7,7 @@ submitted. From then on the test only ends each job when its pods have run for i
 import json
 import os
 import random
+import statistics
 import time
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -103,6 +104,15 @@ def submit_in_turns(cluster, jobs):
         time.sleep(1)
 
 
+def handovers(ends, starts):
+    """For each start that followed an end in its queue, the seconds between them: the clock's HANDOVER_SECONDS."""
+    for name, times in starts.items():
+        queue = name.partition("-")[0]
+        for start in times:
+            earlier = [end for other, end in ends.items() if other.partition("-")[0] == queue and end < start]
+            yield from [start - max(earlier)] if earlier else []
+
+
 def play(start_sandbox, folder, seeds, reclaim):
     """By waiting job, how many seconds after its forecast it started; None if there was no forecast."""
     data = generated(seeds, reclaim)
@@ -141,15 +151,16 @@ def play(start_sandbox, folder, seeds, reclaim):
     timer.seconds.clear()
     waiting = {name: job["expectedStart"] for name, job in status().items() if job["state"] == "queued"}
 
-    ended = set()
+    ended = {}
     while any(name not in timer.starts for name in waiting) and time.time() < began + 240:
         timer.tick()
-        for name in timer.running.keys() - ended:
+        for name in timer.running.keys() - ended.keys():
             if timer.seconds[name] >= durations[name]:
-                ended.add(name)
+                ended[name] = time.time()
                 timer.end(name)
         time.sleep(0.2)
     cluster.box.down()
+    print(f"\nThe median handover took {statistics.median(handovers(ended, timer.starts)):.1f} s")
     return {
         name: timer.starts[name][0] - datetime.fromisoformat(expected).timestamp()
         if expected and timer.starts[name]
