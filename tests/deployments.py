@@ -11,7 +11,7 @@ from trainstack.plan import plan_file
 from workflow_runner import ON_MAIN, ON_PULL_REQUEST, Hub
 
 PASSPHRASE = "sandbox"
-_OPERATORS = ("trainer", "kueue", "nvidia-device-plugin", "efa-device-plugin")
+_OPERATORS = ("trainer", "nvidia-device-plugin", "efa-device-plugin")
 _SETTINGS = ("TRAINSTACK_SANDBOX", "KUBECONFIG", "PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE")
 
 
@@ -29,12 +29,12 @@ def job(team="research", **keys):
 class Repository(Hub):
     """The workflows know nothing of the sandbox: they have only the kubeconfig that their login writes."""
 
-    def __init__(self, folder, api, box):
-        self.box = box
+    def __init__(self, folder, api, box, scheduler="kueue"):
+        self.box, self.scheduler = box, scheduler
         super().__init__(
             folder, api, {name: value for name, value in box.env().items() if name not in _SETTINGS}
         )
-        self.cli("init", "--stack", "prod")
+        self.cli("init", "--stack", "prod", "--scheduler", scheduler)
         self.edit("stacks/prod.yaml", lambda data: data.pop("jobs"))
 
     def start_cluster(self):
@@ -42,11 +42,11 @@ class Repository(Hub):
 
         def describe(data):
             data["cluster"] |= {"location": "us-east-1a", "context": "admin@prod"}
-            data["operators"] = {name: {"installed": True} for name in _OPERATORS}
+            data["operators"] = {name: {"installed": True} for name in (*_OPERATORS, self.scheduler)}
 
         self.edit("stacks/prod.yaml", describe)
         plan = plan_file(self.clone / "stacks/prod.yaml")
-        self.box.up(nodes_of(plan), ["kueue"], ["admin@prod"], chart_values=scheduler_values(plan))
+        self.box.up(nodes_of(plan), [self.scheduler], ["admin@prod"], chart_values=scheduler_values(plan))
         self.cluster = Rehearsal(self.box, self.clone, "prod")
 
     def cli(self, *words):

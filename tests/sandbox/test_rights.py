@@ -68,9 +68,9 @@ def team(hub, platform):
     return hub.deploy(stack="vision")
 
 
-def assert_lacks_nothing(run):
+def assert_lacks_nothing(log):
     for sign in ("cluster-not-read", "forbidden", "ou may not", "could not be saved", "cannot save"):
-        assert sign not in run.log, run.log
+        assert sign not in log, log
 
 
 def may(hub, account, *request):
@@ -80,7 +80,7 @@ def may(hub, account, *request):
 
 def test_the_platform_grants_its_teams_their_rights_without_escalate(hub, platform):
     assert submitted(platform) == ["research/train"]
-    assert_lacks_nothing(platform)
+    assert_lacks_nothing(platform.log)
     assert hub.cluster.list("rbac.authorization.k8s.io/v1", "RoleBinding", "research")
     assert not any(
         may(hub, "deploy-prod", *each.split())
@@ -99,7 +99,7 @@ def test_the_review_reads_the_cluster_and_cannot_write(hub, platform):
     run, comment = hub.review("edit")
     assert f"allowStop: [{hub.cluster.token('train')}]" in comment
     assert "as unfinished" not in comment
-    assert_lacks_nothing(run)
+    assert_lacks_nothing(run.log)
     for request in (
         "get secrets -n research",
         "get pods --subresource=log -n research",
@@ -110,7 +110,7 @@ def test_the_review_reads_the_cluster_and_cannot_write(hub, platform):
 
 def test_a_teams_stack_submits_in_its_own_namespace_only(hub, team):
     assert submitted(team) == ["vision/detect"]
-    assert_lacks_nothing(team.__class__(log=team.log.replace("You may not read the jobs of research", "")))
+    assert_lacks_nothing(team.log.replace("You may not read the jobs of research", ""))
     for request in (
         "create trainjobs -n research",
         "get configmaps -n research",
@@ -170,3 +170,19 @@ def test_helm_takes_the_binding_to_cluster_admin(hub, platform):
     hub.tick()
     assert "efa" in hub.cluster.run("helm", "list", "-A")
     assert [each["state"] for each in hub.api.issues] == ["closed"]
+
+
+@pytest.mark.long
+def test_the_platforms_rights_under_volcano(new_sandbox, tmp_path):
+    with github_api.serving() as api:
+        hub = Repository(tmp_path, api, new_sandbox(), "volcano")
+        hub.start_cluster()
+        hub.make_state("prod")
+        hub.grant("deploy", "prod")
+        hub.edit("stacks/prod.yaml", lambda data: data.update(jobs={"train": job(numNodes=2)}))
+        hub.push()
+        assert_lacks_nothing(hub.deploy().log)
+        hub.cluster.running("train", 2)
+        hub.cluster.end("train")
+        assert "to record what became of train" in hub.tick().summary
+        hub.assert_idle()
