@@ -51,6 +51,8 @@ def test_a_long_name_is_cut_to_leave_room_for_the_pods(copy):
         ("image=example.com/x:1", "image", "example.com/x:1"),
         ("env.A.B=3e-4", "env", {"LR": "1", "A.B": "3e-4"}),
         ("env.LR=a: b # c", "env", {"LR": "a: b # c"}),
+        ("env.LR=---", "env", {"LR": "---"}),
+        ("env.LR=-", "env", {"LR": "-"}),
         ("env.LR=", "env", {}),
         ("e LR=", "env", {"LR": ""}),
         ("e LR=[1, 2]=null", "env", {"LR": "[1, 2]=null"}),
@@ -65,6 +67,7 @@ def test_a_variable_narrows_a_sweep_and_a_sweep_takes_a_variable_over(copy):
     assert [each.spec.env["LR"] for each in copy(jobs, "e LR=3")[2]] == ["3", "3"]
     [single] = copy(jobs, "e LR=3", "e SEED=4")[2]
     assert (single.name, single.sweep) == ("tune-bcdfg", None)
+    assert copy(jobs, "sweep.LR=", "sweep.SEED=")[2][0].sweep is None
     widened = copy(jobs, "sweep.STEPS=[1, 2]")[2]
     assert len({each.name for each in widened if each.sweep == "tune-bcdfg"}) == 8
 
@@ -76,12 +79,31 @@ def test_a_variable_narrows_a_sweep_and_a_sweep_takes_a_variable_over(copy):
         ("nodes=2", "--set nodes: error: jobs.tune.nodes: unknown key"),
         ("workpsace.size=1Gi", "--set workpsace.size: error"),
         ("runtime=troch", "--set runtime: error"),
+        ("workspace=5Gi", "--set workspace: error: jobs.tune.workspace: expected a mapping"),
+        ("command.0=python", "--set command.0: error: jobs.tune.command: expected a list"),
     ],
 )
 def test_a_fault_is_placed_at_its_option(copy, word, start):
     with pytest.raises(Invalid) as raised:
         copy({"tune": job()}, word)
     assert str(raised.value).startswith(start)
+
+
+def test_a_setting_reaches_the_keys_of_an_entry_of_files(copy, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.py").touch()
+    files = {"/app.v2": "code", "/lib": {"git": "https://example.com/a.git", "commit": "a" * 40}}
+    words = ("files./app.v2.exclude=[data]", f"files./lib.commit={'b' * 40}", "files./lib.secretRef.name=git")
+    made = copy({"tune": job(files=files)}, *words, "files./etc/a.py=code/train.py")[2][0].spec.files
+    assert list(made) == ["/app.v2", "/lib", "/etc/a.py"]
+    assert (made["/app.v2"].path, made["/app.v2"].exclude) == ("code", ["data"])
+    assert (made["/lib"].commit, made["/lib"].secret_ref) == ("b" * 40, {"name": "git"})
+
+
+@pytest.mark.parametrize("entry", ["text", job(workspace="5Gi"), job(env="LR=1"), job(sweep=["LR"])])
+def test_a_malformed_entry_is_an_error_of_the_file(copy, entry):
+    with pytest.raises(Invalid, match=r"cluster\.yaml:\d+: error: jobs\.tune"):
+        copy({"tune": entry}, "numNodes=1")
 
 
 def test_a_fault_of_the_entry_keeps_its_line(copy):
@@ -93,11 +115,14 @@ def test_a_fault_of_the_entry_keeps_its_line(copy):
     ("words", "options", "message"),
     [
         (["suspend=true"], {}, "no effect"),
+        (["workspace.resume=true"], {}, "workspace.claimName=oneoff"),
         (["numNodes"], {}, "takes a key"),
         (["args=[a"], {}, "write a list"),
         (["imgae="], {}, "no such key to remove"),
         ([], {"name": "tune"}, "the file has a job tune"),
         ([], {"name": "My_Job"}, "cannot be a job's name"),
+        ([], {"name": ""}, "cannot be a job's name"),
+        (["workspace.claimName="], {}, "no such key to remove"),
         ([], {"of": "tuen"}, "did you mean"),
     ],
 )

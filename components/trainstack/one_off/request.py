@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from trainstack.findings import BadValue, Finding, Invalid, Rule
 from trainstack.kube import documents, names
-from trainstack.kube.pods import dig
+from trainstack.kube.pods import value_at
 from trainstack.spec import job_names
+from trainstack.spec.files import FileSource
 from trainstack.spec.job_names import JobNames
-from trainstack.spec.source import Source
+from trainstack.spec.source import INVALID_VALUE, Source
 from trainstack.spec.sweeps import LONGEST_NAME
 from trainstack.spec.validation import UNKNOWN_KEY
 
@@ -23,13 +24,16 @@ OWN_WORKSPACE = Rule(
 
 #: The keys that say when a stack submits a job, and so nothing of a one-off copy.
 _OF_THE_STACK = ("template", "suspend", "run", "waitFor", "waitSeconds")
+_CLAIM = ("workspace", "claimName")
 #: The mappings whose own keys may hold dots, so that in `--set` all that follows is one key.
 _FREELY_KEYED = {
     *("env", "sweep", "resourcesPerNode", "files", "labels", "podLabels", "podAnnotations"),
     *("annotations", "nodeSelector", "volumeAttributes"),
 }
+#: After a mount path, these are keys of its entry in `files`, and no part of the path.
+_OF_FILES = {field.alias for field in FileSource.model_fields.values()}
 #: A value that is one word, or begins like a list, a mapping or a quotation. Any other is text as it stands.
-_YAML = re.compile(r"""[\w.+-]*\Z|[\[{"']""")
+_YAML = re.compile(r"""([.+-]?\w[\w.+-]*)?\Z|[\[{"']""")
 
 
 class Override(NamedTuple):
@@ -53,9 +57,16 @@ def setting(text: str) -> Override:
     key, value = _halves("--set", text)
     parts = key.split(".")
     free = next((index + 1 for index, part in enumerate(parts[:-1]) if part in _FREELY_KEYED), len(parts) - 1)
-    path = (*parts[:free], ".".join(parts[free:]))
+    inner = (index for index in range(2, len(parts)) if parts[0] == "files" and parts[index] in _OF_FILES)
+    end = next(inner, len(parts))
+    path = (*parts[:free], ".".join(parts[free:end]), *parts[end:])
     if path[0] in _OF_THE_STACK:
         raise BadValue(f"--set {key}: `{path[0]}` has no effect on a one-off job", "leave it out")
+    if path == ("workspace", "resume"):
+        raise BadValue(
+            f"--set {key}: a one-off job has no earlier run",
+            f"to go on from another's workspace, write --set workspace.claimName={names.ONE_OFF_PREFIX}NAME-workspace",
+        )
     try:
         parsed = next(iter(documents.parse(value, key)), None) if _YAML.match(value) else value
     except Invalid as error:
@@ -97,8 +108,9 @@ class Request:
         if not (inner and entry[0] == "jobs" and job_names.name_of(entry[1]) == job_names.name_of(self.key)):
             return finding
         for each in reversed(self.settings):
-            is_misspelt = finding.kind is UNKNOWN_KEY and each.path[: len(inner)] == inner
-            if is_misspelt or inner[: len(each.path)] == each.path:
+            # On its way to its key, an option makes a mapping of each key before it.
+            is_on_the_way = finding.kind in (UNKNOWN_KEY, INVALID_VALUE) and each.path[: len(inner)] == inner
+            if is_on_the_way or inner[: len(each.path)] == each.path:
                 return replace(finding, file=each.place, line=None)
         return finding
 
@@ -115,7 +127,8 @@ def of_job(
     for key, entry in entries.items():
         index.add(job_names.team_of(key, entry), job_names.name_of(key), key)
     key = index.find(reference)[0]
-    name = name or f"{job_names.name_of(key)[: LONGEST_NAME - len(suffix) - 1].rstrip('-')}-{suffix}"
+    if name is None:
+        name = f"{job_names.name_of(key)[: LONGEST_NAME - len(suffix) - 1].rstrip('-')}-{suffix}"
     if not names.RFC_1035_LABEL.fullmatch(name):
         raise BadValue(
             f"{name!r} cannot be a job's name",
@@ -133,7 +146,7 @@ def of_job(
         runtime = _section(source, "runtimes").get(str(entry.get("runtime")))
         entry, findings = _with_own_workspace(key, entry, runtime, settings)
     jobs = _with_predecessors(key, entries | {key: entry}, index)
-    used = {str(dig(each, "runtime")) for each in jobs.values()}
+    used = {str(value_at(each, ["runtime"])) for each in jobs.values()}
     runtimes = _section(source, "runtimes")
     # Where a runtime is misspelt, the others are there to be suggested.
     runtimes = {each: runtimes[each] for each in runtimes if each in used or not used <= runtimes.keys()}
@@ -148,26 +161,25 @@ def _section(source: Source, name: str) -> dict[str, Any]:
 
 def _changed(entry: dict[str, Any], settings: Sequence[Override]) -> dict[str, Any]:
     for each in settings:
-        if each.path[0] == "env" and each.path[1:] and dig(entry, "sweep", each.path[1]) is not None:
-            # One value for a variable of the sweep narrows the sweep.
-            entry = _with_value(entry, ("sweep", each.path[1]), None)
-            entry = entry if entry["sweep"] else _with_value(entry, ("sweep",), None)
-        if (
-            each.path[0] == "sweep"
-            and each.path[1:]
-            and each.value
-            and dig(entry, "env", each.path[1]) is not None
-        ):
-            entry = _with_value(entry, ("env", each.path[1]), None)
-        if each.path == ("workspace", "claimName"):
-            # It excludes the other keys.
-            entry = _with_value(entry, ("workspace",), None)
-        if each.value is None and dig(entry, *each.path) is None and each.path != ("workspace", "claimName"):
+        if each.value is None and value_at(entry, each.path) is None:
             raise BadValue(
                 f"{each.place}: the job has no such key to remove",
                 "give a value; for empty text, write '\"\"'",
             )
+        match each.path:
+            case "env", name if value_at(entry, ("sweep", name)) is not None:
+                # One value for a variable of the sweep narrows the sweep.
+                entry = _with_value(entry, ("sweep", name), None)
+            case "sweep", name if value_at(entry, ("env", name)) is not None:
+                entry = _with_value(entry, ("env", name), None)
+            case "files", mount, _, *_ if isinstance(short := value_at(entry, ("files", mount)), str):
+                entry = _with_value(entry, ("files", mount), {"path": short})
+            case "workspace", "claimName" if each.value:
+                # It excludes the other keys.
+                entry = _with_value(entry, ("workspace",), None)
         entry = _with_value(entry, each.path, each.value)
+        if each.path[1:] and entry.get("sweep") == {}:
+            del entry["sweep"]
     return entry
 
 
@@ -183,16 +195,14 @@ def _with_own_workspace(
     key: str, entry: dict[str, Any], runtime: Any, settings: Sequence[Override]
 ) -> tuple[dict[str, Any], list[Finding]]:
     """Replace an existing claim, which holds the declared job's checkpoints, unless the command line names it."""
-    claim = dig(entry, "workspace", "claimName") or dig(runtime, "workspace", "claimName")
-    is_asked_for = any(
-        dig(_with_value({}, each.path, each.value), "workspace", "claimName") for each in settings
-    )
-    if not claim or is_asked_for:
+    claim = value_at(entry, _CLAIM) or value_at(runtime, _CLAIM)
+    is_asked_for = any(value_at(_with_value({}, each.path, each.value), _CLAIM) for each in settings)
+    own = entry.get("workspace") or {}
+    if not claim or is_asked_for or not isinstance(own, dict):
         return entry, []
     message = f"the one-off job gets a fresh workspace, and not claim {claim}"
     remedy = OWN_WORKSPACE.remedy.replace("CLAIM", str(claim))
-    own = entry.get("workspace")
-    workspace = (own if isinstance(own, dict) else {}) | {"claimName": None}
+    workspace = own | {"claimName": None}
     return entry | {"workspace": workspace}, [OWN_WORKSPACE.at(("jobs", key, "workspace"), message, remedy)]
 
 
@@ -201,7 +211,7 @@ def _with_predecessors(key: str, entries: dict[str, Any], index: JobNames[str]) 
     wanted, unvisited = {key}, [key]
     while unvisited:
         current = unvisited.pop()
-        after = dig(entries[current], "after")
+        after = value_at(entries[current], ["after"])
         for reference in after if isinstance(after, list) else ():
             try:
                 earlier = index.find(str(reference), job_names.team_of(current, entries[current]))[0]
