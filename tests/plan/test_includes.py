@@ -1,13 +1,9 @@
 """Several files that each set some keys of one entry."""
 
-import os
-
 import pytest
 
 from builders import cluster, job, plan
-from trainstack.kube import documents
 from trainstack.plan import plan_file
-from trainstack.spec import source
 
 OWN = """\
 include: [../shared/all.yaml]
@@ -113,26 +109,25 @@ def test_a_merge_does_not_reach_another_user_of_an_anchor(write):
 def test_each_path_is_relative_to_the_file_that_sets_it(write, tmp_path):
     own = "    files: {/own: ./x.txt}\noperators: {volcano: {namespace: v}}\n"
     shared = "    files: {/shared: ./x.txt}\noperators: {volcano: {chart: ./chart}}\n"
-    shared += f"cluster: {{kubeconfig: 'k.yaml{os.pathsep}~/k{os.pathsep}/k'}}\n"
     result = plan_file(write(own, shared, **{"stacks/x.txt": "of the cluster", "shared/x.txt": "for all"}))
     [files] = result.runtime_files["torch"]
     assert sorted(files["data"].values()) == ["for all", "of the cluster"]
     assert result.spec.operators["volcano"].chart == str(tmp_path / "shared/chart")
-    assert result.spec.cluster.kubeconfig.split(os.pathsep) == ["shared/k.yaml", "~/k", "/k"]
 
 
-@pytest.mark.parametrize("kubeconfig", ["./k.yaml", "{}", "clusters: []\nusers: []"])
-def test_pulumis_state_keeps_a_kubeconfig_that_is_text_or_beside_the_program(
-    tmp_path, monkeypatch, kubeconfig
-):
-    (tmp_path / "c.yaml").write_text(documents.dump([{"cluster": {"kubeconfig": kubeconfig}}]))
-    monkeypatch.chdir(tmp_path)
-    assert source.read(tmp_path / "c.yaml").data["cluster"]["kubeconfig"] == kubeconfig
+def test_a_kubeconfigs_path_stays_as_it_is_written(write):
+    """Pulumi's state holds it, and another path could lead to another cluster."""
+    assert plan_file(write("", "cluster: {kubeconfig: k.yaml}\n")).spec.cluster.kubeconfig == "k.yaml"
 
 
-def test_the_same_paths_in_another_checkout_are_no_change(write, cli):
-    shared = "cluster: {kubeconfig: k.yaml}\n"
+def test_the_same_chart_in_another_checkout_is_no_change(write, cli):
+    shared = "operators: {volcano: {chart: ./chart}}\n"
     file = write("", shared, **{"old/stacks/c.yaml": OWN, "old/shared/all.yaml": SHARED + shared})
     assert "No changes" in cli("plan", file, "--base", "old/stacks/c.yaml").out
-    write("", "cluster: {kubeconfig: other.yaml}\n")
-    assert "cluster.kubeconfig changes" in cli("plan", file, "--base", "old/stacks/c.yaml").out
+    write("", shared.replace("./chart", "./other"))
+    assert "../shared/other" in cli("plan", file, "--base", "old/stacks/c.yaml").out
+
+
+def test_a_job_keeps_its_place_when_each_cluster_names_its_runtime(write):
+    shared = "jobs:\n  a: {team: research, image: a}\n  b: {team: research, runtime: torch, image: b}\n"
+    assert list(plan_file(write("jobs: {a: {runtime: torch}}\n", shared)).jobs) == ["a", "b"]

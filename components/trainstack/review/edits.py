@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 from pydantic import BaseModel
@@ -20,7 +19,7 @@ from trainstack.runs.live_job import files_hash
 from trainstack.spec.cluster import Spec
 from trainstack.spec.fields import Taint
 from trainstack.spec.jobs import Workspace
-from trainstack.spec.source import Source, moved_kubeconfig
+from trainstack.spec.source import Source
 
 #: Mappings whose order means something.
 _ORDERED = ("topology",)
@@ -185,20 +184,13 @@ def renamed_teams(old: Spec, new: Spec) -> dict[str, str]:
 
 
 def _platform_of(spec: Spec, source: Source) -> Spec:
-    """The spec with no jobs but its templates, and with paths relative to the cluster file, which may be in any checkout."""
-    folder, kubeconfig = source.folder_of(()), spec.cluster.kubeconfig
-    cluster = {"kubeconfig": kubeconfig and moved_kubeconfig(kubeconfig, Path(), folder)}
+    """The spec with no jobs but its templates, and with charts relative to the cluster file, which may be in any checkout."""
+    folder = source.folder_of(())
     operators = {
         name: each.model_copy(update={"chart": each.chart and os.path.relpath(each.chart, folder)})
         for name, each in spec.operators.items()
     }
-    return spec.model_copy(
-        update={
-            "jobs": spec.templates,
-            "cluster": spec.cluster.model_copy(update=cluster),
-            "operators": operators,
-        }
-    )
+    return spec.model_copy(update={"jobs": spec.templates, "operators": operators})
 
 
 def _has_all_pools(plan: Plan, source: Source | None) -> bool:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -45,6 +45,11 @@ class JobPart(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it would be a job by itself."""
         return bool(self.team) and isinstance(self.entry, dict) and "runtime" in self.entry
+
+    @property
+    def rank(self) -> int:
+        """The lower, the more it says of which job it is."""
+        return 0 if self.is_whole else 1 if self.team else 2
 
 
 @dataclass
@@ -168,7 +173,7 @@ class _Joiner:
                 message = "a cluster file is a mapping with keys such as cluster, pools and jobs"
                 raise Invalid([placed(INVALID_VALUE.at((), message, "start from `trainstack init`"), origin)])
             self.source.written.append((origin, document))
-            _anchor_paths(document, path.parent)
+            _make_chart_paths_absolute(document.get("operators"), path.parent)
             for key, value in document.items():
                 if key != "include" and value is not None and not is_for_anchors(key):
                     self.add(origin, self._as_program_spells(key), value)
@@ -256,24 +261,23 @@ class _Joiner:
 
     def finish(self) -> Source:
         """Join the jobs' parts, and return the source."""
-        source, parts = self.source, self._job_parts
-        counts = Counter(job_names.name_of(part.key) for part in parts)
-
-        def turn(part: JobPart) -> int:
-            """A job's key, and its place among the others, come from the part that says most."""
-            is_alone = counts[job_names.name_of(part.key)] == 1
-            return 0 if is_alone or part.is_whole else 1 if part.team else 2
-
+        source = self.source
         keys: dict[str, dict[str, str]] = defaultdict(dict)
-        for part in sorted(parts, key=turn):
+        places: dict[str, int] = {}
+        # A job's key, and its place among the others, come from the part that says most.
+        for place, part in sorted(enumerate(self._job_parts), key=lambda each: each[1].rank):
             key = self._key_of(part, keys[job_names.name_of(part.key)])
             if key is None:
                 continue
+            places.setdefault(key, place)
             source.job_parts.setdefault(key, []).append(part)
             if part.is_whole and key in source.data["jobs"]:
                 self._refuse_twice(("jobs", key), part.origin)
             else:
                 self._set(source.data["jobs"], ("jobs", key), part.entry, part.origin)
+        if places:
+            jobs = source.data["jobs"]
+            source.data["jobs"] = {key: jobs[key] for key in sorted(jobs, key=places.__getitem__)}
         return source
 
     def _key_of(self, part: JobPart, by_team: dict[str, str]) -> str | None:
@@ -302,31 +306,12 @@ def _with_namesake_remedy(finding: Finding) -> Finding:
     return finding
 
 
-def _anchor_paths(document: Map, folder: Path) -> None:
-    """Make a document's charts and kubeconfig, which are relative to its folder, usable from this process."""
-    operators, cluster = document.get("operators"), document.get("cluster")
+def _make_chart_paths_absolute(operators: Any, folder: Path) -> None:
     for operator in operators.values() if isinstance(operators, dict) else ():
         if isinstance(operator, dict) and isinstance(operator.get("chart"), str):
             operator["chart"] = os.path.abspath(folder / operator["chart"])
-    if isinstance(cluster, dict) and isinstance(cluster.get("kubeconfig"), str):
-        cluster["kubeconfig"] = moved_kubeconfig(cluster["kubeconfig"], folder, Path())
 
 
 def is_kubeconfig_text(kubeconfig: str) -> bool:
     """Whether this is a kubeconfig itself, rather than a list of paths."""
     return "\n" in kubeconfig or kubeconfig.lstrip().startswith("{")
-
-
-def moved_kubeconfig(kubeconfig: str, old_folder: Path, new_folder: Path) -> str:
-    """Respell a kubeconfig's relative paths for another folder.
-
-    They stay relative, as Pulumi's state holds them and other machines read that.
-    """
-    if is_kubeconfig_text(kubeconfig) or old_folder.resolve() == new_folder.resolve():
-        return kubeconfig
-    return os.pathsep.join(
-        os.path.relpath(old_folder.resolve() / each, new_folder.resolve())
-        if each and not (each.startswith("~") or os.path.isabs(each))
-        else each
-        for each in kubeconfig.split(os.pathsep)
-    )
