@@ -142,6 +142,43 @@ def test_a_reserved_key_is_refused(key, name):
         assert (finding.path[0], *finding.path[2:]) == (owner, key, name)
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "own_name"),
+    [("volcano", "volcano"), ("kai", "kai-scheduler"), ("coscheduling", "scheduler-plugins-scheduler")],
+)
+def test_a_scheduler_name_that_would_be_replaced_is_refused(scheduler, own_name):
+    def places(name):
+        keys = {"podSpec": {"schedulerName": name}}
+        pod = {"schedulerName": name, "containers": [{"name": "node", "image": "a"}]}
+        metadata = {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}
+        stage = {"name": "node", "template": {"metadata": metadata, "spec": {"template": {"spec": pod}}}}
+        own = {"mlPolicy": {"torch": {}}, "template": {"spec": {"replicatedJobs": [stage]}}}
+        results = (
+            planned(None, scheduler, **keys),
+            planned(keys, scheduler),
+            plan(cluster(scheduler, runtime={"spec": own})),
+        )
+        return [f.dotted_path for each in results for f in each.findings if f.rule == "reserved-pod-key"]
+
+    assert places(own_name) == []
+    assert places("default-scheduler") == [
+        "jobs.sft.podSpec.schedulerName",
+        "runtimes.torch.podSpec.schedulerName",
+        "runtimes.torch.spec.template.spec.replicatedJobs[0].template.spec.template.spec.schedulerName",
+    ]
+
+
+def test_a_priority_class_that_the_jobs_priority_would_replace_is_refused():
+    def errors(runtime=None, **keys):
+        data = cluster(runtime=runtime, jobs={"sft": job(**keys)})
+        data["scheduler"]["priorities"] = {"low": 1, "high": 2}
+        return [f.dotted_path for f in plan(data).findings if f.severity == "error"]
+
+    direct = {"podSpec": {"priorityClassName": "elsewhere"}}
+    assert errors(priority="low", **direct) == ["jobs.sft.podSpec.priorityClassName"]
+    assert errors(**direct) == errors({"recipe": "torch", **direct}, priority="low") == []
+
+
 def test_what_the_keys_name_is_looked_up_and_has_placeholders():
     result = planned(**EVERY_KEY)
     sft = result.jobs["sft"]

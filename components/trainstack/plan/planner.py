@@ -179,7 +179,7 @@ class Planner:
         findings += (*started.findings, *rules.under(path, stored.findings))
         findings += (
             *rules.ignored_rules(path, declared.ignore),
-            *pod_metadata.refusals(path, declared, spec),
+            *pod_metadata.refusals(path, declared, shared["spec"]),
         )
         findings += (
             *fallback.overlaps(self._platform, runtime.pool),
@@ -249,7 +249,7 @@ class Planner:
         # A claim's fault is reported with the workspace or the runtime that it comes from.
         if refused or self._refusals or rules.refuses_a_claim(run.claims):
             report.accepted, report.is_blocked, report.admitted = report.accepted and not refused, True, None
-        self.plan.made.update(map(identity, run.manifests))
+        self.plan.made.update(() if plan.is_template else map(identity, run.manifests))
         findings = job_findings.of_keys(spec, plan, rendered)
         unmet = job_findings.of_needs(spec, plan, rendered, findings)
         if has_errors(unmet):

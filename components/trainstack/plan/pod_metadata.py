@@ -12,14 +12,14 @@ from trainstack.kube.pods import dig, pod_requests
 from trainstack.schedulers import SCHEDULERS
 from trainstack.schedulers.queues import Queues
 from trainstack.spec.cluster import Spec
-from trainstack.spec.jobs import PodOptions
+from trainstack.spec.jobs import PodOptions, RuntimeSpec
 from trainstack.trainer import templates
 from trainstack.trainer.build import JOB_SET
 
 RESERVED = Rule(
     "reserved-pod-key",
     "error",
-    "A pod label or annotation is one by which a controller or a scheduler finds and places the job's pods.",
+    "A pod's label, annotation or field is one by which a controller or a scheduler finds and places the job's pods.",
     "remove it, or use a prefix of your own such as example.com/",
 )
 
@@ -28,8 +28,12 @@ _RESERVED = (
     *("trainstack.dev/", "trainer.kubeflow.org/", "jobset.sigs.k8s.io/", "batch.kubernetes.io/"),
     *("scheduling.k8s.io/", "job-name", "controller-uid"),
 )
+#: From a replicatedJob to its pod's spec.
+_POD = ("template", "spec", "template", "spec")
 #: By a pod's field, the key that fills it.
 _KEYS = {"labels": "podLabels", "annotations": "podAnnotations"}
+#: By a field of a pod's spec, the key that writes over it.
+_DERIVED = {"schedulerName": "scheduler.kind", "priorityClassName": "the job's `priority`"}
 LITERAL_CREDENTIAL = Rule(
     "literal-credential",
     "warning",
@@ -62,6 +66,21 @@ def refusals(path: KeyPath, options: PodOptions, rendered: Manifest) -> Iterator
                 yield RESERVED.at(place, f"{key} belongs to the controllers that make and place the pods")
             elif any(dig(each, field, key) != value for each in _of_pods(rendered)):
                 yield RESERVED.at(place, f"{key} is set for you", "remove it")
+    pods = [templates.pod(job) for job in templates.jobs(rendered)]
+    for place, written in _written_pods(options):
+        for field, cause in _DERIVED.items():
+            name = dig(written, field)
+            if name and isinstance(name, str) and all(pod.get(field) != name for pod in pods):
+                message = f"{field} follows from {cause}, so no pod would get {name}"
+                yield RESERVED.at((*path, *place, field), message, "remove it")
+
+
+def _written_pods(options: PodOptions) -> Iterator[tuple[KeyPath, Manifest | None]]:
+    """The parts of pod specs that an entry has in Kubernetes' own words, with their places in it."""
+    yield ("podSpec",), options.pod_spec
+    own_spec = options.spec if isinstance(options, RuntimeSpec) else None
+    for index, job in enumerate(templates.jobs(own_spec or {})):
+        yield ("spec", "template", "spec", "replicatedJobs", index, *_POD), dig(job, *_POD)
 
 
 def _is_reserved(key: str) -> bool:
@@ -108,7 +127,7 @@ def not_installed(runtime: Manifest, schedulers: Collection[str]) -> Iterator[Fi
     """What the pods of a rendered runtime would wait for in vain."""
     for index, job in enumerate(templates.jobs(runtime["spec"])):
         pod = templates.pod(job)
-        path = (*JOB_SET, "replicatedJobs", index, "template", "spec", "template", "spec")
+        path = (*JOB_SET, "replicatedJobs", index, *_POD)
         if gates := pod.get("schedulingGates"):
             message = (
                 f"nothing in the cluster file lifts the scheduling gate {gates[0]['name']} of {job['name']}"
