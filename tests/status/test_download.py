@@ -248,6 +248,34 @@ def test_the_copy_is_named_as_by_cp(tmp_path, monkeypatch, source, destination, 
     assert not list(tmp_path.iterdir())
 
 
+def test_a_destination_whose_links_go_round_is_refused(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(BadValue, match="neither a file nor a folder"):
+        cp._top(str(tmp_path / "loop"), "j:a", "a")
+
+
+@pytest.mark.parametrize("path", ["pipe", "loop"])
+def test_a_source_of_which_nothing_can_be_copied_is_refused(copy, tmp_path, path):
+    os.mkfifo(fill(tmp_path / "workspace", {"loop": "loop"}) / "pipe")
+    with pytest.raises(BadValue, match="neither a file nor a folder"):
+        copy({}, path)
+
+
+def test_lost_and_found_is_copied_only_if_it_is_named(copy, tmp_path):
+    copy({"lost+found/1": b"found", "a": b"a"})
+    assert contents(tmp_path / "copy") == {"a": b"a"}
+    copy({}, "lost+found")
+    assert contents(tmp_path / "copy") == {"a": b"a", "1": b"found"}
+
+
+@pytest.mark.parametrize("option", ["--claim=", "--claim=../pods/a", "--image="])
+def test_an_option_that_names_nothing_is_refused(cli, tmp_path, option):
+    (tmp_path / "c.yaml").write_text("cluster: {name: c, kubeconfig: '{}'}")
+    result = cli("cp", tmp_path / "c.yaml", "j:a", tmp_path, option)
+    assert result.status == 2
+    assert option.partition("=")[0] in result.err
+
+
 def test_a_pipe_or_a_device_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BadValue, match="neither a file nor a folder"):

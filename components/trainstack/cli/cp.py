@@ -15,6 +15,7 @@ from rich.console import Console
 
 from trainstack.cli import lookup
 from trainstack.findings import BadValue, first_few, in_a_line
+from trainstack.kube.names import DNS_SUBDOMAIN
 from trainstack.kube.quantity import counted
 from trainstack.live.api import Api, find_target
 from trainstack.live.pod_command import CommandFailed
@@ -61,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
     # So that `kill` removes the unfinished file and the reader too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        _check_options(args.claim, args.image)
         job, path = _split(args.source)
         destination = CopyDestination(_top(args.destination, args.source, path))
         api, team, location = _locate(read, plan, job, args.claim)
@@ -74,6 +76,15 @@ def run(args: argparse.Namespace) -> int:
     except (Unreachable, CommandFailed) as error:
         return refuse(f"cannot copy {args.source}: {error}")
     return _summarize(download.report, destination.top)
+
+
+def _check_options(claim: str | None, image: str | None) -> None:
+    if claim is not None and not DNS_SUBDOMAIN.fullmatch(claim):
+        raise BadValue(
+            f"--claim {claim!r} is not the name of a claim", "`trainstack status --claims` lists them"
+        )
+    if image == "":
+        raise BadValue("--image is empty", "name an image, or leave the option out")
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -95,10 +106,10 @@ def _top(typed: str, reference: str, path: str) -> Path:
     """The copy's own path. As with `cp -r`, it goes into a folder that exists, and `FOLDER/.` is what that holds."""
     if not typed:
         raise BadValue("the destination is empty", "write . for this folder")
-    destination, is_contents = Path(typed).resolve(), path == "." or reference.endswith("/.")
+    destination, is_contents = Path(os.path.realpath(typed)), path == "." or reference.endswith("/.")
     if not destination.parent.is_dir():
         raise BadValue(f"there is no folder {destination.parent}", "make it first")
-    if destination.exists() and not (destination.is_dir() or destination.is_file()):
+    if os.path.lexists(destination) and not (destination.is_dir() or destination.is_file()):
         raise BadValue(f"{typed} is neither a file nor a folder", "name one of those")
     is_folder = destination.is_dir() or typed.endswith(("/", os.sep))
     return destination / posixpath.basename(path) if is_folder and not is_contents else destination

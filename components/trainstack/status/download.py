@@ -32,7 +32,7 @@ _END_OF_RECORD = b"//\n"
 _RECORD = re.compile(
     rb"([0-9a-f]{1,8}) (\d{1,19}) (\d{1,10}) (\d{1,10}) (-?\d{1,11}) \S+ \S+ \S+ (\..*)", re.DOTALL
 )
-_LIST = f'find "$1" -path ./lost+found -prune -o -exec {_STAT} {{}} +'
+_LIST = f'find "$1" -path ./lost+found ! -path "$1" -prune -o -exec {_STAT} {{}} +'
 _LIST_THESE = f'{_STAT} "$@"; true'
 _RESOLVE = 'for path; do readlink -f "$path"; printf "\\0"; done'
 _UNREADABLE = 'for path; do [ -r "$path" ] || printf "%s\\0" "$path"; done'
@@ -154,6 +154,8 @@ class Download:
         found, errors = self._patiently(lambda: _parse(self._output(_LIST, top)))
         if not found and errors.endswith((_GONE, "Not a directory")):
             raise BadValue(f"the workspace has no {_shown(top)}", self._neighbours(top))
+        if found and not (stat.S_ISREG(found[0].mode) or stat.S_ISDIR(found[0].mode)):
+            raise BadValue(f"{_shown(top)} is neither a file nor a folder", "name one of those")
         # A file that a running job deletes before it is listed is not missing.
         self.report.failures += (line for line in errors.splitlines() if not line.endswith(_GONE))
         self._owners |= dict.fromkeys(each.owner for each in found)
