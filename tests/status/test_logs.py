@@ -50,6 +50,7 @@ def test_a_stream_that_breaks_at_any_byte_loses_and_repeats_nothing():
         ("node-0-10", ["node-1-node-0-10-abcde"]),
         ("node-1-node-0-1", ["node-1-node-0-1-abcde"]),
         ("node-1-node-0-1-abcde", ["node-1-node-0-1-abcde"]),
+        ("node", ["node-1-node-0-1-abcde", "node-1-node-0-10-abcde"]),
         ("laun", []),
     ],
 )

@@ -55,7 +55,9 @@ def is_named(pod: Manifest, choice: str) -> bool:
     """Whether a choice of `Excerpt.pods` fits a pod, whose name is JOB-STAGE-REPLICA-INDEX-RANDOM."""
     name, job = pod["metadata"]["name"], pod["metadata"]["labels"][JOB_SET_LABEL]
     start = f"{NODE}-0-{choice}-" if choice.isdecimal() else f"{choice}-"
-    return f"{name}-".startswith((start, f"{job}-{start}"))
+    # A stage is not the start of a job's name, as `node` would be of node-classifier.
+    has_job = start.startswith(f"{job}-")
+    return f"{name}-".startswith(f"{job}-{start}") or (has_job and f"{name}-".startswith(start))
 
 
 class Lull(Enum):
