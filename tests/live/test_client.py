@@ -211,6 +211,12 @@ def test_a_websocket_takes_the_same_way_with_the_same_credentials(serve, tmp_pat
         assert proxy.seen[1] == (address, f"Basic {encoded(b'me:p@ss')}" if login else None)
 
 
+def test_a_websocket_without_tls_may_be_silent_for_long(serve):
+    server = f"http://127.0.0.1:{serve().server_address[1]}"
+    with transport._route(transport.ApiServer(server=server), server)["sock"] as connected:
+        assert connected.gettimeout() is None
+
+
 def test_the_environments_proxy_is_for_other_hosts_only(serve, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test")
     monkeypatch.setenv("NO_PROXY", "10.0.0.0/8")

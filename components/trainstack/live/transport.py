@@ -359,16 +359,26 @@ def _route(cluster: ApiServer, server: str) -> dict[str, Any]:
     url, proxy = urlsplit(server), _proxy(cluster, server)
     address = (url.hostname, url.port or (443 if url.scheme == "https" else 80))
     if not proxy:
-        return {"sock": socket.create_connection(address, timeout=10)}
+        return {"sock": _patient(socket.create_connection(address, timeout=10))}
     if proxy.scheme in ("socks5", "socks5h"):
         import socks
 
         user, password = (each and unquote(each) for each in (proxy.username, proxy.password))
         through = {"proxy_addr": proxy.hostname, "proxy_port": proxy.port}
         login = {"proxy_username": user, "proxy_password": password}
-        return {"sock": socks.create_connection(address, 10, proxy_type=socks.SOCKS5, **through, **login)}
+        return {
+            "sock": _patient(
+                socks.create_connection(address, 10, proxy_type=socks.SOCKS5, **through, **login)
+            )
+        }
     tls = {"proxy_ssl": _proxy_tls_context(cluster)} if proxy.scheme == "https" else {}
     return {"proxy": proxy.geturl(), **tls}
+
+
+def _patient(connected: socket.socket) -> socket.socket:
+    """Lift the limit that was for connecting. Without TLS, websockets would keep it for every read."""
+    connected.settimeout(None)
+    return connected
 
 
 def _proxy(cluster: ApiServer, server: str) -> SplitResult | None:
