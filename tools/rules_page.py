@@ -18,6 +18,7 @@ _SECTIONS = {
     "runs": "Against the live cluster",
     "preflight": "Against the live cluster",
     "review": "The cluster file",
+    "one_off": "One-off jobs",
 }
 
 

@@ -68,6 +68,7 @@ def test_what_replaces_a_job_is_pinned():
         "lostNodeSeconds": 60,
         "setup": "true",
         "filesImage": "i",
+        "template": True,
     }
     for key, value in later_keys.items():
         assert revision.revision(JobSpec.model_validate(EVERY_KEY | {key: value})) != "d54685f5d1"
