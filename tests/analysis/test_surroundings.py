@@ -372,7 +372,9 @@ def test_a_label_whose_value_the_pool_gives():
 @pytest.mark.parametrize("scheduler", ["volcano", "coscheduling", "none"])
 @pytest.mark.parametrize("share", [{GPU: 1, "nvidia.com/gpumem": 8000}, {"volcano.sh/vgpu-number": 1}])
 def test_a_share_of_a_gpu_in_a_cluster_file(scheduler, share):
-    assert planned({"schedulerName": "hami-scheduler"}, scheduler, resourcesPerNode=share) == ("unknown", [])
+    # Any other scheduler has its own name there.
+    pod = {"schedulerName": "hami-scheduler"} if scheduler == "none" else {}
+    assert planned(pod, scheduler, resourcesPerNode=share) == ("unknown", [])
 
 
 @pytest.mark.parametrize(

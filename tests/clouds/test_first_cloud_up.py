@@ -253,9 +253,15 @@ def test_the_stock_image_must_suit_the_hardware(machine, nodes, expected):
     assert not rules(plan(on("eks", machine, image=None, runtime={"image": "ours"}, **keys))) & of_images
 
 
-@pytest.mark.parametrize(
-    "file", [*ROOT.glob("stacks/[!P]*.yaml"), *ROOT.glob("examples/*.yaml")], ids=lambda f: f.name
-)
+SHIPPED = {
+    *ROOT.glob("stacks/[!P]*.yaml"),
+    *ROOT.glob("examples/*.yaml"),
+    ROOT / "examples/lora/cluster.yaml",
+}
+
+
+# The clusters' files include shared.yaml, which is not whole by itself.
+@pytest.mark.parametrize("file", sorted(SHIPPED - {ROOT / "stacks/shared.yaml"}), ids=lambda f: f.name)
 def test_a_shipped_file_has_no_warning(cli, file):
     findings = cli("plan", file, "--format", "json").json()["findings"]
     assert [each for each in findings if each["severity"] != "note"] == []

@@ -126,7 +126,9 @@ def test_a_member_runs_and_stops_jobs_and_the_stack_does_not_change(stack):
     # Nothing is left of what cannot be submitted.
     before = one_off_objects(stack)
     assert "--set numNodes: error" in member.trainstack("run", "tune", "--set", "numNodes=9", fails=True)
-    assert "train has not finished" in member.trainstack("run", "score", fails=True)
+    assert "train has not finished [one-off-before-predecessor]" in member.trainstack(
+        "run", "score", fails=True
+    )
     assert "exists, from an earlier job" in member.trainstack(
         "run", "tune", "--name", "first", "--set", "workspace=", fails=True
     )
