@@ -90,6 +90,27 @@ def test_an_issue_that_someone_has_closed_or_edited_is_not_made_again(runs):
     assert runs.api.writes == ["POST"]
 
 
+@pytest.mark.parametrize(
+    ("jobs", "up"),
+    [([], ("locked", "by someone")), ([], ("failed", "no")), ([of("train", STUCK)], ("succeeded", ""))],
+    ids=["locked", "failed", "stuck"],
+)
+def test_a_trouble_that_comes_back_is_news_also_if_someone_closed_its_issue(runs, jobs, up):
+    for minute in (0, 60):
+        runs(*jobs, up=up, minute=minute)
+    runs.api.issues[0]["state"] = "closed"
+    runs(*jobs, up=up, minute=75)
+    assert runs.api.writes == ["POST"]
+    for minute in (90, 105):
+        runs(minute=minute)
+    for minute in (120, 180):
+        runs(*jobs, up=up, minute=minute)
+    assert (runs.api.writes, [state for _, state in runs.issues()]) == (
+        ["POST", "PATCH", "POST"],
+        ["closed", "open"],
+    )
+
+
 def test_a_pasted_marker_silences_nothing(runs):
     runs(failed())
     runs.api.issues[0]["user"] = github_api.PERSON

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from trainstack.deploy import markdown
 from trainstack.deploy.project import ProjectStack
@@ -20,6 +21,8 @@ LABEL = "trainstack"
 _MOST_AT_ONCE = 10
 #: A body holds 65,536 characters. A key takes 11, and a sweep has at most a few thousand jobs.
 _DETAIL_CHARACTERS, _MOST_KEYS = 12_000, 4_000
+#: For so long after someone has closed an issue, each run looks whether its trouble is over.
+_WATCHED = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,15 @@ class IssueTracker:
     def close_others(self, troubles: Collection[Trouble], *, knows_jobs: bool) -> Iterator[str]:
         """Close the issues whose subjects have no trouble now. Yields what was done, in words."""
         current = {revision.digest(trouble.subject) for trouble in troubles}
-        for issue in self._open:
+        lately = f"{datetime.now(UTC) - _WATCHED:%Y-%m-%dT%H:%M:%SZ}"
+        closed_by_hand = [issue for issue in self._list(state="closed", since=lately) if issue.keys]
+        for issue in (*self._open, *closed_by_hand):
             if issue.subject in current or not (knows_jobs or issue.subject == revision.digest(NOT_DEPLOYED)):
                 continue
             # Without its keys, so that the same trouble is news if it comes back.
             changes = {"state": "closed", "body": self._body(issue.subject, [], issue.text)}
             self._github.send("PATCH", f"{self._github.issues}/{issue.number}", json=changes)
-            yield f"Closed #{issue.number}, whose trouble is over."
+            yield f"The trouble of #{issue.number} is over, and the issue is closed."
 
     def _body(self, subject: str, keys: list[str], text: str) -> str:
         return f"{' '.join([self._marker, subject, *keys])} -->\n{text}"
