@@ -48,9 +48,33 @@ def test_a_job_that_is_held_is_no_work(waits):
     assert reasons(deployed(data, *ended(objects, "train", FAILED)), data) == []
 
 
-def test_a_deleted_record_is_work():
-    objects = [each for each in deployed(PIPELINE) if each["kind"] != "ConfigMap"]
+@pytest.mark.parametrize("places", [["research"], ["kube-system"], ["research", "kube-system"]])
+def test_a_deleted_copy_of_the_record_is_work(places):
+    objects = [
+        each
+        for each in deployed(PIPELINE)
+        if not (each["kind"] == "ConfigMap" and each["metadata"]["namespace"] in places)
+    ]
     assert reasons(objects) == ["to record what became of train"]
+    assert reasons(deployed(PIPELINE, *objects)) == []
+
+
+def test_a_deleted_namespace_is_no_work_as_no_up_could_record_there():
+    data = cluster(jobs={"train": job()})
+    objects = deployed(data, *ended(deployed(data), "train", COMPLETE))
+    assert reasons([each for each in objects if each["metadata"].get("namespace") != "research"], data) == []
+
+
+def test_a_job_whose_name_someone_has_taken_is_work_so_that_the_refusal_is_reported():
+    objects = deployed(PIPELINE, *ended(deployed(PIPELINE), "train", COMPLETE))
+    [ours] = [each for each in objects if each["metadata"]["name"] == "evaluate"]
+    by_hand = ours | {"metadata": {"name": "evaluate", "namespace": "research", "uid": "theirs"}}
+    assert reasons([*deployed(PIPELINE), by_hand]) == ["to say why it refuses evaluate"]
+
+
+def test_a_template_is_no_work():
+    data = cluster(jobs={"train": job(), "try": job(template=True)})
+    assert reasons(deployed(data), data) == []
 
 
 def test_a_job_behind_one_that_was_deleted_unseen_is_stuck():
