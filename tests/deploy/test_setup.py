@@ -14,7 +14,7 @@ from trainstack.kube import documents, names
 from trainstack.kube.merge import merge, nest
 from trainstack.schedulers import SCHEDULERS as BY_KIND
 from trainstack.spec import source
-from workflow_runner import ON_MAIN, ON_PULL_REQUEST, Hub
+from workflow_runner import ON_MAIN, ON_PULL_REQUEST, Hub, git
 
 
 @pytest.fixture
@@ -111,6 +111,50 @@ def test_an_earlier_releases_project_gets_its_deploy_workflow_and_another_stack(
     (project / ".github/workflows/trainstack.yml").unlink()
     assert [cli("init", "--stack", name).status for name in ("dev", "eu")] == [0, 0]
     assert review_steps(project)[-1]["with"]["file"].split() == ["stacks/dev.yaml", "stacks/eu.yaml"]
+
+
+def test_init_says_if_the_workflows_would_install_another_trainstack(cli, tmp_path, monkeypatch):
+    def init(stack, commit):
+        origin = {"url": "https://git.example/trainstack", "vcs_info": {"commit_id": commit}}
+        monkeypatch.setattr("trainstack.cli.init._origin", lambda: origin)
+        return cli("init", tmp_path, "--stack", stack, "--cloud", "generic").out
+
+    assert "requirements.txt names" not in init("a", "1" * 40) + init("b", "1" * 40)
+    assert f"trainstack @ git+https://git.example/trainstack@{'2' * 40}" in init("c", "2" * 40)
+
+
+@pytest.mark.parametrize(
+    ("pushed", "branch"),
+    [
+        ([], "main"),
+        (["master", "topic"], "master"),
+        (["main", "master"], "main"),
+        (["main", "trunk"], "trunk"),
+    ],
+)
+def test_the_workflow_deploys_the_default_branch_also_if_the_repository_was_not_cloned(
+    cli, tmp_path, pushed, branch
+):
+    git(tmp_path, "init", "--initial-branch", "topic")
+    git(tmp_path, "commit", "--allow-empty", "--message", "first")
+    for name in pushed:
+        git(tmp_path, "update-ref", f"refs/remotes/origin/{name}", "HEAD")
+    if "trunk" in pushed:
+        git(tmp_path, "remote", "set-head", "origin", "trunk")
+    cli("init", tmp_path)
+    assert f"branches: [{branch}]" in (tmp_path / ".github/workflows/deploy-dev.yml").read_text()
+
+
+def test_init_writes_no_login_for_a_cloud_that_it_does_not_know(cli, project):
+    (project / "stacks/us.yaml").write_text("cluster: {name: us, cloud: aws}")
+    before = contents(project)
+    result = cli("init", "--stack", "us")
+    assert (result.status, "'aws'" in result.err, contents(project)) == (2, True, before)
+
+
+def test_init_writes_nothing_if_a_file_is_in_a_folders_place(cli, tmp_path):
+    (tmp_path / ".github").touch()
+    assert (cli("init", tmp_path).status, list(contents(tmp_path))) == (2, [tmp_path / ".github"])
 
 
 @pytest.mark.parametrize("words", ["", "--cloud gke", "--scheduler kai", "--stack shared"])

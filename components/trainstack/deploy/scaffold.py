@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
@@ -16,7 +17,7 @@ import yaml
 from trainstack.clouds import CLOUDS
 from trainstack.deploy import project
 from trainstack.deploy.project import ProjectStack
-from trainstack.findings import BadValue
+from trainstack.findings import BadValue, suggest
 from trainstack.kube import documents
 from trainstack.kube.pods import value_at
 from trainstack.schedulers import RECOMMENDED, SCHEDULERS
@@ -70,6 +71,8 @@ def plan(
         made.files[settings_folder / f"Pulumi.{stack}.yaml"] = _fill(_text("stackSettings"), file=spec)
     if is_new:
         _add_project(made, root, cloud, origin)
+    else:
+        _check_requirement(made, root / "requirements.txt", cloud, origin)
     deploy = root / f".github/workflows/deploy-{stack}.yml"
     if is_new or not deploy.exists():
         made.files[deploy] = _deploy_workflow(stack, cloud, _default_branch(root))
@@ -77,7 +80,8 @@ def plan(
     if is_new or not review.exists():
         _add_review_workflow(made, root, stack, cloud, origin)
 
-    if in_way := [str(path) for path in made.files if path.exists()]:
+    not_folders = sorted({parent for path in made.files for parent in path.parents if parent.is_file()})
+    if in_way := [str(path) for path in (*made.files, *not_folders) if path.exists()]:
         raise BadValue(f"these exist: {', '.join(in_way)}", "move them away")
     if review not in made.files:
         _extend_review_workflow(made, review, stack, cloud)
@@ -127,6 +131,8 @@ def _cloud_of(file: Path, cloud: str | None, scheduler: str | None) -> str:
     """The cloud of a cluster file that exists. Raises BadValue if an option says otherwise than the file."""
     data = source.read(file).data
     stated = str(value_at(data, ["cluster", "cloud"]) or "generic")
+    if stated not in CLOUDS:
+        raise BadValue(f"{file} names the unknown cloud {stated!r}", suggest(stated, CLOUDS))
     for option, wanted, found in (
         ("--cloud", cloud, stated),
         ("--scheduler", scheduler, value_at(data, ["scheduler", "kind"]) or "none"),
@@ -144,6 +150,16 @@ def _add_project(made: Scaffold, root: Path, cloud: str, origin: Mapping[str, An
     if "file://" in requirement:
         made.remarks.append(
             "requirements.txt names a path on this machine. For CI or a colleague, put a git URL in its place."
+        )
+
+
+def _check_requirement(made: Scaffold, path: Path, cloud: str, origin: Mapping[str, Any]) -> None:
+    """Remark on a project that installs another trainstack, which may lack what the new files use."""
+    pin = value_at(origin, ["vcs_info", "commit_id"]) or origin.get("url", "")
+    if pin not in (path.read_text(errors="replace") if path.is_file() else ""):
+        made.remarks.append(
+            f"The workflows run the trainstack that {path} names, which is not this one. "
+            f"If it is older, they need this line in its place:\n  {_requirement(origin, cloud)}"
         )
 
 
@@ -216,12 +232,13 @@ def _entries(data: Mapping[str, Any], section: str) -> dict[str, Mapping[str, An
 
 def _default_branch(root: Path) -> str:
     """The branch that pull requests are merged into, as far as a clone knows."""
-    command = ["git", "-C", str(root), "symbolic-ref", "--short", "refs/remotes/origin/HEAD"]
-    try:
-        named = subprocess.run(command, capture_output=True, text=True).stdout.strip()
-    except OSError:
-        named = ""
-    return named.removeprefix("origin/") or "main"
+    # A repository that was pushed and never cloned has no origin/HEAD.
+    for name in ("HEAD", "main", "master"):
+        command = ["git", "-C", str(root), "rev-parse", "--symbolic-full-name", f"refs/remotes/origin/{name}"]
+        with suppress(OSError, subprocess.CalledProcessError):
+            named = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            return named.strip().removeprefix("refs/remotes/origin/")
+    return "main"
 
 
 def _variable(stack: str, workflow: str) -> str:
