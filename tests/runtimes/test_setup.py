@@ -7,10 +7,11 @@ import pytest
 from builders import GPU, RECIPES, cluster, job, mpi_spec, plan, rules
 from scripted_pods import ScriptedJob, sh
 from trainstack.kube import expansion, pods
+from trainstack.runtimes import launch_rules
 from trainstack.runtimes.launch_script import SETUP_STATUS
 from trainstack.trainer import templates, wrappers
 
-TEXT = "echo $(HOME) $$ 'it''s' 5$é\npip install -r requirements.txt"
+TEXT = "echo $(nproc) $$ 'it''s' 5$é\npip install -r requirements.txt"
 COMMAND = {"command": ["torchrun", "train.py"]}
 
 
@@ -51,6 +52,39 @@ def test_workers_of_a_spec_of_ones_own_get_it_if_they_state_a_command():
     stated = mpi_spec(worker={"container": {"command": ["/usr/sbin/sshd", "-De"]}})
     assert setups(planned({"spec": stated}, **keys)) == ["a", "a"]
     assert "setup-not-run" in rules(planned({"spec": mpi_spec()}, **keys), "error")
+
+
+def test_workers_get_the_jobs_variables_for_it_where_trainer_gives_them_only_to_the_launcher():
+    spec = mpi_spec(worker={"container": {"command": ["/usr/sbin/sshd", "-De"]}})
+    spec["mlPolicy"]["mpi"]["runLauncherAsNode"] = False
+    keys = {"env": {"PIP_INDEX_URL": "mirror"}, "secretEnv": {"TOKEN": {"name": "index", "key": "token"}}}
+    runtime = {"spec": spec, "env": {"TOKEN": "none"}}
+    result = planned(runtime, command=["mpirun", "train"], setup="a", resourcesPerNode={GPU: 1}, **keys)
+    run = result.jobs["j"].run
+    of_worker = launch_rules.mpi_worker(run.runtime["spec"])["env"]
+    of_job = run.job["spec"]["trainer"]["env"]
+    assert len(of_job) == 2
+    assert [pods.named(of_worker, each["name"]) for each in of_job] == of_job
+
+
+@pytest.mark.parametrize("text", ["cp a $(TARGET)/lib", 'true\necho "it\'s" "$(TARGET)" "it\'s"'])
+def test_a_reference_in_kubernetes_spelling_is_refused_as_the_shell_would_go_on_without_it(text):
+    [finding] = planned(setup=text, **COMMAND).findings
+    assert (finding.severity, finding.dotted_path) == ("error", "jobs.j.setup")
+    assert "${TARGET}" in finding.remedy
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "make CC='$(CXX)' -I'$(TOP)'",
+        'make "CC=\\$(CXX)"',
+        "echo $((GPUS)) $(R RHOME) $(pwd)",
+        "# not $(LR)\ntrue",
+    ],
+)
+def test_the_shells_own_brackets_are_not(text):
+    assert planned(setup=text, **COMMAND).findings == []
 
 
 @pytest.mark.parametrize(

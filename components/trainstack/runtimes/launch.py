@@ -166,7 +166,7 @@ def _start(runtime: Runtime, job: JobSpec | None, spec: Manifest, conditions: Se
             container["env"] = [*container.get("env", ()), *variables]
     spec = spec if container == sized else _with_container(spec, sized, container)
     if is_wrapped and (settings.pods or settings.setup) and templates.mpi(spec) is not None:
-        spec = _with_scripted_workers(spec, settings)
+        spec = _with_scripted_workers(spec, settings, job)
     spec = interruptions.with_rules(spec, conditions) if restarts_free else spec
     return _Start(spec, words, is_guarded, is_wrapped)
 
@@ -201,16 +201,18 @@ def _has_stock_workers(runtime: Runtime, spec: Manifest) -> bool:
     return runtime.base.recipe is not None and launch_rules.mpi_worker(spec).get("command") == stock
 
 
-def _with_scripted_workers(spec: Manifest, of_launcher: ScriptSettings) -> Manifest:
+def _with_scripted_workers(spec: Manifest, of_launcher: ScriptSettings, declared: JobSpec | None) -> Manifest:
     """Put the script in front of MPI's workers too. Their ranks' output and status go to the launcher."""
     worker = launch_rules.mpi_worker(spec)
     if not worker.get("command"):
         return spec
     settings = replace(of_launcher, hold_seconds=0, progress=None)
     command = launch_script.wrap(worker["command"], 1, settings)
-    patch = {
-        "spec": {"containers": [{"name": NODE, "command": command, "env": launch_script.variables(settings)}]}
-    }
+    variables = launch_script.variables(settings)
+    if declared and settings.setup and not pods.dig(templates.mpi(spec), "runLauncherAsNode"):
+        # Trainer then gives the TrainJob's variables to the launcher alone.
+        variables += options.env(declared.env, declared.secret_env)
+    patch = {"spec": {"containers": [{"name": NODE, "command": command, "env": variables}]}}
     return templates.each(spec, lambda job: templates.patched(job, patch) if job["name"] == NODE else job)
 
 

@@ -73,10 +73,19 @@ def _price(value: Any) -> float:
     return float(text)
 
 
+#: `$(NAME)` in a shell's text. The other matches pass over escapes, apostrophes, single quotes and comments.
+_KUBERNETES_REFERENCE = re.compile(r"\\.|\w'\w|'[^']*'|(?<!\S)#.*|\$\(([A-Z][A-Z0-9_]+)\)")
+
+
 def _shell_text(text: str) -> str:
     if len(text) > limits.SETUP_CHARACTERS or "\0" in text:
         message = f"this takes at most {limits.SETUP_CHARACTERS:,} characters, and no NUL"
         raise BadValue(message, "put it in a script, ship that in `files`, and run it from here")
+    if name := next(filter(None, _KUBERNETES_REFERENCE.findall(text)), None):
+        message = f"a shell takes $({name}) for a command, and goes on without it when there is none"
+        raise BadValue(
+            message, f"write ${{{name}}}; if it is meant for another program, put it in single quotes"
+        )
     return text
 
 
