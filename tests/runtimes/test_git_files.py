@@ -116,6 +116,13 @@ def test_no_other_server_gets_the_credentials(server, fetch, way):
         ({"git": "https://me:s3cr3t@example.com/a.git", "commit": SHA}, ".git", "secretRef"),
         ({"git": "https://s3cr3t@example.com/a.git", "commit": SHA}, ".git", "secretRef"),
         ({"git": "https://example.com/a.git?t=s3cr3t", "commit": SHA}, ".git", "https://"),
+        ({"git": "https://me:s3cr3t/x@example.com/a.git", "commit": SHA}, ".git", "secretRef"),
+        ({"git": "https://example.com/ml/a.git@main", "commit": SHA}, ".git", "`commit`"),
+        ({"git": "https://example.com/ml/a/tree/main", "commit": SHA}, ".git", "before /tree/"),
+        ({"git": f"https://example.com/ml/a/commit/{SHA}", "commit": SHA}, ".git", "before /commit/"),
+        ({"git": "https://example.com/ml/sub/a/-/tree/main", "commit": SHA}, ".git", "before /-/"),
+        ("https://me:s3cr3t@example.com/a.git", "", "git: URL"),
+        ({"path": "git@example.com:ml/a.git"}, "", "git: URL"),
         ({"git": "git@example.com:ml/a.git", "commit": SHA}, ".git", "https://"),
         ({"git": "ssh://git@example.com/ml/a.git", "commit": SHA}, ".git", "https://"),
         ({"git": "--upload-pack=x", "commit": SHA}, ".git", "https://"),
@@ -130,6 +137,11 @@ def test_what_names_no_one_commit_safely_is_refused_with_the_fix(entry, key, fix
     assert (finding.severity, finding.dotted_path) == ("error", f"jobs.j.files./app{key}")
     assert fix in finding.remedy
     assert "s3cr3t" not in str(finding)
+
+
+@pytest.mark.parametrize("path", ["tree/a", "ml/tree", "ml/commit/", "ml/sub/tree/a.git", "ml/a/_git/b%20c"])
+def test_a_repository_may_be_named_as_a_page_is(path):
+    assert planned({"/app": {"git": f"https://example.com/{path}", "commit": SHA}}).findings == []
 
 
 def test_only_the_fetching_container_has_the_secret_and_the_preflight_looks_for_it():

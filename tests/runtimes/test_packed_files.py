@@ -224,6 +224,28 @@ def test_an_excluded_link_may_lead_anywhere(tmp_path):
     assert run_of({"/app": {"path": str(tmp_path / "src"), "exclude": ["data/"]}}).files
 
 
+@pytest.mark.parametrize("target", ["data", "/no/such/mount"])
+def test_an_excluded_link_need_not_be_readable(tmp_path, target):
+    write(tmp_path, {"a.py": ""})
+    (tmp_path / "data").symlink_to(target)
+    assert run_of({"/app": {"path": str(tmp_path), "exclude": ["data/"]}}).files
+
+
+def test_a_name_with_an_unusual_space_ships_and_can_be_excluded(tmp_path):
+    # As macOS names a screenshot.
+    name = "Screenshot at 9.41.00\u202fAM.png"
+    write(tmp_path, {"a.py": "", name: ""})
+    for exclude, left in (([], {"a.py", name}), ([name], {"a.py"})):
+        [pod] = templates.pod_specs(run_of({"/app": {"path": str(tmp_path), "exclude": exclude}}).runtime)
+        assert {item["path"] for item in pod["volumes"][-1]["configMap"]["items"]} == left
+
+
+def test_a_name_that_cannot_ship_is_refused_with_a_fix_that_works(tmp_path):
+    write(tmp_path, {"a.py": "", "Icon\r": ""})
+    assert "`exclude`" in planned({"/app": str(tmp_path)}).findings[0].remedy
+    assert run_of({"/app": {"path": str(tmp_path), "exclude": ["Icon?"]}}).files
+
+
 def test_the_long_form_and_exclude_are_no_other_run_and_packing_no_other_files(tmp_path):
     write(tmp_path, {"a.py": "", "data/x": ""})
     short = run_of({"/app": str(tmp_path)})

@@ -18,7 +18,7 @@ from trainstack import limits, secrets
 from trainstack.findings import Finding, KeyPath, Rule, first_few
 from trainstack.runtimes.files import Bundle, File, Mount
 from trainstack.runtimes.ignores import GitIgnores, IgnoreRules
-from trainstack.spec.files import FileSource
+from trainstack.spec.files import UNUSABLE_IN_NAME, FileSource
 
 BAD_FILES = Rule(
     "files-unreadable",
@@ -222,8 +222,9 @@ def _listing(folder: Path, paths: Iterable[tuple[str, str]]) -> list[_Found]:
         status = os.stat(real)
         if not stat.S_ISREG(status.st_mode):
             raise _Refused(f"{folder / inner} is not a regular file")
-        if inner.startswith("..") or not inner.isprintable():
-            raise _Refused(f"Kubernetes cannot mount a file named {inner!r}")
+        if inner.startswith("..") or UNUSABLE_IN_NAME.search(inner):
+            remedy = "rename it, or list it in `exclude`, where ? stands for any character"
+            raise _Refused(f"Kubernetes cannot mount a file named {inner!r}", remedy)
         found.append(_Found(inner, real, status))
         if len(found) > limits.SHIPPED_FILES:
             break
@@ -273,9 +274,11 @@ class _Folder:
         return real[self._start :].replace(os.sep, "/")
 
     def _is_wanted(self, entry: os.DirEntry[str]) -> bool:
+        # A link to a data folder may lead nowhere on this machine, or to where this user cannot look.
+        is_folder = not os.path.isfile(entry.path) if entry.is_symlink() else entry.is_dir()
         return not (
             _any_of(_LEFT_OUT).match(entry.name)
-            or self._exclude.ignores(self._inner(entry.path), is_folder=entry.is_dir())
+            or self._exclude.ignores(self._inner(entry.path), is_folder=is_folder)
         )
 
     def files(self) -> Iterator[tuple[str, str]]:

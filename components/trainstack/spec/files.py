@@ -12,9 +12,15 @@ from trainstack.spec.fields import DottedName, LocalPath, Model, Text
 
 _URL = re.compile(r"(https?|git)://[\w.:\[\]-]+/[^\s\0?#]+")
 _OVER_SSH = re.compile(r"ssh://(?:[^/@]+@)?([\w.-]+)(?::\d+)?/(\S+)|(?:[\w.-]+@)?([\w.-]+):(?!//)/?(\S+)")
-_HAS_USER = re.compile(r"(?!ssh:)\w+://[^/]*@")
+#: The second form is a password with a slash in it.
+_HAS_USER = re.compile(r"(?!ssh:)\w+://(?:[^/]*|[^/:]*:.*)@")
+#: What a browser's address has after the repository's, on GitHub, GitLab and their like.
+_PAGE = re.compile(r"(?!.*\.git$)\w+://[^/]+/[^/]+/.+?(/(?:-|tree|blob|commits?|pull)/).+")
+_REMOTE = re.compile(r"[\w+]+://|git@[\w.-]+:")
 #: A hash of SHA-1, or of SHA-256.
 _COMMIT = re.compile("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+#: What no shipped file's name may have: control characters, line breaks, and bytes that are not UTF-8.
+UNUSABLE_IN_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def _url(text: str) -> str:
@@ -29,6 +35,10 @@ def _url(text: str) -> str:
         raise BadValue(
             "this is not the URL of a repository", "write it like https://example.com/ml/train.git"
         )
+    if page := _PAGE.fullmatch(text):
+        raise BadValue("this is the URL of a page, not of a repository", f"keep the part before {page[1]}")
+    if "@" in text:
+        raise BadValue("the URL names a revision, as only pip's do", "end it before the @, and use `commit`")
     return text
 
 
@@ -52,7 +62,7 @@ def _pattern(text: str) -> str:
         is_sound = any(each.include is not None for each in GitIgnoreSpec.from_lines([pattern]).patterns)
     except ValueError:
         is_sound = False
-    if not (is_sound and text.isprintable() and steps != {""}) or steps & {".", ".."}:
+    if not is_sound or UNUSABLE_IN_NAME.search(text) or steps == {""} or steps & {".", ".."}:
         remedy = "write it as a line of a .gitignore in the folder, such as /data or '*.ckpt'"
         raise BadValue(f"{text[:80]!r} can match nothing in the folder", remedy)
     return pattern
@@ -90,6 +100,10 @@ class FileSource(Model):
     def _is_of_one_kind(self) -> Self:
         if (self.path is None) == (self.git is None):
             raise BadValue("this takes exactly one of path, git", "give one")
+        if self.path and _REMOTE.match(self.path):
+            raise BadValue(
+                "this is a URL, not a local path", "write `{git: URL, commit: SHA}` for a repository"
+            )
         if self.path and (self.commit or self.secret_ref is not None):
             raise BadValue("commit and secretRef are for `git`, and this is a local path", "remove them")
         if self.git and not self.commit:
