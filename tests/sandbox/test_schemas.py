@@ -1,13 +1,14 @@
 """A real API server, with each Trainer release's own CRDs, takes everything that is rendered."""
 
 import gzip
+import json
 import subprocess
 
 import pytest
 
 import builders
 import generators
-from rehearsal import Rehearsal
+from rehearsal import Rehearsal, eventually
 from trainstack.sandbox import Sandbox
 from trainstack.trainer.releases import RELEASES
 
@@ -38,6 +39,40 @@ def test_the_whole_matrix_is_accepted(new_sandbox, version):
         assert output.count("(server dry run)") == len(manifests)
     misspelt = builders.train_job(numnodes=1)
     assert "numnodes" in cluster.apply(misspelt, flags=["--dry-run=server", "--validate=strict"], fails=True)
+    box.down()
+
+
+def test_a_member_cannot_edit_a_declared_job_where_trainer_lets_others(new_sandbox):
+    crds = builders.shared(f"crds/trainer-{RELEASES['2.1'].latest}.yaml.gz")
+    box = new_sandbox()
+    box.up_api_server()
+    cluster = Rehearsal(box)
+    cluster.run("kubectl", "create", "-f", "-", input=gzip.decompress(crds.read_bytes()).decode())
+    cluster.run("kubectl", "wait", "crd", "--all", "--for=condition=Established")
+    team = {"groups": ["ml"], "selfService": True}
+    plan = builders.plan(builders.cluster("none", "2.1", team=team, jobs={"train": builders.job()}))
+    cluster.apply(*plan.platform_manifests, *plan.manifests)
+
+    def patch(spec):
+        words = [
+            "patch",
+            "trainjob/train",
+            "--type=merge",
+            "-p",
+            json.dumps({"spec": spec}),
+            "--dry-run=server",
+        ]
+        return cluster.run("kubectl", "--as=ada", "--as-group=ml", "-n", "research", *words, fails=None)
+
+    def is_refused(spec):
+        return eventually(
+            lambda: "changes with its cluster file" in patch(spec), 20, describe=lambda: patch(spec)
+        )
+
+    assert is_refused({"labels": {"a": "b"}})
+    assert is_refused({"trainer": {"image": "example.com/other:1"}})
+    assert is_refused({"initializer": {"dataset": {"storageUri": "hf://a/b"}}})
+    assert "patched" in patch({"suspend": True})
     box.down()
 
 

@@ -38,8 +38,10 @@ _TRAINER = names.TRAINER_API.partition("/")[0]
 _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
 #: The annotations by which a stack knows its own objects.
 _MARKS_OF_STACKS = (names.OWNER, names.ARCHIVED, names.IDENTITY, names.PLACEHOLDER)
-#: All that can change in a TrainJob and reach its pods, on any release of Trainer.
+#: What can change in a TrainJob and patch its pods, on any release of Trainer.
 _PATCHES = ("spec.runtimePatches", "spec.podTemplateOverrides", "spec.labels", "spec.annotations")
+#: Trainer 2.1 lets these change too.
+_WORK = ("spec.trainer", "spec.initializer")
 
 #: By API group, resources.
 Resources = dict[str, list[str]]
@@ -215,7 +217,7 @@ def _of_train_jobs(scheduler: BatchScheduler) -> Iterator[PolicyFault]:
     )
     yield PolicyFault(
         f"{is_job} && variables.isUpdate && ({is_submitted})"
-        f" && ({_differs('metadata.labels', 'metadata.annotations', *_PATCHES)})",
+        f" && ({_differs('metadata.labels', 'metadata.annotations', *_PATCHES, *_WORK)})",
         literal("a declared job changes with its cluster file, and a one-off job by running another"),
     )
     is_by_hand = f"{is_job} && (variables.isNew || (variables.isUpdate && !({is_submitted})))"
@@ -328,8 +330,11 @@ def _beyond_the_file(allowed: _Allowed, scheduler: BatchScheduler) -> Iterator[P
         _any_container(f"{added}.exists(name, !(name in {literal(sorted(allowed.capabilities))}))"),
         "such capability",
     )
-    yield fault(
-        _any_pod(f'{optional("spec.nodeName", literal(""), "pod")} != ""'), "choice of node by nodeName"
+    yield PolicyFault(
+        _any_pod(f'{optional("spec.nodeName", literal(""), "pod")} != ""'),
+        literal(
+            "a member has no choice of node by nodeName, which passes the scheduler by: use nodeSelector"
+        ),
     )
     for key in _HOST_NAMESPACES:
         if key not in allowed.switches:
