@@ -329,3 +329,16 @@ def test_an_absent_queue_is_new_or_deleted_or_the_platforms():
     result, _ = revised(data, runtime, namespace, namespace=False)
     assert [each.report.verdict for each in result.jobs.values()] == ["never", "never"]
     assert [(f.rule, f.dotted_path) for f in result.findings] == [("queue-unusable", "teams.research")]
+
+
+def test_no_up_makes_a_templates_claim():
+    data = one(volumes={"model": {"mountPath": "/model", "claimName": "tune-workspace"}})
+    data["jobs"]["tune"] = job(template=True, workspace={})
+    assert judged(data) == MISSING
+
+
+def test_a_template_is_not_warned_of_what_a_new_cluster_lacks():
+    data = one(template=True, workspace={})
+    data["cluster"]["cloud"] = "eks"
+    assert [each.rule for each in plan(data).findings] == ["no-default-storage-class"]
+    assert not revised(data, placeholders.default_storage_class())[0].findings

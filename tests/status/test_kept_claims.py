@@ -141,3 +141,10 @@ def test_what_cannot_be_told_is_not_offered(needs):
         (needs(EMPTY, owned(CLAIM, "stack:theirs"), ours), "stack:theirs"),
     ):
         assert words in found["train-workspace"]
+
+
+def test_a_template_needs_the_claims_that_it_names_and_none_of_its_own_name(needs):
+    tune = job(template=True, volumes={"model": {"mountPath": "/model", "claimName": "train-workspace"}})
+    assert needs(builders.cluster("none", jobs={"tune": tune}), CLAIM) == {"train-workspace": "template tune"}
+    was_a_job = builders.cluster("none", jobs={"train": job(template=True, workspace={})})
+    assert needs(was_a_job, CLAIM) == {"train-workspace": None}

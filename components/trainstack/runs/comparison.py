@@ -14,6 +14,7 @@ from trainstack.operators import ownership
 from trainstack.plan import DeclaredJob, JobPlan, Plan, kubernetes_version, pipeline, workspaces
 from trainstack.plan.renames import Renames
 from trainstack.plan.result import once_per_sweep, with_runs
+from trainstack.plan.rules import NO_DEFAULT_CLASS
 from trainstack.runs import (
     claims,
     exposure,
@@ -195,7 +196,13 @@ class Comparison:
 
     def findings_of(self, jobs: Iterable[DeclaredJob]) -> list[Finding]:
         """The findings of some jobs, each once for a sweep. A job without a run has only the plan's."""
-        return self.to_show((job, self.jobs.get(job.key, job).findings) for job in jobs)
+        return self.to_show((job, self._findings_of(job)) for job in jobs)
+
+    def _findings_of(self, job: DeclaredJob) -> list[Finding]:
+        if job.is_template and not self._is_blind:
+            # That is a guess at a new cluster. The preflight of each copy looks at the real one.
+            return [each for each in job.findings if each.kind is not NO_DEFAULT_CLASS]
+        return self.jobs.get(job.key, job).findings
 
     def to_show(self, found: Iterable[tuple[DeclaredJob, list[Finding]]]) -> list[Finding]:
         """The jobs' findings, less those that are silenced, and each once for a sweep."""

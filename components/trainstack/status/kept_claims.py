@@ -12,6 +12,7 @@ from trainstack.kube.pods import dig
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
+from trainstack.plan.result import with_runs
 from trainstack.runs.live_job import with_runtimes
 from trainstack.status.reader_pod import is_reader
 
@@ -72,7 +73,7 @@ def describe(plan: Plan, claims: list[Manifest], snapshot: Snapshot) -> list[Kep
     needs = needed(_declared(plan, claims), [each for each in objects if each not in left])
     ours = _own_stacks(plan, [*claims, *objects])
     unread = {query.namespace: query.kind for query in snapshot.answers if not snapshot.may_read(query)}
-    is_incomplete = has_errors(plan.platform_findings) or len(plan.planned) < len(plan.jobs)
+    is_incomplete = has_errors(plan.platform_findings) or len(with_runs(plan.checked)) < len(plan.checked)
 
     def doubt(claim: Manifest) -> str | None:
         if is_incomplete:
@@ -136,6 +137,11 @@ def _declared(plan: Plan, claims: list[Manifest]) -> Needs:
         latest = [_key(newest.get(_volume_of(claim), claim))[1] for claim in job.run.claims]
         for name in (*latest, *_named_in(job.run.runtime)):
             needs.setdefault((job.namespace, name), f"job {job.name}")
+    for template in with_runs(plan.templates.values()):
+        # Each copy gets claims of its own in place of the template's.
+        own = {_key(claim)[1] for claim in template.run.claims}
+        for name in set(_named_in(template.run.runtime)) - own:
+            needs.setdefault((template.namespace, name), f"template {template.sweep or template.name}")
     for runtime_name, runtime in plan.runtimes.items():
         for name in _named_in(runtime):
             for team in plan.spec.teams:
