@@ -1,15 +1,18 @@
 """Find the TrainJobs that a name stands for, as users type it: NAME or TEAM/NAME, of a job or a sweep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainstack.findings import BadValue, Manifest, suggest
-from trainstack.kube.names import DNS_SUBDOMAIN, LABEL_VALUE, SWEEP, TRAINER_API
+from trainstack.findings import BadValue, Manifest, first_few, suggest
+from trainstack.kube.names import DNS_SUBDOMAIN, LABEL_VALUE, ONE_OFF, SWEEP, TRAINER_API
 from trainstack.live.api import Api, find_target
 from trainstack.live.jobs import stub
 from trainstack.live.reader import Reader
 from trainstack.live.snapshot import Query, Unreachable
 from trainstack.plan import DeclaredJob, Plan, teams
 from trainstack.spec import job_names
+
+_MOST_NAMED = 30
 
 
 class UnknownJob(BadValue):
@@ -58,7 +61,7 @@ def find(plan: Plan, reference: str) -> Found:
     if jobs and not found:
         raise BadValue(f"job {reference} has errors that hide its namespace", "see `trainstack plan`")
     if not found:
-        raise _unknown(plan, reference)
+        raise _unknown(plan, reference, _one_off_names(plan, reference))
     if len(found) > 1:
         raise ambiguous(name, [each.team for each in found])
     return found[0]
@@ -78,11 +81,28 @@ def ambiguous(name: str, owners: list[str]) -> BadValue:
     return BadValue(f"{len(owners)} teams have a job {name!r}", f"write {choices}")
 
 
-def _unknown(plan: Plan, reference: str) -> UnknownJob:
+def _one_off_names(plan: Plan, reference: str) -> list[str]:
+    """The one-off jobs and sweeps that the user may have meant, as far as the cluster tells."""
+    queries = [
+        Query(TRAINER_API, "TrainJob", namespace, labels=ONE_OFF, metadata_only=True)
+        for namespace in places(plan, reference)
+    ]
+    try:
+        snapshot = Reader(Api(find_target(plan.spec.cluster))).snapshot(queries)
+    except Unreachable:
+        return []
+    return [each["metadata"]["labels"][ONE_OFF] for each in snapshot.list(*snapshot.allowed(queries))]
+
+
+def _unknown(plan: Plan, reference: str, one_offs: Sequence[str] = ()) -> UnknownJob:
     name = job_names.name_of(reference)
+    if any(name in (each.name, each.sweep) for each in plan.templates.values()):
+        choices = ", ".join(first_few(list(dict.fromkeys(one_offs)), _MOST_NAMED))
+        remedy = f"use one of: {choices}" if choices else "`trainstack run` submits one, and prints its name"
+        return UnknownJob(f"{name} is a template, of which only copies run", remedy)
     namesakes = [job_names.qualified(team, name) for team in plan.names.teams_with(name)]
     known = {each: None for job in plan.jobs.values() for each in (job.sweep, job.name) if each}
-    return UnknownJob(f"there is no job {reference!r}", suggest(reference, namesakes or known))
+    return UnknownJob(f"there is no job {reference!r}", suggest(reference, namesakes or [*one_offs, *known]))
 
 
 def _declared(plan: Plan, name: str, jobs: list[DeclaredJob]) -> Found:

@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
     try:
         found = lookup.find(plan, args.job)
         live = list(map(LiveJob, found.live))
-        if found.declared or any(job.owner for job in live):
+        # The file may have got a job of the name since it was run.
+        is_one_off = live and all(job.user for job in live)
+        if not is_one_off and (found.declared or any(job.owner for job in live)):
             print(printable(_edit(found, live, read)))
             return 1
         going = [job for job in live if args.finished or not job.finished]
