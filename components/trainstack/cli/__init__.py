@@ -29,7 +29,7 @@ COMMANDS = {
 }
 _MODULES = {"import": "import_"}
 #: These build a great many objects and then exit, so collecting garbage is only a cost.
-_BATCH = ("plan", "comment", "render", "check", "usage")
+_BATCH = ("plan", "comment", "render", "check", "usage", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 """trainstack run"""
 
 import argparse
+import gc
 import random
 import shlex
 import signal
@@ -96,6 +97,8 @@ def _submit(api: Api, plan: Plan, jobs: list[JobPlan], name: str, args: argparse
 def _follow(api: Api, name: str, train_jobs: list[Manifest]) -> int:
     from trainstack.cli import logs
 
+    # The command began as one of those that soon exit, and this may take days.
+    gc.enable()
     title = f"{'sweep' if train_jobs[1:] else 'job'} {name}"
     return 0 if logs.show(api, title, train_jobs, follow=True).all_completed else 1
 

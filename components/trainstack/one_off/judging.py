@@ -1,5 +1,6 @@
 """Take a one-off job through the plan, the comparison and the preflight that a declared job goes through."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from trainstack.one_off.request import Request
 from trainstack.plan import JobPlan, Plan, plan_source
 from trainstack.plan.renames import Renames
 from trainstack.plan.rules import NAME_COLLISION
+from trainstack.preflight import forecast
 from trainstack.preflight.new_jobs import Preflight
 from trainstack.runs import comparison, renamed_teams
+from trainstack.runs.claims import STORAGE_CLASSES
 from trainstack.runs.comparison import ComparedJob, Comparison
 from trainstack.runs.history import History, namespaces
 from trainstack.runs.permissions import Permissions
@@ -61,7 +64,11 @@ def against_cluster(request: Request, offline: Plan, file: Path, api: Api) -> Ju
 
     Raises Invalid on any error, Unreachable, and BadValue if it is not clear which stack its predecessors are of.
     """
-    reader, user = Reader(api), _user(api)
+    reader = Reader(api)
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(_user, api)
+        _read_ahead(offline, reader)
+    user = asked.result()
     made, past = _history(request, offline, file, reader)
     snapshot = comparison.snapshot_for(made, past, stack.leniently(reader), Program())
     compared = Comparison(made, past, snapshot, Program())
@@ -91,13 +98,31 @@ def _user(api: Api) -> str:
     return str(review["status"]["userInfo"]["username"])
 
 
+def _read_ahead(offline: Plan, reader: Reader) -> None:
+    """Ask at once what the checks would ask one after the other, each at the cost of a round trip."""
+    spaces = namespaces(offline)
+    reader.snapshot(
+        [
+            *renamed_teams.queries(offline),
+            *comparison.job_queries(offline, offline.planned, _no_history(offline), Program()),
+            *forecast.queries(offline, spaces),
+            *forecast.queries_without_pods(offline, spaces),
+            STORAGE_CLASSES,
+        ]
+    )
+
+
+def _no_history(offline: Plan) -> History:
+    return History(Permissions("stack:", (), ()), {}, {}, namespaces(offline))
+
+
 def _history(request: Request, offline: Plan, file: Path, reader: Reader) -> tuple[Plan, History]:
     """Read what has become of the job's predecessors. A job without any needs none of a stack's history."""
     read = stack.leniently(reader)
     if any(job.after for job in offline.jobs.values()):
         owner = stack.owner_of_file(stack.ClusterFile(file, request.source, offline), read)
         return comparison.read(offline, lambda renames: plan(request, renames), owner, read)
-    past = History(Permissions("stack:", (), ()), {}, {}, namespaces(offline))
+    past = _no_history(offline)
     renames = renamed_teams.find(offline, past, read(renamed_teams.queries(offline)), lambda: False)
     return plan(request, renames) if renames.queue_names else offline, past
 
