@@ -233,14 +233,9 @@ def test_a_member_runs_and_stops_jobs_and_the_stack_does_not_change(stack):
     # The stack's own user is in no such bounds.
     stack.up()
     stack.quiet()
-    stack.run(
-        "kubectl",
-        "delete",
-        "priorityclasses,workloadpriorityclasses",
-        "routine",
-        "urgent",
-        "--ignore-not-found",
-    )
+    member.trainstack("stop", "scored")
+    stack.destroy()
+    assert "oneoff.first-workspace" in stack.claims()
 
 
 def test_under_volcano_a_members_job_stays_in_its_teams_queue(stack, monkeypatch):

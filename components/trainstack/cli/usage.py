@@ -10,7 +10,7 @@ from pathlib import Path
 from trainstack.findings import Invalid, has_errors
 from trainstack.live.api import Api, find_target
 from trainstack.live.reader import Reader
-from trainstack.live.snapshot import Unreachable
+from trainstack.live.snapshot import Denied, Unreachable
 from trainstack.output import as_text
 from trainstack.output.as_text import refuse
 from trainstack.plan.planner import declare_source
@@ -63,8 +63,9 @@ def run(args: argparse.Namespace) -> int:
                 api, list(usage.worth_saving(reading.ledger, reading.fresh, to_the_second=True))
             )
     except Unreachable as error:
+        reason = "you may not write the record of runs" if isinstance(error, Denied) else error
         found = replace(
-            found, notes=[*found.notes, f"This count is not saved, so a later one may be lower: {error}"]
+            found, notes=[*found.notes, f"This count is not saved, so a later one may be lower: {reason}"]
         )
     if args.format == "json":
         print(as_text.inert_json(json.dumps(usage_report.as_json(found), indent=2)))
