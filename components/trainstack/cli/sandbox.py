@@ -75,8 +75,12 @@ def _print_claims(folders: Mapping[str, Path], only: str | None) -> None:
 
 
 def _default_file() -> Path:
-    stacks = [path for path in _DEFAULT_FILE.parent.glob("*.yaml") if not path.name.startswith("Pulumi.")]
-    return stacks[0] if len(stacks) == 1 else _DEFAULT_FILE
+    """The only file in `stacks`, or the only one that has a stack of its name. The others may be shared files."""
+    files = [path for path in _DEFAULT_FILE.parent.glob("*.yaml") if not path.name.startswith("Pulumi.")]
+    of_stacks = [path for path in files if path.with_name(f"Pulumi.{path.name}").exists()] or files
+    if len(of_stacks) > 1 and not _DEFAULT_FILE.exists():
+        raise SandboxError(f"Name one of the cluster files: {', '.join(sorted(map(str, of_stacks)))}.")
+    return of_stacks[0] if len(of_stacks) == 1 else _DEFAULT_FILE
 
 
 def start(
