@@ -15,7 +15,7 @@ from trainstack.analysis.verdicts import Analysis
 GAP = clock.HANDOVER_SECONDS
 
 
-def forecast(jobs, scheduler="kueue", nodes=2, teams=None, **settings):
+def forecast(jobs, scheduler="kueue", nodes=2, teams=None, later_pool=False, **settings):
     """`jobs` has, by name and in the order of submission, each one's keys, with `seconds`, `limit` and `follows`."""
     own_keys = ("seconds", "limit", "follows")
     entries = {
@@ -25,6 +25,8 @@ def forecast(jobs, scheduler="kueue", nodes=2, teams=None, **settings):
         scheduler, nodes=nodes, teams=teams or {"research": {}, "other": {}}, jobs=entries
     )
     data["scheduler"] |= settings
+    if later_pool:
+        data["pools"]["l4"] = data["pools"]["h100"] | {"labels": {"pool": "l4"}}
     plan = builders.plan(data)
     assert not builders.rules(plan, "error")
 
@@ -78,6 +80,16 @@ def test_under_kueue_a_job_that_its_own_quota_would_hold_keeps_borrowers_back_fo
     size = {"resourcesPerNode": {builders.GPU: 8, "cpu": 1, "memory": "1Gi"}}
     found = times({name: keys | size for name, keys in jobs.items()}, teams=teams)
     assert (found["narrow"], found["borrower"]) == (100 + GAP, 109 + 2 * GAP)
+
+
+@pytest.mark.parametrize(("later_pool", "first"), [(False, "borrower"), (True, "wide")])
+def test_under_kueue_it_keeps_them_back_for_good_unless_their_flavor_is_the_last(later_pool, first):
+    teams = {"research": {"quota": {"h100": 16}}, "other": {"quota": {"h100": 0}, "borrow": {"h100": 16}}}
+    jobs = {"short": {"team": "other", "seconds": 100}, "long": {"team": "other", "seconds": 900}}
+    jobs |= {"wide": {"numNodes": 2, "seconds": 1}, "borrower": {"team": "other", "seconds": 9}}
+    size = {"resourcesPerNode": {builders.GPU: 8, "cpu": 1, "memory": "1Gi"}}
+    found = times({name: keys | size for name, keys in jobs.items()}, teams=teams, later_pool=later_pool)
+    assert min(("wide", "borrower"), key=found.get) == first
 
 
 def test_with_fair_sharing_the_team_that_borrows_least_goes_first():

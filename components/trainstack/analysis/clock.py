@@ -221,13 +221,15 @@ class _Clock:
                 job = turn.job
                 assert job.gang
                 self._tries += 1
-                had_quota = all(isinstance(answer, Granted) for _, answer in turn.answers)
+                asks_again = all(
+                    isinstance(each, Granted) and queues.asks_again(each) for queues, each in turn.answers
+                )
                 if self._is_in_line(job):
                     self._simulation.arrive(job.gang, job.gang.ask() if has_changed else turn.answers)
                 if not self._is_in_line(job):
                     has_changed = True
-                elif not (had_quota and has_changed):
-                    # One whose room another has just taken is first again in the next round.
+                elif not (asks_again and has_changed):
+                    # One whose room another has just taken may be first again in the next round.
                     passed_over.add(id(turn.alike))
                 for queues, reserved in turn.reserved:
                     queues.hold(reserved)

@@ -250,6 +250,10 @@ class Queues:
         """What a line's first job, which does not fit, keeps from those after it until each line has had its turn."""
         return None
 
+    def asks_again(self, lost: Granted) -> bool:
+        """Whether a job that has lost this grant to another asks for it in the next round, and not only later."""
+        return True
+
     def victims(
         self, build: Build, queue: str, training: Sequence[PodSet], running: Evictable
     ) -> Iterator[Running]:

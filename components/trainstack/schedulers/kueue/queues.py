@@ -242,6 +242,14 @@ class KueueQueues(Queues):
             charges[local.cluster_queue, key] = int(max(0, min(nanos, ceiling - account.used.get(key, 0))))
         return Granted(charges)
 
+    def asks_again(self, lost: Granted) -> bool:
+        """Follows pkg/scheduler: the scan goes on after the flavor that was lost, and begins anew only after the last."""
+        charged = cast(list[tuple[str, FlavorResource]], list(lost.charges))
+        return self.version < releases.FIRST_RESUMING_SCAN or all(
+            any(group.flavors[-1:] == (flavor,) for group in self._accounts[queue].spec.groups)
+            for queue, (flavor, _) in charged
+        )
+
     def sees_nodes(self, build: Build) -> bool:
         return any(each.topology for flavors in (self.flavors_of(build) or {}).values() for each in flavors)
 

@@ -20,6 +20,8 @@ Version = tuple[int, ...]
 LAST_LOSSY: Version = (0, 19, 2)
 #: From this release waitForPodsReady is on unless it is turned off.
 FIRST_WAITING_BY_DEFAULT: Version = (0, 19)
+#: From this release a job that has lost its room to another tries only the later flavors in the next cycle.
+FIRST_RESUMING_SCAN: Version = (0, 19, 1)
 #: The release that counts one training pod, whatever numNodes says.
 COUNTS_ONE_POD: Version = (0, 15, 0)
 #: From each of these releases, the most pod sets in a Workload.
