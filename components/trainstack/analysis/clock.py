@@ -16,7 +16,7 @@ from trainstack.analysis.simulation import Admitted, Answers, Gang, Simulation
 from trainstack.kube.placement import Demand
 from trainstack.schedulers.queues import Granted, Queues
 
-#: From a job's end to the next start, as `make forecast` measures it under Kueue. The Job controller gathers its pods'
+#: From a job's end to the next start, as `make forecast` measures it. The Job controller gathers its pods'
 #: changes for a second before it reports them, the scheduler takes as long to look again, and then pods must be made.
 HANDOVER_SECONDS = 3
 #: With more jobs nothing is forecast, and after so many tries of a waiting job no later start. Either takes a second or two.
