@@ -58,14 +58,13 @@ class Objects:
             if fieldSelector.startswith("metadata.name=")
             else None
         )
-        asks_for_label = labelSelector == names.ONE_OFF or (labelSelector and kind == "ConfigMap")
         return [
             m
             for m in self.manifests
             if m["kind"] == kind
             and namespace in (None, m["metadata"].get("namespace"))
             and name in (None, m["metadata"]["name"])
-            and (not asks_for_label or labelSelector in m["metadata"].get("labels", ()))
+            and (kind != "ConfigMap" or not labelSelector or labelSelector in m["metadata"].get("labels", ()))
         ]
 
 

@@ -10,6 +10,7 @@ import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -297,6 +298,7 @@ def test_the_disk_use_comes_first_and_then_numbered_steps(go, tmp_path, capsys):
     ]
     # Kueue's download began beside JobSet's build, and has not outlived the install.
     downloader = int((tmp_path / "downloader").read_text())
-    assert not psutil.pid_exists(downloader) or psutil.Process(downloader).status() == psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(downloader).status() == psutil.STATUS_ZOMBIE
     prepare(["kueue", "trainer", "jobset"])
     assert capsys.readouterr().err == ""

@@ -45,7 +45,10 @@ class Cluster:
         if kind in self.denied or namespace in self.denied:
             raise Denied("403 forbidden")
         of_kind = (each for each in self.objects if (each["apiVersion"], each["kind"]) == (api_version, kind))
-        if kind == "Pod" and selectors.get("labelSelector") == "jobset.sigs.k8s.io/jobset-name":
+        if (kind, selectors.get("labelSelector")) in (
+            ("Pod", "jobset.sigs.k8s.io/jobset-name"),
+            ("TrainJob", "trainstack.dev/one-off"),
+        ):
             of_kind = (
                 each for each in of_kind if selectors["labelSelector"] in each["metadata"].get("labels", ())
             )
