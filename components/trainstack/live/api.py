@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from urllib3 import BaseHTTPResponse
 
 from trainstack.findings import Manifest
+from trainstack.kube.objects import resource_of
 from trainstack.live import kubeconfig
 from trainstack.live.kubeconfig import ApiServer, NoSuchContext, Target
 from trainstack.live.snapshot import Conflict, Denied, Unauthorized, Unreachable
@@ -72,7 +73,7 @@ def _find(cluster: ClusterSpec, source: str | None, advice: str) -> Target:
 
 
 def _path(api_version: str, kind: str, namespace: str | None, name: str | None = None) -> str:
-    plural = re.sub("(?<![aeiou])y$", "ie", re.sub("s$", "se", kind.lower())) + "s"
+    plural = resource_of(kind)
     root = "apis" if "/" in api_version else "api"
     return "/".join(filter(None, (root, api_version, namespace and f"namespaces/{namespace}", plural, name)))
 

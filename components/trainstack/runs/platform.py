@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from trainstack import schedulers
 from trainstack.findings import Finding, KeyPath, Manifest, Rule
 from trainstack.kube import names
-from trainstack.kube.objects import annotation, manifest
+from trainstack.kube.objects import annotation, manifest, resource_of
 from trainstack.live.snapshot import Query, Snapshot
 from trainstack.plan import Plan
 from trainstack.runs.dependents import is_outdated
@@ -84,8 +84,7 @@ def outdated(plan: Plan, snapshot: Snapshot) -> list[Manifest]:
 
 def _definition(wanted: Manifest) -> Query:
     """The query for the CRD of an object's kind."""
-    kind, group = wanted["kind"].lower(), wanted["apiVersion"].partition("/")[0]
-    plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+    plural, group = resource_of(wanted["kind"]), wanted["apiVersion"].partition("/")[0]
     return Query("apiextensions.k8s.io/v1", "CustomResourceDefinition", name=f"{plural}.{group}")
 
 
